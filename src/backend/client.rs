@@ -1,0 +1,154 @@
+//! Pooled HTTP/1.1 and HTTP/2 over rustls, through `HTTPS_PROXY` where that is set. Redirects are never followed.
+
+use std::path::Path;
+use std::pin::Pin;
+use std::sync::{Arc, LazyLock};
+use std::task::{Context, Poll};
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full, Limited};
+use hyper::body::Incoming;
+use hyper::header::{HeaderValue, USER_AGENT};
+use hyper::{Request, Response, Uri};
+use hyper_rustls::{HttpsConnector, MaybeHttpsStream};
+use hyper_util::client::legacy::Client;
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::client::legacy::connect::proxy::Tunnel;
+use hyper_util::client::proxy::matcher::Matcher;
+use hyper_util::rt::{TokioExecutor, TokioIo, TokioTimer};
+use rustls::pki_types::CertificateDer;
+use rustls::pki_types::pem::PemObject;
+use rustls::{ClientConfig, RootCertStore};
+use tokio::net::TcpStream;
+use tower_service::Service;
+
+use super::Fault;
+use crate::error::{Error, Retry};
+
+pub(crate) struct HttpClient(Client<Connector, Full<Bytes>>);
+
+type BoxError = Box<dyn std::error::Error + Send + Sync>;
+
+impl HttpClient {
+    pub(crate) fn new(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<Self, String> {
+        let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
+        let builder = builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
+        let proxy_tls = builder.with_root_certificates(roots(ca_file)?).with_no_client_auth();
+        let mut tls = proxy_tls.clone();
+        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut tcp = HttpConnector::new();
+        tcp.enforce_http(false);
+        tcp.set_nodelay(true);
+        tcp.set_keepalive(Some(Duration::from_secs(30)));
+        let connector = Connector {
+            tcp,
+            tls: Arc::new(tls),
+            proxy_tls: Arc::new(proxy_tls),
+            proxies: Arc::new(Matcher::from_env()),
+            timeout: connect_timeout,
+        };
+        let mut builder = Client::builder(TokioExecutor::new());
+        Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE).build(connector)))
+    }
+
+    /// hyper resends a request only if it never left a pooled connection.
+    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Fault> {
+        let agent = HeaderValue::from_static(concat!("responses-bridge/", env!("CARGO_PKG_VERSION")));
+        request.headers_mut().insert(USER_AGENT, agent);
+        self.0.request(request).await.map_err(|failure| {
+            let cause = root_cause(&failure);
+            if !failure.is_connect() {
+                return Fault::unknown(Error::vendor(
+                    "vendor_disconnected",
+                    format!("the vendor did not answer: {cause}"),
+                ));
+            }
+            let error = Error::vendor("vendor_unreachable", format!("cannot connect to the vendor: {cause}"));
+            let status = if cause.is::<ConnectTimeout>() { hyper::StatusCode::GATEWAY_TIMEOUT } else { error.status };
+            Fault::refused(Error { status, ..error.retry(Retry::ByStatus) })
+        })
+    }
+}
+
+pub(crate) async fn read_body(body: Incoming, max_bytes: usize) -> Result<Bytes, BoxError> {
+    Ok(Limited::new(body, max_bytes).collect().await?.to_bytes())
+}
+
+fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
+    error.source().map_or(error, root_cause)
+}
+
+fn roots(ca_file: Option<&Path>) -> Result<RootCertStore, String> {
+    static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
+        let mut roots = RootCertStore::empty();
+        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+        roots
+    });
+    let mut roots = SYSTEM.clone();
+    if let Some(path) = ca_file {
+        let unreadable = |cause| format!("cannot read ca_file {}: {cause}", path.display());
+        let certificates: Vec<_> =
+            CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unreadable)?;
+        if let (0, _) = roots.add_parsable_certificates(certificates) {
+            return Err(format!("ca_file {} holds no PEM certificate", path.display()));
+        }
+    }
+    Ok(roots)
+}
+
+#[derive(Clone)]
+struct Connector {
+    tcp: HttpConnector,
+    tls: Arc<ClientConfig>,
+    proxy_tls: Arc<ClientConfig>,
+    proxies: Arc<Matcher>,
+    /// Covers the name look-up, the tunnel and the TLS handshake too.
+    timeout: Duration,
+}
+
+/// TLS to the vendor, perhaps inside TLS to a proxy.
+type Stream = MaybeHttpsStream<MaybeHttpsStream<TokioIo<TcpStream>>>;
+
+impl Connector {
+    async fn connect(self, uri: Uri) -> Result<Stream, BoxError> {
+        let Some(proxy) = self.proxies.intercept(&uri).filter(|_| uri.scheme_str() == Some("https")) else {
+            return Ok(MaybeHttpsStream::Http(HttpsConnector::from((self.tcp, self.tls)).call(uri).await?));
+        };
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((self.tcp, self.proxy_tls)));
+        if let Some(credentials) = proxy.basic_auth() {
+            tunnel = tunnel.with_auth(credentials.clone());
+        }
+        let connected = HttpsConnector::from((tunnel, self.tls)).call(uri).await;
+        connected.map_err(|failure| format!("{} (through HTTPS_PROXY)", root_cause(&*failure)).into())
+    }
+}
+
+impl Service<Uri> for Connector {
+    type Response = Stream;
+    type Error = BoxError;
+    type Future = Pin<Box<dyn Future<Output = Result<Stream, BoxError>> + Send>>;
+
+    fn poll_ready(&mut self, _: &mut Context<'_>) -> Poll<Result<(), BoxError>> {
+        Poll::Ready(Ok(()))
+    }
+
+    fn call(&mut self, uri: Uri) -> Self::Future {
+        let (limit, connecting) = (self.timeout, self.clone().connect(uri));
+        Box::pin(async move { tokio::time::timeout(limit, connecting).await.map_err(|_| ConnectTimeout(limit))? })
+    }
+}
+
+#[derive(Debug)]
+struct ConnectTimeout(Duration);
+
+impl std::fmt::Display for ConnectTimeout {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        write!(f, "no connection within {:?} (timeouts.connect)", self.0)
+    }
+}
+
+impl std::error::Error for ConnectTimeout {}
+
+/// Below the five seconds after which many servers close, since a message lost in that race cannot be resent.
+const POOL_IDLE: Duration = Duration::from_secs(4);

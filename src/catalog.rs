@@ -1,0 +1,124 @@
+//! The models that the bridge serves, each bound to its backend.
+
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use crate::backend::{self, Backend, Target};
+use crate::config::{self, Config, ModelSettings, Timeouts};
+use crate::digest::Blob;
+use crate::error::{Error, quoted};
+use crate::tools::{Source, ToolSet};
+
+pub(crate) struct Catalog {
+    vendors: IndexMap<String, Arc<Vendor>>,
+    models: IndexMap<String, Arc<Model>>,
+    default: Option<Arc<Model>>,
+    any_chatbot: Option<ModelSettings>,
+}
+
+/// One `[backends]` entry.
+pub(crate) struct Vendor {
+    pub(crate) name: String,
+    pub(crate) base_url: String,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+pub(crate) struct Model {
+    pub(crate) name: String,
+    pub(crate) vendor: Arc<Vendor>,
+    pub(crate) target: Target,
+    pub(crate) client_tools: Option<Blob>,
+    pub(crate) settings: ModelSettings,
+}
+
+impl Catalog {
+    /// Finds the mistakes that only a backend can see, so that none waits for the first request.
+    pub(crate) fn new(config: &Config) -> Result<Self, String> {
+        let (vendors, models) = Default::default();
+        let mut catalog = Self { vendors, models, default: None, any_chatbot: config.any_chatbot.clone() };
+        for (name, settings) in &config.backends {
+            let backend = backend::build(settings).map_err(|cause| format!("{}: {cause}", settings.place))?;
+            let vendor = Vendor {
+                name: name.clone(),
+                base_url: settings.base_url.clone(),
+                timeouts: settings.timeouts,
+                backend,
+            };
+            catalog.vendors.insert(name.clone(), Arc::new(vendor));
+        }
+        for (name, settings) in &config.models {
+            let model = catalog.bind(name, settings.clone()).and_then(|model| model.check().map(|()| model));
+            catalog.models.insert(name.clone(), model.map_err(|error| format!("{}.{error}", settings.place))?);
+        }
+        catalog.default = config.default_model.as_ref().and_then(|name| catalog.models.get(name)).cloned();
+        Ok(catalog)
+    }
+
+    pub(crate) fn model(&self, name: &str) -> Result<Arc<Model>, Error> {
+        if let Some(model) = self.models.get(name) {
+            return Ok(model.clone());
+        }
+        // Only a UUID is let into the vendor's URL.
+        if let Some(settings) = self.any_chatbot.as_ref().filter(|_| config::is_uuid(name)) {
+            return self.bind(name, ModelSettings { target: name.to_ascii_lowercase(), ..settings.clone() });
+        }
+        self.default.clone().ok_or_else(|| {
+            let way_out = match self.any_chatbot {
+                Some(_) => "use a chatbot's id, or start the bridge with MAIAGENT_CHATBOT_ID".to_owned(),
+                None => format!("choose from {}", self.models.keys().cloned().collect::<Vec<_>>().join(", ")),
+            };
+            match name {
+                "" => Error { message: format!("this field is required; {way_out}"), ..Error::missing("model") },
+                _ => Error::not_found("model", format!("there is no model {}; {way_out}", quoted(name)))
+                    .coded("model_not_found"),
+            }
+        })
+    }
+
+    pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
+        self.models.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn vendor(&self, name: &str) -> Option<&Arc<Vendor>> {
+        self.vendors.get(name)
+    }
+
+    fn bind(&self, name: &str, settings: ModelSettings) -> Result<Arc<Model>, Error> {
+        let tools = Some(&settings.client_tools).filter(|tools| !tools.is_empty());
+        Ok(Arc::new(Model {
+            name: name.to_owned(),
+            vendor: self
+                .vendor(&settings.backend)
+                .ok_or_else(|| Error::invalid("backend", "there is no such backend"))?
+                .clone(),
+            target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
+            client_tools: tools.map(|tools| Blob::new(crate::json::bytes(tools))),
+            settings,
+        }))
+    }
+}
+
+impl Model {
+    pub(crate) const TOOLS_PATH: &str = "client_tools";
+
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.vendor.backend.as_ref()
+    }
+
+    /// The vendor's own options, as the operator set them.
+    pub(crate) fn extension(&self) -> Option<&Map<String, Value>> {
+        self.settings.extensions.get(self.backend().profile().kind)?.as_object()
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        let source = self
+            .client_tools
+            .as_ref()
+            .map(|tools| Source { path: Self::TOOLS_PATH.to_owned(), json: tools.bytes.clone() });
+        ToolSet::fit(source.as_slice(), self.backend().profile().tool_limits)?;
+        self.backend().options(self.extension(), None).map(drop)
+    }
+}

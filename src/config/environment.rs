@@ -1,0 +1,51 @@
+//! The configuration that `MAIAGENT_API_KEY` alone gives.
+
+use indexmap::IndexMap;
+
+use super::{BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, ModelSettings, Secret, values};
+
+pub(super) const BACKEND: &str = "maiagent";
+
+pub(super) fn config(keys: Keys) -> Result<Config, String> {
+    let key = Secret::from_variable("MAIAGENT_API_KEY", keys)
+        .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
+    let base_url = variable("MAIAGENT_BASE_URL").unwrap_or_else(|| BackendKind::Maiagent.default_url().to_owned());
+    let mut config =
+        one_backend(key, values::base_url(&base_url).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?);
+    config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
+    if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
+        let id = values::target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
+        config.models.insert(id.clone(), ModelSettings::new(BACKEND, &id, "MAIAGENT_CHATBOT_ID".to_owned()));
+        config.default_model = Some(id);
+    }
+    Ok(config)
+}
+
+pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
+    let backend = BackendSettings {
+        kind: BackendKind::Maiagent,
+        base_url,
+        url_setting: "MAIAGENT_BASE_URL".to_owned(),
+        key,
+        ca_file: None,
+        timeouts: Default::default(),
+        place: "the environment".to_owned(),
+    };
+    Config {
+        listen: DEFAULT_LISTEN,
+        admin_listen: None,
+        store: Default::default(),
+        stream: Default::default(),
+        fetch_hosts: Vec::new(),
+        tenants: Vec::new(),
+        backends: IndexMap::from([(BACKEND.to_owned(), backend)]),
+        models: IndexMap::new(),
+        default_model: None,
+        any_chatbot: None,
+    }
+}
+
+/// Compose passes a variable that it lacks as an empty one, so empty means unset.
+pub(super) fn variable(name: &str) -> Option<String> {
+    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
+}

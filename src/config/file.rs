@@ -1,0 +1,228 @@
+//! The configuration file. Unknown keys are mistakes, and each error starts with its line and column.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use bytesize::ByteSize;
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+use toml::Spanned;
+
+use super::{
+    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, ModelSettings, Pacing, Secret, StoreSettings, Timeouts,
+    tools, values,
+};
+use crate::id::Tenant;
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    listen: Option<Spanned<String>>,
+    admin_listen: Option<Spanned<String>>,
+    default_model: Option<Spanned<String>>,
+    #[serde(default)]
+    fetch_hosts: Vec<Spanned<String>>,
+    #[serde(default)]
+    store: StoreTable,
+    #[serde(default)]
+    stream: Pacing,
+    #[serde(default)]
+    tenants: IndexMap<Spanned<String>, TenantTable>,
+    #[serde(default)]
+    backends: IndexMap<Spanned<String>, BackendTable>,
+    #[serde(default)]
+    models: IndexMap<Spanned<String>, ModelTable>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct StoreTable {
+    url: Option<Spanned<String>>,
+    retention: Option<Retention>,
+    max_size: Option<Spanned<ByteSize>>,
+}
+
+#[derive(Deserialize)]
+struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TenantTable {
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<Spanned<String>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct BackendTable {
+    kind: BackendKind,
+    base_url: Option<Spanned<String>>,
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<Spanned<String>>,
+    ca_file: Option<PathBuf>,
+    #[serde(default)]
+    timeouts: Timeouts,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct ModelTable {
+    backend: Spanned<String>,
+    target: Spanned<String>,
+    #[serde(default)]
+    instructions: String,
+    #[serde(default)]
+    client_tools: Vec<Spanned<Map<String, Value>>>,
+    remember_tools: Option<bool>,
+    max_tool_rounds: Option<NonZeroU32>,
+    max_message_chars: Option<NonZeroUsize>,
+    maiagent: Option<Map<String, Value>>,
+}
+
+pub(super) fn parse(path: &Path, text: &str, keys: Keys) -> Result<Config, String> {
+    let source = Source { path, text, keys };
+    // toml's own rendering quotes the line, which may hold a key that someone pasted there.
+    let file: File =
+        toml::from_str(text).map_err(|cause| source.mistake(cause.span().unwrap_or(0..0), cause.message()))?;
+    if file.models.is_empty() {
+        return Err(format!(
+            "{}: there is no model to serve; add a [models.NAME] table with backend and target",
+            path.display()
+        ));
+    }
+    let tenant = |(name, table): (&Spanned<String>, &TenantTable)| {
+        Ok((Tenant::named(name.get_ref()), source.key(name, &table.api_key_env, &table.api_key_file)?))
+    };
+    let backend = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.backend(name, table)?));
+    let model = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.model(name, table, &file)?));
+    Ok(Config {
+        listen: source.optional(&file.listen, values::address)?.unwrap_or(DEFAULT_LISTEN),
+        admin_listen: source.optional(&file.admin_listen, values::address)?,
+        store: source.store(&file.store)?,
+        stream: file.stream,
+        fetch_hosts: file
+            .fetch_hosts
+            .iter()
+            .map(|host| source.checked(host, values::host))
+            .collect::<Result<_, _>>()?,
+        models: file.models.iter().map(model).collect::<Result<_, String>>()?,
+        default_model: source.optional(&file.default_model, |name| defined(name, "models", &file.models))?,
+        backends: file.backends.iter().map(backend).collect::<Result<_, String>>()?,
+        tenants: file.tenants.iter().map(tenant).collect::<Result<_, String>>()?,
+        any_chatbot: None,
+    })
+}
+
+struct Source<'a> {
+    path: &'a Path,
+    text: &'a str,
+    keys: Keys,
+}
+
+impl Source<'_> {
+    fn store(&self, table: &StoreTable) -> Result<StoreSettings, String> {
+        const MIN_SIZE: ByteSize = ByteSize::kib(256);
+        if let Some(size) = table.max_size.as_ref().filter(|size| *size.get_ref() < MIN_SIZE) {
+            return Err(self.mistake(size.span(), "max_size must be at least \"256KiB\""));
+        }
+        let default = StoreSettings::default();
+        Ok(StoreSettings {
+            location: self
+                .optional(&table.url, |url| values::store(url, self.directory()))?
+                .unwrap_or(default.location),
+            retention: table.retention.as_ref().map_or(default.retention, |retention| retention.0),
+            max_size: table.max_size.as_ref().map_or(default.max_size, |size| size.get_ref().as_u64()),
+        })
+    }
+
+    fn backend(&self, name: &Spanned<String>, table: &BackendTable) -> Result<BackendSettings, String> {
+        let key = self.key(name, &table.api_key_env, &table.api_key_file)?;
+        let key_field = if table.api_key_env.is_some() { "api_key_env" } else { "api_key_file" };
+        Ok(BackendSettings {
+            kind: table.kind,
+            base_url: self
+                .optional(&table.base_url, values::base_url)?
+                .unwrap_or_else(|| table.kind.default_url().into()),
+            url_setting: format!("backends.{name}.base_url"),
+            key: Secret { setting: format!("{} (backends.{name}.{key_field})", key.setting), ..key },
+            ca_file: table.ca_file.as_ref().map(|path| self.directory().join(path)),
+            timeouts: table.timeouts,
+            place: format!("{}: backends.{name}", self.place(name.span())),
+        })
+    }
+
+    fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {
+        let backend = self.checked(&table.backend, |name| defined(name, "backends", &file.backends))?;
+        let default = ModelSettings::new(
+            &backend,
+            &self.checked(&table.target, values::target)?,
+            format!("models.{name}.target"),
+        );
+        let tool = |(index, tool): (usize, &Spanned<Map<String, Value>>)| {
+            tools::checked(tool.get_ref())
+                .map_err(|cause| self.mistake(tool.span(), &format!("models.{name}.client_tools[{index}].{cause}")))
+        };
+        Ok(ModelSettings {
+            instructions: table.instructions.replace("\r\n", "\n"),
+            client_tools: table.client_tools.iter().enumerate().map(tool).collect::<Result<_, _>>()?,
+            remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
+            max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),
+            max_message_chars: table.max_message_chars.map_or(default.max_message_chars, NonZeroUsize::get),
+            extensions: table.maiagent.iter().map(|options| ("maiagent".to_owned(), options.clone().into())).collect(),
+            place: format!("{}: models.{name}", self.place(name.span())),
+            ..default
+        })
+    }
+
+    fn key(
+        &self,
+        owner: &Spanned<String>,
+        variable: &Option<Spanned<String>>,
+        file: &Option<Spanned<String>>,
+    ) -> Result<Secret, String> {
+        match (variable, file) {
+            (Some(variable), None) => self.checked(variable, |name| Secret::from_variable(name, self.keys)),
+            (None, Some(file)) => self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys)),
+            _ => Err(self.mistake(owner.span(), &format!("{owner} needs exactly one of api_key_env and api_key_file"))),
+        }
+    }
+
+    fn checked<T>(&self, value: &Spanned<String>, check: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
+        check(value.get_ref()).map_err(|cause| self.mistake(value.span(), &cause))
+    }
+
+    fn optional<T>(
+        &self,
+        value: &Option<Spanned<String>>,
+        check: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        value.as_ref().map(|value| self.checked(value, check)).transpose()
+    }
+
+    /// Relative paths count from the file, so that the working directory does not matter.
+    fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    fn mistake(&self, span: Range<usize>, cause: &str) -> String {
+        format!("{}: {}", self.place(span), cause.trim())
+    }
+
+    fn place(&self, span: Range<usize>) -> String {
+        let before = self.text.get(..span.start).unwrap_or_default();
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        format!("{}:{}:{column}", self.path.display(), before.matches('\n').count() + 1)
+    }
+}
+
+fn defined<T>(name: &str, section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<String, String> {
+    let names: Vec<&str> = tables.keys().map(|name| name.get_ref().as_str()).collect();
+    match names.as_slice() {
+        names if names.contains(&name) => Ok(name.to_owned()),
+        [] => Err(format!("there is no [{section}.{name}] table; add it")),
+        names => Err(format!("there is no [{section}.{name}] table; add it, or choose from {}", names.join(", "))),
+    }
+}

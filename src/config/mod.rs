@@ -1,0 +1,231 @@
+//! From a file and the environment to checked settings. Knows nothing of HTTP.
+
+mod environment;
+mod file;
+mod secret;
+mod strict;
+mod tools;
+mod values;
+
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use serde_json::{Map, Value};
+
+pub(crate) use secret::{Keys, Secret};
+pub(crate) use values::{address, is_uuid, reachable};
+
+use crate::id::Tenant;
+
+pub(crate) struct Config {
+    pub(crate) listen: SocketAddr,
+    pub(crate) admin_listen: Option<SocketAddr>,
+    pub(crate) store: StoreSettings,
+    pub(crate) stream: Pacing,
+    pub(crate) fetch_hosts: Vec<String>,
+    pub(crate) tenants: Vec<(Tenant, Secret)>,
+    pub(crate) backends: IndexMap<String, BackendSettings>,
+    pub(crate) models: IndexMap<String, ModelSettings>,
+    pub(crate) default_model: Option<String>,
+    /// With no file, a chatbot id is a model name, served with these settings.
+    pub(crate) any_chatbot: Option<ModelSettings>,
+}
+
+/// What flags and their variables put over the file.
+#[derive(Default)]
+pub(crate) struct Overrides {
+    pub(crate) listen: Option<String>,
+    pub(crate) store: Option<String>,
+}
+
+pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
+
+impl Config {
+    /// An error says where the mistake is, and the way out.
+    pub(crate) fn load(file: Option<&Path>, overrides: &Overrides, keys: Keys) -> Result<Self, String> {
+        match file {
+            Some(path) => {
+                let text = std::fs::read_to_string(path)
+                    .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
+                file::parse(path, &text, keys)?
+            }
+            None => environment::config(keys)?,
+        }
+        .overridden(overrides, keys)
+    }
+
+    /// One model, `demo`, on the sandbox at `base_url`.
+    pub(crate) fn demo(base_url: &str, key: &str, target: &str, listen: String) -> Result<Self, String> {
+        let mut config = environment::one_backend(Secret::new(key, "the demo".to_owned())?, base_url.to_owned());
+        config
+            .models
+            .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
+        config.default_model = Some("demo".to_owned());
+        config.overridden(&Overrides { listen: Some(listen), store: Some("memory:".to_owned()) }, Keys::Read)
+    }
+
+    fn overridden(mut self, overrides: &Overrides, keys: Keys) -> Result<Self, String> {
+        if let Some(listen) = &overrides.listen {
+            self.listen = address(listen).map_err(|cause| format!("--listen or BRIDGE_LISTEN: {cause}"))?;
+        }
+        if let Some(url) = &overrides.store {
+            self.store.location =
+                values::store(url, Path::new("")).map_err(|cause| format!("--store or BRIDGE_STORE: {cause}"))?;
+        }
+        if environment::variable("BRIDGE_API_KEY").is_some() {
+            self.tenants.push((Tenant::named(Tenant::DEFAULT), Secret::from_variable("BRIDGE_API_KEY", keys)?));
+        }
+        if keys == Keys::Read {
+            self.check_tenants()?;
+        }
+        Ok(self)
+    }
+
+    fn check_tenants(&self) -> Result<(), String> {
+        if self.tenants.is_empty() && !self.listen.ip().is_loopback() {
+            return Err(format!(
+                "listening on {} would let others spend the vendor key; set BRIDGE_API_KEY to a key that clients must \
+                 present, add a [tenants.NAME] table, or listen on 127.0.0.1",
+                self.listen
+            ));
+        }
+        for (at, (tenant, key)) in self.tenants.iter().enumerate() {
+            if let Some((_, twin)) =
+                self.tenants[..at].iter().find(|(other, other_key)| other != tenant && other_key.equals(key))
+            {
+                return Err(format!(
+                    "{} and {} hold the same key; give each tenant its own",
+                    twin.setting, key.setting
+                ));
+            }
+        }
+        Ok(())
+    }
+}
+
+pub(crate) struct StoreSettings {
+    pub(crate) location: StoreLocation,
+    pub(crate) retention: Duration,
+    pub(crate) max_size: u64,
+}
+
+pub(crate) enum StoreLocation {
+    Memory,
+    Sqlite(PathBuf),
+    /// SQLite in the user's state directory, which is looked up only if the store is opened.
+    Default,
+}
+
+impl Default for StoreSettings {
+    fn default() -> Self {
+        Self { location: StoreLocation::Default, retention: Duration::from_secs(30 * 24 * 3600), max_size: 2 << 30 }
+    }
+}
+
+impl StoreLocation {
+    pub(crate) fn default_path() -> Result<PathBuf, String> {
+        let directory = dirs::state_dir().or_else(dirs::data_local_dir);
+        let directory = directory.ok_or("this user has no state directory; set BRIDGE_STORE to sqlite:PATH")?;
+        Ok(directory.join("responses-bridge/bridge.db"))
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Pacing {
+    /// How long a stream's status is held back, so that a quick failure can have its own.
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) hold: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) heartbeat: Duration,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self { hold: Duration::from_secs(3), heartbeat: Duration::from_secs(10) }
+    }
+}
+
+pub(crate) struct BackendSettings {
+    pub(crate) kind: BackendKind,
+    /// Without a final slash.
+    pub(crate) base_url: String,
+    pub(crate) url_setting: String,
+    pub(crate) key: Secret,
+    pub(crate) ca_file: Option<PathBuf>,
+    pub(crate) timeouts: Timeouts,
+    /// Where it was defined, for errors.
+    pub(crate) place: String,
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum BackendKind {
+    Maiagent,
+}
+
+impl BackendKind {
+    fn default_url(self) -> &'static str {
+        match self {
+            Self::Maiagent => "https://api.maiagent.ai/api/v1",
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Timeouts {
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) connect: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) first_byte: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) idle: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) overall: Duration,
+}
+
+impl Default for Timeouts {
+    /// An agent is silent while it runs its own tools, and a plain reply's first byte comes at its end.
+    fn default() -> Self {
+        let [connect, first_byte, idle, overall] = [10, 300, 300, 900].map(Duration::from_secs);
+        Self { connect, first_byte, idle, overall }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct ModelSettings {
+    pub(crate) backend: String,
+    pub(crate) target: String,
+    pub(crate) target_setting: String,
+    pub(crate) instructions: String,
+    /// In the form of a request's `tools`.
+    pub(crate) client_tools: Vec<Value>,
+    pub(crate) remember_tools: bool,
+    pub(crate) max_tool_rounds: u32,
+    pub(crate) max_message_chars: usize,
+    /// The vendor's own options, by backend kind.
+    pub(crate) extensions: Map<String, Value>,
+    /// Where it was defined, for errors.
+    pub(crate) place: String,
+}
+
+impl ModelSettings {
+    fn new(backend: &str, target: &str, target_setting: String) -> Self {
+        Self {
+            backend: backend.to_owned(),
+            target: target.to_owned(),
+            place: target_setting.clone(),
+            target_setting,
+            instructions: String::new(),
+            client_tools: Vec::new(),
+            remember_tools: true,
+            max_tool_rounds: 100,
+            max_message_chars: 400_000,
+            extensions: Map::new(),
+        }
+    }
+}

@@ -1,0 +1,85 @@
+//! Single settings, checked the same way whether a file, a flag or a variable gave them.
+
+use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
+use std::path::Path;
+use std::time::Duration;
+
+use hyper::Uri;
+use hyper::http::uri::Authority;
+use serde::Deserializer;
+use serde::de::Error;
+
+use super::StoreLocation;
+
+pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
+    // For `localhost`, IPv4 is what every client tries.
+    let resolved = text.trim().to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
+    resolved.ok_or_else(|| format!("{text:?} is not an address; write a host and a port, like 127.0.0.1:8080"))
+}
+
+/// Where this machine reaches a listener.
+pub(crate) fn reachable(listen: SocketAddr) -> SocketAddr {
+    match listen {
+        _ if !listen.ip().is_unspecified() => listen,
+        SocketAddr::V4(_) => (Ipv4Addr::LOCALHOST, listen.port()).into(),
+        SocketAddr::V6(_) => (Ipv6Addr::LOCALHOST, listen.port()).into(),
+    }
+}
+
+/// A relative path counts from `directory`.
+pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String> {
+    match url.trim().split_once(':').map(|(scheme, rest)| (scheme, rest.strip_prefix("//").unwrap_or(rest))) {
+        Some(("memory", "") | ("sqlite", ":memory:")) => Ok(StoreLocation::Memory),
+        Some(("sqlite", path)) if !path.is_empty() => Ok(StoreLocation::Sqlite(directory.join(path))),
+        // The URL is not repeated, since one for a database server may hold a password.
+        _ => Err("write the store as sqlite:PATH or as memory:".to_owned()),
+    }
+}
+
+pub(super) fn base_url(url: &str) -> Result<String, String> {
+    let url = url.trim().trim_end_matches('/');
+    let is_plain =
+        |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
+    if url.contains(['@', '?', '#']) || !url.parse().is_ok_and(is_plain) {
+        return Err("write an http or https URL with no user or query, like https://api.maiagent.ai/api/v1".to_owned());
+    }
+    Ok(url.to_owned())
+}
+
+pub(super) fn host(host: &str) -> Result<String, String> {
+    if host.contains(['@', '*']) || !host.parse().is_ok_and(|authority| has_valid_port(&authority)) {
+        return Err(format!(
+            "{host:?} is not a host; write one exact name, like cdn.example.com or files.internal:8443"
+        ));
+    }
+    Ok(host.to_ascii_lowercase())
+}
+
+fn has_valid_port(authority: &Authority) -> bool {
+    !authority.host().is_empty() && (authority.port_u16().is_some() || authority.as_str() == authority.host())
+}
+
+/// It becomes one segment of the vendor's URL.
+pub(super) fn target(target: &str) -> Result<String, String> {
+    let target = target.trim();
+    if target.is_empty() || !target.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
+        return Err("write the chatbot's id alone: letters, digits, - and _".to_owned());
+    }
+    Ok(target.to_owned())
+}
+
+pub(crate) fn is_uuid(text: &str) -> bool {
+    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
+        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+}
+
+pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let wait = duration(deserializer)?;
+    if wait > Duration::from_hours(24) { Err(D::Error::custom("a wait may last at most \"24h\"")) } else { Ok(wait) }
+}
+
+pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let duration = humantime_serde::deserialize(deserializer).ok().filter(|duration: &Duration| !duration.is_zero());
+    duration
+        .ok_or_else(|| D::Error::custom("write a time above zero with its unit, like \"500ms\", \"30s\" or \"30d\""))
+}

@@ -1,0 +1,51 @@
+//! Replaces each `item_reference` with the output item that it names.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+
+use super::Indexed;
+use crate::error::{Error, quoted};
+use crate::id::{Tenant, TurnId};
+use crate::item::Item;
+use crate::responses::Entry;
+use crate::store::Store;
+
+pub(super) async fn expand(
+    store: &dyn Store,
+    tenant: &Tenant,
+    entries: Vec<(usize, Entry)>,
+) -> Result<Vec<Indexed>, Error> {
+    let mut outputs: HashMap<TurnId, Vec<Item>> = HashMap::new();
+    let mut expanded_bytes = 0;
+    let mut items = Vec::with_capacity(entries.len());
+    for (index, entry) in entries {
+        let id = match entry {
+            Entry::Item(item) => {
+                items.push((index, item));
+                continue;
+            }
+            Entry::Reference(id) => id,
+        };
+        let not_found = || {
+            let message = format!("no item has the id {}; it may have expired, or had store: false", quoted(&id));
+            Error::not_found(format!("input[{index}].id"), message)
+        };
+        let (turn, output_index) = TurnId::of_item(&id).ok_or_else(not_found)?;
+        let output = match outputs.entry(turn) {
+            Occupied(loaded) => loaded.into_mut(),
+            Vacant(slot) => {
+                let transcript = store.turn(tenant, turn).await?.and_then(|record| record.transcript);
+                slot.insert(transcript.ok_or_else(not_found)?.output)
+            }
+        };
+        let item = output.get(output_index).ok_or_else(not_found)?;
+        expanded_bytes += crate::json::bytes(item).len();
+        if expanded_bytes > MAX_EXPANDED_BYTES {
+            return Err(Error::too_long(format!("the referenced items pass the limit of {MAX_EXPANDED_BYTES} bytes")));
+        }
+        items.push((index, item.clone()));
+    }
+    Ok(items)
+}
+
+const MAX_EXPANDED_BYTES: usize = 32 << 20;

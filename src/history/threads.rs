@@ -1,0 +1,82 @@
+//! Which thread a history may take, and what a thread must remember for the next one.
+
+use std::time::Duration;
+
+use super::History;
+use super::position::Mark;
+use crate::digest::Digest;
+use crate::id::Tenant;
+use crate::store::{Claim, Store, StoreError, Thread};
+
+/// What must match, beside the fingerprint, before two requests may share a vendor conversation.
+pub(crate) struct Scope {
+    /// The backend, target, end user and vendor options: all that decides what the vendor may show.
+    pub(crate) route: Digest,
+    /// The instructions that the fingerprint leaves out.
+    pub(crate) preamble: Digest,
+}
+
+pub(crate) struct Taken {
+    pub(crate) thread: Thread,
+    pub(super) mark: Mark,
+}
+
+impl Taken {
+    /// How many of the history's items the vendor has.
+    pub(crate) fn seen(&self) -> usize {
+        self.mark.at
+    }
+}
+
+impl History {
+    pub(crate) async fn take_thread(
+        &self,
+        store: &dyn Store,
+        tenant: &Tenant,
+        scope: &Scope,
+        hold: Duration,
+    ) -> Result<Option<Taken>, StoreError> {
+        let (marks, claims): (Vec<Mark>, Vec<Claim>) = self.claims(scope).into_iter().unzip();
+        if claims.is_empty() {
+            return Ok(None);
+        }
+        let taken = store.take(tenant, claims, hold).await?;
+        Ok(taken.and_then(|(claim, thread)| Some(Taken { thread, mark: *marks.get(claim)? })))
+    }
+
+    /// Longest prefix first. A history that has shown an id has no business with a stranger's thread before it.
+    fn claims(&self, scope: &Scope) -> Vec<(Mark, Claim)> {
+        let mut identified = self.base.is_some();
+        let mut claims = Vec::new();
+        for &mark in self.marks.iter().rev() {
+            let key = scope.key(mark.fingerprint);
+            if let Some(turn) = mark.turn {
+                identified = true;
+                claims.push((mark, Claim::Own { turn, key }));
+            } else if !identified {
+                claims.extend([key, with_preamble(key, scope.preamble)].map(|alias| (mark, Claim::Alias(alias))));
+            }
+        }
+        claims
+    }
+}
+
+impl Scope {
+    pub(crate) fn key(&self, fingerprint: Digest) -> Digest {
+        self.route.then([fingerprint.0.as_slice()])
+    }
+}
+
+impl Thread {
+    /// Without a message id, a replay proves itself by a call id minted here, or else by bringing the only
+    /// instructions that this thread has ever heard. So two users who both said "hi" never swap hidden context.
+    pub(crate) fn with_alias(self) -> Self {
+        let alias =
+            if self.minted_call { Some(self.key) } else { self.preamble.map(|digest| with_preamble(self.key, digest)) };
+        Self { alias, ..self }
+    }
+}
+
+fn with_preamble(key: Digest, preamble: Digest) -> Digest {
+    key.then([preamble.0.as_slice()])
+}

@@ -1,0 +1,26 @@
+//! A reverse proxy that gives agent platforms an OpenAI Responses API. `docs/architecture.md` is the map.
+//!
+//! The product is the binary. The library exists so that tests and benchmarks can use the [`sandbox`].
+
+#![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
+
+mod backend;
+mod catalog;
+mod commands;
+mod config;
+mod digest;
+mod error;
+mod history;
+mod id;
+mod item;
+mod json;
+mod notice;
+mod responses;
+pub mod sandbox;
+mod schema;
+mod server;
+mod store;
+mod tools;
+mod turn;
+
+pub use commands::main;

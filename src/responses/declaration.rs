@@ -1,0 +1,164 @@
+//! A `tools` array, flattened to the tools that a client can run.
+
+use std::collections::HashSet;
+
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use super::fields::{self, Fields};
+use crate::error::{Error, quoted};
+use crate::item::{ToolKind, ToolName};
+
+#[derive(Default)]
+pub(crate) struct ToolList {
+    pub(crate) tools: Vec<Tool>,
+    /// The indexes of tools that only OpenAI can run.
+    pub(crate) hosted: Vec<usize>,
+}
+
+pub(crate) struct Tool {
+    pub(crate) name: ToolName,
+    pub(crate) description: Option<String>,
+    pub(crate) namespace_description: Option<String>,
+    /// A JSON Schema. Custom tools have none.
+    pub(crate) parameters: Option<Value>,
+    /// The syntax and the definition that a custom tool's input should follow.
+    pub(crate) grammar: Option<(String, String)>,
+    pub(crate) strict: bool,
+    /// Where in its list it was declared, for errors.
+    pub(crate) path: String,
+}
+
+impl ToolList {
+    pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
+        let array = serde_json::from_slice(json).map_err(|cause| Error::invalid("", cause.to_string()))?;
+        let mut list = Self::default();
+        fields::each(array, |index, tool| list.add(index, Fields::of(tool)?))?;
+
+        let mut names = HashSet::new();
+        if let Some(repeated) = list.tools.iter().find(|tool| !names.insert(&tool.name)) {
+            let message = format!("an earlier tool is also named {}; rename one", quoted(&repeated.name.to_string()));
+            return Err(Error::invalid("name", message).within(&repeated.path));
+        }
+        Ok(list)
+    }
+
+    fn add(&mut self, index: usize, mut tool: Fields<'_>) -> Result<(), Error> {
+        let path = format!("[{index}]");
+        match kind(&mut tool)?.as_str() {
+            "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
+            "custom" => self.push(Tool::parse(ToolKind::Custom, tool, path)?),
+            "namespace" => self.add_namespace(tool, &path),
+            "tool_search" if tool.optional::<String>("execution")?.as_deref() == Some("client") => {
+                self.push(Tool::parse(ToolKind::Search, tool, path)?)
+            }
+            kind @ ("local_shell" | "shell" | "apply_patch" | "computer" | "computer_use_preview") => {
+                Err(Error::unsupported(
+                    "type",
+                    format!("only OpenAI's models know how to call {kind}; declare it as a function or a custom tool"),
+                ))
+            }
+            _ => {
+                self.hosted.push(index);
+                Ok(())
+            }
+        }
+    }
+
+    fn add_namespace(&mut self, mut namespace: Fields<'_>, path: &str) -> Result<(), Error> {
+        let name = name(&mut namespace)?;
+        let description: Option<String> = namespace.optional("description")?;
+        let members = namespace.nested("tools", |members| {
+            fields::each(members, |index, member| {
+                let mut member = Fields::of(member)?;
+                let kind = match kind(&mut member)?.as_str() {
+                    "function" => ToolKind::Function,
+                    "custom" => ToolKind::Custom,
+                    _ => return Err(Error::invalid("type", "a namespace holds only function and custom tools")),
+                };
+                let mut tool = Tool::parse(kind, member, format!("{path}.tools[{index}]"))?;
+                tool.name.namespace = Some(name.clone());
+                // Every member repeats it, so its length multiplies.
+                tool.namespace_description = description.clone().filter(|text| index == 0 || text.len() <= 256);
+                self.push(tool)
+            })
+        })?;
+        members.ok_or_else(|| Error::missing("tools"))
+    }
+
+    fn push(&mut self, tool: Tool) -> Result<(), Error> {
+        if self.tools.len() == Self::MAX_TOOLS {
+            return Err(Error::invalid("", format!("a turn may have at most {} tools", Self::MAX_TOOLS)));
+        }
+        self.tools.push(tool);
+        Ok(())
+    }
+
+    pub(crate) const MAX_TOOLS: usize = 2048;
+}
+
+impl Tool {
+    fn parse(kind: ToolKind, mut tool: Fields<'_>, path: String) -> Result<Self, Error> {
+        if tool.raw("function").is_some() {
+            let message = "this is the Chat Completions form; move name, description and parameters up beside type";
+            return Err(Error::invalid("function", message));
+        }
+        Ok(Self {
+            name: match kind {
+                ToolKind::Search => ToolName::search(),
+                _ => ToolName { kind, namespace: None, name: name(&mut tool)? },
+            },
+            description: tool.optional("description")?,
+            namespace_description: None,
+            parameters: tool.nested("parameters", parameters)?.filter(|_| kind != ToolKind::Custom),
+            grammar: tool.nested("format", grammar)?.flatten(),
+            strict: tool.optional("strict")?.unwrap_or(false),
+            path,
+        })
+    }
+
+    /// How a response lists it. The Open Responses schema has room for plain functions only.
+    pub(crate) fn echo(&self) -> Option<Value> {
+        (self.name.kind == ToolKind::Function && self.name.namespace.is_none()).then(|| {
+            json!({
+                "type": "function",
+                "name": self.name.name,
+                "description": self.description,
+                "parameters": self.parameters,
+                "strict": self.strict,
+            })
+        })
+    }
+}
+
+fn kind(tool: &mut Fields<'_>) -> Result<String, Error> {
+    Ok(tool.optional("type")?.unwrap_or_else(|| "function".to_owned()))
+}
+
+fn name(tool: &mut Fields<'_>) -> Result<String, Error> {
+    let name: String = tool.required("name")?;
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Err(Error::invalid("name", format!("a name has 1 to {MAX_NAME_BYTES} bytes")));
+    }
+    Ok(name)
+}
+
+fn parameters(schema: &RawValue) -> Result<Value, Error> {
+    let schema = crate::schema::parse(schema.get().as_bytes())?;
+    let allows_object = match schema.get("type") {
+        Some(Value::Array(kinds)) => kinds.iter().any(|kind| kind == "object"),
+        kind => kind.is_none_or(|kind| kind == "object"),
+    };
+    if allows_object {
+        Ok(schema)
+    } else {
+        Err(Error::invalid("type", "arguments are an object, so this must be \"object\""))
+    }
+}
+
+fn grammar(format: &RawValue) -> Result<Option<(String, String)>, Error> {
+    let mut format = Fields::of(format)?;
+    Ok(format.optional("syntax")?.zip(format.optional("definition")?))
+}
+
+const MAX_NAME_BYTES: usize = 512;

@@ -1,0 +1,107 @@
+//! Reads a JSON object one field at a time, so that null means absent and every error names its field.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use serde::de::{MapAccess, Visitor};
+use serde::{Deserialize, Deserializer};
+use serde_json::value::RawValue;
+
+use crate::error::Error;
+
+/// The fields of an object that have not been taken yet. Values stay unparsed until then.
+pub(super) struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+
+impl<'a> Fields<'a> {
+    pub(super) fn of(object: &'a RawValue) -> Result<Self, Error> {
+        parse(object)
+    }
+
+    pub(super) fn raw(&mut self, name: &str) -> Option<&'a RawValue> {
+        // Of repeated keys the last counts, as in the JSON readers of Python and JavaScript.
+        self.0.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value)
+    }
+
+    pub(super) fn optional<T: Deserialize<'a>>(&mut self, name: &str) -> Result<Option<T>, Error> {
+        self.nested(name, parse)
+    }
+
+    pub(super) fn required<T: Deserialize<'a>>(&mut self, name: &str) -> Result<T, Error> {
+        self.optional(name)?.ok_or_else(|| Error::missing(name))
+    }
+
+    /// Reads a field with `read`, and puts its name before the path of any error.
+    pub(super) fn nested<T>(
+        &mut self,
+        name: &str,
+        read: impl FnOnce(&'a RawValue) -> Result<T, Error>,
+    ) -> Result<Option<T>, Error> {
+        self.raw(name).map(read).transpose().map_err(|error| error.within(name))
+    }
+
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+        self.0.iter().map(|(name, value)| (name.as_ref(), *value))
+    }
+}
+
+pub(super) fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, Error> {
+    serde_json::from_str(value.get()).map_err(|error| {
+        // The position counts from the start of this value, so it would mislead.
+        let message = error.to_string();
+        let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
+        Error::invalid("", crate::error::shortened(cause, 300))
+    })
+}
+
+/// Calls `read` on each element of an array, and puts its index before the path of any error.
+pub(super) fn each<'a>(
+    array: &'a RawValue,
+    mut read: impl FnMut(usize, &'a RawValue) -> Result<(), Error>,
+) -> Result<(), Error> {
+    if !array.get().starts_with('[') {
+        return Err(Error::invalid("", "expected an array"));
+    }
+    let elements: Vec<&RawValue> = parse(array)?;
+    if elements.len() > MAX_ELEMENTS {
+        return Err(Error::invalid("", format!("{} elements; the limit is {MAX_ELEMENTS}", elements.len())));
+    }
+    let mut indexed = elements.into_iter().enumerate();
+    indexed.try_for_each(|(index, element)| read(index, element).map_err(|error| error.within(format!("[{index}]"))))
+}
+
+pub(super) fn is_string(value: &RawValue) -> bool {
+    value.get().starts_with('"')
+}
+
+impl<'de> Deserialize<'de> for Fields<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_map(FieldsVisitor)
+    }
+}
+
+struct FieldsVisitor;
+
+impl<'de> Visitor<'de> for FieldsVisitor {
+    type Value = Fields<'de>;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an object")
+    }
+
+    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
+        #[derive(Deserialize)]
+        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
+
+        let mut fields = Vec::new();
+        while let Some((Key(name), value)) = map.next_entry::<Key, Option<&RawValue>>()? {
+            if fields.len() == MAX_FIELDS {
+                return Err(serde::de::Error::custom(format!("an object may have at most {MAX_FIELDS} fields")));
+            }
+            fields.extend(value.map(|value| (name, value)));
+        }
+        Ok(Fields(fields))
+    }
+}
+
+const MAX_ELEMENTS: usize = 100_000;
+const MAX_FIELDS: usize = 256;

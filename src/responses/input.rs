@@ -1,0 +1,179 @@
+//! The `input` field, in every form that clients send it.
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::fields::{self, Fields};
+use super::{ToolList, attachment};
+use crate::digest::Blob;
+use crate::error::{Error, quoted};
+use crate::id::TurnId;
+use crate::item::{Call, Content, Item, Message, Output, Part, Role, ToolKind, ToolName};
+use crate::notice::{Fate, Notice};
+
+#[derive(Default)]
+pub(crate) struct Input {
+    /// Each with its index in the request, for errors.
+    pub(crate) entries: Vec<(usize, Entry)>,
+    /// The lists that `additional_tools` and `tool_search_output` items bring, each with its item's index.
+    pub(crate) tool_lists: Vec<(usize, Blob)>,
+    /// The bytes of inline attachments.
+    pub(crate) files: Vec<Blob>,
+    pub(crate) notices: Vec<Notice>,
+}
+
+pub(crate) enum Entry {
+    Item(Item),
+    /// The id of a stored item.
+    Reference(String),
+}
+
+impl Input {
+    /// `input` must lie inside `body`.
+    pub(super) fn parse(input: &RawValue, body: &Bytes) -> Result<Self, Error> {
+        let mut parsed = Self::default();
+        if fields::is_string(input) {
+            let message = Message::new(Role::User, fields::parse::<String>(input)?.into());
+            parsed.entries.push((0, Entry::Item(Item::Message(message))));
+        } else if input.get().starts_with('[') {
+            fields::each(input, |index, item| parsed.add(index, Fields::of(item)?, body))?;
+        } else {
+            return Err(Error::invalid("", "expected a string or an array of items"));
+        }
+        Ok(parsed)
+    }
+
+    fn add(&mut self, index: usize, mut item: Fields<'_>, body: &Bytes) -> Result<(), Error> {
+        let kind = item.optional::<String>("type")?;
+        let is_bare_id = item.iter().map(|(name, _)| name).eq(["id"]);
+        let parsed = match kind.as_deref().unwrap_or(if is_bare_id { "item_reference" } else { "message" }) {
+            "item_reference" => {
+                self.entries.push((index, Entry::Reference(item.required("id")?)));
+                return Ok(());
+            }
+            "message" => self.message(&mut item)?,
+            "function_call" => call(&mut item, ToolKind::Function, "arguments")?,
+            "custom_tool_call" => call(&mut item, ToolKind::Custom, "input")?,
+            "function_call_output" | "custom_tool_call_output" => Item::Output(Output {
+                call_id: call_id(&mut item)?,
+                content: item
+                    .nested("output", |output| self.output(output))?
+                    .ok_or_else(|| Error::missing("output"))?,
+            }),
+            "additional_tools" => return self.tool_list(index, &mut item, body).map(drop),
+            "tool_search_call" if is_client_search(&mut item)? => Item::Call(Call {
+                call_id: call_id(&mut item)?,
+                tool: ToolName::search(),
+                arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
+            }),
+            "tool_search_output" => {
+                let tools = self.tool_list(index, &mut item, body)?;
+                if !is_client_search(&mut item)? {
+                    return Ok(());
+                }
+                Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
+            }
+            "compaction" | "compaction_trigger" => {
+                return Err(Error::unsupported("type", "this bridge does not compact; send the messages themselves"));
+            }
+            _ => {
+                self.notices.push(Notice::new(&format!("input[{index}]"), Fate::Dropped, FOREIGN_ITEM));
+                return Ok(());
+            }
+        };
+        self.entries.push((index, Entry::Item(parsed)));
+        Ok(())
+    }
+
+    fn message(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
+        let role: Role = item.required("role")?;
+        let content = item.nested("content", |content| self.content(content))?;
+        if role != Role::Assistant {
+            let content = content.ok_or_else(|| Error::missing("content"))?;
+            if role != Role::User && content.attachments().next().is_some() {
+                return Err(Error::unsupported("content", "instructions are text; attach files to a user message"));
+            }
+            return Ok(Item::Message(Message::new(role, content)));
+        }
+        let id: Option<String> = item.optional("id")?;
+        let origin = id.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn);
+        Ok(Item::Message(Message { origin, ..Message::new(role, content.unwrap_or_default()) }))
+    }
+
+    /// A result that the application forgot to serialize reads the same as one that it did.
+    fn output(&mut self, output: &RawValue) -> Result<Content, Error> {
+        let is_part = |part: &RawValue| {
+            let kind = Fields::of(part).and_then(|mut part| part.required::<String>("type"));
+            kind.is_ok_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"))
+        };
+        let has_parts = || fields::parse::<Vec<&RawValue>>(output).is_ok_and(|parts| parts.into_iter().any(is_part));
+        if fields::is_string(output) || has_parts() { self.content(output) } else { Ok(output.get().to_owned().into()) }
+    }
+
+    fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
+        if fields::is_string(content) {
+            return fields::parse::<String>(content).map(Content::from);
+        }
+        if !content.get().starts_with('[') {
+            return Err(Error::invalid("", "expected a string or an array of parts"));
+        }
+        let mut parts = Vec::new();
+        fields::each(content, |_, part| self.part(Fields::of(part)?).map(|part| parts.push(part)))?;
+        Ok(Content(parts))
+    }
+
+    fn part(&mut self, mut part: Fields<'_>) -> Result<Part, Error> {
+        let (attachment, file) = match part.optional::<String>("type")?.as_deref() {
+            None | Some("input_text" | "output_text" | "text") => return part.required("text").map(Part::Text),
+            Some("refusal") => return part.required("refusal").map(Part::Text),
+            Some("input_image") => attachment::image(&mut part)?,
+            Some("input_file") => attachment::file(&mut part)?,
+            Some(other) => {
+                let message = format!("{} is not supported; send input_text, input_image or input_file", quoted(other));
+                return Err(Error::unsupported("type", message));
+            }
+        };
+        self.files.extend(file);
+        Ok(Part::Attachment(attachment))
+    }
+
+    fn tool_list(&mut self, index: usize, item: &mut Fields<'_>, body: &Bytes) -> Result<Blob, Error> {
+        let tools = Blob::new(body.slice_ref(item.required::<&RawValue>("tools")?.get().as_bytes()));
+        self.tool_lists.push((index, tools.clone()));
+        Ok(tools)
+    }
+}
+
+fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {
+    let arguments = item.nested(arguments_field, |arguments| {
+        if fields::is_string(arguments) { fields::parse(arguments) } else { Ok(arguments.get().to_owned()) }
+    })?;
+    Ok(Item::Call(Call {
+        call_id: call_id(item)?,
+        tool: ToolName { kind, namespace: item.optional("namespace")?, name: item.required("name")? },
+        arguments: arguments.unwrap_or_default(),
+    }))
+}
+
+fn call_id(item: &mut Fields<'_>) -> Result<String, Error> {
+    item.optional::<String>("call_id")?.filter(|id| !id.is_empty()).ok_or_else(|| Error::missing("call_id"))
+}
+
+/// A search that another server ran has no `call_id`, and nothing to answer.
+fn is_client_search(item: &mut Fields<'_>) -> Result<bool, Error> {
+    Ok(item.optional::<String>("execution")?.as_deref() != Some("server")
+        && item.iter().any(|(name, _)| name == "call_id"))
+}
+
+/// The loaded tools join the turn's tool set, so the model needs only their names.
+fn search_result(tools: &Blob) -> Result<String, Error> {
+    let list = ToolList::parse(&tools.bytes).map_err(|error| error.within("tools"))?;
+    let names: Vec<String> = list.tools.iter().map(|tool| tool.name.to_string()).collect();
+    Ok(if names.is_empty() {
+        "No tools were found.".to_owned()
+    } else {
+        format!("Now available: {}", names.join(", "))
+    })
+}
+
+const FOREIGN_ITEM: &str = "Reasoning, hosted tool calls and unknown item types mean nothing to the vendor.";

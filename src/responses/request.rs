@@ -1,0 +1,164 @@
+//! The body of `POST /v1/responses`. Parsing is lenient; what a backend supports is decided afterwards.
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::fields::{self, Fields};
+use super::response::{Settings, Truncation};
+use super::{Format, Input, ToolChoice};
+use crate::digest::Blob;
+use crate::error::Error;
+
+pub(crate) struct Request {
+    pub(crate) stream: bool,
+    pub(crate) continuation: Continuation,
+    pub(crate) input: Input,
+    pub(crate) instructions: Option<String>,
+    /// The `tools` array, unparsed: a list seen before is recognised by its digest.
+    pub(crate) tools: Option<Blob>,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) format: Format,
+    pub(crate) settings: Settings,
+    /// The fields that ask for something other than the default, for the backend's option table.
+    pub(crate) asked: Vec<String>,
+    /// The fields that this module does not know. A backend's own object is among them.
+    unknown: Vec<(String, Box<RawValue>)>,
+}
+
+/// How a request names the history that it follows.
+pub(crate) enum Continuation {
+    /// The input is the whole history.
+    Replay,
+    Response(String),
+    Conversation(String),
+}
+
+impl Request {
+    pub(crate) fn parse(body: &Bytes) -> Result<Self, Error> {
+        let mut fields: Fields = serde_json::from_slice(body).map_err(|cause| {
+            let cause = crate::error::shortened(&cause.to_string(), 300);
+            Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
+        })?;
+        let mut asked = asked(&fields, "");
+        let mut settings = settings(&mut fields)?;
+        let continuation = continuation(&mut fields)?;
+        if let Continuation::Response(id) = &continuation {
+            settings.previous_response_id = Some(id.clone());
+        }
+
+        let tool_choice = fields.nested("tool_choice", ToolChoice::parse)?.unwrap_or_default();
+        let format = fields.nested("text", |text| {
+            let mut text = Fields::of(text)?;
+            asked.extend(self::asked(&text, "text.").into_iter().filter(|field| field != "text.format"));
+            text.nested("format", Format::parse)
+        })?;
+        let format = format.flatten().unwrap_or_default();
+        settings.tool_choice = tool_choice.echo();
+        settings.format = format.echo();
+        asked.retain(|field| field != "text");
+        asked.extend(settings.format.is_some().then(|| "text.format".to_owned()));
+
+        let input = fields.nested("input", |input| Input::parse(input, body))?.unwrap_or_default();
+        if input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
+            return Err(Error { message: "send a string or at least one message".into(), ..Error::missing("input") });
+        }
+        fields.optional::<bool>("background")?;
+        Ok(Self {
+            stream: fields.optional("stream")?.unwrap_or(false),
+            instructions: fields.optional("instructions")?,
+            tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
+            unknown: fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            continuation,
+            input,
+            tool_choice,
+            format,
+            settings,
+            asked,
+        })
+    }
+
+    /// The object that carries one vendor's own options, such as `maiagent`.
+    pub(crate) fn extension(&self, name: &str) -> Result<Option<Map<String, Value>>, Error> {
+        let found = self.unknown.iter().rfind(|(field, _)| field == name);
+        found.map(|(_, value)| fields::parse(value)).transpose().map_err(|error| error.within(name))
+    }
+}
+
+fn asked(fields: &Fields<'_>, prefix: &str) -> Vec<String> {
+    let is_default = |name: &str, value: &RawValue| match (name, value.get()) {
+        ("tool_choice" | "service_tier", "\"auto\"") | ("service_tier", "\"default\"") => true,
+        ("truncation", "\"disabled\"") | ("parallel_tool_calls", "true") | ("background", "false") => true,
+        ("top_logprobs", "0") => true,
+        (_, value) => matches!(value, "[]" | "{}"),
+    };
+    fields.iter().filter(|(name, value)| !is_default(name, value)).map(|(name, _)| format!("{prefix}{name}")).collect()
+}
+
+fn settings(fields: &mut Fields<'_>) -> Result<Settings, Error> {
+    Ok(Settings {
+        model: label(fields, "model")?.unwrap_or_default(),
+        store: fields.optional("store")?.unwrap_or(true),
+        parallel_tool_calls: fields.optional("parallel_tool_calls")?.unwrap_or(true),
+        truncation: fields.optional::<Truncation>("truncation")?.unwrap_or_default(),
+        temperature: fields.optional("temperature")?,
+        top_p: fields.optional("top_p")?,
+        presence_penalty: fields.optional("presence_penalty")?,
+        frequency_penalty: fields.optional("frequency_penalty")?,
+        top_logprobs: fields.optional("top_logprobs")?,
+        max_output_tokens: fields.optional("max_output_tokens")?,
+        max_tool_calls: fields.optional("max_tool_calls")?,
+        metadata: fields.nested("metadata", metadata)?.unwrap_or_default(),
+        user: label(fields, "user")?,
+        safety_identifier: label(fields, "safety_identifier")?,
+        prompt_cache_key: label(fields, "prompt_cache_key")?,
+        previous_response_id: None,
+        tool_choice: None,
+        format: None,
+    })
+}
+
+/// A short string that is echoed, stored and perhaps logged.
+fn label(fields: &mut Fields<'_>, name: &str) -> Result<Option<String>, Error> {
+    match fields.optional::<String>(name)? {
+        Some(label) if label.len() > MAX_LABEL_BYTES => {
+            Err(Error::invalid(name, format!("{} bytes; the limit is {MAX_LABEL_BYTES}", label.len())))
+        }
+        label => Ok(label),
+    }
+}
+
+fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+    if metadata.get().len() > MAX_METADATA_BYTES {
+        return Err(Error::invalid("", format!("{} bytes; the limit is {MAX_METADATA_BYTES}", metadata.get().len())));
+    }
+    let metadata: Map<String, Value> = fields::parse(metadata)?;
+    match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
+        Some((key, _)) => {
+            Err(Error::invalid("", format!("the value of {} must be a string", crate::error::quoted(key))))
+        }
+        None => Ok(metadata),
+    }
+}
+
+fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
+    let conversation = fields.nested("conversation", |conversation| {
+        if fields::is_string(conversation) {
+            fields::parse(conversation)
+        } else {
+            Fields::of(conversation)?.required("id")
+        }
+    })?;
+    // Applications often start these two variables as empty strings.
+    let given = |id: Option<String>| id.filter(|id| !id.is_empty());
+    match (given(fields.optional("previous_response_id")?), given(conversation)) {
+        (None, None) => Ok(Continuation::Replay),
+        (Some(id), None) => Ok(Continuation::Response(id)),
+        (None, Some(id)) => Ok(Continuation::Conversation(id)),
+        (Some(_), Some(_)) => Err(Error::invalid("conversation", "send this or previous_response_id, not both")
+            .coded("mutually_exclusive_parameters")),
+    }
+}
+
+const MAX_LABEL_BYTES: usize = 1024;
+const MAX_METADATA_BYTES: usize = 64 << 10;

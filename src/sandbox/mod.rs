@@ -1,0 +1,201 @@
+//! A scripted MaiAgent on loopback, for `demo`, tests and benchmarks. No model runs.
+//!
+//! It enforces the documented limits and applies both key rewrites. It shares no wire type with the bridge, so that a
+//! mistake in one cannot hide in the other.
+
+mod case;
+mod improviser;
+mod playback;
+mod routes;
+mod rules;
+
+use std::collections::VecDeque;
+use std::convert::Infallible;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::TokioIo;
+use serde_json::Value;
+use tokio::net::TcpListener;
+use tokio::sync::Notify;
+use tokio::task::{JoinHandle, JoinSet};
+
+pub use case::{camelize, underscoreize};
+
+/// The one key that the sandbox accepts.
+pub const KEY: &str = "sandbox.scripted-key";
+/// A chatbot in Agent mode.
+pub const CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000001";
+/// A chatbot that is not in Agent mode, and so ignores tools.
+pub const PLAIN_CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000002";
+
+/// Serves until it is dropped.
+pub struct Sandbox {
+    address: SocketAddr,
+    state: Shared,
+    server: JoinHandle<()>,
+}
+
+/// What to do with one valid message.
+pub enum Reply {
+    /// Accept it and play these beats, then the end marker.
+    Beats(Vec<Beat>),
+    /// Answer this instead, and add nothing to the conversation.
+    Raw { status: u16, headers: Vec<(&'static str, String)>, body: String },
+}
+
+#[derive(Clone)]
+pub enum Beat {
+    Text(String),
+    /// `input` is JSON text, with keys as the model would write them.
+    Call {
+        id: Option<String>,
+        name: String,
+        input: String,
+    },
+    /// More top-level fields, such as `citations`.
+    Fields(Value),
+    /// Bytes to send as they are.
+    Bytes(Vec<u8>),
+    Pause(Duration),
+    /// Waits to be notified. As the first beat, it holds back the headers too.
+    Gate(Arc<Notify>),
+    /// Ends the body cleanly, without the end marker.
+    Stop,
+    /// Drops the connection.
+    Cut,
+}
+
+/// A completions request that passed the vendor's checks.
+#[derive(Clone, Debug)]
+pub struct Message {
+    /// As it arrived, before the inbound rewrite.
+    pub body: Value,
+    /// The conversation that it was added to, unless the script refused it.
+    pub conversation: Option<String>,
+    /// The bytes sent back so far.
+    pub reply: String,
+    /// Whether the connection closed before the reply ended.
+    pub abandoned: bool,
+}
+
+#[derive(Clone, Debug)]
+pub struct Upload {
+    pub id: String,
+    pub filename: String,
+    pub bytes: Vec<u8>,
+    pub presigned: bool,
+}
+
+#[derive(Clone, Default)]
+struct Shared(Arc<Mutex<State>>);
+
+#[derive(Default)]
+struct State {
+    script: VecDeque<Reply>,
+    messages: VecDeque<Arc<Mutex<Message>>>,
+    uploads: VecDeque<Upload>,
+    /// Files in storage that have not been registered yet.
+    stored: VecDeque<(String, Vec<u8>)>,
+    connections: usize,
+    /// Ids are numbered, and those from `first_known` up to `issued` exist.
+    issued: u64,
+    first_known: u64,
+}
+
+impl Sandbox {
+    pub async fn start() -> std::io::Result<Self> {
+        let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
+        let (address, state) = (listener.local_addr()?, Shared::default());
+        Ok(Self { address, server: tokio::spawn(serve(listener, address, state.clone())), state })
+    }
+
+    pub fn address(&self) -> SocketAddr {
+        self.address
+    }
+
+    pub fn base_url(&self) -> String {
+        format!("http://{}/api/v1", self.address)
+    }
+
+    /// Queues a reply. With none queued, the sandbox plays a shop assistant that looks up orders.
+    pub fn script(&self, reply: Reply) {
+        self.state.lock().script.push_back(reply);
+    }
+
+    /// The latest messages, oldest first.
+    pub fn messages(&self) -> Vec<Message> {
+        self.state.lock().messages.iter().map(|message| lock(message).clone()).collect()
+    }
+
+    pub fn uploads(&self) -> Vec<Upload> {
+        self.state.lock().uploads.iter().cloned().collect()
+    }
+
+    /// How many connections it has accepted.
+    pub fn connections(&self) -> usize {
+        self.state.lock().connections
+    }
+
+    /// Loses every conversation and attachment so far.
+    pub fn forget(&self) {
+        let mut state = self.state.lock();
+        state.first_known = state.issued;
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn serve(listener: TcpListener, address: SocketAddr, state: Shared) {
+    let mut connections = JoinSet::new();
+    while let Ok((stream, _)) = listener.accept().await {
+        while connections.try_join_next().is_some() {}
+        stream.set_nodelay(true).ok();
+        state.lock().connections += 1;
+        let state = state.clone();
+        let service = service_fn(move |request| {
+            let state = state.clone();
+            async move { Ok::<_, Infallible>(routes::handle(request, &state, address).await) }
+        });
+        connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+    }
+}
+
+impl Shared {
+    fn lock(&self) -> MutexGuard<'_, State> {
+        lock(&self.0)
+    }
+}
+
+impl State {
+    fn issue_id(&mut self) -> String {
+        self.issued += 1;
+        format!("{ID_PREFIX}{:012}", self.issued)
+    }
+
+    fn knows(&self, id: &str) -> bool {
+        let number = id.strip_prefix(ID_PREFIX).and_then(|number| number.parse().ok());
+        number.is_some_and(|number| (self.first_known + 1..=self.issued).contains(&number))
+    }
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps the latest entries only, since `demo` may run for long.
+fn remember<T>(log: &mut VecDeque<T>, entry: T) {
+    if log.len() == 1000 {
+        log.pop_front();
+    }
+    log.push_back(entry);
+}
+
+const ID_PREFIX: &str = "5a4db0c5-0000-4000-8000-";

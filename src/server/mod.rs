@@ -1,0 +1,98 @@
+//! Listening, routes, authentication, bodies and errors as HTTP. Knows nothing of vendors.
+
+mod access;
+mod reply;
+mod routes;
+mod sinks;
+
+use std::convert::Infallible;
+use std::net::SocketAddr;
+use std::pin::pin;
+use std::sync::Arc;
+use std::time::Duration;
+
+use hyper::server::conn::http1;
+use hyper::service::service_fn;
+use hyper_util::rt::{TokioIo, TokioTimer};
+use hyper_util::server::graceful::GracefulShutdown;
+use tokio::net::{TcpListener, TcpStream};
+
+use self::routes::{Routes, Surface};
+use crate::config::Config;
+use crate::turn::Bridge;
+
+pub(crate) struct Server {
+    api: TcpListener,
+    admin: Option<TcpListener>,
+    pub(crate) address: SocketAddr,
+    admin_address: Option<SocketAddr>,
+    routes: Arc<Routes>,
+}
+
+impl Server {
+    pub(crate) async fn bind(config: &Config) -> Result<Self, String> {
+        let (api, address) = listen(config.listen, "--listen").await?;
+        let (admin, admin_address) = match config.admin_listen {
+            Some(address) => Some(listen(address, "admin_listen").await?).unzip(),
+            None => (None, None),
+        };
+        let routes = Arc::new(Routes::new(Arc::new(Bridge::new(config)?), config));
+        Ok(Self { api, admin, address, admin_address, routes })
+    }
+
+    /// Serves until `stop`, then gives the running turns a while to finish.
+    pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
+        let admin_address = self.admin_address.map(tracing::field::display);
+        tracing::info!(address = %self.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
+        let sweeper = tokio::spawn(self.routes.bridge.clone().sweep());
+        let connections = GracefulShutdown::new();
+        let mut stop = pin!(stop);
+        loop {
+            let (stream, surface) = tokio::select! {
+                stream = accept(Some(&self.api)) => (stream, Surface::Api),
+                stream = accept(self.admin.as_ref()) => (stream, Surface::Admin),
+                () = &mut stop => break,
+            };
+            let routes = self.routes.clone();
+            let service = service_fn(move |request| {
+                let routes = routes.clone();
+                async move { Ok::<_, Infallible>(routes.handle(request, surface).await) }
+            });
+            let mut builder = http1::Builder::new();
+            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT);
+            tokio::spawn(connections.watch(builder.serve_connection(TokioIo::new(stream), service)));
+        }
+        drop((self.api, self.admin));
+        sweeper.abort();
+        let drained = tokio::time::timeout(DRAIN_WAIT, connections.shutdown()).await.is_ok();
+        tracing::info!(drained, "stopped");
+    }
+}
+
+async fn listen(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr), String> {
+    let failed = |cause| format!("cannot listen on {address}: {cause}; choose another address with {setting}");
+    let listener = TcpListener::bind(address).await.map_err(failed)?;
+    let bound = listener.local_addr().map_err(failed)?;
+    Ok((listener, bound))
+}
+
+async fn accept(listener: Option<&TcpListener>) -> TcpStream {
+    let Some(listener) = listener else { return std::future::pending().await };
+    loop {
+        // Without TCP_NODELAY the last event of a stream waits some 40 ms for an acknowledgement.
+        match listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
+            Ok(stream) => return stream,
+            Err(cause) => {
+                tracing::warn!(%cause, "cannot accept a connection");
+                tokio::time::sleep(ACCEPT_PAUSE).await;
+            }
+        }
+    }
+}
+
+/// Also how long an idle connection stays open. Above the 90 s of common client pools, so that they close first.
+const HEADER_WAIT: Duration = Duration::from_secs(120);
+/// Within the 30 s that Kubernetes grants by default.
+const DRAIN_WAIT: Duration = Duration::from_secs(25);
+/// Out of file descriptors, accepting again at once would only spin.
+const ACCEPT_PAUSE: Duration = Duration::from_millis(100);

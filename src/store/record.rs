@@ -1,0 +1,88 @@
+//! What is stored, as JSON. A change here must keep every released record readable.
+
+use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
+
+use crate::digest::Digest;
+use crate::id::{ConversationId, TurnId};
+use crate::item::{Item, ToolName};
+use crate::responses::Settings;
+
+/// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Record {
+    pub(crate) id: TurnId,
+    pub(crate) history: TurnId,
+    pub(crate) parent: Option<TurnId>,
+    pub(crate) conversation: ConversationId,
+    pub(crate) position: Position,
+    pub(crate) carried: Carried,
+    /// Whether this turn and every ancestor has a transcript.
+    pub(crate) whole: bool,
+    /// Absent when a conversation moved on under `store: false`.
+    pub(crate) transcript: Option<Transcript>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Transcript {
+    pub(crate) input: Vec<Item>,
+    pub(crate) output: Vec<Item>,
+    pub(crate) created_at: u64,
+    pub(crate) completed_at: u64,
+    pub(crate) instructions: Option<Digest>,
+    pub(crate) settings: Settings,
+}
+
+/// A summary of a history up to some point.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Position {
+    pub(crate) fingerprint: Digest,
+    pub(crate) open_calls: Vec<String>,
+    /// Tool rounds since the last user message.
+    pub(crate) rounds: u32,
+    /// Most recently called first.
+    pub(crate) recent_tools: Vec<ToolName>,
+}
+
+/// What a turn that continues by id inherits.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Carried {
+    /// The system and developer messages.
+    pub(crate) guidance: Option<Digest>,
+    /// The request's `tools`.
+    pub(crate) tools: Option<Digest>,
+    /// The tool lists that input items brought.
+    pub(crate) loaded_tools: Vec<Digest>,
+    /// The vendor's own options, by the name of their request field.
+    pub(crate) extensions: Map<String, Value>,
+}
+
+/// A vendor conversation, and the point in history where it stands. It holds no content.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Thread {
+    /// The last turn that ran on it.
+    pub(crate) turn: TurnId,
+    pub(crate) history: TurnId,
+    /// The fingerprint there, with everything that decides what the vendor may show.
+    pub(crate) key: Digest,
+    /// What a replay without that turn's id must present.
+    pub(crate) alias: Option<Digest>,
+    pub(crate) backend: String,
+    /// Opaque to all but the backend.
+    pub(crate) state: String,
+    /// The instructions that the vendor last heard.
+    pub(crate) instructions: Digest,
+    /// The instructions outside the fingerprint, if they have never changed on this thread.
+    pub(crate) preamble: Option<Digest>,
+    /// Whether the fingerprint covers a call id that was minted on this thread.
+    pub(crate) minted_call: bool,
+    pub(crate) calls: Vec<SentCall>,
+}
+
+/// An open call as the vendor's model made it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SentCall {
+    pub(crate) call_id: String,
+    pub(crate) vendor_id: Option<String>,
+    pub(crate) vendor_name: String,
+}

@@ -1,0 +1,55 @@
+//! Opens the database file, and leaves alone any that this release cannot read.
+
+use std::fs::{DirBuilder, OpenOptions};
+use std::io;
+use std::path::Path;
+
+use rusqlite::{Connection, TransactionBehavior};
+
+use crate::store::StoreError;
+
+const FORMAT_VERSION: i32 = 1;
+const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rbrg");
+
+pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
+    create_private(path).map_err(|cause| StoreError::Failed(cause.to_string()))?;
+    let mut connection = Connection::open(path)?;
+    let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
+    let pragma = |name| transaction.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
+    match (pragma("application_id")?, pragma("user_version")?, pragma("schema_version")?) {
+        (APPLICATION_ID, FORMAT_VERSION, _) => {}
+        (0, 0, 0) => {
+            transaction.execute_batch(include_str!("schema.sql"))?;
+            transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
+            transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+        }
+        (APPLICATION_ID, version, _) => {
+            return Err(StoreError::Failed(format!(
+                "it has format {version} and this release reads format {FORMAT_VERSION}; upgrade the bridge"
+            )));
+        }
+        _ => return Err(StoreError::Failed("it is another program's database; choose another file".to_owned())),
+    }
+    transaction.commit()?;
+    connection.execute_batch(
+        "PRAGMA journal_mode = WAL;
+         PRAGMA synchronous = FULL;
+         PRAGMA foreign_keys = ON;
+         PRAGMA temp_store = MEMORY;
+         PRAGMA journal_size_limit = 8388608;",
+    )?;
+    connection.set_prepared_statement_cache_capacity(32);
+    Ok(connection)
+}
+
+/// The file holds people's conversations. SQLite gives its journal the same permissions.
+fn create_private(path: &Path) -> io::Result<()> {
+    let (mut directory, mut file) = (DirBuilder::new(), OpenOptions::new());
+    #[cfg(unix)]
+    {
+        std::os::unix::fs::DirBuilderExt::mode(&mut directory, 0o700);
+        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
+    }
+    path.parent().map_or(Ok(()), |parent| directory.recursive(true).create(parent))?;
+    file.create(true).append(true).open(path).map(drop)
+}

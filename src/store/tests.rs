@@ -1,0 +1,185 @@
+//! One suite for every store. What a client can observe is tested through the binary instead.
+
+use std::time::Duration;
+
+use super::*;
+use crate::config::{StoreLocation, StoreSettings};
+
+const HOUR: Duration = Duration::from_secs(3600);
+
+async fn each_store(retention: Duration, test: impl AsyncFn(&dyn Store, Tenant)) {
+    let directory = tempfile::tempdir().unwrap();
+    for location in [StoreLocation::Memory, StoreLocation::Sqlite(directory.path().join("bridge.db"))] {
+        let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }).unwrap();
+        test(store.as_ref(), Tenant::named("a")).await;
+    }
+}
+
+fn digest(text: &str) -> Digest {
+    Digest::of([text.as_bytes()])
+}
+
+/// A turn with a thread and a blob of `size` bytes. With a parent it joins that turn's conversation.
+fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
+    let id = TurnId::mint();
+    let history = parent.map_or(id, |parent| parent.history);
+    let blob = Blob::new(id.to_string().repeat(size / 37));
+    let record = Record {
+        id,
+        history,
+        parent: parent.map(|parent| parent.id),
+        conversation: parent.map_or_else(ConversationId::mint, |parent| parent.conversation),
+        position: Position { fingerprint: digest(""), open_calls: vec![], rounds: 0, recent_tools: vec![] },
+        carried: Carried { tools: Some(blob.digest), ..Carried::default() },
+        whole: false,
+        transcript: None,
+    };
+    let thread = Thread {
+        turn: id,
+        history,
+        key: digest("key"),
+        alias: Some(digest("alias")),
+        backend: "mai".into(),
+        state: id.to_string(),
+        instructions: digest(""),
+        preamble: None,
+        minted_call: false,
+        calls: vec![],
+    };
+    let (joins, thread) = (parent.is_some(), Some(thread));
+    (Commit { history, record: Some(record.clone()), joins, blobs: vec![blob], continued: None, thread }, record)
+}
+
+async fn committed(store: &dyn Store, tenant: &Tenant, parent: Option<&Record>, size: usize) -> Record {
+    let (commit, record) = turn(parent, size);
+    store.commit(tenant, commit).await.unwrap();
+    record
+}
+
+async fn take(store: &dyn Store, tenant: &Tenant, claim: Claim, hold: Duration) -> Option<TurnId> {
+    store.take(tenant, vec![claim], hold).await.unwrap().map(|(_, thread)| thread.turn)
+}
+
+fn own(record: &Record) -> Claim {
+    Claim::Own { turn: record.id, key: digest("key") }
+}
+
+#[tokio::test]
+async fn a_thread_is_taken_once_until_it_is_put_back() {
+    each_store(HOUR, async |store, tenant| {
+        let record = committed(store, &tenant, None, 100).await;
+        assert_eq!(take(store, &tenant, Claim::Own { turn: record.id, key: digest("other") }, HOUR).await, None);
+        assert_eq!(take(store, &tenant, own(&record), HOUR).await, Some(record.id));
+        assert_eq!(take(store, &tenant, own(&record), HOUR).await, None);
+        assert_eq!(take(store, &tenant, Claim::Alias(digest("alias")), HOUR).await, None);
+        store.put_back(&tenant, record.id).await.unwrap();
+        assert_eq!(take(store, &tenant, Claim::Alias(digest("alias")), HOUR).await, Some(record.id));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn another_tenant_finds_nothing_and_frees_nothing() {
+    each_store(HOUR, async |store, tenant| {
+        let (record, other) = (committed(store, &tenant, None, 100).await, Tenant::named("b"));
+        assert!(store.turn(&other, record.id).await.unwrap().is_none());
+        assert!(store.lineage(&other, record.id).await.unwrap().is_empty());
+        assert!(store.blob(&other, record.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(matches!(store.lease(&other, record.conversation).await.unwrap(), Leased::Missing));
+        assert_eq!(take(store, &other, own(&record), HOUR).await, None);
+        assert_eq!(take(store, &other, Claim::Alias(digest("alias")), HOUR).await, None);
+
+        assert_eq!(take(store, &tenant, own(&record), HOUR).await, Some(record.id));
+        store.put_back(&other, record.id).await.unwrap();
+        assert_eq!(take(store, &tenant, own(&record), HOUR).await, None);
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_head_moves_only_from_the_parent_and_a_refused_commit_leaves_no_trace() {
+    each_store(HOUR, async |store, tenant| {
+        let root = committed(store, &tenant, None, 100).await;
+        let child = committed(store, &tenant, Some(&root), 100).await;
+        let (commit, rival) = turn(Some(&root), 100);
+        assert_eq!(store.commit(&tenant, commit).await, Err(StoreError::HeadMoved));
+        assert!(store.turn(&tenant, rival.id).await.unwrap().is_none());
+        assert_eq!(store.commit(&tenant, turn(Some(&rival), 100).0).await, Err(StoreError::ParentGone));
+
+        let Leased::Held(lease) = store.lease(&tenant, root.conversation).await.unwrap() else { panic!("not leased") };
+        assert_eq!(lease.head, child.id);
+        assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Busy));
+        drop(lease);
+        assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Held(_)));
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn the_least_recently_used_history_goes_whole_and_its_threads_are_retired() {
+    each_store(HOUR, async |store, tenant| {
+        let pause = || tokio::time::sleep(Duration::from_millis(2));
+        let kept = committed(store, &tenant, None, 300_000).await;
+        let root = committed(store, &tenant, None, 150_000).await;
+        let child = committed(store, &tenant, Some(&root), 150_000).await;
+        pause().await;
+        take(store, &tenant, own(&kept), HOUR).await.unwrap();
+
+        let retired = store.commit(&tenant, turn(None, 500_000).0).await.unwrap();
+        let mut retired: Vec<TurnId> = retired.iter().map(|thread| thread.turn).collect();
+        retired.sort_by_key(|id| *id != root.id);
+        assert_eq!(retired, [root.id, child.id]);
+        assert!(store.lineage(&tenant, child.id).await.unwrap().is_empty());
+        assert!(store.blob(&tenant, root.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(store.turn(&tenant, kept.id).await.unwrap().is_some());
+
+        assert_eq!(store.commit(&tenant, turn(None, 2 << 20).0).await, Err(StoreError::TooLarge));
+        assert!(store.turn(&tenant, kept.id).await.unwrap().is_some(), "a refused commit evicts nothing");
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_shared_blob_outlives_the_first_history_that_used_it() {
+    each_store(HOUR, async |store, tenant| {
+        let shared = Blob::new("tools");
+        for _ in 0..6 {
+            let (mut commit, _) = turn(None, 300_000);
+            commit.blobs.push(shared.clone());
+            store.commit(&tenant, commit).await.unwrap();
+            assert_eq!(store.blob(&tenant, shared.digest).await.unwrap(), Some(shared.bytes.clone()));
+        }
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_sweep_retires_abandoned_threads_only() {
+    each_store(HOUR, async |store, tenant| {
+        let abandoned = committed(store, &tenant, None, 100).await;
+        let running = committed(store, &tenant, None, 100).await;
+        committed(store, &tenant, None, 100).await;
+        take(store, &tenant, own(&abandoned), Duration::ZERO).await.unwrap();
+        take(store, &tenant, own(&running), HOUR).await.unwrap();
+
+        let swept = store.sweep().await.unwrap();
+        assert_eq!(swept.threads.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [abandoned.id]);
+        assert!(store.turn(&tenant, abandoned.id).await.unwrap().is_some());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn expired_histories_are_gone_at_once_and_swept_in_batches() {
+    each_store(Duration::ZERO, async |store, tenant| {
+        let record = committed(store, &tenant, None, 100).await;
+        for _ in 0..SWEEP_BATCH {
+            committed(store, &tenant, None, 0).await;
+        }
+        assert!(store.turn(&tenant, record.id).await.unwrap().is_none());
+        let (first, second) = (store.sweep().await.unwrap(), store.sweep().await.unwrap());
+        assert_eq!((first.threads.len(), first.more, second.threads.len(), second.more), (SWEEP_BATCH, true, 1, false));
+        assert!(store.blob(&tenant, record.carried.tools.unwrap()).await.unwrap().is_none());
+    })
+    .await;
+}

@@ -1,0 +1,252 @@
+//! The direct form: a schema of the declared shape, written so that both of the vendor's key rewrites can be undone.
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value, json};
+
+use super::keys::{self, Spellings};
+use crate::schema;
+
+/// Why a schema cannot travel in the direct form.
+pub(super) type Unfit = &'static str;
+
+const FREE_FORM: Unfit = "It has values whose keys the schema does not list, which could not be restored.";
+const COLLISION: Unfit = "It has keys that differ only in case or underscores, which the vendor would merge.";
+const TOO_LARGE: Unfit = "Its schema is recursive, or larger than the vendor takes.";
+const UNTRANSLATABLE: Unfit = "Its schema has a keyword or $ref that the vendor's key rewriting would break.";
+
+pub(super) fn fit(declared: &Value, max_chars: usize) -> Result<(Value, Spellings), Unfit> {
+    let mut spellings = Spellings::default();
+    let mut sent = Translator { root: declared, budget: max_chars }.node(declared, &mut spellings, 0)?;
+    sent.insert("type".to_owned(), json!("object"));
+    sent.entry("properties").or_insert_with(|| json!({}));
+    let sent = Value::Object(sent);
+    if vendor_length(&sent) > max_chars { Err(TOO_LARGE) } else { Ok((sent, spellings)) }
+}
+
+struct Translator<'a> {
+    root: &'a Value,
+    /// Characters left. Everything written is charged, so `$ref`s cannot explode.
+    budget: usize,
+}
+
+/// A schema's keywords once `$ref`, a lone `allOf` and a union with null are looked through.
+#[derive(Default)]
+struct Flat<'a> {
+    keywords: IndexMap<&'a str, &'a Value>,
+    nullable: bool,
+}
+
+impl<'a> Translator<'a> {
+    fn node(&mut self, node: &'a Value, spellings: &mut Spellings, depth: usize) -> Result<Map<String, Value>, Unfit> {
+        let mut flat = Flat::default();
+        self.flatten(node, &mut flat, depth)?;
+        if flat.has_unlisted_keys(depth == 0) {
+            return Err(FREE_FORM);
+        }
+        let mut sent = Map::new();
+        // The inbound rewrite may turn `minLength` into a word that means nothing, but it leaves text alone.
+        let mut notes = Map::new();
+        for (&keyword, &value) in &flat.keywords {
+            let Some(translated) = self.keyword(keyword, value, &flat, spellings, depth)? else { continue };
+            let is_schema = matches!(keyword, "properties" | "items" | "anyOf" | "oneOf" | "allOf");
+            let is_mangled_data = !is_schema && holds_keys(&translated);
+            if is_mangled_data || (keys::sent(keyword) != keyword && keyword != "additionalProperties") {
+                self.charge(vendor_length(&translated))?;
+                notes.insert(keyword.to_owned(), translated.clone());
+            }
+            if !is_mangled_data {
+                sent.insert(keyword.to_owned(), translated);
+            }
+        }
+        if flat.nullable {
+            allow_null(&mut sent);
+        }
+        if !notes.is_empty() {
+            let description = sent.get("description").and_then(Value::as_str).unwrap_or_default();
+            let description = format!("{description} Schema also says: {}", Value::Object(notes));
+            sent.insert("description".to_owned(), json!(description.trim_start()));
+        }
+        Ok(sent)
+    }
+
+    /// `None` for a keyword that means nothing once `$ref`s are inlined.
+    fn keyword(
+        &mut self,
+        keyword: &str,
+        value: &'a Value,
+        flat: &Flat<'a>,
+        spellings: &mut Spellings,
+        depth: usize,
+    ) -> Result<Option<Value>, Unfit> {
+        Ok(Some(match (keyword, value) {
+            ("$schema" | "$id" | "$anchor" | "$comment" | "$defs" | "definitions" | "discriminator", _) => {
+                return Ok(None);
+            }
+            ("properties", Value::Object(properties)) => {
+                let translated = properties.iter().map(|(key, property)| {
+                    self.charge(key.len())?;
+                    let below = spellings.declare(key).map_err(|_| COLLISION)?;
+                    Ok((keys::sent(key), Value::Object(self.node(property, below, depth + 1)?)))
+                });
+                Value::Object(translated.collect::<Result<_, Unfit>>()?)
+            }
+            ("required", Value::Array(names)) => {
+                self.charge(vendor_length(value))?;
+                let properties = flat.keywords.get("properties");
+                let listed = |name: &Value| {
+                    name.as_str().filter(|name| properties.is_some_and(|all| all.get(name).is_some())).map(keys::sent)
+                };
+                names.iter().map(listed).collect::<Option<Value>>().ok_or(FREE_FORM)?
+            }
+            ("items", Value::Object(_)) => Value::Object(self.node(value, spellings.items(), depth + 1)?),
+            ("anyOf" | "oneOf" | "allOf", Value::Array(branches)) => {
+                let translated =
+                    branches.iter().map(|branch| self.node(branch, spellings, depth + 1).map(Value::Object));
+                translated.collect::<Result<_, _>>()?
+            }
+            ("additionalProperties", Value::Bool(false)) => value.clone(),
+            ("additionalProperties" | "patternProperties" | "propertyNames", _) => return Err(FREE_FORM),
+            ("enum" | "const", _) if holds_keys(value) => return Err(FREE_FORM),
+            _ if STRUCTURAL.contains(&keyword) => return Err(UNTRANSLATABLE),
+            _ => {
+                self.charge(vendor_length(value))?;
+                value.clone()
+            }
+        }))
+    }
+
+    fn flatten(&mut self, node: &'a Value, flat: &mut Flat<'a>, depth: usize) -> Result<(), Unfit> {
+        let node = node.as_object().ok_or(FREE_FORM)?;
+        self.charge(2 + node.len())?;
+        if depth > MAX_DEPTH {
+            return Err(TOO_LARGE);
+        }
+        let mut inner = Vec::new();
+        for (keyword, value) in node {
+            match (keyword.as_str(), value.as_array().map(Vec::as_slice)) {
+                ("$ref", _) => {
+                    inner.push(value.as_str().and_then(|to| schema::resolve(self.root, to)).ok_or(UNTRANSLATABLE)?)
+                }
+                ("allOf" | "anyOf" | "oneOf", Some([only])) => inner.push(only),
+                ("anyOf" | "oneOf", Some([a, b])) if is_null(a) != is_null(b) && !node.contains_key("type") => {
+                    flat.nullable |= !flat.keywords.contains_key("type");
+                    inner.push(if is_null(a) { b } else { a });
+                }
+                (keyword, _) => flat.add(keyword, value)?,
+            }
+        }
+        inner.into_iter().try_for_each(|inner| self.flatten(inner, flat, depth + 1))
+    }
+
+    fn charge(&mut self, chars: usize) -> Result<(), Unfit> {
+        self.budget = self.budget.checked_sub(chars).ok_or(TOO_LARGE)?;
+        Ok(())
+    }
+}
+
+impl<'a> Flat<'a> {
+    /// An outer annotation replaces an inner one. Two different constraints would need both.
+    fn add(&mut self, keyword: &'a str, value: &'a Value) -> Result<(), Unfit> {
+        let outer = *self.keywords.entry(keyword).or_insert(value);
+        let is_annotation =
+            matches!(keyword, "title" | "description" | "default" | "examples") || keyword.starts_with('$');
+        if is_annotation || std::ptr::eq(outer, value) || outer == value { Ok(()) } else { Err(UNTRANSLATABLE) }
+    }
+
+    fn has_unlisted_keys(&self, is_root: bool) -> bool {
+        let has = |keyword| self.keywords.contains_key(keyword);
+        let lists_keys = has("additionalProperties")
+            || self
+                .keywords
+                .get("properties")
+                .and_then(|all| all.as_object())
+                .is_some_and(|all| is_root || !all.is_empty());
+        let may_be = |kind: &str| match self.keywords.get("type") {
+            Some(Value::Array(kinds)) => kinds.iter().any(|other| other == kind),
+            Some(other) => *other == kind,
+            None if is_root => kind == "object" && ["anyOf", "oneOf", "allOf"].into_iter().any(has),
+            None => !["properties", "items", "enum", "const", "anyOf", "oneOf", "allOf"].into_iter().any(has),
+        };
+        (may_be("object") && !lists_keys) || (may_be("array") && !has("items"))
+    }
+}
+
+fn is_null(schema: &Value) -> bool {
+    schema.get("type").is_some_and(|kind| kind == "null")
+}
+
+fn allow_null(sent: &mut Map<String, Value>) {
+    if let Some(constant) = sent.shift_remove("const") {
+        sent.insert("enum".to_owned(), json!([constant]));
+    }
+    let alternatives = [("type", json!("null")), ("enum", Value::Null)];
+    for (keyword, null) in alternatives {
+        match sent.get_mut(keyword) {
+            Some(Value::Array(allowed)) if !allowed.contains(&null) => allowed.push(null),
+            Some(only @ Value::String(_)) if *only != null => *only = json!([only.take(), null]),
+            _ => {}
+        }
+    }
+    if !sent.contains_key("type") && !sent.contains_key("enum") {
+        let description = sent.get("description").and_then(Value::as_str).unwrap_or_default();
+        sent.insert("description".to_owned(), json!(format!("{description} May be null.").trim_start()));
+    }
+}
+
+fn holds_keys(value: &Value) -> bool {
+    match value {
+        Value::Object(object) => !object.is_empty(),
+        Value::Array(array) => array.iter().any(holds_keys),
+        _ => false,
+    }
+}
+
+/// How MaiAgent counts is unknown. This is the longest likely form: Python's `json.dumps` after the inbound rewrite.
+fn vendor_length(value: &Value) -> usize {
+    let text = |text: &str| {
+        let escaped = |c: char| match c {
+            '"' | '\\' | '\n' | '\r' | '\t' => 2,
+            ' '..='~' => 1,
+            _ => 6 * c.len_utf16(),
+        };
+        2 + text.chars().map(escaped).sum::<usize>()
+    };
+    match value {
+        Value::String(string) => text(string),
+        Value::Array(array) => array.iter().map(|item| vendor_length(item) + 2).sum::<usize>().max(2),
+        Value::Object(object) => {
+            object.iter().map(|(key, value)| text(&keys::sent(key)) + vendor_length(value) + 4).sum::<usize>().max(2)
+        }
+        // Python writes the exponent of 1e-7 with two digits.
+        Value::Number(number) => number.to_string().len() + 2 * usize::from(number.is_f64()),
+        Value::Bool(_) | Value::Null => value.to_string().len(),
+    }
+}
+
+/// Also what ends a recursive `$ref`.
+const MAX_DEPTH: usize = 32;
+
+/// Keywords that hold schemas or name properties, in a form that [`Translator::keyword`] does not translate.
+const STRUCTURAL: [&str; 21] = [
+    "properties",
+    "required",
+    "items",
+    "anyOf",
+    "oneOf",
+    "allOf",
+    "not",
+    "if",
+    "then",
+    "else",
+    "prefixItems",
+    "additionalItems",
+    "contains",
+    "dependencies",
+    "dependentRequired",
+    "dependentSchemas",
+    "unevaluatedItems",
+    "unevaluatedProperties",
+    "$dynamicRef",
+    "$recursiveRef",
+    "$dynamicAnchor",
+];

@@ -1,0 +1,167 @@
+//! One tool in the first form that is provably reversible, and the way back from a call to it.
+
+use std::borrow::Cow;
+
+use serde::Deserialize;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::keys::Spellings;
+use super::{ToolLimits, direct};
+use crate::error::Error;
+use crate::item::{ToolKind, ToolName};
+use crate::json;
+use crate::notice::{Fate, Notice};
+use crate::responses::Tool;
+use crate::schema::{Compiler, Validator};
+
+pub(crate) struct Fitted {
+    pub(crate) name: ToolName,
+    pub(crate) sent: SentTool,
+    form: Form,
+    /// Its line in the dispatcher's catalogue.
+    pub(super) listing: String,
+    validator: Option<Validator>,
+}
+
+/// A tool as the vendor gets it.
+pub(crate) struct SentTool {
+    pub(crate) name: String,
+    pub(crate) description: String,
+    pub(crate) schema: Box<RawValue>,
+}
+
+enum Form {
+    Direct(Spellings),
+    /// One string property holds the arguments as JSON text, because vendors do not rewrite values.
+    Packed,
+    /// One string property holds a custom tool's input.
+    Text,
+}
+
+impl Fitted {
+    pub(super) fn new(
+        tool: &Tool,
+        sent_name: String,
+        limits: ToolLimits,
+        compiler: &mut Compiler,
+        notices: &mut Vec<Notice>,
+    ) -> Result<Self, Error> {
+        let mut description = describe(tool, &sent_name);
+        let declared = match (&tool.parameters, tool.name.kind) {
+            (_, ToolKind::Custom) => {
+                Cow::Owned(string_properties(&[("input", "The tool's whole input, as plain text.")]))
+            }
+            (Some(parameters), _) => Cow::Borrowed(parameters),
+            (None, _) => Cow::Owned(json!({"type": "object", "properties": {}})),
+        };
+        let listing = json!({"name": sent_name, "description": description, "parameters": declared}).to_string();
+        let (schema, form) = match direct::fit(&declared, limits.max_schema_chars) {
+            Ok((schema, _)) if tool.name.kind == ToolKind::Custom => (schema, Form::Text),
+            Ok((schema, spellings)) => (schema, Form::Direct(spellings)),
+            Err(reason) => {
+                notices.push(Notice::new(&tool.path, Fate::Packed, reason));
+                description = format!("{description}\n\n{PACKED_USAGE}\n{declared}").trim_start().to_owned();
+                (string_properties(&[("arguments", "A JSON object, written as text.")]), Form::Packed)
+            }
+        };
+        if tool.grammar.is_some() {
+            notices.push(Notice::new(&format!("{}.format", tool.path), Fate::Dropped, UNCHECKED_GRAMMAR));
+        }
+        Ok(Self {
+            name: tool.name.clone(),
+            sent: SentTool { name: sent_name, description, schema: json::raw(&schema) },
+            form,
+            listing,
+            validator: tool
+                .parameters
+                .as_ref()
+                .filter(|_| tool.strict)
+                .map(|schema| compiler.compile(schema))
+                .transpose()?,
+        })
+    }
+
+    pub(crate) fn is_strict(&self) -> bool {
+        self.validator.is_some()
+    }
+
+    pub(crate) fn form_name(&self) -> &'static str {
+        match self.form {
+            Form::Direct(_) => "direct",
+            Form::Packed => "packed",
+            Form::Text => "text",
+        }
+    }
+
+    pub(super) fn weight(&self) -> usize {
+        512 + self.listing.len() * if self.is_strict() { 16 } else { 5 }
+    }
+
+    /// The arguments of a call to the tool itself, as the client expects them. An error is meant for the model.
+    pub(super) fn read(&self, input: &RawValue) -> Result<String, String> {
+        match self.form {
+            Form::Packed => self.read_declared(&unpack(input, &[])?),
+            Form::Direct(_) | Form::Text => self.read_declared(input),
+        }
+    }
+
+    /// The same for arguments that have the declared shape already.
+    pub(super) fn read_declared(&self, arguments: &RawValue) -> Result<String, String> {
+        #[derive(Deserialize)]
+        struct Custom {
+            input: String,
+        }
+
+        if !arguments.get().starts_with('{') {
+            return Err("the arguments must be a JSON object".to_owned());
+        }
+        let arguments = match &self.form {
+            Form::Direct(spellings) => spellings.restore(arguments).get().to_owned(),
+            Form::Packed => arguments.get().to_owned(),
+            Form::Text => {
+                let custom = serde_json::from_str::<Custom>(arguments.get());
+                return custom.map(|custom| custom.input).map_err(|_| "`input` must be a string".to_owned());
+            }
+        };
+        self.validator.iter().try_for_each(|validator| validator.check(&arguments))?;
+        Ok(arguments)
+    }
+}
+
+/// The JSON text in an input's `arguments` property. `others` are the properties that may stand beside it.
+pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>, String> {
+    // An object there, or an argument beside it, has been through the vendor's rewrite and cannot be trusted.
+    let misplaced = || "every argument must be inside `arguments`, which is a string of JSON text".to_owned();
+    let mut input: Map<String, Value> = serde_json::from_str(input.get()).map_err(|_| misplaced())?;
+    let text = match input.remove("arguments") {
+        _ if input.keys().any(|key| !others.contains(&key.as_str())) => return Err(misplaced()),
+        Some(Value::String(text)) if !text.trim().is_empty() => text,
+        Some(Value::Object(object)) if object.is_empty() => "{}".to_owned(),
+        Some(Value::String(_) | Value::Null) | None => "{}".to_owned(),
+        Some(_) => return Err(misplaced()),
+    };
+    serde_json::from_str(&text).map_err(|cause| format!("`arguments` is not valid JSON: {cause}"))
+}
+
+/// An object schema of required strings, whose one-word names no rewrite touches.
+pub(super) fn string_properties(properties: &[(&str, &str)]) -> Value {
+    let schemas = properties.iter().map(|(name, text)| (*name, json!({"type": "string", "description": text})));
+    let names: Vec<&str> = properties.iter().map(|(name, _)| *name).collect();
+    json!({"type": "object", "properties": schemas.collect::<Value>(), "required": names})
+}
+
+fn describe(tool: &Tool, sent_name: &str) -> String {
+    let ToolName { namespace, name, .. } = &tool.name;
+    let paragraphs = [
+        tool.description.clone(),
+        // Instructions call the tool by the name that the application knows.
+        (!sent_name.ends_with(name)).then(|| format!("Also known as {}.", tool.name)),
+        namespace.as_ref().zip(tool.namespace_description.as_ref()).map(|(name, text)| format!("About {name}: {text}")),
+        tool.grammar.as_ref().map(|(syntax, rules)| format!("The input must follow this {syntax} grammar:\n{rules}")),
+    ];
+    paragraphs.into_iter().flatten().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+}
+
+const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";
+const UNCHECKED_GRAMMAR: &str = "The model is shown the grammar, but its input is not checked against it.";

@@ -1,0 +1,128 @@
+//! A turn's dealings with the store: what it takes before the vendor is called, and what it writes afterwards.
+
+use std::time::Duration;
+
+use super::Bridge;
+use super::exchange::Answer;
+use super::plan::Plan;
+use crate::digest::Blob;
+use crate::error::Error;
+use crate::history::{Placement, Taken};
+use crate::id::{TurnId, now_millis};
+use crate::item::Item;
+use crate::responses::Envelope;
+use crate::store::{Commit, Position, Record, SentCall, StoreError, Thread, Transcript};
+
+pub(super) struct Footing {
+    pub(super) taken: Option<Taken>,
+    pub(super) placement: Placement,
+}
+
+impl Footing {
+    pub(super) async fn take(bridge: &Bridge, plan: &Plan) -> Result<Self, Error> {
+        let store = bridge.store.as_ref();
+        let hold = plan.model.vendor.timeouts.overall + HOLD_MARGIN;
+        let taken = plan.history.take_thread(store, &plan.tenant, &plan.scope, hold).await?;
+        let placement = plan.history.place(store, &plan.tenant, taken.as_ref(), plan.keep_content).await?;
+        Ok(Self { taken, placement })
+    }
+
+    /// Returns the output and the time of completion, once both are durable.
+    pub(super) async fn commit(
+        &mut self,
+        bridge: &Bridge,
+        plan: &Plan,
+        envelope: &Envelope,
+        answer: Answer,
+    ) -> Result<(Vec<Item>, u64), Error> {
+        let mut position = plan.history.position.clone();
+        answer.output.iter().try_for_each(|item| position.advance(item))?;
+        let finished =
+            Finished { plan, envelope, answer, position, at: (now_millis() / 1000).max(envelope.created_at) };
+        let evicted = match bridge.store.commit(&plan.tenant, finished.commit(self)).await {
+            // A request that brought its whole history must not fail because of what was stored.
+            Err(StoreError::ParentGone | StoreError::TooLarge)
+                if plan.history.base.is_none() && self.placement.parent.is_some() =>
+            {
+                self.placement.parent = None;
+                bridge.store.commit(&plan.tenant, finished.commit(self)).await
+            }
+            committed => committed,
+        };
+        bridge.retire(evicted?);
+        Ok((finished.answer.output, finished.at))
+    }
+}
+
+struct Finished<'a> {
+    plan: &'a Plan,
+    envelope: &'a Envelope,
+    answer: Answer,
+    /// After the answer.
+    position: Position,
+    at: u64,
+}
+
+impl Finished<'_> {
+    fn commit(&self, Footing { taken, placement }: &Footing) -> Commit {
+        let Self { plan, envelope, .. } = *self;
+        let continued = taken.as_ref().map(|taken| &taken.thread);
+        let parent = placement.parent.as_ref();
+        // A thread with no stored turn beneath it stays in the history that it started.
+        let unstored_history = continued.filter(|_| !plan.keep_content).map(|thread| thread.history);
+        let history = parent.map(|parent| parent.history).or(unstored_history).unwrap_or(envelope.id);
+
+        let instructions = envelope.instructions.clone().filter(|_| plan.keep_content).map(Blob::new);
+        let record = placement.conversation.map(|conversation| Record {
+            id: envelope.id,
+            history,
+            parent: parent.map(|parent| parent.id),
+            conversation,
+            position: self.position.clone(),
+            carried: match &plan.history.base {
+                Some(base) if !plan.keep_content => base.carried.clone(),
+                _ => plan.carried.clone(),
+            },
+            whole: plan.keep_content && parent.is_none_or(|parent| parent.whole),
+            transcript: plan.keep_content.then(|| Transcript {
+                input: plan.history.items_after(parent).to_vec(),
+                output: self.answer.output.clone(),
+                created_at: envelope.created_at,
+                completed_at: self.at,
+                instructions: instructions.as_ref().map(|blob| blob.digest),
+                settings: envelope.settings.clone(),
+            }),
+        });
+        Commit {
+            history,
+            record,
+            joins: plan.history.joins(placement),
+            blobs: plan.blobs.iter().filter(|_| plan.keep_content).cloned().chain(instructions).collect(),
+            continued: continued.map(|thread| thread.turn),
+            thread: self.thread(history, continued),
+        }
+    }
+
+    fn thread(&self, history: TurnId, continued: Option<&Thread>) -> Option<Thread> {
+        let Plan { scope, model, .. } = self.plan;
+        let calls = self.answer.output.iter().filter_map(Item::as_call).zip(&self.answer.calls).map(|(call, made)| {
+            SentCall { call_id: call.call_id.clone(), vendor_id: made.id.clone(), vendor_name: made.name.clone() }
+        });
+        let thread = Thread {
+            turn: self.envelope.id,
+            history,
+            key: scope.key(self.position.fingerprint),
+            alias: None,
+            backend: model.vendor.name.clone(),
+            state: self.answer.thread_state.clone()?,
+            instructions: self.plan.instructions_digest(),
+            preamble: Some(scope.preamble).filter(|now| continued.is_none_or(|thread| thread.preamble == Some(*now))),
+            minted_call: !self.answer.calls.is_empty() || continued.is_some_and(|thread| thread.minted_call),
+            calls: calls.collect(),
+        };
+        Some(thread.with_alias())
+    }
+}
+
+/// How long after the overall limit a taken thread counts as abandoned.
+const HOLD_MARGIN: Duration = Duration::from_secs(120);

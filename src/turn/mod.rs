@@ -1,0 +1,133 @@
+//! Drives one turn: take a thread, send, verify, commit. Owns timers and cancellation, and knows no wire format.
+
+mod bridge;
+mod caches;
+mod commit;
+mod exchange;
+mod files;
+mod pacer;
+mod plan;
+mod promises;
+mod report;
+
+use std::sync::Arc;
+
+pub(crate) use bridge::Bridge;
+pub(crate) use report::Report;
+
+use self::commit::Footing;
+use self::exchange::Exchange;
+use self::pacer::Pacer;
+use self::plan::{Plan, Prepared};
+use crate::error::Error;
+use crate::id::{RequestId, Tenant};
+use crate::notice::Notice;
+use crate::responses::{Emitter, Envelope, EventSink, Request, Response};
+use crate::store::Transcript;
+
+/// Where a turn's events go. A plain reply ignores them and keeps the ending.
+pub(crate) trait Sink: EventSink + Send {
+    /// Hands over the events so far. Until the first flush, a failure can still be reported as the reply's status.
+    fn flush(&mut self, report: &Report) -> impl Future<Output = Result<(), Departed>> + Send;
+
+    /// Completes when the client has gone.
+    fn departed(&mut self) -> impl Future<Output = Departed> + Send;
+
+    fn end(self, report: &Report, ending: Result<&Response<'_>, &Error>) -> impl Future<Output = ()> + Send;
+}
+
+pub(crate) struct Departed;
+
+impl From<Departed> for Error {
+    fn from(_: Departed) -> Self {
+        Self::new(hyper::StatusCode::REQUEST_TIMEOUT, "client_departed", "the client left, or stopped reading")
+    }
+}
+
+pub(crate) struct Turn<S> {
+    bridge: Arc<Bridge>,
+    tenant: Tenant,
+    sink: S,
+    report: Report,
+}
+
+impl<S: Sink> Turn<S> {
+    pub(crate) fn new(bridge: Arc<Bridge>, tenant: Tenant, request_id: RequestId, sink: S) -> Self {
+        Self { bridge, report: Report::new(request_id, tenant.clone()), tenant, sink }
+    }
+
+    pub(crate) async fn run(mut self, request: Request) {
+        self.report.describe(&request);
+        match Plan::make(&self.bridge, &self.tenant, request).await {
+            Ok(Prepared::New(plan, envelope)) => self.answer(plan, envelope).await,
+            Ok(Prepared::Retry(envelope, transcript)) => self.repeat(&envelope, &transcript).await,
+            Err(error) => self.end(Err(&error)).await,
+        }
+    }
+
+    async fn answer(mut self, plan: Box<Plan>, mut envelope: Envelope) {
+        self.report.planned(&plan, envelope.id);
+        let mut footing = match Footing::take(&self.bridge, &plan).await {
+            Ok(footing) => footing,
+            Err(error) => {
+                drop(plan);
+                return self.end(Err(&error)).await;
+            }
+        };
+        envelope.conversation = footing.placement.conversation;
+        let mut emitter = Emitter::start(&envelope, &mut self.sink);
+        let pacer =
+            Pacer::new(&mut self.sink, &mut emitter, &mut self.report, self.bridge.pacing, plan.model.vendor.timeouts);
+        let committed = match Exchange::new(&self.bridge, &plan, pacer).converse(&mut footing.taken).await {
+            Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer).await,
+            Err(error) => Err(error),
+        };
+        // The leases end here, before the client can learn that the turn has.
+        drop((plan, footing));
+        match committed {
+            Ok((output, at)) => {
+                let response = emitter.complete(&output, at, &mut self.sink);
+                self.end(Ok(&response)).await;
+            }
+            Err(error) => {
+                emitter.fail(&error, &mut self.sink);
+                self.end(Err(&error)).await;
+            }
+        }
+    }
+
+    async fn repeat(mut self, envelope: &Envelope, transcript: &Transcript) {
+        self.report.repeated(envelope.id);
+        let emitter = Emitter::start(envelope, &mut self.sink);
+        let response = emitter.complete(&transcript.output, transcript.completed_at, &mut self.sink);
+        self.end(Ok(&response)).await;
+    }
+
+    async fn end(self, ending: Result<&Response<'_>, &Error>) {
+        self.report.log(ending.err());
+        self.sink.end(&self.report, ending).await;
+    }
+}
+
+/// What a request would become on a new vendor conversation.
+pub(crate) struct Explanation {
+    pub(crate) vendor_request: serde_json::Value,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) tools: crate::tools::Offer,
+}
+
+/// Sends nothing, and writes nothing to the store.
+pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Request) -> Result<Explanation, Error> {
+    let Prepared::New(plan, _) = Plan::make(bridge, tenant, request).await? else {
+        return Err(Error::invalid(
+            "input",
+            "these outputs have been answered; the stored response would be sent again",
+        ));
+    };
+    let items = plan.history.whole(bridge.store.as_ref(), tenant).await?;
+    let files = files::Files::new(bridge, &plan);
+    let run = plan.model.backend().run(&plan.opening_prompt(&items, &files), None)?;
+    let (vendor_request, notices) = (run.preview(), [plan.notices.clone(), run.notices()].concat());
+    drop(run);
+    Ok(Explanation { vendor_request, notices, tools: plan.offer })
+}

@@ -1,0 +1,96 @@
+//! A turn's clocks: the limits on the vendor, the held status, and heartbeats.
+
+use std::pin::{Pin, pin};
+use std::time::Duration;
+
+use hyper::StatusCode;
+use tokio::time::{Instant, Sleep, sleep_until};
+
+use super::{Report, Sink};
+use crate::config::{Pacing, Timeouts};
+use crate::error::Error;
+use crate::responses::Emitter;
+
+pub(super) struct Pacer<'a, 'e, S> {
+    sink: &'a mut S,
+    pub(super) emitter: &'a mut Emitter<'e>,
+    pub(super) report: &'a mut Report,
+    timeouts: Timeouts,
+    heartbeat: Duration,
+    deadline: Instant,
+    /// When the client is next due to hear something.
+    next_beat: Instant,
+    /// The opening events are still waiting, and serve as the first heartbeat.
+    holding: bool,
+    timer: Pin<Box<Sleep>>,
+}
+
+/// Which limit a wait for the vendor is under, beside the overall one.
+#[derive(Clone, Copy)]
+pub(super) enum Wait {
+    FirstByte,
+    Idle,
+}
+
+impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
+    pub(super) fn new(
+        sink: &'a mut S,
+        emitter: &'a mut Emitter<'e>,
+        report: &'a mut Report,
+        pacing: Pacing,
+        timeouts: Timeouts,
+    ) -> Self {
+        let now = Instant::now();
+        let (deadline, next_beat) = (now + timeouts.overall, now + pacing.hold.min(pacing.heartbeat));
+        let timer = Box::pin(sleep_until(next_beat));
+        Self { sink, emitter, report, timeouts, heartbeat: pacing.heartbeat, deadline, next_beat, holding: true, timer }
+    }
+
+    /// Waits for the vendor while the client stays and the limits hold.
+    pub(super) async fn wait<T>(&mut self, wait: Wait, vendor: impl Future<Output = T>) -> Result<T, Error> {
+        let (limit, setting) = match wait {
+            Wait::FirstByte => (self.timeouts.first_byte, "first_byte"),
+            Wait::Idle => (self.timeouts.idle, "idle"),
+        };
+        let mut now = Instant::now();
+        let silence_ends = now + limit;
+        let mut vendor = pin!(vendor);
+        loop {
+            if now >= self.deadline {
+                return Err(timed_out("did not finish within", self.timeouts.overall, "overall"));
+            } else if now >= silence_ends {
+                return Err(timed_out("was silent for", limit, setting));
+            } else if now >= self.next_beat {
+                if !self.holding {
+                    self.emitter.heartbeat(self.sink);
+                }
+                self.flush().await?;
+            }
+            self.timer.as_mut().reset(self.next_beat.min(silence_ends).min(self.deadline));
+            tokio::select! {
+                biased;
+                departed = self.sink.departed() => return Err(departed.into()),
+                output = &mut vendor => return Ok(output),
+                () = &mut self.timer => now = Instant::now(),
+            }
+        }
+    }
+
+    /// Adds to the answer. The text leaves with the next flush.
+    pub(super) fn text(&mut self, delta: &str) {
+        self.report.first_text();
+        self.emitter.text(delta, self.sink);
+    }
+
+    pub(super) async fn flush(&mut self) -> Result<(), Error> {
+        self.sink.flush(self.report).await?;
+        self.holding = false;
+        self.next_beat = Instant::now() + self.heartbeat;
+        Ok(())
+    }
+}
+
+fn timed_out(what: &str, limit: Duration, setting: &str) -> Error {
+    let error = Error::vendor("vendor_timeout", format!("the vendor {what} {limit:?} (timeouts.{setting})"));
+    Error { status: StatusCode::GATEWAY_TIMEOUT, ..error }
+}
