@@ -1,0 +1,156 @@
+//! The rules that every stream, response and error must keep. The client runs them on all that it reads.
+
+use std::collections::HashSet;
+
+use super::{Value, json};
+
+/// Checks framing, order, indexes and agreement, and returns the events.
+pub(super) fn stream(wire: &str) -> Vec<Value> {
+    let frames = wire.strip_suffix("data: [DONE]\n\n").unwrap_or_else(|| panic!("no [DONE] at the end of:\n{wire}"));
+    let events: Vec<Value> =
+        frames.split_terminator("\n\n").enumerate().map(|(number, text)| frame(number, text)).collect();
+    let lifecycle: Vec<&Value> = events.iter().filter_map(|event| event.get("response")).collect();
+    for object in &lifecycle {
+        response(object);
+        for field in ["id", "created_at", "model", "conversation"] {
+            assert_eq!(object[field], lifecycle[0][field]);
+        }
+    }
+    assert_eq!([&events[0]["type"], &events[1]["type"]], ["response.created", "response.in_progress"]);
+
+    let mut reader =
+        Reader { events: events[2..].iter().filter(|event| event["type"] != "response.in_progress").collect() };
+    reader.events.reverse();
+    let mut output = Vec::new();
+    while let Some(added) = reader.take("response.output_item.added") {
+        output.push(reader.item(added, output.len()));
+    }
+    let last = match reader.take("error") {
+        Some(event) => {
+            error(&event["error"]);
+            let failed = reader.expect("response.failed");
+            for field in ["code", "message"] {
+                assert_eq!([&event[field], &event["error"][field]], [&failed["response"]["error"][field]; 2]);
+            }
+            assert_eq!(failed["response"]["status"], "failed");
+            failed
+        }
+        None => {
+            let completed = reader.expect("response.completed");
+            assert_eq!(completed["response"]["status"], "completed");
+            completed
+        }
+    };
+    assert_eq!(Some(last), events.last(), "nothing follows the terminal event");
+    assert_eq!(last["response"]["output"], json!(output), "the last event agrees with the items streamed");
+    events
+}
+
+fn frame(number: usize, text: &str) -> Value {
+    let (name, data) = text.strip_prefix("event: ").and_then(|text| text.split_once("\ndata: ")).expect(text);
+    assert!(!data.contains(['\n', '\r']));
+    let event: Value = serde_json::from_str(data).unwrap();
+    assert_eq!((&event["type"], &event["sequence_number"]), (&json!(name), &json!(number)));
+    event
+}
+
+struct Reader<'a> {
+    /// Last first.
+    events: Vec<&'a Value>,
+}
+
+impl<'a> Reader<'a> {
+    fn take(&mut self, kind: &str) -> Option<&'a Value> {
+        self.events.pop_if(|event| event["type"] == kind)
+    }
+
+    fn expect(&mut self, kind: &str) -> &'a Value {
+        self.take(kind).unwrap_or_else(|| panic!("expected {kind}, and found {:?}", self.events.last()))
+    }
+
+    /// Reads one item's events, and returns the item as they describe it.
+    fn item(&mut self, added: &Value, index: usize) -> Value {
+        let mut item = added["item"].clone();
+        assert_eq!((&added["output_index"], &item["status"]), (&json!(index), &json!("in_progress")));
+        for event in self.events.iter().rev().take_while(|event| event.get("item_id").is_some()) {
+            assert_eq!((&event["item_id"], &event["output_index"]), (&item["id"], &json!(index)));
+            assert_eq!(event["content_index"], if item["type"] == "message" { json!(0) } else { Value::Null });
+        }
+        match item["type"].as_str().unwrap() {
+            "message" => {
+                assert_eq!(item["content"], json!([]));
+                let (part, closed) = self.part();
+                item["content"] = json!([part]);
+                if !closed {
+                    item["status"] = json!("incomplete");
+                    return item;
+                }
+            }
+            "function_call" => self.call(&mut item, "response.function_call_arguments", "arguments"),
+            "custom_tool_call" => self.call(&mut item, "response.custom_tool_call_input", "input"),
+            other => assert_eq!(other, "tool_search_call"),
+        }
+        item["status"] = json!("completed");
+        let done = self.expect("response.output_item.done");
+        assert_eq!((&done["output_index"], &done["item"]), (&json!(index), &item));
+        item
+    }
+
+    fn part(&mut self) -> (Value, bool) {
+        let mut part = self.expect("response.content_part.added")["part"].clone();
+        assert_eq!(part, json!({"type": "output_text", "text": "", "annotations": [], "logprobs": []}));
+        part["text"] = json!(self.deltas("response.output_text.delta").concat());
+        while let Some(event) = self.take("response.output_text.annotation.added") {
+            let annotations = part["annotations"].as_array_mut().unwrap();
+            assert_eq!(event["annotation_index"], annotations.len());
+            annotations.push(event["annotation"].clone());
+        }
+        let Some(done) = self.take("response.output_text.done") else {
+            assert_eq!(self.events.last().unwrap()["type"], "error", "only a failure leaves a message open");
+            return (part, false);
+        };
+        assert_eq!((&done["text"], &done["logprobs"]), (&part["text"], &json!([])));
+        assert_eq!(self.expect("response.content_part.done")["part"], part);
+        (part, true)
+    }
+
+    fn call(&mut self, item: &mut Value, events: &str, field: &str) {
+        assert_eq!(item[field], "");
+        let deltas = self.deltas(&format!("{events}.delta"));
+        assert!(!deltas.is_empty(), "a call has at least one delta");
+        item[field] = json!(deltas.concat());
+        assert_eq!(self.expect(&format!("{events}.done"))[field], item[field]);
+    }
+
+    fn deltas(&mut self, kind: &str) -> Vec<&'a str> {
+        std::iter::from_fn(|| self.take(kind)).map(|event| event["delta"].as_str().unwrap()).collect()
+    }
+}
+
+pub(super) fn response(response: &Value) {
+    const NEVER_NULL: &str = "id object created_at status model output tools tool_choice truncation parallel_tool_calls \
+        text temperature top_p presence_penalty frequency_penalty top_logprobs store background service_tier metadata";
+    const NULLABLE: &str = "completed_at incomplete_details previous_response_id instructions error reasoning usage \
+        max_output_tokens max_tool_calls safety_identifier prompt_cache_key";
+    for field in NEVER_NULL.split(' ') {
+        assert!(!response[field].is_null(), "{field} is null in {response}");
+    }
+    for field in NULLABLE.split(' ') {
+        assert!(response.get(field).is_some(), "{field} is missing from {response}");
+    }
+    assert!(response["created_at"].is_u64() && response["id"].as_str().unwrap().starts_with("resp_"));
+
+    let output = response["output"].as_array().unwrap();
+    let completed = response["status"] == "completed";
+    assert_eq!(response["completed_at"].is_u64(), completed);
+    assert!(!completed || !output.is_empty());
+    assert!(output.iter().skip(1).all(|item| item["type"] != "message"), "at most one message, and it comes first");
+    let mut ids = HashSet::new();
+    for id in output.iter().flat_map(|item| [&item["id"], &item["call_id"]]).filter_map(Value::as_str) {
+        assert!(id.len() <= 64 && ids.insert(id), "{id} is too long or repeated");
+    }
+}
+
+pub(super) fn error(error: &Value) {
+    assert!(["type", "code", "param", "message"].iter().all(|field| error[field].is_string()), "{error}");
+}

@@ -1,0 +1,171 @@
+//! An HTTP client that checks every response and stream that it reads.
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request};
+use hyper_util::client::legacy::connect::HttpConnector;
+use hyper_util::rt::TokioExecutor;
+
+use super::{Value, assert_has, checker, json, with};
+
+#[derive(Clone)]
+pub(crate) struct Client {
+    http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
+    address: String,
+    headers: Vec<(String, String)>,
+}
+
+/// A reply whose headers have arrived.
+pub(crate) struct Pending {
+    pub(crate) status: u16,
+    headers: HeaderMap,
+    body: Incoming,
+    received: Vec<u8>,
+}
+
+#[derive(Debug)]
+pub(crate) struct Outcome {
+    pub(crate) status: u16,
+    headers: HeaderMap,
+    /// The JSON body, or the response object of a stream's last event.
+    pub(crate) body: Value,
+    pub(crate) events: Vec<Value>,
+}
+
+impl Client {
+    pub(crate) fn new(address: &str) -> Self {
+        let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
+        Self { http, address: address.to_owned(), headers: Vec::new() }
+    }
+
+    pub(crate) fn header(&self, name: &str, value: &str) -> Self {
+        let mut client = self.clone();
+        client.headers.push((name.to_owned(), value.to_owned()));
+        client
+    }
+
+    pub(crate) async fn begin(&self, body: Value) -> Pending {
+        self.open("POST", "/v1/responses", with(json!({"model": "mai"}), body).to_string()).await
+    }
+
+    pub(crate) async fn post(&self, body: Value) -> Outcome {
+        self.begin(body).await.finish().await
+    }
+
+    /// Runs a turn while the test goes on. Aborting the task closes the connection.
+    pub(crate) fn spawn(&self, body: Value) -> tokio::task::JoinHandle<Outcome> {
+        let client = self.clone();
+        tokio::spawn(async move { client.post(body).await })
+    }
+
+    pub(crate) async fn send(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Outcome {
+        self.open(method, path, body).await.finish().await
+    }
+
+    async fn open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Pending {
+        let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
+        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let (head, body) = self.http.request(request.body(Full::new(body.into())).unwrap()).await.unwrap().into_parts();
+        Pending { status: head.status.as_u16(), headers: head.headers, body, received: Vec::new() }
+    }
+}
+
+impl Pending {
+    /// Reads until `text` has come this many times.
+    pub(crate) async fn read_until(&mut self, text: &str, times: usize) {
+        while self.received().matches(text).count() < times {
+            let frame = self.body.frame().await.unwrap_or_else(|| panic!("{text:?} never came:\n{}", self.received()));
+            self.received.extend(frame.unwrap().into_data().unwrap());
+        }
+    }
+
+    pub(crate) fn received(&self) -> String {
+        String::from_utf8_lossy(&self.received).into_owned()
+    }
+
+    pub(crate) async fn finish(self) -> Outcome {
+        let Self { status, headers, body, mut received } = self;
+        received.extend(body.collect().await.unwrap().to_bytes());
+        assert!(headers["x-request-id"].to_str().unwrap().starts_with("req_"));
+        if headers["content-type"].to_str().unwrap().starts_with("text/event-stream") {
+            let events = checker::stream(std::str::from_utf8(&received).unwrap());
+            return Outcome { status, headers, body: events.last().unwrap()["response"].clone(), events };
+        }
+        assert_eq!(headers["content-type"], "application/json");
+        let body: Value = serde_json::from_slice(&received).unwrap();
+        if status >= 400 {
+            checker::error(&body["error"]);
+        } else if body["object"] == "response" {
+            checker::response(&body);
+        }
+        Outcome { status, headers, body, events: Vec::new() }
+    }
+}
+
+impl Outcome {
+    #[track_caller]
+    pub(crate) fn completed(self) -> Self {
+        assert_eq!((self.status, &self.body["status"]), (200, &json!("completed")), "{}", self.body);
+        self
+    }
+
+    /// Expects an HTTP error, and returns its message.
+    #[track_caller]
+    pub(crate) fn refused(&self, status: u16, code: &str) -> &str {
+        assert_eq!((self.status, &self.body["error"]["code"]), (status, &json!(code)), "{}", self.body);
+        self.body["error"]["message"].as_str().unwrap()
+    }
+
+    /// Expects a 400 about this field, with these words.
+    #[track_caller]
+    pub(crate) fn invalid(&self, param: &str, words: &str) {
+        assert_eq!((self.status, &self.body["error"]["param"]), (400, &json!(param)), "{}", self.body);
+        assert_has(self.body["error"]["message"].as_str().unwrap(), words);
+    }
+
+    /// Expects a stream that began and then failed, and returns the message.
+    #[track_caller]
+    pub(crate) fn failed(&self, code: &str) -> &str {
+        assert_eq!((self.status, &self.body["status"]), (200, &json!("failed")), "{}", self.body);
+        assert_eq!(self.body["error"]["code"], code);
+        self.body["error"]["message"].as_str().unwrap()
+    }
+
+    pub(crate) fn header(&self, name: &str) -> &str {
+        self.headers.get(name).map_or("", |value| value.to_str().unwrap())
+    }
+
+    pub(crate) fn thread(&self) -> &str {
+        self.header("x-bridge-thread")
+    }
+
+    pub(crate) fn notices(&self) -> &str {
+        self.header("x-bridge-notices")
+    }
+
+    pub(crate) fn id(&self) -> &Value {
+        &self.body["id"]
+    }
+
+    pub(crate) fn conversation(&self) -> &Value {
+        &self.body["conversation"]["id"]
+    }
+
+    pub(crate) fn output(&self) -> &[Value] {
+        self.body["output"].as_array().unwrap()
+    }
+
+    pub(crate) fn text(&self) -> &str {
+        self.output().first().and_then(|item| item["content"][0]["text"].as_str()).unwrap_or_default()
+    }
+
+    /// The last output item.
+    pub(crate) fn call(&self) -> &Value {
+        self.output().last().unwrap()
+    }
+
+    pub(crate) fn arguments(&self) -> Value {
+        serde_json::from_str(self.call()["arguments"].as_str().unwrap()).unwrap()
+    }
+}

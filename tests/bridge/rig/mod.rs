@@ -1,0 +1,159 @@
+//! A bridge process, a sandbox, and a client between them.
+
+mod build;
+mod checker;
+mod client;
+mod process;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub(crate) use responses_bridge::sandbox::{self, Beat, Reply, Sandbox};
+pub(crate) use serde_json::{Value, json};
+use tempfile::TempDir;
+
+pub(crate) use self::build::*;
+pub(crate) use self::client::{Client, Outcome};
+pub(crate) use self::process::{Process, command, run};
+
+pub(crate) struct Rig {
+    pub(crate) process: Process,
+    pub(crate) vendor: Sandbox,
+    pub(crate) client: Client,
+    pub(crate) directory: TempDir,
+}
+
+/// Additions to the configuration, which has the backend `mai` and the model `mai`.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Setup<'a> {
+    pub(crate) top: &'a str,
+    pub(crate) backend: &'a str,
+    pub(crate) model: &'a str,
+    pub(crate) base_url: Option<&'a str>,
+    pub(crate) env: &'a [(&'a str, &'a str)],
+}
+
+impl Setup<'_> {
+    pub(crate) fn write(&self, directory: &TempDir, vendor: &Sandbox) -> PathBuf {
+        let Setup { top, backend, model, .. } = self;
+        let (base_url, target) = (self.base_url.map_or_else(|| vendor.base_url(), str::to_owned), sandbox::CHATBOT);
+        let config = format!(
+            "{top}\n[backends.mai]\nkind = 'maiagent'\nbase_url = '{base_url}'\napi_key_env = 'VENDOR_KEY'\n{backend}\n\
+             [models.mai]\nbackend = 'mai'\ntarget = '{target}'\n{model}\n"
+        );
+        let path = directory.path().join("bridge.toml");
+        std::fs::write(&path, config).unwrap();
+        path
+    }
+}
+
+impl Rig {
+    pub(crate) async fn start() -> Self {
+        Self::with(Setup::default()).await
+    }
+
+    pub(crate) async fn with(setup: Setup<'_>) -> Self {
+        Self::around(Sandbox::start().await.unwrap(), setup)
+    }
+
+    pub(crate) fn around(vendor: Sandbox, setup: Setup<'_>) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let process = Self::serve(&directory, &vendor, setup);
+        Self { client: Client::new(&process.address), process, vendor, directory }
+    }
+
+    /// SIGKILL, then a new process on the same store.
+    pub(crate) fn crash_and_restart(&mut self, setup: Setup<'_>) {
+        self.process.kill();
+        self.process = Self::serve(&self.directory, &self.vendor, setup);
+        self.client = Client::new(&self.process.address);
+    }
+
+    fn serve(directory: &TempDir, vendor: &Sandbox, setup: Setup<'_>) -> Process {
+        let mut serve = command(directory.path());
+        serve.args(["serve", "--listen", "127.0.0.1:0", "--config"]).arg(setup.write(directory, vendor));
+        Process::start(serve.envs(setup.env.iter().copied()))
+    }
+
+    pub(crate) fn script(&self, beats: impl IntoIterator<Item = Beat>) {
+        self.vendor.script(Reply::Beats(beats.into_iter().collect()));
+    }
+
+    pub(crate) fn script_raw(&self, status: u16, content_type: &str, body: &str) {
+        self.vendor.script(Reply::Raw {
+            status,
+            headers: vec![("content-type", content_type.into())],
+            body: body.into(),
+        });
+    }
+
+    /// Sends a turn to the model `mai`, unless the body names another.
+    pub(crate) async fn post(&self, body: Value) -> Outcome {
+        self.client.begin(body).await.finish().await
+    }
+
+    /// Scripts the vendor's reply, and expects the turn to complete.
+    pub(crate) async fn turn(&self, body: Value, beats: impl IntoIterator<Item = Beat>) -> Outcome {
+        self.script(beats);
+        self.post(body).await.completed()
+    }
+
+    /// The `message` of the vendor's latest request.
+    pub(crate) fn sent(&self) -> Value {
+        self.vendor.messages().pop().expect("the vendor was not called").body["message"].take()
+    }
+
+    pub(crate) fn sent_text(&self) -> String {
+        self.sent()["content"].as_str().unwrap().to_owned()
+    }
+
+    pub(crate) fn sent_tools(&self) -> Vec<String> {
+        let tools = self.sent()["clientTools"].as_array().cloned().unwrap_or_default();
+        tools.iter().map(|tool| tool["name"].as_str().unwrap().to_owned()).collect()
+    }
+
+    /// What each vendor conversation holds, in the order of their first messages.
+    pub(crate) fn conversations(&self) -> Vec<Vec<String>> {
+        let mut conversations = indexmap::IndexMap::<String, Vec<String>>::new();
+        for message in self.vendor.messages() {
+            if let Some(id) = message.conversation {
+                conversations
+                    .entry(id)
+                    .or_default()
+                    .push(message.body["message"]["content"].as_str().unwrap().to_owned());
+            }
+        }
+        conversations.into_values().collect()
+    }
+
+    pub(crate) async fn vendor_has(&self, messages: usize) {
+        eventually(|| self.vendor.messages().len() >= messages).await;
+    }
+
+    /// Every byte that the default store has written.
+    pub(crate) fn stored_bytes(&self) -> Vec<u8> {
+        let files = std::fs::read_dir(self.store_path().parent().unwrap()).unwrap();
+        files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
+    }
+
+    pub(crate) fn store_path(&self) -> PathBuf {
+        let state = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/state" };
+        self.directory.path().join(state).join("responses-bridge/bridge.db")
+    }
+}
+
+/// The limit only keeps a broken test from hanging.
+pub(crate) async fn eventually(holds: impl Fn() -> bool) {
+    for _ in 0..6000 {
+        if holds() {
+            return;
+        }
+        tokio::time::sleep(Duration::from_millis(5)).await;
+    }
+    panic!("the condition never held");
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, part: &str) {
+    assert!(text.contains(part), "{part:?} is missing from:\n{text}");
+}
