@@ -99,6 +99,8 @@ pub fn main() -> ExitCode {
     let command = Cli::parse().command;
     // One thread does all the proxying: a sidecar's load fits, and hops between threads would double its cost.
     let mut builder = tokio::runtime::Builder::new_current_thread();
+    // Schemas are compiled and checked on other threads, by recursion as deep as their limits allow.
+    builder.thread_stack_size(32 << 20);
     let outcome = builder.enable_all().build().map_err(|cause| cause.to_string()).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         runtime.shutdown_background();

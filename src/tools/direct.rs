@@ -183,7 +183,7 @@ fn allow_null(sent: &mut Map<String, Value>) {
     for (keyword, null) in alternatives {
         match sent.get_mut(keyword) {
             Some(Value::Array(allowed)) if !allowed.contains(&null) => allowed.push(null),
-            Some(only @ Value::String(_)) if *only != null => *only = json!([only.take(), null]),
+            Some(only @ Value::String(_)) if *only != null => *only = Value::Array(vec![only.take(), null]),
             _ => {}
         }
     }

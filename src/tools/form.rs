@@ -25,6 +25,7 @@ pub(crate) struct Fitted {
 }
 
 /// A tool as the vendor gets it.
+#[derive(Clone)]
 pub(crate) struct SentTool {
     pub(crate) name: String,
     pub(crate) description: String,
@@ -82,7 +83,7 @@ impl Fitted {
         })
     }
 
-    pub(crate) fn is_strict(&self) -> bool {
+    pub(super) fn is_strict(&self) -> bool {
         self.validator.is_some()
     }
 

@@ -85,6 +85,10 @@ impl ToolSet {
         self.tools.values()
     }
 
+    pub(crate) fn has_strict(&self) -> bool {
+        self.iter().any(Fitted::is_strict)
+    }
+
     pub(crate) fn get(&self, name: &ToolName) -> Option<&Fitted> {
         self.tools.get(name)
     }

@@ -12,6 +12,7 @@ use super::names::DISPATCHER;
 use crate::error::quoted;
 use crate::item::ToolName;
 
+#[derive(Clone)]
 pub(crate) struct Offer {
     pub(crate) set: Arc<ToolSet>,
     /// The indexes of the tools that have their own place, in declared order.

@@ -102,7 +102,9 @@ impl Caches {
     }
 }
 
-/// Compiling can take a while, and other turns' streams must flow meanwhile.
-async fn aside<T: Send + 'static>(work: impl FnOnce() -> Result<T, Error> + Send + 'static) -> Result<T, Error> {
+/// Compiling a schema or checking against one can take a while, and other turns' streams must flow meanwhile.
+pub(super) async fn aside<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
     tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
 }

@@ -1,5 +1,8 @@
 //! The talk with the vendor: continue a thread or rebuild one, then correct the reply until it keeps its promises.
 
+use std::sync::Arc;
+
+use super::caches::aside;
 use super::files::Files;
 use super::pacer::{Pacer, Wait};
 use super::plan::Plan;
@@ -14,7 +17,7 @@ use crate::tools::VendorCall;
 
 pub(super) struct Exchange<'a, 'e, S> {
     bridge: &'a Bridge,
-    plan: &'a Plan,
+    plan: &'a Arc<Plan>,
     pacer: Pacer<'a, 'e, S>,
 }
 
@@ -38,7 +41,7 @@ struct Reply {
 }
 
 impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
-    pub(super) fn new(bridge: &'a Bridge, plan: &'a Plan, pacer: Pacer<'a, 'e, S>) -> Self {
+    pub(super) fn new(bridge: &'a Bridge, plan: &'a Arc<Plan>, pacer: Pacer<'a, 'e, S>) -> Self {
         Self { bridge, plan, pacer }
     }
 
@@ -50,7 +53,9 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
         let mut citations = Vec::new();
         loop {
             let streamed = !self.pacer.emitter.streamed().is_empty();
-            let breach = match plan.promises.verify(&plan.offer, std::mem::take(&mut reply.held), &reply.calls) {
+            let verdict;
+            (verdict, reply) = self.verify(reply).await?;
+            let breach = match verdict {
                 Ok(kept) => return Ok(self.answer(kept, reply, citations)),
                 Err(breach) => breach,
             };
@@ -92,7 +97,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
     }
 
     async fn start_thread(&mut self, files: &Files<'_>) -> Result<Reply, Fault> {
-        let Plan { tenant, history, .. } = self.plan;
+        let Plan { tenant, history, .. } = self.plan.as_ref();
         self.pacer.report.thread(if history.has_past() { Continuity::Rebuilt } else { Continuity::New }, None);
         let items = history.whole(self.bridge.store.as_ref(), tenant).await.map_err(Fault::refused)?;
         self.ask(&self.plan.opening_prompt(&items, files), None).await
@@ -130,6 +135,13 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
             read?;
             wait = Wait::Idle;
         }
+    }
+
+    async fn verify(&mut self, reply: Reply) -> Result<(Result<Kept, Breach>, Reply), Error> {
+        let plan = self.plan.clone();
+        let is_costly = plan.promises.checks_schema(&plan.offer, &reply.calls);
+        let verify = move || Ok((plan.promises.verify(&plan.offer, &reply.held, &reply.calls), reply));
+        if is_costly { aside(verify).await } else { verify() }
     }
 
     fn answer(&self, mut kept: Kept, reply: Reply, mut citations: Vec<Citation>) -> Answer {

@@ -65,7 +65,7 @@ impl<S: Sink> Turn<S> {
         }
     }
 
-    async fn answer(mut self, plan: Box<Plan>, mut envelope: Envelope) {
+    async fn answer(mut self, plan: Arc<Plan>, mut envelope: Envelope) {
         self.report.planned(&plan, envelope.id);
         let mut footing = match Footing::take(&self.bridge, &plan).await {
             Ok(footing) => footing,
@@ -127,7 +127,6 @@ pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Request) 
     let items = plan.history.whole(bridge.store.as_ref(), tenant).await?;
     let files = files::Files::new(bridge, &plan);
     let run = plan.model.backend().run(&plan.opening_prompt(&items, &files), None)?;
-    let (vendor_request, notices) = (run.preview(), [plan.notices.clone(), run.notices()].concat());
-    drop(run);
-    Ok(Explanation { vendor_request, notices, tools: plan.offer })
+    let notices = [plan.notices.clone(), run.notices()].concat();
+    Ok(Explanation { vendor_request: run.preview(), notices, tools: plan.offer.clone() })
 }

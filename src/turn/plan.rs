@@ -21,7 +21,7 @@ use crate::store::{Carried, Record, StoreError, Transcript};
 use crate::tools::{Offer, ToolSet};
 
 pub(super) enum Prepared {
-    New(Box<Plan>, Envelope),
+    New(Arc<Plan>, Envelope),
     /// A stored response to send again.
     Retry(Envelope, Box<Transcript>),
 }
@@ -72,7 +72,7 @@ impl Plan {
             .backend()
             .options(model.extension(), carried.extensions.get(profile.kind).and_then(Value::as_object))?;
 
-        if tools.iter().any(|tool| tool.is_strict()) {
+        if tools.has_strict() {
             notices.extend(option_notices(profile, &["tools.strict".to_owned()])?);
         }
         notices.extend(offer.has_dispatcher().then(|| Notice::new("tools", Fate::Dispatched, DISPATCHED)));
@@ -108,7 +108,7 @@ impl Plan {
             tools: tools.echo.clone(),
             settings: request.settings,
         };
-        Ok(Prepared::New(Box::new(plan), envelope))
+        Ok(Prepared::New(Arc::new(plan), envelope))
     }
 
     /// The prompt for a vendor conversation that has heard nothing.

@@ -87,9 +87,14 @@ impl Promises {
         self.needs_call || self.json.is_some()
     }
 
-    pub(super) fn verify(&self, offer: &Offer, text: String, calls: &[VendorCall]) -> Result<Kept, Breach> {
+    /// Whether [`Self::verify`] may run a schema over the reply.
+    pub(super) fn checks_schema(&self, offer: &Offer, calls: &[VendorCall]) -> bool {
+        matches!(self.json, Some(Json::Schema(_))) || (!calls.is_empty() && offer.set.has_strict())
+    }
+
+    pub(super) fn verify(&self, offer: &Offer, text: &str, calls: &[VendorCall]) -> Result<Kept, Breach> {
         let mut faults: Vec<(&'static str, String)> = Vec::new();
-        let mut kept = Kept { text, calls: Vec::with_capacity(calls.len()) };
+        let mut kept = Kept { text: text.to_owned(), calls: Vec::with_capacity(calls.len()) };
         for call in calls {
             match (offer.read(call), self.allowed.as_deref()) {
                 (_, Some([])) => faults.push(("tool_choice", "No tool may be called now. Answer in text.".to_owned())),
@@ -107,7 +112,7 @@ impl Promises {
         if self.single_call && calls.len() > 1 {
             faults.push(("parallel_tool_calls", format!("It made {} calls, and only one is allowed.", calls.len())));
         }
-        match self.json.as_ref().map(|json| json.extract(&kept.text)) {
+        match self.json.as_ref().map(|json| json.extract(text)) {
             None => {}
             Some(Ok(bare)) => kept.text = bare,
             // The SDKs parse every text as the format, even a remark beside a call.

@@ -1,1 +1,225 @@
+//! `demo`, `serve` with no file, `health`, `check --live` and `explain`.
 
+use std::process::{Command, Stdio};
+
+use tempfile::TempDir;
+
+use crate::rig::*;
+
+fn without_file(home: &TempDir, vendor: &Sandbox) -> Command {
+    let mut command = command(home.path());
+    command.env("MAIAGENT_API_KEY", sandbox::KEY).env("MAIAGENT_BASE_URL", format!("{}/", vendor.base_url()));
+    command.env("BRIDGE_LISTEN", "127.0.0.1:0").env("BRIDGE_CONFIG", "").env("BRIDGE_STORE", "");
+    command
+}
+
+#[tokio::test]
+async fn demo_shows_both_sides_of_each_hop_and_writes_nothing() {
+    let home = tempfile::tempdir().unwrap();
+    let (ok, printed) = run(command(home.path()).args(["demo", "--once"])).await;
+    assert!(ok, "{printed}");
+    for hop in [
+        "application -> bridge",
+        "bridge -> MaiAgent",
+        "MaiAgent -> bridge",
+        "bridge -> application",
+        "\"clientTools\"",
+    ] {
+        assert_eq!(printed.matches(hop).count(), 2, "{hop} in:\n{printed}");
+    }
+    for part in [
+        "is scripted",
+        r#"{"orderId":"A1024"}"#,
+        r#"gets {"order_id":"A1024"}"#,
+        "x-bridge-thread: continued",
+        "Answer: Here is what I found",
+    ] {
+        assert_has(&printed, part);
+    }
+    assert_eq!(std::fs::read_dir(home.path()).unwrap().count(), 0);
+}
+
+#[tokio::test]
+async fn demo_keeps_serving() {
+    use std::io::{BufRead, BufReader};
+
+    let home = tempfile::tempdir().unwrap();
+    let mut demo = command(home.path())
+        .args(["demo", "--listen", "127.0.0.1:0"])
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(demo.stdout.take().unwrap()).lines().map(Result::unwrap);
+    let address =
+        lines.find(|line| line.starts_with("Still serving")).map(|line| line.split('/').nth(2).unwrap().to_owned());
+    let reply = Client::new(&address.unwrap())
+        .spawn(json!({"model": "demo", "input": "And order B2048?", "tools": [get_order()]}))
+        .await;
+    demo.kill().unwrap();
+    demo.wait().unwrap();
+    assert_eq!(reply.unwrap().completed().arguments(), json!({"order_id": "B2048"}));
+}
+
+#[tokio::test]
+async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
+    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let bridge = Process::start(without_file(&home, &vendor).arg("serve"));
+    let client = Client::new(&bridge.address);
+    for model in ["gpt-5", "../messages", &format!("{}/completions/?", sandbox::CHATBOT)] {
+        assert_has(
+            client.post(json!({"model": model, "input": "x"})).await.refused(404, "model_not_found"),
+            "MAIAGENT_CHATBOT_ID",
+        );
+    }
+    assert_eq!(vendor.connections(), 0);
+    client.post(json!({"model": sandbox::CHATBOT, "input": "x"})).await.completed();
+
+    let bridge = Process::start(
+        without_file(&home, &vendor)
+            .arg("serve")
+            .env("MAIAGENT_CHATBOT_ID", sandbox::CHATBOT)
+            .env("BRIDGE_API_KEY", "ours"),
+    );
+    let client = Client::new(&bridge.address);
+    client.post(json!({"input": "x"})).await.refused(401, "invalid_api_key");
+    let ask = |model: &str| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
+    let client = client.header("authorization", "Bearer ours");
+    assert_eq!(client.post(ask("gpt-5")).await.call()["type"], "function_call");
+    assert_eq!(client.post(ask(sandbox::PLAIN_CHATBOT)).await.call()["type"], "message");
+}
+
+#[tokio::test]
+async fn serve_refuses_to_start_without_a_key_beyond_loopback_or_on_a_busy_port() {
+    let rig = Rig::start().await;
+    let serve = |name: &str, value: &str| {
+        let mut command = without_file(&rig.directory, &rig.vendor);
+        command.arg("serve").env(name, value);
+        command
+    };
+    for (mut command, words) in [
+        (serve("MAIAGENT_API_KEY", ""), "MAIAGENT_API_KEY is not set"),
+        (serve("BRIDGE_LISTEN", "0.0.0.0:0"), "set BRIDGE_API_KEY"),
+        (serve("BRIDGE_LISTEN", &rig.process.address), "choose another address"),
+        (serve("BRIDGE_LISTEN", "8080"), "like 127.0.0.1:8080"),
+        (serve("BRIDGE_STORE", "bridge.db"), "sqlite:PATH"),
+        (serve("BRIDGE_CONFIG", "missing.toml"), "cannot read missing.toml"),
+        (serve("BRIDGE_LOG", "loud"), "BRIDGE_LOG must be"),
+    ] {
+        let (ok, printed) = run(&mut command).await;
+        assert!(!ok);
+        assert_has(&printed, words);
+    }
+}
+
+#[tokio::test]
+async fn health_tells_whether_the_bridge_is_ready() {
+    let rig = Rig::start().await;
+    let health =
+        async |address: &str| run(command(rig.directory.path()).arg("health").env("BRIDGE_LISTEN", address)).await;
+    assert_eq!(health(&rig.process.address.replace("127.0.0.1", "0.0.0.0")).await, (true, "ready\n".to_owned()));
+    let (ok, printed) = health(&rig.vendor.address().to_string()).await;
+    assert!(!ok && printed.contains("not ready"), "{printed}");
+
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    let (ok, printed) = health(&closed.local_addr().unwrap().to_string()).await;
+    assert!(!ok && printed.contains("no bridge answers"), "{printed}");
+}
+
+#[tokio::test]
+async fn check_live_finds_a_wrong_key_a_wrong_id_and_the_wrong_mode_without_spending_a_turn() {
+    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    assert!(run(without_file(&home, &vendor).arg("check")).await.0);
+    assert_eq!(vendor.connections(), 0);
+    for (key, chatbot, passes, words) in [
+        (sandbox::KEY, sandbox::CHATBOT, true, "is in Agent mode"),
+        ("wrong", sandbox::CHATBOT, false, "check the key in MAIAGENT_API_KEY"),
+        (sandbox::KEY, "no-such-bot", false, "check MAIAGENT_CHATBOT_ID"),
+        (sandbox::KEY, sandbox::PLAIN_CHATBOT, false, "switch it to Agent mode"),
+        (sandbox::KEY, "", false, "set MAIAGENT_CHATBOT_ID"),
+    ] {
+        let mut check = without_file(&home, &vendor);
+        let (ok, printed) =
+            run(check.args(["check", "--live"]).env("MAIAGENT_API_KEY", key).env("MAIAGENT_CHATBOT_ID", chatbot)).await;
+        assert_eq!(ok, passes, "{printed}");
+        assert_has(&printed, words);
+    }
+    assert_eq!(vendor.messages().len(), 0);
+}
+
+#[tokio::test]
+async fn the_probe_reports_how_the_vendor_behaves_and_nothing_private() {
+    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let probe = async || {
+        run(without_file(&home, &vendor)
+            .args(["check", "--live", "--probe"])
+            .env("MAIAGENT_CHATBOT_ID", sandbox::CHATBOT))
+        .await
+    };
+    let (ok, printed) = probe().await;
+    assert!(ok && vendor.messages().len() == 3, "{printed}");
+    for finding in [
+        "streamed: yes",
+        "out, plain: yes",
+        "out, streamed: yes",
+        "way in: yes",
+        "understood: yes",
+        "type: text/event-stream",
+        "keys: content, contentPayload, conversationId, done",
+    ] {
+        assert_has(&printed, finding);
+    }
+    for private in [
+        sandbox::KEY,
+        sandbox::CHATBOT,
+        &vendor.address().to_string(),
+        vendor.messages()[0].conversation.as_ref().unwrap(),
+    ] {
+        assert!(!printed.contains(private), "{printed}");
+    }
+
+    // A vendor that rewrites nothing.
+    let item = json!({"type": "client_tool_call", "name": "fetch_probe_code", "input": {"snake_key": "yes", "camelID": "yes"}});
+    let body = json!({"conversation_id": vendor.messages()[0].conversation, "done": true, "content_payload": {"items": [item]}});
+    for body in [body.to_string(), body.to_string(), format!("data: {body}\n\ndata: [DONE]\n\n")] {
+        vendor.script(Reply::Raw { status: 200, headers: vec![], body });
+    }
+    let (_, printed) = probe().await;
+    for finding in
+        ["out, plain: no", "out, streamed: no", "way in: no", "has an id: no", "understood: no", "[DONE]: yes"]
+    {
+        assert_has(&printed, finding);
+    }
+
+    vendor.script(Reply::Beats(vec![say("I have no tools.")]));
+    let (ok, printed) = probe().await;
+    assert!(!ok && printed.contains("Agent mode"), "{printed}");
+}
+
+#[tokio::test]
+async fn explain_prints_what_serve_would_send_and_sends_nothing() {
+    let rig = Rig::start().await;
+    let explain = async |request: &Value| {
+        std::fs::write(rig.directory.path().join("request.json"), request.to_string()).unwrap();
+        run(command(rig.directory.path()).args(["explain", "--config", "bridge.toml", "request.json"])).await
+    };
+    let tools = json!([get_order(), function("set.env", json!({"type": "object"})), {"type": "web_search"}]);
+    let request = json!({"model": "mai", "instructions": "Be brief.", "input": "x", "temperature": 0, "tools": tools});
+    let (ok, printed) = explain(&request).await;
+    assert!(ok && !printed.contains(sandbox::KEY) && rig.vendor.connections() == 0, "{printed}");
+
+    let report: Value = serde_json::from_str(&printed).unwrap();
+    let served = rig.turn(request, [say("the answer")]).await;
+    assert_eq!(report["request"]["body"], rig.vendor.messages()[0].body);
+    let notices: Vec<_> =
+        report["adaptations"].as_array().unwrap().iter().map(|row| row["notice"].as_str().unwrap()).collect();
+    assert_eq!(notices.join(", "), served.notices());
+    assert_eq!(report["tools"][1], json!({"declared": "set.env", "sent_as": rig.sent_tools()[1], "form": "packed"}));
+
+    let next = json!({"model": "mai", "previous_response_id": served.id(), "input": "y"});
+    assert_has(&explain(&next).await.1, "the answer");
+    assert_eq!(rig.turn(next, []).await.thread(), "continued", "explain takes no thread");
+    let (ok, printed) = explain(&json!({"model": "mai", "input": "x", "background": true})).await;
+    assert!(!ok && printed.contains("would answer 400: background"), "{printed}");
+}

@@ -1,1 +1,105 @@
+//! Notices, and what is MaiAgent's own: citations, `sender`, `queryMetadata` and `metadata`.
 
+use crate::rig::*;
+
+#[tokio::test]
+async fn hints_are_dropped_with_a_notice_and_defaults_pass_in_silence() {
+    let rig = Rig::start().await;
+    let defaults = json!({"input": "x", "tool_choice": "auto", "parallel_tool_calls": true, "background": false, "include": [], "text": {"format": {"type": "text"}}});
+    assert_eq!(rig.turn(defaults, []).await.notices(), "");
+
+    let hints = json!({
+        "input": "x", "temperature": 0.2, "reasoning": {"effort": "low"}, "include": ["reasoning.encrypted_content"],
+        "client_metadata": {"a": "b"}, "odd\r\nname": 1, "text": {"verbosity": "low"}, "tools": [{"type": "web_search"}],
+    });
+    let reply = rig.turn(hints, []).await;
+    let fields = ["temperature", "reasoning", "include", "client_metadata", "odd??name", "text.verbosity", "tools[0]"];
+    assert_eq!(reply.notices(), fields.map(|field| format!("{field}=dropped")).join(", "));
+    assert_eq!(rig.sent(), json!({"content": "x"}));
+
+    let many: Value = (0..100).map(|n| (format!("f{n}"), 1)).collect();
+    assert!(rig.turn(with(many, json!({"input": "x"})), []).await.notices().ends_with("f23=dropped, more=76"));
+}
+
+#[tokio::test]
+async fn what_cannot_be_honoured_is_refused_by_name() {
+    let rig = Rig::start().await;
+    for (field, value) in
+        [("background", json!(true)), ("prompt", json!({"id": "pmpt_1"})), ("moderation", json!({"model": "m"}))]
+    {
+        let reply = rig.post(json!({"input": "x", field: value})).await;
+        assert!(reply.refused(400, "unsupported_parameter").starts_with(field));
+    }
+}
+
+#[tokio::test]
+async fn citations_become_annotations_once_per_file() {
+    let rig = Rig::start().await;
+    let file =
+        json!({"id": "vendor-id", "filename": "退貨.pdf", "file": "https://files.invalid/1.pdf", "fileType": "pdf"});
+    let node = |filename: &str| json!({"chatbotTextNode": {"id": "vendor-id", "text": "…", "filename": filename}, "score": 0.9});
+    let sources = json!({"citations": [file, file, 7], "citationNodes": [node("退貨.pdf"), node("faq 2.md"), node("faq 2.md"), {}]});
+    for stream in [false, true] {
+        let reply = rig
+            .turn(json!({"input": "x", "stream": stream}), [say("七天"), Beat::Fields(sources.clone()), say("內")])
+            .await;
+        let cite = |title: &str, url: &str| json!({"type": "url_citation", "url": url, "title": title, "start_index": 3, "end_index": 3});
+        let expected =
+            json!([cite("退貨.pdf", "https://files.invalid/1.pdf"), cite("faq 2.md", "urn:knowledge:faq%202%2Emd")]);
+        assert_eq!(reply.output()[0]["content"][0]["annotations"], expected);
+        assert_eq!(
+            rig.turn(json!({"input": [user("x"), reply.output()[0], user("y")]}), []).await.thread(),
+            "continued"
+        );
+    }
+}
+
+#[tokio::test]
+async fn a_requests_own_options_go_on_every_message_and_are_inherited_like_tools() {
+    let rig = Rig::start().await;
+    let options =
+        json!({"sender": "contact-1", "query_metadata": {"knowledge_bases": []}, "metadata": {"timezone": "UTC"}});
+    let sent =
+        json!({"sender": "contact-1", "queryMetadata": {"knowledge_bases": []}, "metadata": {"timezone": "UTC"}});
+    let first = rig.turn(json!({"input": "1", "user": "not-a-sender", "maiagent": options}), [say("a")]).await;
+    let next = json!({"conversation": first.conversation(), "user": "not-a-sender", "input": "2"});
+    rig.script([call("unknown", json!({}))]);
+    assert_eq!(rig.turn(next.clone(), [say("b")]).await.thread(), "continued");
+    for mut message in rig.vendor.messages() {
+        message.body["message"].as_object_mut().unwrap().remove("content");
+        assert_eq!(message.body["message"], sent);
+    }
+
+    let moved = with(options, json!({"metadata": {"timezone": "Asia/Taipei"}}));
+    assert_eq!(rig.turn(with(next.clone(), json!({"maiagent": moved})), [say("c")]).await.thread(), "continued");
+    assert_eq!(rig.turn(with(next, json!({"maiagent": {}})), []).await.thread(), "rebuilt");
+    assert_eq!(rig.sent().as_object().unwrap().len(), 1);
+}
+
+#[tokio::test]
+async fn a_request_may_add_to_the_operators_options_but_not_change_them() {
+    let model = "maiagent = { query_metadata = { knowledge_bases = ['public'] }, metadata = { time_zone = 'UTC' } }";
+    let rig = Rig::with(Setup { model, ..Setup::default() }).await;
+    let ask = |options: Value| json!({"input": "x", "maiagent": options});
+    rig.turn(
+        ask(json!({"sender": "c", "query_metadata": null, "metadata": {"page": "/cart", "time_zone": "UTC"}})),
+        [],
+    )
+    .await;
+    let expected = json!({"content": "x", "sender": "c", "queryMetadata": {"knowledge_bases": ["public"]}, "metadata": {"time_zone": "UTC", "page": "/cart"}});
+    assert_eq!(rig.sent(), expected);
+    for (options, param, words) in [
+        (json!({"query_metadata": {}}), "maiagent.query_metadata", "cannot change"),
+        (
+            json!({"queryMetadata": {"knowledge_bases": ["public", "private"]}}),
+            "maiagent.queryMetadata",
+            "cannot change",
+        ),
+        (json!({"metadata": {"timeZone": "CET"}}), "maiagent.metadata", "cannot change"),
+        (json!({"sender": 7}), "maiagent.sender", "contact"),
+        (json!({"content": "x"}), "maiagent.content", "expected sender"),
+        (json!("x"), "maiagent", "expected a map"),
+    ] {
+        rig.post(ask(options)).await.invalid(param, words);
+    }
+}

@@ -79,7 +79,10 @@ pub(super) fn combine(
             (set, value) if set == value => {}
             (Value::Object(set), Value::Object(added)) if field == "metadata" => add_metadata(set, added)?,
             _ => {
-                return Err(Error::invalid(name, "the model's configuration sets this, and a request cannot change it"));
+                return Err(Error::invalid(
+                    name,
+                    "the model's configuration sets this, and a request cannot change it",
+                ));
             }
         }
     }

@@ -1,5 +1,7 @@
 //! Reads the JSON Schemas that clients send, and checks values against them, within stated bounds.
 
+mod cost;
+
 use std::collections::HashSet;
 
 use jsonschema::PatternOptions;
@@ -26,7 +28,10 @@ pub(crate) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value>
     root.pointer(&percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
 }
 
-pub(crate) struct Validator(jsonschema::Validator);
+pub(crate) struct Validator {
+    compiled: jsonschema::Validator,
+    schema: Value,
+}
 
 /// Compiles the schemas of one request, which share a budget for patterns.
 #[derive(Default)]
@@ -37,47 +42,20 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub(crate) fn compile(&mut self, schema: &Value) -> Result<Validator, Error> {
-        self.count_costs(schema, &mut 0)?;
+        cost::admit(schema, &mut self.patterns)?;
         // Zod's e-mail pattern has look-aheads. Patterns without them still run in linear time on this engine.
         let patterns = PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS).size_limit(MAX_PATTERN_BYTES);
         let options = jsonschema::options().offline().should_validate_formats(true).with_pattern_options(patterns);
-        options.with_pattern_cache(self.compiled_patterns.clone()).build(schema).map(Validator).map_err(|cause| {
-            let place = shortened(cause.instance_path().as_str(), 200);
-            Error::invalid(
-                "",
-                format!("this schema cannot be checked, at #{place}: {}", shortened(&cause.to_string(), 300)),
-            )
-        })
+        let compiled = options.with_pattern_cache(self.compiled_patterns.clone()).build(schema).map_err(|cause| {
+            let (place, cause) = (shortened(cause.instance_path().as_str(), 200), shortened(&cause.to_string(), 300));
+            Error::invalid("", format!("this schema cannot be checked, at #{place}: {cause}"))
+        })?;
+        Ok(Validator { compiled, schema: schema.clone() })
     }
 
     /// What a cache should charge for the compiled patterns.
     pub(crate) fn weight(&self) -> usize {
         self.patterns.len() * (64 << 10)
-    }
-
-    fn count_costs(&mut self, node: &Value, references: &mut usize) -> Result<(), Error> {
-        if let Some(reference) = ["$ref", "$dynamicRef", "$recursiveRef"].iter().find_map(|key| node.get(key)?.as_str())
-        {
-            *references += 1;
-            if reference.contains("://") {
-                return Err(Error::unsupported("", "a remote $ref is never fetched; put its target under $defs"));
-            }
-        }
-        let keyed = node.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(|map| map.keys());
-        for pattern in keyed.map(String::as_str).chain(node.get("pattern").and_then(Value::as_str)) {
-            if pattern.len() > MAX_PATTERN_CHARS {
-                return Err(Error::invalid(
-                    "",
-                    format!("a checked pattern may have at most {MAX_PATTERN_CHARS} characters"),
-                ));
-            }
-            self.patterns.insert(pattern.to_owned());
-        }
-        if *references > MAX_REFERENCES || self.patterns.len() > MAX_PATTERNS {
-            let limits = format!("{MAX_REFERENCES} $refs each and {MAX_PATTERNS} distinct patterns together");
-            return Err(Error::invalid("", format!("checked schemas may have at most {limits}")));
-        }
-        children(node).try_for_each(|child| self.count_costs(child, references))
     }
 }
 
@@ -85,10 +63,17 @@ impl Validator {
     /// Says what is wrong with the JSON text, in words for the model.
     pub(crate) fn check(&self, json: &str) -> Result<(), String> {
         let value: Value = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
-        self.0.validate(&value).map_err(|fault| {
+        if depth(&value) > MAX_DEPTH {
+            return Err(format!("it nests more than {MAX_DEPTH} levels"));
+        }
+        if self.compiled.is_valid(&value) {
+            return Ok(());
+        }
+        let fault = cost::can_explain(&self.schema, &value).then(|| self.compiled.validate(&value).err()).flatten();
+        Err(fault.map_or("it does not match the schema".to_owned(), |fault| {
             let place = shortened(fault.instance_path().as_str(), 200);
             format!("at #{place}, {}", shortened(&fault.masked().to_string(), 500))
-        })
+        }))
     }
 }
 
@@ -102,8 +87,5 @@ fn children(node: &Value) -> impl Iterator<Item = &Value> {
 
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
-const MAX_REFERENCES: usize = 1000;
-const MAX_PATTERNS: usize = 256;
-const MAX_PATTERN_CHARS: usize = 4096;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
 const MAX_BACKTRACKS: usize = 100_000;
