@@ -1,0 +1,82 @@
+"""A scripted MaiAgent that shares no code with the bridge, and rewrites keys with the library that the vendor seems to use."""
+
+import json
+import re
+import threading
+import uuid
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+from djangorestframework_camel_case.util import camelize, underscoreize
+
+KEY = "interop.key"
+CHATBOT = "0b6f3c1e-0000-4000-8000-00000000000a"
+CUT = object()
+
+
+def call(name, /, **arguments):
+    return {"type": "client_tool_call", "tool_call_id": "call_vendor", "name": name, "input": arguments}
+
+
+def refusal(message):
+    tools = message.get("client_tools", [])
+    names = [tool["name"] for tool in tools]
+    if not message["content"].strip():
+        return "blank content"
+    if len(tools) > 20 or len(set(names)) < len(names):
+        return "too many tools, or a repeated name"
+    for tool in tools:
+        if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", tool["name"]) or not isinstance(tool["description"], str):
+            return f"bad name or description: {tool['name']}"
+        if len(json.dumps(tool["input_schema"])) > 4000:
+            return f"schema too long: {tool['name']}"
+    return None
+
+
+class Vendor(ThreadingHTTPServer):
+    """Each entry of `script` is one reply: a list of texts, calls and extra fields, or a function that makes one."""
+
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.script = []
+        self.conversations = {}
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+    def only_conversation(self):
+        """Its messages as the vendor's model would see them, after the inbound rewrite."""
+        assert len(self.conversations) == 1, [messages[0]["content"][-300:] for messages in self.conversations.values()]
+        return next(iter(self.conversations.values()))
+
+
+class Handler(BaseHTTPRequestHandler):
+    def do_POST(self):
+        request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/chatbots/{CHATBOT}/completions/":
+            return self.reply(404, "{}")
+        if reason := refusal(request["message"]) or (not self.server.script and "nothing is scripted"):
+            return self.reply(400, json.dumps({"message": [reason]}))
+
+        conversation = request["conversation"] or str(uuid.uuid4())
+        self.server.conversations.setdefault(conversation, []).append(request["message"])
+        pieces = self.server.script.pop(0)
+        pieces = pieces(request["message"]) if callable(pieces) else pieces
+
+        def frame(pieces, done):
+            dicts = [piece for piece in pieces if isinstance(piece, dict)]
+            fields = {key: value for piece in dicts if "type" not in piece for key, value in piece.items()}
+            fields["content_payload"] = {"items": [piece for piece in dicts if "type" in piece]}
+            text = "".join(piece for piece in pieces if isinstance(piece, str))
+            return json.dumps(camelize({"conversation_id": conversation, "content": text, "done": done, **fields}))
+
+        if not request["is_streaming"]:
+            return self.reply(200, frame(pieces, CUT not in pieces))
+        frames = [frame([piece], False) for piece in pieces] + [frame([], CUT not in pieces)]
+        self.reply(200, "".join(f"data: {frame}\n\n" for frame in frames), "text/event-stream")
+
+    def reply(self, status, body, content_type="application/json"):
+        self.send_response(status)
+        self.send_header("content-type", content_type)
+        self.end_headers()
+        self.wfile.write(body.encode())
+
+    def log_message(self, *_):
+        pass
