@@ -26,9 +26,9 @@ use crate::store::{Lease, Leased, Position, Record, Store};
 type Indexed = (usize, Item);
 
 pub(crate) enum Resolved {
-    New(History),
+    New(Box<History>),
     /// The request repeats the tool outputs of this turn, whose response the client must have missed.
-    Retry(Record),
+    Retry(Box<Record>),
 }
 
 pub(crate) struct History {
@@ -57,10 +57,10 @@ impl History {
         let Some(base) = base else {
             let guidance = Guidance::of_whole_history(&mut input);
             let history = Self::follow(None, None, Position::start(tenant), guidance, input)?;
-            return Ok(Resolved::New(history));
+            return Ok(Resolved::New(Box::new(history)));
         };
         if lease.is_some() && overlap::is_retry(&input, &base) {
-            return Ok(Resolved::Retry(base));
+            return Ok(Resolved::Retry(Box::new(base)));
         }
 
         let mut repeated = 0;
@@ -71,7 +71,7 @@ impl History {
         let mut guidance = Guidance::load(store, tenant, base.carried.guidance).await?;
         guidance.drop_repeats(&mut input, repeated);
         let position = base.position.clone();
-        Self::follow(Some(base), lease, position, guidance, input).map(Resolved::New)
+        Self::follow(Some(base), lease, position, guidance, input).map(Box::new).map(Resolved::New)
     }
 
     fn follow(

@@ -58,8 +58,8 @@ impl Plan {
 
         let entries = std::mem::take(&mut request.input.entries);
         let history = match History::resolve(store, tenant, &request.continuation, entries).await? {
-            Resolved::New(history) => history,
-            Resolved::Retry(record) => return retry(bridge, tenant, &model, record).await,
+            Resolved::New(history) => *history,
+            Resolved::Retry(record) => return retry(bridge, tenant, &model, *record).await,
         };
         check_rounds(&history, &model)?;
 

@@ -108,3 +108,13 @@ fn add_metadata(set: &mut Map<String, Value>, added: &Map<String, Value>) -> Res
 }
 
 const MAX_OPTION_BYTES: usize = 64 << 10;
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_docs_show_this_table() {
+        let rows = super::RULES.iter().map(|rule| format!("| `{}` | {} | {} |\n", rule.field, rule.fate, rule.reason));
+        let table = format!("| Field | Fate | Why |\n|---|---|---|\n{}\n", rows.collect::<String>());
+        assert!(include_str!("../../../docs/api.md").contains(&table), "put this in docs/api.md:\n\n{table}");
+    }
+}
