@@ -182,3 +182,11 @@ pub(crate) struct Citation {
     pub(crate) title: String,
     pub(crate) url: String,
 }
+
+/// An open call as the vendor's model made it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SentCall {
+    pub(crate) call_id: String,
+    pub(crate) vendor_id: Option<String>,
+    pub(crate) vendor_name: String,
+}

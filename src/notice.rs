@@ -16,6 +16,8 @@ pub(crate) enum Fate {
     Packed,
     /// A tool is reached through the dispatcher.
     Dispatched,
+    /// A tool goes by another name at the vendor.
+    Aliased,
 }
 
 impl fmt::Display for Fate {
@@ -28,6 +30,7 @@ impl fmt::Display for Fate {
             Self::Truncated => "truncated",
             Self::Packed => "packed",
             Self::Dispatched => "dispatched",
+            Self::Aliased => "aliased",
         })
     }
 }

@@ -15,9 +15,8 @@ pub(crate) use client::{HttpClient, read_body};
 use crate::config::{BackendKind, BackendSettings};
 use crate::error::Error;
 use crate::id::Tenant;
-use crate::item::{Attachment, Citation, Item};
+use crate::item::{Attachment, Citation, Item, SentCall};
 use crate::notice::{Notice, OptionRule};
-use crate::store::SentCall;
 use crate::tools::{Offer, ToolLimits, VendorCall};
 
 pub(crate) fn build(settings: &BackendSettings) -> Result<Arc<dyn Backend>, String> {
@@ -124,6 +123,8 @@ pub(crate) struct Options {
     fields: Map<String, Value>,
     /// The part that decides what the vendor may show. A thread is continued only under the same scope.
     pub(crate) scope: String,
+    /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
+    pub(crate) context: String,
 }
 
 /// What the model is to be told next.

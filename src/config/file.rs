@@ -85,8 +85,7 @@ struct ModelTable {
 pub(super) fn parse(path: &Path, text: &str, keys: Keys) -> Result<Config, String> {
     let source = Source { path, text, keys };
     // toml's own rendering quotes the line, which may hold a key that someone pasted there.
-    let file: File =
-        toml::from_str(text).map_err(|cause| source.mistake(cause.span().unwrap_or(0..0), cause.message()))?;
+    let file: File = toml::from_str(text).map_err(|cause| source.unreadable(&cause))?;
     if file.models.is_empty() {
         return Err(format!(
             "{}: there is no model to serve; add a [models.NAME] table with backend and target",
@@ -205,6 +204,14 @@ impl Source<'_> {
     /// Relative paths count from the file, so that the working directory does not matter.
     fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    fn unreadable(&self, cause: &toml::de::Error) -> String {
+        let span = cause.span().unwrap_or(0..0);
+        let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();
+        let splits_name = line.starts_with("[models.") && line.matches('.').count() == 2 && line.ends_with('.');
+        let hint = if splits_name { "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]" } else { "" };
+        self.mistake(span, cause.message()) + hint
     }
 
     fn mistake(&self, span: Range<usize>, cause: &str) -> String {

@@ -30,6 +30,9 @@ pub(crate) fn reachable(listen: SocketAddr) -> SocketAddr {
 pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String> {
     match url.trim().split_once(':').map(|(scheme, rest)| (scheme, rest.strip_prefix("//").unwrap_or(rest))) {
         Some(("memory", "") | ("sqlite", ":memory:")) => Ok(StoreLocation::Memory),
+        Some(("sqlite", path)) if path.starts_with('~') => {
+            Err("a ~ is not expanded here; write the whole path".to_owned())
+        }
         Some(("sqlite", path)) if !path.is_empty() => Ok(StoreLocation::Sqlite(directory.join(path))),
         // The URL is not repeated, since one for a database server may hold a password.
         _ => Err("write the store as sqlite:PATH or as memory:".to_owned()),
@@ -42,6 +45,9 @@ pub(super) fn base_url(url: &str) -> Result<String, String> {
         |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
     if url.contains(['@', '?', '#']) || !url.parse().is_ok_and(is_plain) {
         return Err("write an http or https URL with no user or query, like https://api.maiagent.ai/api/v1".to_owned());
+    }
+    if url.contains("/chatbots/") {
+        return Err("write only the part before /chatbots/; the chatbot's id is a setting of its own".to_owned());
     }
     Ok(url.to_owned())
 }

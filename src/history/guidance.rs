@@ -14,9 +14,9 @@ use crate::store::{Store, StoreError};
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct Guidance {
     /// Those before the first other item. Applications rewrite them each turn, so they are no part of the transcript.
-    pub(crate) leading: Vec<Message>,
+    leading: Vec<Message>,
     /// The distinct ones inside the transcript.
-    pub(crate) later: Vec<Message>,
+    later: Vec<Message>,
 }
 
 impl Guidance {
@@ -32,30 +32,44 @@ impl Guidance {
         Ok(serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::ParentGone)?)?)
     }
 
-    /// Removes from a continuation its first `repeated` items and the leading messages that are in force already.
+    /// Removes from a continuation its first `repeated` items, and leading messages that only restate the last ones.
     pub(super) fn drop_repeats(&mut self, input: &mut Vec<Indexed>, repeated: usize) {
-        let leading_count = leading(input).count();
-        let starts_over = repeated > leading_count;
-        if starts_over && !self.holds_all(leading(input)) {
-            self.leading = leading(input).cloned().collect();
+        let opening: Vec<Message> = leading(input).cloned().collect();
+        let mut held = self.in_force().into_iter().rev();
+        let restates = opening.iter().rev().all(|message| held.next() == Some(message.content.text()));
+        let dropped = if restates { repeated.max(opening.len()) } else { repeated };
+        // An input that repeats the history from its start has the right to a new opening, as in a replay.
+        if repeated > opening.len() && !self.holds_all(opening.iter()) {
+            self.leading = opening;
         }
         let in_force: HashSet<_> = self.texts().collect();
+        let is_news =
+            |item: &Item| item.as_guidance().is_some_and(|message| !in_force.contains(&message.content.text()));
         let mut at = 0;
         input.retain(|(_, item)| {
             at += 1;
-            match item.as_guidance() {
-                Some(message) => at > repeated.max(leading_count) || !in_force.contains(&message.content.text()),
-                None => at > repeated,
-            }
+            at > dropped || is_news(item)
         });
     }
 
     pub(super) fn add_later(&mut self, items: &[Item]) {
-        let mut messages = items.iter().filter_map(Item::as_guidance).peekable();
-        if messages.peek().is_some() {
-            let mut in_force: HashSet<String> = self.texts().map(Into::into).collect();
-            self.later.extend(messages.filter(|message| in_force.insert(message.content.text().into())).cloned());
-        }
+        self.later.extend(items.iter().filter_map(Item::as_guidance).cloned());
+        let mut seen = HashSet::new();
+        self.later.reverse();
+        self.later.retain(|message| seen.insert(message.content.text().into_owned()));
+        self.later.reverse();
+    }
+
+    /// Each text once, where it was last said, since the later of two instructions wins.
+    pub(crate) fn in_force(&self) -> Vec<Cow<'_, str>> {
+        let restated: HashSet<_> = self.later.iter().map(|message| message.content.text()).collect();
+        let leading = self.opening().filter(|text| !restated.contains(text));
+        leading.chain(self.later.iter().map(|message| message.content.text())).collect()
+    }
+
+    /// The texts that the fingerprint leaves out.
+    pub(crate) fn opening(&self) -> impl Iterator<Item = Cow<'_, str>> {
+        self.leading.iter().map(|message| message.content.text())
     }
 
     pub(crate) fn blob(&self) -> Option<Blob> {

@@ -10,11 +10,12 @@ mod threads;
 
 use std::borrow::Cow;
 
-pub(crate) use guidance::Guidance;
 pub(crate) use parent::Placement;
 pub(crate) use position::MAX_OPEN_CALLS;
 pub(crate) use threads::{Scope, Taken};
 
+use self::guidance::Guidance;
+use self::overlap::Overlap;
 use self::position::Mark;
 use crate::error::{Error, quoted};
 use crate::id::Tenant;
@@ -59,15 +60,9 @@ impl History {
             let history = Self::follow(None, None, Position::start(tenant), guidance, input)?;
             return Ok(Resolved::New(Box::new(history)));
         };
-        if lease.is_some() && overlap::is_retry(&input, &base) {
+        let Overlap::Prefix(repeated) = overlap::find(store, tenant, &input, &base, lease.is_some()).await? else {
             return Ok(Resolved::Retry(Box::new(base)));
-        }
-
-        let mut repeated = 0;
-        if overlap::is_possible(&input, &base.position.open_calls) {
-            let held: Vec<Item> = store.lineage(tenant, base.id).await?.into_iter().flat_map(items_of).collect();
-            repeated = overlap::length(&input, &held, &base.position.open_calls);
-        }
+        };
         let mut guidance = Guidance::load(store, tenant, base.carried.guidance).await?;
         guidance.drop_repeats(&mut input, repeated);
         let position = base.position.clone();

@@ -4,68 +4,106 @@
 //! A user may say the same words twice, so equal text alone is never a repeat: it takes an item that the model
 //! produced, or the open calls that the input goes on to answer.
 
-use super::Indexed;
+use super::{Indexed, items_of};
+use crate::digest::Digest;
+use crate::id::{Tenant, TurnId};
 use crate::item::{Content, Item};
-use crate::store::Record;
+use crate::store::{Record, Store, StoreError};
 
-/// Whether it is worth loading the parent's whole history.
-pub(super) fn is_possible(input: &[Indexed], open_calls: &[String]) -> bool {
-    let before_answers = first_answer(input, open_calls).map_or(&[][..], |answer| &input[..answer]);
-    spoken(before_answers).next().is_some() || input.iter().any(|(_, item)| item.is_reply())
+pub(super) enum Overlap {
+    /// The parent has this many of the first input items.
+    Prefix(usize),
+    /// The parent has them all, and they end with the tool outputs that it answered.
+    Retry,
 }
 
-/// How many of the first input items `held` already has.
-pub(super) fn length(input: &[Indexed], held: &[Item], open_calls: &[String]) -> usize {
-    // Clients leave items out, so the input need only be a subsequence.
-    let mut unmatched = held.iter();
-    let is_held = |(_, item): &&Indexed| item.as_guidance().is_some() || unmatched.any(|held| same(item, held));
-    let matched = input.iter().take_while(is_held).count();
-    if let Some(answer) = first_answer(input, open_calls) {
-        return matched.min(answer);
+/// A retry is looked for only if `may_be_retry`. The parent's history is read only when its own record cannot decide.
+pub(super) async fn find(
+    store: &dyn Store,
+    tenant: &Tenant,
+    input: &[Indexed],
+    parent: &Record,
+    may_be_retry: bool,
+) -> Result<Overlap, StoreError> {
+    let open_calls = &parent.position.open_calls;
+    let is_parents = |item: &Item| item.origin() == Some(parent.id);
+    if let Some(last) = input.iter().rposition(|(_, item)| is_parents(item)) {
+        return Ok(Overlap::Prefix(last + 1));
     }
-
-    let first_identified = input.iter().position(|(_, item)| item.origin().is_some() || item.as_call().is_some());
-    let last_reply =
-        held.iter().rfind(|item| matches!(item, Item::Message(m) if item.is_reply() && !m.content.text().is_empty()));
-    let ends_overlap = |&end: &usize| {
-        let (_, last) = &input[end - 1];
-        let ends_reply = last.is_reply() && input.get(end).is_none_or(|(_, next)| next.as_call().is_none());
-        ends_reply && (first_identified.is_some_and(|at| at < end) || last_reply.is_some_and(|held| same(last, held)))
+    let answer =
+        input.iter().position(|(_, item)| matches!(item, Item::Output(output) if open_calls.contains(&output.call_id)));
+    let may_repeat = match answer {
+        Some(answer) => input[..answer].iter().any(|(_, item)| item.as_guidance().is_none()),
+        None => input.iter().any(|(_, item)| item.is_reply() || matches!(item, Item::Output(_))),
     };
-    (1..=matched).rfind(ends_overlap).unwrap_or(0)
-}
-
-/// Whether the input ends with the tool outputs that `head` has already answered.
-pub(super) fn is_retry(input: &[Indexed], head: &Record) -> bool {
-    let Some(transcript) = &head.transcript else { return false };
-    let mut resent = spoken(input).rev();
-    let mut answered = transcript.input.iter().filter(|item| item.as_guidance().is_none()).rev();
-    transcript.input.iter().any(|item| matches!(item, Item::Output(_)))
-        && answered.all(|held| resent.next().is_some_and(|item| same(item, held)))
-}
-
-fn spoken(input: &[Indexed]) -> impl DoubleEndedIterator<Item = &Item> {
-    input.iter().map(|(_, item)| item).filter(|item| item.as_guidance().is_none())
-}
-
-fn first_answer(input: &[Indexed], open_calls: &[String]) -> Option<usize> {
-    input.iter().position(|(_, item)| matches!(item, Item::Output(output) if open_calls.contains(&output.call_id)))
-}
-
-fn same(item: &Item, held: &Item) -> bool {
-    match (item, held) {
-        (Item::Message(item), Item::Message(held)) => {
-            let same_turn = item.origin.is_none() || held.origin.is_none() || item.origin == held.origin;
-            item.role == held.role && same_turn && same_content(&item.content, &held.content)
-        }
-        (Item::Call(item), Item::Call(held)) => item.call_id == held.call_id,
-        (Item::Output(item), Item::Output(held)) => {
-            item.call_id == held.call_id && same_content(&item.content, &held.content)
-        }
-        _ => false,
+    if !may_repeat {
+        return Ok(Overlap::Prefix(0));
     }
+
+    let held: Vec<Item> = store.lineage(tenant, parent.id).await?.into_iter().flat_map(items_of).collect();
+    let matched = subsequence(input, &held);
+    Ok(match answer {
+        Some(answer) => Overlap::Prefix(before_answers(&input[..matched.min(answer)], &held)),
+        None if may_be_retry && matched == input.len() && repeats_outputs(input, parent) => Overlap::Retry,
+        None => {
+            let ends_reply = |&end: &usize| {
+                input[end - 1].1.is_reply() && input.get(end).is_none_or(|(_, next)| next.as_call().is_none())
+            };
+            Overlap::Prefix((1..=matched).rfind(ends_reply).unwrap_or(0))
+        }
+    })
 }
 
-fn same_content(a: &Content, b: &Content) -> bool {
-    a.text() == b.text() && a.attachments().map(|file| file.digest).eq(b.attachments().map(|file| file.digest))
+/// How many of the first input items are in `held`, in order. Clients leave items out, so there may be gaps.
+fn subsequence(input: &[Indexed], held: &[Item]) -> usize {
+    let mut unmatched = held.iter().map(Likeness::of);
+    let is_held = |(_, item): &&Indexed| {
+        let likeness = Likeness::of(item);
+        item.as_guidance().is_some() || unmatched.any(|held| likeness.matches(&held))
+    };
+    input.iter().take_while(is_held).count()
+}
+
+/// A repeated run ends with the question that led to the open calls. Other words are new, even if said before.
+fn before_answers(matched: &[Indexed], held: &[Item]) -> usize {
+    let question = held.iter().rfind(|item| item.is_from_user()).map(Likeness::of);
+    let is_new =
+        |&at: &usize| !question.as_ref().is_some_and(|question| Likeness::of(&matched[at].1).matches(question));
+    matched.iter().rposition(|(_, item)| item.is_from_user()).filter(is_new).unwrap_or(matched.len())
+}
+
+fn repeats_outputs(input: &[Indexed], parent: &Record) -> bool {
+    let Some(transcript) = &parent.transcript else { return false };
+    let is_spoken = |item: &&Item| item.as_guidance().is_none();
+    let mut resent = input.iter().map(|(_, item)| item).filter(is_spoken).map(Likeness::of).rev();
+    let mut answered = transcript.input.iter().filter(is_spoken).map(Likeness::of).rev();
+    transcript.input.iter().any(|item| matches!(item, Item::Output(_)))
+        && answered.all(|held| resent.next().is_some_and(|item| item.matches(&held)))
+}
+
+/// What two copies of an item share, whichever client has handled them.
+struct Likeness {
+    digest: Digest,
+    origin: Option<TurnId>,
+}
+
+impl Likeness {
+    fn of(item: &Item) -> Self {
+        let digest = |kind: &str, call_id: &str, content: &Content| {
+            let (text, files) = (content.text(), content.attachments().map(|file| file.digest.0.as_slice()));
+            Digest::of([kind, call_id, text.trim()].map(str::as_bytes).into_iter().chain(files))
+        };
+        let digest = match item {
+            Item::Message(message) if item.is_reply() => digest("reply", "", &message.content),
+            Item::Message(message) if item.is_from_user() => digest("user", "", &message.content),
+            Item::Message(message) => digest("guidance", "", &message.content),
+            Item::Call(call) => digest("call", &call.call_id, &Content::default()),
+            Item::Output(output) => digest("output", &output.call_id, &output.content),
+        };
+        Self { digest, origin: item.origin() }
+    }
+
+    fn matches(&self, held: &Self) -> bool {
+        self.digest == held.digest && self.origin.zip(held.origin).is_none_or(|(ours, theirs)| ours == theirs)
+    }
 }

@@ -113,4 +113,4 @@ fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
 pub(crate) const MAX_OPEN_CALLS: usize = 256;
 /// Each mark costs a look-up when no thread is found, and a thread further back than this saves little.
 const MAX_MARKS: usize = 16;
-const MAX_RECENT_TOOLS: usize = 19;
+const MAX_RECENT_TOOLS: usize = 32;

@@ -12,7 +12,7 @@ use crate::store::{Claim, Store, StoreError, Thread};
 pub(crate) struct Scope {
     /// The backend, target, end user and vendor options: all that decides what the vendor may show.
     pub(crate) route: Digest,
-    /// The instructions that the fingerprint leaves out.
+    /// What the vendor hears and the fingerprint leaves out: the opening instructions, and facts about the user.
     pub(crate) preamble: Digest,
 }
 
@@ -70,10 +70,8 @@ impl Scope {
 impl Thread {
     /// Without a message id, a replay proves itself by a call id minted here, or else by bringing the only
     /// instructions that this thread has ever heard. So two users who both said "hi" never swap hidden context.
-    pub(crate) fn with_alias(self) -> Self {
-        let alias =
-            if self.minted_call { Some(self.key) } else { self.preamble.map(|digest| with_preamble(self.key, digest)) };
-        Self { alias, ..self }
+    pub(crate) fn alias(key: Digest, minted_call: bool, preamble: Option<Digest>) -> Option<Digest> {
+        if minted_call { Some(key) } else { preamble.map(|preamble| with_preamble(key, preamble)) }
     }
 }
 

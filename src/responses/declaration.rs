@@ -135,10 +135,22 @@ fn kind(tool: &mut Fields<'_>) -> Result<String, Error> {
     Ok(tool.optional("type")?.unwrap_or_else(|| "function".to_owned()))
 }
 
+/// The tool that a call or a `tool_choice` names.
+pub(super) fn tool_name(kind: ToolKind, fields: &mut Fields<'_>) -> Result<ToolName, Error> {
+    match fields.optional::<String>("namespace")? {
+        Some(namespace) if namespace.len() > MAX_NAME_BYTES => Err(bad_name("namespace")),
+        namespace => Ok(ToolName { kind, namespace: namespace.filter(|name| !name.is_empty()), name: name(fields)? }),
+    }
+}
+
+fn bad_name(field: &str) -> Error {
+    Error::invalid(field, format!("a name has 1 to {MAX_NAME_BYTES} bytes"))
+}
+
 fn name(tool: &mut Fields<'_>) -> Result<String, Error> {
     let name: String = tool.required("name")?;
     if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
-        return Err(Error::invalid("name", format!("a name has 1 to {MAX_NAME_BYTES} bytes")));
+        return Err(bad_name("name"));
     }
     Ok(name)
 }

@@ -3,7 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
+use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
@@ -58,15 +58,14 @@ pub(super) fn each<'a>(
     array: &'a RawValue,
     mut read: impl FnMut(usize, &'a RawValue) -> Result<(), Error>,
 ) -> Result<(), Error> {
-    if !array.get().starts_with('[') {
-        return Err(Error::invalid("", "expected an array"));
-    }
-    let elements: Vec<&RawValue> = parse(array)?;
-    if elements.len() > MAX_ELEMENTS {
-        return Err(Error::invalid("", format!("{} elements; the limit is {MAX_ELEMENTS}", elements.len())));
-    }
+    let Elements(elements) = parse(array)?;
     let mut indexed = elements.into_iter().enumerate();
     indexed.try_for_each(|(index, element)| read(index, element).map_err(|error| error.within(format!("[{index}]"))))
+}
+
+/// A string of people's text. JavaScript makes lone surrogates whenever it cuts one in an emoji, so they are replaced.
+pub(super) fn text(value: &RawValue) -> Result<String, Error> {
+    parse(value).map(|Text(text)| text)
 }
 
 pub(super) fn is_string(value: &RawValue) -> bool {
@@ -75,14 +74,12 @@ pub(super) fn is_string(value: &RawValue) -> bool {
 
 impl<'de> Deserialize<'de> for Fields<'de> {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(FieldsVisitor)
+        deserializer.deserialize_map(Self(Vec::new()))
     }
 }
 
-struct FieldsVisitor;
-
-impl<'de> Visitor<'de> for FieldsVisitor {
-    type Value = Fields<'de>;
+impl<'de> Visitor<'de> for Fields<'de> {
+    type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("an object")
@@ -92,7 +89,7 @@ impl<'de> Visitor<'de> for FieldsVisitor {
         #[derive(Deserialize)]
         struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
 
-        let mut fields = Vec::new();
+        let Self(mut fields) = self;
         while let Some((Key(name), value)) = map.next_entry::<Key, Option<&RawValue>>()? {
             if fields.len() == MAX_FIELDS {
                 return Err(serde::de::Error::custom(format!("an object may have at most {MAX_FIELDS} fields")));
@@ -100,6 +97,52 @@ impl<'de> Visitor<'de> for FieldsVisitor {
             fields.extend(value.map(|value| (name, value)));
         }
         Ok(Fields(fields))
+    }
+}
+
+struct Elements<'a>(Vec<&'a RawValue>);
+
+impl<'de> Deserialize<'de> for Elements<'de> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(Self(Vec::new()))
+    }
+}
+
+impl<'de> Visitor<'de> for Elements<'de> {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("an array")
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
+        while let Some(element) = array.next_element()? {
+            if self.0.len() == MAX_ELEMENTS {
+                return Err(serde::de::Error::custom(format!("an array may have at most {MAX_ELEMENTS} elements")));
+            }
+            self.0.push(element);
+        }
+        Ok(self)
+    }
+}
+
+struct Text(String);
+
+impl<'de> Deserialize<'de> for Text {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_bytes(Self(String::new()))
+    }
+}
+
+impl Visitor<'_> for Text {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a string")
+    }
+
+    fn visit_bytes<E>(self, bytes: &[u8]) -> Result<Self, E> {
+        Ok(Self(String::from_utf8_lossy(bytes).into_owned()))
     }
 }
 

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde_json::value::RawValue;
 
 use super::fields::{self, Fields};
-use super::{ToolList, attachment};
+use super::{ToolList, attachment, declaration};
 use crate::digest::Blob;
 use crate::error::{Error, quoted};
 use crate::id::TurnId;
@@ -20,6 +20,7 @@ pub(crate) struct Input {
     /// The bytes of inline attachments.
     pub(crate) files: Vec<Blob>,
     pub(crate) notices: Vec<Notice>,
+    attachments: usize,
 }
 
 pub(crate) enum Entry {
@@ -33,7 +34,7 @@ impl Input {
     pub(super) fn parse(input: &RawValue, body: &Bytes) -> Result<Self, Error> {
         let mut parsed = Self::default();
         if fields::is_string(input) {
-            let message = Message::new(Role::User, fields::parse::<String>(input)?.into());
+            let message = Message::new(Role::User, fields::text(input)?.into());
             parsed.entries.push((0, Entry::Item(Item::Message(message))));
         } else if input.get().starts_with('[') {
             fields::each(input, |index, item| parsed.add(index, Fields::of(item)?, body))?;
@@ -102,17 +103,22 @@ impl Input {
 
     /// A result that the application forgot to serialize reads the same as one that it did.
     fn output(&mut self, output: &RawValue) -> Result<Content, Error> {
-        let is_part = |part: &RawValue| {
-            let kind = Fields::of(part).and_then(|mut part| part.required::<String>("type"));
-            kind.is_ok_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"))
-        };
-        let has_parts = || fields::parse::<Vec<&RawValue>>(output).is_ok_and(|parts| parts.into_iter().any(is_part));
-        if fields::is_string(output) || has_parts() { self.content(output) } else { Ok(output.get().to_owned().into()) }
+        let first = output.get().strip_prefix('[').and_then(|elements| {
+            serde_json::Deserializer::from_str(elements)
+                .into_iter::<Fields>()
+                .next()?
+                .ok()?
+                .required::<String>("type")
+                .ok()
+        });
+        let has_parts =
+            first.is_some_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"));
+        if fields::is_string(output) || has_parts { self.content(output) } else { Ok(output.get().to_owned().into()) }
     }
 
     fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
         if fields::is_string(content) {
-            return fields::parse::<String>(content).map(Content::from);
+            return fields::text(content).map(Content::from);
         }
         if !content.get().starts_with('[') {
             return Err(Error::invalid("", "expected a string or an array of parts"));
@@ -124,8 +130,8 @@ impl Input {
 
     fn part(&mut self, mut part: Fields<'_>) -> Result<Part, Error> {
         let (attachment, file) = match part.optional::<String>("type")?.as_deref() {
-            None | Some("input_text" | "output_text" | "text") => return part.required("text").map(Part::Text),
-            Some("refusal") => return part.required("refusal").map(Part::Text),
+            None | Some("input_text" | "output_text" | "text") => return text_part(&mut part, "text"),
+            Some("refusal") => return text_part(&mut part, "refusal"),
             Some("input_image") => attachment::image(&mut part)?,
             Some("input_file") => attachment::file(&mut part)?,
             Some(other) => {
@@ -133,6 +139,10 @@ impl Input {
                 return Err(Error::unsupported("type", message));
             }
         };
+        self.attachments += 1;
+        if self.attachments > MAX_ATTACHMENTS {
+            return Err(Error::invalid("", format!("a request may have at most {MAX_ATTACHMENTS} images and files")));
+        }
         self.files.extend(file);
         Ok(Part::Attachment(attachment))
     }
@@ -144,13 +154,17 @@ impl Input {
     }
 }
 
+fn text_part(part: &mut Fields<'_>, field: &str) -> Result<Part, Error> {
+    part.nested(field, fields::text)?.map(Part::Text).ok_or_else(|| Error::missing(field))
+}
+
 fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {
     let arguments = item.nested(arguments_field, |arguments| {
-        if fields::is_string(arguments) { fields::parse(arguments) } else { Ok(arguments.get().to_owned()) }
+        if fields::is_string(arguments) { fields::text(arguments) } else { Ok(arguments.get().to_owned()) }
     })?;
     Ok(Item::Call(Call {
         call_id: call_id(item)?,
-        tool: ToolName { kind, namespace: item.optional("namespace")?, name: item.required("name")? },
+        tool: declaration::tool_name(kind, item)?,
         arguments: arguments.unwrap_or_default(),
     }))
 }
@@ -176,4 +190,5 @@ fn search_result(tools: &Blob) -> Result<String, Error> {
     })
 }
 
+const MAX_ATTACHMENTS: usize = 1500;
 const FOREIGN_ITEM: &str = "Reasoning, hosted tool calls and unknown item types mean nothing to the vendor.";

@@ -4,6 +4,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::{self, Fields};
+use super::{ToolList, declaration};
 use crate::digest::Blob;
 use crate::error::{Error, quoted};
 use crate::item::{ToolKind, ToolName};
@@ -38,7 +39,10 @@ impl ToolChoice {
         }
         let mut tools = Vec::new();
         let listed = choice.nested("tools", |listed| {
-            fields::each(listed, |_, tool| {
+            fields::each(listed, |index, tool| {
+                if index == ToolList::MAX_TOOLS {
+                    return Err(Error::invalid("", format!("at most {} tools may be listed", ToolList::MAX_TOOLS)));
+                }
                 let mut tool = Fields::of(tool)?;
                 tools.extend(tool_name(&tool.required::<String>("type")?, &mut tool)?);
                 Ok(())
@@ -88,7 +92,7 @@ fn tool_name(kind: &str, fields: &mut Fields<'_>) -> Result<Option<ToolName>, Er
         "tool_search" => return Ok(Some(ToolName::search())),
         _ => return Ok(None),
     };
-    Ok(Some(ToolName { kind, namespace: fields.optional("namespace")?, name: fields.required("name")? }))
+    declaration::tool_name(kind, fields).map(Some)
 }
 
 #[derive(Default)]

@@ -66,7 +66,7 @@ impl Request {
         fields.optional::<bool>("background")?;
         Ok(Self {
             stream: fields.optional("stream")?.unwrap_or(false),
-            instructions: fields.optional("instructions")?,
+            instructions: fields.nested("instructions", fields::text)?,
             tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
             unknown: fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
             continuation,
@@ -81,7 +81,7 @@ impl Request {
     /// The object that carries one vendor's own options, such as `maiagent`.
     pub(crate) fn extension(&self, name: &str) -> Result<Option<Map<String, Value>>, Error> {
         let found = self.unknown.iter().rfind(|(field, _)| field == name);
-        found.map(|(_, value)| fields::parse(value)).transpose().map_err(|error| error.within(name))
+        found.map(|(_, value)| small_object(value)).transpose().map_err(|error| error.within(name))
     }
 }
 
@@ -128,11 +128,16 @@ fn label(fields: &mut Fields<'_>, name: &str) -> Result<Option<String>, Error> {
     }
 }
 
-fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
-    if metadata.get().len() > MAX_METADATA_BYTES {
-        return Err(Error::invalid("", format!("{} bytes; the limit is {MAX_METADATA_BYTES}", metadata.get().len())));
+/// Measured before it is parsed, since a tree of values takes many times the room of its text.
+fn small_object(object: &RawValue) -> Result<Map<String, Value>, Error> {
+    match object.get().len() {
+        0..=MAX_OBJECT_BYTES => fields::parse(object),
+        bytes => Err(Error::invalid("", format!("{bytes} bytes; the limit is {MAX_OBJECT_BYTES}"))),
     }
-    let metadata: Map<String, Value> = fields::parse(metadata)?;
+}
+
+fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+    let metadata = small_object(metadata)?;
     match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
         Some((key, _)) => {
             Err(Error::invalid("", format!("the value of {} must be a string", crate::error::quoted(key))))
@@ -161,4 +166,4 @@ fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
 }
 
 const MAX_LABEL_BYTES: usize = 1024;
-const MAX_METADATA_BYTES: usize = 64 << 10;
+const MAX_OBJECT_BYTES: usize = 64 << 10;

@@ -1,10 +1,12 @@
 //! Reads the JSON Schemas that clients send, and checks values against them, within stated bounds.
 
 mod cost;
+mod patterns;
 
 use std::collections::HashSet;
 
-use jsonschema::PatternOptions;
+use jsonschema::error::ValidationErrorKind as Kind;
+use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
 use crate::error::{Error, shortened};
@@ -43,14 +45,16 @@ pub(crate) struct Compiler {
 impl Compiler {
     pub(crate) fn compile(&mut self, schema: &Value) -> Result<Validator, Error> {
         cost::admit(schema, &mut self.patterns)?;
+        let mut schema = schema.clone();
+        patterns::modernize(&mut schema);
         // Zod's e-mail pattern has look-aheads. Patterns without them still run in linear time on this engine.
         let patterns = PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS).size_limit(MAX_PATTERN_BYTES);
         let options = jsonschema::options().offline().should_validate_formats(true).with_pattern_options(patterns);
-        let compiled = options.with_pattern_cache(self.compiled_patterns.clone()).build(schema).map_err(|cause| {
+        let compiled = options.with_pattern_cache(self.compiled_patterns.clone()).build(&schema).map_err(|cause| {
             let (place, cause) = (shortened(cause.instance_path().as_str(), 200), shortened(&cause.to_string(), 300));
             Error::invalid("", format!("this schema cannot be checked, at #{place}: {cause}"))
         })?;
-        Ok(Validator { compiled, schema: schema.clone() })
+        Ok(Validator { compiled, schema })
     }
 
     /// What a cache should charge for the compiled patterns.
@@ -71,10 +75,22 @@ impl Validator {
         }
         let fault = cost::can_explain(&self.schema, &value).then(|| self.compiled.validate(&value).err()).flatten();
         Err(fault.map_or("it does not match the schema".to_owned(), |fault| {
+            let fault = innermost(&fault);
             let place = shortened(fault.instance_path().as_str(), 200);
             format!("at #{place}, {}", shortened(&fault.masked().to_string(), 500))
         }))
     }
+}
+
+/// "No branch matches" does not help a model. It meant a branch of the right type and tag, and the one that got furthest.
+fn innermost<'a, 'v>(fault: &'a ValidationError<'v>) -> &'a ValidationError<'v> {
+    let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = fault.kind() else { return fault };
+    let likelihood = |inner: &&ValidationError| {
+        let wrong_type = matches!(inner.kind(), Kind::Type { .. }) && inner.instance_path() == fault.instance_path();
+        let wrong_tag = matches!(inner.kind(), Kind::Constant { .. } | Kind::Enum { .. });
+        (!wrong_type, !wrong_tag, inner.instance_path().iter().count())
+    };
+    context.iter().flatten().map(innermost).rev().max_by_key(likelihood).unwrap_or(fault)
 }
 
 fn depth(node: &Value) -> usize {

@@ -15,11 +15,11 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use hyper::StatusCode;
 
-pub(crate) use record::{Carried, Position, Record, SentCall, Thread, Transcript};
+pub(crate) use record::{Carried, Position, Record, Thread, Transcript};
 
 use crate::config::{StoreLocation, StoreSettings};
 use crate::digest::{Blob, Digest};
-use crate::error::Error;
+use crate::error::{Error, Retry};
 use crate::id::{ConversationId, Tenant, TurnId};
 
 /// A history is a root turn with all its branches, conversations, threads and blobs. It expires and is evicted whole.
@@ -138,7 +138,13 @@ impl From<serde_json::Error> for StoreError {
 
 impl From<StoreError> for Error {
     fn from(cause: StoreError) -> Self {
-        Self::new(StatusCode::SERVICE_UNAVAILABLE, "store_unavailable", format!("the bridge's store failed: {cause}"))
+        let error = Self::new(
+            StatusCode::SERVICE_UNAVAILABLE,
+            "store_unavailable",
+            format!("the bridge's store failed: {cause}"),
+        );
+        // A retry would spend another vendor turn to the same end.
+        if cause == StoreError::TooLarge { error.retry(Retry::Never) } else { error }
     }
 }
 

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::digest::Digest;
 use crate::id::{ConversationId, TurnId};
-use crate::item::{Item, ToolName};
+use crate::item::{Item, SentCall, ToolName};
 use crate::responses::Settings;
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
@@ -72,17 +72,9 @@ pub(crate) struct Thread {
     pub(crate) state: String,
     /// The instructions that the vendor last heard.
     pub(crate) instructions: Digest,
-    /// The instructions outside the fingerprint, if they have never changed on this thread.
+    /// What the vendor heard outside the fingerprint, if that has never changed on this thread.
     pub(crate) preamble: Option<Digest>,
     /// Whether the fingerprint covers a call id that was minted on this thread.
     pub(crate) minted_call: bool,
     pub(crate) calls: Vec<SentCall>,
-}
-
-/// An open call as the vendor's model made it.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct SentCall {
-    pub(crate) call_id: String,
-    pub(crate) vendor_id: Option<String>,
-    pub(crate) vendor_name: String,
 }

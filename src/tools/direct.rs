@@ -4,6 +4,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value, json};
 
 use super::keys::{self, Spellings};
+use super::length::vendor_length;
 use crate::schema;
 
 /// Why a schema cannot travel in the direct form.
@@ -14,9 +15,10 @@ const COLLISION: Unfit = "It has keys that differ only in case or underscores, w
 const TOO_LARGE: Unfit = "Its schema is recursive, or larger than the vendor takes.";
 const UNTRANSLATABLE: Unfit = "Its schema has a keyword or $ref that the vendor's key rewriting would break.";
 
-pub(super) fn fit(declared: &Value, max_chars: usize) -> Result<(Value, Spellings), Unfit> {
+pub(super) fn fit(declared: &Value, strict: bool, max_chars: usize) -> Result<(Value, Spellings), Unfit> {
     let mut spellings = Spellings::default();
-    let mut sent = Translator { root: declared, budget: max_chars }.node(declared, &mut spellings, 0)?;
+    let mut sent =
+        Translator { root: declared, budget: max_chars, fills_nulls: strict }.node(declared, &mut spellings, 0)?;
     sent.insert("type".to_owned(), json!("object"));
     sent.entry("properties").or_insert_with(|| json!({}));
     let sent = Value::Object(sent);
@@ -27,6 +29,8 @@ struct Translator<'a> {
     root: &'a Value,
     /// Characters left. Everything written is charged, so `$ref`s cannot explode.
     budget: usize,
+    /// A strict schema writes "optional" as required and nullable, but a model that nothing constrains leaves the key out.
+    fills_nulls: bool,
 }
 
 /// A schema's keywords once `$ref`, a lone `allOf` and a union with null are looked through.
@@ -57,6 +61,9 @@ impl<'a> Translator<'a> {
             if !is_mangled_data {
                 sent.insert(keyword.to_owned(), translated);
             }
+        }
+        if self.fills_nulls {
+            spellings.optional = required_nullables(&flat, &sent);
         }
         if flat.nullable {
             allow_null(&mut sent);
@@ -100,9 +107,13 @@ impl<'a> Translator<'a> {
             }
             ("items", Value::Object(_)) => Value::Object(self.node(value, spellings.items(), depth + 1)?),
             ("anyOf" | "oneOf" | "allOf", Value::Array(branches)) => {
+                // Which branch a value means is unknown, so none may add keys to it.
+                let fills_nulls = std::mem::take(&mut self.fills_nulls);
                 let translated =
                     branches.iter().map(|branch| self.node(branch, spellings, depth + 1).map(Value::Object));
-                translated.collect::<Result<_, _>>()?
+                let translated = translated.collect::<Result<_, _>>()?;
+                self.fills_nulls = fills_nulls;
+                translated
             }
             ("additionalProperties", Value::Bool(false)) => value.clone(),
             ("additionalProperties" | "patternProperties" | "propertyNames", _) => return Err(FREE_FORM),
@@ -171,6 +182,15 @@ impl<'a> Flat<'a> {
     }
 }
 
+fn required_nullables(flat: &Flat<'_>, sent: &Map<String, Value>) -> Vec<String> {
+    let is_nullable = |key: &&str| {
+        let kinds = sent.get("properties").and_then(|all| all.get(keys::sent(key))?.get("type")?.as_array());
+        kinds.is_some_and(|kinds| kinds.iter().any(|kind| kind == "null"))
+    };
+    let required = flat.keywords.get("required").and_then(|names| names.as_array()).into_iter().flatten();
+    required.filter_map(Value::as_str).filter(is_nullable).map(str::to_owned).collect()
+}
+
 fn is_null(schema: &Value) -> bool {
     schema.get("type").is_some_and(|kind| kind == "null")
 }
@@ -198,28 +218,6 @@ fn holds_keys(value: &Value) -> bool {
         Value::Object(object) => !object.is_empty(),
         Value::Array(array) => array.iter().any(holds_keys),
         _ => false,
-    }
-}
-
-/// How MaiAgent counts is unknown. This is the longest likely form: Python's `json.dumps` after the inbound rewrite.
-fn vendor_length(value: &Value) -> usize {
-    let text = |text: &str| {
-        let escaped = |c: char| match c {
-            '"' | '\\' | '\n' | '\r' | '\t' => 2,
-            ' '..='~' => 1,
-            _ => 6 * c.len_utf16(),
-        };
-        2 + text.chars().map(escaped).sum::<usize>()
-    };
-    match value {
-        Value::String(string) => text(string),
-        Value::Array(array) => array.iter().map(|item| vendor_length(item) + 2).sum::<usize>().max(2),
-        Value::Object(object) => {
-            object.iter().map(|(key, value)| text(&keys::sent(key)) + vendor_length(value) + 4).sum::<usize>().max(2)
-        }
-        // Python writes the exponent of 1e-7 with two digits.
-        Value::Number(number) => number.to_string().len() + 2 * usize::from(number.is_f64()),
-        Value::Bool(_) | Value::Null => value.to_string().len(),
     }
 }
 

@@ -54,10 +54,13 @@ impl Fitted {
                 Cow::Owned(string_properties(&[("input", "The tool's whole input, as plain text.")]))
             }
             (Some(parameters), _) => Cow::Borrowed(parameters),
+            (None, _) if tool.strict => {
+                Cow::Owned(json!({"type": "object", "properties": {}, "additionalProperties": false}))
+            }
             (None, _) => Cow::Owned(json!({"type": "object", "properties": {}})),
         };
         let listing = json!({"name": sent_name, "description": description, "parameters": declared}).to_string();
-        let (schema, form) = match direct::fit(&declared, limits.max_schema_chars) {
+        let (schema, form) = match direct::fit(&declared, tool.strict, limits.max_schema_chars) {
             Ok((schema, _)) if tool.name.kind == ToolKind::Custom => (schema, Form::Text),
             Ok((schema, spellings)) => (schema, Form::Direct(spellings)),
             Err(reason) => {
@@ -66,6 +69,9 @@ impl Fitted {
                 (string_properties(&[("arguments", "A JSON object, written as text.")]), Form::Packed)
             }
         };
+        if !sent_name.ends_with(&tool.name.name) {
+            notices.push(Notice::new(&format!("{}.name", tool.path), Fate::Aliased, ALIASED));
+        }
         if tool.grammar.is_some() {
             notices.push(Notice::new(&format!("{}.format", tool.path), Fate::Dropped, UNCHECKED_GRAMMAR));
         }
@@ -74,11 +80,8 @@ impl Fitted {
             sent: SentTool { name: sent_name, description, schema: json::raw(&schema) },
             form,
             listing,
-            validator: tool
-                .parameters
-                .as_ref()
-                .filter(|_| tool.strict)
-                .map(|schema| compiler.compile(schema))
+            validator: (tool.strict && tool.name.kind != ToolKind::Custom)
+                .then(|| compiler.compile(&declared))
                 .transpose()?,
         })
     }
@@ -125,7 +128,10 @@ impl Fitted {
                 return custom.map(|custom| custom.input).map_err(|_| "`input` must be a string".to_owned());
             }
         };
-        self.validator.iter().try_for_each(|validator| validator.check(&arguments))?;
+        // The fault has the declared spelling, and the model was shown another.
+        let aside =
+            if matches!(self.form, Form::Direct(_)) { " (case and underscores in keys do not matter)" } else { "" };
+        self.validator.iter().try_for_each(|validator| validator.check(&arguments).map_err(|fault| fault + aside))?;
         Ok(arguments)
     }
 }
@@ -165,4 +171,5 @@ fn describe(tool: &Tool, sent_name: &str) -> String {
 }
 
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";
+const ALIASED: &str = "The name is too long, has characters that the vendor refuses, or is taken.";
 const UNCHECKED_GRAMMAR: &str = "The model is shown the grammar, but its input is not checked against it.";

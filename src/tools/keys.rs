@@ -16,6 +16,8 @@ use crate::json;
 pub(super) struct Spellings {
     by_folded: HashMap<String, (String, Spellings)>,
     items: Option<Box<Spellings>>,
+    /// The keys whose absence means null.
+    pub(super) optional: Vec<String>,
 }
 
 /// Two keys of one object that the vendor would merge.
@@ -43,7 +45,11 @@ impl Spellings {
                 Some((declared, below)) => (declared, below.restore(value)),
                 None => (key, (*value).to_owned()),
             });
-            return json::raw(&restored.collect::<IndexMap<_, _>>());
+            let mut restored: IndexMap<_, _> = restored.collect();
+            for key in &self.optional {
+                restored.entry(key).or_insert_with(|| RawValue::NULL.to_owned());
+            }
+            return json::raw(&restored);
         }
         if let Some(items) = &self.items
             && let Ok(array) = serde_json::from_str::<Vec<&RawValue>>(value.get())

@@ -3,6 +3,7 @@
 mod direct;
 mod form;
 mod keys;
+mod length;
 mod names;
 mod offer;
 

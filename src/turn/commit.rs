@@ -9,9 +9,9 @@ use crate::digest::Blob;
 use crate::error::Error;
 use crate::history::{Placement, Taken};
 use crate::id::{TurnId, now_millis};
-use crate::item::Item;
+use crate::item::{Item, SentCall};
 use crate::responses::Envelope;
-use crate::store::{Commit, Position, Record, SentCall, StoreError, Thread, Transcript};
+use crate::store::{Commit, Position, Record, StoreError, Thread, Transcript};
 
 pub(super) struct Footing {
     pub(super) taken: Option<Taken>,
@@ -97,7 +97,14 @@ impl Finished<'_> {
             history,
             record,
             joins: plan.history.joins(placement),
-            blobs: plan.blobs.iter().filter(|_| plan.keep_content).cloned().chain(instructions).collect(),
+            blobs: plan
+                .blobs
+                .iter()
+                .chain(&self.answer.fetched)
+                .filter(|_| plan.keep_content)
+                .cloned()
+                .chain(instructions)
+                .collect(),
             continued: continued.map(|thread| thread.turn),
             thread: self.thread(history, continued),
         }
@@ -108,19 +115,21 @@ impl Finished<'_> {
         let calls = self.answer.output.iter().filter_map(Item::as_call).zip(&self.answer.calls).map(|(call, made)| {
             SentCall { call_id: call.call_id.clone(), vendor_id: made.id.clone(), vendor_name: made.name.clone() }
         });
-        let thread = Thread {
+        let key = scope.key(self.position.fingerprint);
+        let preamble = Some(scope.preamble).filter(|now| continued.is_none_or(|thread| thread.preamble == Some(*now)));
+        let minted_call = !self.answer.calls.is_empty() || continued.is_some_and(|thread| thread.minted_call);
+        Some(Thread {
             turn: self.envelope.id,
             history,
-            key: scope.key(self.position.fingerprint),
-            alias: None,
+            key,
+            alias: Thread::alias(key, minted_call, preamble),
             backend: model.vendor.name.clone(),
             state: self.answer.thread_state.clone()?,
             instructions: self.plan.instructions_digest(),
-            preamble: Some(scope.preamble).filter(|now| continued.is_none_or(|thread| thread.preamble == Some(*now))),
-            minted_call: !self.answer.calls.is_empty() || continued.is_some_and(|thread| thread.minted_call),
+            preamble,
+            minted_call,
             calls: calls.collect(),
-        };
-        Some(thread.with_alias())
+        })
     }
 }
 

@@ -10,6 +10,7 @@ use super::promises::{Breach, Kept};
 use super::report::Continuity;
 use super::{Bridge, Sink};
 use crate::backend::{Delivery, Fault, Prompt, Step};
+use crate::digest::Blob;
 use crate::error::Error;
 use crate::history::{MAX_OPEN_CALLS, Taken};
 use crate::item::{Citation, Item};
@@ -28,10 +29,11 @@ pub(super) struct Answer {
     pub(super) calls: Vec<VendorCall>,
     /// `None` if the vendor named no conversation.
     pub(super) thread_state: Option<String>,
+    pub(super) fetched: Vec<Blob>,
 }
 
 #[derive(Default)]
-struct Reply {
+struct Attempt {
     /// The text that was not streamed.
     held: String,
     calls: Vec<VendorCall>,
@@ -56,7 +58,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
             let verdict;
             (verdict, reply) = self.verify(reply).await?;
             let breach = match verdict {
-                Ok(kept) => return Ok(self.answer(kept, reply, citations)),
+                Ok(kept) => return Ok(self.answer(kept, reply, citations, &files)),
                 Err(breach) => breach,
             };
             let state = match reply.thread_state {
@@ -72,7 +74,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
         }
     }
 
-    async fn open(&mut self, taken: &mut Option<Taken>, files: &Files<'_>) -> Result<Reply, Error> {
+    async fn open(&mut self, taken: &mut Option<Taken>, files: &Files<'_>) -> Result<Attempt, Error> {
         let Some(held) = taken else { return self.start_thread(files).await.map_err(|fault| fault.error) };
         let thread = held.thread.turn;
         let mut result = self.continue_thread(held, files).await;
@@ -87,7 +89,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
         result.map_err(|fault| fault.error)
     }
 
-    async fn continue_thread(&mut self, taken: &Taken, files: &Files<'_>) -> Result<Reply, Fault> {
+    async fn continue_thread(&mut self, taken: &Taken, files: &Files<'_>) -> Result<Attempt, Fault> {
         let (plan, thread) = (self.plan, &taken.thread);
         self.pacer.report.thread(Continuity::Continued, Some(&thread.state));
         let (seen, unseen) = plan.history.items.split_at(taken.seen());
@@ -96,18 +98,18 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
         self.ask(&prompt, Some(&thread.state)).await
     }
 
-    async fn start_thread(&mut self, files: &Files<'_>) -> Result<Reply, Fault> {
+    async fn start_thread(&mut self, files: &Files<'_>) -> Result<Attempt, Fault> {
         let Plan { tenant, history, .. } = self.plan.as_ref();
         self.pacer.report.thread(if history.has_past() { Continuity::Rebuilt } else { Continuity::New }, None);
         let items = history.whole(self.bridge.store.as_ref(), tenant).await.map_err(Fault::refused)?;
         self.ask(&self.plan.opening_prompt(&items, files), None).await
     }
 
-    async fn ask(&mut self, prompt: &Prompt<'_>, thread: Option<&str>) -> Result<Reply, Fault> {
+    async fn ask(&mut self, prompt: &Prompt<'_>, thread: Option<&str>) -> Result<Attempt, Fault> {
         let mut run = self.plan.model.backend().run(prompt, thread).map_err(Fault::refused)?;
         self.pacer.report.notices.extend(run.notices());
         let streams_text = prompt.corrections.is_empty() && !self.plan.promises.holds_text();
-        let mut reply = Reply { thread_state: thread.map(str::to_owned), ..Reply::default() };
+        let mut reply = Attempt { thread_state: thread.map(str::to_owned), ..Attempt::default() };
         let (mut wait, mut steps) = (Wait::FirstByte, Vec::new());
         loop {
             // Steps that came before a fault count, so that what the client sees does not depend on chunking.
@@ -137,14 +139,14 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
         }
     }
 
-    async fn verify(&mut self, reply: Reply) -> Result<(Result<Kept, Breach>, Reply), Error> {
+    async fn verify(&mut self, reply: Attempt) -> Result<(Result<Kept, Breach>, Attempt), Error> {
         let plan = self.plan.clone();
         let is_costly = plan.promises.checks_schema(&plan.offer, &reply.calls);
         let verify = move || Ok((plan.promises.verify(&plan.offer, &reply.held, &reply.calls), reply));
         if is_costly { aside(verify).await } else { verify() }
     }
 
-    fn answer(&self, mut kept: Kept, reply: Reply, mut citations: Vec<Citation>) -> Answer {
+    fn answer(&self, mut kept: Kept, reply: Attempt, mut citations: Vec<Citation>, files: &Files<'_>) -> Answer {
         let corrected = self.pacer.report.corrections > 0 && !self.plan.promises.holds_text();
         // Beside a corrected call, text is only an apology. Without a call it is the answer.
         if corrected && !kept.calls.is_empty() {
@@ -156,7 +158,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
             kept.text.insert_str(0, "\n\n");
         }
         let output = self.pacer.emitter.output(&kept.text, citations, kept.calls);
-        Answer { output, calls: reply.calls, thread_state: reply.thread_state }
+        Answer { output, calls: reply.calls, thread_state: reply.thread_state, fetched: files.fetched().clone() }
     }
 
     fn gave_up(&self, breach: &Breach) -> Error {
@@ -171,7 +173,7 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
     }
 }
 
-impl Reply {
+impl Attempt {
     fn charge(&mut self, step: &Step) -> Result<(), Error> {
         self.bytes += match step {
             Step::Text(text) => text.len(),

@@ -1,5 +1,6 @@
 //! Where an attachment's bytes come from: the request, the store, or a host that the operator lists.
 
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -10,6 +11,7 @@ use hyper::{Request, Uri};
 use super::Bridge;
 use super::plan::Plan;
 use crate::backend::{FileSource, HttpClient, read_body};
+use crate::digest::{Blob, Digest};
 use crate::error::{Error, quoted};
 use crate::item::Attachment;
 use crate::responses::{Entry, Input};
@@ -18,11 +20,37 @@ use crate::store::StoreError;
 pub(super) struct Files<'a> {
     bridge: &'a Bridge,
     plan: &'a Plan,
+    /// Under the digest of their URL.
+    fetched: Mutex<Vec<Blob>>,
 }
 
 impl<'a> Files<'a> {
     pub(super) fn new(bridge: &'a Bridge, plan: &'a Plan) -> Self {
-        Self { bridge, plan }
+        Self { bridge, plan, fetched: Mutex::default() }
+    }
+
+    /// Copies to store with the turn, since signed URLs expire long before a history does.
+    pub(super) fn fetched(&self) -> MutexGuard<'_, Vec<Blob>> {
+        self.fetched.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
+    async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {
+        let bytes = match self.bridge.fetcher.fetch(url).await {
+            Ok(bytes) => bytes,
+            Err(error) if self.plan.history.has_past() => self.stored(digest).await?.ok_or(error)?,
+            Err(error) => return Err(error),
+        };
+        let mut fetched = self.fetched();
+        fetched.retain(|earlier| earlier.digest != digest);
+        fetched.push(Blob { digest, bytes: bytes.clone() });
+        if fetched.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
+            return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
+        }
+        Ok(bytes)
+    }
+
+    async fn stored(&self, digest: Digest) -> Result<Option<Bytes>, StoreError> {
+        self.bridge.store.blob(&self.plan.tenant, digest).await
     }
 }
 
@@ -30,13 +58,11 @@ impl<'a> Files<'a> {
 impl FileSource for Files<'_> {
     async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error> {
         if let Some(url) = &attachment.url {
-            return self.bridge.fetcher.fetch(url).await.map_err(|error| error.within("input"));
+            return self.fetch(url, attachment.digest).await.map_err(|error| error.within("input"));
         }
         match self.plan.blobs.iter().find(|blob| blob.digest == attachment.digest) {
             Some(blob) => Ok(blob.bytes.clone()),
-            None => {
-                Ok(self.bridge.store.blob(&self.plan.tenant, attachment.digest).await?.ok_or(StoreError::ParentGone)?)
-            }
+            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::ParentGone)?),
         }
     }
 }
@@ -102,3 +128,4 @@ impl Fetcher {
 
 const FETCH_WAIT: Duration = Duration::from_secs(30);
 const MAX_FETCHED_BYTES: usize = 32 << 20;
+const MAX_TURN_BYTES: usize = 128 << 20;

@@ -1,5 +1,6 @@
 //! Everything about a turn that can be decided, or refused, before a thread is taken.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
@@ -12,13 +13,13 @@ use crate::backend::{FileSource, Options, Profile, Prompt};
 use crate::catalog::Model;
 use crate::digest::{Blob, Digest};
 use crate::error::Error;
-use crate::history::{Guidance, History, Resolved, Scope};
+use crate::history::{History, Resolved, Scope};
 use crate::id::{Tenant, TurnId, now_millis};
-use crate::item::{Item, Message};
+use crate::item::Item;
 use crate::notice::{Fate, Notice};
 use crate::responses::{Envelope, Request};
 use crate::store::{Carried, Record, StoreError, Transcript};
-use crate::tools::{Offer, ToolSet};
+use crate::tools::{Offer, ToolSet, folded};
 
 pub(super) enum Prepared {
     New(Arc<Plan>, Envelope),
@@ -79,15 +80,15 @@ impl Plan {
         notices.extend(tools.notices.iter().cloned().chain(request.input.notices));
         let lists = request.input.tool_lists.into_iter().map(|(_, list)| list);
         let own_instructions = request.instructions.as_deref().unwrap_or_default();
-        let Guidance { leading, later } = &history.guidance;
+        let opening = instructions(&model, history.guidance.opening(), own_instructions);
 
         let plan = Self {
             tenant: tenant.clone(),
             scope: Scope {
                 route: route(&model, &options, request.settings.end_user()),
-                preamble: Digest::of([instructions(&model, leading.iter(), own_instructions).as_bytes()]),
+                preamble: Digest::of([opening.as_bytes(), options.context.as_bytes()]),
             },
-            instructions: instructions(&model, leading.iter().chain(later), own_instructions),
+            instructions: instructions(&model, history.guidance.in_force().into_iter(), own_instructions),
             blobs: request.tools.into_iter().chain(lists).chain(guidance).chain(request.input.files).collect(),
             keep_content: request.settings.store,
             stream: request.stream,
@@ -194,7 +195,16 @@ fn carried(history: &History, model: &Model, request: &Request, guidance: Option
 
     let kind = model.backend().profile().kind;
     let mut extensions: Map<String, Value> = inherited.extensions;
-    extensions.extend(request.extension(kind)?.map(|options| (kind.to_owned(), options.into())));
+    if let Some(given) = request.extension(kind)? {
+        // Key by key, so that a follow-up which only sets metadata does not lift a restriction.
+        let inherited = extensions.get(kind).and_then(Value::as_object).filter(|_| !given.is_empty()).cloned();
+        let mut options = inherited.unwrap_or_default();
+        for (key, value) in given {
+            options.retain(|other, _| folded(other) != folded(&key));
+            options.extend((!value.is_null()).then_some((key, value)));
+        }
+        extensions.insert(kind.to_owned(), options.into());
+    }
     Ok(Carried {
         guidance: guidance.map(|blob| blob.digest),
         tools: request
@@ -234,9 +244,8 @@ fn route(model: &Model, options: &Options, end_user: [&str; 3]) -> Digest {
     Digest::of(vendor.into_iter().chain(end_user).map(str::as_bytes))
 }
 
-fn instructions<'a>(model: &'a Model, guidance: impl Iterator<Item = &'a Message>, own: &'a str) -> String {
-    let texts =
-        [model.settings.instructions.as_str().into()].into_iter().chain(guidance.map(|message| message.content.text()));
+fn instructions<'a>(model: &'a Model, guidance: impl Iterator<Item = Cow<'a, str>>, own: &'a str) -> String {
+    let texts = [model.settings.instructions.as_str().into()].into_iter().chain(guidance);
     texts.chain([own.into()]).filter(|text| !text.trim().is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 

@@ -139,3 +139,26 @@ async fn an_attachment_that_cannot_be_sent_is_refused_and_not_dropped() {
         .invalid("input[0].content", "user message");
     assert_eq!(rig.vendor.connections(), 0);
 }
+
+#[tokio::test]
+async fn a_file_goes_under_the_name_that_its_own_sender_gave() {
+    let rig = Rig::start().await;
+    for filename in ["dismissal.bin", "b.pdf"] {
+        let file = json!({"type": "input_file", "filename": filename, "file_data": "JVBERg=="});
+        rig.turn(json!({"input": [message(json!([file]))]}), []).await;
+        assert_eq!(attached(&rig), [format!("other {filename}")]);
+    }
+    assert_eq!(rig.vendor.uploads().iter().map(|upload| upload.presigned).collect::<Vec<_>>(), [true, false]);
+}
+
+#[tokio::test]
+async fn a_url_that_has_expired_does_not_block_a_rebuild() {
+    let host = file_host().await;
+    let mut rig = Rig::with(Setup { top: &format!("fetch_hosts = ['{host}']"), ..Setup::default() }).await;
+    let image = json!({"type": "input_image", "image_url": format!("http://{host}/cat.jpg")});
+    let first = rig.turn(json!({"input": [message(json!([image]))]}), [say("a")]).await;
+    rig.vendor.forget();
+    rig.crash_and_restart(Setup::default());
+    assert_eq!(rig.turn(json!({"previous_response_id": first.id(), "input": "y"}), []).await.thread(), "rebuilt");
+    assert_eq!(rig.vendor.uploads()[1].bytes, b"meow");
+}

@@ -53,6 +53,16 @@ async fn a_quick_failure_keeps_its_status_and_only_a_refusal_keeps_the_thread() 
         (200, json, "<html>Sign in</html>", 502, "vendor_garbled", "not the JSON", "false", "rebuilt"),
         (200, json, r#"{"error": "quota used up"}"#, 502, "vendor_error", "quota used up", "false", "rebuilt"),
         (
+            200,
+            json,
+            r#"{"done": true, "contentPayload": [{"type": "client_tool_call"}]}"#,
+            502,
+            "vendor_garbled",
+            "not the JSON",
+            "false",
+            "rebuilt",
+        ),
+        (
             400,
             json,
             r#"{"message": {"content": ["Not allowed."]}}"#,
@@ -117,8 +127,9 @@ async fn a_wrong_key_or_chatbot_names_the_setting_to_fix() {
 async fn a_lost_thread_is_rebuilt_only_once() {
     let rig = Rig::start().await;
     let thread = thread_after(&rig, async |body| {
-        (0..2).for_each(|_| rig.script_raw(403, "application/json", "{}"));
-        rig.post(body).await.refused(502, "vendor_key_rejected");
+        let detail = json!({"detail": format!("Quota of {} used up.", sandbox::CHATBOT)}).to_string();
+        (0..2).for_each(|_| rig.script_raw(403, "application/json", &detail));
+        assert_has(rig.post(body).await.refused(502, "vendor_key_rejected"), "Quota of [hidden] used up.");
     });
     assert_eq!((thread.await.as_str(), rig.vendor.messages().len()), ("continued", 4));
 }
@@ -243,7 +254,7 @@ async fn what_the_evidence_leaves_open_is_tolerated() {
     let repeat =
         format!(r#"data: {{"content":"Hello","done":true,"error":null,"contentPayload":{{"items":[{call}]}}}}"#);
     let wire = format!(
-        "\u{feff}: ping\r\n\r\nevent: ping\ndata: .\n\nid: 1\ndata: {{\"content\":\ndata: \"Hel\"}}\r\r{snake}\n\n{repeat}"
+        "\u{feff}: ping\r\n\r\nevent: ping\ndata: .\n\ndata: ping\n\nid: 1\ndata: {{\"content\":\ndata: \"Hel\"}}\r\r{snake}\n\n{repeat}"
     );
     rig.script_raw(200, "text/event-stream", &wire);
     let reply = rig.post(json!({"input": "x", "tools": [get_order()]})).await.completed();

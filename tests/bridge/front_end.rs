@@ -117,6 +117,18 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
         (json!({"tools": [get_order(), get_order()]}), "tools[1].name", "also named"),
         (json!({"tools": [function("f", json!({"type": "string"}))]}), "tools[0].parameters.type", "object"),
         (json!({"tools": [{"type": "local_shell"}]}), "tools[0].type", "declare it as a function"),
+        (json!({"maiagent": {"k".repeat(70_000): null}}), "maiagent", "limit is 65536"),
+        (json!({"input": vec![0; 100_001]}), "input", "at most 100000 elements"),
+        (
+            json!({"input": [{"type": "function_call", "call_id": "c", "name": "f".repeat(513)}]}),
+            "input[0].name",
+            "512 bytes",
+        ),
+        (
+            json!({"tool_choice": {"type": "allowed_tools", "tools": vec![json!({"type": "mcp"}); 2049]}}),
+            "tool_choice.tools[2048]",
+            "at most",
+        ),
         (json!({"tool_choice": "always"}), "tool_choice", "auto, none and required"),
         (json!({"text": {"format": {"type": "json_schema"}}}), "text.format.schema", "required"),
     ] {
@@ -133,8 +145,6 @@ async fn a_body_that_is_no_json_object_gets_a_json_error() {
     for body in [&b""[..], b"[]", b"{\"input\":", b"{\"input\":\"\xff\"}", &b"[".repeat(100_000)] {
         rig.client.send("POST", "/v1/responses", body.to_vec()).await.refused(400, "invalid_json");
     }
-    let lone_surrogate = r#"{"model":"mai","input":"\ud83d"}"#;
-    rig.client.send("POST", "/v1/responses", lone_surrogate).await.invalid("input", "escape");
     let deep = format!(r#"{{"model":"mai","input":"x","metadata":{}1{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
     rig.client.send("POST", "/v1/responses", deep).await.invalid("metadata", "recursion limit");
     rig.client
@@ -144,6 +154,13 @@ async fn a_body_that_is_no_json_object_gets_a_json_error() {
         .refused(415, "unsupported_encoding");
     let huge = rig.client.header("content-length", "40000000").header("expect", "100-continue");
     huge.send("POST", "/v1/responses", "").await.refused(413, "body_too_large");
+}
+
+#[tokio::test]
+async fn text_cut_in_the_middle_of_an_emoji_is_still_sent() {
+    let rig = Rig::start().await;
+    rig.client.send("POST", "/v1/responses", r#"{"model":"mai","input":"\ud83d\ude00 hi \ud83d"}"#).await.completed();
+    assert_eq!(rig.sent_text().trim_end_matches('\u{fffd}'), "😀 hi ");
 }
 
 #[tokio::test]

@@ -1,4 +1,4 @@
-//! Each way of continuing uses one vendor conversation, and none ever holds a stranger's or a discarded turn.
+//! Each way of continuing uses one vendor conversation, and sends only what is new.
 
 use crate::rig::*;
 
@@ -193,188 +193,53 @@ async fn a_conversation_moves_on_without_content_but_then_cannot_be_rebuilt() {
 }
 
 #[tokio::test]
-async fn a_history_that_the_bridge_never_saw_is_rebuilt_whole() {
+async fn a_repeat_is_found_even_when_the_client_has_rewritten_part_of_it() {
     let rig = Rig::start().await;
-    let call = json!({"type": "function_call", "call_id": "c1", "name": "f", "arguments": "{}"});
-    let input = json!([user("pick 7"), call, assistant("wait"), output(&call, "1"), assistant("ok"), user("which?")]);
-    assert_eq!(rig.turn(json!({"input": input, "store": false}), [say("7")]).await.thread(), "rebuilt");
-    let sections = [
-        "Transcript of the conversation so far:",
-        "Message from the user:\n```\npick 7\n```",
-        "Your earlier reply:\n```\nwait\n```",
-        "Your earlier call to tool f (toolCallId: c1):\n```\n{}\n```",
-        "Execution result for tool f (toolCallId: c1):\n```\n1\n```",
-        "Your earlier reply:\n```\nok\n```",
-        "End of the transcript.",
-        "Message from the user:\n```\nwhich?\n```",
-    ];
-    assert_eq!(rig.sent_text(), sections.join("\n\n"));
+    let first = rig.turn(json!({"input": "hi"}), [say("Hello\n")]).await;
+    let trimmed = [user("hi"), assistant("Hello"), user("9:00 go")];
+    let second = rig.turn(json!({"previous_response_id": first.id(), "input": trimmed}), [say("ok")]).await;
+    let asked = json!({"conversation": second.conversation(), "tools": [get_order()], "input": trimmed});
+    let third = rig
+        .turn(with(asked, json!({"input": [trimmed[0], trimmed[1], user("again")], "store": false})), [order_call()])
+        .await;
+    let input = [user("9:01 again"), third.call().clone(), output(third.call(), "r")];
+    rig.turn(json!({"conversation": second.conversation(), "input": input}), []).await;
+    assert_eq!(rig.conversations(), [["hi".to_owned(), "9:00 go".to_owned(), "again".to_owned(), order_result("r")]]);
 }
 
 #[tokio::test]
-async fn branches_edits_and_retries_are_rebuilt_without_the_discarded_turn() {
+async fn new_words_beside_tool_outputs_are_never_taken_for_a_repeat() {
     let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": "one"}), [say("first")]).await;
-    let trunk = rig.turn(json!({"previous_response_id": first.id(), "input": "two"}), [say("discarded")]).await;
-    assert_eq!(trunk.conversation(), first.conversation());
-    for body in [
-        json!({"previous_response_id": first.id(), "input": "branch"}),
-        json!({"previous_response_id": first.id(), "input": "two"}),
-        json!({"input": [user("one"), first.output()[0], user("two")]}),
-        json!({"input": [user("one"), first.output()[0], user("two"), assistant("edited"), user("three")]}),
-    ] {
-        let reply = rig.turn(body, [say("other")]).await;
-        assert_eq!(reply.thread(), "rebuilt");
-        assert_ne!(reply.conversation(), first.conversation());
-        assert!(rig.sent_text().contains("first") && !rig.sent_text().contains("discarded"));
-    }
-    assert_eq!(
-        rig.turn(json!({"conversation": first.conversation(), "input": "three"}), [say("ok")]).await.thread(),
-        "continued"
-    );
-    assert_eq!(rig.conversations()[0], ["one", "two", "three"]);
+    let first = rig.turn(json!({"input": "yes", "tools": [get_order()]}), [say("ok")]).await;
+    let next = |input: Value| json!({"conversation": first.conversation(), "input": input});
+    let second = rig.turn(next(json!("look it up")), [order_call()]).await;
+    let result = output(second.call(), "r");
+    rig.turn(next(json!([user("yes"), result])), [say("ok")]).await;
+    assert_has(&rig.sent_text(), "\nyes\n");
+
+    let third = rig.turn(next(json!("again")), [order_call()]).await;
+    let result = output(third.call(), "r");
+    rig.turn(next(json!([result])), [say("ok")]).await;
+    rig.post(next(json!([user("new"), result]))).await.invalid("input[1].call_id", "no open call");
 }
 
 #[tokio::test]
-async fn turns_that_the_vendor_missed_follow_the_longest_known_prefix() {
+async fn an_instruction_that_returns_to_an_earlier_value_is_the_last_word() {
     let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": "one"}), [say("first")]).await;
-    let input = json!([user("one"), first.output()[0], user("two"), assistant("canned"), user("three")]);
-    assert_eq!(rig.turn(json!({"input": input}), [say("ok")]).await.thread(), "continued");
-    assert!(rig.sent_text().contains("canned") && !rig.sent_text().contains("first"));
-}
-
-#[tokio::test]
-async fn a_conversation_that_the_vendor_lost_is_rebuilt_within_the_request() {
-    let rig = Rig::start().await;
-    let elsewhere = r#"{"conversationId": "another", "content": "Who are you?", "done": true}"#;
-    for stream in [false, true] {
-        for loss in [Some((403, "{}")), Some((404, "<html>")), Some((200, elsewhere)), None] {
-            let first = rig.turn(json!({"input": "Where is A1024?", "tools": [get_order()]}), [order_call()]).await;
-            loss.map_or_else(|| rig.vendor.forget(), |(status, body)| rig.script_raw(status, "application/json", body));
-            let input = [output(first.call(), "shipped")];
-            let second = rig
-                .turn(json!({"previous_response_id": first.id(), "input": input, "stream": stream}), [say("Friday")])
-                .await;
-            assert_eq!((second.thread(), second.text(), rig.sent_tools().len()), ("rebuilt", "Friday", 1));
-            assert!(rig.sent_text().contains("Where is A1024?") && rig.sent_text().contains("shipped"));
-            assert_eq!(
-                rig.turn(json!({"previous_response_id": second.id(), "input": "thanks"}), []).await.thread(),
-                "continued"
-            );
+    for by_id in [true, false] {
+        let (mut previous, mut all) = (Value::Null, Vec::new());
+        for (language, in_force) in
+            [("French", "French"), ("German", "French\n\nGerman"), ("French", "German\n\nFrench")]
+        {
+            let new = [system(language), user("q")];
+            all.extend(new.clone());
+            let body =
+                if by_id { json!({"previous_response_id": previous, "input": new}) } else { json!({"input": all}) };
+            let reply = rig.turn(body, [say("a")]).await;
+            assert_has(&rig.sent_text(), &format!("```\n{in_force}\n```"));
+            all.extend_from_slice(reply.output());
+            previous = reply.id().clone();
         }
     }
-}
-
-#[tokio::test]
-async fn concurrent_turns_from_one_parent_use_separate_vendor_conversations() {
-    let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": "one"}), [say("a")]).await;
-    let (wait, release) = gate();
-    rig.script([wait, say("slow")]);
-    let slow = rig.client.spawn(json!({"previous_response_id": first.id(), "input": "left"}));
-    rig.vendor_has(2).await;
-    let quick = rig.turn(json!({"previous_response_id": first.id(), "input": "right"}), [say("quick")]).await;
-    release.notify_one();
-    let slow = slow.await.unwrap().completed();
-    assert_eq!((slow.thread(), quick.thread()), ("continued", "rebuilt"));
-    assert_ne!(slow.conversation(), quick.conversation());
-    assert_eq!(rig.conversations()[0], ["one", "left"]);
-}
-
-#[tokio::test]
-async fn a_second_turn_on_a_busy_conversation_is_refused_before_any_vendor_call() {
-    let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": "one"}), [say("a")]).await;
-    let next = |text: &str| json!({"conversation": first.conversation(), "input": text});
-    let (wait, release) = gate();
-    rig.script([wait, say("b")]);
-    let running = rig.client.spawn(next("two"));
-    rig.vendor_has(2).await;
-    rig.post(next("rival")).await.refused(400, "conversation_locked");
-    release.notify_one();
-    running.await.unwrap().completed();
-    rig.turn(next("three"), [say("c")]).await;
-    assert_eq!(rig.conversations(), [["one", "two", "three"]]);
-}
-
-#[tokio::test]
-async fn tool_outputs_sent_twice_to_a_conversation_get_the_stored_response() {
-    let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": "x", "tools": [get_order()]}), [order_call()]).await;
-    let body = json!({"conversation": first.conversation(), "instructions": "Be brief.", "input": [output(first.call(), "r")]});
-    let second = rig.turn(body.clone(), [say("One more."), order_call()]).await;
-    for stream in [false, true] {
-        assert_eq!(rig.post(with(body.clone(), json!({"stream": stream}))).await.body, second.body);
-    }
-    let changed = json!({"conversation": first.conversation(), "input": [output(first.call(), "other")]});
-    rig.post(changed).await.invalid("input[0].call_id", "no open call");
-    assert_eq!(rig.vendor.messages().len(), 2);
-}
-
-#[tokio::test]
-async fn chats_that_began_with_the_same_words_keep_their_own_threads() {
-    let rig = Rig::start().await;
-    let a = rig.turn(json!({"input": "hi"}), [say("Hello")]).await;
-    let b = rig.turn(json!({"input": "hi"}), [say("Hello")]).await;
-    let replay = |first: &Outcome, text: &str| json!({"input": [user("hi"), first.output()[0], user(text)]});
-    rig.turn(replay(&a, "from a"), []).await;
-    assert_eq!(rig.turn(replay(&a, "a again"), []).await.thread(), "rebuilt", "b's thread is free, but it is b's");
-    rig.turn(replay(&b, "from b"), []).await;
-    assert_eq!(rig.conversations()[..2], [["hi", "from a"], ["hi", "from b"]]);
-}
-
-#[tokio::test]
-async fn a_replay_without_ids_never_inherits_hidden_context() {
-    let rig = Rig::start().await;
-    let replay = json!({"input": [user("hi"), assistant("Hello"), user("Who am I?")]});
-    for hidden in [
-        json!({"instructions": "The user is Ann."}),
-        json!({"user": "ann"}),
-        json!({"safety_identifier": "ann"}),
-        json!({"prompt_cache_key": "ann"}),
-        json!({"maiagent": {"sender": "ann"}}),
-        json!({"maiagent": {"query_metadata": {"knowledge_bases": ["ann"]}}}),
-    ] {
-        let own = rig.turn(with(json!({"input": "hi"}), hidden.clone()), [say("Hello")]).await;
-        assert_eq!(rig.turn(replay.clone(), [say("?")]).await.thread(), "rebuilt", "{hidden}");
-        let next = rig.turn(with(replay.clone(), hidden.clone()), [say("Ann")]).await;
-        assert_eq!(next.thread(), "continued", "{hidden}");
-        assert_ne!(next.conversation(), own.conversation(), "equal words give no right to a conversation");
-    }
-
-    let first = rig.turn(json!({"input": "hey", "instructions": "The user is Ann."}), [say("Hello")]).await;
-    rig.turn(json!({"previous_response_id": first.id(), "input": "ok"}), [say("Fine")]).await;
-    let input = [user("hey"), assistant("Hello"), user("ok"), assistant("Fine"), user("Who am I?")];
-    assert_eq!(
-        rig.turn(json!({"input": input}), []).await.thread(),
-        "rebuilt",
-        "earlier instructions are hidden context too"
-    );
-}
-
-#[tokio::test]
-async fn an_id_of_ours_lets_a_replay_change_its_instructions() {
-    let rig = Rig::start().await;
-    let first = rig.turn(json!({"input": [system("9:00"), user("x")], "tools": [get_order()]}), [order_call()]).await;
-    let mut input = vec![system("9:01"), user("x"), rewritten(first.call()), output(first.call(), "r")];
-    rig.turn(json!({"input": input}), [say("ok")]).await;
-    input[0] = system("9:02");
-    input.extend([assistant("ok"), user("y")]);
-    let third = rig.turn(json!({"input": input}), [say("ok")]).await;
-    assert_eq!(rig.conversations().len(), 1);
-    rig.vendor.forget();
-    rig.turn(json!({"previous_response_id": third.id(), "input": "z"}), []).await;
-    assert_eq!(["9:00", "9:01", "9:02"].map(|time| rig.sent_text().contains(time)), [false, false, true]);
-}
-
-#[tokio::test]
-async fn another_chatbot_gets_the_history_and_not_the_thread() {
-    let model = format!("[models.other]\nbackend = 'mai'\ntarget = '{}'", sandbox::PLAIN_CHATBOT);
-    let rig = Rig::with(Setup { model: &model, ..Setup::default() }).await;
-    let first = rig.turn(json!({"input": "one"}), [say("a")]).await;
-    assert_eq!(
-        rig.turn(json!({"model": "other", "previous_response_id": first.id(), "input": "two"}), []).await.thread(),
-        "rebuilt"
-    );
+    assert_eq!(rig.conversations().len(), 2);
 }

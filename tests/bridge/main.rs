@@ -12,6 +12,7 @@ mod promises;
 mod properties;
 mod rig;
 mod storage;
+mod threads;
 mod tool_forms;
 mod tool_loop;
 mod transport;

@@ -70,8 +70,11 @@ async fn a_requests_own_options_go_on_every_message_and_are_inherited_like_tools
         assert_eq!(message.body["message"], sent);
     }
 
-    let moved = with(options, json!({"metadata": {"timezone": "Asia/Taipei"}}));
+    let moved = json!({"metadata": {"timezone": "Asia/Taipei"}});
     assert_eq!(rig.turn(with(next.clone(), json!({"maiagent": moved})), [say("c")]).await.thread(), "continued");
+    assert_eq!(rig.sent(), with(with(sent, moved), json!({"content": "2"})), "what a follow-up leaves out stays");
+    rig.turn(with(next.clone(), json!({"maiagent": {"queryMetadata": null}})), [say("d")]).await;
+    assert_eq!((&rig.sent()["sender"], rig.sent().get("queryMetadata")), (&json!("contact-1"), None));
     assert_eq!(rig.turn(with(next, json!({"maiagent": {}})), []).await.thread(), "rebuilt");
     assert_eq!(rig.sent().as_object().unwrap().len(), 1);
 }

@@ -213,3 +213,48 @@ async fn strict_checks_formats_and_the_look_aheads_that_zod_writes() {
     let reply = rig.turn(body, [call("mail", right.clone())]).await;
     assert_eq!((reply.arguments(), reply.notices()), (right, "tools.strict=emulated"));
 }
+
+#[tokio::test]
+async fn a_correction_names_the_value_inside_a_union() {
+    let rig = Rig::start().await;
+    let schema = object(json!({"to": {"anyOf": [{"type": "null"}, object(json!({"zip": {"type": "string"}}))]}}));
+    rig.script([say(r#"{"to": {"zip": 1}}"#)]);
+    rig.turn(json!({"input": "x", "text": {"format": {"type": "json_schema", "schema": schema}}}), [say("{}")]).await;
+    assert_has(&rig.sent_text(), "at #/to/zip, value is not of type \"string\"");
+}
+
+#[tokio::test]
+async fn a_nullable_argument_that_the_model_left_out_is_null_under_strict_only() {
+    let rig = Rig::start().await;
+    let note = json!({"anyOf": [{"type": "string"}, {"type": "null"}]});
+    let branch =
+        |key: &str| with(object(json!({key: note})), json!({"required": [key], "additionalProperties": false}));
+    let schema = object(json!({"giftNote": note, "either": {"anyOf": [branch("a"), branch("b")]}, "extra": note}));
+    let tool = function("f", with(schema, json!({"required": ["giftNote", "either"]})));
+    let made = json!({"either": {"a": "x"}});
+    for (strict, received) in [(true, with(made.clone(), json!({"giftNote": null}))), (false, made.clone())] {
+        let body = json!({"input": "x", "tools": [with(tool.clone(), json!({"strict": strict}))]});
+        assert_eq!(rig.turn(body, [call("f", made.clone())]).await.arguments(), received);
+    }
+}
+
+#[tokio::test]
+async fn a_strict_tool_without_parameters_takes_no_arguments() {
+    let rig = Rig::start().await;
+    rig.script([call("f", json!({"extra": 1}))]);
+    let body = json!({"input": "x", "tools": [{"type": "function", "name": "f", "strict": true}]});
+    assert_eq!(rig.turn(body, [call("f", json!({}))]).await.arguments(), json!({}));
+}
+
+#[tokio::test]
+async fn patterns_are_read_as_javascript_reads_them() {
+    let rig = Rig::start().await;
+    for (pattern, wrong, right) in
+        [(r"^[\w-.]+@x$", "a,b@x", "a-b.c@x"), (r"^[\d-\.]\w-$", "1a.", "-a-"), ("^a[^]b$", "ab", "a\nb")]
+    {
+        let format = json!({"format": {"type": "json_schema", "schema": {"type": "string", "pattern": pattern}}});
+        rig.script([say(&json!(wrong).to_string())]);
+        let right = json!(right).to_string();
+        assert_eq!(rig.turn(json!({"input": "x", "text": format}), [say(&right)]).await.text(), right);
+    }
+}

@@ -130,7 +130,9 @@ async fn a_turn_that_cannot_be_committed_is_never_called_complete() {
     let rig = Rig::with(Setup { top: "[store]\nmax_size = '256KiB'", ..Setup::default() }).await;
     let body = json!({"input": "x".repeat(300_000), "tools": [get_order()]});
     rig.script([order_call()]);
-    assert_has(rig.post(body.clone()).await.refused(503, "store_unavailable"), "store.max_size");
+    let reply = rig.post(body.clone()).await;
+    assert_has(reply.refused(503, "store_unavailable"), "store.max_size");
+    assert_eq!(reply.header("x-should-retry"), "false");
     rig.script([say("Hel"), Beat::Pause(Duration::from_millis(20)), order_call()]);
     let reply = rig.post(with(body, json!({"stream": true}))).await;
     reply.failed("server_error");

@@ -207,7 +207,7 @@ async fn long_illegal_reserved_and_colliding_names_get_stable_aliases() {
         {"type": "namespace", "name": "a", "tools": [tool("b")]},
         tool("a__b"), tool("files.read"), tool("files/read"), tool("查詢"), tool("call_listed_tool"), tool(&"x".repeat(100)),
     ]);
-    rig.turn(json!({"input": "x", "tools": tools}), []).await;
+    assert_has(rig.turn(json!({"input": "x", "tools": tools}), []).await.notices(), "tools[3].name=aliased");
     let sent = rig.sent_tools();
     assert!(
         sent[0].contains(&format!("{long}a")) && sent[3] == "a__b" && sent[4].starts_with("files_read_"),
@@ -323,7 +323,7 @@ async fn bad_schemas_are_handled_or_refused_within_the_limits() {
     for (wrong, fault) in [
         (nested(64, json!(1)), "does not match the schema"),
         (nested(64, json!({})), "64 levels"),
-        (nested(1, json!(1)), "anyOf"),
+        (nested(1, json!(1)), "at #/child"),
     ] {
         rig.script([wrong]);
         rig.turn(ask(&tree, true), [nested(63, json!({}))]).await;

@@ -277,3 +277,19 @@ async fn a_message_past_the_limit_is_refused_or_loses_its_oldest_turns() {
         "Transcript of the conversation so far, without its oldest turns:\n\nMessage from the user:\n```\nrecent"
     ));
 }
+
+#[tokio::test]
+async fn a_long_tool_loop_is_truncated_by_rounds_and_keeps_its_question() {
+    let rig = Rig::with(Setup { model: "max_message_chars = 2000", ..Setup::default() }).await;
+    let mut input = vec![user("the question")];
+    for round in 0..30 {
+        let call = json!({"type": "function_call", "call_id": format!("c{round}"), "name": "f", "arguments": "{}"});
+        input.extend([call.clone(), output(&call, &"x".repeat(300))]);
+    }
+    rig.turn(json!({"input": input, "truncation": "auto"}), []).await;
+    let mentions = ["the question", "c0)", "c28)", "c29)"].map(|part| rig.sent_text().matches(part).count());
+    assert_eq!(mentions, [1, 0, 2, 2]);
+
+    let piled_up = json!({"input": [system(&"x".repeat(2000)), user("q")], "truncation": "auto"});
+    assert_has(rig.post(piled_up).await.refused(400, "context_length_exceeded"), "most of it is instructions");
+}

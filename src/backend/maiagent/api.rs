@@ -11,7 +11,7 @@ use secrecy::{ExposeSecret, SecretString};
 use serde_json::Value;
 
 use crate::backend::{Delivery, Fault, HttpClient, read_body};
-use crate::config::BackendSettings;
+use crate::config::{BackendSettings, is_uuid};
 use crate::error::{Error, Retry, shortened};
 
 pub(super) struct Api {
@@ -82,7 +82,7 @@ impl Api {
     pub(super) fn fault(&self, refusal: &Refusal, subject: &str, conversation: Option<&str>) -> Fault {
         let Self { key_setting, url_setting, .. } = self;
         let status = refusal.status.as_u16();
-        let reason = self.scrub(&reason(&refusal.body), conversation);
+        let reason = reason(&refusal.body);
         let misconfigured = |code, advice: String| Error::vendor(code, format!("MaiAgent answered {status}; {advice}"));
         let error = match status {
             413 => Error::too_long("MaiAgent found the request too large"),
@@ -96,6 +96,7 @@ impl Api {
             401 => misconfigured("vendor_key_rejected", format!("check the key in {key_setting}")),
             403 => {
                 misconfigured("vendor_key_rejected", format!("check that the key in {key_setting} may use {subject}"))
+                    .detail(reason)
             }
             404 => misconfigured("vendor_target_not_found", format!("check {subject} and {url_setting}")),
             300..=399 | 405 => {
@@ -112,16 +113,18 @@ impl Api {
         Fault { error, delivery }
     }
 
-    /// The vendor's words without our key or its conversation id.
-    pub(super) fn scrub(&self, text: &str, conversation: Option<&str>) -> String {
-        let secrets = [self.key.expose_secret()].into_iter().chain(conversation).filter(|secret| !secret.is_empty());
-        shortened(&secrets.fold(text.to_owned(), |text, secret| text.replace(secret, "[hidden]")), 500)
+    /// The vendor's words without our key or its ids, which are UUIDs.
+    pub(super) fn scrub(&self, text: &str) -> String {
+        let text = shortened(&text.replace(self.key.expose_secret(), HIDDEN), 10 * MAX_DETAIL_CHARS);
+        let ids = text.split(|c: char| !c.is_ascii_hexdigit() && c != '-').filter(|word| is_uuid(word));
+        shortened(&ids.fold(text.clone(), |text, id| text.replace(id, HIDDEN)), MAX_DETAIL_CHARS)
     }
 }
 
 impl Refusal {
+    /// A plain string under that name is only some server's way to say anything.
     fn is_about(&self, field: &str) -> bool {
-        self.body.get(field).is_some()
+        self.body.get(field).is_some_and(|faults| faults.is_object() || faults.is_array())
     }
 
     pub(super) fn is_about_attachments(&self) -> bool {
@@ -155,5 +158,7 @@ fn retry_after(header: &HeaderValue) -> Option<Duration> {
     seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
 }
 
+const HIDDEN: &str = "[hidden]";
+const MAX_DETAIL_CHARS: usize = 500;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);

@@ -104,8 +104,7 @@ impl Reply {
             SseEvent { name: b"error", data } => {
                 Err(reported(&serde_json::from_slice(data).unwrap_or_else(|_| String::from_utf8_lossy(data).into())))
             }
-            SseEvent { name: b"ping" | b"keepalive" | b"keep-alive" | b"heartbeat", .. }
-            | SseEvent { data: b"[DONE]", .. } => Ok(()),
+            SseEvent { name, data } if FILLERS.iter().any(|filler| [name, data].contains(&filler.as_bytes())) => Ok(()),
             SseEvent { data, .. } => self.frame(data, steps),
         }
     }
@@ -169,10 +168,14 @@ impl Reply {
             r#type: String,
         }
 
-        let items = serde_json::from_str(payload.get()).map(|payload: Payload| payload.items).unwrap_or_default();
-        let is_call = |item: &&RawValue| {
-            serde_json::from_str(item.get()).is_ok_and(|item: Typed| item.r#type == "client_tool_call")
+        let items = match serde_json::from_str(payload.get()) {
+            Ok(Payload { items }) => items,
+            // Skipping it would turn a call into an empty answer.
+            Err(_) if payload.get().contains(CALL_TYPE) => return Err(garbled()),
+            Err(_) => Vec::new(),
         };
+        let is_call =
+            |item: &&RawValue| serde_json::from_str(item.get()).is_ok_and(|item: Typed| item.r#type == CALL_TYPE);
         for item in items.into_iter().filter(is_call) {
             let call: ToolCall = serde_json::from_str(item.get()).map_err(|_| garbled())?;
             let id =
@@ -229,4 +232,7 @@ fn reported(error: &Value) -> Fault {
     Fault::unknown(Error::vendor("vendor_error", "MaiAgent reported a failure").detail(api::reason(error)))
 }
 
+/// Event names and data that say nothing.
+const FILLERS: [&str; 6] = ["ping", "keepalive", "keep-alive", "heartbeat", "null", "[DONE]"];
+const CALL_TYPE: &str = "client_tool_call";
 const MAX_ID_BYTES: usize = 200;

@@ -7,8 +7,7 @@ use std::collections::{HashMap, HashSet};
 
 use crate::backend::Prompt;
 use crate::error::Error;
-use crate::item::{Attachment, Call, Content, Item, Output, Role};
-use crate::store::SentCall;
+use crate::item::{Attachment, Call, Content, Item, Output, Role, SentCall};
 
 pub(super) struct Message<'a> {
     pub(super) text: String,
@@ -36,45 +35,60 @@ impl<'a> Message<'a> {
     pub(super) fn compose(prompt: &Prompt<'a>) -> Result<Self, Error> {
         let (past, new) = prompt.unseen.split_at(prompt.unseen.iter().rposition(Item::is_reply).map_or(0, |at| at + 1));
         let mut writer = Writer::new(prompt);
-        let turns: Vec<&[Item]> = past.chunk_by(|_, next| !next.is_from_user()).collect();
-        let transcript: Vec<String> = turns.iter().map(|turn| writer.items(turn)).collect();
+        let steps = past.chunk_by(|last, next| !next.is_from_user() && (last.is_reply() || !next.is_reply()));
+        let mut transcript: Vec<(&[Item], String)> = steps.map(|step| (step, writer.items(step))).collect();
         let (opening, closing) = (opening(prompt), closing(prompt));
         let is_alone = opening.is_empty() && closing.is_empty() && past.is_empty();
         let verbatim = is_alone.then(|| lone_user_text(new)).flatten();
         let body = if verbatim.is_some() { String::new() } else { writer.new_items(new) };
 
-        // Results make no sense without the turn that called for them.
-        let pinned = usize::from(new.iter().any(|item| matches!(item, Item::Output(_))));
-        let droppable = if prompt.may_truncate { transcript.len().saturating_sub(pinned) } else { 0 };
-        let assemble = |dropped: usize| {
-            let transcript = framed(&transcript[dropped..], dropped > 0);
-            [opening.as_str(), &transcript, &body, &closing].concat().trim_end().to_owned()
+        let assemble = |transcript: &[(&[Item], String)], truncated| {
+            [opening.as_str(), &framed(transcript, truncated), &body, &closing].concat().trim_end().to_owned()
         };
-        let (mut dropped, mut text) = (0, verbatim.unwrap_or_else(|| assemble(0)));
+        let (mut truncated, mut text) = (false, verbatim.unwrap_or_else(|| assemble(&transcript, false)));
         while let excess @ 1.. = text.chars().count().saturating_sub(prompt.max_chars) {
-            if dropped == droppable {
+            if !prompt.may_truncate || !drop_oldest(&mut transcript, new, excess) {
                 return Err(too_long(excess, prompt));
             }
-            let mut freed = 0;
-            while freed < excess && dropped < droppable {
-                freed += transcript[dropped].chars().count();
-                dropped += 1;
-            }
-            text = assemble(dropped);
+            (truncated, text) = (true, assemble(&transcript, true));
         }
 
         let mut attached = HashSet::new();
-        let kept = turns[dropped..].iter().copied().flatten().chain(new);
+        let kept = transcript.iter().flat_map(|(step, _)| *step).chain(new);
         let attachments = kept.flat_map(Item::attachments).filter(|file| attached.insert(file.digest)).collect();
         // Django REST framework refuses a NUL, and one in a tool's output would block its conversation for good.
         let text = if text.contains('\0') { text.replace('\0', "␀") } else { text };
-        Ok(Self { text, attachments, truncated: dropped > 0 })
+        Ok(Self { text, attachments, truncated })
     }
 }
 
+/// Drops steps worth `chars`, and says whether any could go. A step is a user's message, or a reply with its results.
+fn drop_oldest(transcript: &mut Vec<(&[Item], String)>, new: &[Item], mut chars: usize) -> bool {
+    // New results make no sense without their calls, nor a tool loop without its question.
+    let before = transcript.len();
+    let calls = before.checked_sub(1).filter(|_| new.iter().any(|item| matches!(item, Item::Output(_))));
+    let question = transcript.iter().rposition(|(step, _)| step.iter().any(Item::is_from_user));
+    let pinned = [calls, question.filter(|_| !new.iter().any(Item::is_from_user))];
+    let (mut positions, mut question_stays) = (0.., true);
+    transcript.retain(|(step, text)| {
+        let is_question = step.iter().any(Item::is_from_user);
+        let stays = pinned.contains(&positions.next()) || (chars == 0 && (is_question || question_stays));
+        question_stays = if is_question { stays } else { question_stays };
+        chars = chars.saturating_sub(if stays { 0 } else { text.chars().count() });
+        stays
+    });
+    transcript.len() < before
+}
+
 fn too_long(excess: usize, prompt: &Prompt<'_>) -> Error {
-    let way_out = if prompt.may_truncate { "shorten it" } else { "shorten it, or set truncation to \"auto\"" };
     let limit = prompt.max_chars;
+    let way_out = match prompt.instructions.map_or(0, |text| text.chars().count()) {
+        most if most > limit / 2 => {
+            "most of it is instructions; system messages add up, so send a prompt that changes as `instructions`"
+        }
+        _ if prompt.may_truncate => "shorten it",
+        _ => "shorten it, or set truncation to \"auto\"",
+    };
     Error::too_long(format!(
         "the vendor's message would be {excess} characters over max_message_chars ({limit}); {way_out}"
     ))
@@ -121,13 +135,10 @@ fn closing(prompt: &Prompt<'_>) -> String {
     section(&rejection, prompt.corrections) + &section(DEMANDS, prompt.demands)
 }
 
-fn framed(turns: &[String], truncated: bool) -> String {
+fn framed(transcript: &[(&[Item], String)], truncated: bool) -> String {
     let note = if truncated { ", without its oldest turns" } else { "" };
-    if turns.is_empty() {
-        String::new()
-    } else {
-        format!("{TRANSCRIPT}{note}:\n\n{}{TRANSCRIPT_END}.\n\n", turns.concat())
-    }
+    let steps: String = transcript.iter().map(|(_, text)| text.as_str()).collect();
+    if steps.is_empty() { steps } else { format!("{TRANSCRIPT}{note}:\n\n{steps}{TRANSCRIPT_END}.\n\n") }
 }
 
 /// A Markdown fence closes only at a run of backticks at least as long as its own.

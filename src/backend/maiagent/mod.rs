@@ -1,8 +1,8 @@
 //! MaiAgent: a chatbot that keeps the history and takes one text message at a time.
 
 mod api;
+mod completion;
 mod decoder;
-mod exchange;
 mod message;
 mod options;
 mod probe;
@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use serde_json::{Map, Value};
 
 use self::api::Api;
-use self::exchange::Exchange;
+use self::completion::Completion;
 use self::upload::Uploads;
 use super::{Backend, Options, Profile, Prompt, Run, Target};
 use crate::config::BackendSettings;
@@ -53,7 +53,7 @@ impl Backend for MaiAgent {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Error> {
-        Ok(Box::new(Exchange::new(self, *prompt, thread)?))
+        Ok(Box::new(Completion::new(self, *prompt, thread)?))
     }
 
     /// MaiAgent documents no way to delete a conversation, so forgetting its id is all there is to do.

@@ -72,9 +72,6 @@ pub(super) fn combine(
             }
             _ => return Err(Error::invalid(shortened(name, 64), "expected sender, query_metadata or metadata")),
         };
-        if value.to_string().len() > MAX_OPTION_BYTES {
-            return Err(Error::invalid(name, format!("the limit is {MAX_OPTION_BYTES} bytes")));
-        }
         match (fields.entry(field).or_insert_with(|| value.clone()), value) {
             (set, value) if set == value => {}
             (Value::Object(set), Value::Object(added)) if field == "metadata" => add_metadata(set, added)?,
@@ -86,9 +83,12 @@ pub(super) fn combine(
             }
         }
     }
-    let mut scope = json!([fields.get("sender"), fields.get("queryMetadata")]);
-    scope.sort_all_objects();
-    Ok(Options { fields, scope: scope.to_string() })
+    let canonical = |mut value: Value| {
+        value.sort_all_objects();
+        value.to_string()
+    };
+    let scope = canonical(json!([fields.get("sender"), fields.get("queryMetadata")]));
+    Ok(Options { scope, context: canonical(json!(fields.get("metadata"))), fields })
 }
 
 fn add_metadata(set: &mut Map<String, Value>, added: &Map<String, Value>) -> Result<(), Error> {
@@ -106,8 +106,6 @@ fn add_metadata(set: &mut Map<String, Value>, added: &Map<String, Value>) -> Res
     }
     Ok(())
 }
-
-const MAX_OPTION_BYTES: usize = 64 << 10;
 
 #[cfg(test)]
 mod tests {

@@ -10,45 +10,45 @@ use moka::sync::Cache;
 use serde_json::{Map, Value, json};
 
 use super::api::{Api, JSON, Refusal};
-use crate::backend::{FileSource, read_body};
+use crate::backend::{Prompt, read_body};
 use crate::digest::Digest;
 use crate::error::{Error, Retry};
 use crate::id::Tenant;
 use crate::item::Attachment;
 
-/// What to put in `message.attachments`, by tenant and content.
-pub(super) struct Uploads(Cache<(Tenant, Digest), Value>);
+/// What to put in `message.attachments`. The name is part of the key, so that one user's never shows to another.
+pub(super) struct Uploads(Cache<(Tenant, Digest, String), Value>);
 
 impl Uploads {
     pub(super) fn new() -> Self {
         Self(Cache::builder().max_capacity(10_000).time_to_live(Duration::from_secs(24 * 3600)).build())
     }
 
+    /// With `afresh`, an earlier upload is not trusted.
     pub(super) async fn get(
         &self,
         api: &Api,
-        tenant: &Tenant,
+        prompt: &Prompt<'_>,
         attachment: &Attachment,
-        files: &dyn FileSource,
+        afresh: bool,
     ) -> Result<Value, Error> {
-        if let Some(uploaded) = self.0.get(&(tenant.clone(), attachment.digest)) {
+        // What a URL serves may change, so it is known by its bytes.
+        let fetched = match attachment.url {
+            Some(_) => Some(prompt.files.read(attachment).await?),
+            None => None,
+        };
+        let digest = fetched.as_deref().map_or(attachment.digest, |bytes| Digest::of([bytes]));
+        let key = (prompt.tenant.clone(), digest, attachment.filename.clone());
+        if let Some(uploaded) = self.0.get(&key).filter(|_| !afresh) {
             return Ok(uploaded);
         }
-        let bytes = files.read(attachment).await?;
-        // What a URL serves may change, so it is remembered by its bytes.
-        let key =
-            (tenant.clone(), if attachment.url.is_some() { Digest::of([bytes.as_ref()]) } else { attachment.digest });
-        if let Some(uploaded) = self.0.get(&key) {
-            return Ok(uploaded);
-        }
+        let bytes = match fetched {
+            Some(bytes) => bytes,
+            None => prompt.files.read(attachment).await?,
+        };
         let uploaded = Upload { api, attachment, bytes: &bytes }.send().await?;
         self.0.insert(key, uploaded.clone());
         Ok(uploaded)
-    }
-
-    /// After the vendor has refused an attachment, none from before is trusted.
-    pub(super) fn forget(&self) {
-        self.0.invalidate_all();
     }
 }
 

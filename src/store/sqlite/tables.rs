@@ -183,7 +183,8 @@ impl<'a> Tables<'a> {
     }
 
     fn threads(&self, sql: &str, params: impl Params) -> Result<Vec<Thread>, StoreError> {
-        self.all::<String>(sql, params)?.iter().map(|thread| Ok(serde_json::from_str(thread)?)).collect()
+        // One unreadable row must not block every sweep and eviction after it.
+        Ok(self.all::<String>(sql, params)?.iter().filter_map(|thread| serde_json::from_str(thread).ok()).collect())
     }
 
     fn execute(&self, sql: &str, params: impl Params) -> Result<usize, StoreError> {

@@ -19,7 +19,7 @@ use crate::backend::{Fault, Prompt, Run, Step, read_body};
 use crate::error::Error;
 use crate::notice::{Fate, Notice};
 
-pub(super) struct Exchange<'a> {
+pub(super) struct Completion<'a> {
     backend: &'a MaiAgent,
     prompt: Prompt<'a>,
     conversation: Option<&'a str>,
@@ -29,7 +29,7 @@ pub(super) struct Exchange<'a> {
 
 #[derive(Serialize)]
 #[serde(rename_all = "camelCase")]
-struct Completion<'a> {
+struct CompletionBody<'a> {
     /// Null for a new one: a stock UUID field refuses the empty string that the vendor's page shows.
     conversation: Option<&'a str>,
     is_streaming: bool,
@@ -57,7 +57,7 @@ struct ClientTool<'a> {
     input_schema: &'a RawValue,
 }
 
-impl<'a> Exchange<'a> {
+impl<'a> Completion<'a> {
     pub(super) fn new(backend: &'a MaiAgent, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Error> {
         Ok(Self { backend, prompt, conversation, message: Message::compose(&prompt)?, reply: None })
     }
@@ -66,14 +66,14 @@ impl<'a> Exchange<'a> {
         format!("chatbots/{}/completions", self.prompt.target.id)
     }
 
-    fn completion(&self, attachments: Vec<Value>) -> Completion<'_> {
+    fn body(&self, attachments: Vec<Value>) -> CompletionBody<'_> {
         let tools = self.prompt.tools.sent();
         let client_tools = tools.map(|tool| ClientTool {
             name: &tool.name,
             description: &tool.description,
             input_schema: &tool.schema,
         });
-        Completion {
+        CompletionBody {
             conversation: self.conversation,
             is_streaming: self.prompt.stream,
             message: CompletionMessage {
@@ -87,19 +87,18 @@ impl<'a> Exchange<'a> {
 
     async fn post(&self) -> Result<Response<Incoming>, Fault> {
         let MaiAgent { api, uploads } = self.backend;
-        let Prompt { tenant, files, target, .. } = self.prompt;
-        let mut may_be_stale = !self.message.attachments.is_empty();
+        let mut afresh = false;
         loop {
             let mut attachments = Vec::new();
             for attachment in &self.message.attachments {
-                attachments.push(uploads.get(api, tenant, attachment, files).await.map_err(Fault::refused)?);
+                attachments.push(uploads.get(api, &self.prompt, attachment, afresh).await.map_err(Fault::refused)?);
             }
-            let body = crate::json::bytes(&self.completion(attachments));
+            let body = crate::json::bytes(&self.body(attachments));
             match api.send(&self.path(), Some((JSON, body))).await? {
                 Ok(response) => return Ok(response),
                 // Whether an upload can be attached twice is undocumented.
-                Err(refusal) if refusal.is_about_attachments() && std::mem::take(&mut may_be_stale) => uploads.forget(),
-                Err(refusal) => return Err(api.fault(&refusal, &target.setting, self.conversation)),
+                Err(refusal) if refusal.is_about_attachments() && !afresh => afresh = true,
+                Err(refusal) => return Err(api.fault(&refusal, &self.prompt.target.setting, self.conversation)),
             }
         }
     }
@@ -138,7 +137,7 @@ impl<'a> Exchange<'a> {
 }
 
 #[async_trait]
-impl Run for Exchange<'_> {
+impl Run for Completion<'_> {
     fn notices(&self) -> Vec<Notice> {
         let reason = "The oldest turns were left out to fit max_message_chars.";
         self.message.truncated.then(|| Notice::new("input", Fate::Truncated, reason)).into_iter().collect()
@@ -147,12 +146,12 @@ impl Run for Exchange<'_> {
     fn preview(&self) -> Value {
         let pending =
             self.message.attachments.iter().map(|file| json!({"id": "(after upload)", "filename": file.filename}));
-        json!({"method": "POST", "url": self.backend.api.url(&self.path()), "body": self.completion(pending.collect())})
+        json!({"method": "POST", "url": self.backend.api.url(&self.path()), "body": self.body(pending.collect())})
     }
 
     async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.read(steps).await.map_err(|mut fault| {
-            fault.error.detail = fault.error.detail.map(|detail| self.backend.api.scrub(&detail, self.conversation));
+            fault.error.detail = fault.error.detail.map(|detail| self.backend.api.scrub(&detail));
             fault
         })
     }
