@@ -1,13 +1,14 @@
 //! The models that the bridge serves, each bound to its backend.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use crate::backend::{self, Backend, Target};
-use crate::config::{self, Config, ModelSettings, Timeouts};
-use crate::digest::Blob;
+use crate::config::{self, Config, ModelSettings, Secret, Timeouts};
+use crate::digest::{Blob, Digest};
 use crate::error::{Error, quoted};
 use crate::tools::{Source, ToolSet};
 
@@ -23,13 +24,22 @@ pub(crate) struct Vendor {
     pub(crate) name: String,
     pub(crate) base_url: String,
     pub(crate) timeouts: Timeouts,
-    pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) key: Option<Secret>,
+    backend: Arc<dyn Backend>,
+}
+
+/// A thread that a turn is working on. Unless it is released to the store, dropping this retires it.
+pub(crate) struct Custody {
+    vendor: Arc<Vendor>,
+    state: Option<String>,
 }
 
 pub(crate) struct Model {
     pub(crate) name: String,
     pub(crate) vendor: Arc<Vendor>,
     pub(crate) target: Target,
+    /// The mark on the reasoning of this backend and target.
+    pub(crate) maker: String,
     pub(crate) client_tools: Option<Blob>,
     pub(crate) settings: ModelSettings,
 }
@@ -45,6 +55,7 @@ impl Catalog {
                 name: name.clone(),
                 base_url: settings.base_url.clone(),
                 timeouts: settings.timeouts,
+                key: settings.key.clone(),
                 backend,
             };
             catalog.vendors.insert(name.clone(), Arc::new(vendor));
@@ -82,18 +93,25 @@ impl Catalog {
         self.models.values().map(Arc::as_ref)
     }
 
+    pub(crate) fn log_ignored_keys(&self) {
+        for model in self.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
+            tracing::warn!(model = model.name, keys = model.settings.ignored_keys.join(", "), "ignored in agent_file");
+        }
+    }
+
     pub(crate) fn vendor(&self, name: &str) -> Option<&Arc<Vendor>> {
         self.vendors.get(name)
     }
 
     fn bind(&self, name: &str, settings: ModelSettings) -> Result<Arc<Model>, Error> {
         let tools = Some(&settings.client_tools).filter(|tools| !tools.is_empty());
+        let vendor =
+            self.vendor(&settings.backend).ok_or_else(|| Error::invalid("backend", "there is no such backend"))?;
+        let maker = [vendor.name.as_str(), vendor.backend.profile().kind, &vendor.base_url, &settings.target];
         Ok(Arc::new(Model {
             name: name.to_owned(),
-            vendor: self
-                .vendor(&settings.backend)
-                .ok_or_else(|| Error::invalid("backend", "there is no such backend"))?
-                .clone(),
+            vendor: vendor.clone(),
+            maker: Digest::of(maker.map(str::as_bytes)).short(),
             target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
             client_tools: tools.map(|tools| Blob::new(crate::json::bytes(tools))),
             settings,
@@ -102,23 +120,64 @@ impl Catalog {
 }
 
 impl Model {
-    pub(crate) const TOOLS_PATH: &str = "client_tools";
-
     pub(crate) fn backend(&self) -> &dyn Backend {
         self.vendor.backend.as_ref()
     }
 
-    /// The vendor's own options, as the operator set them.
-    pub(crate) fn extension(&self) -> Option<&Map<String, Value>> {
-        self.settings.extensions.get(self.backend().profile().kind)?.as_object()
+    /// One kind of vendor's own options, as the operator set them.
+    pub(crate) fn extension(&self, kind: &str) -> Option<&Map<String, Value>> {
+        self.settings.extensions.get(kind)?.as_object()
+    }
+
+    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
+        let source = |tools: &Blob| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() };
+        ToolSet::fit(self.client_tools.as_ref().map(source).as_slice(), self.backend().profile().tool_limits)
     }
 
     fn check(&self) -> Result<(), Error> {
-        let source = self
-            .client_tools
-            .as_ref()
-            .map(|tools| Source { path: Self::TOOLS_PATH.to_owned(), json: tools.bytes.clone() });
-        ToolSet::fit(source.as_slice(), self.backend().profile().tool_limits)?;
-        self.backend().options(self.extension(), None).map(drop)
+        self.own_tools()?;
+        self.backend().options(self.extension(self.backend().profile().kind), None).map(drop)
     }
 }
+
+impl Vendor {
+    pub(crate) async fn retire(&self, thread: &str) {
+        let cause = match tokio::time::timeout(RETIRE_WAIT, self.backend.retire(thread)).await {
+            Ok(Ok(())) => return,
+            Ok(Err(error)) => error.message,
+            Err(_) => format!("no answer within {RETIRE_WAIT:?}"),
+        };
+        let vendor_conversation = thread.split(' ').next();
+        tracing::warn!(backend = self.name, vendor_conversation, cause, "cannot delete a vendor conversation");
+    }
+}
+
+impl Custody {
+    pub(crate) fn new(vendor: &Arc<Vendor>) -> Self {
+        Self { vendor: vendor.clone(), state: None }
+    }
+
+    /// `None` until the vendor has named a conversation.
+    pub(crate) fn state(&self) -> Option<&str> {
+        self.state.as_deref()
+    }
+
+    pub(crate) fn hold(&mut self, state: String) {
+        self.state = Some(state).filter(|_| self.vendor.backend.profile().remembers);
+    }
+
+    pub(crate) fn release(&mut self) {
+        self.state = None;
+    }
+}
+
+impl Drop for Custody {
+    fn drop(&mut self) {
+        if let Some(state) = self.state.take() {
+            let vendor = self.vendor.clone();
+            tokio::spawn(async move { vendor.retire(&state).await });
+        }
+    }
+}
+
+const RETIRE_WAIT: Duration = Duration::from_secs(30);

@@ -3,23 +3,33 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use indexmap::IndexMap;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
 
 use crate::digest::Digest;
 use crate::id::TurnId;
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Item {
     Message(Message),
     Call(Call),
     Output(Output),
+    Reasoning(Reasoning),
+    Hosted(Hosted),
 }
 
 impl Item {
     /// Whether the model produced it.
     pub(crate) fn is_reply(&self) -> bool {
         matches!(self, Self::Call(_) | Self::Message(Message { role: Role::Assistant, .. }))
+    }
+
+    /// Whether it accompanies a reply. Clients drop such items at will, and most vendors cannot take them back.
+    pub(crate) fn is_aside(&self) -> bool {
+        matches!(self, Self::Reasoning(_) | Self::Hosted(_))
     }
 
     pub(crate) fn is_from_user(&self) -> bool {
@@ -47,13 +57,15 @@ impl Item {
             Self::Message(message) => message.origin,
             Self::Call(call) => TurnId::of_item(&call.call_id).map(|(turn, _)| turn),
             Self::Output(_) => None,
+            Self::Reasoning(reasoning) => reasoning.origin,
+            Self::Hosted(hosted) => TurnId::of_item(hosted.text("id")).map(|(turn, _)| turn),
         }
     }
 
     pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let content = match self {
             Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content),
-            Self::Call(_) => None,
+            _ => None,
         };
         content.into_iter().flat_map(Content::attachments)
     }
@@ -128,6 +140,48 @@ pub(crate) struct Output {
     pub(crate) content: Content,
 }
 
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reasoning {
+    pub(crate) text: String,
+    /// The mark of the backend that made it, a dot, and what that backend needs to take it back.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sealed: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<TurnId>,
+}
+
+impl Reasoning {
+    pub(crate) fn seal(maker: &str, payload: &str) -> String {
+        format!("{maker}.{payload}")
+    }
+
+    /// What stands where the mark would, if it is sealed at all.
+    pub(crate) fn maker(&self) -> Option<&str> {
+        self.sealed.as_ref().map(|sealed| sealed.split_once('.').map_or("", |(maker, _)| maker))
+    }
+
+    /// `None` unless this maker sealed it.
+    pub(crate) fn payload_for(&self, maker: &str) -> Option<&str> {
+        self.sealed.as_ref()?.strip_prefix(maker)?.strip_prefix('.')
+    }
+}
+
+/// An item that the bridge does not look into, such as a web search that the vendor ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hosted(pub(crate) IndexMap<String, Box<RawValue>>);
+
+impl Hosted {
+    /// Empty unless the field is a plain string.
+    pub(crate) fn text(&self, field: &str) -> &str {
+        self.0.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
+    }
+
+    /// Whether the client acts on it, as on a shell call.
+    pub(crate) fn awaits_client(&self) -> bool {
+        !self.text("call_id").is_empty() || self.text("type") == "mcp_approval_request"
+    }
+}
+
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Content(pub(crate) Vec<Part>);
 
@@ -174,6 +228,9 @@ pub(crate) struct Attachment {
     /// Where to fetch it. Without one, its bytes are a blob.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) url: Option<String>,
+    /// How closely to look at an image, if the client said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) detail: Option<String>,
 }
 
 /// A source that an answer draws on.
@@ -181,6 +238,17 @@ pub(crate) struct Attachment {
 pub(crate) struct Citation {
     pub(crate) title: String,
     pub(crate) url: String,
+    /// The characters of the text that it supports, where the vendor says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) span: Option<(usize, usize)>,
+}
+
+impl Citation {
+    /// Annotations need a URL, and this file has none.
+    pub(crate) fn of_file(name: &str) -> Self {
+        let url = format!("urn:knowledge:{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+        Self { title: name.to_owned(), url, span: None }
+    }
 }
 
 /// An open call as the vendor's model made it.

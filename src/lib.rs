@@ -15,6 +15,7 @@ mod id;
 mod item;
 mod json;
 mod notice;
+mod outcome;
 mod responses;
 pub mod sandbox;
 mod schema;

@@ -35,13 +35,6 @@ impl fmt::Display for Fate {
     }
 }
 
-/// One row of a backend's option table.
-pub(crate) struct OptionRule {
-    pub(crate) field: &'static str,
-    pub(crate) fate: Fate,
-    pub(crate) reason: &'static str,
-}
-
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) struct Notice {
     /// A path into the request. Clients choose field names, so it is reduced to what a header can hold.

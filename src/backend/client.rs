@@ -66,7 +66,7 @@ impl HttpClient {
             }
             let error = Error::vendor("vendor_unreachable", format!("cannot connect to the vendor: {cause}"));
             let status = if cause.is::<ConnectTimeout>() { hyper::StatusCode::GATEWAY_TIMEOUT } else { error.status };
-            Fault::refused(Error { status, ..error.retry(Retry::ByStatus) })
+            Fault { unavailable: true, ..Fault::refused(Error { status, ..error.retry(Retry::ByStatus) }) }
         })
     }
 }

@@ -1,29 +1,53 @@
 //! The vendors, behind one small vocabulary. A backend knows nothing of Responses events or of the store.
 
-mod client;
+mod chat;
 mod maiagent;
+mod rebyte;
+mod rebyte_responses;
+mod responses;
+
+mod api;
+mod client;
+mod fault;
+mod inline;
+mod message;
+mod profile;
+mod prompt;
+mod prose;
+mod reader;
+mod results;
+mod rounds;
 mod sse;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use serde_json::{Map, Value};
 
 pub(crate) use client::{HttpClient, read_body};
+pub(crate) use fault::{Delivery, Fault};
+pub(crate) use profile::Profile;
+pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
 
 use crate::config::{BackendKind, BackendSettings};
 use crate::error::Error;
-use crate::id::Tenant;
-use crate::item::{Attachment, Citation, Item, SentCall};
-use crate::notice::{Notice, OptionRule};
-use crate::tools::{Offer, ToolLimits, VendorCall};
+use crate::item::{Citation, Hosted};
+use crate::notice::Notice;
+use crate::outcome::{Shortfall, Usage};
+use crate::tools::{ToolSet, VendorCall};
 
 pub(crate) fn build(settings: &BackendSettings) -> Result<Arc<dyn Backend>, String> {
-    match settings.kind {
-        BackendKind::Maiagent => Ok(Arc::new(maiagent::MaiAgent::new(settings)?)),
-    }
+    Ok(match settings.kind {
+        BackendKind::Maiagent => Arc::new(maiagent::MaiAgent::new(settings)?),
+        BackendKind::Rebyte => Arc::new(rebyte::Rebyte::new(settings)?),
+        BackendKind::RebyteResponses => Arc::new(rebyte_responses::RebyteResponses::new(settings)?),
+        BackendKind::Responses => Arc::new(responses::ResponsesServer::new(settings)?),
+        BackendKind::Chat => Arc::new(chat::ChatServer::new(settings)?),
+    })
 }
+
+/// The request fields that hold one vendor's own options. They are inherited even through another vendor's turns.
+pub(crate) const EXTENSIONS: [&str; 1] = [maiagent::PROFILE.kind];
 
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
@@ -33,20 +57,26 @@ pub(crate) trait Backend: Send + Sync {
     fn options(
         &self,
         operator: Option<&Map<String, Value>>,
-        client: Option<&Map<String, Value>>,
-    ) -> Result<Options, Error>;
+        _client: Option<&Map<String, Value>>,
+    ) -> Result<Options, Error> {
+        Options::body_fields(operator, self.profile())
+    }
 
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
-    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Error>;
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
 
-    /// Cleans up a thread that will never be continued.
-    async fn retire(&self, thread: &str);
+    /// Stops and removes a thread that will never be continued. It may be gone already.
+    async fn retire(&self, _thread: &str) -> Result<(), Error> {
+        Ok(())
+    }
 
-    /// Asks the vendor, without spending a turn, whether the target can serve. Returns what it learned.
-    async fn inspect(&self, target: &Target) -> Result<String, Error>;
+    /// Asks the vendor, without spending a turn, whether the target can serve these tools. Returns what it learned.
+    async fn inspect(&self, target: &Target, tools: &ToolSet) -> Result<String, Error>;
 
     /// Spends a few turns on what the vendor leaves undocumented. The findings hold no secret, id or content.
-    async fn probe(&self, target: &Target) -> Result<Vec<(&'static str, String)>, Error>;
+    async fn probe(&self, _target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
+        Ok(vec![("probe", "this kind of backend has none".to_owned())])
+    }
 }
 
 /// One message and its reply.
@@ -58,100 +88,26 @@ pub(crate) trait Run: Send {
     /// The vendor request, without secrets.
     fn preview(&self) -> Value;
 
-    /// Waits for the vendor's next bytes, and adds the steps in them, if any. Dropping the run cancels it.
+    /// Waits for the vendor's next bytes, and adds the steps in them, if any. Dropping the run closes its connection.
     async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault>;
 }
 
 #[derive(Debug)]
 pub(crate) enum Step {
-    /// The state by which the thread can be continued.
+    /// The state by which the thread can be continued. Its first word is the vendor's id, for the log.
     Thread(String),
     Text(String),
+    Reasoning(String),
+    /// Ends the reasoning so far, with what the backend needs to take it back on a later turn.
+    ReasoningEnd(String),
+    Hosted(Hosted),
     Call(VendorCall),
     Citation(Citation),
+    Usage(Usage),
     /// The vendor's own end marker.
-    End,
+    End(Option<Shortfall>),
 }
 
-#[derive(Debug)]
-pub(crate) struct Fault {
-    pub(crate) error: Error,
-    pub(crate) delivery: Delivery,
-}
-
-/// A message adds to a vendor's conversation, so what may be done next depends on whether it arrived.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub(crate) enum Delivery {
-    /// Never sent, or provably refused: the thread stands where it stood.
-    Refused,
-    /// The vendor no longer has the thread.
-    ThreadLost,
-    Unknown,
-}
-
-impl Fault {
-    pub(crate) fn refused(error: Error) -> Self {
-        Self { error, delivery: Delivery::Refused }
-    }
-
-    pub(crate) fn unknown(error: Error) -> Self {
-        Self { error, delivery: Delivery::Unknown }
-    }
-}
-
-/// A vendor's fixed facts.
-pub(crate) struct Profile {
-    /// Also the request field that holds its own options.
-    pub(crate) kind: &'static str,
-    pub(crate) tool_limits: ToolLimits,
-    pub(crate) option_rules: &'static [OptionRule],
-    /// What to check when a required call never comes.
-    pub(crate) missing_call_hint: &'static str,
-}
-
-/// Who answers at the vendor.
-#[derive(Clone)]
-pub(crate) struct Target {
-    pub(crate) id: String,
-    /// The setting to fix if the vendor does not know it.
-    pub(crate) setting: String,
-}
-
-#[derive(Default)]
-pub(crate) struct Options {
-    /// Opaque to all but the backend.
-    fields: Map<String, Value>,
-    /// The part that decides what the vendor may show. A thread is continued only under the same scope.
-    pub(crate) scope: String,
-    /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
-    pub(crate) context: String,
-}
-
-/// What the model is to be told next.
-#[derive(Clone, Copy)]
-pub(crate) struct Prompt<'a> {
-    pub(crate) tenant: &'a Tenant,
-    pub(crate) target: &'a Target,
-    pub(crate) options: &'a Options,
-    pub(crate) stream: bool,
-    /// The instructions in force, unless the thread has heard them already.
-    pub(crate) instructions: Option<&'a str>,
-    /// Items that the thread has. They end with the calls that `unseen` answers.
-    pub(crate) seen: &'a [Item],
-    pub(crate) unseen: &'a [Item],
-    pub(crate) sent_calls: &'a [SentCall],
-    pub(crate) files: &'a dyn FileSource,
-    pub(crate) tools: &'a Offer,
-    /// What this one reply must do, as sentences.
-    pub(crate) demands: &'a [String],
-    /// What was wrong with the last reply, as sentences.
-    pub(crate) corrections: &'a [String],
-    pub(crate) max_chars: usize,
-    pub(crate) may_truncate: bool,
-}
-
-/// Reads attachments on demand, so that one which the vendor has already costs nothing.
-#[async_trait]
-pub(crate) trait FileSource: Sync {
-    async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error>;
-}
+#[cfg(test)]
+const PROFILES: [&Profile; 5] =
+    [&maiagent::PROFILE, &rebyte::PROFILE, &rebyte_responses::PROFILE, &responses::PROFILE, &chat::PROFILE];

@@ -9,6 +9,9 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
     let catalog = Catalog::new(config)?;
     let (count, version) = (catalog.models().count(), env!("CARGO_PKG_VERSION"));
     print(format_args!("responses-bridge {version}: the configuration is valid, with {count} named model(s)"));
+    for model in catalog.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
+        print(format_args!("{}: ignored in agent_file: {}", model.name, model.settings.ignored_keys.join(", ")));
+    }
     if !live {
         return Ok(());
     }
@@ -19,7 +22,7 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
     let mut failed = 0;
     for model in catalog.models() {
         // Without a file a model is named after its chatbot, and this output is meant for bug reports.
-        let name = if model.name == model.target.id { &model.target.setting } else { &model.name };
+        let name = if config.any_chatbot.is_some() { &model.target.setting } else { &model.name };
         let limit = model.vendor.timeouts.first_byte;
         match tokio::time::timeout(limit, ask(model, name, probe)).await {
             Ok(Ok(())) => continue,
@@ -32,7 +35,7 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
 }
 
 async fn ask(model: &Model, name: &str, probe: bool) -> Result<(), Error> {
-    print(format_args!("{name}: {}", model.backend().inspect(&model.target).await?));
+    print(format_args!("{name}: {}", model.backend().inspect(&model.target, &model.own_tools()?).await?));
     if probe {
         for (question, finding) in model.backend().probe(&model.target).await? {
             print(format_args!("  {question}: {finding}"));

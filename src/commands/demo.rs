@@ -12,16 +12,16 @@ use super::{print, serve};
 use crate::backend::{HttpClient, read_body};
 use crate::config::{Config, DEFAULT_LISTEN};
 use crate::sandbox::{self, Sandbox};
-use crate::server::Server;
+use crate::server::{Server, stop_signal};
 
 pub(super) async fn run(once: bool, listen: Option<String>) -> Result<(), String> {
     let sandbox = Sandbox::start().await.map_err(|cause| format!("cannot start the sandbox: {cause}"))?;
     let listen = listen.unwrap_or_else(|| if once { "127.0.0.1:0".to_owned() } else { DEFAULT_LISTEN.to_string() });
     let config = Config::demo(&sandbox.base_url(), sandbox::KEY, sandbox::CHATBOT, listen)?;
-    let stop = serve::stop_signal()?;
+    let stop = stop_signal()?;
     let server = Server::bind(&config).await?;
     let base_url = format!("http://{}/v1", crate::config::reachable(server.address));
-    let serving = tokio::spawn(server.run(stop));
+    let serving = tokio::spawn(server.run(stop, None));
 
     print(INTRODUCTION);
     let key = config.tenants.first().map_or("unused", |(_, key)| key.value.expose_secret());

@@ -12,7 +12,7 @@ use std::process::ExitCode;
 
 use clap::{Args, Parser, Subcommand};
 
-use crate::config::{Config, Keys, Overrides};
+use crate::config::{Config, Flags, Inputs, Keys};
 
 /// Gives agent platforms, MaiAgent first, an OpenAI Responses API.
 #[derive(Parser)]
@@ -50,7 +50,7 @@ enum Command {
         /// Also ask the vendor about each model. Spends no turn
         #[arg(long)]
         live: bool,
-        /// Also spend three real turns on each model, and report how the vendor behaves
+        /// Also spend three real turns on each MaiAgent model, and report how the vendor behaves
         #[arg(long, requires = "live")]
         probe: bool,
     },
@@ -83,9 +83,12 @@ struct Setup {
 }
 
 impl Setup {
+    fn flags(&self) -> Flags {
+        Flags { file: given(&self.config).map(PathBuf::from), listen: given(&self.listen), store: given(&self.store) }
+    }
+
     fn load(&self, keys: Keys) -> Result<Config, String> {
-        let overrides = Overrides { listen: given(&self.listen), store: given(&self.store) };
-        Config::load(given(&self.config).map(PathBuf::from).as_deref(), &overrides, keys)
+        Config::load(&self.flags(), keys, &Inputs::default())
     }
 }
 
@@ -118,7 +121,7 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
-        Command::Serve(setup) => serve::run(&setup.load(Keys::Read)?).await,
+        Command::Serve(setup) => serve::run(setup.flags()).await,
         Command::Check { setup, live, probe } => check::run(&setup.load(Keys::Read)?, live, probe).await,
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,

@@ -4,13 +4,14 @@ use tracing::level_filters::LevelFilter;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
-use crate::config::Config;
-use crate::server::Server;
+use crate::config::Flags;
+use crate::server::{Reloader, Server, stop_signal};
 
-pub(super) async fn run(config: &Config) -> Result<(), String> {
+pub(super) async fn run(flags: Flags) -> Result<(), String> {
     start_logging()?;
     let stop = stop_signal()?;
-    Server::bind(config).await?.run(stop).await;
+    let (config, reloader) = Reloader::load(flags)?;
+    Server::bind(&config).await?.run(stop, Some(reloader)).await;
     Ok(())
 }
 
@@ -28,24 +29,4 @@ pub(super) fn start_logging() -> Result<(), String> {
         .with(own)
         .try_init()
         .map_err(|cause| cause.to_string())
-}
-
-/// Listens from now on, so that a signal during start-up is not lost.
-#[cfg(unix)]
-pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, String> {
-    use tokio::signal::unix::{SignalKind, signal};
-
-    let listen = |kind| signal(kind).map_err(|cause| format!("cannot listen for signals: {cause}"));
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
-}
-
-#[cfg(not(unix))]
-pub(super) fn stop_signal() -> Result<impl Future<Output = ()>, String> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
 }

@@ -2,6 +2,7 @@
 
 use indexmap::IndexMap;
 
+use super::backend::MAIAGENT_URL;
 use super::{BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, ModelSettings, Secret, values};
 
 pub(super) const BACKEND: &str = "maiagent";
@@ -9,12 +10,12 @@ pub(super) const BACKEND: &str = "maiagent";
 pub(super) fn config(keys: Keys) -> Result<Config, String> {
     let key = Secret::from_variable("MAIAGENT_API_KEY", keys)
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
-    let base_url = variable("MAIAGENT_BASE_URL").unwrap_or_else(|| BackendKind::Maiagent.default_url().to_owned());
+    let base_url = variable("MAIAGENT_BASE_URL").unwrap_or_else(|| MAIAGENT_URL.to_owned());
     let mut config =
         one_backend(key, values::base_url(&base_url).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?);
     config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
-        let id = values::target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
+        let id = BackendKind::Maiagent.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
         config.models.insert(id.clone(), ModelSettings::new(BACKEND, &id, "MAIAGENT_CHATBOT_ID".to_owned()));
         config.default_model = Some(id);
     }
@@ -26,8 +27,10 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
         kind: BackendKind::Maiagent,
         base_url,
         url_setting: "MAIAGENT_BASE_URL".to_owned(),
-        key,
+        key: Some(key),
         ca_file: None,
+        system_messages: None,
+        max_tokens_field: None,
         timeouts: Default::default(),
         place: "the environment".to_owned(),
     };

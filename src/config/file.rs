@@ -12,8 +12,8 @@ use serde_json::{Map, Value};
 use toml::Spanned;
 
 use super::{
-    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, ModelSettings, Pacing, Secret, StoreSettings, Timeouts,
-    tools, values,
+    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Inputs, Keys, MaxTokensField, ModelSettings, Pacing, Secret,
+    StoreSettings, SystemMessages, Timeouts, agent_file, tools, values,
 };
 use crate::id::Tenant;
 
@@ -65,6 +65,8 @@ struct BackendTable {
     ca_file: Option<PathBuf>,
     #[serde(default)]
     timeouts: Timeouts,
+    system_messages: Option<Spanned<SystemMessages>>,
+    max_tokens_field: Option<Spanned<MaxTokensField>>,
 }
 
 #[derive(Deserialize)]
@@ -76,14 +78,21 @@ struct ModelTable {
     instructions: String,
     #[serde(default)]
     client_tools: Vec<Spanned<Map<String, Value>>>,
+    agent_file: Option<Spanned<String>>,
+    #[serde(default)]
+    fallbacks: Vec<Spanned<String>>,
     remember_tools: Option<bool>,
     max_tool_rounds: Option<NonZeroU32>,
     max_message_chars: Option<NonZeroUsize>,
     maiagent: Option<Map<String, Value>>,
+    rebyte: Option<Map<String, Value>>,
+    responses: Option<Map<String, Value>>,
+    chat: Option<Map<String, Value>>,
 }
 
-pub(super) fn parse(path: &Path, text: &str, keys: Keys) -> Result<Config, String> {
-    let source = Source { path, text, keys };
+pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, String> {
+    let text = &inputs.read(path)?;
+    let source = Source { path, text, keys, inputs };
     // toml's own rendering quotes the line, which may hold a key that someone pasted there.
     let file: File = toml::from_str(text).map_err(|cause| source.unreadable(&cause))?;
     if file.models.is_empty() {
@@ -119,6 +128,7 @@ struct Source<'a> {
     path: &'a Path,
     text: &'a str,
     keys: Keys,
+    inputs: &'a Inputs,
 }
 
 impl Source<'_> {
@@ -138,39 +148,73 @@ impl Source<'_> {
     }
 
     fn backend(&self, name: &Spanned<String>, table: &BackendTable) -> Result<BackendSettings, String> {
-        let key = self.key(name, &table.api_key_env, &table.api_key_file)?;
+        let default_url = table.kind.default_url();
+        let has_key = default_url.is_some() || table.api_key_env.is_some() || table.api_key_file.is_some();
+        let key = has_key.then(|| self.key(name, &table.api_key_env, &table.api_key_file)).transpose()?;
         let key_field = if table.api_key_env.is_some() { "api_key_env" } else { "api_key_file" };
+        let no_url =
+            || self.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""));
+        if let Some(setting) = table.system_messages.as_ref().filter(|_| default_url.is_some()) {
+            return Err(self.mistake(setting.span(), "system_messages is for the kinds chat and responses"));
+        } else if let Some(setting) = table.max_tokens_field.as_ref().filter(|_| table.kind != BackendKind::Chat) {
+            return Err(self.mistake(setting.span(), "max_tokens_field is for the kind chat"));
+        }
+        let ca_file = table.ca_file.as_ref().map(|path| self.directory().join(path));
+        // The client reads it and reports on it. This only has it watched.
+        ca_file.iter().for_each(|path| drop(self.inputs.read(path)));
         Ok(BackendSettings {
             kind: table.kind,
             base_url: self
                 .optional(&table.base_url, values::base_url)?
-                .unwrap_or_else(|| table.kind.default_url().into()),
+                .or(default_url.map(str::to_owned))
+                .ok_or_else(no_url)?,
             url_setting: format!("backends.{name}.base_url"),
-            key: Secret { setting: format!("{} (backends.{name}.{key_field})", key.setting), ..key },
-            ca_file: table.ca_file.as_ref().map(|path| self.directory().join(path)),
+            key: key.map(|key| Secret { setting: format!("{} (backends.{name}.{key_field})", key.setting), ..key }),
+            ca_file,
             timeouts: table.timeouts,
+            system_messages: table.system_messages.as_ref().map(|setting| *setting.get_ref()),
+            max_tokens_field: table.max_tokens_field.as_ref().map(|setting| *setting.get_ref()),
             place: format!("{}: backends.{name}", self.place(name.span())),
         })
     }
 
     fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {
         let backend = self.checked(&table.backend, |name| defined(name, "backends", &file.backends))?;
-        let default = ModelSettings::new(
-            &backend,
-            &self.checked(&table.target, values::target)?,
-            format!("models.{name}.target"),
-        );
+        let target = self.checked(&table.target, |target| file.backends[backend.as_str()].kind.target(target))?;
+        let default = ModelSettings::new(&backend, &target, format!("models.{name}.target"));
         let tool = |(index, tool): (usize, &Spanned<Map<String, Value>>)| {
             tools::checked(tool.get_ref())
                 .map_err(|cause| self.mistake(tool.span(), &format!("models.{name}.client_tools[{index}].{cause}")))
         };
+        let tools: Vec<Value> = table.client_tools.iter().enumerate().map(tool).collect::<Result<_, _>>()?;
+        let agent =
+            self.optional(&table.agent_file, |path| agent_file::read(&self.directory().join(path), self.inputs))?;
+        let mut agent = agent.unwrap_or_default();
+        agent.tools.retain(|tool| tools.iter().all(|own| own["name"] != tool["name"]));
+        let instructions =
+            [agent.instructions.as_str(), &table.instructions].into_iter().filter(|text| !text.is_empty());
+        let fallback = |other: &str| match other == name.get_ref() {
+            true => Err("a model cannot be its own fallback".to_owned()),
+            false => defined(other, "models", &file.models),
+        };
+        let extensions = [
+            ("maiagent", &table.maiagent),
+            ("rebyte", &table.rebyte),
+            ("responses", &table.responses),
+            ("chat", &table.chat),
+        ];
         Ok(ModelSettings {
-            instructions: table.instructions.replace("\r\n", "\n"),
-            client_tools: table.client_tools.iter().enumerate().map(tool).collect::<Result<_, _>>()?,
+            instructions: instructions.collect::<Vec<_>>().join("\n\n").replace("\r\n", "\n"),
+            client_tools: [agent.tools, tools].concat(),
+            ignored_keys: agent.ignored,
+            fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
             max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),
             max_message_chars: table.max_message_chars.map_or(default.max_message_chars, NonZeroUsize::get),
-            extensions: table.maiagent.iter().map(|options| ("maiagent".to_owned(), options.clone().into())).collect(),
+            extensions: extensions
+                .into_iter()
+                .filter_map(|(kind, table)| Some((kind.to_owned(), table.clone()?.into())))
+                .collect(),
             place: format!("{}: models.{name}", self.place(name.span())),
             ..default
         })
@@ -184,7 +228,9 @@ impl Source<'_> {
     ) -> Result<Secret, String> {
         match (variable, file) {
             (Some(variable), None) => self.checked(variable, |name| Secret::from_variable(name, self.keys)),
-            (None, Some(file)) => self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys)),
+            (None, Some(file)) => {
+                self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys, self.inputs))
+            }
             _ => Err(self.mistake(owner.span(), &format!("{owner} needs exactly one of api_key_env and api_key_file"))),
         }
     }

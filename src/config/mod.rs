@@ -1,7 +1,10 @@
 //! From a file and the environment to checked settings. Knows nothing of HTTP.
 
+mod agent_file;
+mod backend;
 mod environment;
 mod file;
+mod inputs;
 mod secret;
 mod strict;
 mod tools;
@@ -15,6 +18,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
+pub(crate) use backend::{BackendKind, BackendSettings, MaxTokensField, SystemMessages, Timeouts};
+pub(crate) use inputs::Inputs;
 pub(crate) use secret::{Keys, Secret};
 pub(crate) use values::{address, is_uuid, reachable};
 
@@ -34,9 +39,10 @@ pub(crate) struct Config {
     pub(crate) any_chatbot: Option<ModelSettings>,
 }
 
-/// What flags and their variables put over the file.
-#[derive(Default)]
-pub(crate) struct Overrides {
+/// What flags and their variables say.
+#[derive(Clone, Default)]
+pub(crate) struct Flags {
+    pub(crate) file: Option<PathBuf>,
     pub(crate) listen: Option<String>,
     pub(crate) store: Option<String>,
 }
@@ -44,17 +50,13 @@ pub(crate) struct Overrides {
 pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 impl Config {
-    /// An error says where the mistake is, and the way out.
-    pub(crate) fn load(file: Option<&Path>, overrides: &Overrides, keys: Keys) -> Result<Self, String> {
-        match file {
-            Some(path) => {
-                let text = std::fs::read_to_string(path)
-                    .map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-                file::parse(path, &text, keys)?
-            }
+    /// An error says where the mistake is, and the way out. Either way, `inputs` gets the files that were read.
+    pub(crate) fn load(flags: &Flags, keys: Keys, inputs: &Inputs) -> Result<Self, String> {
+        match &flags.file {
+            Some(path) => file::parse(path, keys, inputs)?,
             None => environment::config(keys)?,
         }
-        .overridden(overrides, keys)
+        .overridden(flags, keys)
     }
 
     /// One model, `demo`, on the sandbox at `base_url`.
@@ -64,14 +66,14 @@ impl Config {
             .models
             .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
         config.default_model = Some("demo".to_owned());
-        config.overridden(&Overrides { listen: Some(listen), store: Some("memory:".to_owned()) }, Keys::Read)
+        config.overridden(&Flags { file: None, listen: Some(listen), store: Some("memory:".to_owned()) }, Keys::Read)
     }
 
-    fn overridden(mut self, overrides: &Overrides, keys: Keys) -> Result<Self, String> {
-        if let Some(listen) = &overrides.listen {
+    fn overridden(mut self, flags: &Flags, keys: Keys) -> Result<Self, String> {
+        if let Some(listen) = &flags.listen {
             self.listen = address(listen).map_err(|cause| format!("--listen or BRIDGE_LISTEN: {cause}"))?;
         }
-        if let Some(url) = &overrides.store {
+        if let Some(url) = &flags.store {
             self.store.location =
                 values::store(url, Path::new("")).map_err(|cause| format!("--store or BRIDGE_STORE: {cause}"))?;
         }
@@ -84,7 +86,7 @@ impl Config {
         Ok(self)
     }
 
-    fn check_tenants(&self) -> Result<(), String> {
+    pub(crate) fn check_tenants(&self) -> Result<(), String> {
         if self.tenants.is_empty() && !self.listen.ip().is_loopback() {
             return Err(format!(
                 "listening on {} would let others spend the vendor key; set BRIDGE_API_KEY to a key that clients must \
@@ -106,12 +108,14 @@ impl Config {
     }
 }
 
+#[derive(Clone, PartialEq)]
 pub(crate) struct StoreSettings {
     pub(crate) location: StoreLocation,
     pub(crate) retention: Duration,
     pub(crate) max_size: u64,
 }
 
+#[derive(Clone, PartialEq)]
 pub(crate) enum StoreLocation {
     Memory,
     Sqlite(PathBuf),
@@ -149,53 +153,6 @@ impl Default for Pacing {
     }
 }
 
-pub(crate) struct BackendSettings {
-    pub(crate) kind: BackendKind,
-    /// Without a final slash.
-    pub(crate) base_url: String,
-    pub(crate) url_setting: String,
-    pub(crate) key: Secret,
-    pub(crate) ca_file: Option<PathBuf>,
-    pub(crate) timeouts: Timeouts,
-    /// Where it was defined, for errors.
-    pub(crate) place: String,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum BackendKind {
-    Maiagent,
-}
-
-impl BackendKind {
-    fn default_url(self) -> &'static str {
-        match self {
-            Self::Maiagent => "https://api.maiagent.ai/api/v1",
-        }
-    }
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Timeouts {
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) connect: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) first_byte: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) idle: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) overall: Duration,
-}
-
-impl Default for Timeouts {
-    /// An agent is silent while it runs its own tools, and a plain reply's first byte comes at its end.
-    fn default() -> Self {
-        let [connect, first_byte, idle, overall] = [10, 300, 300, 900].map(Duration::from_secs);
-        Self { connect, first_byte, idle, overall }
-    }
-}
-
 #[derive(Clone)]
 pub(crate) struct ModelSettings {
     pub(crate) backend: String,
@@ -204,6 +161,10 @@ pub(crate) struct ModelSettings {
     pub(crate) instructions: String,
     /// In the form of a request's `tools`.
     pub(crate) client_tools: Vec<Value>,
+    /// The names of other models, whose backends and targets answer when this one's cannot.
+    pub(crate) fallbacks: Vec<String>,
+    /// What its `agent_file` has that the bridge does not use.
+    pub(crate) ignored_keys: Vec<String>,
     pub(crate) remember_tools: bool,
     pub(crate) max_tool_rounds: u32,
     pub(crate) max_message_chars: usize,
@@ -222,6 +183,8 @@ impl ModelSettings {
             target_setting,
             instructions: String::new(),
             client_tools: Vec::new(),
+            fallbacks: Vec::new(),
+            ignored_keys: Vec::new(),
             remember_tools: true,
             max_tool_rounds: 100,
             max_message_chars: 400_000,

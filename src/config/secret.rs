@@ -4,7 +4,7 @@ use std::path::Path;
 
 use secrecy::{ExposeSecret, SecretString};
 
-use super::environment;
+use super::{Inputs, environment};
 
 #[derive(Clone)]
 pub(crate) struct Secret {
@@ -40,13 +40,11 @@ impl Secret {
         }
     }
 
-    pub(super) fn from_file(path: &Path, keys: Keys) -> Result<Self, String> {
+    pub(super) fn from_file(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Self, String> {
         if keys == Keys::Skip {
             return Ok(Self::unread());
         }
-        let value =
-            std::fs::read_to_string(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-        Self::new(&value, path.display().to_string())
+        Self::new(&inputs.read(path)?, path.display().to_string())
     }
 
     pub(super) fn equals(&self, other: &Self) -> bool {

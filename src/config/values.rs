@@ -49,6 +49,11 @@ pub(super) fn base_url(url: &str) -> Result<String, String> {
     if url.contains("/chatbots/") {
         return Err("write only the part before /chatbots/; the chatbot's id is a setting of its own".to_owned());
     }
+    if let Some(route) =
+        ["/chat/completions", "/responses", "/agents/sessions"].into_iter().find(|route| url.ends_with(route))
+    {
+        return Err(format!("write only the part before {route}"));
+    }
     Ok(url.to_owned())
 }
 
@@ -63,15 +68,6 @@ pub(super) fn host(host: &str) -> Result<String, String> {
 
 fn has_valid_port(authority: &Authority) -> bool {
     !authority.host().is_empty() && (authority.port_u16().is_some() || authority.as_str() == authority.host())
-}
-
-/// It becomes one segment of the vendor's URL.
-pub(super) fn target(target: &str) -> Result<String, String> {
-    let target = target.trim();
-    if target.is_empty() || !target.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte)) {
-        return Err("write the chatbot's id alone: letters, digits, - and _".to_owned());
-    }
-    Ok(target.to_owned())
 }
 
 pub(crate) fn is_uuid(text: &str) -> bool {

@@ -13,14 +13,14 @@ pub(super) fn by_round(input: Vec<Indexed>) -> Vec<Indexed> {
         let same_turn = item.origin().is_some() && item.origin() == calls.last().and_then(|(_, call)| call.origin());
         let in_round = match item {
             Item::Output(_) => true,
-            _ => item.is_reply() && (outputs.is_empty() || same_turn),
+            _ => (item.is_reply() || item.is_aside()) && (outputs.is_empty() || same_turn),
         };
         if !in_round {
             ordered.append(&mut calls);
             ordered.append(&mut outputs);
         }
         match item {
-            Item::Message(_) => ordered.push((index, item)),
+            Item::Message(_) | Item::Reasoning(_) | Item::Hosted(_) => ordered.push((index, item)),
             Item::Call(_) => calls.push((index, item)),
             Item::Output(_) => outputs.push((index, item)),
         }

@@ -33,7 +33,7 @@ pub(super) async fn find(
     let answer =
         input.iter().position(|(_, item)| matches!(item, Item::Output(output) if open_calls.contains(&output.call_id)));
     let may_repeat = match answer {
-        Some(answer) => input[..answer].iter().any(|(_, item)| item.as_guidance().is_none()),
+        Some(answer) => input[..answer].iter().any(|(_, item)| is_spoken(item)),
         None => input.iter().any(|(_, item)| item.is_reply() || matches!(item, Item::Output(_))),
     };
     if !may_repeat {
@@ -59,7 +59,7 @@ fn subsequence(input: &[Indexed], held: &[Item]) -> usize {
     let mut unmatched = held.iter().map(Likeness::of);
     let is_held = |(_, item): &&Indexed| {
         let likeness = Likeness::of(item);
-        item.as_guidance().is_some() || unmatched.any(|held| likeness.matches(&held))
+        !is_spoken(item) || unmatched.any(|held| likeness.matches(&held))
     };
     input.iter().take_while(is_held).count()
 }
@@ -74,11 +74,15 @@ fn before_answers(matched: &[Indexed], held: &[Item]) -> usize {
 
 fn repeats_outputs(input: &[Indexed], parent: &Record) -> bool {
     let Some(transcript) = &parent.transcript else { return false };
-    let is_spoken = |item: &&Item| item.as_guidance().is_none();
+    let is_spoken = |item: &&Item| is_spoken(item);
     let mut resent = input.iter().map(|(_, item)| item).filter(is_spoken).map(Likeness::of).rev();
     let mut answered = transcript.input.iter().filter(is_spoken).map(Likeness::of).rev();
     transcript.input.iter().any(|item| matches!(item, Item::Output(_)))
         && answered.all(|held| resent.next().is_some_and(|item| item.matches(&held)))
+}
+
+fn is_spoken(item: &Item) -> bool {
+    item.as_guidance().is_none() && !item.is_aside()
 }
 
 /// What two copies of an item share, whichever client has handled them.
@@ -99,6 +103,7 @@ impl Likeness {
             Item::Message(message) => digest("guidance", "", &message.content),
             Item::Call(call) => digest("call", &call.call_id, &Content::default()),
             Item::Output(output) => digest("output", &output.call_id, &output.content),
+            Item::Reasoning(_) | Item::Hosted(_) => digest("aside", "", &Content::default()),
         };
         Self { digest, origin: item.origin() }
     }

@@ -29,8 +29,15 @@ impl Position {
         let base_marks = marks.len();
         for (at, (index, item)) in input.iter().enumerate() {
             self.advance(item).map_err(|error| error.within(format!("input[{index}]")))?;
-            if may_end_turn(item, input.get(at + 1).map(|(_, next)| next)) {
-                marks.push(Mark { at: offset + at + 1, fingerprint: self.fingerprint, turn: item.origin() });
+            if item.is_aside() {
+                continue;
+            }
+            let rest = input[at + 1..].iter().map(|(_, next)| next);
+            if may_end_turn(item, rest.clone().find(|next| !next.is_aside())) {
+                let own_asides = rest
+                    .take_while(|next| next.is_aside() && next.origin().is_some() && next.origin() == item.origin());
+                let at = offset + at + 1 + own_asides.count();
+                marks.push(Mark { at, fingerprint: self.fingerprint, turn: item.origin() });
             }
         }
         if !self.open_calls.is_empty() {
@@ -42,7 +49,7 @@ impl Position {
         Ok(marks)
     }
 
-    /// The fingerprint leaves out what clients rewrite: item ids, argument bytes, how text is split, empty answers.
+    /// The fingerprint leaves out what clients rewrite: item ids, argument bytes, text parts, empty answers, asides.
     pub(crate) fn advance(&mut self, item: &Item) -> Result<(), Error> {
         match item {
             Item::Message(message) => match message.role {
@@ -76,6 +83,7 @@ impl Position {
                 self.rounds += u32::from(self.open_calls.is_empty());
                 self.hash("output", &output.call_id, &output.content);
             }
+            Item::Reasoning(_) | Item::Hosted(_) => {}
         }
         Ok(())
     }
@@ -106,7 +114,7 @@ fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
         _ if item.is_reply() => true,
         // An empty answer may have stood here, and the client left it out.
         Some(next @ Item::Message(_)) => !next.is_reply(),
-        Some(Item::Output(_)) | None => false,
+        _ => false,
     }
 }
 

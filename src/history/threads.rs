@@ -14,6 +14,8 @@ pub(crate) struct Scope {
     pub(crate) route: Digest,
     /// What the vendor hears and the fingerprint leaves out: the opening instructions, and facts about the user.
     pub(crate) preamble: Digest,
+    /// Whether the vendor keeps conversations. If not, a thread only leads a replay without ids to its parent.
+    pub(crate) remembers: bool,
 }
 
 pub(crate) struct Taken {
@@ -52,7 +54,7 @@ impl History {
             let key = scope.key(mark.fingerprint);
             if let Some(turn) = mark.turn {
                 identified = true;
-                claims.push((mark, Claim::Own { turn, key }));
+                claims.extend(scope.remembers.then_some((mark, Claim::Own { turn, key })));
             } else if !identified {
                 claims.extend([key, with_preamble(key, scope.preamble)].map(|alias| (mark, Claim::Alias(alias))));
             }

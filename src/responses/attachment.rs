@@ -14,7 +14,9 @@ type Parsed = (Attachment, Option<Blob>);
 
 pub(super) fn image(part: &mut Fields<'_>) -> Result<Parsed, Error> {
     let url: String = part.optional("image_url")?.ok_or_else(|| no_source(part, "image_url"))?;
-    from_url(&url, None, IMAGE).map_err(|error| error.within("image_url"))
+    let (image, bytes) = from_url(&url, None, IMAGE).map_err(|error| error.within("image_url"))?;
+    let detail = part.optional::<String>("detail")?.filter(|detail| detail != "auto");
+    Ok((Attachment { detail, ..image }, bytes))
 }
 
 pub(super) fn file(part: &mut Fields<'_>) -> Result<Parsed, Error> {
@@ -68,7 +70,7 @@ fn described(digest: Digest, filename: Option<&str>, media_type: Option<String>,
     if let Some((_, extension)) = EXTENSIONS.iter().find(|(known, _)| *known == media_type && guessed.is_none()) {
         filename = format!("{filename}.{extension}");
     }
-    Attachment { digest, filename, media_type, url: None }
+    Attachment { digest, filename, media_type, url: None, detail: None }
 }
 
 const BINARY: &str = "application/octet-stream";

@@ -12,8 +12,21 @@ use crate::item::{ToolKind, ToolName};
 #[derive(Default)]
 pub(crate) struct ToolList {
     pub(crate) tools: Vec<Tool>,
-    /// The indexes of tools that only OpenAI can run.
-    pub(crate) hosted: Vec<usize>,
+    pub(crate) hosted: Vec<HostedTool>,
+}
+
+/// A tool of a type that only a Responses server can know.
+pub(crate) struct HostedTool {
+    pub(crate) index: usize,
+    pub(crate) kind: String,
+    pub(crate) json: Box<RawValue>,
+}
+
+impl HostedTool {
+    /// Whether the application runs it, and so cannot do without it.
+    pub(crate) fn runs_at_client(&self) -> bool {
+        matches!(self.kind.as_str(), "local_shell" | "shell" | "apply_patch" | "computer" | "computer_use_preview")
+    }
 }
 
 pub(crate) struct Tool {
@@ -33,7 +46,7 @@ impl ToolList {
     pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
         let array = serde_json::from_slice(json).map_err(|cause| Error::invalid("", cause.to_string()))?;
         let mut list = Self::default();
-        fields::each(array, |index, tool| list.add(index, Fields::of(tool)?))?;
+        fields::each(array, |index, tool| list.add(index, tool))?;
 
         let mut names = HashSet::new();
         if let Some(repeated) = list.tools.iter().find(|tool| !names.insert(&tool.name)) {
@@ -43,8 +56,8 @@ impl ToolList {
         Ok(list)
     }
 
-    fn add(&mut self, index: usize, mut tool: Fields<'_>) -> Result<(), Error> {
-        let path = format!("[{index}]");
+    fn add(&mut self, index: usize, json: &RawValue) -> Result<(), Error> {
+        let (path, mut tool) = (format!("[{index}]"), Fields::of(json)?);
         match kind(&mut tool)?.as_str() {
             "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
             "custom" => self.push(Tool::parse(ToolKind::Custom, tool, path)?),
@@ -52,14 +65,8 @@ impl ToolList {
             "tool_search" if tool.optional::<String>("execution")?.as_deref() == Some("client") => {
                 self.push(Tool::parse(ToolKind::Search, tool, path)?)
             }
-            kind @ ("local_shell" | "shell" | "apply_patch" | "computer" | "computer_use_preview") => {
-                Err(Error::unsupported(
-                    "type",
-                    format!("only OpenAI's models know how to call {kind}; declare it as a function or a custom tool"),
-                ))
-            }
-            _ => {
-                self.hosted.push(index);
+            kind => {
+                self.hosted.push(HostedTool { index, kind: kind.to_owned(), json: json.to_owned() });
                 Ok(())
             }
         }

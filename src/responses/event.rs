@@ -2,7 +2,8 @@
 
 use serde::Serialize;
 
-use super::response::{Annotation, OutputItem, Response, TextPart};
+use super::output::{Annotation, OutputItem, SummaryPart, TextPart};
+use super::response::Response;
 use crate::error::ErrorBody;
 
 pub(crate) trait EventSink {
@@ -20,13 +21,15 @@ pub(crate) struct Event<'a> {
     pub(super) payload: Payload<'a>,
 }
 
-/// The item, and for a message the part, that an event adds to.
+/// The item, and perhaps the part, that an event adds to.
 #[derive(Serialize)]
 pub(super) struct Place {
     pub(super) item_id: String,
     pub(super) output_index: usize,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) content_index: Option<usize>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) summary_index: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -54,7 +57,13 @@ pub(super) enum Payload<'a> {
         annotation_index: usize,
         annotation: &'a Annotation<'a>,
     },
-    CallDelta {
+    SummaryPart {
+        part: SummaryPart<'a>,
+    },
+    SummaryDone {
+        text: &'a str,
+    },
+    Delta {
         delta: &'a str,
     },
     ArgumentsDone {

@@ -6,6 +6,7 @@ use std::fmt;
 use serde::de::{MapAccess, SeqAccess, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
+use serde_json::{Map, Value};
 
 use crate::error::Error;
 
@@ -51,6 +52,14 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, Er
         let cause = message.rsplit_once(" at line ").map_or(message.as_str(), |(cause, _)| cause);
         Error::invalid("", crate::error::shortened(cause, 300))
     })
+}
+
+/// Measured before it is parsed, since a tree of values takes many times the room of its text.
+pub(super) fn small_object(object: &RawValue, max_bytes: usize) -> Result<Map<String, Value>, Error> {
+    match object.get().len() {
+        bytes if bytes <= max_bytes => parse(object),
+        bytes => Err(Error::invalid("", format!("{bytes} bytes; the limit is {max_bytes}"))),
+    }
 }
 
 /// Calls `read` on each element of an array, and puts its index before the path of any error.

@@ -8,8 +8,7 @@ use super::{ToolList, attachment, declaration};
 use crate::digest::Blob;
 use crate::error::{Error, quoted};
 use crate::id::TurnId;
-use crate::item::{Call, Content, Item, Message, Output, Part, Role, ToolKind, ToolName};
-use crate::notice::{Fate, Notice};
+use crate::item::{Call, Content, Hosted, Item, Message, Output, Part, Reasoning, Role, ToolKind, ToolName};
 
 #[derive(Default)]
 pub(crate) struct Input {
@@ -19,7 +18,7 @@ pub(crate) struct Input {
     pub(crate) tool_lists: Vec<(usize, Blob)>,
     /// The bytes of inline attachments.
     pub(crate) files: Vec<Blob>,
-    pub(crate) notices: Vec<Notice>,
+
     attachments: usize,
 }
 
@@ -37,14 +36,15 @@ impl Input {
             let message = Message::new(Role::User, fields::text(input)?.into());
             parsed.entries.push((0, Entry::Item(Item::Message(message))));
         } else if input.get().starts_with('[') {
-            fields::each(input, |index, item| parsed.add(index, Fields::of(item)?, body))?;
+            fields::each(input, |index, item| parsed.add(index, item, body))?;
         } else {
             return Err(Error::invalid("", "expected a string or an array of items"));
         }
         Ok(parsed)
     }
 
-    fn add(&mut self, index: usize, mut item: Fields<'_>, body: &Bytes) -> Result<(), Error> {
+    fn add(&mut self, index: usize, raw: &RawValue, body: &Bytes) -> Result<(), Error> {
+        let mut item = Fields::of(raw)?;
         let kind = item.optional::<String>("type")?;
         let is_bare_id = item.iter().map(|(name, _)| name).eq(["id"]);
         let parsed = match kind.as_deref().unwrap_or(if is_bare_id { "item_reference" } else { "message" }) {
@@ -77,10 +77,10 @@ impl Input {
             "compaction" | "compaction_trigger" => {
                 return Err(Error::unsupported("type", "this bridge does not compact; send the messages themselves"));
             }
-            _ => {
-                self.notices.push(Notice::new(&format!("input[{index}]"), Fate::Dropped, FOREIGN_ITEM));
-                return Ok(());
-            }
+            "reasoning" => reasoning(&mut item)?,
+            _ => Item::Hosted(Hosted(
+                Fields::of(raw)?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+            )),
         };
         self.entries.push((index, Entry::Item(parsed)));
         Ok(())
@@ -96,9 +96,7 @@ impl Input {
             }
             return Ok(Item::Message(Message::new(role, content)));
         }
-        let id: Option<String> = item.optional("id")?;
-        let origin = id.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn);
-        Ok(Item::Message(Message { origin, ..Message::new(role, content.unwrap_or_default()) }))
+        Ok(Item::Message(Message { origin: origin(item)?, ..Message::new(role, content.unwrap_or_default()) }))
     }
 
     /// A result that the application forgot to serialize reads the same as one that it did.
@@ -154,6 +152,23 @@ impl Input {
     }
 }
 
+fn origin(item: &mut Fields<'_>) -> Result<Option<TurnId>, Error> {
+    Ok(item.optional::<String>("id")?.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn))
+}
+
+fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
+    let mut texts = Vec::new();
+    // Some clients repeat the summary as the content.
+    for field in ["summary", "content"] {
+        if texts.is_empty() {
+            let text = |part| Fields::of(part)?.nested("text", fields::text);
+            item.nested(field, |parts| fields::each(parts, |_, part| text(part).map(|text| texts.extend(text))))?;
+        }
+    }
+    let (text, sealed) = (texts.join("\n\n"), item.optional("encrypted_content")?);
+    Ok(Item::Reasoning(Reasoning { text, sealed, origin: origin(item)? }))
+}
+
 fn text_part(part: &mut Fields<'_>, field: &str) -> Result<Part, Error> {
     part.nested(field, fields::text)?.map(Part::Text).ok_or_else(|| Error::missing(field))
 }
@@ -191,4 +206,3 @@ fn search_result(tools: &Blob) -> Result<String, Error> {
 }
 
 const MAX_ATTACHMENTS: usize = 1500;
-const FOREIGN_ITEM: &str = "Reasoning, hosted tool calls and unknown item types mean nothing to the vendor.";

@@ -6,14 +6,15 @@ mod emitter;
 mod event;
 mod fields;
 mod input;
+mod output;
 mod promise;
 mod request;
 mod response;
 
-pub(crate) use declaration::{Tool, ToolList};
+pub(crate) use declaration::{HostedTool, Tool, ToolList};
 pub(crate) use emitter::Emitter;
 pub(crate) use event::{Event, EventSink};
 pub(crate) use input::{Entry, Input};
 pub(crate) use promise::{Format, ToolChoice};
-pub(crate) use request::{Continuation, Request};
+pub(crate) use request::{Asked, Continuation, Request};
 pub(crate) use response::{Envelope, Response, Settings};

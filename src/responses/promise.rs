@@ -9,15 +9,18 @@ use crate::digest::Blob;
 use crate::error::{Error, quoted};
 use crate::item::{ToolKind, ToolName};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) enum ToolChoice {
     #[default]
     Auto,
     None,
     Required,
     Named(ToolName),
+    /// A hosted tool, named as the client named it.
+    Hosted(Value),
     Allowed {
         tools: Vec<ToolName>,
+        hosted: Vec<Value>,
         required: bool,
     },
 }
@@ -27,31 +30,30 @@ impl ToolChoice {
         if fields::is_string(choice) {
             return Self::mode(choice);
         }
-        let mut choice = Fields::of(choice)?;
+        let (json, mut choice) = (choice, Fields::of(choice)?);
         let kind: String = choice.required("type")?;
         if kind != "allowed_tools" {
-            return tool_name(&kind, &mut choice)?.map(Self::Named).ok_or_else(|| {
-                Error::unsupported(
-                    "",
-                    format!("the hosted tool {} cannot be forced; name a tool of your own", quoted(&kind)),
-                )
-            });
+            let named = tool_name(&kind, &mut choice)?;
+            return named.map_or_else(|| hosted(json).map(Self::Hosted), |name| Ok(Self::Named(name)));
         }
-        let mut tools = Vec::new();
+        let (mut tools, mut hosted) = (Vec::new(), Vec::new());
         let listed = choice.nested("tools", |listed| {
-            fields::each(listed, |index, tool| {
+            fields::each(listed, |index, json| {
                 if index == ToolList::MAX_TOOLS {
                     return Err(Error::invalid("", format!("at most {} tools may be listed", ToolList::MAX_TOOLS)));
                 }
-                let mut tool = Fields::of(tool)?;
-                tools.extend(tool_name(&tool.required::<String>("type")?, &mut tool)?);
+                let mut tool = Fields::of(json)?;
+                match tool_name(&tool.required::<String>("type")?, &mut tool)? {
+                    Some(name) => tools.push(name),
+                    None => hosted.push(self::hosted(json)?),
+                }
                 Ok(())
             })
         })?;
         listed.ok_or_else(|| Error::missing("tools"))?;
         Ok(match choice.nested("mode", Self::mode)? {
             Some(Self::None) => Self::None,
-            mode => Self::Allowed { tools, required: matches!(mode, Some(Self::Required)) },
+            mode => Self::Allowed { tools, hosted, required: matches!(mode, Some(Self::Required)) },
         })
     }
 
@@ -75,13 +77,18 @@ impl ToolChoice {
             Self::None => json!("none"),
             Self::Required => json!("required"),
             Self::Named(tool) => name(tool),
-            Self::Allowed { tools, required } => json!({
+            Self::Hosted(tool) => tool.clone(),
+            Self::Allowed { tools, hosted, required } => json!({
                 "type": "allowed_tools",
                 "mode": if *required { "required" } else { "auto" },
-                "tools": tools.iter().map(name).collect::<Value>(),
+                "tools": tools.iter().map(name).chain(hosted.iter().cloned()).collect::<Value>(),
             }),
         })
     }
+}
+
+fn hosted(tool: &RawValue) -> Result<Value, Error> {
+    fields::small_object(tool, 1024).map(Value::Object)
 }
 
 /// `None` for a hosted tool.

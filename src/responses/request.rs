@@ -20,11 +20,12 @@ pub(crate) struct Request {
     pub(crate) tool_choice: ToolChoice,
     pub(crate) format: Format,
     pub(crate) settings: Settings,
-    /// The fields that ask for something other than the default, for the backend's option table.
-    pub(crate) asked: Vec<String>,
-    /// The fields that this module does not know. A backend's own object is among them.
-    unknown: Vec<(String, Box<RawValue>)>,
+    pub(crate) asked: Asked,
 }
+
+/// The options that ask for something other than the default. What becomes of each depends on the backend.
+#[derive(Default)]
+pub(crate) struct Asked(Vec<(String, Box<RawValue>)>);
 
 /// How a request names the history that it follows.
 pub(crate) enum Continuation {
@@ -40,7 +41,8 @@ impl Request {
             let cause = crate::error::shortened(&cause.to_string(), 300);
             Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
         })?;
-        let mut asked = asked(&fields, "");
+        let mut asked = Asked::default();
+        asked.add(&fields, "");
         let mut settings = settings(&mut fields)?;
         let continuation = continuation(&mut fields)?;
         if let Continuation::Response(id) = &continuation {
@@ -50,14 +52,13 @@ impl Request {
         let tool_choice = fields.nested("tool_choice", ToolChoice::parse)?.unwrap_or_default();
         let format = fields.nested("text", |text| {
             let mut text = Fields::of(text)?;
-            asked.extend(self::asked(&text, "text.").into_iter().filter(|field| field != "text.format"));
+            asked.add(&text, "text.");
             text.nested("format", Format::parse)
         })?;
         let format = format.flatten().unwrap_or_default();
         settings.tool_choice = tool_choice.echo();
         settings.format = format.echo();
-        asked.retain(|field| field != "text");
-        asked.extend(settings.format.is_some().then(|| "text.format".to_owned()));
+        asked.0.retain(|(field, _)| field != "text.format" || settings.format.is_some());
 
         let input = fields.nested("input", |input| Input::parse(input, body))?.unwrap_or_default();
         if input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
@@ -68,7 +69,7 @@ impl Request {
             stream: fields.optional("stream")?.unwrap_or(false),
             instructions: fields.nested("instructions", fields::text)?,
             tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
-            unknown: fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+
             continuation,
             input,
             tool_choice,
@@ -77,22 +78,39 @@ impl Request {
             asked,
         })
     }
-
-    /// The object that carries one vendor's own options, such as `maiagent`.
-    pub(crate) fn extension(&self, name: &str) -> Result<Option<Map<String, Value>>, Error> {
-        let found = self.unknown.iter().rfind(|(field, _)| field == name);
-        found.map(|(_, value)| small_object(value)).transpose().map_err(|error| error.within(name))
-    }
 }
 
-fn asked(fields: &Fields<'_>, prefix: &str) -> Vec<String> {
-    let is_default = |name: &str, value: &RawValue| match (name, value.get()) {
-        ("tool_choice" | "service_tier", "\"auto\"") | ("service_tier", "\"default\"") => true,
-        ("truncation", "\"disabled\"") | ("parallel_tool_calls", "true") | ("background", "false") => true,
-        ("top_logprobs", "0") => true,
-        (_, value) => matches!(value, "[]" | "{}"),
-    };
-    fields.iter().filter(|(name, value)| !is_default(name, value)).map(|(name, _)| format!("{prefix}{name}")).collect()
+impl Asked {
+    fn add(&mut self, fields: &Fields<'_>, prefix: &str) {
+        let is_option = |name: &str, value: &RawValue| {
+            !matches!(
+                (name, value.get()),
+                ("model" | "input" | "instructions" | "tools" | "text" | "stream" | "store", _)
+                    | ("previous_response_id" | "conversation", _)
+                    | ("tool_choice" | "service_tier", "\"auto\"")
+                    | ("service_tier", "\"default\"")
+                    | ("truncation", "\"disabled\"")
+                    | ("parallel_tool_calls", "true")
+                    | ("background", "false")
+                    | ("top_logprobs", "0")
+                    | (_, "[]")
+            )
+        };
+        let options = fields.iter().filter(|(name, value)| is_option(name, value));
+        self.0.extend(options.map(|(name, value)| (format!("{prefix}{name}"), value.to_owned())));
+    }
+
+    pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter(|(_, value)| value.get() != "{}").map(|(field, _)| field.as_str())
+    }
+
+    pub(crate) fn get(&self, field: &str) -> Option<&RawValue> {
+        self.0.iter().rfind(|(name, _)| name == field).map(|(_, value)| value.as_ref())
+    }
+
+    pub(crate) fn object(&self, field: &str) -> Result<Option<Map<String, Value>>, Error> {
+        self.get(field).map(small_object).transpose().map_err(|error| error.within(field))
+    }
 }
 
 fn settings(fields: &mut Fields<'_>) -> Result<Settings, Error> {
@@ -128,12 +146,8 @@ fn label(fields: &mut Fields<'_>, name: &str) -> Result<Option<String>, Error> {
     }
 }
 
-/// Measured before it is parsed, since a tree of values takes many times the room of its text.
 fn small_object(object: &RawValue) -> Result<Map<String, Value>, Error> {
-    match object.get().len() {
-        0..=MAX_OBJECT_BYTES => fields::parse(object),
-        bytes => Err(Error::invalid("", format!("{bytes} bytes; the limit is {MAX_OBJECT_BYTES}"))),
-    }
+    fields::small_object(object, MAX_OBJECT_BYTES)
 }
 
 fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {

@@ -8,9 +8,11 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value, json};
 
+use super::output::{ItemStatus, OutputItem};
 use crate::error::Error;
 use crate::id::{ConversationId, TurnId};
-use crate::item::{Call, Citation, Item, Message, ToolKind};
+use crate::item::Item;
+use crate::outcome::{Outcome, Usage};
 
 /// What a response repeats of its request. The serialized form is part of the store's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -87,21 +89,44 @@ pub(crate) struct Response<'a> {
 #[derive(Clone, Copy)]
 pub(super) enum Status<'a> {
     InProgress,
-    Completed { at: u64 },
+    Ended(Outcome),
     Failed(&'a Error),
+}
+
+impl Status<'_> {
+    pub(super) fn name(self) -> &'static str {
+        match self {
+            Self::InProgress => "in_progress",
+            Self::Ended(Outcome { shortfall: None, .. }) => "completed",
+            Self::Ended(_) => "incomplete",
+            Self::Failed(_) => "failed",
+        }
+    }
+}
+
+impl Response<'_> {
+    /// Only the last item can have been cut short.
+    pub(super) fn item(&self, index: usize) -> Option<OutputItem<'_>> {
+        let item = self.output.get(index)?;
+        let is_whole = index + 1 < self.output.len()
+            || matches!(self.status, Status::Ended(Outcome { shortfall: None, .. }))
+            || item.is_aside();
+        let status = if is_whole { ItemStatus::Completed } else { ItemStatus::Incomplete };
+        Some(OutputItem { turn: self.envelope.id, index, item, status })
+    }
 }
 
 impl Serialize for Response<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let Envelope { id, created_at, conversation, instructions, tools, settings } = self.envelope;
-        let (status, item_status, completed_at, error) = match self.status {
-            Status::InProgress => ("in_progress", ItemStatus::InProgress, None, None),
-            Status::Completed { at } => ("completed", ItemStatus::Completed, Some(at), None),
-            Status::Failed(error) => ("failed", ItemStatus::Incomplete, None, Some(error.stream_body())),
+        let (outcome, error) = match self.status {
+            Status::InProgress => (None, None),
+            Status::Ended(outcome) => (Some(outcome), None),
+            Status::Failed(error) => (None, Some(error.stream_body())),
         };
-        let output = self.output.iter().enumerate();
-        let output: Vec<_> =
-            output.map(|(index, item)| OutputItem { turn: *id, index, item, status: item_status }).collect();
+        let shortfall = outcome.and_then(|outcome| outcome.shortfall);
+        let completed_at = outcome.filter(|_| shortfall.is_none()).map(|outcome| outcome.at);
+        let output: Vec<_> = (0..self.output.len()).filter_map(|index| self.item(index)).collect();
         let or = |number: &Option<Number>, default: u8| number.clone().unwrap_or_else(|| default.into());
 
         let mut map = serializer.serialize_map(None)?;
@@ -109,12 +134,12 @@ impl Serialize for Response<'_> {
         map.serialize_entry("object", "response")?;
         map.serialize_entry("created_at", created_at)?;
         map.serialize_entry("completed_at", &completed_at)?;
-        map.serialize_entry("status", status)?;
+        map.serialize_entry("status", self.status.name())?;
         map.serialize_entry("model", &settings.model)?;
         map.serialize_entry("output", &output)?;
         map.serialize_entry("error", &error.map(|error| json!({"code": error.code, "message": error.message})))?;
-        map.serialize_entry("incomplete_details", &())?;
-        map.serialize_entry("usage", &())?;
+        map.serialize_entry("incomplete_details", &shortfall.map(|reason| json!({"reason": reason})))?;
+        map.serialize_entry("usage", &outcome.and_then(|outcome| outcome.usage).map(UsageBody::from))?;
         map.serialize_entry("conversation", &conversation.map(|id| Conversation { id }))?;
         map.serialize_entry("previous_response_id", &settings.previous_response_id)?;
         map.serialize_entry("instructions", instructions)?;
@@ -150,98 +175,35 @@ struct Conversation {
     id: ConversationId,
 }
 
-#[derive(Clone, Copy)]
-pub(super) struct OutputItem<'a> {
-    pub(super) turn: TurnId,
-    pub(super) index: usize,
-    pub(super) item: &'a Item,
-    pub(super) status: ItemStatus,
-}
-
-#[derive(Clone, Copy, PartialEq, Serialize)]
-#[serde(rename_all = "snake_case")]
-pub(super) enum ItemStatus {
-    /// As announced: its text or arguments are still to come.
-    InProgress,
-    Completed,
-    Incomplete,
-}
-
-impl OutputItem<'_> {
-    pub(super) fn id(&self) -> String {
-        let prefix = match self.item.as_call().map(|call| call.tool.kind) {
-            None => "msg",
-            Some(ToolKind::Function) => "fc",
-            Some(ToolKind::Custom) => "ctc",
-            Some(ToolKind::Search) => "tsc",
-        };
-        self.turn.item_id(prefix, self.index)
-    }
-
-    fn message<M: SerializeMap>(&self, message: &Message, map: &mut M) -> Result<(), M::Error> {
-        let text = message.content.text();
-        let part = (self.status != ItemStatus::InProgress).then(|| TextPart::new(&text, &message.citations));
-        map.serialize_entry("type", "message")?;
-        map.serialize_entry("role", "assistant")?;
-        map.serialize_entry("content", part.as_slice())
-    }
-
-    fn call<M: SerializeMap>(&self, call: &Call, map: &mut M) -> Result<(), M::Error> {
-        map.serialize_entry("call_id", &call.call_id)?;
-        let (kind, arguments_field) = match call.tool.kind {
-            ToolKind::Function => ("function_call", "arguments"),
-            ToolKind::Custom => ("custom_tool_call", "input"),
-            ToolKind::Search => {
-                map.serialize_entry("type", "tool_search_call")?;
-                map.serialize_entry("execution", "client")?;
-                return map.serialize_entry("arguments", &serde_json::from_str::<Value>(&call.arguments).ok());
-            }
-        };
-        map.serialize_entry("type", kind)?;
-        map.serialize_entry("name", &call.tool.name)?;
-        if let Some(namespace) = &call.tool.namespace {
-            map.serialize_entry("namespace", namespace)?;
-        }
-        map.serialize_entry(arguments_field, if self.status == ItemStatus::InProgress { "" } else { &call.arguments })
-    }
-}
-
-impl Serialize for OutputItem<'_> {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        let mut map = serializer.serialize_map(None)?;
-        map.serialize_entry("id", &self.id())?;
-        match self.item {
-            Item::Message(message) => self.message(message, &mut map)?,
-            Item::Call(call) => self.call(call, &mut map)?,
-            Item::Output(_) => {}
-        }
-        map.serialize_entry("status", &self.status)?;
-        map.end()
-    }
+#[derive(Serialize)]
+pub(super) struct UsageBody {
+    input_tokens: u64,
+    input_tokens_details: InputDetails,
+    output_tokens: u64,
+    output_tokens_details: OutputDetails,
+    total_tokens: u64,
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename = "output_text")]
-pub(super) struct TextPart<'a> {
-    text: &'a str,
-    pub(super) annotations: Vec<Annotation<'a>>,
-    logprobs: [(); 0],
-}
-
-impl<'a> TextPart<'a> {
-    pub(super) fn new(text: &'a str, citations: &'a [Citation]) -> Self {
-        // Citations come without offsets. An empty span at the end keeps clients from replacing text with the link.
-        let end = if citations.is_empty() { 0 } else { text.chars().count() };
-        let annotate = |Citation { title, url }: &'a _| Annotation { url, title, start_index: end, end_index: end };
-        Self { text, annotations: citations.iter().map(annotate).collect(), logprobs: [] }
-    }
+struct InputDetails {
+    cached_tokens: u64,
+    /// OpenAI's types require it.
+    cache_write_tokens: u64,
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename = "url_citation")]
-pub(super) struct Annotation<'a> {
-    url: &'a str,
-    title: &'a str,
-    start_index: usize,
-    end_index: usize,
+struct OutputDetails {
+    reasoning_tokens: u64,
+}
+
+impl From<Usage> for UsageBody {
+    fn from(usage: Usage) -> Self {
+        Self {
+            input_tokens: usage.input,
+            input_tokens_details: InputDetails { cached_tokens: usage.cached, cache_write_tokens: 0 },
+            output_tokens: usage.output,
+            output_tokens_details: OutputDetails { reasoning_tokens: usage.reasoning },
+            total_tokens: usage.input.saturating_add(usage.output),
+        }
+    }
 }

@@ -1,15 +1,17 @@
-//! A scripted MaiAgent on loopback, for `demo`, tests and benchmarks. No model runs.
+//! Scripted vendors on one loopback port, for `demo`, tests and benchmarks. No model runs.
 //!
-//! It enforces the documented limits and applies both key rewrites. It shares no wire type with the bridge, so that a
-//! mistake in one cannot hide in the other.
+//! Each enforces its vendor's documented rules. They share no wire type with the bridge, so that a mistake in one cannot
+//! hide in the other.
 
-mod case;
-mod improviser;
+mod chat;
+mod maiagent;
 mod playback;
-mod routes;
-mod rules;
+mod rebyte;
+mod rebyte_responses;
+mod responses;
+mod visit;
 
-use std::collections::VecDeque;
+use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -23,7 +25,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
-pub use case::{camelize, underscoreize};
+pub use self::maiagent::{camelize, underscoreize};
+use self::visit::{HttpReply, Visit};
 
 /// The one key that the sandbox accepts.
 pub const KEY: &str = "sandbox.scripted-key";
@@ -31,6 +34,11 @@ pub const KEY: &str = "sandbox.scripted-key";
 pub const CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000001";
 /// A chatbot that is not in Agent mode, and so ignores tools.
 pub const PLAIN_CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000002";
+
+/// A saved agent at Rebyte. In the Agents API it has a web search, and in the earlier API the client tool `get_order`.
+pub const AGENT: &str = "agent_5a4db0c5";
+/// The one model of the other kinds.
+pub const MODEL: &str = "scripted-1";
 
 /// Serves until it is dropped.
 pub struct Sandbox {
@@ -50,13 +58,21 @@ pub enum Reply {
 #[derive(Clone)]
 pub enum Beat {
     Text(String),
+    /// MaiAgent shows none.
+    Reasoning(String),
+    /// A finished output item, for the vendors that have such.
+    Item(Value),
+    /// Ends at the token limit, for the vendors that report one.
+    Length,
+    /// Ends with the vendor's own report of a failure.
+    Fail,
     /// `input` is JSON text, with keys as the model would write them.
     Call {
         id: Option<String>,
         name: String,
         input: String,
     },
-    /// More top-level fields, such as `citations`.
+    /// More top-level fields of a MaiAgent reply, such as `citations`.
     Fields(Value),
     /// Bytes to send as they are.
     Bytes(Vec<u8>),
@@ -65,16 +81,21 @@ pub enum Beat {
     Gate(Arc<Notify>),
     /// Ends the body cleanly, without the end marker.
     Stop,
-    /// Drops the connection.
+    /// Drops the connection. A Rebyte turn goes on with the next beat.
     Cut,
 }
 
-/// A completions request that passed the vendor's checks.
-#[derive(Clone, Debug)]
+/// A request for the model that passed the vendor's checks.
+#[derive(Clone, Debug, Default)]
 pub struct Message {
+    pub kind: &'static str,
+    /// All the text in it that the model reads, in order.
+    pub heard: String,
+    /// The tools that the model can call, by name or by hosted type.
+    pub tools: Vec<String>,
     /// As it arrived, before the inbound rewrite.
     pub body: Value,
-    /// The conversation that it was added to, unless the script refused it.
+    /// The conversation that it was added to, if the vendor keeps one and the script accepted it.
     pub conversation: Option<String>,
     /// The bytes sent back so far.
     pub reply: String,
@@ -96,10 +117,16 @@ struct Shared(Arc<Mutex<State>>);
 #[derive(Default)]
 struct State {
     script: VecDeque<Reply>,
-    messages: VecDeque<Arc<Mutex<Message>>>,
+    messages: VecDeque<Record>,
     uploads: VecDeque<Upload>,
     /// Files in storage that have not been registered yet.
     stored: VecDeque<(String, Vec<u8>)>,
+    requests: VecDeque<String>,
+    sessions: HashMap<String, rebyte::Session>,
+    /// Rebyte's answer to each idempotency key.
+    receipts: HashMap<String, Value>,
+    /// The open calls of each conversation in Rebyte's earlier API.
+    open_calls: HashMap<String, Vec<String>>,
     connections: usize,
     /// Ids are numbered, and those from `first_known` up to `issued` exist.
     issued: u64,
@@ -117,11 +144,17 @@ impl Sandbox {
         self.address
     }
 
+    /// For a backend of this kind.
+    pub fn url(&self, kind: &str) -> String {
+        if kind == "maiagent" { self.base_url() } else { format!("http://{}/{kind}/v1", self.address) }
+    }
+
+    /// For MaiAgent.
     pub fn base_url(&self) -> String {
         format!("http://{}/api/v1", self.address)
     }
 
-    /// Queues a reply. With none queued, the sandbox plays a shop assistant that looks up orders.
+    /// Queues a reply. With none queued, MaiAgent plays a shop assistant that looks up orders.
     pub fn script(&self, reply: Reply) {
         self.state.lock().script.push_back(reply);
     }
@@ -129,6 +162,11 @@ impl Sandbox {
     /// The latest messages, oldest first.
     pub fn messages(&self) -> Vec<Message> {
         self.state.lock().messages.iter().map(|message| lock(message).clone()).collect()
+    }
+
+    /// The method and path of the latest requests, oldest first. Paths count from the base URL.
+    pub fn requests(&self) -> Vec<String> {
+        self.state.lock().requests.iter().cloned().collect()
     }
 
     pub fn uploads(&self) -> Vec<Upload> {
@@ -144,6 +182,8 @@ impl Sandbox {
     pub fn forget(&self) {
         let mut state = self.state.lock();
         state.first_known = state.issued;
+        state.sessions.clear();
+        state.open_calls.clear();
     }
 }
 
@@ -162,11 +202,24 @@ async fn serve(listener: TcpListener, address: SocketAddr, state: Shared) {
         let state = state.clone();
         let service = service_fn(move |request| {
             let state = state.clone();
-            async move { Ok::<_, Infallible>(routes::handle(request, &state, address).await) }
+            async move { Ok::<_, Infallible>(route(Visit::read(request, address).await, &state).await) }
         });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
+
+async fn route(visit: Visit, state: &Shared) -> HttpReply {
+    remember(&mut state.lock().requests, format!("{} {}", visit.method(), visit.route().join("/")));
+    match visit.site() {
+        "chat" => chat::handle(&visit, state).await,
+        "responses" => responses::handle(&visit, state).await,
+        "rebyte" => rebyte::handle(&visit, state),
+        "rebyte-responses" => rebyte_responses::handle(&visit, state).await,
+        _ => maiagent::handle(&visit, state).await,
+    }
+}
+
+type Record = Arc<Mutex<Message>>;
 
 impl Shared {
     fn lock(&self) -> MutexGuard<'_, State> {
@@ -175,6 +228,17 @@ impl Shared {
 }
 
 impl State {
+    /// Logs a valid message, and takes its reply from the script: the beats to play, if any are queued, or a refusal.
+    fn accept(&mut self, message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
+        let record = Arc::new(Mutex::new(message));
+        remember(&mut self.messages, record.clone());
+        match self.script.pop_front() {
+            Some(Reply::Raw { status, headers, body }) => Err(Box::new(visit::raw(status, &headers, body))),
+            Some(Reply::Beats(beats)) => Ok((Some(beats), record)),
+            None => Ok((None, record)),
+        }
+    }
+
     fn issue_id(&mut self) -> String {
         self.issued += 1;
         format!("{ID_PREFIX}{:012}", self.issued)

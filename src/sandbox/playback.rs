@@ -1,99 +1,60 @@
-//! Plays beats as MaiAgent's event stream or as its one JSON body.
+//! Plays beats as the body of a reply, in one vendor's voice.
 
 use std::collections::VecDeque;
 use std::io;
 use std::pin::Pin;
-use std::sync::{Arc, Mutex};
 use std::task::{Context, Poll, ready};
 
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
-use serde_json::value::RawValue;
-use serde_json::{Map, Value, json};
 
-use super::{Beat, Message, case, lock};
+use super::visit::{self, HttpReply};
+use super::{Beat, Record, lock};
 
-pub(super) struct Playback {
+/// A plain reply gathers everything for its end.
+pub(super) trait Voice: Send + Unpin + 'static {
+    /// The events for a beat that has content.
+    fn say(&mut self, beat: Beat) -> String;
+    /// The last events, or the whole body. `how` is [`Beat::Length`], [`Beat::Fail`], or nothing for success.
+    fn end(&mut self, how: Option<Beat>) -> String;
+}
+
+struct Playback<V> {
     beats: VecDeque<Beat>,
-    conversation: String,
+    voice: V,
     stream: bool,
-    /// What the next frame will carry. A plain reply gathers everything for its last.
-    text: String,
-    calls: Vec<String>,
-    fields: Map<String, Value>,
     waiting: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     ended: bool,
-    record: Arc<Mutex<Message>>,
+    record: Record,
 }
 
-impl Playback {
-    /// Waits out the pauses and gates that come before the headers.
-    pub(super) async fn start(
-        beats: Vec<Beat>,
-        conversation: String,
-        stream: bool,
-        record: Arc<Mutex<Message>>,
-    ) -> Self {
-        let (text, calls, fields) = Default::default();
-        let mut playback = Self {
-            beats: beats.into(),
-            conversation,
-            stream,
-            text,
-            calls,
-            fields,
-            waiting: None,
-            ended: false,
-            record,
-        };
-        while let Some(beat) = playback.beats.pop_front_if(|beat| matches!(beat, Beat::Pause(_) | Beat::Gate(_))) {
-            wait(beat).await;
-        }
-        playback
+/// Waits out the pauses and gates that come before the headers.
+pub(super) async fn start(beats: Vec<Beat>, voice: impl Voice, stream: bool, record: Record) -> HttpReply {
+    let mut playback = Playback { beats: beats.into(), voice, stream, waiting: None, ended: false, record };
+    while let Some(beat) = playback.beats.pop_front_if(|beat| matches!(beat, Beat::Pause(_) | Beat::Gate(_))) {
+        wait(beat).await;
     }
+    visit::flowing(stream, playback)
+}
 
-    /// The bytes that a beat sends, if any.
-    fn play(&mut self, beat: Option<Beat>) -> Option<Vec<u8>> {
+impl<V: Voice> Playback<V> {
+    /// The bytes that a beat sends.
+    fn play(&mut self, beat: Option<Beat>) -> Vec<u8> {
         match beat {
-            Some(Beat::Text(text)) => self.text += &text,
-            Some(Beat::Call { id, name, input }) => {
-                let input = RawValue::from_string(input.clone())
-                    .map_or(input, |input| case::rewrite_keys(&input, case::camelize));
-                let (id, name) = (json!(id), json!(name));
-                let item = format!(
-                    r#"{{"type":"client_tool_call","toolCallId":{id},"name":{name},"input":{input},"startTimestamp":null}}"#
-                );
-                self.calls.push(item);
-            }
-            Some(Beat::Fields(fields)) => self.fields.extend(fields.as_object().cloned().unwrap_or_default()),
-            Some(Beat::Bytes(bytes)) => return Some(bytes),
-            Some(beat @ (Beat::Pause(_) | Beat::Gate(_))) => {
-                self.waiting = Some(Box::pin(wait(beat)));
-                return None;
-            }
-            Some(Beat::Stop | Beat::Cut) => {
+            Some(Beat::Bytes(bytes)) => return bytes,
+            Some(beat @ (Beat::Pause(_) | Beat::Gate(_))) => self.waiting = Some(Box::pin(wait(beat))),
+            Some(Beat::Stop | Beat::Cut) => self.ended = true,
+            None | Some(Beat::Length | Beat::Fail) => {
                 self.ended = true;
-                return None;
+                return self.voice.end(beat).into();
             }
-            None => self.ended = true,
+            Some(beat) => return Some(self.voice.say(beat)).filter(|_| self.stream).unwrap_or_default().into(),
         }
-        (self.stream || self.ended).then(|| self.frame().into_bytes())
-    }
-
-    fn frame(&mut self) -> String {
-        let (conversation, text) = (json!(self.conversation), json!(std::mem::take(&mut self.text)));
-        let mut frame = format!(r#"{{"conversationId":{conversation},"content":{text},"done":{}"#, self.ended);
-        if !self.calls.is_empty() {
-            frame += &format!(r#","contentPayload":{{"items":[{}]}}"#, std::mem::take(&mut self.calls).join(","));
-        }
-        for (name, value) in std::mem::take(&mut self.fields) {
-            frame += &format!(",{}:{value}", json!(name));
-        }
-        if self.stream { format!("data: {frame}}}\n\n") } else { frame + "}" }
+        Vec::new()
     }
 }
 
-async fn wait(beat: Beat) {
+pub(super) async fn wait(beat: Beat) {
     match beat {
         Beat::Pause(pause) => tokio::time::sleep(pause).await,
         Beat::Gate(gate) => gate.notified().await,
@@ -101,7 +62,7 @@ async fn wait(beat: Beat) {
     }
 }
 
-impl Body for Playback {
+impl<V: Voice> Body for Playback<V> {
     type Data = Bytes;
     type Error = io::Error;
 
@@ -113,22 +74,23 @@ impl Body for Playback {
             }
             let beat = self.beats.pop_front();
             let is_cut = matches!(beat, Some(Beat::Cut));
-            if let Some(bytes) = self.play(beat) {
+            let bytes = self.play(beat);
+            if is_cut {
+                return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
+            } else if !bytes.is_empty() {
                 lock(&self.record).reply += &String::from_utf8_lossy(&bytes);
                 // hyper drops what it has not written when a body fails, so it gets a moment first.
                 if matches!(self.beats.front(), Some(Beat::Cut)) {
                     self.waiting = Some(Box::pin(tokio::task::yield_now()));
                 }
                 return Poll::Ready(Some(Ok(Frame::data(bytes.into()))));
-            } else if is_cut {
-                return Poll::Ready(Some(Err(io::ErrorKind::ConnectionAborted.into())));
             }
         }
         Poll::Ready(None)
     }
 }
 
-impl Drop for Playback {
+impl<V> Drop for Playback<V> {
     fn drop(&mut self) {
         lock(&self.record).abandoned = !self.ended;
     }

@@ -1,8 +1,10 @@
 //! Listening, routes, authentication, bodies and errors as HTTP. Knows nothing of vendors.
 
 mod access;
+mod reload;
 mod reply;
 mod routes;
+mod signals;
 mod sinks;
 
 use std::convert::Infallible;
@@ -16,8 +18,11 @@ use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use hyper_util::server::graceful::GracefulShutdown;
 use tokio::net::{TcpListener, TcpStream};
+use tokio::task::JoinSet;
 
-use self::routes::{Routes, Surface};
+pub(crate) use self::reload::Reloader;
+use self::routes::{Routes, Serving, Surface};
+pub(crate) use self::signals::stop_signal;
 use crate::config::Config;
 use crate::turn::Bridge;
 
@@ -36,15 +41,18 @@ impl Server {
             Some(address) => Some(listen(address, "admin_listen").await?).unzip(),
             None => (None, None),
         };
-        let routes = Arc::new(Routes::new(Arc::new(Bridge::new(config)?), config));
+        let routes = Arc::new(Routes::new(Serving::new(Bridge::new(config)?, config)));
         Ok(Self { api, admin, address, admin_address, routes })
     }
 
     /// Serves until `stop`, then gives the running turns a while to finish.
-    pub(crate) async fn run(self, stop: impl Future<Output = ()>) {
+    pub(crate) async fn run(self, stop: impl Future<Output = ()>, reloader: Option<Reloader>) {
         let admin_address = self.admin_address.map(tracing::field::display);
         tracing::info!(address = %self.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
-        let sweeper = tokio::spawn(self.routes.bridge.clone().sweep());
+        self.routes.serving().bridge.catalog.log_ignored_keys();
+        let mut chores = JoinSet::new();
+        chores.spawn(sweep(self.routes.clone()));
+        reloader.map(|reloader| chores.spawn(reloader.watch(self.routes.clone())));
         let connections = GracefulShutdown::new();
         let mut stop = pin!(stop);
         loop {
@@ -62,10 +70,18 @@ impl Server {
             builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT);
             tokio::spawn(connections.watch(builder.serve_connection(TokioIo::new(stream), service)));
         }
-        drop((self.api, self.admin));
-        sweeper.abort();
+        drop((self.api, self.admin, chores));
         let drained = tokio::time::timeout(DRAIN_WAIT, connections.shutdown()).await.is_ok();
         tracing::info!(drained, "stopped");
+    }
+}
+
+async fn sweep(routes: Arc<Routes>) {
+    loop {
+        while routes.serving().bridge.sweep().await {
+            tokio::task::yield_now().await;
+        }
+        tokio::time::sleep(SWEEP_INTERVAL).await;
     }
 }
 
@@ -90,6 +106,7 @@ async fn accept(listener: Option<&TcpListener>) -> TcpStream {
     }
 }
 
+const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// Also how long an idle connection stays open. Above the 90 s of common client pools, so that they close first.
 const HEADER_WAIT: Duration = Duration::from_secs(120);
 /// Within the 30 s that Kubernetes grants by default.

@@ -1,6 +1,6 @@
 //! From a method and a path to a reply.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -24,10 +24,21 @@ use crate::turn::{Bridge, Report, Sink, Turn};
 type HttpRequest = hyper::Request<Incoming>;
 
 pub(super) struct Routes {
-    pub(super) bridge: Arc<Bridge>,
-    access: Access,
+    serving: RwLock<Arc<Serving>>,
     open_turns: Arc<Semaphore>,
     started_at: u64,
+}
+
+/// One configuration. A request keeps the one that it began under.
+pub(super) struct Serving {
+    pub(super) bridge: Arc<Bridge>,
+    access: Access,
+}
+
+impl Serving {
+    pub(super) fn new(bridge: Bridge, config: &Config) -> Self {
+        Self { bridge: Arc::new(bridge), access: Access::new(&config.tenants) }
+    }
 }
 
 /// Which listener a request came to.
@@ -39,9 +50,17 @@ pub(super) enum Surface {
 }
 
 impl Routes {
-    pub(super) fn new(bridge: Arc<Bridge>, config: &Config) -> Self {
+    pub(super) fn new(serving: Serving) -> Self {
         let open_turns = Arc::new(Semaphore::new(MAX_OPEN_TURNS));
-        Self { bridge, access: Access::new(&config.tenants), open_turns, started_at: now_millis() / 1000 }
+        Self { serving: RwLock::new(Arc::new(serving)), open_turns, started_at: now_millis() / 1000 }
+    }
+
+    pub(super) fn serving(&self) -> Arc<Serving> {
+        self.serving.read().unwrap_or_else(PoisonError::into_inner).clone()
+    }
+
+    pub(super) fn replace(&self, serving: Serving) {
+        *self.serving.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(serving);
     }
 
     pub(super) async fn handle(&self, request: HttpRequest, surface: Surface) -> Reply {
@@ -52,7 +71,8 @@ impl Routes {
     }
 
     async fn route(&self, request: HttpRequest, surface: Surface, id: RequestId) -> Result<Reply, Error> {
-        let path = request.uri().path();
+        let (path, serving) = (request.uri().path(), self.serving());
+        let bridge = &serving.bridge;
         // A base URL works with or without `/v1` and a final slash.
         let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
         let segments = segments.strip_prefix(&["v1"]).unwrap_or(&segments);
@@ -63,15 +83,17 @@ impl Routes {
             ["healthz" | "readyz"] if !is_read => return Ok(wrong_method("GET")),
             ["healthz"] => return Ok(reply::json(&json!({"status": "ok"}))),
             ["readyz"] => {
-                return Ok(self.bridge.store.ping().await.map(|()| reply::json(&json!({"status": "ready"})))?);
+                return Ok(bridge.store.ping().await.map(|()| reply::json(&json!({"status": "ready"})))?);
             }
             _ if surface == Surface::Admin => return Err(unknown()),
             _ => {}
         }
 
-        let tenant = self.access.tenant(request.headers())?;
+        let tenant = serving.access.tenant(request.headers())?;
         match segments {
-            ["responses"] if request.method() == Method::POST => self.create_response(request, tenant, id).await,
+            ["responses"] if request.method() == Method::POST => {
+                self.create_response(bridge, request, tenant, id).await
+            }
             // On this status, and no other, Codex falls back to HTTP at once.
             ["responses"] if request.headers().contains_key(UPGRADE) => Err(Error::new(
                 StatusCode::UPGRADE_REQUIRED,
@@ -79,13 +101,19 @@ impl Routes {
                 "WebSocket mode is not supported; use POST",
             )),
             ["responses"] => Ok(wrong_method("POST")),
-            ["models"] if is_read => Ok(self.models()),
+            ["models"] if is_read => Ok(self.models(bridge)),
             ["models"] => Ok(wrong_method("GET")),
             _ => Err(unknown()),
         }
     }
 
-    async fn create_response(&self, request: HttpRequest, tenant: Tenant, id: RequestId) -> Result<Reply, Error> {
+    async fn create_response(
+        &self,
+        bridge: &Arc<Bridge>,
+        request: HttpRequest,
+        tenant: Tenant,
+        id: RequestId,
+    ) -> Result<Reply, Error> {
         let admitted = async {
             let permit = self.open_turns.clone().try_acquire_owned().map_err(|_| overloaded())?;
             Ok((permit, Request::parse(&body(request).await?)?))
@@ -93,15 +121,15 @@ impl Routes {
         let (permit, request) = admitted.await.inspect_err(|error| Report::new(id, tenant.clone()).log(Some(error)))?;
         let (reply, replied) = oneshot::channel();
         if request.stream {
-            spawn(Turn::new(self.bridge.clone(), tenant, id, EventStream::new(reply)), request, permit);
+            spawn(Turn::new(bridge.clone(), tenant, id, EventStream::new(reply)), request, permit);
         } else {
-            spawn(Turn::new(self.bridge.clone(), tenant, id, Folded(reply)), request, permit);
+            spawn(Turn::new(bridge.clone(), tenant, id, Folded(reply)), request, permit);
         }
         replied.await.map_err(|_| Error::internal("the turn ended without a reply"))
     }
 
-    fn models(&self) -> Reply {
-        let models = self.bridge.catalog.models().map(|model| {
+    fn models(&self, bridge: &Bridge) -> Reply {
+        let models = bridge.catalog.models().map(|model| {
             json!({"id": model.name, "object": "model", "created": self.started_at, "owned_by": model.backend().profile().kind})
         });
         reply::json(&json!({"object": "list", "data": models.collect::<Value>()}))

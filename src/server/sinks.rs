@@ -91,6 +91,9 @@ fn answer(to: oneshot::Sender<Reply>, mut reply: Reply, report: &Report) {
     if let Some(continuity) = report.continuity {
         reply::set_header(&mut reply, "x-bridge-thread", continuity.name().to_owned());
     }
+    if let Some(model) = report.answered_by() {
+        reply::set_header(&mut reply, "x-bridge-model", model.to_owned());
+    }
     if !report.notices.is_empty() {
         reply::set_header(&mut reply, "x-bridge-notices", Notice::header(&report.notices));
     }

@@ -6,6 +6,7 @@ use serde_json::{Map, Value};
 use crate::digest::Digest;
 use crate::id::{ConversationId, TurnId};
 use crate::item::{Item, SentCall, ToolName};
+use crate::outcome::Outcome;
 use crate::responses::Settings;
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
@@ -28,7 +29,7 @@ pub(crate) struct Transcript {
     pub(crate) input: Vec<Item>,
     pub(crate) output: Vec<Item>,
     pub(crate) created_at: u64,
-    pub(crate) completed_at: u64,
+    pub(crate) outcome: Outcome,
     pub(crate) instructions: Option<Digest>,
     pub(crate) settings: Settings,
 }

@@ -7,7 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::keys::Spellings;
-use super::{ToolLimits, direct};
+use super::{Schemas, ToolLimits, direct};
 use crate::error::Error;
 use crate::item::{ToolKind, ToolName};
 use crate::json;
@@ -30,9 +30,11 @@ pub(crate) struct SentTool {
     pub(crate) name: String,
     pub(crate) description: String,
     pub(crate) schema: Box<RawValue>,
+    pub(crate) strict: bool,
 }
 
 enum Form {
+    Verbatim,
     Direct(Spellings),
     /// One string property holds the arguments as JSON text, because vendors do not rewrite values.
     Packed,
@@ -60,9 +62,16 @@ impl Fitted {
             (None, _) => Cow::Owned(json!({"type": "object", "properties": {}})),
         };
         let listing = json!({"name": sent_name, "description": description, "parameters": declared}).to_string();
-        let (schema, form) = match direct::fit(&declared, tool.strict, limits.max_schema_chars) {
+        let fitted = match limits.schemas {
+            Schemas::Verbatim => Ok((object_schema(&declared), Form::Verbatim)),
+            Schemas::Recased { max_chars } => {
+                direct::fit(&declared, tool.strict, max_chars).map(|(schema, keys)| (schema, Form::Direct(keys)))
+            }
+        };
+        let strict = tool.strict && tool.name.kind != ToolKind::Custom;
+        let (schema, form) = match fitted {
             Ok((schema, _)) if tool.name.kind == ToolKind::Custom => (schema, Form::Text),
-            Ok((schema, spellings)) => (schema, Form::Direct(spellings)),
+            Ok(fitted) => fitted,
             Err(reason) => {
                 notices.push(Notice::new(&tool.path, Fate::Packed, reason));
                 description = format!("{description}\n\n{PACKED_USAGE}\n{declared}").trim_start().to_owned();
@@ -77,12 +86,10 @@ impl Fitted {
         }
         Ok(Self {
             name: tool.name.clone(),
-            sent: SentTool { name: sent_name, description, schema: json::raw(&schema) },
+            sent: SentTool { name: sent_name, description, schema: json::raw(&schema), strict },
             form,
             listing,
-            validator: (tool.strict && tool.name.kind != ToolKind::Custom)
-                .then(|| compiler.compile(&declared))
-                .transpose()?,
+            validator: strict.then(|| compiler.compile(&declared)).transpose()?,
         })
     }
 
@@ -92,6 +99,7 @@ impl Fitted {
 
     pub(crate) fn form_name(&self) -> &'static str {
         match self.form {
+            Form::Verbatim => "verbatim",
             Form::Direct(_) => "direct",
             Form::Packed => "packed",
             Form::Text => "text",
@@ -106,7 +114,7 @@ impl Fitted {
     pub(super) fn read(&self, input: &RawValue) -> Result<String, String> {
         match self.form {
             Form::Packed => self.read_declared(&unpack(input, &[])?),
-            Form::Direct(_) | Form::Text => self.read_declared(input),
+            Form::Verbatim | Form::Direct(_) | Form::Text => self.read_declared(input),
         }
     }
 
@@ -122,7 +130,7 @@ impl Fitted {
         }
         let arguments = match &self.form {
             Form::Direct(spellings) => spellings.restore(arguments).get().to_owned(),
-            Form::Packed => arguments.get().to_owned(),
+            Form::Verbatim | Form::Packed => arguments.get().to_owned(),
             Form::Text => {
                 let custom = serde_json::from_str::<Custom>(arguments.get());
                 return custom.map(|custom| custom.input).map_err(|_| "`input` must be a string".to_owned());
@@ -151,6 +159,14 @@ pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>,
     serde_json::from_str(&text).map_err(|cause| format!("`arguments` is not valid JSON: {cause}"))
 }
 
+/// Servers refuse parameters that leave out either keyword.
+fn object_schema(declared: &Value) -> Value {
+    let mut schema = declared.as_object().cloned().unwrap_or_default();
+    schema.insert("type".to_owned(), json!("object"));
+    schema.entry("properties").or_insert_with(|| json!({}));
+    schema.into()
+}
+
 /// An object schema of required strings, whose one-word names no rewrite touches.
 pub(super) fn string_properties(properties: &[(&str, &str)]) -> Value {
     let schemas = properties.iter().map(|(name, text)| (*name, json!({"type": "string", "description": text})));
@@ -171,5 +187,5 @@ fn describe(tool: &Tool, sent_name: &str) -> String {
 }
 
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";
-const ALIASED: &str = "The name is too long, has characters that the vendor refuses, or is taken.";
+const ALIASED: &str = "The name is too long, has characters that the vendor refuses, or is taken or reserved.";
 const UNCHECKED_GRAMMAR: &str = "The model is shown the grammar, but its input is not checked against it.";

@@ -14,22 +14,54 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-pub(crate) use form::Fitted;
+pub(crate) use form::{Fitted, SentTool};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
 
-use crate::error::Error;
+use crate::error::{Error, quoted};
 use crate::item::ToolName;
 use crate::notice::{Fate, Notice};
-use crate::responses::{Tool, ToolList};
+use crate::responses::{HostedTool, Tool, ToolList};
 use crate::schema::Compiler;
 
 /// What a vendor accepts.
 #[derive(Clone, Copy)]
 pub(crate) struct ToolLimits {
     pub(crate) max_tools: usize,
-    pub(crate) max_name_chars: usize,
-    pub(crate) max_schema_chars: usize,
+    pub(crate) is_reserved: fn(&str) -> bool,
+    pub(crate) schemas: Schemas,
+    pub(crate) owner: Owner,
+    pub(crate) runs_hosted: bool,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Schemas {
+    Verbatim,
+    /// The vendor changes the case of keys, and takes this many characters.
+    Recased {
+        max_chars: usize,
+    },
+}
+
+/// Who decides which tools the model has.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Owner {
+    Request,
+    /// The vendor's agent may have more, which it asks the client to run too.
+    Both,
+    /// They are saved at the vendor, and cannot be sent.
+    Agent,
+}
+
+impl ToolLimits {
+    /// Tools as OpenAI takes them.
+    pub(crate) const PLAIN: Self = Self {
+        max_tools: ToolList::MAX_TOOLS,
+        is_reserved: |_| false,
+        schemas: Schemas::Verbatim,
+        owner: Owner::Request,
+        runs_hosted: false,
+    };
 }
 
 /// A `tools` array, and the path by which errors and notices name it.
@@ -38,11 +70,18 @@ pub(crate) struct Source {
     pub(crate) json: Bytes,
 }
 
+impl Source {
+    /// The path of the model's own list.
+    pub(crate) const CONFIGURED: &str = "client_tools";
+}
+
 /// Every tool of a turn, fitted to one vendor. It depends on nothing but its sources, so it can be cached by digest.
 pub(crate) struct ToolSet {
     tools: IndexMap<ToolName, Fitted>,
     by_sent_name: HashMap<String, usize>,
-    max_tools: usize,
+    pub(crate) limits: ToolLimits,
+    /// As the client declared them, if the vendor runs them.
+    pub(crate) hosted: Vec<Box<RawValue>>,
     /// The `tools` of a response.
     pub(crate) echo: Arc<RawValue>,
     pub(crate) notices: Vec<Notice>,
@@ -54,13 +93,20 @@ impl ToolSet {
     /// Where sources share a name, the later one's tool counts.
     pub(crate) fn fit(sources: &[Source], limits: ToolLimits) -> Result<Self, Error> {
         let mut declared: IndexMap<ToolName, Tool> = IndexMap::new();
-        let mut notices = Vec::new();
+        let (mut hosted, mut notices) = (Vec::new(), Vec::new());
         for Source { path, json } in sources {
             let list = ToolList::parse(json).map_err(|error| error.within(path))?;
-            notices.extend(
-                list.hosted.iter().map(|index| Notice::new(&format!("{path}[{index}]"), Fate::Dropped, HOSTED)),
-            );
+            for tool in list.hosted {
+                let path = format!("{path}[{}]", tool.index);
+                match hosted_fate(&tool, limits).map_err(|error| error.within(&path))? {
+                    Some(reason) => notices.push(Notice::new(&path, Fate::Dropped, reason)),
+                    None => hosted.push(tool.json),
+                }
+            }
             for tool in list.tools {
+                if limits.owner == Owner::Agent && path != Source::CONFIGURED && !declared.contains_key(&tool.name) {
+                    return Err(unlisted(&tool.name).within(&tool.path).within(path));
+                }
                 declared.insert(tool.name.clone(), Tool { path: format!("{path}{}", tool.path), ..tool });
             }
             if declared.len() > ToolList::MAX_TOOLS {
@@ -68,7 +114,7 @@ impl ToolSet {
             }
         }
 
-        let sent_names = names::assign(declared.keys(), limits.max_name_chars);
+        let sent_names = names::assign(declared.keys(), limits.is_reserved);
         let by_sent_name = sent_names.iter().cloned().zip(0..).collect();
         let mut compiler = Compiler::default();
         let mut tools = IndexMap::with_capacity(declared.len());
@@ -78,8 +124,11 @@ impl ToolSet {
             tools.insert(tool.name.clone(), fitted);
         }
         let echo = crate::json::raw(&declared.values().filter_map(Tool::echo).collect::<Vec<_>>()).into();
-        let weight = 1024 + compiler.weight() + tools.values().map(Fitted::weight).sum::<usize>();
-        Ok(Self { tools, by_sent_name, max_tools: limits.max_tools, echo, notices, weight })
+        let weight = 1024
+            + compiler.weight()
+            + hosted.iter().map(|tool| tool.get().len()).sum::<usize>()
+            + tools.values().map(Fitted::weight).sum::<usize>();
+        Ok(Self { tools, by_sent_name, limits, hosted, echo, notices, weight })
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Fitted> {
@@ -107,4 +156,23 @@ impl ToolSet {
     }
 }
 
-const HOSTED: &str = "Only OpenAI can run a hosted tool.";
+/// Why the tool is dropped, if it is.
+fn hosted_fate(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
+    match tool.kind.as_str() {
+        "tool_search" => Ok(Some("Every tool is offered at once, so there is none to search for.")),
+        _ if limits.runs_hosted => Ok(None),
+        kind if tool.runs_at_client() => Err(Error::unsupported(
+            "type",
+            format!("only OpenAI's models know how to call {kind}; declare it as a function or a custom tool"),
+        )),
+        _ => Ok(Some("This vendor cannot be given a hosted tool.")),
+    }
+}
+
+fn unlisted(tool: &ToolName) -> Error {
+    let message = format!(
+        "this vendor's agent owns its tools, and the model's client_tools do not list {}; add it to the agent and there",
+        quoted(&tool.to_string())
+    );
+    Error::unsupported("name", message)
+}

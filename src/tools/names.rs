@@ -8,8 +8,10 @@ use crate::item::ToolName;
 /// The tool behind which the others sit when there are too many.
 pub(super) const DISPATCHER: &str = "call_listed_tool";
 
+const MAX_CHARS: usize = 64;
+
 /// One distinct, legal name for each tool.
-pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, max_chars: usize) -> Vec<String> {
+pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, is_reserved: fn(&str) -> bool) -> Vec<String> {
     let mut tools: Vec<(usize, &ToolName)> = tools.enumerate().collect();
     let mut names = vec![String::new(); tools.len()];
     let mut used = HashSet::from([DISPATCHER.to_owned()]);
@@ -17,22 +19,24 @@ pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, max_chars: u
     tools.sort_by_key(|(_, tool)| tool.namespace.is_some());
     for (index, tool) in tools {
         let natural = Some(join(tool.namespace.as_deref().unwrap_or_default(), &tool.name))
-            .filter(|name| name.len() <= max_chars && name.chars().all(is_legal));
-        let mut candidates = natural.into_iter().chain((0..).map(|attempt| alias(tool, attempt, max_chars)));
-        names[index] = candidates.find(|name| used.insert(name.clone())).unwrap_or_default();
+            .filter(|name| name.len() <= MAX_CHARS && name.chars().all(is_legal));
+        // A vendor may reserve a whole prefix.
+        let aliases = (0..).map(|attempt| alias(if attempt == 0 { "" } else { "app_" }, tool, attempt));
+        let mut candidates = natural.into_iter().chain(aliases);
+        names[index] = candidates.find(|name| !is_reserved(name) && used.insert(name.clone())).unwrap_or_default();
     }
     names
 }
 
 /// As much of the name as fits, then of the namespace, and a digest of both.
-fn alias(tool: &ToolName, attempt: u32, max_chars: usize) -> String {
+fn alias(prefix: &str, tool: &ToolName, attempt: u32) -> String {
     let namespace = tool.namespace.as_deref().unwrap_or_default();
     let suffix = Digest::of([namespace.as_bytes(), tool.name.as_bytes(), &attempt.to_be_bytes()]).short();
-    let room = max_chars.saturating_sub(suffix.len() + 1);
+    let room = MAX_CHARS - prefix.len() - suffix.len() - 1;
     let legal =
         |text: &str, room| text.chars().map(|c| if is_legal(c) { c } else { '_' }).take(room).collect::<String>();
     let name = legal(&tool.name, room);
-    format!("{}_{suffix}", join(&legal(namespace, room.saturating_sub(name.len() + 2)), &name))
+    format!("{prefix}{}_{suffix}", join(&legal(namespace, room.saturating_sub(name.len() + 2)), &name))
 }
 
 fn join(namespace: &str, name: &str) -> String {

@@ -1,16 +1,19 @@
 //! The tools that go with one turn's messages: some in their own place, and the rest behind a dispatcher.
 
+use std::borrow::Cow;
 use std::collections::HashSet;
 use std::sync::Arc;
 
 use serde::Deserialize;
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::ToolSet;
 use super::form::{self, Fitted, SentTool};
-use super::names::DISPATCHER;
+use super::names::{self, DISPATCHER};
+use super::{Owner, ToolSet};
 use crate::error::quoted;
-use crate::item::ToolName;
+use crate::item::{Call, ToolKind, ToolName};
+use crate::json;
 
 #[derive(Clone)]
 pub(crate) struct Offer {
@@ -31,13 +34,13 @@ pub(crate) struct VendorCall {
 impl Offer {
     /// `preferred` tools get a place first. The rest go in declared order, so the choice changes only when they do.
     pub(crate) fn new<'a>(set: Arc<ToolSet>, preferred: impl Iterator<Item = &'a ToolName>) -> Self {
-        let all = 0..set.tools.len();
-        if all.len() <= set.max_tools {
+        let (all, max_tools) = (0..set.tools.len(), set.limits.max_tools);
+        if all.len() <= max_tools {
             return Self { set, placed: all.collect(), dispatcher: None };
         }
         let mut chosen = HashSet::new();
         let candidates = preferred.filter_map(|name| set.tools.get_index_of(name)).chain(all);
-        let mut placed: Vec<usize> = candidates.filter(|index| chosen.insert(*index)).take(set.max_tools - 1).collect();
+        let mut placed: Vec<usize> = candidates.filter(|index| chosen.insert(*index)).take(max_tools - 1).collect();
         placed.sort_unstable();
 
         let listed = set.iter().enumerate().filter(|(index, _)| !chosen.contains(index));
@@ -47,8 +50,12 @@ impl Offer {
             ("name", "The name of a listed tool."),
             ("arguments", "A JSON object that matches that tool's parameters, written as text."),
         ]);
-        let dispatcher =
-            SentTool { name: DISPATCHER.to_owned(), description: lines.join("\n"), schema: crate::json::raw(&schema) };
+        let dispatcher = SentTool {
+            name: DISPATCHER.to_owned(),
+            description: lines.join("\n"),
+            schema: json::raw(&schema),
+            strict: false,
+        };
         Self { set, placed, dispatcher: Some(dispatcher) }
     }
 
@@ -75,13 +82,38 @@ impl Offer {
         if self.is_dispatched(&tool.name) { format!("{name} (through {DISPATCHER})") } else { name.clone() }
     }
 
+    /// The name under which the model calls a tool.
+    pub(crate) fn entrance(&self, tool: &ToolName) -> Cow<'_, str> {
+        match self.set.get(tool) {
+            _ if self.is_dispatched(tool) => DISPATCHER.into(),
+            Some(fitted) => fitted.sent.name.as_str().into(),
+            None => names::assign([tool].into_iter(), self.set.limits.is_reserved).concat().into(),
+        }
+    }
+
+    /// An earlier call's arguments, as the model would write them under this offer. Servers want a JSON object.
+    pub(crate) fn arguments<'a>(&self, call: &'a Call) -> Cow<'a, str> {
+        let arguments = match call.tool.kind {
+            ToolKind::Custom => json!({"input": call.arguments}).to_string().into(),
+            ToolKind::Function | ToolKind::Search => as_object(&call.arguments),
+        };
+        match self.set.get(&call.tool).filter(|_| self.is_dispatched(&call.tool)) {
+            Some(tool) => json!({"name": tool.sent.name, "arguments": arguments}).to_string().into(),
+            None => arguments,
+        }
+    }
+
     /// The tool that a call means, and its arguments as declared. An error is meant for the model.
-    pub(crate) fn read(&self, call: &VendorCall) -> Result<(&Fitted, String), String> {
+    pub(crate) fn read(&self, call: &VendorCall) -> Result<(ToolName, String), String> {
         #[derive(Deserialize)]
         struct Dispatch {
             name: String,
         }
 
+        if self.set.limits.owner != Owner::Request && self.set.by_sent_name(&call.name).is_none() {
+            let agents_own = ToolName { kind: ToolKind::Function, namespace: None, name: call.name.clone() };
+            return Ok((agents_own, call.arguments().into_owned()));
+        }
         let find =
             |name: &str| self.set.by_sent_name(name).ok_or_else(|| format!("There is no tool named {}.", quoted(name)));
         let (tool, arguments) = if call.name == DISPATCHER {
@@ -94,7 +126,30 @@ impl Offer {
             let tool = find(&call.name)?;
             (tool, tool.read(&call.input))
         };
-        Ok((tool, arguments.map_err(|fault| format!("The call to {} is wrong: {fault}.", tool.sent.name))?))
+        Ok((
+            tool.name.clone(),
+            arguments.map_err(|fault| format!("The call to {} is wrong: {fault}.", tool.sent.name))?,
+        ))
+    }
+}
+
+impl VendorCall {
+    /// Text that is no JSON is kept as a string, which no tool accepts, so that the model is asked again.
+    pub(crate) fn from_text(id: Option<String>, name: String, arguments: &str) -> Self {
+        let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
+        Self { id, name, input: serde_json::from_str(arguments).unwrap_or_else(|_| json::raw(&arguments)) }
+    }
+
+    pub(crate) fn arguments(&self) -> Cow<'_, str> {
+        as_object(self.input.get())
+    }
+}
+
+fn as_object(text: &str) -> Cow<'_, str> {
+    match serde_json::from_str::<&RawValue>(text) {
+        Ok(json) if json.get().starts_with('{') => text.into(),
+        _ if text.trim().is_empty() => "{}".into(),
+        _ => json!({"arguments": text}).to_string().into(),
     }
 }
 

@@ -62,7 +62,7 @@ impl Caches {
         store: &dyn Store,
         tenant: &Tenant,
         profile: &'static Profile,
-        sources: Vec<ToolSource>,
+        sources: &[ToolSource],
     ) -> Result<Arc<ToolSet>, Error> {
         let named = sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0]);
         let key = Digest::of([profile.kind.as_bytes()].into_iter().chain(named));
@@ -72,10 +72,10 @@ impl Caches {
         let mut loaded = Vec::with_capacity(sources.len());
         for ToolSource { path, digest, json } in sources {
             let json = match json {
-                Some(json) => json,
-                None => store.blob(tenant, digest).await?.ok_or(StoreError::ParentGone)?,
+                Some(json) => json.clone(),
+                None => store.blob(tenant, *digest).await?.ok_or(StoreError::ParentGone)?,
             };
-            loaded.push(Source { path, json });
+            loaded.push(Source { path: path.clone(), json });
         }
         let set = Arc::new(aside(move || ToolSet::fit(&loaded, profile.tool_limits)).await?);
         self.tool_sets.insert(key, set.clone());

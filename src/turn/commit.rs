@@ -5,11 +5,13 @@ use std::time::Duration;
 use super::Bridge;
 use super::exchange::Answer;
 use super::plan::Plan;
+use super::route::Route;
 use crate::digest::Blob;
 use crate::error::Error;
 use crate::history::{Placement, Taken};
-use crate::id::{TurnId, now_millis};
+use crate::id::TurnId;
 use crate::item::{Item, SentCall};
+use crate::outcome::Outcome;
 use crate::responses::Envelope;
 use crate::store::{Commit, Position, Record, StoreError, Thread, Transcript};
 
@@ -18,27 +20,42 @@ pub(super) struct Footing {
     pub(super) placement: Placement,
 }
 
+pub(super) async fn take_thread(bridge: &Bridge, plan: &Plan, route: &Route) -> Result<Option<Taken>, Error> {
+    if !keeps_thread(plan, route) {
+        return Ok(None);
+    }
+    let hold = route.lender.vendor.timeouts.overall + HOLD_MARGIN;
+    Ok(plan.history.take_thread(bridge.store.as_ref(), &plan.tenant, &route.scope, hold).await?)
+}
+
+/// Where the vendor keeps nothing, a thread is a bookmark by which the next replay finds its stored parent.
+fn keeps_thread(plan: &Plan, route: &Route) -> bool {
+    route.scope.remembers || (plan.keep_content && plan.history.base.is_none())
+}
+
 impl Footing {
-    pub(super) async fn take(bridge: &Bridge, plan: &Plan) -> Result<Self, Error> {
-        let store = bridge.store.as_ref();
-        let hold = plan.model.vendor.timeouts.overall + HOLD_MARGIN;
-        let taken = plan.history.take_thread(store, &plan.tenant, &plan.scope, hold).await?;
-        let placement = plan.history.place(store, &plan.tenant, taken.as_ref(), plan.keep_content).await?;
+    pub(super) async fn take(bridge: &Bridge, plan: &Plan, route: &Route) -> Result<Self, Error> {
+        let taken = take_thread(bridge, plan, route).await?;
+        let placement =
+            plan.history.place(bridge.store.as_ref(), &plan.tenant, taken.as_ref(), plan.keep_content).await?;
         Ok(Self { taken, placement })
     }
 
-    /// Returns the output and the time of completion, once both are durable.
+    /// Returns the answer once it is durable.
     pub(super) async fn commit(
         &mut self,
         bridge: &Bridge,
         plan: &Plan,
         envelope: &Envelope,
-        answer: Answer,
-    ) -> Result<(Vec<Item>, u64), Error> {
+        mut answer: Answer,
+    ) -> Result<(Vec<Item>, Outcome), Error> {
+        if self.placement.conversation.is_none() && !keeps_thread(plan, &answer.route) {
+            return Ok((answer.output, answer.outcome));
+        }
+        answer.outcome.at = answer.outcome.at.max(envelope.created_at);
         let mut position = plan.history.position.clone();
         answer.output.iter().try_for_each(|item| position.advance(item))?;
-        let finished =
-            Finished { plan, envelope, answer, position, at: (now_millis() / 1000).max(envelope.created_at) };
+        let mut finished = Finished { plan, envelope, answer, position };
         let evicted = match bridge.store.commit(&plan.tenant, finished.commit(self)).await {
             // A request that brought its whole history must not fail because of what was stored.
             Err(StoreError::ParentGone | StoreError::TooLarge)
@@ -50,7 +67,8 @@ impl Footing {
             committed => committed,
         };
         bridge.retire(evicted?);
-        Ok((finished.answer.output, finished.at))
+        finished.answer.custody.release();
+        Ok((finished.answer.output, finished.answer.outcome))
     }
 }
 
@@ -60,7 +78,6 @@ struct Finished<'a> {
     answer: Answer,
     /// After the answer.
     position: Position,
-    at: u64,
 }
 
 impl Finished<'_> {
@@ -88,7 +105,7 @@ impl Finished<'_> {
                 input: plan.history.items_after(parent).to_vec(),
                 output: self.answer.output.clone(),
                 created_at: envelope.created_at,
-                completed_at: self.at,
+                outcome: self.answer.outcome,
                 instructions: instructions.as_ref().map(|blob| blob.digest),
                 settings: envelope.settings.clone(),
             }),
@@ -111,7 +128,9 @@ impl Finished<'_> {
     }
 
     fn thread(&self, history: TurnId, continued: Option<&Thread>) -> Option<Thread> {
-        let Plan { scope, model, .. } = self.plan;
+        let route = Some(self.answer.route.as_ref()).filter(|route| keeps_thread(self.plan, route))?;
+        let scope = &route.scope;
+        let state = if scope.remembers { self.answer.custody.state()? } else { "" };
         let calls = self.answer.output.iter().filter_map(Item::as_call).zip(&self.answer.calls).map(|(call, made)| {
             SentCall { call_id: call.call_id.clone(), vendor_id: made.id.clone(), vendor_name: made.name.clone() }
         });
@@ -123,8 +142,8 @@ impl Finished<'_> {
             history,
             key,
             alias: Thread::alias(key, minted_call, preamble),
-            backend: model.vendor.name.clone(),
-            state: self.answer.thread_state.clone()?,
+            backend: route.lender.vendor.name.clone(),
+            state: state.to_owned(),
             instructions: self.plan.instructions_digest(),
             preamble,
             minted_call,

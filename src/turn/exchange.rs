@@ -1,171 +1,198 @@
-//! The talk with the vendor: continue a thread or rebuild one, then correct the reply until it keeps its promises.
+//! The talk with one vendor: continue a thread or rebuild one, then correct the reply until it keeps its promises.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::attempt::{Attempt, Flow};
 use super::caches::aside;
 use super::files::Files;
-use super::pacer::{Pacer, Wait};
+use super::pacer::Pacer;
 use super::plan::Plan;
 use super::promises::{Breach, Kept};
 use super::report::Continuity;
+use super::route::Route;
 use super::{Bridge, Sink};
-use crate::backend::{Delivery, Fault, Prompt, Step};
+use crate::backend::{Delivery, Fault, Prompt, Rejected};
+use crate::catalog::Custody;
 use crate::digest::Blob;
 use crate::error::Error;
-use crate::history::{MAX_OPEN_CALLS, Taken};
+use crate::history::Taken;
 use crate::item::{Citation, Item};
+use crate::outcome::{Outcome, Usage};
 use crate::tools::VendorCall;
 
-pub(super) struct Exchange<'a, 'e, S> {
-    bridge: &'a Bridge,
-    plan: &'a Arc<Plan>,
-    pacer: Pacer<'a, 'e, S>,
+pub(super) struct Exchange<'x, 'p, 'e, S> {
+    bridge: &'x Bridge,
+    plan: &'x Plan,
+    route: &'x Arc<Route>,
+    files: &'x Files<'x>,
+    pacer: &'x mut Pacer<'p, 'e, S>,
+    custody: Custody,
+    corrections: u32,
+    usage: Option<Usage>,
 }
 
 /// A verified reply, ready to commit.
 pub(super) struct Answer {
+    pub(super) route: Arc<Route>,
     pub(super) output: Vec<Item>,
+    pub(super) outcome: Outcome,
     /// The calls in `output`, as the model made them.
     pub(super) calls: Vec<VendorCall>,
-    /// `None` if the vendor named no conversation.
-    pub(super) thread_state: Option<String>,
+    pub(super) custody: Custody,
     pub(super) fetched: Vec<Blob>,
 }
 
-#[derive(Default)]
-struct Attempt {
-    /// The text that was not streamed.
-    held: String,
-    calls: Vec<VendorCall>,
-    citations: Vec<Citation>,
-    thread_state: Option<String>,
-    bytes: usize,
-}
-
-impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
-    pub(super) fn new(bridge: &'a Bridge, plan: &'a Arc<Plan>, pacer: Pacer<'a, 'e, S>) -> Self {
-        Self { bridge, plan, pacer }
+impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
+    pub(super) fn new(files: &'x Files<'x>, route: &'x Arc<Route>, pacer: &'x mut Pacer<'p, 'e, S>) -> Self {
+        let custody = Custody::new(&route.lender.vendor);
+        Self { bridge: files.bridge, plan: files.plan, route, files, pacer, custody, corrections: 0, usage: None }
     }
 
     /// Afterwards `taken` holds the thread only if the answer continues it.
-    pub(super) async fn converse(mut self, taken: &mut Option<Taken>) -> Result<Answer, Error> {
-        let plan = self.plan;
-        let files = Files::new(self.bridge, plan);
-        let mut reply = self.open(taken, &files).await?;
+    pub(super) async fn converse(mut self, taken: &mut Option<Taken>) -> Result<Answer, Fault> {
+        let (plan, route) = (self.plan, self.route);
+        let (mut reply, whole_history) = self.open(taken).await?;
         let mut citations = Vec::new();
-        loop {
-            let streamed = !self.pacer.emitter.streamed().is_empty();
+        while reply.shortfall.is_none() {
             let verdict;
             (verdict, reply) = self.verify(reply).await?;
             let breach = match verdict {
-                Ok(kept) => return Ok(self.answer(kept, reply, citations, &files)),
+                Ok(kept) => return Ok(self.answer(Some(kept), reply, citations)),
                 Err(breach) => breach,
             };
-            let state = match reply.thread_state {
-                Some(state) if self.pacer.report.corrections < MAX_CORRECTIONS => state,
-                _ => return Err(self.gave_up(&breach)),
-            };
-            if streamed && self.pacer.report.corrections == 0 {
+            let was_streamed = reply.flow == Flow::Streamed;
+            let can_ask = self.custody.state().is_some() || !route.scope.remembers;
+            if !can_ask || self.corrections == MAX_CORRECTIONS || (was_streamed && breach.param == "text.format") {
+                return Err(Fault::unknown(self.gave_up(&breach)));
+            }
+            let text = if was_streamed { self.pacer.emitter.streamed().to_owned() } else { reply.held };
+            if was_streamed && !text.is_empty() {
                 citations = reply.citations;
             }
+            self.corrections += 1;
             self.pacer.report.corrections += 1;
-            let prompt = Prompt { instructions: None, corrections: &breach.faults, ..plan.opening_prompt(&[], &files) };
-            reply = self.ask(&prompt, Some(&state)).await.map_err(|fault| fault.error)?;
+            let rejected = Rejected { text, calls: reply.calls, faults: breach.faults };
+            let prompt = route.opening_prompt(plan, &whole_history, self.files);
+            let demands = &route.promises.demands;
+            reply =
+                self.ask(&Prompt { instructions_heard: true, rejected: Some(&rejected), demands, ..prompt }).await?;
         }
+        Ok(self.answer(None, reply, citations))
     }
 
-    async fn open(&mut self, taken: &mut Option<Taken>, files: &Files<'_>) -> Result<Attempt, Error> {
-        let Some(held) = taken else { return self.start_thread(files).await.map_err(|fault| fault.error) };
-        let thread = held.thread.turn;
-        let mut result = self.continue_thread(held, files).await;
-        if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::ThreadLost) {
-            *taken = None;
-            result = self.start_thread(files).await;
+    /// The first reply, and the items that a correction must bring again.
+    async fn open(&mut self, taken: &mut Option<Taken>) -> Result<(Attempt, Cow<'x, [Item]>), Fault> {
+        let remembers = self.route.scope.remembers;
+        let Some(held) = taken.take() else { return self.start_thread().await };
+        let mut result = match remembers {
+            true => self.continue_thread(&held).await.map(|reply| (reply, Cow::default())),
+            false => self.start_thread().await,
+        };
+        let was_lost = result.as_ref().is_err_and(|fault| fault.delivery == Delivery::ThreadLost);
+        let mut lost = Custody::new(&self.route.lender.vendor);
+        if was_lost {
+            std::mem::swap(&mut lost, &mut self.custody);
+            result = self.start_thread().await;
         }
-        // If the rebuilt message is refused too, the key or the target is at fault and the old thread may still be good.
-        if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {
-            self.bridge.store.put_back(&self.plan.tenant, thread).await?;
+        match &result {
+            Ok(_) if !was_lost => *taken = Some(held),
+            // If a rebuilt message is refused too, the key or the target is at fault and the old thread may still be good.
+            Err(fault) if fault.delivery == Delivery::Refused || !remembers => {
+                self.bridge.store.put_back(&self.plan.tenant, held.thread.turn).await.map_err(Error::from)?;
+                lost.release();
+                self.custody.release();
+            }
+            _ => {}
         }
-        result.map_err(|fault| fault.error)
+        result
     }
 
-    async fn continue_thread(&mut self, taken: &Taken, files: &Files<'_>) -> Result<Attempt, Fault> {
+    async fn continue_thread(&mut self, taken: &Taken) -> Result<Attempt, Fault> {
         let (plan, thread) = (self.plan, &taken.thread);
         self.pacer.report.thread(Continuity::Continued, Some(&thread.state));
+        self.custody.hold(thread.state.clone());
         let (seen, unseen) = plan.history.items.split_at(taken.seen());
-        let instructions = (thread.instructions != plan.instructions_digest()).then_some(plan.instructions.as_str());
-        let prompt = Prompt { instructions, seen, sent_calls: &thread.calls, ..plan.opening_prompt(unseen, files) };
-        self.ask(&prompt, Some(&thread.state)).await
+        let instructions_heard = thread.instructions == plan.instructions_digest();
+        let prompt = self.route.opening_prompt(plan, unseen, self.files);
+        self.ask(&Prompt { instructions_heard, seen, sent_calls: &thread.calls, ..prompt }).await
     }
 
-    async fn start_thread(&mut self, files: &Files<'_>) -> Result<Attempt, Fault> {
-        let Plan { tenant, history, .. } = self.plan.as_ref();
-        self.pacer.report.thread(if history.has_past() { Continuity::Rebuilt } else { Continuity::New }, None);
-        let items = history.whole(self.bridge.store.as_ref(), tenant).await.map_err(Fault::refused)?;
-        self.ask(&self.plan.opening_prompt(&items, files), None).await
+    async fn start_thread(&mut self) -> Result<(Attempt, Cow<'x, [Item]>), Fault> {
+        let (plan, remembers) = (self.plan, self.route.scope.remembers);
+        let continuity = match (plan.history.has_past(), remembers) {
+            (false, _) => Continuity::New,
+            (true, true) => Continuity::Rebuilt,
+            (true, false) => Continuity::Continued,
+        };
+        self.pacer.report.thread(continuity, None);
+        let items = plan.history.whole(self.bridge.store.as_ref(), &plan.tenant).await?;
+        let reply = self.ask(&self.route.opening_prompt(plan, &items, self.files)).await?;
+        Ok((reply, if remembers { Cow::default() } else { items }))
     }
 
-    async fn ask(&mut self, prompt: &Prompt<'_>, thread: Option<&str>) -> Result<Attempt, Fault> {
-        let mut run = self.plan.model.backend().run(prompt, thread).map_err(Fault::refused)?;
+    async fn ask(&mut self, prompt: &Prompt<'_>) -> Result<Attempt, Fault> {
+        let Route { lender, promises, scope, .. } = self.route.as_ref();
+        let flow = match prompt.rejected {
+            None if !promises.holds_text() => Flow::Streamed,
+            None if promises.trusts_json() && prompt.stream => Flow::StreamedIfJson,
+            _ => Flow::Held,
+        };
+        let thread = self.custody.state().map(str::to_owned);
+        let mut run = lender.backend().run(prompt, thread.as_deref())?;
         self.pacer.report.notices.extend(run.notices());
-        let streams_text = prompt.corrections.is_empty() && !self.plan.promises.holds_text();
-        let mut reply = Attempt { thread_state: thread.map(str::to_owned), ..Attempt::default() };
-        let (mut wait, mut steps) = (Wait::FirstByte, Vec::new());
-        loop {
-            // Steps that came before a fault count, so that what the client sees does not depend on chunking.
-            let read = self.pacer.wait(wait, run.next(&mut steps)).await.map_err(Fault::unknown)?;
-            let mut unflushed = false;
-            for step in steps.drain(..) {
-                reply.charge(&step).map_err(Fault::unknown)?;
-                match step {
-                    Step::Thread(state) => {
-                        self.pacer.report.vendor_thread = Some(reply.thread_state.insert(state).clone())
-                    }
-                    Step::Text(delta) if streams_text => {
-                        self.pacer.text(&delta);
-                        unflushed = true;
-                    }
-                    Step::Text(delta) => reply.held.push_str(&delta),
-                    Step::Call(call) => reply.calls.push(call),
-                    Step::Citation(citation) => reply.citations.push(citation),
-                    Step::End => return Ok(reply),
-                }
-            }
-            if unflushed {
-                self.pacer.flush().await.map_err(Fault::unknown)?;
-            }
-            read?;
-            wait = Wait::Idle;
-        }
+        let reply = Attempt::read(run.as_mut(), flow, &lender.maker, &mut self.custody, self.pacer).await;
+        // Where nothing is kept, a second try cannot say anything twice.
+        let reply = reply.map_err(|fault| match fault.delivery {
+            Delivery::Unknown if !scope.remembers => fault.retryable(),
+            _ => fault,
+        });
+        let reply = reply.map_err(|fault| fault.scrubbed(lender.vendor.key.as_ref()))?;
+        self.usage = self.usage.into_iter().chain(reply.usage).reduce(|sum, usage| sum + usage);
+        Ok(reply)
     }
 
-    async fn verify(&mut self, reply: Attempt) -> Result<(Result<Kept, Breach>, Attempt), Error> {
-        let plan = self.plan.clone();
-        let is_costly = plan.promises.checks_schema(&plan.offer, &reply.calls);
-        let verify = move || Ok((plan.promises.verify(&plan.offer, &reply.held, &reply.calls), reply));
+    async fn verify(&mut self, mut reply: Attempt) -> Result<(Result<Kept, Breach>, Attempt), Error> {
+        let route = self.route.clone();
+        let is_streamed_json = reply.flow == Flow::Streamed && route.promises.holds_text();
+        if is_streamed_json {
+            self.pacer.emitter.streamed().clone_into(&mut reply.held);
+        }
+        let is_costly = route.promises.checks_schema(&route.offer, &reply.calls);
+        let verify =
+            move || Ok((route.promises.verify(&route.offer, &reply.held, is_streamed_json, &reply.calls), reply));
         if is_costly { aside(verify).await } else { verify() }
     }
 
-    fn answer(&self, mut kept: Kept, reply: Attempt, mut citations: Vec<Citation>, files: &Files<'_>) -> Answer {
-        let corrected = self.pacer.report.corrections > 0 && !self.plan.promises.holds_text();
+    /// Without `kept` the reply was cut short: its text stands unchecked, and its calls may be half written.
+    fn answer(self, kept: Option<Kept>, mut reply: Attempt, mut citations: Vec<Citation>) -> Answer {
+        let (mut text, calls) = kept.map_or((reply.held, None), |kept| (kept.text, Some(kept.calls)));
+        let has_calls = calls.as_ref().is_some_and(|calls| !calls.is_empty());
         // Beside a corrected call, text is only an apology. Without a call it is the answer.
-        if corrected && !kept.calls.is_empty() {
-            kept.text.clear();
+        if self.corrections > 0 && has_calls && !self.route.promises.holds_text() {
+            text.clear();
         } else {
             citations.extend(reply.citations);
         }
-        if !kept.text.is_empty() && !self.pacer.emitter.streamed().is_empty() {
-            kept.text.insert_str(0, "\n\n");
+        if !text.is_empty() && !self.pacer.emitter.streamed().is_empty() {
+            text.insert_str(0, "\n\n");
         }
-        let output = self.pacer.emitter.output(&kept.text, citations, kept.calls);
-        Answer { output, calls: reply.calls, thread_state: reply.thread_state, fetched: files.fetched().clone() }
+        reply.calls.retain(|_| has_calls);
+        Answer {
+            route: self.route.clone(),
+            output: self.pacer.emitter.output(&text, citations, calls),
+            outcome: Outcome { at: crate::id::now_millis() / 1000, shortfall: reply.shortfall, usage: self.usage },
+            calls: reply.calls,
+            custody: self.custody,
+            fetched: self.files.fetched().clone(),
+        }
     }
 
     fn gave_up(&self, breach: &Breach) -> Error {
-        let corrections = self.pacer.report.corrections;
+        let corrections = self.corrections;
         let error = |message: String| Error::invalid(breach.param, message).coded("promise_not_kept");
         if breach.call_missing {
-            let hint = self.plan.model.backend().profile().missing_call_hint;
+            let hint = self.route.lender.backend().profile().missing_call_hint;
             return error(format!("the model made no call, even after {corrections} corrections. {hint}"));
         }
         error(format!("the model's reply was still wrong after {corrections} corrections"))
@@ -173,22 +200,4 @@ impl<'a, 'e, S: Sink> Exchange<'a, 'e, S> {
     }
 }
 
-impl Attempt {
-    fn charge(&mut self, step: &Step) -> Result<(), Error> {
-        self.bytes += match step {
-            Step::Text(text) => text.len(),
-            Step::Call(call) => call.name.len() + call.input.get().len(),
-            Step::Citation(citation) => citation.title.len() + citation.url.len(),
-            Step::Thread(_) | Step::End => 0,
-        };
-        if self.bytes > MAX_REPLY_BYTES || (matches!(step, Step::Call(_)) && self.calls.len() == MAX_OPEN_CALLS) {
-            let message =
-                format!("the vendor's reply passed the limit of {MAX_REPLY_BYTES} bytes or {MAX_OPEN_CALLS} calls");
-            return Err(Error::vendor("vendor_garbled", message));
-        }
-        Ok(())
-    }
-}
-
 const MAX_CORRECTIONS: u32 = 2;
-const MAX_REPLY_BYTES: usize = 16 << 20;

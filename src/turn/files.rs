@@ -18,8 +18,8 @@ use crate::responses::{Entry, Input};
 use crate::store::StoreError;
 
 pub(super) struct Files<'a> {
-    bridge: &'a Bridge,
-    plan: &'a Plan,
+    pub(super) bridge: &'a Bridge,
+    pub(super) plan: &'a Plan,
     /// Under the digest of their URL.
     fetched: Mutex<Vec<Blob>>,
 }

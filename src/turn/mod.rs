@@ -1,14 +1,17 @@
 //! Drives one turn: take a thread, send, verify, commit. Owns timers and cancellation, and knows no wire format.
 
+mod attempt;
 mod bridge;
 mod caches;
 mod commit;
 mod exchange;
+mod fallback;
 mod files;
 mod pacer;
 mod plan;
 mod promises;
 mod report;
+mod route;
 
 use std::sync::Arc;
 
@@ -16,9 +19,10 @@ pub(crate) use bridge::Bridge;
 pub(crate) use report::Report;
 
 use self::commit::Footing;
-use self::exchange::Exchange;
+
 use self::pacer::Pacer;
 use self::plan::{Plan, Prepared};
+use self::route::Route;
 use crate::error::Error;
 use crate::id::{RequestId, Tenant};
 use crate::notice::Notice;
@@ -59,15 +63,15 @@ impl<S: Sink> Turn<S> {
     pub(crate) async fn run(mut self, request: Request) {
         self.report.describe(&request);
         match Plan::make(&self.bridge, &self.tenant, request).await {
-            Ok(Prepared::New(plan, envelope)) => self.answer(plan, envelope).await,
+            Ok(Prepared::New(plan, route, envelope)) => self.answer(plan, route, envelope).await,
             Ok(Prepared::Retry(envelope, transcript)) => self.repeat(&envelope, &transcript).await,
             Err(error) => self.end(Err(&error)).await,
         }
     }
 
-    async fn answer(mut self, plan: Arc<Plan>, mut envelope: Envelope) {
-        self.report.planned(&plan, envelope.id);
-        let mut footing = match Footing::take(&self.bridge, &plan).await {
+    async fn answer(mut self, plan: Box<Plan>, route: Arc<Route>, mut envelope: Envelope) {
+        self.report.planned(envelope.id);
+        let mut footing = match Footing::take(&self.bridge, &plan, &route).await {
             Ok(footing) => footing,
             Err(error) => {
                 drop(plan);
@@ -76,17 +80,17 @@ impl<S: Sink> Turn<S> {
         };
         envelope.conversation = footing.placement.conversation;
         let mut emitter = Emitter::start(&envelope, &mut self.sink);
-        let pacer =
-            Pacer::new(&mut self.sink, &mut emitter, &mut self.report, self.bridge.pacing, plan.model.vendor.timeouts);
-        let committed = match Exchange::new(&self.bridge, &plan, pacer).converse(&mut footing.taken).await {
+        let mut pacer = Pacer::new(&mut self.sink, &mut emitter, &mut self.report, self.bridge.pacing);
+        let committed = match fallback::answer(&self.bridge, &plan, route, &mut footing.taken, &mut pacer).await {
             Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer).await,
             Err(error) => Err(error),
         };
         // The leases end here, before the client can learn that the turn has.
         drop((plan, footing));
         match committed {
-            Ok((output, at)) => {
-                let response = emitter.complete(&output, at, &mut self.sink);
+            Ok((output, outcome)) => {
+                self.report.answered(outcome);
+                let response = emitter.complete(&output, outcome, &mut self.sink);
                 self.end(Ok(&response)).await;
             }
             Err(error) => {
@@ -99,7 +103,7 @@ impl<S: Sink> Turn<S> {
     async fn repeat(mut self, envelope: &Envelope, transcript: &Transcript) {
         self.report.repeated(envelope.id);
         let emitter = Emitter::start(envelope, &mut self.sink);
-        let response = emitter.complete(&transcript.output, transcript.completed_at, &mut self.sink);
+        let response = emitter.complete(&transcript.output, transcript.outcome, &mut self.sink);
         self.end(Ok(&response)).await;
     }
 
@@ -118,7 +122,7 @@ pub(crate) struct Explanation {
 
 /// Sends nothing, and writes nothing to the store.
 pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Request) -> Result<Explanation, Error> {
-    let Prepared::New(plan, _) = Plan::make(bridge, tenant, request).await? else {
+    let Prepared::New(plan, route, _) = Plan::make(bridge, tenant, request).await? else {
         return Err(Error::invalid(
             "input",
             "these outputs have been answered; the stored response would be sent again",
@@ -126,7 +130,8 @@ pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Request) 
     };
     let items = plan.history.whole(bridge.store.as_ref(), tenant).await?;
     let files = files::Files::new(bridge, &plan);
-    let run = plan.model.backend().run(&plan.opening_prompt(&items, &files), None)?;
-    let notices = [plan.notices.clone(), run.notices()].concat();
-    Ok(Explanation { vendor_request: run.preview(), notices, tools: plan.offer.clone() })
+    let run =
+        plan.model.backend().run(&route.opening_prompt(&plan, &items, &files), None).map_err(|fault| fault.error)?;
+    let notices = [route.notices.clone(), run.notices()].concat();
+    Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })
 }

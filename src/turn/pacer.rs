@@ -6,6 +6,7 @@ use std::time::Duration;
 use hyper::StatusCode;
 use tokio::time::{Instant, Sleep, sleep_until};
 
+use super::route::Route;
 use super::{Report, Sink};
 use crate::config::{Pacing, Timeouts};
 use crate::error::Error;
@@ -22,6 +23,9 @@ pub(super) struct Pacer<'a, 'e, S> {
     next_beat: Instant,
     /// The opening events are still waiting, and serve as the first heartbeat.
     holding: bool,
+    /// Whether the reply's headers have left with the name of who answers.
+    has_named: bool,
+    has_unflushed: bool,
     timer: Pin<Box<Sleep>>,
 }
 
@@ -33,17 +37,34 @@ pub(super) enum Wait {
 }
 
 impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
-    pub(super) fn new(
-        sink: &'a mut S,
-        emitter: &'a mut Emitter<'e>,
-        report: &'a mut Report,
-        pacing: Pacing,
-        timeouts: Timeouts,
-    ) -> Self {
+    pub(super) fn new(sink: &'a mut S, emitter: &'a mut Emitter<'e>, report: &'a mut Report, pacing: Pacing) -> Self {
         let now = Instant::now();
-        let (deadline, next_beat) = (now + timeouts.overall, now + pacing.hold.min(pacing.heartbeat));
-        let timer = Box::pin(sleep_until(next_beat));
-        Self { sink, emitter, report, timeouts, heartbeat: pacing.heartbeat, deadline, next_beat, holding: true, timer }
+        let next_beat = now + pacing.hold.min(pacing.heartbeat);
+        Self {
+            sink,
+            emitter,
+            report,
+            timeouts: Timeouts::default(),
+            heartbeat: pacing.heartbeat,
+            deadline: now,
+            next_beat,
+            holding: true,
+            has_named: false,
+            has_unflushed: false,
+            timer: Box::pin(sleep_until(next_beat)),
+        }
+    }
+
+    /// Starts a vendor's clocks. It `is_last` if no other could take its place.
+    pub(super) fn begin(&mut self, route: &Route, is_last: bool) {
+        self.timeouts = route.lender.vendor.timeouts;
+        self.deadline = Instant::now() + self.timeouts.overall;
+        self.report.routed(route, is_last);
+    }
+
+    /// Whether it is too late for another vendor.
+    pub(super) fn is_bound(&self, is_stream: bool) -> bool {
+        self.emitter.has_output() || (is_stream && self.has_named)
     }
 
     /// Waits for the vendor while the client stays and the limits hold.
@@ -76,15 +97,20 @@ impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
         }
     }
 
-    /// Adds to the answer. The text leaves with the next flush.
-    pub(super) fn text(&mut self, delta: &str) {
-        self.report.first_text();
-        self.emitter.text(delta, self.sink);
+    /// Adds to the answer. The events leave with the next flush.
+    pub(super) fn emit(&mut self, emit: impl FnOnce(&mut Emitter<'e>, &mut S)) {
+        (self.report.accepted, self.has_unflushed) = (true, true);
+        emit(self.emitter, self.sink);
     }
 
-    pub(super) async fn flush(&mut self) -> Result<(), Error> {
+    pub(super) async fn flush_output(&mut self) -> Result<(), Error> {
+        if self.has_unflushed { self.flush().await } else { Ok(()) }
+    }
+
+    async fn flush(&mut self) -> Result<(), Error> {
         self.sink.flush(self.report).await?;
-        self.holding = false;
+        self.has_named |= self.holding && self.report.answered_by().is_some();
+        (self.holding, self.has_unflushed) = (false, false);
         self.next_beat = Instant::now() + self.heartbeat;
         Ok(())
     }

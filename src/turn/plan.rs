@@ -1,4 +1,4 @@
-//! Everything about a turn that can be decided, or refused, before a thread is taken.
+//! What can be decided about a turn, or refused, whichever vendor answers it.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -8,21 +8,20 @@ use serde_json::{Map, Value};
 
 use super::Bridge;
 use super::caches::ToolSource;
-use super::promises::Promises;
-use crate::backend::{FileSource, Options, Profile, Prompt};
+use super::route::Route;
+use crate::backend;
 use crate::catalog::Model;
 use crate::digest::{Blob, Digest};
 use crate::error::Error;
-use crate::history::{History, Resolved, Scope};
+use crate::history::{History, Resolved};
 use crate::id::{Tenant, TurnId, now_millis};
 use crate::item::Item;
-use crate::notice::{Fate, Notice};
-use crate::responses::{Envelope, Request};
+use crate::responses::{Asked, Entry, Envelope, Format, Request, ToolChoice};
 use crate::store::{Carried, Record, StoreError, Transcript};
-use crate::tools::{Offer, ToolSet, folded};
+use crate::tools::{Source, folded};
 
 pub(super) enum Prepared {
-    New(Arc<Plan>, Envelope),
+    New(Box<Plan>, Arc<Route>, Envelope),
     /// A stored response to send again.
     Retry(Envelope, Box<Transcript>),
 }
@@ -31,20 +30,31 @@ pub(super) struct Plan {
     pub(super) tenant: Tenant,
     pub(super) model: Arc<Model>,
     pub(super) history: History,
-    pub(super) scope: Scope,
-    pub(super) offer: Offer,
-    pub(super) promises: Promises,
     /// The model's, the history's and the request's, joined.
     pub(super) instructions: String,
+    /// The same without the messages that stand inside the transcript.
+    pub(super) opening_instructions: String,
+    pub(super) tool_sources: Vec<ToolSource>,
+    pub(super) tool_choice: ToolChoice,
+    pub(super) parallel_calls: bool,
+    pub(super) format: Format,
+    pub(super) asked: Asked,
+    pub(super) end_user: Digest,
+    /// The index of each input item that only some vendors can take.
+    pub(super) asides: Vec<(usize, Aside)>,
     /// What the next turn inherits.
     pub(super) carried: Carried,
     /// The request's own content that is stored by digest.
     pub(super) blobs: Vec<Blob>,
-    pub(super) notices: Vec<Notice>,
     pub(super) keep_content: bool,
-    options: Options,
-    stream: bool,
-    may_truncate: bool,
+    pub(super) stream: bool,
+    pub(super) may_truncate: bool,
+}
+
+pub(super) enum Aside {
+    /// With the mark of its maker, if it has one.
+    Reasoning(Option<String>),
+    Hosted,
 }
 
 impl Plan {
@@ -53,12 +63,11 @@ impl Plan {
         if request.settings.model.is_empty() {
             request.settings.model.clone_from(&model.name);
         }
-        let (store, profile) = (bridge.store.as_ref(), model.backend().profile());
-        let mut notices = option_notices(profile, &request.asked)?;
         bridge.fetcher.check_input(&request.input)?;
 
         let entries = std::mem::take(&mut request.input.entries);
-        let history = match History::resolve(store, tenant, &request.continuation, entries).await? {
+        let asides = entries.iter().filter_map(|(index, entry)| Some((*index, Aside::of(entry)?))).collect();
+        let history = match History::resolve(bridge.store.as_ref(), tenant, &request.continuation, entries).await? {
             Resolved::New(history) => *history,
             Resolved::Retry(record) => return retry(bridge, tenant, &model, *record).await,
         };
@@ -66,74 +75,52 @@ impl Plan {
 
         let guidance = history.guidance.blob();
         let carried = carried(&history, &model, &request, guidance.as_ref())?;
-        let tools = tool_set(bridge, tenant, &model, &carried, Some(&request)).await?;
-        let (offer, promises) =
-            Promises::of(&request, tools.clone(), &history.position.recent_tools, &bridge.caches).await?;
-        let options = model
-            .backend()
-            .options(model.extension(), carried.extensions.get(profile.kind).and_then(Value::as_object))?;
-
-        if tools.has_strict() {
-            notices.extend(option_notices(profile, &["tools.strict".to_owned()])?);
-        }
-        notices.extend(offer.has_dispatcher().then(|| Notice::new("tools", Fate::Dispatched, DISPATCHED)));
-        notices.extend(tools.notices.iter().cloned().chain(request.input.notices));
+        let tool_sources = tool_sources(&model, &carried, Some(&request));
         let lists = request.input.tool_lists.into_iter().map(|(_, list)| list);
         let own_instructions = request.instructions.as_deref().unwrap_or_default();
-        let opening = instructions(&model, history.guidance.opening(), own_instructions);
-
-        let plan = Self {
+        let plan = Box::new(Self {
             tenant: tenant.clone(),
-            scope: Scope {
-                route: route(&model, &options, request.settings.end_user()),
-                preamble: Digest::of([opening.as_bytes(), options.context.as_bytes()]),
-            },
             instructions: instructions(&model, history.guidance.in_force().into_iter(), own_instructions),
+            opening_instructions: instructions(&model, history.guidance.opening(), own_instructions),
+            tool_choice: request.tool_choice,
+            parallel_calls: request.settings.parallel_tool_calls,
+            format: request.format,
+            asked: request.asked,
+            end_user: Digest::of(request.settings.end_user().map(str::as_bytes)),
             blobs: request.tools.into_iter().chain(lists).chain(guidance).chain(request.input.files).collect(),
             keep_content: request.settings.store,
             stream: request.stream,
             may_truncate: request.settings.may_truncate(),
             model,
             history,
-            offer,
-            promises,
+            tool_sources,
+            asides,
             carried,
-            notices,
-            options,
-        };
+        });
+        let route = Route::make(bridge, &plan, plan.model.clone()).await?;
         let envelope = Envelope {
             id: TurnId::mint(),
             created_at: now_millis() / 1000,
             conversation: None,
             instructions: request.instructions,
-            tools: tools.echo.clone(),
+            tools: route.offer.set.echo.clone(),
             settings: request.settings,
         };
-        Ok(Prepared::New(Arc::new(plan), envelope))
-    }
-
-    /// The prompt for a vendor conversation that has heard nothing.
-    pub(super) fn opening_prompt<'a>(&'a self, items: &'a [Item], files: &'a dyn FileSource) -> Prompt<'a> {
-        Prompt {
-            tenant: &self.tenant,
-            target: &self.model.target,
-            options: &self.options,
-            stream: self.stream,
-            instructions: Some(self.instructions.as_str()).filter(|text| !text.is_empty()),
-            seen: &[],
-            unseen: items,
-            sent_calls: &[],
-            files,
-            tools: &self.offer,
-            demands: &self.promises.demands,
-            corrections: &[],
-            max_chars: self.model.settings.max_message_chars,
-            may_truncate: self.may_truncate,
-        }
+        Ok(Prepared::New(plan, route, envelope))
     }
 
     pub(super) fn instructions_digest(&self) -> Digest {
         Digest::of([self.instructions.as_bytes()])
+    }
+}
+
+impl Aside {
+    fn of(entry: &Entry) -> Option<Self> {
+        match entry {
+            Entry::Item(Item::Reasoning(reasoning)) => Some(Self::Reasoning(reasoning.maker().map(str::to_owned))),
+            Entry::Item(Item::Hosted(_)) => Some(Self::Hosted),
+            _ => None,
+        }
     }
 }
 
@@ -143,30 +130,17 @@ async fn retry(bridge: &Bridge, tenant: &Tenant, model: &Model, record: Record) 
         Some(digest) => bridge.store.blob(tenant, digest).await?,
         None => None,
     };
+    let sources = tool_sources(model, &record.carried, None);
+    let tools = bridge.caches.tool_set(bridge.store.as_ref(), tenant, model.backend().profile(), &sources).await?;
     let envelope = Envelope {
         id: record.id,
         created_at: transcript.created_at,
         conversation: Some(record.conversation),
         instructions: instructions.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
-        tools: tool_set(bridge, tenant, model, &record.carried, None).await?.echo.clone(),
+        tools: tools.echo.clone(),
         settings: transcript.settings.clone(),
     };
     Ok(Prepared::Retry(envelope, Box::new(transcript)))
-}
-
-fn option_notices(profile: &Profile, asked: &[String]) -> Result<Vec<Notice>, Error> {
-    let mut notices = Vec::new();
-    for field in asked {
-        match profile.option_rules.iter().find(|rule| rule.field == field) {
-            Some(rule) if rule.fate == Fate::Mapped => {}
-            Some(rule) if rule.fate == Fate::Refused => {
-                return Err(Error::invalid(field, rule.reason).coded("unsupported_parameter"));
-            }
-            Some(rule) => notices.push(Notice::new(field, rule.fate, rule.reason)),
-            None => notices.push(Notice::new(field, Fate::Dropped, "The bridge does not know this field.")),
-        }
-    }
-    Ok(notices)
 }
 
 fn check_rounds(history: &History, model: &Model) -> Result<(), Error> {
@@ -193,9 +167,9 @@ fn carried(history: &History, model: &Model, request: &Request, guidance: Option
         return Err(Error::invalid("input", format!("a history may load at most {MAX_LOADED_LISTS} tool lists")));
     }
 
-    let kind = model.backend().profile().kind;
     let mut extensions: Map<String, Value> = inherited.extensions;
-    if let Some(given) = request.extension(kind)? {
+    for kind in backend::EXTENSIONS {
+        let Some(given) = request.asked.object(kind)? else { continue };
         // Key by key, so that a follow-up which only sets metadata does not lift a restriction.
         let inherited = extensions.get(kind).and_then(Value::as_object).filter(|_| !given.is_empty()).cloned();
         let mut options = inherited.unwrap_or_default();
@@ -217,14 +191,8 @@ fn carried(history: &History, model: &Model, request: &Request, guidance: Option
     })
 }
 
-async fn tool_set(
-    bridge: &Bridge,
-    tenant: &Tenant,
-    model: &Model,
-    carried: &Carried,
-    request: Option<&Request>,
-) -> Result<Arc<ToolSet>, Error> {
-    let own = model.client_tools.as_ref().map(|list| ToolSource::given(Model::TOOLS_PATH, list));
+fn tool_sources(model: &Model, carried: &Carried, request: Option<&Request>) -> Vec<ToolSource> {
+    let own = model.client_tools.as_ref().map(|list| ToolSource::given(Source::CONFIGURED, list));
     let requested = match request.and_then(|request| request.tools.as_ref()) {
         Some(list) => Some(ToolSource::given("tools", list)),
         None => carried.tools.map(|digest| ToolSource::stored("tools", digest)),
@@ -235,13 +203,7 @@ async fn tool_set(
             Some((index, list)) => ToolSource::given(format!("input[{index}].tools"), list),
             None => ToolSource::stored("input.tools", digest),
         });
-    let sources = own.into_iter().chain(requested).chain(loaded).collect();
-    bridge.caches.tool_set(bridge.store.as_ref(), tenant, model.backend().profile(), sources).await
-}
-
-fn route(model: &Model, options: &Options, end_user: [&str; 3]) -> Digest {
-    let vendor = [model.vendor.name.as_str(), &model.vendor.base_url, &model.target.id, &options.scope];
-    Digest::of(vendor.into_iter().chain(end_user).map(str::as_bytes))
+    own.into_iter().chain(requested).chain(loaded).collect()
 }
 
 fn instructions<'a>(model: &'a Model, guidance: impl Iterator<Item = Cow<'a, str>>, own: &'a str) -> String {
@@ -250,5 +212,3 @@ fn instructions<'a>(model: &'a Model, guidance: impl Iterator<Item = Cow<'a, str
 }
 
 const MAX_LOADED_LISTS: usize = 256;
-const DISPATCHED: &str =
-    "There are more tools than the vendor takes, so the rest are called through one that lists them.";

@@ -1,23 +1,31 @@
-//! What a request promises about its reply, for a vendor that cannot enforce it: the words to ask, and the check.
+//! What a request promises about its reply: the words to ask for it, and the check.
 
 use std::sync::Arc;
 
 use serde_json::value::RawValue;
 
 use super::caches::{Caches, FormatSchema};
+use super::plan::Plan;
+use crate::backend::Profile;
 use crate::error::{Error, quoted};
 use crate::item::ToolName;
-use crate::responses::{Format, Request, ToolChoice};
+use crate::notice::Fate;
+use crate::responses::{Format, ToolChoice};
 use crate::tools::{Offer, ToolSet, VendorCall};
 
 pub(super) struct Promises {
     /// For the model, as sentences.
     pub(super) demands: Vec<String>,
+    /// With each tool's whole name.
+    pub(super) choice: ToolChoice,
+    /// Whether the vendor is told in its own terms, so that the demands are needed only in a correction.
+    is_native: bool,
     /// `None` allows every tool.
     allowed: Option<Vec<ToolName>>,
     needs_call: bool,
     single_call: bool,
     json: Option<Json>,
+    is_strict_json: bool,
 }
 
 enum Json {
@@ -41,18 +49,20 @@ pub(super) struct Breach {
 
 impl Promises {
     pub(super) async fn of(
-        request: &Request,
+        plan: &Plan,
+        profile: &Profile,
         tools: Arc<ToolSet>,
-        recent: &[ToolName],
         caches: &Caches,
     ) -> Result<(Offer, Self), Error> {
-        let (allowed, needs_call) = match &request.tool_choice {
+        let choice = resolved(&plan.tool_choice, &tools)?;
+        // A hosted tool can meet a requirement too, and only the vendor knows whether it did.
+        let (allowed, needs_call) = match &choice {
             ToolChoice::Auto => (None, false),
-            ToolChoice::None => (Some(Vec::new()), false),
-            ToolChoice::Required => (None, true),
-            ToolChoice::Named(name) => (Some(vec![chosen(&tools, name)?]), true),
-            ToolChoice::Allowed { tools: names, required } => {
-                (Some(names.iter().map(|name| chosen(&tools, name)).collect::<Result<_, _>>()?), *required)
+            ToolChoice::None | ToolChoice::Hosted(_) => (Some(Vec::new()), false),
+            ToolChoice::Required => (None, tools.hosted.is_empty()),
+            ToolChoice::Named(name) => (Some(vec![name.clone()]), true),
+            ToolChoice::Allowed { tools: names, hosted, required } => {
+                (Some(names.clone()), *required && (hosted.is_empty() || tools.hosted.is_empty()))
             }
         };
         let callable = allowed.as_ref().map_or(tools.iter().len(), Vec::len);
@@ -63,23 +73,40 @@ impl Promises {
             ));
         }
         let offer = match callable {
-            0 => Offer::withheld(tools),
-            _ => Offer::new(tools, allowed.iter().flatten().chain(recent)),
+            0 if !profile.freezes_tools => Offer::withheld(tools),
+            _ => Offer::new(tools, allowed.iter().flatten().chain(&plan.history.position.recent_tools)),
         };
-        let json = match &request.format {
+        let json = match &plan.format {
             Format::Text => None,
             Format::JsonObject => Some(Json::AnyObject),
             Format::JsonSchema { schema, .. } => {
                 Some(Json::Schema(caches.format(schema).await.map_err(|error| error.within("text.format.schema"))?))
             }
         };
-        let single_call = !request.settings.parallel_tool_calls || matches!(request.tool_choice, ToolChoice::Named(_));
-        let mut promises = Self { demands: Vec::new(), allowed, needs_call, single_call, json };
-        if callable > 0 {
+        let mut promises = Self {
+            demands: Vec::new(),
+            is_native: profile.rule("tool_choice").fate == Fate::Mapped,
+            single_call: !plan.parallel_calls || matches!(choice, ToolChoice::Named(_)),
+            is_strict_json: matches!(plan.format, Format::JsonSchema { strict: true, .. }),
+            choice,
+            allowed,
+            needs_call,
+            json,
+        };
+        if offer.sent().next().is_some() {
             promises.demands = promises.call_demands(&offer);
         }
-        promises.demands.extend(promises.format_demand(&request.format, callable > 0));
+        promises.demands.extend(promises.format_demand(&plan.format, callable > 0));
         Ok((offer, promises))
+    }
+
+    pub(super) fn unenforced_demands(&self) -> &[String] {
+        if self.is_native { &[] } else { &self.demands }
+    }
+
+    /// Whether text that starts as bare JSON may stream, since the vendor holds its model to the schema.
+    pub(super) fn trusts_json(&self) -> bool {
+        self.is_native && self.is_strict_json && !self.needs_call
     }
 
     /// Whether text must wait for the check, because the client could not take back a wrong answer.
@@ -92,16 +119,24 @@ impl Promises {
         matches!(self.json, Some(Json::Schema(_))) || (!calls.is_empty() && offer.set.has_strict())
     }
 
-    pub(super) fn verify(&self, offer: &Offer, text: &str, calls: &[VendorCall]) -> Result<Kept, Breach> {
+    /// Text that `is_sent` already cannot be taken out of a fence.
+    pub(super) fn verify(
+        &self,
+        offer: &Offer,
+        text: &str,
+        is_sent: bool,
+        calls: &[VendorCall],
+    ) -> Result<Kept, Breach> {
         let mut faults: Vec<(&'static str, String)> = Vec::new();
         let mut kept = Kept { text: text.to_owned(), calls: Vec::with_capacity(calls.len()) };
         for call in calls {
             match (offer.read(call), self.allowed.as_deref()) {
                 (_, Some([])) => faults.push(("tool_choice", "No tool may be called now. Answer in text.".to_owned())),
-                (Ok((tool, _)), Some(allowed)) if !allowed.contains(&tool.name) => {
-                    faults.push(("tool_choice", format!("The tool {} may not be called now.", tool.sent.name)));
+                (Ok((tool, _)), Some(allowed)) if !allowed.contains(&tool) => {
+                    let name = offer.set.get(&tool).map_or(&tool.name, |fitted| &fitted.sent.name);
+                    faults.push(("tool_choice", format!("The tool {name} may not be called now.")));
                 }
-                (Ok((tool, arguments)), _) => kept.calls.push((tool.name.clone(), arguments)),
+                (Ok(call), _) => kept.calls.push(call),
                 (Err(fault), _) => faults.push(("tools", fault)),
             }
         }
@@ -112,8 +147,9 @@ impl Promises {
         if self.single_call && calls.len() > 1 {
             faults.push(("parallel_tool_calls", format!("It made {} calls, and only one is allowed.", calls.len())));
         }
-        match self.json.as_ref().map(|json| json.extract(text)) {
+        match self.json.as_ref().map(|json| json.extract(text, is_sent)) {
             None => {}
+            Some(Ok(_)) if is_sent => kept.text.clear(),
             Some(Ok(bare)) => kept.text = bare,
             // The SDKs parse every text as the format, even a remark beside a call.
             Some(Err(_)) if !calls.is_empty() || call_missing => kept.text.clear(),
@@ -134,6 +170,7 @@ impl Promises {
         let names = self.allowed.as_ref().map(|names| names.iter().filter_map(mention).collect::<Vec<_>>());
         let which = match (names.as_deref(), self.needs_call) {
             (None, false) => None,
+            (Some([]), _) => return vec!["Call no tool.".to_owned()],
             (None, true) => Some("You must call one of the application's tools.".to_owned()),
             (Some([name]), true) => Some(format!("You must call the tool {name}, and no other.")),
             (Some(names), true) => {
@@ -160,10 +197,11 @@ impl Promises {
 
 impl Json {
     /// The JSON in a reply, bare. Models put a fence and remarks around it whatever they are told.
-    fn extract(&self, text: &str) -> Result<String, String> {
+    fn extract(&self, text: &str, must_be_bare: bool) -> Result<String, String> {
         let parse = |text| serde_json::from_str::<&RawValue>(text).map(RawValue::get);
-        let json =
-            parse(text).or_else(|cause| fenced(text).map_or(Err(cause), parse)).map_err(|cause| cause.to_string())?;
+        let json = parse(text)
+            .or_else(|cause| fenced(text).filter(|_| !must_be_bare).map_or(Err(cause), parse))
+            .map_err(|cause| cause.to_string())?;
         match self {
             Self::Schema(schema) => schema.validator.check(json)?,
             Self::AnyObject if !json.starts_with('{') => return Err("it must be an object".to_owned()),
@@ -178,6 +216,23 @@ fn fenced(text: &str) -> Option<&str> {
     let (_, rest) = text.split_once("```")?;
     let inside = rest.rsplit_once("```")?.0.trim_matches('`');
     Some(["json", "JSON"].into_iter().find_map(|language| inside.strip_prefix(language)).unwrap_or(inside))
+}
+
+fn resolved(choice: &ToolChoice, tools: &ToolSet) -> Result<ToolChoice, Error> {
+    Ok(match choice {
+        ToolChoice::Hosted(tool) if tools.hosted.is_empty() => {
+            let kind = quoted(tool["type"].as_str().unwrap_or_default());
+            let message = format!("the hosted tool {kind} cannot be forced here; name a tool of your own");
+            return Err(Error::unsupported("tool_choice", message));
+        }
+        ToolChoice::Named(name) => ToolChoice::Named(chosen(tools, name)?),
+        ToolChoice::Allowed { tools: names, hosted, required } => ToolChoice::Allowed {
+            tools: names.iter().map(|name| chosen(tools, name)).collect::<Result<_, _>>()?,
+            hosted: hosted.clone(),
+            required: *required,
+        },
+        other => other.clone(),
+    })
 }
 
 fn chosen(tools: &ToolSet, name: &ToolName) -> Result<ToolName, Error> {

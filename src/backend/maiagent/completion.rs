@@ -1,30 +1,24 @@
 //! One completions call: upload what it attaches, post it, and read the reply as it arrives.
 
-use std::time::Duration;
-
 use async_trait::async_trait;
-use http_body_util::BodyExt;
-use hyper::Response;
-use hyper::body::{Body, Incoming};
-use hyper::header::CONTENT_TYPE;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::MaiAgent;
-use super::api::JSON;
-use super::decoder::{self, Decoder};
-use super::message::Message;
-use crate::backend::{Fault, Prompt, Run, Step, read_body};
+use super::decoder::Reply;
+use crate::backend::api::{JSON, Refusal};
+use crate::backend::message::Message;
+use crate::backend::reader::{Call, Reader};
+use crate::backend::{Fault, Prompt};
 use crate::error::Error;
-use crate::notice::{Fate, Notice};
+use crate::notice::Notice;
 
 pub(super) struct Completion<'a> {
     backend: &'a MaiAgent,
     prompt: Prompt<'a>,
     conversation: Option<&'a str>,
     message: Message<'a>,
-    reply: Option<(Incoming, Decoder)>,
 }
 
 #[derive(Serialize)]
@@ -59,7 +53,7 @@ struct ClientTool<'a> {
 
 impl<'a> Completion<'a> {
     pub(super) fn new(backend: &'a MaiAgent, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Error> {
-        Ok(Self { backend, prompt, conversation, message: Message::compose(&prompt)?, reply: None })
+        Ok(Self { backend, prompt, conversation, message: Message::compose(&prompt)? })
     }
 
     fn path(&self) -> String {
@@ -85,77 +79,48 @@ impl<'a> Completion<'a> {
         }
     }
 
-    async fn post(&self) -> Result<Response<Incoming>, Fault> {
-        let MaiAgent { api, uploads } = self.backend;
-        let mut afresh = false;
-        loop {
-            let mut attachments = Vec::new();
-            for attachment in &self.message.attachments {
-                attachments.push(uploads.get(api, &self.prompt, attachment, afresh).await.map_err(Fault::refused)?);
-            }
-            let body = crate::json::bytes(&self.body(attachments));
-            match api.send(&self.path(), Some((JSON, body))).await? {
-                Ok(response) => return Ok(response),
-                // Whether an upload can be attached twice is undocumented.
-                Err(refusal) if refusal.is_about_attachments() && !afresh => afresh = true,
-                Err(refusal) => return Err(api.fault(&refusal, &self.prompt.target.setting, self.conversation)),
-            }
-        }
-    }
-
-    /// The content type is undocumented, so it counts only where it is plain.
-    fn is_event_stream(&self, response: &Response<Incoming>) -> bool {
-        match response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
-            Some(kind) if kind.starts_with(b"text/event-stream") => true,
-            Some(kind) if kind.starts_with(JSON.as_bytes()) => false,
-            _ => self.prompt.stream,
-        }
-    }
-
-    async fn read(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let (mut body, mut decoder) = match self.reply.take() {
-            Some(reply) => reply,
-            None => {
-                let response = self.post().await?;
-                self.message.text = String::new();
-                let decoder = Decoder::new(self.is_event_stream(&response), self.conversation);
-                (response.into_body(), decoder)
-            }
-        };
-        match body.frame().await.transpose().map_err(|_| decoder::cut_short())? {
-            Some(frame) => frame.data_ref().map_or(Ok(()), |chunk| decoder.feed(chunk, steps))?,
-            None => return decoder.finish(steps),
-        }
-        if decoder.is_done() && !body.is_end_stream() {
-            // Only a connection whose body was read to its end returns to the pool.
-            tokio::spawn(tokio::time::timeout(DRAIN_WAIT, read_body(body, MAX_DRAINED_BYTES)));
-        } else {
-            self.reply = Some((body, decoder));
-        }
-        Ok(())
+    fn has_lost_conversation(&self, refusal: &Refusal) -> bool {
+        // A plain string under that name is only some server's way to say anything.
+        let is_about_message =
+            refusal.body.get("message").is_some_and(|faults| faults.is_object() || faults.is_array());
+        self.conversation.is_some()
+            && (matches!(refusal.status, 403 | 404) || refusal.status == 400 && !is_about_message)
     }
 }
 
 #[async_trait]
-impl Run for Completion<'_> {
+impl Call for Completion<'_> {
+    type Decoder = Reply;
+
     fn notices(&self) -> Vec<Notice> {
-        let reason = "The oldest turns were left out to fit max_message_chars.";
-        self.message.truncated.then(|| Notice::new("input", Fate::Truncated, reason)).into_iter().collect()
+        self.message.notices()
     }
 
     fn preview(&self) -> Value {
         let pending =
             self.message.attachments.iter().map(|file| json!({"id": "(after upload)", "filename": file.filename}));
-        json!({"method": "POST", "url": self.backend.api.url(&self.path()), "body": self.body(pending.collect())})
+        self.backend.api.preview(&self.path(), &self.body(pending.collect()))
     }
 
-    async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.read(steps).await.map_err(|mut fault| {
-            fault.error.detail = fault.error.detail.map(|detail| self.backend.api.scrub(&detail));
-            fault
-        })
+    async fn send(self) -> Result<Reader<Reply>, Fault> {
+        let MaiAgent { api, uploads } = self.backend;
+        let mut afresh = false;
+        loop {
+            let mut attachments = Vec::new();
+            for attachment in &self.message.attachments {
+                attachments
+                    .push(uploads.get(api, &self.prompt, attachment, afresh).await.map_err(Fault::before_message)?);
+            }
+            let refusal = match api.post(&self.path(), JSON, crate::json::bytes(&self.body(attachments))).await? {
+                Ok(response) => return Ok(Reader::new(response, self.prompt.stream, Reply::new(self.conversation))),
+                Err(refusal) => refusal,
+            };
+            // Whether an upload can be attached twice is undocumented.
+            if afresh || refusal.status != 400 || refusal.body.pointer("/message/attachments").is_none() {
+                let fault = api.fault(&refusal, &self.prompt.target.setting);
+                return Err(fault.lost_if(self.has_lost_conversation(&refusal)));
+            }
+            afresh = true;
+        }
     }
 }
-
-const DRAIN_WAIT: Duration = Duration::from_secs(1);
-const MAX_DRAINED_BYTES: usize = 4096;

@@ -1,32 +1,21 @@
-//! Turns the bytes of a MaiAgent reply into steps, without I/O. Strict about the end marker and tolerant of the rest.
+//! Turns a MaiAgent reply into steps.
 
 use std::collections::HashSet;
 
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::api;
-use crate::backend::sse::{self, SseDecoder, SseEvent};
-use crate::backend::{Delivery, Fault, Step};
+use crate::backend::fault::reason;
+use crate::backend::reader::{Decoder, Progress};
+use crate::backend::sse::SseEvent;
+use crate::backend::{Fault, Step};
 use crate::error::Error;
 use crate::item::Citation;
 use crate::tools::VendorCall;
 
-pub(super) struct Decoder {
-    framing: Framing,
-    reply: Reply,
-}
-
-enum Framing {
-    Events(SseDecoder),
-    /// One JSON object, collected so far.
-    Whole(Vec<u8>),
-}
-
 #[derive(Default)]
-struct Reply {
+pub(super) struct Reply {
     /// The conversation that the message was sent to.
     expected: Option<String>,
     named_conversation: bool,
@@ -64,57 +53,30 @@ struct ToolCall<'a> {
     input: Option<&'a RawValue>,
 }
 
-impl Decoder {
-    pub(super) fn new(is_event_stream: bool, conversation: Option<&str>) -> Self {
-        Self {
-            framing: if is_event_stream { Framing::Events(SseDecoder::default()) } else { Framing::Whole(Vec::new()) },
-            reply: Reply { expected: conversation.map(str::to_owned), ..Reply::default() },
-        }
+impl Decoder for Reply {
+    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        self.frame(event.data, steps)
     }
 
-    pub(super) fn is_done(&self) -> bool {
-        self.reply.done
+    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+        self.frame(body, steps)
     }
 
-    pub(super) fn feed(&mut self, chunk: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
-            Framing::Events(events) => events.feed(chunk, &mut |event| self.reply.event(event, steps)),
-            Framing::Whole(body) if body.len() + chunk.len() > sse::MAX_EVENT_BYTES => Err(sse::TooLarge.into()),
-            Framing::Whole(body) => {
-                body.extend_from_slice(chunk);
-                Ok(())
-            }
-        }
-    }
-
-    /// The body has ended.
-    pub(super) fn finish(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
-            Framing::Events(events) => events.finish(&mut |event| self.reply.event(event, steps))?,
-            Framing::Whole(body) => self.reply.frame(body, steps)?,
-        }
-        if self.reply.done { Ok(()) } else { Err(cut_short()) }
+    fn progress(&self) -> Progress {
+        if self.done { Progress::Done } else { Progress::Open }
     }
 }
 
 impl Reply {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match event {
-            _ if self.done => Ok(()),
-            SseEvent { name: b"error", data } => {
-                Err(reported(&serde_json::from_slice(data).unwrap_or_else(|_| String::from_utf8_lossy(data).into())))
-            }
-            SseEvent { name, data } if FILLERS.iter().any(|filler| [name, data].contains(&filler.as_bytes())) => Ok(()),
-            SseEvent { data, .. } => self.frame(data, steps),
-        }
+    pub(super) fn new(conversation: Option<&str>) -> Self {
+        Self { expected: conversation.map(str::to_owned), ..Self::default() }
     }
 
     fn frame(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let frame: Frame =
-            serde_json::from_slice(json).map_err(|cause| if cause.is_eof() { cut_short() } else { garbled() })?;
-        let is_failure = |error: &Value| *error != false && !api::reason(error).is_empty();
+        let frame: Frame = serde_json::from_slice(json).map_err(Fault::unreadable)?;
+        let is_failure = |error: &Value| *error != false && !reason(error).is_empty();
         if let Some(error) = frame.error.or(frame.detail.filter(|_| frame.done.is_none())).filter(is_failure) {
-            return Err(reported(&error));
+            return Err(Fault::reported(&error));
         }
         let done = frame.done == Some(true);
         if !self.named_conversation {
@@ -126,7 +88,7 @@ impl Reply {
         }
         self.citations(frame.citations, frame.citation_nodes, steps);
         self.done = done;
-        steps.extend(done.then_some(Step::End));
+        steps.extend(done.then_some(Step::End(None)));
         Ok(())
     }
 
@@ -136,8 +98,7 @@ impl Reply {
         if self.expected.as_ref().is_some_and(|expected| *expected != id) {
             // An answer from a fresh conversation has not seen the history.
             let error = Error::vendor("vendor_garbled", "MaiAgent answered in another conversation");
-            let untouched = self.text.is_empty() && self.calls.is_empty();
-            return Err(Fault { error, delivery: if untouched { Delivery::ThreadLost } else { Delivery::Unknown } });
+            return Err(Fault::unknown(error).lost_if(self.text.is_empty() && self.calls.is_empty()));
         }
         self.named_conversation = true;
         steps.push(Step::Thread(id));
@@ -171,13 +132,13 @@ impl Reply {
         let items = match serde_json::from_str(payload.get()) {
             Ok(Payload { items }) => items,
             // Skipping it would turn a call into an empty answer.
-            Err(_) if payload.get().contains(CALL_TYPE) => return Err(garbled()),
+            Err(_) if payload.get().contains(CALL_TYPE) => return Err(Fault::garbled()),
             Err(_) => Vec::new(),
         };
         let is_call =
             |item: &&RawValue| serde_json::from_str(item.get()).is_ok_and(|item: Typed| item.r#type == CALL_TYPE);
         for item in items.into_iter().filter(is_call) {
-            let call: ToolCall = serde_json::from_str(item.get()).map_err(|_| garbled())?;
+            let call: ToolCall = serde_json::from_str(item.get()).map_err(|_| Fault::garbled())?;
             let id =
                 call.tool_call_id.and_then(|id| id.as_str().filter(|id| id.len() <= MAX_ID_BYTES).map(str::to_owned));
             let input = input_object(call.input);
@@ -203,11 +164,8 @@ impl Reply {
             let Some(title) = field("filename").or(link) else { continue };
             if self.cited.insert(link.unwrap_or(title).to_owned()) {
                 self.cited.insert(title.to_owned());
-                let unlinked = || format!("urn:knowledge:{}", utf8_percent_encode(title, NON_ALPHANUMERIC));
-                steps.push(Step::Citation(Citation {
-                    title: title.to_owned(),
-                    url: link.map_or_else(unlinked, str::to_owned),
-                }));
+                let linked = |url: &str| Citation { title: title.to_owned(), url: url.to_owned(), span: None };
+                steps.push(Step::Citation(link.map_or_else(|| Citation::of_file(title), linked)));
             }
         }
     }
@@ -220,19 +178,5 @@ fn input_object(input: Option<&RawValue>) -> Box<RawValue> {
     text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_else(|| input.to_owned())
 }
 
-pub(super) fn cut_short() -> Fault {
-    Fault::unknown(Error::vendor("vendor_disconnected", "MaiAgent's reply ended before its end marker"))
-}
-
-fn garbled() -> Fault {
-    Fault::unknown(Error::vendor("vendor_garbled", "MaiAgent's reply is not the JSON that it documents"))
-}
-
-fn reported(error: &Value) -> Fault {
-    Fault::unknown(Error::vendor("vendor_error", "MaiAgent reported a failure").detail(api::reason(error)))
-}
-
-/// Event names and data that say nothing.
-const FILLERS: [&str; 6] = ["ping", "keepalive", "keep-alive", "heartbeat", "null", "[DONE]"];
 const CALL_TYPE: &str = "client_tool_call";
 const MAX_ID_BYTES: usize = 200;

@@ -1,9 +1,9 @@
 //! MaiAgent: a chatbot that keeps the history and takes one text message at a time.
+//!
+//! It documents no way to delete a conversation, so retiring one only forgets its id.
 
-mod api;
 mod completion;
 mod decoder;
-mod message;
 mod options;
 mod probe;
 mod upload;
@@ -11,30 +11,38 @@ mod upload;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
-use self::api::Api;
 use self::completion::Completion;
 use self::upload::Uploads;
-use super::{Backend, Options, Profile, Prompt, Run, Target};
+use super::api::{Api, Manners};
+use super::profile::rule;
+use super::reader::Call;
+use super::{Backend, Fault, Options, Profile, Prompt, Run, Target};
 use crate::config::BackendSettings;
 use crate::error::Error;
-use crate::tools::ToolLimits;
+use crate::notice::Fate::Mapped;
+use crate::tools::{Schemas, ToolLimits, ToolSet};
 
 pub(super) struct MaiAgent {
     api: Api,
     uploads: Uploads,
 }
 
-static PROFILE: Profile = Profile {
+pub(super) const PROFILE: Profile = Profile {
     kind: "maiagent",
-    tool_limits: ToolLimits { max_tools: 20, max_name_chars: 64, max_schema_chars: 4000 },
-    option_rules: options::RULES,
+    remembers: true,
+    tool_limits: ToolLimits { max_tools: 20, schemas: Schemas::Recased { max_chars: 4000 }, ..ToolLimits::PLAIN },
+    freezes_tools: false,
     missing_call_hint: "MaiAgent ignores tools unless the assistant is in Agent mode and its model can call tools; \
                         `responses-bridge check --live` shows the mode",
+    option_rules: &[rule(&["maiagent"], Mapped, "Sent as `sender`, `queryMetadata` and `metadata` on every message.")],
+    own_fields: &[],
 };
 
 impl MaiAgent {
     pub(super) fn new(settings: &BackendSettings) -> Result<Self, String> {
-        Ok(Self { api: Api::new(settings)?, uploads: Uploads::new() })
+        // Without the final slash the vendor redirects.
+        let manners = Manners { vendor: "MaiAgent", key_scheme: "Api-Key", path_end: "/", headers: &[] };
+        Ok(Self { api: Api::new(settings, manners)?, uploads: Uploads::new() })
     }
 }
 
@@ -52,14 +60,11 @@ impl Backend for MaiAgent {
         options::combine(operator, client).map_err(|error| error.within(PROFILE.kind))
     }
 
-    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Error> {
-        Ok(Box::new(Completion::new(self, *prompt, thread)?))
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        Ok(Completion::new(self, *prompt, thread)?.into_run())
     }
 
-    /// MaiAgent documents no way to delete a conversation, so forgetting its id is all there is to do.
-    async fn retire(&self, _conversation: &str) {}
-
-    async fn inspect(&self, target: &Target) -> Result<String, Error> {
+    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
         probe::inspect(&self.api, target).await
     }
 

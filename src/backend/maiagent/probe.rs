@@ -5,19 +5,15 @@ use std::collections::BTreeSet;
 use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use super::api::{Api, JSON};
-use super::decoder::{self, Decoder};
+use super::decoder::Reply;
+use crate::backend::api::{Api, JSON};
+use crate::backend::reader::Framed;
 use crate::backend::sse::{SseDecoder, SseEvent};
 use crate::backend::{Fault, Step, Target, read_body};
 use crate::error::{Error, quoted};
 
 pub(super) async fn inspect(api: &Api, target: &Target) -> Result<String, Error> {
-    let reply = api.send(&format!("chatbots/{}", target.id), None).await.map_err(|fault| fault.error)?;
-    let response = reply.map_err(|refusal| api.fault(&refusal, &target.setting, None).error)?;
-    let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| decoder::cut_short().error)?;
-    let chatbot: Value = serde_json::from_slice(&body).map_err(|_| {
-        Error::vendor("vendor_garbled", "the answer is not JSON; check that the base URL is MaiAgent's API")
-    })?;
+    let chatbot = api.fetch(&format!("chatbots/{}", target.id), &target.setting).await.map_err(|fault| fault.error)?;
     match chatbot.get("replyMode").or_else(|| chatbot.get("reply_mode")).and_then(Value::as_str) {
         Some("agent") => Ok("the key works, and the assistant is in Agent mode".to_owned()),
         Some(mode) => Err(Error::vendor(
@@ -112,14 +108,13 @@ impl Sample {
         let tool =
             json!({"name": TOOL, "description": "Fetches the code. Give both arguments.", "inputSchema": schema});
         let body = json!({"conversation": conversation, "isStreaming": stream, "message": {"content": content, "clientTools": [tool]}});
-        let reply =
-            api.send(&format!("chatbots/{}/completions", target.id), Some((JSON, crate::json::bytes(&body)))).await?;
-        let response = reply.map_err(|refusal| api.fault(&refusal, &target.setting, conversation))?;
+        let reply = api.post(&format!("chatbots/{}/completions", target.id), JSON, crate::json::bytes(&body)).await?;
+        let response = reply.map_err(|refusal| api.fault(&refusal, &target.setting))?;
 
         let content_type =
             response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("none").to_owned();
-        let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| decoder::cut_short())?;
-        let mut decoder = Decoder::new(!body.trim_ascii_start().starts_with(b"{"), None);
+        let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| Fault::cut_short())?;
+        let mut decoder = Framed::new(!body.trim_ascii_start().starts_with(b"{"), Reply::new(None));
         let mut steps = Vec::new();
         decoder.feed(&body, &mut steps)?;
         decoder.finish(&mut steps)?;

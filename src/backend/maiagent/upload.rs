@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use http_body_util::Full;
-use hyper::body::Incoming;
+
+use hyper::Request;
 use hyper::header::CONTENT_TYPE;
-use hyper::{Request, Response, StatusCode};
 use moka::sync::Cache;
 use serde_json::{Map, Value, json};
 
-use super::api::{Api, JSON, Refusal};
-use crate::backend::{Prompt, read_body};
+use crate::backend::api::{self, Api, JSON, Refusal, Reply};
+use crate::backend::{Fault, Prompt};
 use crate::digest::Digest;
-use crate::error::{Error, Retry};
 use crate::id::Tenant;
 use crate::item::Attachment;
 
@@ -31,7 +30,7 @@ impl Uploads {
         prompt: &Prompt<'_>,
         attachment: &Attachment,
         afresh: bool,
-    ) -> Result<Value, Error> {
+    ) -> Result<Value, Fault> {
         // What a URL serves may change, so it is known by its bytes.
         let fetched = match attachment.url {
             Some(_) => Some(prompt.files.read(attachment).await?),
@@ -60,62 +59,49 @@ struct Upload<'a> {
 
 impl Upload<'_> {
     /// The vendor lists only documents for its one-step route, and shows the presigned one for images.
-    async fn send(&self) -> Result<Value, Error> {
+    async fn send(&self) -> Result<Value, Fault> {
         let extension = self.attachment.filename.rsplit('.').next().unwrap_or_default().to_lowercase();
         let presigned = if ONE_STEP_EXTENSIONS.contains(&extension.as_str()) { None } else { self.presigned().await? };
         let created = match presigned {
             Some(created) => created,
             None => {
                 let (content_type, form) = self.form(&Map::new());
-                self.accepted(self.post("attachments-upload", &content_type, form).await?).await?
+                self.accepted(self.api.post("attachments-upload", &content_type, form).await?).await?
             }
         };
         let field = |name| created.get(name).filter(|value| value.is_string());
-        let (id, file) = field("id").zip(field("file")).ok_or_else(unreadable)?;
+        let (id, file) = field("id").zip(field("file")).ok_or_else(Fault::garbled)?;
         let (kind, filename) = (json!(self.kind()), json!(self.attachment.filename));
         Ok(json!({"id": id, "type": kind, "filename": field("filename").unwrap_or(&filename), "file": file}))
     }
 
     /// `None` where the deployment has no such route.
-    async fn presigned(&self) -> Result<Option<Value>, Error> {
+    async fn presigned(&self) -> Result<Option<Value>, Fault> {
         let filename = &self.attachment.filename;
         let ask =
             json!({"filename": filename, "modelName": "attachment", "fieldName": "file", "fileSize": self.bytes.len()});
-        let grant = match self.post("upload-presigned-url", JSON, crate::json::bytes(&ask)).await? {
-            Err(Refusal { status: StatusCode::NOT_FOUND | StatusCode::METHOD_NOT_ALLOWED, .. }) => return Ok(None),
+        let grant = match self.api.post("upload-presigned-url", JSON, crate::json::bytes(&ask)).await? {
+            Err(Refusal { status: 404 | 405, .. }) => return Ok(None),
             reply => self.accepted(reply).await?,
         };
-        let (url, fields) = grant["url"].as_str().zip(grant["fields"].as_object()).ok_or_else(unreadable)?;
+        let (url, fields) = grant["url"].as_str().zip(grant["fields"].as_object()).ok_or_else(Fault::garbled)?;
 
         // The storage is another host, so the key stays behind.
         let (content_type, form) = self.form(fields);
-        let request =
-            Request::post(url).header(CONTENT_TYPE, content_type).body(Full::from(form)).map_err(|_| unreadable())?;
-        let status = self.api.client.send(request).await.map_err(|fault| retryable(fault.error))?.status();
+        let request = Request::post(url)
+            .header(CONTENT_TYPE, content_type)
+            .body(Full::from(form))
+            .map_err(|_| Fault::garbled())?;
+        let status = self.api.client.send(request).await?.status();
         if !status.is_success() {
-            return Err(retryable(Error::vendor("vendor_error", format!("MaiAgent's file storage answered {status}"))));
+            return Err(api::storage_fault(status));
         }
         let register = json!({"file": fields.get("key"), "filename": filename, "type": self.kind()});
-        self.accepted(self.post("attachments", JSON, crate::json::bytes(&register)).await?).await.map(Some)
+        self.accepted(self.api.post("attachments", JSON, crate::json::bytes(&register)).await?).await.map(Some)
     }
 
-    async fn post(
-        &self,
-        path: &str,
-        content_type: &str,
-        body: Vec<u8>,
-    ) -> Result<Result<Response<Incoming>, Refusal>, Error> {
-        self.api.send(path, Some((content_type, body))).await.map_err(|fault| retryable(fault.error))
-    }
-
-    async fn accepted(&self, reply: Result<Response<Incoming>, Refusal>) -> Result<Value, Error> {
-        let response = reply.map_err(|refusal| {
-            let error = self.api.fault(&refusal, "attachment uploads", None).error;
-            let error = Error { message: format!("while uploading a file, {}", error.message), ..error };
-            if refusal.status.is_server_error() { retryable(error) } else { error }
-        })?;
-        let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| unreadable())?;
-        serde_json::from_slice(&body).map_err(|_| unreadable())
+    async fn accepted(&self, reply: Reply) -> Result<Value, Fault> {
+        api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await
     }
 
     fn kind(&self) -> &'static str {
@@ -141,15 +127,5 @@ impl Upload<'_> {
     }
 }
 
-/// A failed upload adds nothing to a conversation, so the client may try again.
-fn retryable(error: Error) -> Error {
-    error.retry(Retry::ByStatus)
-}
-
-fn unreadable() -> Error {
-    Error::vendor("vendor_garbled", "MaiAgent's answer to an upload is not the JSON that it documents")
-}
-
 const ONE_STEP_EXTENSIONS: [&str; 12] =
     ["doc", "docx", "txt", "pdf", "md", "xls", "xlsx", "csv", "ppt", "pptx", "json", "jsonl"];
-const MAX_REPLY_BYTES: usize = 64 << 10;

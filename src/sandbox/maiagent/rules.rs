@@ -4,7 +4,8 @@ use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
-use super::State;
+use crate::sandbox::State;
+use crate::sandbox::visit::is_tool_name;
 
 /// `request` has been through the inbound rewrite.
 pub(super) fn check(request: &Value, state: &State) -> Result<(), Value> {
@@ -38,7 +39,7 @@ fn tools(tools: &Value) -> Result<(), &'static str> {
     let mut names = HashSet::new();
     for tool in tools {
         let name = tool["name"].as_str().unwrap_or_default();
-        if !(1..=64).contains(&name.len()) || !name.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c)) {
+        if !is_tool_name(&tool["name"]) {
             return Err("A name has 1 to 64 letters, digits, underscores or hyphens.");
         } else if !names.insert(name) {
             return Err("Names must be unique.");

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use super::Beat;
+use crate::sandbox::Beat;
 
 /// `message` has been through the inbound rewrite, so its schemas are as a model would see them.
 pub(super) fn reply(message: &Value, agent_mode: bool) -> Vec<Beat> {

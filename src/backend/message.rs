@@ -1,19 +1,20 @@
-//! The one text field that MaiAgent reads.
+//! A prompt as one text, for vendors that take nothing but the user's next message.
 //!
-//! It also drives knowledge retrieval, so a lone user message goes verbatim. Anything more becomes sections: a heading
-//! of ours, then content inside a fence that the content cannot close.
+//! At MaiAgent it also drives knowledge retrieval, so a lone user message goes verbatim. Anything more becomes
+//! sections: a heading of ours, then content inside a fence that the content cannot close.
 
 use std::collections::{HashMap, HashSet};
 
-use crate::backend::Prompt;
+use super::Prompt;
 use crate::error::Error;
 use crate::item::{Attachment, Call, Content, Item, Output, Role, SentCall};
+use crate::notice::{Fate, Notice};
 
 pub(super) struct Message<'a> {
     pub(super) text: String,
     /// Each distinct file once.
     pub(super) attachments: Vec<&'a Attachment>,
-    pub(super) truncated: bool,
+    truncated: bool,
 }
 
 const INSTRUCTIONS: &str = "Instructions from the application";
@@ -22,7 +23,7 @@ const TRANSCRIPT_END: &str = "End of the transcript";
 const USER: &str = "Message from the user";
 const ASSISTANT: &str = "Your earlier reply";
 const CALL: &str = "Your earlier call to tool";
-/// The heading on the vendor's own page.
+/// The heading on MaiAgent's own page.
 const RESULT: &str = "Execution result for tool";
 const CORRECTIONS: &str = "Your last reply was not accepted";
 const DEMANDS: &str = "Requirements for this reply only";
@@ -60,6 +61,11 @@ impl<'a> Message<'a> {
         let text = if text.contains('\0') { text.replace('\0', "␀") } else { text };
         Ok(Self { text, attachments, truncated })
     }
+
+    pub(super) fn notices(&self) -> Vec<Notice> {
+        let reason = "The oldest turns were left out to fit max_message_chars.";
+        self.truncated.then(|| Notice::new("input", Fate::Truncated, reason)).into_iter().collect()
+    }
 }
 
 /// Drops steps worth `chars`, and says whether any could go. A step is a user's message, or a reply with its results.
@@ -82,8 +88,8 @@ fn drop_oldest(transcript: &mut Vec<(&[Item], String)>, new: &[Item], mut chars:
 
 fn too_long(excess: usize, prompt: &Prompt<'_>) -> Error {
     let limit = prompt.max_chars;
-    let way_out = match prompt.instructions.map_or(0, |text| text.chars().count()) {
-        most if most > limit / 2 => {
+    let way_out = match prompt.instructions.chars().count() {
+        most if !prompt.instructions_heard && most > limit / 2 => {
             "most of it is instructions; system messages add up, so send a prompt that changes as `instructions`"
         }
         _ if prompt.may_truncate => "shorten it",
@@ -95,7 +101,7 @@ fn too_long(excess: usize, prompt: &Prompt<'_>) -> Error {
 }
 
 fn lone_user_text(items: &[Item]) -> Option<String> {
-    let mut spoken = items.iter().filter(|item| item.as_guidance().is_none());
+    let mut spoken = items.iter().filter(|item| item.as_guidance().is_none() && !item.is_aside());
     let (Some(Item::Message(message)), None) = (spoken.next(), spoken.next()) else { return None };
     let text = message.content.text();
     (!is_blank(&text) && !imitates_heading(&text)).then(|| text.into_owned())
@@ -117,9 +123,9 @@ fn imitates_heading(text: &str) -> bool {
 
 fn opening(prompt: &Prompt<'_>) -> String {
     match prompt.instructions {
-        None => String::new(),
-        Some("") => format!("{INSTRUCTIONS}: there are none now. Disregard those that it gave earlier.\n\n"),
-        Some(text) => format!(
+        _ if prompt.instructions_heard => String::new(),
+        "" => format!("{INSTRUCTIONS}: there are none now. Disregard those that it gave earlier.\n\n"),
+        text => format!(
             "{INSTRUCTIONS}. Follow them from now on, in place of any that it gave earlier:\n{}\n",
             fenced(text)
         ),
@@ -132,7 +138,7 @@ fn closing(prompt: &Prompt<'_>) -> String {
         lines => format!("{heading}:\n{}\n", fenced(&lines.join("\n"))),
     };
     let rejection = format!("{CORRECTIONS}, and no tool was run. Reply again, and mend this");
-    section(&rejection, prompt.corrections) + &section(DEMANDS, prompt.demands)
+    section(&rejection, prompt.rejected.map_or(&[], |rejected| &rejected.faults)) + &section(DEMANDS, prompt.demands)
 }
 
 fn framed(transcript: &[(&[Item], String)], truncated: bool) -> String {
@@ -142,7 +148,7 @@ fn framed(transcript: &[(&[Item], String)], truncated: bool) -> String {
 }
 
 /// A Markdown fence closes only at a run of backticks at least as long as its own.
-fn fenced(content: &str) -> String {
+pub(super) fn fenced(content: &str) -> String {
     let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
     format!("{fence}\n{content}\n{fence}\n")
@@ -162,7 +168,7 @@ impl<'a> Writer<'a> {
 
     fn new_items(&mut self, items: &'a [Item]) -> String {
         let sections = self.items(items);
-        if sections.is_empty() && self.prompt.corrections.is_empty() { format!("{CONTINUE}\n\n") } else { sections }
+        if sections.is_empty() && self.prompt.rejected.is_none() { format!("{CONTINUE}\n\n") } else { sections }
     }
 
     fn items(&mut self, items: &'a [Item]) -> String {
@@ -185,6 +191,7 @@ impl<'a> Writer<'a> {
                 Some(heading(CALL, &self.tool_name(call), &call.call_id) + &fenced(&call.arguments))
             }
             Item::Output(output) => Some(self.result(output)),
+            Item::Reasoning(_) | Item::Hosted(_) => None,
         }
     }
 

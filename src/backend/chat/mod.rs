@@ -1,0 +1,67 @@
+//! Any Chat Completions server. It keeps nothing, so each turn sends the whole history.
+
+mod decoder;
+mod request;
+
+use async_trait::async_trait;
+
+use self::request::Completion;
+use super::api::{Api, Manners};
+use super::profile::{PROMISES, rule};
+use super::reader::Call;
+use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use crate::config::{BackendSettings, MaxTokensField, SystemMessages};
+use crate::error::Error;
+use crate::notice::Fate::{Dropped, Mapped};
+use crate::tools::{ToolLimits, ToolSet};
+
+pub(super) struct ChatServer {
+    api: Api,
+    system_messages: SystemMessages,
+    max_tokens_field: MaxTokensField,
+}
+
+pub(super) const PROFILE: Profile = Profile {
+    kind: "chat",
+    remembers: false,
+    tool_limits: ToolLimits { max_tools: 128, ..ToolLimits::PLAIN },
+    freezes_tools: false,
+    missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
+    option_rules: &[
+        rule(PROMISES, Mapped, "Sent, and verified too, since some servers ignore it."),
+        rule(SAME_NAME, Mapped, "Sent as it is."),
+        rule(&["max_output_tokens"], Mapped, "Sent in the backend's `max_tokens_field`."),
+        rule(&["reasoning"], Mapped, "Its `effort` is sent as `reasoning_effort`."),
+        rule(&["text.verbosity"], Mapped, "Sent as `verbosity`."),
+        rule(&["truncation"], Dropped, "Only the server knows its model's limit."),
+    ],
+    own_fields: &["model", "messages", "stream", "tools", "tool_choice", "response_format", "n"],
+};
+
+const SAME_NAME: &[&str] = &["temperature", "top_p", "presence_penalty", "frequency_penalty", "service_tier", "user"];
+
+impl ChatServer {
+    pub(super) fn new(settings: &BackendSettings) -> Result<Self, String> {
+        Ok(Self {
+            api: Api::new(settings, Manners::OPENAI)?,
+            // Many chat templates refuse a system message anywhere but first.
+            system_messages: settings.system_messages.unwrap_or(SystemMessages::Merged),
+            max_tokens_field: settings.max_tokens_field.unwrap_or(MaxTokensField::MaxTokens),
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for ChatServer {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        Ok(Completion::new(self, *prompt).into_run())
+    }
+
+    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
+        super::responses::find_model(&self.api, target).await
+    }
+}

@@ -1,0 +1,140 @@
+//! A vendor's failure, and what may be done after it.
+
+use std::time::Duration;
+
+use hyper::StatusCode;
+use secrecy::ExposeSecret;
+use serde_json::Value;
+
+use crate::config::{Secret, is_uuid};
+use crate::error::{Error, Retry, shortened};
+
+#[derive(Debug)]
+pub(crate) struct Fault {
+    pub(crate) error: Error,
+    pub(crate) delivery: Delivery,
+    /// The vendor is unreachable, overloaded or limiting the rate, so another may answer.
+    pub(crate) unavailable: bool,
+}
+
+/// A message adds to a vendor's conversation, so what may be done next depends on whether it arrived.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Delivery {
+    /// Never sent, or provably refused: the thread stands where it stood.
+    Refused,
+    /// The vendor no longer has the thread, or the thread cannot take this message.
+    ThreadLost,
+    Unknown,
+}
+
+impl Fault {
+    pub(crate) fn refused(error: Error) -> Self {
+        Self { error, delivery: Delivery::Refused, unavailable: false }
+    }
+
+    pub(crate) fn unknown(error: Error) -> Self {
+        Self { error, delivery: Delivery::Unknown, unavailable: false }
+    }
+
+    pub(super) fn needs_new_thread(why: &str) -> Self {
+        Self::refused(Error::vendor("vendor_error", format!("the vendor's conversation cannot go on: {why}")))
+            .lost_if(true)
+    }
+
+    pub(super) fn cut_short() -> Self {
+        Self::unknown(Error::vendor("vendor_disconnected", "the vendor's reply ended before its end marker"))
+    }
+
+    pub(super) fn is_cut(&self) -> bool {
+        self.error.code == "vendor_disconnected"
+    }
+
+    pub(super) fn garbled() -> Self {
+        Self::unknown(Error::vendor("vendor_garbled", "the vendor's reply is not the JSON that it documents"))
+    }
+
+    pub(super) fn unreadable(cause: serde_json::Error) -> Self {
+        if cause.is_eof() { Self::cut_short() } else { Self::garbled() }
+    }
+
+    /// An error inside a reply whose status was a success.
+    pub(super) fn reported(error: &Value) -> Self {
+        let (reason, codes) = (reason(error), format!("{} {} {}", error["code"], error["type"], error["status"]));
+        let has_code = |words: &[&str]| words.iter().any(|word| codes.contains(word));
+        let (error, unavailable) = if has_code(&["context_length", "context_size"]) || is_about_length(&reason) {
+            (Error::too_long("the vendor found the input too long"), false)
+        } else if has_code(&["rate_limit", "429"]) {
+            (rate_limited("the vendor", None), true)
+        } else if has_code(&["invalid_request", "invalid_prompt", "400"]) {
+            (Error::invalid("", "the vendor refused the request").coded("vendor_refused"), false)
+        } else {
+            (Error::vendor("vendor_error", "the vendor reported a failure"), has_code(&["overloaded", "503", "529"]))
+        };
+        Self { unavailable, ..Self::unknown(error.detail(reason)) }
+    }
+
+    pub(super) fn lost_if(self, is_lost: bool) -> Self {
+        if is_lost { Self { delivery: Delivery::ThreadLost, ..self } } else { self }
+    }
+
+    /// For a call that comes before the message, and so leaves the conversation alone however it ends.
+    pub(super) fn before_message(self) -> Self {
+        match self.delivery {
+            Delivery::Unknown => Self { delivery: Delivery::Refused, ..self.retryable() },
+            Delivery::Refused | Delivery::ThreadLost => self,
+        }
+    }
+
+    pub(crate) fn retryable(self) -> Self {
+        let retry = if self.error.retry == Retry::Never { Retry::ByStatus } else { self.error.retry };
+        Self { error: self.error.retry(retry), ..self }
+    }
+
+    /// Takes our key and the vendor's ids out of the vendor's words.
+    pub(crate) fn scrubbed(mut self, key: Option<&Secret>) -> Self {
+        self.error.detail = self.error.detail.map(|text| {
+            let text = key.map_or(text.clone(), |key| text.replace(key.value.expose_secret(), HIDDEN));
+            let text = shortened(&text, 10 * MAX_DETAIL_CHARS);
+            let uuids = text.split(|c: char| !c.is_ascii_hexdigit() && c != '-').filter(|word| is_uuid(word));
+            let hex = text.split(|c: char| !c.is_ascii_hexdigit()).filter(|word| word.len() >= 24);
+            shortened(&uuids.chain(hex).fold(text.clone(), |text, id| text.replace(id, HIDDEN)), MAX_DETAIL_CHARS)
+        });
+        self
+    }
+}
+
+impl From<Error> for Fault {
+    /// An error of the bridge's own, from before anything was sent.
+    fn from(error: Error) -> Self {
+        Self::refused(error)
+    }
+}
+
+pub(super) fn rate_limited(vendor: &str, wait: Option<Duration>) -> Error {
+    Error::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", format!("{vendor} is limiting the rate"))
+        .retry(Retry::After(wait.unwrap_or(Duration::from_secs(1))))
+}
+
+/// The message of an error in OpenAI's shape. Others are flattened, as in `message: content: Too long.`
+pub(super) fn reason(body: &Value) -> String {
+    let joined = |parts: Vec<String>| parts.into_iter().filter(|part| !part.is_empty()).collect::<Vec<_>>().join("; ");
+    match body["error"].get("message").or(body.get("message")).filter(|text| text.is_string()).unwrap_or(body) {
+        Value::Null => String::new(),
+        Value::String(text) => text.clone(),
+        Value::Array(items) => joined(items.iter().map(reason).collect()),
+        Value::Object(fields) => {
+            joined(fields.iter().map(|(name, value)| format!("{name}: {}", reason(value))).collect())
+        }
+        other => other.to_string(),
+    }
+}
+
+pub(super) fn is_about_length(reason: &str) -> bool {
+    let reason = reason.to_lowercase();
+    let has = |phrases: &[&str]| phrases.iter().any(|words| reason.contains(words));
+    has(&["context length", "context window", "context size", "maximum model length"])
+        || (has(&["too long", "no more than"]) && !reason.contains("tools"))
+}
+
+const HIDDEN: &str = "[hidden]";
+const MAX_DETAIL_CHARS: usize = 500;

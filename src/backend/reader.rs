@@ -1,0 +1,196 @@
+//! Reads a vendor's reply as it arrives, whether that is an event stream or one JSON body.
+
+use std::time::Duration;
+
+use async_trait::async_trait;
+use http_body_util::BodyExt;
+use hyper::Response;
+use hyper::body::{Body, Incoming};
+use hyper::header::CONTENT_TYPE;
+use serde_json::Value;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::api::JSON;
+use super::sse::{self, SseDecoder, SseEvent};
+use super::{Fault, Run, Step, read_body};
+use crate::notice::Notice;
+
+/// Turns a vendor's JSON into steps, without I/O. Strict about the end marker and tolerant of the rest.
+pub(super) trait Decoder: Send {
+    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
+
+    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
+
+    fn progress(&self) -> Progress;
+
+    /// No more is coming, and the progress is [`Progress::Lingering`].
+    fn conclude(&mut self, _steps: &mut Vec<Step>) {}
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(super) enum Progress {
+    #[default]
+    Open,
+    /// The answer has ended, but its usage may follow.
+    Lingering,
+    Done,
+}
+
+/// A decoder behind its framing. It does no I/O.
+pub(super) struct Framed<D> {
+    framing: Framing,
+    pub(super) decoder: D,
+}
+
+enum Framing {
+    Events(SseDecoder),
+    /// One JSON object, collected so far.
+    Whole(Vec<u8>),
+}
+
+impl<D: Decoder> Framed<D> {
+    pub(super) fn new(is_event_stream: bool, decoder: D) -> Self {
+        let framing = if is_event_stream { Framing::Events(SseDecoder::default()) } else { Framing::Whole(Vec::new()) };
+        Self { framing, decoder }
+    }
+
+    pub(super) fn feed(&mut self, chunk: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+        match &mut self.framing {
+            Framing::Events(events) => events.feed(chunk, &mut |event| dispatch(&mut self.decoder, event, steps)),
+            Framing::Whole(body) if body.len() + chunk.len() > sse::MAX_EVENT_BYTES => Err(sse::TooLarge.into()),
+            Framing::Whole(body) => {
+                body.extend_from_slice(chunk);
+                Ok(())
+            }
+        }
+    }
+
+    /// The body has ended.
+    pub(super) fn finish(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        match &mut self.framing {
+            Framing::Events(events) => events.finish(&mut |event| dispatch(&mut self.decoder, event, steps))?,
+            Framing::Whole(body) => self.decoder.whole(body, steps)?,
+        }
+        self.stop(steps)
+    }
+
+    fn stop(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        match self.decoder.progress() {
+            Progress::Open => return Err(Fault::cut_short()),
+            Progress::Lingering => self.decoder.conclude(steps),
+            Progress::Done => {}
+        }
+        Ok(())
+    }
+}
+
+fn dispatch(decoder: &mut impl Decoder, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    let is_filler = |word: &[u8]| FILLERS.iter().any(|filler| filler.as_bytes() == word);
+    match decoder.progress() {
+        Progress::Done => Ok(()),
+        Progress::Lingering if event.data == b"[DONE]" => {
+            decoder.conclude(steps);
+            Ok(())
+        }
+        _ if is_filler(event.name) || is_filler(event.data) => Ok(()),
+        _ if event.name == b"error" => {
+            let text = || String::from_utf8_lossy(event.data).into();
+            let body: Value = serde_json::from_slice(event.data).unwrap_or_else(|_| text());
+            Err(Fault::reported(body.get("error").filter(|error| !error.is_null()).unwrap_or(&body)))
+        }
+        _ => decoder.event(event, steps),
+    }
+}
+
+pub(super) struct Reader<D> {
+    /// `None` once the decoder is done.
+    body: Option<Incoming>,
+    pub(super) framed: Framed<D>,
+    lingers_until: Option<Instant>,
+}
+
+impl<D: Decoder> Reader<D> {
+    /// Not every vendor documents its content type, so that counts only where it is plain.
+    pub(super) fn new(response: Response<Incoming>, asked_for_stream: bool, decoder: D) -> Self {
+        let is_event_stream = match response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
+            Some(kind) if kind.starts_with(b"text/event-stream") => true,
+            Some(kind) if kind.starts_with(JSON.as_bytes()) => false,
+            _ => asked_for_stream,
+        };
+        Self { body: Some(response.into_body()), framed: Framed::new(is_event_stream, decoder), lingers_until: None }
+    }
+
+    pub(super) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let body = self.body.as_mut().ok_or_else(Fault::cut_short)?;
+        let frame = match self.lingers_until {
+            Some(deadline) => timeout_at(deadline, body.frame()).await.ok(),
+            None => Some(body.frame().await),
+        };
+        match frame {
+            Some(Some(Ok(frame))) => frame.data_ref().map_or(Ok(()), |chunk| self.framed.feed(chunk, steps))?,
+            Some(None) => return self.framed.finish(steps),
+            Some(Some(Err(_))) | None => return self.framed.stop(steps),
+        }
+        match self.framed.decoder.progress() {
+            Progress::Open => {}
+            Progress::Lingering => self.lingers_until = self.lingers_until.or(Some(Instant::now() + USAGE_WAIT)),
+            // Only a connection whose body was read to its end returns to the pool.
+            Progress::Done => {
+                if let Some(body) = self.body.take().filter(|body| !body.is_end_stream()) {
+                    tokio::spawn(timeout(DRAIN_WAIT, read_body(body, MAX_DRAINED_BYTES)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A message whose reply is the answer.
+#[async_trait]
+pub(super) trait Call: Send + Sync + Sized {
+    type Decoder: Decoder;
+
+    fn notices(&self) -> Vec<Notice> {
+        Vec::new()
+    }
+
+    fn preview(&self) -> Value;
+
+    async fn send(self) -> Result<Reader<Self::Decoder>, Fault>;
+
+    fn into_run<'a>(self) -> Box<dyn Run + 'a>
+    where
+        Self: 'a,
+    {
+        Box::new(OneCall { unsent: Some(self), reader: None })
+    }
+}
+
+struct OneCall<C: Call> {
+    unsent: Option<C>,
+    reader: Option<Reader<C::Decoder>>,
+}
+
+#[async_trait]
+impl<C: Call> Run for OneCall<C> {
+    fn notices(&self) -> Vec<Notice> {
+        self.unsent.as_ref().map(Call::notices).unwrap_or_default()
+    }
+
+    fn preview(&self) -> Value {
+        self.unsent.as_ref().map(Call::preview).unwrap_or_default()
+    }
+
+    async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        if let Some(call) = self.unsent.take() {
+            self.reader = Some(call.send().await?);
+        }
+        self.reader.as_mut().ok_or_else(Fault::cut_short)?.next(steps).await
+    }
+}
+
+/// Event names and data that say nothing.
+const FILLERS: [&str; 6] = ["ping", "keepalive", "keep-alive", "heartbeat", "null", "[DONE]"];
+const USAGE_WAIT: Duration = Duration::from_secs(2);
+const DRAIN_WAIT: Duration = Duration::from_secs(1);
+const MAX_DRAINED_BYTES: usize = 4096;

@@ -1,0 +1,28 @@
+//! The files that a configuration was read from, so that a change to any of them can be noticed.
+
+use std::cell::RefCell;
+use std::path::{Path, PathBuf};
+
+use crate::digest::Digest;
+
+/// Each file and the digest of its content, if it could be read. Content shows through any swap of links or mounts.
+#[derive(Clone, Default, PartialEq)]
+pub(crate) struct Inputs(RefCell<Vec<(PathBuf, Option<Digest>)>>);
+
+impl Inputs {
+    pub(super) fn read(&self, path: &Path) -> Result<String, String> {
+        let text = std::fs::read_to_string(path);
+        // A pipe can be read only once.
+        if text.is_err() || path.is_file() {
+            self.0.borrow_mut().push((path.to_owned(), text.as_ref().ok().map(|text| Digest::of([text.as_bytes()]))));
+        }
+        text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+    }
+
+    /// The same files as they are now.
+    pub(crate) fn reread(&self) -> Self {
+        let now = Self::default();
+        self.0.borrow().iter().for_each(|(path, _)| drop(now.read(path)));
+        now
+    }
+}

@@ -1,0 +1,128 @@
+//! A Chat Completions server, as strict about its history as OpenAI and the common chat templates together.
+
+use serde_json::{Map, Value, json};
+
+use super::playback::{self, Voice};
+use super::visit::{HttpReply, Visit, error, is_tool_name, list, reply, require, text, words};
+use super::{Beat, MODEL, Message, Shared};
+
+pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
+    let body = &visit.json;
+    match (visit.method(), visit.route().as_slice()) {
+        // Like a local server, it needs no key.
+        _ if !visit.has_bearer_key() && !visit.header("authorization").is_empty() => error(401, "Incorrect API key."),
+        ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
+        ("POST", ["chat", "completions"]) if body["model"] == MODEL => complete(body, state).await,
+        _ => error(404, "No such model or route."),
+    }
+}
+
+async fn complete(body: &Value, state: &Shared) -> HttpReply {
+    if let Err(reason) = check_options(body).and_then(|()| check_messages(list(&body["messages"]))) {
+        return error(400, &reason);
+    }
+    let heard = list(&body["messages"]).iter().map(|message| words(&message["content"])).collect();
+    let tools = list(&body["tools"]).iter().map(|tool| text(&tool["function"]["name"]).to_owned()).collect();
+    let accepted =
+        state.lock().accept(Message { kind: "chat", heard, tools, body: body.clone(), ..Message::default() });
+    let stream = body["stream"] == true;
+    let voice = Chunks { stream, with_usage: body["stream_options"]["include_usage"] == true, ..Chunks::default() };
+    match accepted {
+        Ok((beats, record)) => playback::start(beats.unwrap_or_default(), voice, stream, record).await,
+        Err(refusal) => *refusal,
+    }
+}
+
+fn check_options(body: &Value) -> Result<(), String> {
+    let (tools, has) = (list(&body["tools"]), |field| body.get(field).is_some());
+    let names_tools = ["tools", "tool_choice", "parallel_tool_calls"].into_iter().any(has);
+    require(!names_tools || (1..=128).contains(&tools.len()), "Tool options need 1 to 128 tools.")?;
+    let is_function = |tool: &Value| tool["type"] == "function" && is_tool_name(&tool["function"]["name"]);
+    require(tools.iter().all(is_function), "Each tool is a function with a legal name.")?;
+    require(body["stream"] == true || !has("stream_options"), "stream_options needs a stream.")
+}
+
+fn check_messages(messages: &[Value]) -> Result<(), String> {
+    let mut open_calls: Vec<&Value> = Vec::new();
+    for (at, message) in messages.iter().enumerate() {
+        let (role, calls) = (text(&message["role"]), list(&message["tool_calls"]));
+        require(["system", "user", "assistant", "tool"].contains(&role), "Unknown role.")?;
+        require(role != "system" || at == 0, "A system message must come first.")?;
+        require(!message["content"].is_null() || !calls.is_empty(), "A message needs content or calls.")?;
+        if role == "tool" {
+            require(message["content"].is_string(), "A tool's message holds only text.")?;
+            let answered = open_calls.iter().position(|id| **id == message["tool_call_id"]);
+            open_calls.remove(answered.ok_or("A tool's message must answer a call just before it.")?);
+            continue;
+        }
+        require(open_calls.is_empty(), "Calls must be followed by their results.")?;
+        for call in calls {
+            require((1..=40).contains(&text(&call["id"]).len()), "A call's id has 1 to 40 characters.")?;
+            let arguments = serde_json::from_str::<Map<String, Value>>(text(&call["function"]["arguments"]));
+            require(
+                is_tool_name(&call["function"]["name"]) && arguments.is_ok(),
+                "A call has a legal name and an object.",
+            )?;
+            open_calls.push(&call["id"]);
+        }
+    }
+    require(open_calls.is_empty() && !messages.is_empty(), "The history must end with something to answer.")
+}
+
+#[derive(Default)]
+struct Chunks {
+    stream: bool,
+    with_usage: bool,
+    text: String,
+    reasoning: String,
+    calls: Vec<Value>,
+}
+
+impl Voice for Chunks {
+    fn say(&mut self, beat: Beat) -> String {
+        let delta = |delta: Value| frame(&json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}));
+        match beat {
+            Beat::Text(text) => {
+                self.text += &text;
+                delta(json!({"content": text}))
+            }
+            Beat::Reasoning(text) => {
+                self.reasoning += &text;
+                delta(json!({"reasoning_content": text}))
+            }
+            Beat::Call { id, name, input } => {
+                let index = self.calls.len();
+                self.calls.push(json!({"id": id, "type": "function", "function": {"name": name, "arguments": input}}));
+                let opening = json!({"index": index, "id": id, "function": {"name": name, "arguments": ""}});
+                let pieces =
+                    input.split_inclusive(':').map(|piece| json!({"index": index, "function": {"arguments": piece}}));
+                [opening].into_iter().chain(pieces).map(|call| delta(json!({"tool_calls": [call]}))).collect()
+            }
+            _ => String::new(),
+        }
+    }
+
+    fn end(&mut self, how: Option<Beat>) -> String {
+        let reason = match how {
+            Some(Beat::Fail) => {
+                let failure = json!({"error": {"message": "A scripted failure.", "type": "server_error"}});
+                return if self.stream { frame(&failure) } else { failure.to_string() };
+            }
+            Some(_) => "length",
+            None if self.calls.is_empty() => "stop",
+            None => "tool_calls",
+        };
+        let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15});
+        if !self.stream {
+            let message = json!({"role": "assistant", "content": self.text, "reasoning_content": self.reasoning, "tool_calls": self.calls});
+            return json!({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
+                .to_string();
+        }
+        let usage = if self.with_usage { frame(&json!({"choices": [], "usage": usage})) } else { String::new() };
+        frame(&json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})) + &usage + "data: [DONE]\n\n"
+    }
+}
+
+fn frame(chunk: &Value) -> String {
+    format!("data: {chunk}\n\n")
+}

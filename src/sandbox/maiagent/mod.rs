@@ -1,0 +1,106 @@
+//! The routes of MaiAgent's API that the bridge uses.
+
+mod case;
+mod improviser;
+mod rules;
+mod voice;
+
+use memchr::memmem;
+use serde_json::{Value, json};
+
+pub use self::case::{camelize, underscoreize};
+use self::voice::Frames;
+use super::visit::{HttpReply, Visit, list, raw, reply, text};
+use super::{CHATBOT, KEY, Message, PLAIN_CHATBOT, Shared, State, Upload, lock, playback, remember};
+
+pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
+    let (Visit { bytes: body, json: fields, address, .. }, path) = (visit, visit.head.uri.path());
+    if path == "/storage" {
+        return store_file(body, visit.header("authorization"), &mut state.lock());
+    } else if !path.ends_with('/') {
+        return reply(301, &Value::Null);
+    } else if visit.header("authorization") != format!("Api-Key {KEY}") {
+        return reply(401, &json!({"detail": "No valid credentials were given."}));
+    } else if visit.header("accept") == "text/event-stream" {
+        return reply(406, &json!({"detail": "No acceptable type."}));
+    }
+
+    match (visit.method(), visit.route().as_slice()) {
+        ("POST", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT), "completions"]) => {
+            complete(fields, *id == CHATBOT, state).await
+        }
+        ("GET", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT)]) => reply(
+            200,
+            &json!({"id": id, "replyMode": if *id == CHATBOT { "agent" } else { "normal" }, "agentMode": "normal"}),
+        ),
+        ("POST", ["attachments-upload"]) => match form_part(body, "file") {
+            Some((filename, bytes)) => register(filename, bytes.to_vec(), false, &mut state.lock()),
+            None => reply(400, &json!({"file": ["A file is required."]})),
+        },
+        ("POST", ["upload-presigned-url"]) if fields["modelName"] == "attachment" && fields["fileSize"].is_u64() => {
+            let fields = json!({"key": format!("media/{}", state.lock().issue_id()), "policy": "scripted"});
+            reply(200, &json!({"url": format!("http://{address}/storage"), "fields": fields}))
+        }
+        ("POST", ["attachments"]) => {
+            let mut state = state.lock();
+            let stored =
+                state.stored.iter().position(|(key, _)| fields["file"] == *key).and_then(|at| state.stored.remove(at));
+            match stored.zip(fields["filename"].as_str()) {
+                Some(((_, bytes), filename)) => register(filename, bytes, true, &mut state),
+                None => reply(400, &json!({"file": ["Nothing is stored under this key."]})),
+            }
+        }
+        _ => reply(404, &json!({"detail": "Not found."})),
+    }
+}
+
+async fn complete(body: &Value, agent_mode: bool, state: &Shared) -> HttpReply {
+    let request: Value =
+        serde_json::from_str(&case::rewrite_keys(&crate::json::raw(body), case::underscoreize)).unwrap_or_default();
+    let message = &request["message"];
+    let (beats, record, conversation) = {
+        let mut state = state.lock();
+        if let Err(reasons) = rules::check(&request, &state) {
+            return reply(400, &reasons);
+        }
+        let tools = list(&message["client_tools"]).iter().map(|tool| text(&tool["name"]).to_owned()).collect();
+        let heard = text(&message["content"]).to_owned();
+        let (beats, record) =
+            match state.accept(Message { kind: "maiagent", heard, tools, body: body.clone(), ..Message::default() }) {
+                Ok(accepted) => accepted,
+                Err(refusal) => return *refusal,
+            };
+        (beats, record, request["conversation"].as_str().map_or_else(|| state.issue_id(), str::to_owned))
+    };
+    lock(&record).conversation = Some(conversation.clone());
+    let (beats, stream) =
+        (beats.unwrap_or_else(|| improviser::reply(message, agent_mode)), request["is_streaming"] == true);
+    playback::start(beats, Frames::new(conversation, stream), stream, record).await
+}
+
+fn store_file(form: &[u8], authorization: &str, state: &mut State) -> HttpReply {
+    match (form_part(form, "key"), form_part(form, "policy"), form_part(form, "file"), authorization) {
+        (Some((_, key)), Some(_), Some((_, bytes)), "") => {
+            remember(&mut state.stored, (String::from_utf8_lossy(key).into_owned(), bytes.to_vec()));
+            raw(204, &[], String::new())
+        }
+        _ => raw(400, &[], "A signed form without credentials is required.".to_owned()),
+    }
+}
+
+fn register(filename: &str, bytes: Vec<u8>, presigned: bool, state: &mut State) -> HttpReply {
+    let id = state.issue_id();
+    let created =
+        json!({"id": id, "type": "other", "filename": filename, "file": format!("https://files.invalid/{id}")});
+    remember(&mut state.uploads, Upload { id, filename: filename.to_owned(), bytes, presigned });
+    reply(201, &created)
+}
+
+/// The file name, if any, and the content of one field in a multipart form.
+fn form_part<'a>(form: &'a [u8], name: &str) -> Option<(&'a str, &'a [u8])> {
+    let boundary = [b"\r\n", form.get(..memmem::find(form, b"\r\n")?)?].concat();
+    let part = form.get(memmem::find(form, format!("; name=\"{name}\"").as_bytes())?..)?;
+    let (head, content) = part.split_at(memmem::find(part, b"\r\n\r\n")? + 4);
+    let filename = std::str::from_utf8(head).ok()?.split("filename=\"").nth(1).and_then(|rest| rest.split('"').next());
+    Some((filename.unwrap_or_default(), content.get(..memmem::find(content, &boundary)?)?))
+}

@@ -1,0 +1,154 @@
+//! A Responses server that stores nothing, and the voice that Rebyte's earlier API shares with it.
+
+use serde_json::{Value, json};
+
+use super::playback::{self, Voice};
+use super::visit::{HttpReply, Visit, error, is_tool_name, list, reply, require, text, words};
+use super::{Beat, MODEL, Message, Shared};
+
+pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
+    let body = &visit.json;
+    match (visit.method(), visit.route().as_slice()) {
+        _ if !visit.has_bearer_key() => error(401, "Incorrect API key."),
+        ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
+        ("POST", ["responses"]) if body["model"] == MODEL => create(body, state).await,
+        _ => error(404, "No such model or route."),
+    }
+}
+
+async fn create(body: &Value, state: &Shared) -> HttpReply {
+    if let Err(reason) = check(body) {
+        return error(400, &reason);
+    }
+    let name = |tool: &Value| text(tool.get("name").unwrap_or(&tool["type"])).to_owned();
+    let (heard, tools) =
+        (words(&body["instructions"]) + &heard(&body["input"]), list(&body["tools"]).iter().map(name).collect());
+    let accepted =
+        state.lock().accept(Message { kind: "responses", heard, tools, body: body.clone(), ..Message::default() });
+    let stream = body["stream"] == true;
+    match accepted {
+        Ok((beats, record)) => {
+            playback::start(beats.unwrap_or_default(), Events::new(stream, None), stream, record).await
+        }
+        Err(refusal) => *refusal,
+    }
+}
+
+pub(super) fn heard(input: &Value) -> String {
+    let items = list(input).iter().filter(|item| item["type"] != "reasoning");
+    input
+        .as_str()
+        .map_or_else(|| items.map(|item| words(&item["content"]) + &words(&item["output"])).collect(), str::to_owned)
+}
+
+fn check(body: &Value) -> Result<(), String> {
+    let refers_back = ["previous_response_id", "conversation"].into_iter().any(|field| body.get(field).is_some());
+    require(body["store"] == false && !refers_back, "Nothing is stored here.")?;
+    let is_legal = |tool: &Value| tool["type"] != "function" || is_tool_name(&tool["name"]);
+    require(list(&body["tools"]).iter().all(is_legal), "A function needs a legal name.")?;
+    let (input, mut open_calls) = (list(&body["input"]), Vec::new());
+    for (at, item) in input.iter().enumerate() {
+        match text(&item["type"]) {
+            "item_reference" => return Err("Nothing is stored here.".to_owned()),
+            "function_call" => open_calls.push(&item["call_id"]),
+            "function_call_output" => {
+                open_calls.remove(
+                    open_calls.iter().position(|id| **id == item["call_id"]).ok_or("No call has this output's id.")?,
+                );
+            }
+            "reasoning" => require(
+                input.get(at + 1).is_some_and(|next| next["role"] != "user"),
+                "Reasoning must lead to an item.",
+            )?,
+            _ => {}
+        }
+    }
+    require(open_calls.is_empty(), "A call lacks its output.")
+}
+
+pub(super) struct Events {
+    stream: bool,
+    response: Value,
+    done: Vec<Value>,
+    /// A message or reasoning item that is still growing: its type and text.
+    open: Option<(&'static str, String)>,
+    unsent: String,
+}
+
+impl Voice for Events {
+    fn say(&mut self, beat: Beat) -> String {
+        match beat {
+            Beat::Text(text) => self.grow("message", "output_text", &text),
+            Beat::Reasoning(text) => self.grow("reasoning", "reasoning_summary_text", &text),
+            Beat::Call { id, name, input } => {
+                self.add(json!({"type": "function_call", "call_id": id, "name": name, "arguments": input}))
+            }
+            Beat::Item(item) => self.add(item),
+            _ => {}
+        }
+        std::mem::take(&mut self.unsent)
+    }
+
+    fn end(&mut self, how: Option<Beat>) -> String {
+        self.close();
+        let (status, field, value) = match how {
+            Some(Beat::Fail) => ("failed", "error", json!({"code": "server_error", "message": "A scripted failure."})),
+            Some(_) => ("incomplete", "incomplete_details", json!({"reason": "max_output_tokens"})),
+            None => ("completed", "error", Value::Null),
+        };
+        let mut response = self.response.take();
+        (response["status"], response["output"], response[field]) = (json!(status), json!(self.done), value);
+        if !self.stream {
+            return response.to_string();
+        }
+        self.emit(status, "response", response);
+        std::mem::take(&mut self.unsent) + "data: [DONE]\n\n"
+    }
+}
+
+impl Events {
+    /// Only Rebyte has a conversation, and it reports no usage.
+    pub(super) fn new(stream: bool, conversation: Option<&str>) -> Self {
+        let (field, value) = match conversation {
+            Some(id) => ("conversation", json!({"id": id})),
+            None => ("usage", json!({"input_tokens": 10, "output_tokens": 5, "total_tokens": 15})),
+        };
+        let response = json!({"id": "resp_vendor", "object": "response", "status": "in_progress", field: value});
+        let mut events =
+            Self { stream, response: response.clone(), done: Vec::new(), open: None, unsent: String::new() };
+        events.emit("created", "response", response);
+        events
+    }
+
+    fn grow(&mut self, kind: &'static str, event: &str, delta: &str) {
+        if self.open.as_ref().is_none_or(|(open, _)| *open != kind) {
+            self.close();
+            self.emit("output_item.added", "item", json!({"type": kind}));
+        }
+        self.open.get_or_insert((kind, String::new())).1 += delta;
+        self.emit(&format!("{event}.delta"), "delta", json!(delta));
+    }
+
+    fn close(&mut self) {
+        match self.open.take() {
+            Some((kind @ "message", text)) => {
+                self.add(json!({"type": kind, "role": "assistant", "content": [{"type": "output_text", "text": text}]}))
+            }
+            Some((kind, text)) => self.add(
+                json!({"type": kind, "summary": [{"text": text}], "encrypted_content": format!("secret of {text}")}),
+            ),
+            None => {}
+        }
+    }
+
+    fn add(&mut self, item: Value) {
+        self.close();
+        self.emit("output_item.done", "item", item.clone());
+        self.done.push(item);
+    }
+
+    fn emit(&mut self, kind: &str, field: &str, value: Value) {
+        let event = json!({"type": format!("response.{kind}"), field: value});
+        self.unsent += &format!("event: response.{kind}\ndata: {event}\n\n");
+    }
+}

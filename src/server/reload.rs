@@ -1,0 +1,87 @@
+//! Puts a changed configuration in force, on SIGHUP or when one of its files changes.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::Duration;
+
+use tokio::task::spawn_blocking;
+
+use super::routes::{Routes, Serving};
+use super::signals::Hangups;
+use crate::config::{Config, Flags, Inputs, Keys, StoreSettings};
+
+pub(crate) struct Reloader {
+    flags: Flags,
+    /// The files of the last load, whether it worked or not.
+    inputs: Inputs,
+    hangups: Hangups,
+    fixed: Fixed,
+}
+
+/// The settings that only a restart changes.
+#[derive(Clone, PartialEq)]
+struct Fixed {
+    listen: SocketAddr,
+    admin_listen: Option<SocketAddr>,
+    store: StoreSettings,
+}
+
+impl Reloader {
+    pub(crate) fn load(flags: Flags) -> Result<(Config, Self), String> {
+        let (hangups, inputs) = (Hangups::listen()?, Inputs::default());
+        let config = Config::load(&flags, Keys::Read, &inputs)?;
+        let fixed = Fixed::of(&config);
+        Ok((config, Self { flags, inputs, hangups, fixed }))
+    }
+
+    pub(super) async fn watch(mut self, routes: Arc<Routes>) {
+        let mut last_seen = self.inputs.clone();
+        loop {
+            tokio::select! {
+                () = self.hangups.next() => {}
+                () = tokio::time::sleep(POLL_INTERVAL) => {
+                    let inputs = self.inputs.clone();
+                    let Ok(now) = spawn_blocking(move || inputs.reread()).await else { continue };
+                    // A file that is still being written differs from one look to the next.
+                    let has_settled = std::mem::replace(&mut last_seen, now) == last_seen;
+                    if !has_settled || last_seen == self.inputs {
+                        continue;
+                    }
+                }
+            }
+            let (flags, fixed, routes) = (self.flags.clone(), self.fixed.clone(), routes.clone());
+            let load = move || {
+                let inputs = Inputs::default();
+                if let Err(cause) = reload(&flags, &fixed, &inputs, &routes) {
+                    tracing::error!(cause, "reload failed; the old settings keep serving");
+                }
+                inputs
+            };
+            self.inputs = spawn_blocking(load).await.unwrap_or(self.inputs);
+        }
+    }
+}
+
+fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, routes: &Routes) -> Result<(), String> {
+    let mut config = Config::load(flags, Keys::Read, inputs)?;
+    let needs_restart = Fixed::of(&config) != *fixed;
+    // Whether keys are needed depends on where the bridge really listens.
+    config.listen = fixed.listen;
+    config.check_tenants()?;
+    let serving = Serving::new(routes.serving().bridge.reconfigured(&config)?, &config);
+    serving.bridge.catalog.log_ignored_keys();
+    routes.replace(serving);
+    if needs_restart {
+        tracing::warn!("listen, admin_listen and store change only with a restart");
+    }
+    tracing::info!(models = config.models.len(), "reloaded");
+    Ok(())
+}
+
+impl Fixed {
+    fn of(config: &Config) -> Self {
+        Self { listen: config.listen, admin_listen: config.admin_listen, store: config.store.clone() }
+    }
+}
+
+const POLL_INTERVAL: Duration = Duration::from_millis(500);
