@@ -3,6 +3,8 @@
 use crate::rig::*;
 
 const TENANTS: Setup = Setup {
+    kinds: false,
+    tail: "",
     top: "[tenants.a]\napi_key_env = 'KEY_A'\n[tenants.b]\napi_key_env = 'KEY_B'",
     env: &[("KEY_A", "key-a"), ("KEY_B", "key-b")],
     backend: "",

@@ -25,14 +25,16 @@ fn closed(properties: Value) -> Value {
 #[tokio::test]
 async fn every_example_in_config_is_valid() {
     let home = tempfile::tempdir().unwrap();
-    let examples: Vec<_> = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().collect();
-    assert!(examples.len() >= 3);
+    let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
+    let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    let all: String = examples.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
+    KINDS.iter().for_each(|kind| assert_has(&all, &format!("kind = \"{kind}\"")));
     for example in examples {
         let mut check = command(home.path());
         let (ok, printed) = run(check
             .args(["check", "--config"])
-            .arg(example.unwrap().path())
-            .env("MAIAGENT_API_KEY", "a")
+            .arg(example)
+            .envs(["MAIAGENT_API_KEY", "REBYTE_API_KEY", "OPENAI_API_KEY"].map(|name| (name, "a")))
             .env("CONSOLE_KEY", "b"))
         .await;
         assert!(ok, "{printed}");

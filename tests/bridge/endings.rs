@@ -275,7 +275,7 @@ async fn on_sigterm_a_running_turn_finishes_and_the_exit_is_clean() {
     rig.script([say("Hel"), wait, say("lo")]);
     let pending = rig.client.begin(json!({"input": "x", "stream": true})).await;
     assert_eq!(pending.status, 200);
-    rig.process.terminate();
+    rig.process.signal("TERM");
     eventually(|| std::net::TcpStream::connect(&rig.process.address).is_err()).await;
     release.notify_one();
     assert_eq!(pending.finish().await.completed().text(), "Hello");

@@ -1,15 +1,19 @@
 //! The real binary against a loopback sandbox. Each test starts both.
 
 mod access;
+mod agent_file;
 mod attachments;
+mod backends;
 mod commands;
 mod configuration;
 mod endings;
+mod fallbacks;
 mod front_end;
 mod history;
 mod options;
 mod promises;
 mod properties;
+mod reload;
 mod rig;
 mod storage;
 mod threads;

@@ -88,6 +88,10 @@ impl Decoder for Follower {
             ("turn.reasoning_summary_text.delta", Value::String(delta), _) => self.thought.delta(delta, steps),
             ("turn.reasoning_summary_part.added", ..) => self.thought.begin(&Value::Null),
             ("turn.item.added", ..) if event.item["role"] == "assistant" => self.text.begin(&event.item),
+            // Some models give every call the same id.
+            ("turn.item.added", ..) if event.item["type"] == "function_call" => {
+                self.answered.retain(|id| event.item["call_id"] != *id)
+            }
             ("turn.item.done", ..) => drop(self.item(&event.item, steps)),
             ("requires_action", _, Some(session)) => {
                 let calls = self.calls(&session)?;

@@ -30,6 +30,8 @@ pub(in crate::backend) struct Output {
     /// Unknown items break clients that did not ask for them.
     passes_hosted: bool,
     named_conversation: bool,
+    /// The limit that was sent, if any.
+    pub(super) max_tokens: Option<u64>,
     /// How many items of each type have finished.
     finished: HashMap<String, usize>,
     progress: Progress,
@@ -93,6 +95,7 @@ impl Output {
             thought_is_plain: None,
             passes_hosted: !prompt.tools.set.hosted.is_empty(),
             named_conversation: false,
+            max_tokens: None,
             finished: HashMap::new(),
             progress: Progress::Open,
         }
@@ -103,7 +106,12 @@ impl Output {
         // Some servers name the last event `completed` whatever its status.
         let stated =
             response["status"].as_str().filter(|stated| matches!(*stated, "incomplete" | "failed" | "cancelled"));
+        let usage = prose::usage(&response["usage"], prose::TOKENS);
         let shortfall = match (stated.unwrap_or(status), response["incomplete_details"]["reason"].as_str()) {
+            // llama.cpp calls an answer complete that the limit has cut.
+            ("completed", _) if usage.zip(self.max_tokens).is_some_and(|(usage, limit)| usage.output == limit) => {
+                Some(Shortfall::MaxOutputTokens)
+            }
             ("completed", _) => None,
             ("incomplete", Some("content_filter")) => Some(Shortfall::ContentFilter),
             ("incomplete", _) => Some(Shortfall::MaxOutputTokens),
@@ -118,7 +126,7 @@ impl Output {
             }
         }
         self.end_thought(None, steps);
-        steps.extend(prose::usage(&response["usage"], prose::TOKENS).map(Step::Usage));
+        steps.extend(usage.map(Step::Usage));
         steps.push(Step::End(shortfall));
         self.progress = Progress::Done;
         Ok(())

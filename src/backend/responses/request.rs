@@ -112,7 +112,9 @@ impl Call for Creation<'_> {
     }
 
     async fn send(self) -> Result<Reader<Output>, Fault> {
-        let (api, prompt, decoder) = (&self.server.api, self.prompt, Output::new(&self.prompt));
+        let (api, prompt, mut decoder) = (&self.server.api, self.prompt, Output::new(&self.prompt));
+        decoder.max_tokens =
+            prompt.extras(&["max_output_tokens"]).get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
         let body = json::bytes(&self.body(&Inlined::load(prompt.files, self.history.attachments()).await?));
         drop(self);
         let reply = api.post(PATH, JSON, body).await?;

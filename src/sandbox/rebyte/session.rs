@@ -99,6 +99,8 @@ impl Session {
             Some(Beat::Call { id, name, input }) => {
                 let arguments: Value = serde_json::from_str(&input).unwrap_or_default();
                 let call = json!({"type": "function_call", "turn_id": self.turn["id"], "call_id": id, "name": name, "arguments": arguments});
+                self.close();
+                self.emit("turn.item.added", "item", call.clone());
                 self.add(call.clone());
                 self.calls.push(call);
             }

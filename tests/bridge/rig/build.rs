@@ -10,6 +10,10 @@ pub(crate) fn say(text: &str) -> Beat {
     Beat::Text(text.to_owned())
 }
 
+pub(crate) fn think(text: &str) -> Beat {
+    Beat::Reasoning(text.to_owned())
+}
+
 /// A call with the vendor id `v1`.
 pub(crate) fn call(name: &str, input: Value) -> Beat {
     call_as(Some("v1"), name, input)

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Value, json};
+use super::{Value, json, with};
 
 /// Checks framing, order, indexes and agreement, and returns the events.
 pub(super) fn stream(wire: &str) -> Vec<Value> {
@@ -36,9 +36,9 @@ pub(super) fn stream(wire: &str) -> Vec<Value> {
             failed
         }
         None => {
-            let completed = reader.expect("response.completed");
-            assert_eq!(completed["response"]["status"], "completed");
-            completed
+            let ended = reader.take("response.incomplete").unwrap_or_else(|| reader.expect("response.completed"));
+            assert_eq!(ended["type"], format!("response.{}", ended["response"]["status"].as_str().unwrap()));
+            ended
         }
     };
     assert_eq!(Some(last), events.last(), "nothing follows the terminal event");
@@ -71,12 +71,17 @@ impl<'a> Reader<'a> {
     /// Reads one item's events, and returns the item as they describe it.
     fn item(&mut self, added: &Value, index: usize) -> Value {
         let mut item = added["item"].clone();
-        assert_eq!((&added["output_index"], &item["status"]), (&json!(index), &json!("in_progress")));
+        assert_eq!(added["output_index"], index);
+        if item["type"] == "web_search_call" {
+            assert_eq!(self.expect("response.output_item.done")["item"], item);
+            return item;
+        }
+        assert_eq!(item["status"], "in_progress");
         for event in self.events.iter().rev().take_while(|event| event.get("item_id").is_some()) {
             assert_eq!((&event["item_id"], &event["output_index"]), (&item["id"], &json!(index)));
             assert_eq!(event["content_index"], if item["type"] == "message" { json!(0) } else { Value::Null });
         }
-        match item["type"].as_str().unwrap() {
+        match added["item"]["type"].as_str().unwrap() {
             "message" => {
                 assert_eq!(item["content"], json!([]));
                 let (part, closed) = self.part();
@@ -86,12 +91,18 @@ impl<'a> Reader<'a> {
                     return item;
                 }
             }
+            "reasoning" if !self.summary(&mut item) => return with(item, json!({"status": "completed"})),
+            "reasoning" => {}
             "function_call" => self.call(&mut item, "response.function_call_arguments", "arguments"),
             "custom_tool_call" => self.call(&mut item, "response.custom_tool_call_input", "input"),
             other => assert_eq!(other, "tool_search_call"),
         }
-        item["status"] = json!("completed");
         let done = self.expect("response.output_item.done");
+        let is_cut = item["type"] == "message" && self.events.last().unwrap()["type"] == "response.incomplete";
+        item["status"] = json!(if is_cut { "incomplete" } else { "completed" });
+        if let Some(sealed) = done["item"].get("encrypted_content") {
+            item["encrypted_content"] = sealed.clone();
+        }
         assert_eq!((&done["output_index"], &done["item"]), (&json!(index), &item));
         item
     }
@@ -112,6 +123,19 @@ impl<'a> Reader<'a> {
         assert_eq!((&done["text"], &done["logprobs"]), (&part["text"], &json!([])));
         assert_eq!(self.expect("response.content_part.done")["part"], part);
         (part, true)
+    }
+
+    /// Returns whether the item was closed.
+    fn summary(&mut self, item: &mut Value) -> bool {
+        assert_eq!(item["summary"], json!([]));
+        let Some(added) = self.take("response.reasoning_summary_part.added") else { return true };
+        let part =
+            with(added["part"].clone(), json!({"text": self.deltas("response.reasoning_summary_text.delta").concat()}));
+        item["summary"] = json!([part]);
+        let Some(done) = self.take("response.reasoning_summary_text.done") else { return false };
+        assert_eq!((&done["text"], &done["summary_index"]), (&part["text"], &json!(0)));
+        assert_eq!(self.expect("response.reasoning_summary_part.done")["part"], part);
+        true
     }
 
     fn call(&mut self, item: &mut Value, events: &str, field: &str) {
@@ -144,7 +168,9 @@ pub(super) fn response(response: &Value) {
     let completed = response["status"] == "completed";
     assert_eq!(response["completed_at"].is_u64(), completed);
     assert!(!completed || !output.is_empty());
-    assert!(output.iter().skip(1).all(|item| item["type"] != "message"), "at most one message, and it comes first");
+    assert!(output.iter().filter(|item| item["type"] == "message").count() <= 1);
+    let mut from_first_call = output.iter().skip_while(|item| item["call_id"].is_null());
+    assert!(from_first_call.all(|item| item["call_id"].is_string()), "calls come last");
     let mut ids = HashSet::new();
     for id in output.iter().flat_map(|item| [&item["id"], &item["call_id"]]).filter_map(Value::as_str) {
         assert!(id.len() <= 64 && ids.insert(id), "{id} is too long or repeated");

@@ -157,7 +157,17 @@ impl Outcome {
     }
 
     pub(crate) fn text(&self) -> &str {
-        self.output().first().and_then(|item| item["content"][0]["text"].as_str()).unwrap_or_default()
+        self.output().iter().find_map(|item| item["content"][0]["text"].as_str()).unwrap_or_default()
+    }
+
+    pub(crate) fn types(&self) -> Vec<&str> {
+        self.output().iter().map(|item| item["type"].as_str().unwrap()).collect()
+    }
+
+    /// Expects a failure, whether or not a stream had begun, and returns the message.
+    #[track_caller]
+    pub(crate) fn error(&self) -> &str {
+        self.body["error"]["message"].as_str().unwrap_or_else(|| panic!("no error: {}", self.body))
     }
 
     /// The last output item.

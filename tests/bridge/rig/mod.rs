@@ -30,16 +30,21 @@ pub(crate) struct Setup<'a> {
     pub(crate) backend: &'a str,
     pub(crate) model: &'a str,
     pub(crate) base_url: Option<&'a str>,
+    /// Adds a backend and a model for each of the [`KINDS`], under its name.
+    pub(crate) kinds: bool,
+    /// More tables.
+    pub(crate) tail: &'a str,
     pub(crate) env: &'a [(&'a str, &'a str)],
 }
 
 impl Setup<'_> {
     pub(crate) fn write(&self, directory: &TempDir, vendor: &Sandbox) -> PathBuf {
-        let Setup { top, backend, model, .. } = self;
+        let Setup { top, backend, model, tail, .. } = self;
+        let kinds: String = KINDS.iter().filter(|_| self.kinds).map(|kind| kind_tables(kind, vendor)).collect();
         let (base_url, target) = (self.base_url.map_or_else(|| vendor.base_url(), str::to_owned), sandbox::CHATBOT);
         let config = format!(
             "{top}\n[backends.mai]\nkind = 'maiagent'\nbase_url = '{base_url}'\napi_key_env = 'VENDOR_KEY'\n{backend}\n\
-             [models.mai]\nbackend = 'mai'\ntarget = '{target}'\n{model}\n"
+             [models.mai]\nbackend = 'mai'\ntarget = '{target}'\n{model}\n{kinds}\n{tail}\n"
         );
         let path = directory.path().join("bridge.toml");
         std::fs::write(&path, config).unwrap();
@@ -47,7 +52,31 @@ impl Setup<'_> {
     }
 }
 
+pub(crate) const KINDS: [&str; 5] = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat"];
+
+pub(crate) fn target_of(kind: &str) -> &'static str {
+    match kind {
+        "maiagent" => sandbox::CHATBOT,
+        "rebyte-responses" => sandbox::AGENT,
+        _ => sandbox::MODEL,
+    }
+}
+
+fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
+    let (url, target) = (vendor.url(kind), target_of(kind));
+    let tools = Some(with(get_order(), json!({"strict": false}))).filter(|_| kind == "rebyte-responses");
+    let tools = toml::Value::try_from(tools.as_slice()).unwrap();
+    format!(
+        "[backends.{kind}]\nkind = '{kind}'\nbase_url = '{url}'\napi_key_env = 'VENDOR_KEY'\ntimeouts.idle = '30s'\n\
+             [models.{kind}]\nbackend = '{kind}'\ntarget = '{target}'\nclient_tools = {tools}\n"
+    )
+}
+
 impl Rig {
+    pub(crate) async fn of_all_kinds() -> Self {
+        Self::with(Setup { kinds: true, ..Setup::default() }).await
+    }
+
     pub(crate) async fn start() -> Self {
         Self::with(Setup::default()).await
     }
@@ -98,9 +127,37 @@ impl Rig {
         self.post(body).await.completed()
     }
 
+    pub(crate) fn last(&self) -> sandbox::Message {
+        self.vendor.messages().pop().expect("the vendor was not called")
+    }
+
+    /// All that the model has read when it gives its latest reply.
+    pub(crate) fn context(&self) -> String {
+        let last = self.last();
+        if last.conversation.is_none() {
+            return last.heard;
+        }
+        let messages = self.vendor.messages().into_iter().filter(|message| message.conversation == last.conversation);
+        messages.map(|message| message.heard + "\n").collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_heard_once(&self, facts: &[&str]) {
+        let context = self.context();
+        assert!(
+            facts.iter().all(|fact| context.matches(fact).count() == 1),
+            "{}: {facts:?} in:\n{context}",
+            self.last().kind
+        );
+    }
+
+    pub(crate) async fn vendor_got(&self, request: &str, times: usize) {
+        eventually(|| self.vendor.requests().iter().filter(|line| line.starts_with(request)).count() == times).await;
+    }
+
     /// The `message` of the vendor's latest request.
     pub(crate) fn sent(&self) -> Value {
-        self.vendor.messages().pop().expect("the vendor was not called").body["message"].take()
+        self.last().body["message"].take()
     }
 
     pub(crate) fn sent_text(&self) -> String {

@@ -45,21 +45,23 @@ impl Process {
 
     /// Waits until this many turns have been logged.
     pub(crate) async fn turns(&self, count: usize) -> Vec<Value> {
-        let turns = || -> Vec<Value> {
-            let lines = self.log.lock().unwrap();
-            lines
-                .iter()
-                .map(|line| serde_json::from_str::<Value>(line).unwrap())
-                .filter(|line| line["message"] == "turn")
-                .collect()
-        };
-        eventually(|| turns().len() >= count).await;
-        turns()
+        self.logged("turn", count).await
     }
 
-    pub(crate) fn terminate(&self) {
+    /// Waits for this many lines whose message starts so.
+    pub(crate) async fn logged(&self, message: &str, count: usize) -> Vec<Value> {
+        let found = || -> Vec<Value> {
+            let lines = self.log.lock().unwrap();
+            let lines = lines.iter().map(|line| serde_json::from_str::<Value>(line).unwrap());
+            lines.filter(|line| line["message"].as_str().unwrap().starts_with(message)).collect()
+        };
+        eventually(|| found().len() >= count).await;
+        found()
+    }
+
+    pub(crate) fn signal(&self, name: &str) {
         assert!(
-            Command::new("sh").args(["-c", &format!("kill -TERM {}", self.child.id())]).status().unwrap().success()
+            Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
         );
     }
 

@@ -1,0 +1,10 @@
+//! One suite for every kind of backend, and what is particular to each. The other tests cover MaiAgent's particulars.
+
+mod chat;
+mod every_kind;
+mod moves;
+mod rebyte;
+mod rebyte_responses;
+mod responses;
+
+const PNG: &str = "data:image/png;base64,iVBORw0KGgo=";
