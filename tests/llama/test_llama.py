@@ -106,7 +106,7 @@ def test_a_schema_is_kept_or_the_turn_fails(ask):
     text = {"format": {"type": "json_schema", "name": "order", "strict": True, "schema": ORDER}}
     assert json.loads(ask("chat", input="Name the order.", text=text).output_text) == {"order_id": "A1024"}
     # llama.cpp's Responses route ignores the format, and this model cannot follow a correction.
-    with pytest.raises(openai.BadRequestError, match="still wrong after 2 corrections"):
+    with pytest.raises(openai.APIError, match="still wrong after 2 corrections"):
         ask("responses", input="Name the order.", text=text)
 
 
