@@ -89,6 +89,10 @@ impl Catalog {
         })
     }
 
+    pub(crate) fn has(&self, name: &str) -> bool {
+        self.models.contains_key(name)
+    }
+
     pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
         self.models.values().map(Arc::as_ref)
     }
@@ -141,6 +145,10 @@ impl Model {
 }
 
 impl Vendor {
+    pub(crate) fn remembers(&self) -> bool {
+        self.backend.profile().remembers
+    }
+
     pub(crate) async fn retire(&self, thread: &str) {
         let cause = match tokio::time::timeout(RETIRE_WAIT, self.backend.retire(thread)).await {
             Ok(Ok(())) => return,
@@ -163,7 +171,7 @@ impl Custody {
     }
 
     pub(crate) fn hold(&mut self, state: String) {
-        self.state = Some(state).filter(|_| self.vendor.backend.profile().remembers);
+        self.state = Some(state).filter(|_| self.vendor.remembers());
     }
 
     pub(crate) fn release(&mut self) {

@@ -34,6 +34,11 @@ impl<const KIND: char> Id<KIND> {
         Self(u128::from_be_bytes(bytes))
     }
 
+    /// In seconds since 1970.
+    pub(crate) fn minted_at(self) -> u64 {
+        (self.0 >> 80) as u64 / 1000
+    }
+
     fn from_hex(hex: &str) -> Option<Self> {
         let canonical = hex.len() == 32 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         u128::from_str_radix(hex, 16).ok().filter(|_| canonical).map(Self)
@@ -42,8 +47,9 @@ impl<const KIND: char> Id<KIND> {
 
 impl TurnId {
     /// An output item's id names its turn, so a replayed item leads back there without an index.
-    pub(crate) fn item_id(self, prefix: &str, output_index: usize) -> String {
-        format!("{prefix}_{:032x}_{output_index}", self.0)
+    /// Other items have a letter in their `place`, and so lead nowhere.
+    pub(crate) fn item_id(self, prefix: &str, place: impl fmt::Display) -> String {
+        format!("{prefix}_{:032x}_{place}", self.0)
     }
 
     /// The turn and output index behind an id from [`Self::item_id`].

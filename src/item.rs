@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::fmt;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
@@ -79,11 +81,14 @@ pub(crate) struct Message {
     pub(crate) origin: Option<TurnId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) citations: Vec<Citation>,
+    /// Set on the summary that stands for a compacted history. Clients see only this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) sealed: Option<String>,
 }
 
 impl Message {
     pub(crate) fn new(role: Role, content: Content) -> Self {
-        Self { role, content, origin: None, citations: Vec::new() }
+        Self { role, content, origin: None, citations: Vec::new(), sealed: None }
     }
 }
 
@@ -233,6 +238,16 @@ pub(crate) struct Attachment {
     pub(crate) detail: Option<String>,
 }
 
+impl Attachment {
+    pub(crate) fn is_image(&self) -> bool {
+        self.media_type.starts_with("image/")
+    }
+
+    pub(crate) fn data_url(&self, bytes: &[u8]) -> String {
+        format!("data:{};base64,{}", self.media_type, BASE64_STANDARD.encode(bytes))
+    }
+}
+
 /// A source that an answer draws on.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Citation {
@@ -241,13 +256,16 @@ pub(crate) struct Citation {
     /// The characters of the text that it supports, where the vendor says.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) span: Option<(usize, usize)>,
+    /// A Responses server's own annotation, to show in place of a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) native: Option<serde_json::Map<String, serde_json::Value>>,
 }
 
 impl Citation {
     /// Annotations need a URL, and this file has none.
     pub(crate) fn of_file(name: &str) -> Self {
         let url = format!("urn:knowledge:{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        Self { title: name.to_owned(), url, span: None }
+        Self { title: name.to_owned(), url, span: None, native: None }
     }
 }
 

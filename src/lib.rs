@@ -4,6 +4,7 @@
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
+mod archive;
 mod backend;
 mod catalog;
 mod commands;
@@ -19,6 +20,7 @@ mod outcome;
 mod responses;
 pub mod sandbox;
 mod schema;
+mod seal;
 mod server;
 mod store;
 mod tools;

@@ -61,15 +61,18 @@ impl Fault {
     pub(super) fn reported(error: &Value) -> Self {
         let (reason, codes) = (reason(error), format!("{} {} {}", error["code"], error["type"], error["status"]));
         let has_code = |words: &[&str]| words.iter().any(|word| codes.contains(word));
-        let (error, unavailable) = if has_code(&["context_length", "context_size"]) || is_about_length(&reason) {
-            (Error::too_long("the vendor found the input too long"), false)
-        } else if has_code(&["rate_limit", "429"]) {
-            (rate_limited("the vendor", None), true)
-        } else if has_code(&["invalid_request", "invalid_prompt", "400"]) {
-            (Error::invalid("", "the vendor refused the request").coded("vendor_refused"), false)
-        } else {
-            (Error::vendor("vendor_error", "the vendor reported a failure"), has_code(&["overloaded", "503", "529"]))
-        };
+        let is_overloaded = has_code(&["overloaded", "503", "529"]);
+        let has_other_cause = is_overloaded || has_code(&["rate_limit", "429", "timeout"]);
+        let (error, unavailable) =
+            if has_code(&["context_length", "context_size"]) || (is_about_length(&reason) && !has_other_cause) {
+                (Error::too_long("the vendor found the input too long"), false)
+            } else if has_code(&["rate_limit", "429"]) {
+                (rate_limited("the vendor", None), true)
+            } else if has_code(&["invalid_request", "invalid_prompt", "400"]) {
+                (Error::invalid("", "the vendor refused the request").coded("vendor_refused"), false)
+            } else {
+                (Error::vendor("vendor_error", "the vendor reported a failure"), is_overloaded)
+            };
         Self { unavailable, ..Self::unknown(error.detail(reason)) }
     }
 
@@ -133,7 +136,7 @@ pub(super) fn is_about_length(reason: &str) -> bool {
     let reason = reason.to_lowercase();
     let has = |phrases: &[&str]| phrases.iter().any(|words| reason.contains(words));
     has(&["context length", "context window", "context size", "maximum model length"])
-        || (has(&["too long", "no more than"]) && !reason.contains("tools"))
+        || (has(&["too long", "no more than"]) && has(&["content", "message", "input", "prompt"]) && !has(&["tools"]))
 }
 
 const HIDDEN: &str = "[hidden]";

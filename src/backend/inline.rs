@@ -3,8 +3,6 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
-use base64::Engine;
-use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 
 use super::FileSource;
@@ -33,8 +31,7 @@ impl Inlined {
     }
 
     pub(super) fn data_url(&self, file: &Attachment) -> String {
-        let data = self.0.get(&file.digest).map_or("…".to_owned(), |bytes| BASE64_STANDARD.encode(bytes));
-        format!("data:{};base64,{data}", file.media_type)
+        self.0.get(&file.digest).map_or_else(|| file.data_url(&[]) + "…", |bytes| file.data_url(bytes))
     }
 
     /// A file that [`is_text`], under its name.
@@ -42,10 +39,6 @@ impl Inlined {
         let text = self.0.get(&file.digest).map_or("…".into(), |bytes| String::from_utf8_lossy(bytes));
         format!("The file {:?}:\n{}", file.filename, fenced(&text))
     }
-}
-
-pub(super) fn is_image(file: &Attachment) -> bool {
-    file.media_type.starts_with("image/")
 }
 
 pub(super) fn is_text(file: &Attachment) -> bool {

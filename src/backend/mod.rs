@@ -97,6 +97,8 @@ pub(crate) enum Step {
     /// The state by which the thread can be continued. Its first word is the vendor's id, for the log.
     Thread(String),
     Text(String),
+    /// The text says why the model will not answer, so there is nothing to correct.
+    Refusal,
     Reasoning(String),
     /// Ends the reasoning so far, with what the backend needs to take it back on a later turn.
     ReasoningEnd(String),

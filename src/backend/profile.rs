@@ -41,7 +41,11 @@ pub(super) const PROMISES: &[&str] = &["tool_choice", "parallel_tool_calls", "to
 /// Every field that the bridge knows, with its fate at a vendor that offers nothing but text and tools.
 const COMMON: &[OptionRule] = &[
     rule(&["model", "input", "instructions", "tools", "stream"], Mapped, "Translated for the vendor."),
-    rule(&["previous_response_id", "conversation", "store", "metadata"], Mapped, "Served by the bridge. Not sent."),
+    rule(
+        &["previous_response_id", "conversation", "store", "background", "metadata"],
+        Mapped,
+        "Served by the bridge. Not sent.",
+    ),
     rule(
         &["user", "safety_identifier", "prompt_cache_key"],
         Mapped,
@@ -66,7 +70,6 @@ const COMMON: &[OptionRule] = &[
     rule(&["stream_options"], Dropped, "Events are never padded."),
     rule(&["prompt_cache_options", "prompt_cache_retention"], Dropped, "It steers OpenAI's own service."),
     rule(&super::EXTENSIONS, Dropped, "These are another vendor's options."),
-    rule(&["background"], Refused, "Background mode is not supported. Stream the response instead."),
     rule(&["prompt"], Refused, "Prompt templates live at OpenAI. Send the text as `instructions`."),
     rule(&["moderation"], Refused, "The bridge cannot moderate. Check the text before you send it."),
 ];

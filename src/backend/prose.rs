@@ -10,6 +10,8 @@ pub(super) struct Prose {
     step: fn(String) -> Step,
     /// Under `text.format` a remark would spoil the JSON.
     drops_commentary: bool,
+    /// A client that gave the vendor hosted tools can fetch the files that they cite.
+    pub(super) keeps_files: bool,
     is_muted: bool,
     needs_break: bool,
     /// What deltas have brought of items that are not finished yet.
@@ -19,7 +21,15 @@ pub(super) struct Prose {
 
 impl Prose {
     pub(super) fn answer(drops_commentary: bool) -> Self {
-        Self { step: Step::Text, drops_commentary, is_muted: false, needs_break: false, open: String::new(), chars: 0 }
+        Self {
+            step: Step::Text,
+            drops_commentary,
+            keeps_files: false,
+            is_muted: false,
+            needs_break: false,
+            open: String::new(),
+            chars: 0,
+        }
     }
 
     pub(super) fn reasoning() -> Self {
@@ -55,6 +65,7 @@ impl Prose {
             self.begin(item);
         }
         for part in parts.as_array().into_iter().flatten().filter(|_| !self.is_muted).collect::<Vec<_>>() {
+            steps.extend(part["refusal"].is_string().then_some(Step::Refusal));
             let text = part["text"].as_str().or(part["refusal"].as_str()).unwrap_or_default();
             let open = std::mem::take(&mut self.open);
             match (open.strip_prefix(text), text.strip_prefix(&open)) {
@@ -64,7 +75,9 @@ impl Prose {
             }
             if let Some(annotations) = part["annotations"].as_array().filter(|all| !all.is_empty()) {
                 let start = self.chars.saturating_sub(self.open.chars().count() + text.chars().count());
-                steps.extend(annotations.iter().filter_map(|note| citation(note, start)).map(Step::Citation));
+                steps.extend(
+                    annotations.iter().filter_map(|note| citation(note, start, self.keeps_files)).map(Step::Citation),
+                );
             }
         }
         self.begin(&Value::Null);
@@ -83,7 +96,7 @@ impl Prose {
 }
 
 /// An annotation of a text that starts `start` characters into the answer.
-pub(super) fn citation(annotation: &Value, start: usize) -> Option<Citation> {
+pub(super) fn citation(annotation: &Value, start: usize, keeps_files: bool) -> Option<Citation> {
     let text = |field: &str| annotation[field].as_str();
     let index = |field: &str| usize::try_from(annotation[field].as_u64()?).ok()?.checked_add(start);
     match text("url") {
@@ -91,7 +104,17 @@ pub(super) fn citation(annotation: &Value, start: usize) -> Option<Citation> {
             title: text("title").unwrap_or(url).to_owned(),
             url: url.to_owned(),
             span: index("start_index").zip(index("end_index")),
+            native: None,
         }),
+        None if keeps_files => {
+            let mut native = annotation.as_object()?.clone();
+            native.extend(
+                ["index", "start_index", "end_index"]
+                    .into_iter()
+                    .filter_map(|field| Some((field.to_owned(), index(field)?.into()))),
+            );
+            Some(Citation { native: Some(native), ..Citation::of_file(text("filename").unwrap_or_default()) })
+        }
         None => text("filename").map(Citation::of_file),
     }
 }

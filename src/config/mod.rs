@@ -15,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
@@ -23,6 +24,7 @@ pub(crate) use inputs::Inputs;
 pub(crate) use secret::{Keys, Secret};
 pub(crate) use values::{address, is_uuid, reachable};
 
+use crate::digest::Digest;
 use crate::id::Tenant;
 
 pub(crate) struct Config {
@@ -84,6 +86,16 @@ impl Config {
             self.check_tenants()?;
         }
         Ok(self)
+    }
+
+    /// A secret that is the same at each start with the same keys.
+    pub(crate) fn key_digest(&self) -> Digest {
+        let keys = self
+            .backends
+            .values()
+            .filter_map(|backend| backend.key.as_ref())
+            .chain(self.tenants.iter().map(|(_, key)| key));
+        Digest::of(keys.map(|key| key.value.expose_secret().as_bytes()))
     }
 
     pub(crate) fn check_tenants(&self) -> Result<(), String> {

@@ -27,9 +27,9 @@ impl Guidance {
         Self { leading, later: Vec::new() }
     }
 
-    pub(super) async fn load(store: &dyn Store, tenant: &Tenant, digest: Option<Digest>) -> Result<Self, StoreError> {
+    pub(crate) async fn load(store: &dyn Store, tenant: &Tenant, digest: Option<Digest>) -> Result<Self, StoreError> {
         let Some(digest) = digest else { return Ok(Self::default()) };
-        Ok(serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::ParentGone)?)?)
+        Ok(serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)?)
     }
 
     /// Removes from a continuation its first `repeated` items, and leading messages that only restate the last ones.
@@ -65,6 +65,16 @@ impl Guidance {
         let restated: HashSet<_> = self.later.iter().map(|message| message.content.text()).collect();
         let leading = self.opening().filter(|text| !restated.contains(text));
         leading.chain(self.later.iter().map(|message| message.content.text())).collect()
+    }
+
+    pub(crate) fn leading(&self) -> &[Message] {
+        &self.leading
+    }
+
+    /// The same instructions, for a history that starts afresh.
+    pub(crate) fn restarted(&self) -> Self {
+        let stays = |message: &&Message| self.later.iter().all(|later| later.content.text() != message.content.text());
+        Self { leading: self.leading.iter().filter(stays).chain(&self.later).cloned().collect(), later: Vec::new() }
     }
 
     /// The texts that the fingerprint leaves out.

@@ -6,25 +6,30 @@ mod overlap;
 mod parent;
 mod position;
 mod references;
+pub(crate) mod summary;
 mod threads;
 
 use std::borrow::Cow;
 
+pub(crate) use guidance::Guidance;
 pub(crate) use parent::Placement;
 pub(crate) use position::MAX_OPEN_CALLS;
+pub(crate) use references::expand;
 pub(crate) use threads::{Scope, Taken};
 
-use self::guidance::Guidance;
 use self::overlap::Overlap;
 use self::position::Mark;
 use crate::error::{Error, quoted};
 use crate::id::Tenant;
 use crate::item::Item;
 use crate::responses::{Continuation, Entry};
-use crate::store::{Lease, Leased, Position, Record, Store};
+use crate::store::{Carried, Lease, Leased, Position, Record, Store};
 
 /// An item and its index in the request.
 type Indexed = (usize, Item);
+
+/// The index of the first of a conversation's pending items. No request has so many.
+const PENDING: usize = 1 << 30;
 
 pub(crate) enum Resolved {
     New(Box<History>),
@@ -36,10 +41,12 @@ pub(crate) struct History {
     /// The turn that the request named by id.
     pub(crate) base: Option<Record>,
     /// Held when the request named a conversation.
-    lease: Option<Lease>,
+    pub(crate) lease: Option<Box<Lease>>,
     /// The base's output, which holds the open calls, and then the input that it does not repeat.
     pub(crate) items: Vec<Item>,
     first_input: usize,
+    /// The place among the items of each that the conversation had pending, and its id there.
+    pub(crate) pending: Vec<(usize, String)>,
     /// The latest points where a thread could stand, oldest first.
     marks: Vec<Mark>,
     pub(crate) position: Position,
@@ -54,35 +61,55 @@ impl History {
         entries: Vec<(usize, Entry)>,
     ) -> Result<Resolved, Error> {
         let (base, lease) = base(store, tenant, continuation).await?;
-        let mut input = order::by_round(references::expand(store, tenant, entries).await?);
+        let pending = lease.iter().flat_map(|lease| &lease.conversation.pending).map(|listed| listed.item.clone());
+        let mut input: Vec<Indexed> = (PENDING..).zip(pending).collect();
+        let has_pending = !input.is_empty();
+        input.extend(expand(store, tenant, "input", entries).await?);
+        let mut input = order::by_round(input);
         let Some(base) = base else {
-            let guidance = Guidance::of_whole_history(&mut input);
-            let history = Self::follow(None, None, Position::start(tenant), guidance, input)?;
-            return Ok(Resolved::New(Box::new(history)));
-        };
-        let Overlap::Prefix(repeated) = overlap::find(store, tenant, &input, &base, lease.is_some()).await? else {
-            return Ok(Resolved::Retry(Box::new(base)));
+            if input.is_empty() {
+                return Err(Error {
+                    message: "the conversation is empty; send a message".into(),
+                    ..Error::missing("input")
+                });
+            }
+            let guidance = if has_pending { Guidance::default() } else { Guidance::of_whole_history(&mut input) };
+            return Self::follow(None, lease, Position::start(tenant), guidance, input);
         };
         let mut guidance = Guidance::load(store, tenant, base.carried.guidance).await?;
-        guidance.drop_repeats(&mut input, repeated);
+        if !has_pending {
+            match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
+                Overlap::Prefix(repeated) => guidance.drop_repeats(&mut input, repeated),
+                Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
+            }
+        }
         let position = base.position.clone();
-        Self::follow(Some(base), lease, position, guidance, input).map(Box::new).map(Resolved::New)
+        Self::follow(Some(base), lease, position, guidance, input)
     }
 
     fn follow(
         base: Option<Record>,
-        lease: Option<Lease>,
+        lease: Option<Box<Lease>>,
         mut position: Position,
         mut guidance: Guidance,
         input: Vec<Indexed>,
-    ) -> Result<Self, Error> {
+    ) -> Result<Resolved, Error> {
         let transcript = base.as_ref().and_then(|base| base.transcript.as_ref());
         let mut items = transcript.map(|transcript| transcript.output.clone()).unwrap_or_default();
         let first_input = items.len();
         let marks = position.walk(base.as_ref().map(|base| base.id), first_input, &input)?;
+        let pending_id =
+            |index: usize| Some(lease.as_ref()?.conversation.pending.get(index.checked_sub(PENDING)?)?.id.clone());
+        let pending =
+            (first_input..).zip(&input).filter_map(|(at, (index, _))| Some((at, pending_id(*index)?))).collect();
         items.extend(input.into_iter().map(|(_, item)| item));
         guidance.add_later(&items[first_input..]);
-        Ok(Self { base, lease, items, first_input, marks, position, guidance })
+        Ok(Resolved::New(Box::new(Self { base, lease, items, first_input, pending, marks, position, guidance })))
+    }
+
+    pub(crate) fn inherited(&self) -> Option<&Carried> {
+        let edited = self.lease.as_ref().and_then(|lease| lease.conversation.carried.as_ref());
+        edited.or(self.base.as_ref().map(|base| &base.carried))
     }
 
     /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
@@ -111,34 +138,42 @@ async fn base(
     store: &dyn Store,
     tenant: &Tenant,
     continuation: &Continuation,
-) -> Result<(Option<Record>, Option<Lease>), Error> {
+) -> Result<(Option<Record>, Option<Box<Lease>>), Error> {
     match continuation {
         Continuation::Replay => Ok((None, None)),
         Continuation::Response(id) => {
             let record = match id.parse() {
-                Ok(id) => store.turn(tenant, id).await?.filter(|record| record.transcript.is_some()),
+                Ok(id) => store.response(tenant, id).await?,
                 Err(_) => None,
             };
-            let message = || format!("no response has the id {}; it may have expired, or had store: false", quoted(id));
+            let message =
+                || format!("no finished response has the id {}; it may have expired, or had store: false", quoted(id));
             let not_found = || Error::invalid("previous_response_id", message()).coded("previous_response_not_found");
             Ok((Some(record.ok_or_else(not_found)?), None))
         }
         Continuation::Conversation(id) => {
-            let message = || format!("no conversation has the id {}; use conversation.id of a response", quoted(id));
-            let not_found = || Error::not_found("conversation", message());
-            match store.lease(tenant, id.parse().map_err(|_| not_found())?).await? {
-                Leased::Held(lease) => {
-                    Ok((Some(store.turn(tenant, lease.head).await?.ok_or_else(not_found)?), Some(lease)))
-                }
-                Leased::Missing => Err(not_found()),
-                // Not a 409, which the SDKs would retry into a second turn.
-                Leased::Busy => {
-                    Err(Error::invalid("conversation", "another turn is running on it; wait for that to end")
-                        .coded("conversation_locked"))
-                }
-            }
+            let lease = lease(store, tenant, id).await?;
+            let Some(head) = lease.conversation.head else { return Ok((None, Some(lease))) };
+            Ok((Some(store.turn(tenant, head).await?.ok_or_else(|| no_conversation(id))?), Some(lease)))
         }
     }
+}
+
+pub(crate) async fn lease(store: &dyn Store, tenant: &Tenant, id: &str) -> Result<Box<Lease>, Error> {
+    match store.lease(tenant, id.parse().map_err(|_| no_conversation(id))?).await? {
+        Leased::Held(lease) => Ok(lease),
+        Leased::Missing => Err(no_conversation(id)),
+        // Not a 409, which the SDKs would retry into a second turn.
+        Leased::Busy => Err(Error::invalid("conversation", "another request is running on it; wait for that to end")
+            .coded("conversation_locked")),
+    }
+}
+
+pub(crate) fn no_conversation(id: &str) -> Error {
+    Error::not_found(
+        "conversation",
+        format!("no conversation has the id {}; create one, or use conversation.id of a response", quoted(id)),
+    )
 }
 
 fn items_of(record: Record) -> impl Iterator<Item = Item> {

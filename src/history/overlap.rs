@@ -73,7 +73,7 @@ fn before_answers(matched: &[Indexed], held: &[Item]) -> usize {
 }
 
 fn repeats_outputs(input: &[Indexed], parent: &Record) -> bool {
-    let Some(transcript) = &parent.transcript else { return false };
+    let Some(transcript) = parent.transcript.as_ref().filter(|_| !parent.hidden) else { return false };
     let is_spoken = |item: &&Item| is_spoken(item);
     let mut resent = input.iter().map(|(_, item)| item).filter(is_spoken).map(Likeness::of).rev();
     let mut answered = transcript.input.iter().filter(is_spoken).map(Likeness::of).rev();

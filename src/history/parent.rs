@@ -10,7 +10,7 @@ pub(crate) struct Placement {
     /// `None` when the turn leaves no record.
     pub(crate) conversation: Option<ConversationId>,
     /// Held when the turn joins its parent's conversation.
-    lease: Option<Lease>,
+    pub(crate) lease: Option<Box<Lease>>,
 }
 
 pub(crate) struct Parent {
@@ -32,7 +32,7 @@ impl History {
     ) -> Result<Placement, StoreError> {
         let base = self.base.as_ref().map(|base| Parent::new(base, self.first_input));
         if self.lease.is_some() || !keep_content {
-            let conversation = self.lease.as_ref().map(|lease| lease.conversation);
+            let conversation = self.lease.as_ref().map(|lease| lease.id);
             return Ok(Placement { parent: base, conversation, lease: None });
         }
 
@@ -45,9 +45,10 @@ impl History {
         if let Some(parent) = parent.as_ref().filter(|_| identified)
             && let Leased::Held(held) = store.lease(tenant, parent.conversation).await?
         {
-            lease = Some(held).filter(|held| held.head == parent.id);
+            lease = Some(held)
+                .filter(|held| held.conversation.head == Some(parent.id) && held.conversation.pending.is_empty());
         }
-        let conversation = lease.as_ref().map_or_else(ConversationId::mint, |lease| lease.conversation);
+        let conversation = lease.as_ref().map_or_else(ConversationId::mint, |lease| lease.id);
         Ok(Placement { parent, conversation: Some(conversation), lease })
     }
 
@@ -62,18 +63,29 @@ impl History {
         let by_thread = taken.map(|taken| (taken.mark, taken.thread.turn));
         let latest = by_id.into_iter().chain(by_thread).max_by_key(|(mark, _)| mark.at);
         let Some((mark, turn)) = latest.filter(|(mark, _)| mark.at > self.first_input) else { return Ok(None) };
-        let record = store.turn(tenant, turn).await?;
+        let record = store.response(tenant, turn).await?;
         let record = record.filter(|record| record.whole && record.position.fingerprint == mark.fingerprint);
         Ok(record.map(|record| (Parent::new(&record, mark.at), mark.turn.is_some())))
     }
 
-    /// Whether the turn moves an existing conversation's head.
-    pub(crate) fn joins(&self, placement: &Placement) -> bool {
-        placement.parent.is_some() && (self.lease.is_some() || placement.lease.is_some())
+    /// The items that the turn's record holds, and the ids of those that were pending. Under `store: false` it has only these.
+    pub(crate) fn recorded_input(
+        &self,
+        parent: Option<&Parent>,
+        keep_content: bool,
+    ) -> (Vec<Item>, Vec<(usize, String)>) {
+        let (held, pending) = (parent.map_or(0, |parent| parent.held), self.pending.iter().cloned());
+        if keep_content {
+            return (self.items[held..].to_vec(), pending.map(|(at, id)| (at - held, id)).collect());
+        }
+        pending.enumerate().map(|(nth, (at, id))| (self.items[at].clone(), (nth, id))).unzip()
     }
+}
 
-    pub(crate) fn items_after(&self, parent: Option<&Parent>) -> &[Item] {
-        &self.items[parent.map_or(0, |parent| parent.held)..]
+impl Placement {
+    /// At the start of a new lineage.
+    pub(crate) fn afresh(keep_content: bool) -> Self {
+        Self { parent: None, conversation: keep_content.then(ConversationId::mint), lease: None }
     }
 }
 

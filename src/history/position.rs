@@ -1,6 +1,6 @@
 //! Walks a history item by item: its fingerprint, its open calls, and the points where a thread could stand.
 
-use super::Indexed;
+use super::{Indexed, PENDING};
 use crate::digest::Digest;
 use crate::error::{Error, quoted};
 use crate::id::{Tenant, TurnId};
@@ -18,7 +18,7 @@ pub(super) struct Mark {
 }
 
 impl Position {
-    pub(super) fn start(tenant: &Tenant) -> Self {
+    pub(crate) fn start(tenant: &Tenant) -> Self {
         let fingerprint = Digest::of([b"history", tenant.name().as_bytes()]);
         Self { fingerprint, open_calls: Vec::new(), rounds: 0, recent_tools: Vec::new() }
     }
@@ -28,7 +28,9 @@ impl Position {
         let mut marks = Vec::from_iter(base.map(|_| Mark { at: offset, fingerprint: self.fingerprint, turn: base }));
         let base_marks = marks.len();
         for (at, (index, item)) in input.iter().enumerate() {
-            self.advance(item).map_err(|error| error.within(format!("input[{index}]")))?;
+            self.advance(item).map_err(|error| {
+                if *index < PENDING { error.within(format!("input[{index}]")) } else { error.at("conversation") }
+            })?;
             if item.is_aside() {
                 continue;
             }

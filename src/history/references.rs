@@ -1,18 +1,20 @@
-//! Replaces each `item_reference` with the output item that it names.
+//! Replaces each `item_reference` with the output item that it names, and each `compaction` with its summary.
 
 use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 
-use super::Indexed;
+use super::{Indexed, summary};
 use crate::error::{Error, quoted};
 use crate::id::{Tenant, TurnId};
 use crate::item::Item;
 use crate::responses::Entry;
 use crate::store::Store;
 
-pub(super) async fn expand(
+/// `field` is where the entries stand in the request.
+pub(crate) async fn expand(
     store: &dyn Store,
     tenant: &Tenant,
+    field: &str,
     entries: Vec<(usize, Entry)>,
 ) -> Result<Vec<Indexed>, Error> {
     let mut outputs: HashMap<TurnId, Vec<Item>> = HashMap::new();
@@ -24,17 +26,26 @@ pub(super) async fn expand(
                 items.push((index, item));
                 continue;
             }
+            Entry::Compaction(sealed) => {
+                let foreign = || {
+                    let message = "this compaction item was altered, or made for another tenant or store; send the messages themselves";
+                    Error::invalid(format!("{field}[{index}].encrypted_content"), message)
+                        .coded("invalid_encrypted_content")
+                };
+                items.push((index, summary::opened(store, tenant, sealed).await?.ok_or_else(foreign)?));
+                continue;
+            }
             Entry::Reference(id) => id,
         };
         let not_found = || {
             let message = format!("no item has the id {}; it may have expired, or had store: false", quoted(&id));
-            Error::not_found(format!("input[{index}].id"), message)
+            Error::not_found(format!("{field}[{index}].id"), message)
         };
         let (turn, output_index) = TurnId::of_item(&id).ok_or_else(not_found)?;
         let output = match outputs.entry(turn) {
             Occupied(loaded) => loaded.into_mut(),
             Vacant(slot) => {
-                let transcript = store.turn(tenant, turn).await?.and_then(|record| record.transcript);
+                let transcript = store.response(tenant, turn).await?.and_then(|record| record.transcript);
                 slot.insert(transcript.ok_or_else(not_found)?.output)
             }
         };

@@ -2,6 +2,10 @@
 
 use std::collections::HashSet;
 
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
@@ -136,6 +140,15 @@ impl Tool {
             })
         })
     }
+}
+
+/// The `tools` of a response to a turn with these lists.
+pub(crate) fn echo_tools(lists: &[Bytes]) -> Result<Arc<RawValue>, Error> {
+    let mut tools = IndexMap::new();
+    for list in lists {
+        tools.extend(ToolList::parse(list)?.tools.into_iter().map(|tool| (tool.name.clone(), tool)));
+    }
+    Ok(crate::json::raw(&tools.values().filter_map(Tool::echo).collect::<Vec<_>>()).into())
 }
 
 fn kind(tool: &mut Fields<'_>) -> Result<String, Error> {

@@ -4,7 +4,7 @@ use std::borrow::Cow;
 
 use super::event::{Event, EventSink, Payload, Place};
 use super::output::{ItemStatus, OutputItem, SummaryPart, TextPart};
-use super::response::{Envelope, Response, Status};
+use super::response::{Envelope, Finished, Response, Status};
 use crate::error::Error;
 use crate::item::{Call, Citation, Content, Hosted, Item, Message, Reasoning, Role, ToolKind, ToolName};
 use crate::outcome::Outcome;
@@ -40,6 +40,11 @@ impl<'a> Emitter<'a> {
         emitter
     }
 
+    /// The events of a response that has ended before.
+    pub(crate) fn repeat(finished: &'a Finished, sink: &mut impl EventSink) -> Response<'a> {
+        Self::start(&finished.envelope, sink).complete(&finished.output, finished.outcome, sink)
+    }
+
     /// Comments do not reset clients' idle timers and unknown events break some, so this one is repeated.
     pub(crate) fn heartbeat(&mut self, sink: &mut impl EventSink) {
         self.announce("response.in_progress", sink);
@@ -47,6 +52,10 @@ impl<'a> Emitter<'a> {
 
     pub(crate) fn has_output(&self) -> bool {
         !(self.closed.is_empty() && self.late.is_empty() && matches!(self.open, Open::Nothing))
+    }
+
+    pub(crate) fn forget_output(&mut self) {
+        (self.closed, self.open, self.late) = (Vec::new(), Open::Nothing, Vec::new());
     }
 
     pub(crate) fn streamed(&self) -> &str {
@@ -151,7 +160,7 @@ impl<'a> Emitter<'a> {
 
     fn message(&self, text: String, citations: Vec<Citation>) -> Item {
         let origin = Some(self.envelope.id);
-        Item::Message(Message { role: Role::Assistant, content: Content::from(text), origin, citations })
+        Item::Message(Message { role: Role::Assistant, content: Content::from(text), origin, citations, sealed: None })
     }
 
     fn reasoning_item(&self, text: String, sealed: Option<String>) -> Item {
@@ -197,10 +206,10 @@ impl Emitter<'_> {
     /// Sends all that the client has not had of a finished item.
     fn close(&mut self, done: OutputItem<'_>, sink: &mut impl EventSink) {
         match done.item {
-            Item::Message(message) => self.close_message(done.index, message, sink),
+            Item::Message(message) if message.sealed.is_none() => self.close_message(done.index, message, sink),
             Item::Reasoning(reasoning) => self.close_reasoning(done.index, &reasoning.text, sink),
             Item::Call(call) => self.stream_call(done, call, sink),
-            Item::Hosted(_) | Item::Output(_) => drop(self.open_item(done.index, done.item, sink)),
+            _ => drop(self.open_item(done.index, done.item, sink)),
         }
         let payload = Payload::Item { output_index: done.index, item: done };
         self.sequence.emit("response.output_item.done", None, payload, sink);

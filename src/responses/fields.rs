@@ -18,6 +18,13 @@ impl<'a> Fields<'a> {
         parse(object)
     }
 
+    pub(super) fn of_body(body: &'a [u8]) -> Result<Self, Error> {
+        serde_json::from_slice(body).map_err(|cause| {
+            let cause = crate::error::shortened(&cause.to_string(), 300);
+            Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
+        })
+    }
+
     pub(super) fn raw(&mut self, name: &str) -> Option<&'a RawValue> {
         // Of repeated keys the last counts, as in the JSON readers of Python and JavaScript.
         self.0.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value)

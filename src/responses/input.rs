@@ -10,7 +10,7 @@ use crate::error::{Error, quoted};
 use crate::id::TurnId;
 use crate::item::{Call, Content, Hosted, Item, Message, Output, Part, Reasoning, Role, ToolKind, ToolName};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Input {
     /// Each with its index in the request, for errors.
     pub(crate) entries: Vec<(usize, Entry)>,
@@ -19,13 +19,18 @@ pub(crate) struct Input {
     /// The bytes of inline attachments.
     pub(crate) files: Vec<Blob>,
 
+    /// Whether it has a `compaction_trigger`.
+    pub(super) compacts: bool,
     attachments: usize,
 }
 
+#[derive(Clone)]
 pub(crate) enum Entry {
     Item(Item),
     /// The id of a stored item.
     Reference(String),
+    /// The sealed summary of a compacted history.
+    Compaction(String),
 }
 
 impl Input {
@@ -41,6 +46,13 @@ impl Input {
             return Err(Error::invalid("", "expected a string or an array of items"));
         }
         Ok(parsed)
+    }
+
+    /// Puts `earlier` in front, as if the client had sent it again. Its items have no index of their own.
+    pub(crate) fn follow(&mut self, earlier: Self) {
+        self.entries.splice(..0, earlier.entries.into_iter().map(|(_, entry)| (0, entry)));
+        self.tool_lists.splice(..0, earlier.tool_lists);
+        self.files.extend(earlier.files);
     }
 
     fn add(&mut self, index: usize, raw: &RawValue, body: &Bytes) -> Result<(), Error> {
@@ -74,8 +86,13 @@ impl Input {
                 }
                 Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
             }
-            "compaction" | "compaction_trigger" => {
-                return Err(Error::unsupported("type", "this bridge does not compact; send the messages themselves"));
+            "compaction" => {
+                self.entries.push((index, Entry::Compaction(item.required("encrypted_content")?)));
+                return Ok(());
+            }
+            "compaction_trigger" => {
+                self.compacts = true;
+                return Ok(());
             }
             "reasoning" => reasoning(&mut item)?,
             _ => Item::Hosted(Hosted(

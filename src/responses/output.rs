@@ -2,8 +2,9 @@
 
 use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
-use serde_json::Value;
+use serde_json::{Map, Value};
 
+use super::listed_id;
 use crate::id::TurnId;
 use crate::item::{Call, Citation, Hosted, Item, Message, Reasoning, ToolKind};
 
@@ -26,21 +27,14 @@ pub(super) enum ItemStatus {
 
 impl OutputItem<'_> {
     pub(super) fn id(&self) -> String {
-        let prefix = match self.item {
-            Item::Message(_) => "msg",
-            Item::Call(call) => match call.tool.kind {
-                ToolKind::Function => "fc",
-                ToolKind::Custom => "ctc",
-                ToolKind::Search => "tsc",
-            },
-            Item::Output(_) => "fco",
-            Item::Reasoning(_) => "rs",
-            Item::Hosted(hosted) => return hosted.text("id").to_owned(),
-        };
-        self.turn.item_id(prefix, self.index)
+        listed_id(self.turn, self.item, self.index)
     }
 
     fn message<M: SerializeMap>(&self, message: &Message, map: &mut M) -> Result<(), M::Error> {
+        if let Some(sealed) = &message.sealed {
+            map.serialize_entry("type", "compaction")?;
+            return map.serialize_entry("encrypted_content", sealed);
+        }
         let text = message.content.text();
         let part = (self.status != ItemStatus::InProgress).then(|| TextPart::new(&text, &message.citations));
         map.serialize_entry("type", "message")?;
@@ -107,9 +101,9 @@ impl<'a> TextPart<'a> {
     pub(super) fn new(text: &'a str, citations: &'a [Citation]) -> Self {
         // Without offsets, an empty span at the end keeps clients from replacing text with the link.
         let end = if citations.is_empty() { 0 } else { text.chars().count() };
-        let annotate = |Citation { title, url, span }: &'a _| {
+        let annotate = |Citation { title, url, span, native }: &'a _| {
             let (start_index, end_index) = span.filter(|(from, to)| from <= to && *to <= end).unwrap_or((end, end));
-            Annotation { url, title, start_index, end_index }
+            native.as_ref().map_or(Annotation::UrlCitation { url, title, start_index, end_index }, Annotation::Native)
         };
         Self { text, annotations: citations.iter().map(annotate).collect(), logprobs: [] }
     }
@@ -122,10 +116,14 @@ pub(super) struct SummaryPart<'a> {
 }
 
 #[derive(Serialize)]
-#[serde(tag = "type", rename = "url_citation")]
-pub(super) struct Annotation<'a> {
-    url: &'a str,
-    title: &'a str,
-    start_index: usize,
-    end_index: usize,
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum Annotation<'a> {
+    UrlCitation {
+        url: &'a str,
+        title: &'a str,
+        start_index: usize,
+        end_index: usize,
+    },
+    #[serde(untagged)]
+    Native(&'a Map<String, Value>),
 }

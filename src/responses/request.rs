@@ -12,6 +12,9 @@ use crate::error::Error;
 
 pub(crate) struct Request {
     pub(crate) stream: bool,
+    /// False for a warm-up, which only a WebSocket takes.
+    pub(crate) generate: bool,
+    pub(crate) compaction: Option<Compaction>,
     pub(crate) continuation: Continuation,
     pub(crate) input: Input,
     pub(crate) instructions: Option<String>,
@@ -27,7 +30,15 @@ pub(crate) struct Request {
 #[derive(Default)]
 pub(crate) struct Asked(Vec<(String, Box<RawValue>)>);
 
+/// How a request asks for a summary in place of an answer.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Compaction {
+    Route,
+    Trigger,
+}
+
 /// How a request names the history that it follows.
+#[derive(Clone)]
 pub(crate) enum Continuation {
     /// The input is the whole history.
     Replay,
@@ -37,10 +48,7 @@ pub(crate) enum Continuation {
 
 impl Request {
     pub(crate) fn parse(body: &Bytes) -> Result<Self, Error> {
-        let mut fields: Fields = serde_json::from_slice(body).map_err(|cause| {
-            let cause = crate::error::shortened(&cause.to_string(), 300);
-            Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
-        })?;
+        let mut fields = Fields::of_body(body)?;
         let mut asked = Asked::default();
         asked.add(&fields, "");
         let mut settings = settings(&mut fields)?;
@@ -61,12 +69,17 @@ impl Request {
         asked.0.retain(|(field, _)| field != "text.format" || settings.format.is_some());
 
         let input = fields.nested("input", |input| Input::parse(input, body))?.unwrap_or_default();
-        if input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
+        let generate = fields.optional("generate")?.unwrap_or(true);
+        if generate && input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
             return Err(Error { message: "send a string or at least one message".into(), ..Error::missing("input") });
         }
-        fields.optional::<bool>("background")?;
+        if settings.background && !settings.store {
+            return Err(Error::invalid("store", "a background response must be stored, so that it can be fetched"));
+        }
         Ok(Self {
             stream: fields.optional("stream")?.unwrap_or(false),
+            generate,
+            compaction: input.compacts.then_some(Compaction::Trigger),
             instructions: fields.nested("instructions", fields::text)?,
             tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
 
@@ -86,7 +99,7 @@ impl Asked {
             !matches!(
                 (name, value.get()),
                 ("model" | "input" | "instructions" | "tools" | "text" | "stream" | "store", _)
-                    | ("previous_response_id" | "conversation", _)
+                    | ("previous_response_id" | "conversation" | "type" | "generate", _)
                     | ("tool_choice" | "service_tier", "\"auto\"")
                     | ("service_tier", "\"default\"")
                     | ("truncation", "\"disabled\"")
@@ -108,8 +121,21 @@ impl Asked {
         self.0.iter().rfind(|(name, _)| name == field).map(|(_, value)| value.as_ref())
     }
 
-    pub(crate) fn object(&self, field: &str) -> Result<Option<Map<String, Value>>, Error> {
-        self.get(field).map(small_object).transpose().map_err(|error| error.within(field))
+    pub(crate) fn only(&self, fields: &[&str]) -> Self {
+        Self(self.0.iter().filter(|(name, _)| fields.contains(&name.as_str())).cloned().collect())
+    }
+
+    /// Puts `earlier` in front, so that this one's own values count last.
+    pub(crate) fn follow(&mut self, earlier: Self) {
+        self.0.splice(..0, earlier.0);
+    }
+
+    /// Each value that the field was given, in order.
+    pub(crate) fn objects(&self, field: &str) -> impl Iterator<Item = Result<Map<String, Value>, Error>> {
+        self.0
+            .iter()
+            .filter(move |(name, _)| name == field)
+            .map(move |(_, value)| small_object(value).map_err(|error| error.within(field)))
     }
 }
 
@@ -117,6 +143,7 @@ fn settings(fields: &mut Fields<'_>) -> Result<Settings, Error> {
     Ok(Settings {
         model: label(fields, "model")?.unwrap_or_default(),
         store: fields.optional("store")?.unwrap_or(true),
+        background: fields.optional("background")?.unwrap_or(false),
         parallel_tool_calls: fields.optional("parallel_tool_calls")?.unwrap_or(true),
         truncation: fields.optional::<Truncation>("truncation")?.unwrap_or_default(),
         temperature: fields.optional("temperature")?,
@@ -150,7 +177,7 @@ fn small_object(object: &RawValue) -> Result<Map<String, Value>, Error> {
     fields::small_object(object, MAX_OBJECT_BYTES)
 }
 
-fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+pub(super) fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
     let metadata = small_object(metadata)?;
     match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
         Some((key, _)) => {

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize, Serializer};
 use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value, json};
 
+use super::listing::{Files, listed, listed_id};
 use super::output::{ItemStatus, OutputItem};
 use crate::error::Error;
 use crate::id::{ConversationId, TurnId};
@@ -15,10 +16,12 @@ use crate::item::Item;
 use crate::outcome::{Outcome, Usage};
 
 /// What a response repeats of its request. The serialized form is part of the store's format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Settings {
     pub(crate) model: String,
     pub(crate) store: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) background: bool,
     pub(crate) parallel_tool_calls: bool,
     pub(crate) truncation: Truncation,
     #[serde(default, skip_serializing_if = "Map::is_empty")]
@@ -71,6 +74,7 @@ pub(crate) enum Truncation {
 }
 
 /// The part of a response that is fixed before the vendor answers.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Envelope {
     pub(crate) id: TurnId,
     pub(crate) created_at: u64,
@@ -80,10 +84,24 @@ pub(crate) struct Envelope {
     pub(crate) settings: Settings,
 }
 
+/// All that it takes to send a response again.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Finished {
+    pub(crate) envelope: Envelope,
+    pub(crate) output: Vec<Item>,
+    pub(crate) outcome: Outcome,
+}
+
+impl Finished {
+    pub(crate) fn response(&self) -> Response<'_> {
+        Response { envelope: &self.envelope, status: Status::Ended(self.outcome), output: Cow::Borrowed(&self.output) }
+    }
+}
+
 pub(crate) struct Response<'a> {
-    pub(super) envelope: &'a Envelope,
+    pub(crate) envelope: &'a Envelope,
     pub(super) status: Status<'a>,
-    pub(super) output: Cow<'a, [Item]>,
+    pub(crate) output: Cow<'a, [Item]>,
 }
 
 #[derive(Clone, Copy)]
@@ -105,6 +123,17 @@ impl Status<'_> {
 }
 
 impl Response<'_> {
+    /// As the compaction route shows it. Its `usage` may not be null.
+    pub(crate) fn compacted(&self) -> Value {
+        let Envelope { id, created_at, .. } = *self.envelope;
+        let usage = if let Status::Ended(outcome) = self.status { outcome.usage } else { None };
+        let kept = self.output.iter().enumerate().filter(|(_, item)| !item.is_aside());
+        let output: Value =
+            kept.map(|(index, item)| listed(&listed_id(id, item, index), item, &[], &Files::new())).collect();
+        let usage = UsageBody::from(usage.unwrap_or_default());
+        json!({"id": id, "object": "response.compaction", "created_at": created_at, "output": output, "usage": usage})
+    }
+
     /// Only the last item can have been cut short.
     pub(super) fn item(&self, index: usize) -> Option<OutputItem<'_>> {
         let item = self.output.get(index)?;
@@ -160,7 +189,7 @@ impl Serialize for Response<'_> {
         map.serialize_entry("max_output_tokens", &settings.max_output_tokens)?;
         map.serialize_entry("max_tool_calls", &settings.max_tool_calls)?;
         map.serialize_entry("store", &settings.store)?;
-        map.serialize_entry("background", &false)?;
+        map.serialize_entry("background", &settings.background)?;
         map.serialize_entry("service_tier", "default")?;
         map.serialize_entry("metadata", &settings.metadata)?;
         map.serialize_entry("user", &settings.user)?;

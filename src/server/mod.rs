@@ -1,11 +1,16 @@
 //! Listening, routes, authentication, bodies and errors as HTTP. Knows nothing of vendors.
 
 mod access;
+mod body;
+mod caller;
 mod reload;
 mod reply;
 mod routes;
 mod signals;
 mod sinks;
+mod socket;
+mod stored;
+mod turns;
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -13,11 +18,13 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::FutureExt;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use hyper_util::server::graceful::GracefulShutdown;
+
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::watch;
 use tokio::task::JoinSet;
 
 pub(crate) use self::reload::Reloader;
@@ -53,7 +60,7 @@ impl Server {
         let mut chores = JoinSet::new();
         chores.spawn(sweep(self.routes.clone()));
         reloader.map(|reloader| chores.spawn(reloader.watch(self.routes.clone())));
-        let connections = GracefulShutdown::new();
+        let (closing, _) = watch::channel(());
         let mut stop = pin!(stop);
         loop {
             let (stream, surface) = tokio::select! {
@@ -61,19 +68,28 @@ impl Server {
                 stream = accept(self.admin.as_ref()) => (stream, Surface::Admin),
                 () = &mut stop => break,
             };
-            let routes = self.routes.clone();
-            let service = service_fn(move |request| {
-                let routes = routes.clone();
-                async move { Ok::<_, Infallible>(routes.handle(request, surface).await) }
-            });
-            let mut builder = http1::Builder::new();
-            builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT);
-            tokio::spawn(connections.watch(builder.serve_connection(TokioIo::new(stream), service)));
+            tokio::spawn(converse(stream, self.routes.clone(), surface, closing.subscribe()));
         }
         drop((self.api, self.admin, chores));
-        let drained = tokio::time::timeout(DRAIN_WAIT, connections.shutdown()).await.is_ok();
+        closing.send_replace(());
+        let idle = async {
+            tokio::join!(closing.closed(), self.routes.open_turns.acquire_many(caller::MAX_OPEN_TURNS as u32))
+        };
+        let drained = tokio::time::timeout(DRAIN_WAIT, idle).await.is_ok();
         tracing::info!(drained, "stopped");
     }
+}
+
+async fn converse(stream: TcpStream, routes: Arc<Routes>, surface: Surface, mut closing: watch::Receiver<()>) {
+    let service = service_fn(move |request| routes.clone().handle(request, surface).map(Ok::<_, Infallible>));
+    let mut builder = http1::Builder::new();
+    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT);
+    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
+    tokio::select! {
+     _ = connection.as_mut() => return,
+     _ = closing.changed() => connection.as_mut().graceful_shutdown(),
+    }
+    connection.await.ok();
 }
 
 async fn sweep(routes: Arc<Routes>) {

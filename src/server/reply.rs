@@ -51,7 +51,7 @@ pub(super) fn set_header(reply: &mut Reply, name: &'static str, value: String) {
     reply.headers_mut().extend(HeaderValue::try_from(value).ok().map(|value| (HeaderName::from_static(name), value)));
 }
 
-pub(super) struct Chunks(mpsc::Receiver<Bytes>);
+pub(super) struct Chunks(pub(super) mpsc::Receiver<Bytes>);
 
 impl Body for Chunks {
     type Data = Bytes;

@@ -1,38 +1,37 @@
 //! From a method and a path to a reply.
 
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
 
-use bytes::Bytes;
-use http_body_util::LengthLimitError;
-use hyper::body::{Body, Incoming};
-use hyper::header::{ALLOW, CONTENT_ENCODING, HeaderValue, UPGRADE};
-use hyper::{Method, StatusCode};
+use hyper::StatusCode;
+use hyper::body::Incoming;
+use hyper::header::{ALLOW, HeaderValue, UPGRADE};
+use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
-use tokio::sync::{Semaphore, oneshot};
+use tokio::sync::Semaphore;
 
 use super::access::Access;
+use super::caller::Caller;
 use super::reply::{self, Reply};
-use super::sinks::{EventStream, Folded};
-use crate::backend::read_body;
+use super::{body, socket, stored, turns};
+use crate::catalog::Model;
 use crate::config::Config;
-use crate::error::{Error, Retry, quoted};
-use crate::id::{RequestId, Tenant, now_millis};
-use crate::responses::Request;
-use crate::turn::{Bridge, Report, Sink, Turn};
+use crate::error::{Error, quoted};
+use crate::id::{RequestId, now_millis};
+use crate::responses::{ConversationBody, Paging};
+use crate::turn::Bridge;
 
-type HttpRequest = hyper::Request<Incoming>;
+pub(super) type HttpRequest = hyper::Request<Incoming>;
 
 pub(super) struct Routes {
     serving: RwLock<Arc<Serving>>,
-    open_turns: Arc<Semaphore>,
+    pub(super) open_turns: Arc<Semaphore>,
     started_at: u64,
 }
 
 /// One configuration. A request keeps the one that it began under.
 pub(super) struct Serving {
     pub(super) bridge: Arc<Bridge>,
-    access: Access,
+    pub(super) access: Access,
 }
 
 impl Serving {
@@ -51,7 +50,7 @@ pub(super) enum Surface {
 
 impl Routes {
     pub(super) fn new(serving: Serving) -> Self {
-        let open_turns = Arc::new(Semaphore::new(MAX_OPEN_TURNS));
+        let open_turns = Arc::new(Semaphore::new(super::caller::MAX_OPEN_TURNS));
         Self { serving: RwLock::new(Arc::new(serving)), open_turns, started_at: now_millis() / 1000 }
     }
 
@@ -63,115 +62,101 @@ impl Routes {
         *self.serving.write().unwrap_or_else(PoisonError::into_inner) = Arc::new(serving);
     }
 
-    pub(super) async fn handle(&self, request: HttpRequest, surface: Surface) -> Reply {
+    pub(super) async fn handle(self: Arc<Self>, request: HttpRequest, surface: Surface) -> Reply {
         let id = RequestId::mint();
         let mut reply = self.route(request, surface, id).await.unwrap_or_else(|error| reply::error(&error));
         reply::set_header(&mut reply, "x-request-id", id.to_string());
         reply
     }
 
-    async fn route(&self, request: HttpRequest, surface: Surface, id: RequestId) -> Result<Reply, Error> {
-        let (path, serving) = (request.uri().path(), self.serving());
-        let bridge = &serving.bridge;
+    async fn route(self: Arc<Self>, request: HttpRequest, surface: Surface, id: RequestId) -> Result<Reply, Error> {
+        let (method, uri) = (request.method().clone(), request.uri().clone());
+        let method = if method == hyper::Method::HEAD { "GET" } else { method.as_str() };
         // A base URL works with or without `/v1` and a final slash.
-        let segments: Vec<&str> = path.split('/').filter(|segment| !segment.is_empty()).collect();
-        let segments = segments.strip_prefix(&["v1"]).unwrap_or(&segments);
-        let unknown =
-            || Error::not_found("", format!("there is no route {}; turns go to POST /v1/responses", quoted(path)));
-        let is_read = matches!(*request.method(), Method::GET | Method::HEAD);
-        match segments {
-            ["healthz" | "readyz"] if !is_read => return Ok(wrong_method("GET")),
-            ["healthz"] => return Ok(reply::json(&json!({"status": "ok"}))),
-            ["readyz"] => {
-                return Ok(bridge.store.ping().await.map(|()| reply::json(&json!({"status": "ready"})))?);
+        let path: Vec<&str> = uri.path().split('/').filter(|segment| !segment.is_empty()).collect();
+        let path = path.strip_prefix(&["v1"]).unwrap_or(&path);
+        match (method, path) {
+            ("GET", ["healthz"]) => return Ok(reply::json(&json!({"status": "ok"}))),
+            ("GET", ["readyz"]) => {
+                return Ok(self
+                    .serving()
+                    .bridge
+                    .store
+                    .ping()
+                    .await
+                    .map(|()| reply::json(&json!({"status": "ready"})))?);
             }
-            _ if surface == Surface::Admin => return Err(unknown()),
+            (_, ["healthz" | "readyz"]) => return Ok(unrouted(path, uri.path())),
+            _ if surface == Surface::Admin => return Ok(unrouted(&[], uri.path())),
             _ => {}
         }
 
-        let tenant = serving.access.tenant(request.headers())?;
-        match segments {
-            ["responses"] if request.method() == Method::POST => {
-                self.create_response(bridge, request, tenant, id).await
-            }
-            // On this status, and no other, Codex falls back to HTTP at once.
-            ["responses"] if request.headers().contains_key(UPGRADE) => Err(Error::new(
-                StatusCode::UPGRADE_REQUIRED,
-                "websocket_unsupported",
-                "WebSocket mode is not supported; use POST",
-            )),
-            ["responses"] => Ok(wrong_method("POST")),
-            ["models"] if is_read => Ok(self.models(bridge)),
-            ["models"] => Ok(wrong_method("GET")),
-            _ => Err(unknown()),
-        }
-    }
-
-    async fn create_response(
-        &self,
-        bridge: &Arc<Bridge>,
-        request: HttpRequest,
-        tenant: Tenant,
-        id: RequestId,
-    ) -> Result<Reply, Error> {
-        let admitted = async {
-            let permit = self.open_turns.clone().try_acquire_owned().map_err(|_| overloaded())?;
-            Ok((permit, Request::parse(&body(request).await?)?))
+        let caller = Caller::of(&self, request.headers(), id)?;
+        let query = |name: &str| {
+            let mut pairs = form_urlencoded::parse(uri.query().unwrap_or_default().as_bytes());
+            pairs.find(|(key, value)| key == name && !value.is_empty()).map(|(_, value)| value.into_owned())
         };
-        let (permit, request) = admitted.await.inspect_err(|error| Report::new(id, tenant.clone()).log(Some(error)))?;
-        let (reply, replied) = oneshot::channel();
-        if request.stream {
-            spawn(Turn::new(bridge.clone(), tenant, id, EventStream::new(reply)), request, permit);
-        } else {
-            spawn(Turn::new(bridge.clone(), tenant, id, Folded(reply)), request, permit);
-        }
-        replied.await.map_err(|_| Error::internal("the turn ended without a reply"))
+        let conversation_body = async |request| ConversationBody::parse(&body::read(request).await?);
+        let (archive, catalog) = (caller.archive(), &caller.bridge().catalog);
+        let answer = match (method, path) {
+            ("POST", ["responses"]) => return turns::create(caller, request).await,
+            ("GET", ["responses"]) if request.headers().contains_key(UPGRADE) => return socket::upgrade(self, request),
+            ("POST", ["responses", "compact"]) => return turns::compact(caller, request).await,
+            ("GET", ["responses", id]) => {
+                return stored::retrieve(&caller, stored::id(id)?, stored::resumption(query)?).await;
+            }
+            ("POST", ["responses", id, "cancel"]) => return Ok(stored::shown(&archive.cancel(stored::id(id)?).await?)),
+            ("DELETE", ["responses", id]) => archive.delete_response(stored::id(id)?).await?,
+            ("GET", ["responses", id, "input_items"]) => {
+                archive.input_items(stored::id(id)?, &Paging::parse(query)?).await?
+            }
+            ("POST", ["conversations"]) => archive.create_conversation(conversation_body(request).await?).await?,
+            ("GET", ["conversations", id]) => archive.conversation(id).await?,
+            ("POST", ["conversations", id]) => {
+                archive.update_conversation(id, conversation_body(request).await?.metadata).await?
+            }
+            ("DELETE", ["conversations", id]) => archive.delete_conversation(id).await?,
+            ("GET", ["conversations", id, "items"]) => archive.conversation_items(id, &Paging::parse(query)?).await?,
+            ("POST", ["conversations", id, "items"]) => {
+                archive
+                    .add_items(id, conversation_body(request).await?.items.ok_or_else(|| Error::missing("items"))?)
+                    .await?
+            }
+            ("GET", ["conversations", id, "items", item]) => archive.conversation_item(id, item).await?,
+            ("DELETE", ["conversations", id, "items", item]) => archive.delete_item(id, item).await?,
+            ("GET", ["models"]) => {
+                json!({"object": "list", "data": catalog.models().map(|model| self.shown(&model.name, model)).collect::<Value>()})
+            }
+            ("GET", ["models", name @ ..]) => {
+                let name = percent_decode_str(&name.join("/")).decode_utf8_lossy().into_owned();
+                self.shown(&name, catalog.model(&name)?.as_ref())
+            }
+            _ => return Ok(unrouted(path, uri.path())),
+        };
+        Ok(reply::json(&answer))
     }
 
-    fn models(&self, bridge: &Bridge) -> Reply {
-        let models = bridge.catalog.models().map(|model| {
-            json!({"id": model.name, "object": "model", "created": self.started_at, "owned_by": model.backend().profile().kind})
-        });
-        reply::json(&json!({"object": "list", "data": models.collect::<Value>()}))
+    fn shown(&self, name: &str, model: &Model) -> Value {
+        json!({"id": name, "object": "model", "created": self.started_at, "owned_by": model.backend().profile().kind})
     }
 }
 
-/// A turn is its own task, so that a client who leaves cannot interrupt a commit.
-fn spawn(turn: Turn<impl Sink + 'static>, request: Request, permit: tokio::sync::OwnedSemaphorePermit) {
-    tokio::spawn(async move {
-        turn.run(request).await;
-        drop(permit);
-    });
-}
-
-async fn body(request: HttpRequest) -> Result<Bytes, Error> {
-    if request.headers().get(CONTENT_ENCODING).is_some_and(|encoding| encoding != "identity") {
-        let message = "compressed bodies are not supported; send plain JSON without Content-Encoding";
-        return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message));
-    }
-    let too_large = || {
-        Error::new(
-            StatusCode::PAYLOAD_TOO_LARGE,
-            "body_too_large",
-            format!("a body may have at most {MAX_BODY_BYTES} bytes"),
-        )
+fn unrouted(path: &[&str], as_sent: &str) -> Reply {
+    let allowed = match path {
+        ["responses", "input_tokens"] => "",
+        ["responses" | "conversations"] | ["responses", "compact"] | ["responses", _, "cancel"] => "POST",
+        ["healthz" | "readyz"] | ["models", ..] | ["responses", _, "input_items"] => "GET",
+        ["responses", _] | ["conversations", _, "items", _] => "GET, DELETE",
+        ["conversations", _, "items"] => "GET, POST",
+        ["conversations", _] => "GET, POST, DELETE",
+        _ => "",
     };
-    if request.body().size_hint().lower() > MAX_BODY_BYTES as u64 {
-        return Err(too_large());
+    if allowed.is_empty() {
+        return reply::error(&Error::not_found(
+            "",
+            format!("there is no route {}; turns go to POST /v1/responses", quoted(as_sent)),
+        ));
     }
-    match tokio::time::timeout(BODY_WAIT, read_body(request.into_body(), MAX_BODY_BYTES)).await {
-        Ok(Ok(body)) => Ok(body),
-        Ok(Err(cause)) if cause.is::<LengthLimitError>() => Err(too_large()),
-        Ok(Err(cause)) => Err(Error::invalid("", format!("cannot read the body: {cause}"))),
-        Err(_) => Err(Error::new(
-            StatusCode::REQUEST_TIMEOUT,
-            "body_timeout",
-            format!("the body took over {BODY_WAIT:?} to arrive"),
-        )),
-    }
-}
-
-fn wrong_method(allowed: &'static str) -> Reply {
     let mut reply = reply::error(&Error::new(
         StatusCode::METHOD_NOT_ALLOWED,
         "method_not_allowed",
@@ -180,12 +165,3 @@ fn wrong_method(allowed: &'static str) -> Reply {
     reply.headers_mut().insert(ALLOW, HeaderValue::from_static(allowed));
     reply
 }
-
-fn overloaded() -> Error {
-    Error::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", format!("{MAX_OPEN_TURNS} turns are running already"))
-        .retry(Retry::After(Duration::from_secs(1)))
-}
-
-const MAX_BODY_BYTES: usize = 32 << 20;
-const BODY_WAIT: Duration = Duration::from_secs(60);
-const MAX_OPEN_TURNS: usize = 10_000;

@@ -1,4 +1,4 @@
-//! The two ways in which a turn reaches an HTTP client. hyper drops the other end of each channel when the client leaves.
+//! The ways in which a turn reaches an HTTP client. hyper drops the other end of each channel when the client leaves.
 
 use std::time::Duration;
 
@@ -8,11 +8,24 @@ use tokio::sync::{mpsc, oneshot};
 use super::reply::{self, Reply};
 use crate::error::Error;
 use crate::notice::Notice;
-use crate::responses::{Event, EventSink, Response};
+use crate::responses::{Event, EventSink, Response, sse};
 use crate::turn::{Departed, Report, Sink};
 
 /// One JSON body: the stream's last response object.
-pub(super) struct Folded(pub(super) oneshot::Sender<Reply>);
+pub(super) struct Folded {
+    reply: oneshot::Sender<Reply>,
+    render: fn(&Response<'_>) -> Reply,
+}
+
+impl Folded {
+    pub(super) fn response(reply: oneshot::Sender<Reply>) -> Self {
+        Self { reply, render: |response| reply::json(response) }
+    }
+
+    pub(super) fn compaction(reply: oneshot::Sender<Reply>) -> Self {
+        Self { reply, render: |response| reply::json(&response.compacted()) }
+    }
+}
 
 impl EventSink for Folded {
     fn event(&mut self, _: &Event<'_>) {}
@@ -24,16 +37,16 @@ impl Sink for Folded {
     }
 
     async fn departed(&mut self) -> Departed {
-        self.0.closed().await;
+        self.reply.closed().await;
         Departed
     }
 
     async fn end(self, report: &Report, ending: Result<&Response<'_>, &Error>) {
-        answer(self.0, ending.map_or_else(reply::error, reply::json), report);
+        answer(self.reply, ending.map_or_else(reply::error, self.render), report);
     }
 }
 
-/// Server-sent events. Frames are written whole and end in LF, since some readers accept nothing else.
+/// Server-sent events. The reply has the response's id as an extension.
 pub(super) struct EventStream {
     frames: Vec<u8>,
     chunks: mpsc::Sender<Bytes>,
@@ -50,19 +63,16 @@ impl EventStream {
 
 impl EventSink for EventStream {
     fn event(&mut self, event: &Event<'_>) {
-        self.frames.reserve(256);
-        for piece in ["event: ", event.kind, "\ndata: "] {
-            self.frames.extend_from_slice(piece.as_bytes());
-        }
-        crate::json::write(&mut self.frames, event);
-        self.frames.extend_from_slice(b"\n\n");
+        sse::write(&mut self.frames, event.kind, event);
     }
 }
 
 impl Sink for EventStream {
     async fn flush(&mut self, report: &Report) -> Result<(), Departed> {
         if let Some((reply, body)) = self.held.take() {
-            answer(reply, reply::event_stream(body), report);
+            let mut opening = reply::event_stream(body);
+            report.response_id.map(|id| opening.extensions_mut().insert(id));
+            answer(reply, opening, report);
         }
         self.chunks.send_timeout(std::mem::take(&mut self.frames).into(), READER_WAIT).await.map_err(|_| Departed)
     }
@@ -81,9 +91,45 @@ impl Sink for EventStream {
         {
             return answer(reply, reply::error(error), report);
         }
-        self.frames.extend_from_slice(b"data: [DONE]\n\n");
+        self.frames.extend_from_slice(sse::DONE);
         // If the client has gone, there is no one left to tell.
         self.flush(report).await.ok();
+    }
+}
+
+/// Lets a turn finish without its client, who will ask again with the same idempotency key.
+pub(super) struct Patient<S>(Option<S>);
+
+impl<S> Patient<S> {
+    pub(super) fn new(sink: S) -> Self {
+        Self(Some(sink))
+    }
+}
+
+impl<S: Sink> EventSink for Patient<S> {
+    fn event(&mut self, event: &Event<'_>) {
+        self.0.iter_mut().for_each(|sink| sink.event(event));
+    }
+}
+
+impl<S: Sink> Sink for Patient<S> {
+    async fn flush(&mut self, report: &Report) -> Result<(), Departed> {
+        if let Some(sink) = &mut self.0
+            && sink.flush(report).await.is_err()
+        {
+            self.0 = None;
+        }
+        Ok(())
+    }
+
+    async fn departed(&mut self) -> Departed {
+        std::future::pending().await
+    }
+
+    async fn end(self, report: &Report, ending: Result<&Response<'_>, &Error>) {
+        if let Some(sink) = self.0 {
+            sink.end(report, ending).await;
+        }
     }
 }
 
@@ -100,5 +146,5 @@ fn answer(to: oneshot::Sender<Reply>, mut reply: Reply, report: &Report) {
     to.send(reply).ok();
 }
 
-const QUEUED_CHUNKS: usize = 16;
-const READER_WAIT: Duration = Duration::from_secs(60);
+pub(super) const QUEUED_CHUNKS: usize = 16;
+pub(super) const READER_WAIT: Duration = Duration::from_secs(60);

@@ -1,7 +1,10 @@
 //! Where histories and threads live. Each operation is whole and atomic. Knows nothing of vendors.
 
-mod lease;
+mod commit;
+mod key;
+mod lock;
 mod memory;
+mod reads;
 mod record;
 mod sqlite;
 #[cfg(test)]
@@ -15,25 +18,39 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use hyper::StatusCode;
 
-pub(crate) use record::{Carried, Position, Record, Thread, Transcript};
+pub(crate) use self::commit::{Commit, Expect, Row};
+pub(crate) use self::key::{Key, Kind};
+pub(crate) use self::reads::{Lease, Leased};
+pub(crate) use self::record::{Carried, Conversation, Listed, Position, Record, Thread, Transcript};
 
 use crate::config::{StoreLocation, StoreSettings};
-use crate::digest::{Blob, Digest};
+use crate::digest::Digest;
 use crate::error::{Error, Retry};
-use crate::id::{ConversationId, Tenant, TurnId};
+use crate::id::{Tenant, TurnId};
 
-/// A history is a root turn with all its branches, conversations, threads and blobs. It expires and is evicted whole.
+/// Everything belongs to a history, which expires and is evicted whole: usually a first turn with all its branches,
+/// conversations, threads and blobs.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
-    async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError>;
+    async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError>;
 
-    /// The turn and all its ancestors, oldest first, or nothing.
-    async fn lineage(&self, tenant: &Tenant, id: TurnId) -> Result<Vec<Record>, StoreError>;
+    /// The row and all its ancestors, newest first, or nothing.
+    async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError>;
+
+    async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError>;
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError>;
 
-    /// Reserves a conversation for one turn.
-    async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError>;
+    /// `None` if someone else has it. A lock ends when it is dropped, or with its process.
+    async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError>;
+
+    async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError>;
+
+    /// Returns once every replica can see that the locks dropped so far have ended.
+    async fn settle(&self) {}
+
+    /// The key that seals compaction items. It lasts as long as the store.
+    async fn secret(&self) -> Result<Digest, StoreError>;
 
     /// Takes the thread of the first claim that has one, durably, and says which claim that was.
     /// Unless it is put back or moved on within `hold`, a sweep retires it.
@@ -47,7 +64,7 @@ pub(crate) trait Store: Send + Sync {
     /// Frees a taken thread where it stood.
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError>;
 
-    /// Writes a turn durably, or nothing. Returns the threads of the histories that were evicted to make room.
+    /// Writes all of it durably, or nothing. Returns the threads to retire, also those of histories evicted to make room.
     async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError>;
 
     /// Removes a batch of expired histories and abandoned threads.
@@ -56,9 +73,12 @@ pub(crate) trait Store: Send + Sync {
     async fn ping(&self) -> Result<(), StoreError>;
 }
 
-pub(crate) fn open(settings: &StoreSettings) -> Result<Arc<dyn Store>, StoreError> {
+pub(crate) type Lock = Box<dyn Send + Sync>;
+
+/// `passing_secret` serves a store that cannot keep one.
+pub(crate) fn open(settings: &StoreSettings, passing_secret: Digest) -> Result<Arc<dyn Store>, StoreError> {
     Ok(match &settings.location {
-        StoreLocation::Memory => Arc::new(memory::Memory::new(settings)),
+        StoreLocation::Memory => Arc::new(memory::Memory::new(settings, passing_secret)),
         StoreLocation::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, settings)?),
         StoreLocation::Default => {
             Arc::new(sqlite::Sqlite::open(&StoreLocation::default_path().map_err(StoreError::Failed)?, settings)?)
@@ -75,31 +95,6 @@ pub(crate) enum Claim {
     Alias(Digest),
 }
 
-pub(crate) enum Leased {
-    Held(Lease),
-    Busy,
-    Missing,
-}
-
-/// The right to move a conversation's head. Dropping it frees the conversation.
-pub(crate) struct Lease {
-    pub(crate) conversation: ConversationId,
-    pub(crate) head: TurnId,
-    _guard: Box<dyn Send + Sync>,
-}
-
-pub(crate) struct Commit {
-    /// The history's root turn.
-    pub(crate) history: TurnId,
-    pub(crate) record: Option<Record>,
-    /// Whether the record moves its conversation's head on from its parent, rather than starting the conversation.
-    pub(crate) joins: bool,
-    pub(crate) blobs: Vec<Blob>,
-    /// The taken thread that `thread` moves on from.
-    pub(crate) continued: Option<TurnId>,
-    pub(crate) thread: Option<Thread>,
-}
-
 #[derive(Default)]
 pub(crate) struct Swept {
     pub(crate) threads: Vec<Thread>,
@@ -109,10 +104,10 @@ pub(crate) struct Swept {
 
 #[derive(Clone, Debug, PartialEq)]
 pub(crate) enum StoreError {
-    /// The turn's parent expired or was evicted while the turn ran.
-    ParentGone,
-    /// Another process moved the conversation's head.
-    HeadMoved,
+    /// What a turn builds on expired, or was evicted or deleted, while it ran.
+    Gone,
+    /// This row is not as the commit expects.
+    Conflict(Key),
     /// The history alone is larger than the cap.
     TooLarge,
     Failed(String),
@@ -121,8 +116,8 @@ pub(crate) enum StoreError {
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::ParentGone => "the history was evicted during the turn; raise store.max_size or store.retention",
-            Self::HeadMoved => "another process added to the conversation during the turn",
+            Self::Gone => "the history was deleted or evicted meanwhile; see store.max_size and store.retention",
+            Self::Conflict(_) => "the history was changed, deleted or evicted meanwhile",
             Self::TooLarge => "this history alone is larger than store.max_size; raise it, or send store: false",
             Self::Failed(cause) => cause,
         })
@@ -156,17 +151,16 @@ fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).min(1 << 60)
 }
 
-fn walk_lineage(
-    last: TurnId,
-    load: impl Fn(TurnId) -> Result<Option<Record>, StoreError>,
-) -> Result<Vec<Record>, StoreError> {
-    let mut lineage = Vec::new();
-    let mut next = Some(last);
-    while let Some(id) = next {
-        let Some(record) = load(id)? else { return Ok(Vec::new()) };
-        next = record.parent;
-        lineage.push(record);
+/// `load` gives a row's value and parent.
+fn walk_chain(
+    last: Key,
+    load: impl Fn(Key) -> Result<Option<(Bytes, Option<Key>)>, StoreError>,
+) -> Result<Vec<Bytes>, StoreError> {
+    let (mut chain, mut next) = (Vec::new(), Some(last));
+    while let Some(key) = next {
+        let Some((value, parent)) = load(key)? else { return Ok(Vec::new()) };
+        chain.push(value);
+        next = parent;
     }
-    lineage.reverse();
-    Ok(lineage)
+    Ok(chain)
 }

@@ -20,18 +20,49 @@ pub(crate) struct Record {
     pub(crate) carried: Carried,
     /// Whether this turn and every ancestor has a transcript.
     pub(crate) whole: bool,
-    /// Absent when a conversation moved on under `store: false`.
+    /// Whether it is no response to clients: it was deleted, or only moved a conversation on under `store: false`.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) hidden: bool,
+    /// Under `store: false` it is absent, or has only the items that were added to the conversation before.
     pub(crate) transcript: Option<Transcript>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Transcript {
     pub(crate) input: Vec<Item>,
+    /// The ids that some of the input had in its conversation, by index.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) input_ids: Vec<(usize, String)>,
     pub(crate) output: Vec<Item>,
     pub(crate) created_at: u64,
     pub(crate) outcome: Outcome,
     pub(crate) instructions: Option<Digest>,
+    /// The model's `client_tools` at the time.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) own_tools: Option<Digest>,
     pub(crate) settings: Settings,
+}
+
+/// A conversation's items are those of its head's lineage, and then the pending ones.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    pub(crate) history: TurnId,
+    pub(crate) head: Option<TurnId>,
+    /// Whether a client has created it or used its id. Otherwise it lasts only as long as its responses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) named: bool,
+    /// The items that no turn has taken yet.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) pending: Vec<Listed>,
+    /// What the next turn inherits in place of the head's, after an edit.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) carried: Option<Carried>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Listed {
+    pub(crate) id: String,
+    pub(crate) item: Item,
 }
 
 /// A summary of a history up to some point.

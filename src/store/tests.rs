@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::{StoreLocation, StoreSettings};
+use crate::digest::Blob;
+use crate::id::ConversationId;
 
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn each_store(retention: Duration, test: impl AsyncFn(&dyn Store, Tenant)) {
     let directory = tempfile::tempdir().unwrap();
     for location in [StoreLocation::Memory, StoreLocation::Sqlite(directory.path().join("bridge.db"))] {
-        let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }).unwrap();
+        let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }, digest("")).unwrap();
         test(store.as_ref(), Tenant::named("a")).await;
     }
 }
@@ -32,6 +34,7 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
         position: Position { fingerprint: digest(""), open_calls: vec![], rounds: 0, recent_tools: vec![] },
         carried: Carried { tools: Some(blob.digest), ..Carried::default() },
         whole: false,
+        hidden: false,
         transcript: None,
     };
     let thread = Thread {
@@ -46,8 +49,15 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
         minted_call: false,
         calls: vec![],
     };
-    let (joins, thread) = (parent.is_some(), Some(thread));
-    (Commit { history, record: Some(record.clone()), joins, blobs: vec![blob], continued: None, thread }, record)
+    let mut commit = Commit::to(history).put(Row::of_turn(&record)).put(head(&record));
+    commit.expects.extend(parent.map(head).map(|row| (row.key, Expect::Equal(row.value))));
+    (Commit { blobs: vec![blob], thread: Some(thread), ..commit }, record)
+}
+
+fn head(record: &Record) -> Row {
+    let conversation =
+        Conversation { history: record.history, head: Some(record.id), named: false, pending: vec![], carried: None };
+    Row::new(Key::conversation(record.conversation), &conversation)
 }
 
 async fn committed(store: &dyn Store, tenant: &Tenant, parent: Option<&Record>, size: usize) -> Record {
@@ -83,6 +93,7 @@ async fn another_tenant_finds_nothing_and_frees_nothing() {
     each_store(HOUR, async |store, tenant| {
         let (record, other) = (committed(store, &tenant, None, 100).await, Tenant::named("b"));
         assert!(store.turn(&other, record.id).await.unwrap().is_none());
+        assert!(store.rows(&other, record.id).await.unwrap().is_empty());
         assert!(store.lineage(&other, record.id).await.unwrap().is_empty());
         assert!(store.blob(&other, record.carried.tools.unwrap()).await.unwrap().is_none());
         assert!(matches!(store.lease(&other, record.conversation).await.unwrap(), Leased::Missing));
@@ -102,14 +113,25 @@ async fn a_head_moves_only_from_the_parent_and_a_refused_commit_leaves_no_trace(
         let root = committed(store, &tenant, None, 100).await;
         let child = committed(store, &tenant, Some(&root), 100).await;
         let (commit, rival) = turn(Some(&root), 100);
-        assert_eq!(store.commit(&tenant, commit).await, Err(StoreError::HeadMoved));
+        assert_eq!(store.commit(&tenant, commit).await, Err(StoreError::Conflict(head(&root).key)));
         assert!(store.turn(&tenant, rival.id).await.unwrap().is_none());
-        assert_eq!(store.commit(&tenant, turn(Some(&rival), 100).0).await, Err(StoreError::ParentGone));
+        for (key, expect) in [(Key::turn(rival.id), Expect::Present), (Key::turn(child.id), Expect::Absent)] {
+            assert_eq!(
+                store.commit(&tenant, Commit::to(root.id).expect(key, expect)).await,
+                Err(StoreError::Conflict(key))
+            );
+        }
+        assert_eq!(
+            store.lineage(&tenant, child.id).await.unwrap().iter().map(|turn| turn.id).collect::<Vec<_>>(),
+            [root.id, child.id]
+        );
 
         let Leased::Held(lease) = store.lease(&tenant, root.conversation).await.unwrap() else { panic!("not leased") };
-        assert_eq!(lease.head, child.id);
+        assert_eq!(lease.conversation.head, Some(child.id));
+        assert!(store.is_locked(&tenant, head(&root).key).await.unwrap());
         assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Busy));
         drop(lease);
+        store.settle().await;
         assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Held(_)));
     })
     .await;
@@ -180,6 +202,26 @@ async fn expired_histories_are_gone_at_once_and_swept_in_batches() {
         let (first, second) = (store.sweep().await.unwrap(), store.sweep().await.unwrap());
         assert_eq!((first.threads.len(), first.more, second.threads.len(), second.more), (SWEEP_BATCH, true, 1, false));
         assert!(store.blob(&tenant, record.carried.tools.unwrap()).await.unwrap().is_none());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_history_goes_with_its_last_row_unless_it_has_grown_meanwhile() {
+    each_store(HOUR, async |store, tenant| {
+        let root = committed(store, &tenant, None, 100).await;
+        let removal = async || {
+            let removes: Vec<Key> = store.rows(&tenant, root.id).await.unwrap().iter().map(|(key, _)| *key).collect();
+            Commit { expects_rows: Some(removes.len()), removes, ..Commit::to(root.id) }
+        };
+        let stale = removal().await;
+        let child = committed(store, &tenant, Some(&root), 100).await;
+        assert!(matches!(store.commit(&tenant, stale).await, Err(StoreError::Conflict(_))));
+
+        let retired = store.commit(&tenant, Commit { retires: vec![child.id], ..Commit::to(root.id) }).await.unwrap();
+        assert_eq!(retired.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [child.id]);
+        assert_eq!(store.commit(&tenant, removal().await).await.unwrap()[0].turn, root.id);
+        assert!(store.blob(&tenant, root.carried.tools.unwrap()).await.unwrap().is_none());
     })
     .await;
 }

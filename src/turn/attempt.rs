@@ -19,6 +19,7 @@ pub(super) struct Attempt {
     pub(super) citations: Vec<Citation>,
     pub(super) usage: Option<Usage>,
     pub(super) shortfall: Option<Shortfall>,
+    pub(super) is_refusal: bool,
     bytes: usize,
 }
 
@@ -58,6 +59,7 @@ impl Attempt {
                         pacer.emit(|emitter, sink| emitter.end_reasoning(Some(Reasoning::seal(maker, &payload)), sink));
                     }
                     Step::Hosted(item) => pacer.emit(|emitter, sink| emitter.hosted(item, sink)),
+                    Step::Refusal => reply.is_refusal = true,
                     Step::Call(call) => reply.calls.push(call),
                     Step::Citation(citation) => reply.citations.push(citation),
                     Step::Usage(usage) => reply.usage = Some(usage),
@@ -97,7 +99,7 @@ impl Attempt {
             }
             Step::Call(call) => call.name.len() + call.input.get().len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
-            Step::Thread(_) | Step::Usage(_) | Step::End(_) => 0,
+            Step::Thread(_) | Step::Refusal | Step::Usage(_) | Step::End(_) => 0,
         };
         if self.bytes > MAX_REPLY_BYTES || (matches!(step, Step::Call(_)) && self.calls.len() == MAX_OPEN_CALLS) {
             let message =

@@ -4,8 +4,10 @@ use std::sync::Arc;
 
 use super::caches::Caches;
 use super::files::Fetcher;
+use crate::archive::{Archive, Retirer};
 use crate::catalog::Catalog;
 use crate::config::{Config, Pacing};
+use crate::id::Tenant;
 use crate::store::{self, Store, Thread};
 
 pub(crate) struct Bridge {
@@ -21,7 +23,7 @@ impl Bridge {
         Ok(Self {
             catalog: Catalog::new(config)?,
             fetcher: Fetcher::new(config.fetch_hosts.clone())?,
-            store: store::open(&config.store).map_err(|cause| cause.to_string())?,
+            store: store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?,
             caches: Arc::new(Caches::new()),
             pacing: config.stream,
         })
@@ -38,6 +40,10 @@ impl Bridge {
         })
     }
 
+    pub(crate) fn archive<'a>(&'a self, tenant: &'a Tenant) -> Archive<'a> {
+        Archive { store: self.store.as_ref(), tenant, retirer: self }
+    }
+
     /// Removes a batch of expired histories and retires abandoned threads. Returns whether more are waiting.
     pub(crate) async fn sweep(&self) -> bool {
         let swept =
@@ -45,9 +51,22 @@ impl Bridge {
         self.retire(swept.threads);
         swept.more
     }
+}
 
-    pub(super) fn retire(&self, threads: Vec<Thread>) {
-        let owned = |thread: Thread| Some((self.catalog.vendor(&thread.backend)?.clone(), thread.state));
+impl Retirer for Bridge {
+    fn retire(&self, threads: Vec<Thread>) {
+        let owned = |thread: Thread| {
+            let vendor = self.catalog.vendor(&thread.backend).filter(|vendor| vendor.remembers());
+            if vendor.is_none() {
+                let vendor_conversation = thread.state.split(' ').next();
+                tracing::warn!(
+                    backend = thread.backend,
+                    vendor_conversation,
+                    "cannot delete a vendor conversation: its backend is gone"
+                );
+            }
+            Some((vendor?.clone(), thread.state))
+        };
         let threads: Vec<_> = threads.into_iter().filter(|thread| !thread.state.is_empty()).filter_map(owned).collect();
         if !threads.is_empty() {
             tokio::spawn(async move {

@@ -73,7 +73,7 @@ impl Caches {
         for ToolSource { path, digest, json } in sources {
             let json = match json {
                 Some(json) => json.clone(),
-                None => store.blob(tenant, *digest).await?.ok_or(StoreError::ParentGone)?,
+                None => store.blob(tenant, *digest).await?.ok_or(StoreError::Gone)?,
             };
             loaded.push(Source { path: path.clone(), json });
         }

@@ -61,6 +61,11 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
                 Ok(kept) => return Ok(self.answer(Some(kept), reply, citations)),
                 Err(breach) => breach,
             };
+            if reply.is_refusal {
+                return Err(Fault::unknown(
+                    Error::invalid("input", "the model refused").coded("refusal").detail(reply.held),
+                ));
+            }
             let was_streamed = reply.flow == Flow::Streamed;
             let can_ask = self.custody.state().is_some() || !route.scope.remembers;
             if !can_ask || self.corrections == MAX_CORRECTIONS || (was_streamed && breach.param == "text.format") {
@@ -134,7 +139,7 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
     async fn ask(&mut self, prompt: &Prompt<'_>) -> Result<Attempt, Fault> {
         let Route { lender, promises, scope, .. } = self.route.as_ref();
         let flow = match prompt.rejected {
-            None if !promises.holds_text() => Flow::Streamed,
+            None if !promises.holds_text() && self.plan.compaction.is_none() => Flow::Streamed,
             None if promises.trusts_json() && prompt.stream => Flow::StreamedIfJson,
             _ => Flow::Held,
         };
@@ -144,7 +149,10 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
         let reply = Attempt::read(run.as_mut(), flow, &lender.maker, &mut self.custody, self.pacer).await;
         // Where nothing is kept, a second try cannot say anything twice.
         let reply = reply.map_err(|fault| match fault.delivery {
-            Delivery::Unknown if !scope.remembers => fault.retryable(),
+            Delivery::Unknown if !scope.remembers => {
+                let is_gone = matches!(fault.error.code, "vendor_disconnected" | "vendor_timeout");
+                Fault { unavailable: fault.unavailable || is_gone, ..fault.retryable() }
+            }
             _ => fault,
         });
         let reply = reply.map_err(|fault| fault.scrubbed(lender.vendor.key.as_ref()))?;

@@ -9,7 +9,7 @@ use super::pacer::Pacer;
 use super::plan::Plan;
 use super::route::Route;
 use super::{Bridge, Sink};
-use crate::backend::{Delivery, Fault};
+
 use crate::error::Error;
 use crate::history::Taken;
 
@@ -24,7 +24,7 @@ pub(super) async fn answer(
     let (files, fallbacks) = (Files::new(bridge, plan), &plan.model.settings.fallbacks);
     pacer.begin(&route, fallbacks.is_empty());
     let first = match Exchange::new(&files, &route, pacer).converse(taken).await {
-        Err(fault) if fault.unavailable && !fallbacks.is_empty() && !pacer.is_bound(plan.stream) => fault.error,
+        Err(fault) if fault.unavailable && !fallbacks.is_empty() && pacer.starts_over(plan.stream) => fault.error,
         result => return result.map_err(|fault| fault.error),
     };
     pacer.report.passed_over(&plan.model.name, &first);
@@ -35,9 +35,9 @@ pub(super) async fn answer(
             pacer.begin(&route, nth + 1 == fallbacks.len());
             Exchange::new(&files, &route, pacer).converse(taken).await
         };
-        let is_useless = |fault: &Fault| fault.unavailable || fault.delivery == Delivery::Refused;
+
         match lent.await {
-            Err(fault) if is_useless(&fault) && !pacer.is_bound(plan.stream) => {
+            Err(fault) if !fault.error.is_departure() && pacer.starts_over(plan.stream) => {
                 pacer.report.passed_over(name, &fault.error)
             }
             result => return result.map_err(|fault| fault.error),

@@ -62,7 +62,7 @@ impl FileSource for Files<'_> {
         }
         match self.plan.blobs.iter().find(|blob| blob.digest == attachment.digest) {
             Some(blob) => Ok(blob.bytes.clone()),
-            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::ParentGone)?),
+            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
         }
     }
 }

@@ -4,6 +4,7 @@ mod attempt;
 mod bridge;
 mod caches;
 mod commit;
+mod compaction;
 mod exchange;
 mod fallback;
 mod files;
@@ -14,20 +15,24 @@ mod report;
 mod route;
 
 use std::sync::Arc;
+use std::time::Duration;
 
 pub(crate) use bridge::Bridge;
 pub(crate) use report::Report;
 
 use self::commit::Footing;
 
+use self::exchange::Answer;
 use self::pacer::Pacer;
 use self::plan::{Plan, Prepared};
 use self::route::Route;
+use crate::archive::Ticket;
+use crate::config::Pacing;
 use crate::error::Error;
-use crate::id::{RequestId, Tenant};
+use crate::id::{RequestId, Tenant, TurnId};
 use crate::notice::Notice;
-use crate::responses::{Emitter, Envelope, EventSink, Request, Response};
-use crate::store::Transcript;
+use crate::outcome::Outcome;
+use crate::responses::{Emitter, Envelope, EventSink, Finished, Request, Response, echo_tools};
 
 /// Where a turn's events go. A plain reply ignores them and keeps the ending.
 pub(crate) trait Sink: EventSink + Send {
@@ -48,28 +53,48 @@ impl From<Departed> for Error {
     }
 }
 
+impl Error {
+    fn is_departure(&self) -> bool {
+        self.code == "client_departed"
+    }
+}
+
 pub(crate) struct Turn<S> {
     bridge: Arc<Bridge>,
     tenant: Tenant,
     sink: S,
     report: Report,
+    /// Held until the turn has answered for its idempotency key.
+    ticket: Option<Ticket>,
 }
 
 impl<S: Sink> Turn<S> {
-    pub(crate) fn new(bridge: Arc<Bridge>, tenant: Tenant, request_id: RequestId, sink: S) -> Self {
-        Self { bridge, report: Report::new(request_id, tenant.clone()), tenant, sink }
+    pub(crate) fn new(
+        bridge: Arc<Bridge>,
+        tenant: Tenant,
+        request_id: RequestId,
+        sink: S,
+        ticket: Option<Ticket>,
+    ) -> Self {
+        Self { bridge, report: Report::new(request_id, tenant.clone()), tenant, sink, ticket }
     }
 
     pub(crate) async fn run(mut self, request: Request) {
         self.report.describe(&request);
+        if !request.generate {
+            return match warm_up(&self.bridge, request) {
+                Ok(empty) => self.repeat(&empty).await,
+                Err(error) => self.end(Err(&error)).await,
+            };
+        }
         match Plan::make(&self.bridge, &self.tenant, request).await {
             Ok(Prepared::New(plan, route, envelope)) => self.answer(plan, route, envelope).await,
-            Ok(Prepared::Retry(envelope, transcript)) => self.repeat(&envelope, &transcript).await,
+            Ok(Prepared::Retry(finished)) => self.repeat(&finished).await,
             Err(error) => self.end(Err(&error)).await,
         }
     }
 
-    async fn answer(mut self, plan: Box<Plan>, route: Arc<Route>, mut envelope: Envelope) {
+    async fn answer(mut self, plan: Box<Plan>, route: Arc<Route>, mut envelope: Box<Envelope>) {
         self.report.planned(envelope.id);
         let mut footing = match Footing::take(&self.bridge, &plan, &route).await {
             Ok(footing) => footing,
@@ -80,15 +105,18 @@ impl<S: Sink> Turn<S> {
         };
         envelope.conversation = footing.placement.conversation;
         let mut emitter = Emitter::start(&envelope, &mut self.sink);
-        let mut pacer = Pacer::new(&mut self.sink, &mut emitter, &mut self.report, self.bridge.pacing);
+        let hold = if envelope.settings.background { Duration::ZERO } else { self.bridge.pacing.hold };
+        let mut pacer =
+            Pacer::new(&mut self.sink, &mut emitter, &mut self.report, Pacing { hold, ..self.bridge.pacing });
         let committed = match fallback::answer(&self.bridge, &plan, route, &mut footing.taken, &mut pacer).await {
-            Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer).await,
+            Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer, self.ticket.as_ref()).await,
             Err(error) => Err(error),
         };
         // The leases end here, before the client can learn that the turn has.
         drop((plan, footing));
         match committed {
-            Ok((output, outcome)) => {
+            Ok(Answer { output, outcome, .. }) => {
+                self.ticket = None;
                 self.report.answered(outcome);
                 let response = emitter.complete(&output, outcome, &mut self.sink);
                 self.end(Ok(&response)).await;
@@ -100,17 +128,30 @@ impl<S: Sink> Turn<S> {
         }
     }
 
-    async fn repeat(mut self, envelope: &Envelope, transcript: &Transcript) {
-        self.report.repeated(envelope.id);
-        let emitter = Emitter::start(envelope, &mut self.sink);
-        let response = emitter.complete(&transcript.output, transcript.outcome, &mut self.sink);
+    async fn repeat(mut self, finished: &Finished) {
+        self.report.repeated(finished.envelope.id);
+        let response = Emitter::repeat(finished, &mut self.sink);
         self.end(Ok(&response)).await;
     }
 
     async fn end(self, ending: Result<&Response<'_>, &Error>) {
+        if let Some(ticket) = self.ticket {
+            self.bridge.archive(&self.tenant).give_up(ticket).await;
+        }
+        self.bridge.store.settle().await;
         self.report.log(ending.err());
         self.sink.end(&self.report, ending).await;
     }
+}
+
+/// The empty response to `generate: false`. No vendor is called, and nothing is stored.
+fn warm_up(bridge: &Bridge, request: Request) -> Result<Finished, Error> {
+    let model = bridge.catalog.model(&request.settings.model)?;
+    let lists: Vec<_> = model.client_tools.iter().chain(&request.tools).map(|list| list.bytes.clone()).collect();
+    let (id, tools) = (TurnId::mint(), echo_tools(&lists).map_err(|error| error.within("tools"))?);
+    let Request { instructions, settings, .. } = request;
+    let envelope = Envelope { id, created_at: id.minted_at(), conversation: None, instructions, tools, settings };
+    Ok(Finished { envelope, output: Vec::new(), outcome: Outcome { at: id.minted_at(), ..Outcome::default() } })
 }
 
 /// What a request would become on a new vendor conversation.

@@ -62,9 +62,13 @@ impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
         self.report.routed(route, is_last);
     }
 
-    /// Whether it is too late for another vendor.
-    pub(super) fn is_bound(&self, is_stream: bool) -> bool {
-        self.emitter.has_output() || (is_stream && self.has_named)
+    /// Drops the answer so far, unless some of it has reached the client. Returns whether another vendor may begin.
+    pub(super) fn starts_over(&mut self, is_stream: bool) -> bool {
+        let is_bound = is_stream && (self.emitter.has_output() || self.has_named);
+        if !is_bound {
+            self.emitter.forget_output();
+        }
+        !is_bound
     }
 
     /// Waits for the vendor while the client stays and the limits hold.

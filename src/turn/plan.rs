@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::Bridge;
 use super::caches::ToolSource;
 use super::route::Route;
+use super::{Bridge, compaction};
 use crate::backend;
 use crate::catalog::Model;
 use crate::digest::{Blob, Digest};
@@ -16,14 +16,14 @@ use crate::error::Error;
 use crate::history::{History, Resolved};
 use crate::id::{Tenant, TurnId, now_millis};
 use crate::item::Item;
-use crate::responses::{Asked, Entry, Envelope, Format, Request, ToolChoice};
-use crate::store::{Carried, Record, StoreError, Transcript};
+use crate::responses::{Asked, Compaction, Entry, Envelope, Finished, Format, Request, ToolChoice};
+use crate::store::Carried;
 use crate::tools::{Source, folded};
 
 pub(super) enum Prepared {
-    New(Box<Plan>, Arc<Route>, Envelope),
+    New(Box<Plan>, Arc<Route>, Box<Envelope>),
     /// A stored response to send again.
-    Retry(Envelope, Box<Transcript>),
+    Retry(Box<Finished>),
 }
 
 pub(super) struct Plan {
@@ -46,6 +46,7 @@ pub(super) struct Plan {
     pub(super) carried: Carried,
     /// The request's own content that is stored by digest.
     pub(super) blobs: Vec<Blob>,
+    pub(super) compaction: Option<Compaction>,
     pub(super) keep_content: bool,
     pub(super) stream: bool,
     pub(super) may_truncate: bool,
@@ -59,6 +60,9 @@ pub(super) enum Aside {
 
 impl Plan {
     pub(super) async fn make(bridge: &Bridge, tenant: &Tenant, mut request: Request) -> Result<Prepared, Error> {
+        if request.compaction.is_some() {
+            compaction::prepare(bridge, tenant, &mut request).await?;
+        }
         let model = bridge.catalog.model(&request.settings.model)?;
         if request.settings.model.is_empty() {
             request.settings.model.clone_from(&model.name);
@@ -69,13 +73,16 @@ impl Plan {
         let asides = entries.iter().filter_map(|(index, entry)| Some((*index, Aside::of(entry)?))).collect();
         let history = match History::resolve(bridge.store.as_ref(), tenant, &request.continuation, entries).await? {
             Resolved::New(history) => *history,
-            Resolved::Retry(record) => return retry(bridge, tenant, &model, *record).await,
+            Resolved::Retry(record) => {
+                return Ok(Prepared::Retry(Box::new(bridge.archive(tenant).finished(*record).await?)));
+            }
         };
         check_rounds(&history, &model)?;
 
-        let guidance = history.guidance.blob();
+        let guidance =
+            if request.compaction.is_some() { history.guidance.restarted().blob() } else { history.guidance.blob() };
         let carried = carried(&history, &model, &request, guidance.as_ref())?;
-        let tool_sources = tool_sources(&model, &carried, Some(&request));
+        let tool_sources = tool_sources(&model, &carried, &request);
         let lists = request.input.tool_lists.into_iter().map(|(_, list)| list);
         let own_instructions = request.instructions.as_deref().unwrap_or_default();
         let plan = Box::new(Self {
@@ -87,9 +94,17 @@ impl Plan {
             format: request.format,
             asked: request.asked,
             end_user: Digest::of(request.settings.end_user().map(str::as_bytes)),
-            blobs: request.tools.into_iter().chain(lists).chain(guidance).chain(request.input.files).collect(),
+            blobs: request
+                .tools
+                .into_iter()
+                .chain(lists)
+                .chain(guidance)
+                .chain(request.input.files)
+                .chain(model.client_tools.clone())
+                .collect(),
+            compaction: request.compaction,
             keep_content: request.settings.store,
-            stream: request.stream,
+            stream: request.stream || request.settings.background,
             may_truncate: request.settings.may_truncate(),
             model,
             history,
@@ -106,7 +121,7 @@ impl Plan {
             tools: route.offer.set.echo.clone(),
             settings: request.settings,
         };
-        Ok(Prepared::New(plan, route, envelope))
+        Ok(Prepared::New(plan, route, Box::new(envelope)))
     }
 
     pub(super) fn instructions_digest(&self) -> Digest {
@@ -124,25 +139,6 @@ impl Aside {
     }
 }
 
-async fn retry(bridge: &Bridge, tenant: &Tenant, model: &Model, record: Record) -> Result<Prepared, Error> {
-    let transcript = record.transcript.ok_or(StoreError::ParentGone)?;
-    let instructions = match transcript.instructions {
-        Some(digest) => bridge.store.blob(tenant, digest).await?,
-        None => None,
-    };
-    let sources = tool_sources(model, &record.carried, None);
-    let tools = bridge.caches.tool_set(bridge.store.as_ref(), tenant, model.backend().profile(), &sources).await?;
-    let envelope = Envelope {
-        id: record.id,
-        created_at: transcript.created_at,
-        conversation: Some(record.conversation),
-        instructions: instructions.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
-        tools: tools.echo.clone(),
-        settings: transcript.settings.clone(),
-    };
-    Ok(Prepared::Retry(envelope, Box::new(transcript)))
-}
-
 fn check_rounds(history: &History, model: &Model) -> Result<(), Error> {
     let limit = model.settings.max_tool_rounds;
     if history.position.rounds <= limit {
@@ -155,7 +151,7 @@ fn check_rounds(history: &History, model: &Model) -> Result<(), Error> {
 
 /// What the request gives, and for the rest what its parent carried.
 fn carried(history: &History, model: &Model, request: &Request, guidance: Option<&Blob>) -> Result<Carried, Error> {
-    let inherited = history.base.as_ref().map(|base| base.carried.clone()).unwrap_or_default();
+    let inherited = history.inherited().cloned().unwrap_or_default();
     let mut loaded_tools = inherited.loaded_tools;
     loaded_tools.extend(request.input.tool_lists.iter().map(|(_, list)| list.digest));
     // Of a list that comes twice the later counts, as its tools replace those between.
@@ -168,8 +164,10 @@ fn carried(history: &History, model: &Model, request: &Request, guidance: Option
     }
 
     let mut extensions: Map<String, Value> = inherited.extensions;
-    for kind in backend::EXTENSIONS {
-        let Some(given) = request.asked.object(kind)? else { continue };
+    for (kind, given) in
+        backend::EXTENSIONS.into_iter().flat_map(|kind| request.asked.objects(kind).map(move |given| (kind, given)))
+    {
+        let given = given?;
         // Key by key, so that a follow-up which only sets metadata does not lift a restriction.
         let inherited = extensions.get(kind).and_then(Value::as_object).filter(|_| !given.is_empty()).cloned();
         let mut options = inherited.unwrap_or_default();
@@ -191,13 +189,13 @@ fn carried(history: &History, model: &Model, request: &Request, guidance: Option
     })
 }
 
-fn tool_sources(model: &Model, carried: &Carried, request: Option<&Request>) -> Vec<ToolSource> {
+fn tool_sources(model: &Model, carried: &Carried, request: &Request) -> Vec<ToolSource> {
     let own = model.client_tools.as_ref().map(|list| ToolSource::given(Source::CONFIGURED, list));
-    let requested = match request.and_then(|request| request.tools.as_ref()) {
+    let requested = match &request.tools {
         Some(list) => Some(ToolSource::given("tools", list)),
         None => carried.tools.map(|digest| ToolSource::stored("tools", digest)),
     };
-    let lists = request.map_or(&[][..], |request| &request.input.tool_lists);
+    let lists = &request.input.tool_lists;
     let loaded =
         carried.loaded_tools.iter().map(|&digest| match lists.iter().rfind(|(_, list)| list.digest == digest) {
             Some((index, list)) => ToolSource::given(format!("input[{index}].tools"), list),

@@ -23,7 +23,7 @@ pub(crate) struct Report {
     model: String,
     stream: bool,
     backend: Option<String>,
-    response_id: Option<TurnId>,
+    pub(crate) response_id: Option<TurnId>,
     started: Instant,
     first_text: Option<Duration>,
 }

@@ -37,8 +37,7 @@ impl Route {
         notices.extend(tools.notices.iter().cloned());
         notices.extend(plan.asides.iter().filter_map(|(index, aside)| {
             let reason = match aside {
-                Aside::Reasoning(Some(maker)) if *maker != lender.maker => FOREIGN_REASONING,
-                Aside::Reasoning(None) if profile.remembers => FOREIGN_REASONING,
+                Aside::Reasoning(maker) if maker.as_ref() != Some(&lender.maker) => FOREIGN_REASONING,
                 Aside::Hosted if tools.hosted.is_empty() => FOREIGN_ITEM,
                 _ => return None,
             };

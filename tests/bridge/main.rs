@@ -2,6 +2,7 @@
 
 mod access;
 mod agent_file;
+mod api;
 mod attachments;
 mod backends;
 mod commands;

@@ -67,7 +67,7 @@ async fn a_replay_stores_only_its_new_items_and_each_tool_list_once() {
     }
     let store = rusqlite::Connection::open(rig.store_path()).unwrap();
     let count = |sql| store.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
-    assert_eq!(count("SELECT count(*) FROM turns WHERE record LIKE '%question 0%'"), 1);
+    assert_eq!(count("SELECT count(*) FROM entries WHERE CAST(value AS TEXT) LIKE '%question 0%'"), 1);
     assert_eq!([count("SELECT count(*) FROM blobs"), count("SELECT count(*) FROM threads")], [2, 1]);
 }
 
@@ -148,7 +148,7 @@ async fn a_history_expires_after_its_retention() {
         .await
         .refused(400, "previous_response_not_found");
     let store = rusqlite::Connection::open(rig.store_path()).unwrap();
-    eventually(|| store.query_row("SELECT count(*) FROM turns", [], |row| row.get(0)) == Ok(0)).await;
+    eventually(|| store.query_row("SELECT count(*) FROM entries", [], |row| row.get(0)) == Ok(0)).await;
 }
 
 #[tokio::test]

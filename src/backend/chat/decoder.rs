@@ -89,7 +89,10 @@ impl Decoder for Choice {
         let usage = chunk.usage.and_then(|usage| prose::usage(&usage, ["prompt_tokens", "completion_tokens"]));
         self.usage = usage.or(self.usage);
         let is_trailer = self.progress == Progress::Lingering;
-        if let Some(choice) = chunk.choices.into_iter().flatten().next().filter(|_| !is_trailer) {
+        // Some servers give a finish reason with each call, and some repeat the whole message at the end.
+        if let Some(choice) =
+            chunk.choices.into_iter().flatten().next().filter(|choice| !is_trailer || choice.delta.is_some())
+        {
             let is_whole = choice.delta.is_none();
             choice.delta.or(choice.message).map_or(Ok(()), |delta| self.delta(delta, is_whole, steps))?;
             self.finish_reason(choice.finish_reason.as_deref().unwrap_or_default())?;
@@ -120,13 +123,15 @@ impl Choice {
             self.reasoning = Some(field);
             steps.push(Step::Reasoning(thought));
         }
+        steps.extend(delta.refusal.iter().filter(|words| !words.is_empty()).map(|_| Step::Refusal));
         for words in [text(delta.content), delta.refusal.unwrap_or_default()] {
             if !words.is_empty() {
                 self.end_reasoning(steps);
                 steps.push(Step::Text(words));
             }
         }
-        let citations = delta.annotations.iter().flatten().filter_map(|note| prose::citation(&note["url_citation"], 0));
+        let citations =
+            delta.annotations.iter().flatten().filter_map(|note| prose::citation(&note["url_citation"], 0, false));
         steps.extend(citations.map(Step::Citation));
         delta.tool_calls.into_iter().flatten().try_for_each(|call| self.call(call, is_whole))
     }

@@ -130,7 +130,7 @@ impl<'a> Completion<'a> {
         let renamed = [(max_tokens, "max_output_tokens"), ("verbosity", "text.verbosity")];
         let renamed = renamed.into_iter().chain([("parallel_tool_calls", "parallel_tool_calls")]);
         extras.extend(renamed.filter_map(|(theirs, ours)| Some((theirs, asked.get(ours)?.to_owned()))));
-        let reasoning = asked.object("reasoning").ok().flatten().unwrap_or_default();
+        let reasoning = asked.objects("reasoning").flatten().last().unwrap_or_default();
         let effort = reasoning.get("effort").filter(|effort| !effort.is_null());
         extras.extend(effort.map(|effort| ("reasoning_effort", json::raw(effort))));
         extras.extend(self.response_format().map(|format| ("response_format", format)));
@@ -198,8 +198,7 @@ impl<'a> Completion<'a> {
                 Piece::Text(text) => texts.push(text.as_ref()),
                 // Servers that reason want it back beside the calls, in the field where they put it.
                 Piece::Aside(Item::Reasoning(reasoning)) if !reply.calls.is_empty() && !reasoning.text.is_empty() => {
-                    let unmarked = reasoning.sealed.is_none().then_some(REASONING_FIELDS[0]);
-                    let field = reasoning.payload_for(self.prompt.maker).or(unmarked);
+                    let field = reasoning.payload_for(self.prompt.maker);
                     let slot = REASONING_FIELDS.iter().position(|known| Some(*known) == field);
                     slot.into_iter().for_each(|slot| thoughts[slot].push(reasoning.text.as_str()));
                 }
@@ -255,7 +254,7 @@ fn text_part(text: &str) -> Value {
 }
 
 fn file_part(file: &Attachment, files: &Inlined) -> Value {
-    if inline::is_image(file) {
+    if file.is_image() {
         let image = [("url", Some(files.data_url(file))), ("detail", file.detail.clone())];
         json!({"type": "image_url", "image_url": Value::from_iter(image.into_iter().filter(|(_, value)| value.is_some()))})
     } else if inline::is_text(file) {

@@ -164,7 +164,8 @@ impl Reply {
             let Some(title) = field("filename").or(link) else { continue };
             if self.cited.insert(link.unwrap_or(title).to_owned()) {
                 self.cited.insert(title.to_owned());
-                let linked = |url: &str| Citation { title: title.to_owned(), url: url.to_owned(), span: None };
+                let linked =
+                    |url: &str| Citation { title: title.to_owned(), url: url.to_owned(), span: None, native: None };
                 steps.push(Step::Citation(link.map_or_else(|| Citation::of_file(title), linked)));
             }
         }

@@ -21,7 +21,7 @@ impl<'a> Input<'a> {
         let rest = Prompt { instructions_heard: true, seen: &[], unseen: results.rest, sent_calls: &[], ..*prompt };
         let message = (!results.are_all()).then(|| Message::compose(&rest)).transpose()?;
         let input = Self { results, message };
-        match input.attachments().into_iter().find(|file| !inline::is_image(file) && !inline::is_text(file)) {
+        match input.attachments().into_iter().find(|file| !file.is_image() && !inline::is_text(file)) {
             Some(file) => {
                 let message = format!("Rebyte takes images and text files, and {} is neither", quoted(&file.filename));
                 Err(Error::unsupported("input", message).into())
@@ -61,7 +61,7 @@ pub(super) fn cancel_event() -> Value {
 
 fn parts(text: &str, attachments: &[&Attachment], files: &Inlined) -> Value {
     let text_part = |text: &str| json!({"type": "input_text", "text": text});
-    let attached = attachments.iter().map(|file| match inline::is_image(file) {
+    let attached = attachments.iter().map(|file| match file.is_image() {
         true => json!({"type": "input_image", "image_url": files.data_url(file)}),
         false => text_part(&files.text(file)),
     });

@@ -10,7 +10,7 @@ use crate::backend::api::Api;
 use crate::backend::{Fault, Step};
 use crate::tools::VendorCall;
 
-/// Polls until the turn waits or ends, and then adds what the stream did not bring.
+/// Looks at the turn. Once that waits or has ended, adds what the stream did not bring.
 pub(super) async fn recover(api: &Api, follower: &mut Follower, steps: &mut Vec<Step>) -> Result<(), Fault> {
     let session = Session::new(api, &follower.state.session);
     let mut failures = 0;
@@ -27,7 +27,11 @@ pub(super) async fn recover(api: &Api, follower: &mut Follower, steps: &mut Vec<
                 }
                 return Ok(());
             }
-            Ok(None) => failures = 0,
+            // A look that finds the turn running is a sign of life.
+            Ok(None) => {
+                tokio::time::sleep(POLL_PAUSE).await;
+                return Ok(());
+            }
             Err(_) if failures < MAX_FAILED_POLLS => failures += 1,
             Err(_) => return Err(Fault::cut_short()),
         }

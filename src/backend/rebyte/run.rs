@@ -4,6 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use serde_json::{Value, json};
 use tokio::time::timeout;
 
@@ -12,7 +13,7 @@ use super::decoder::Follower;
 use super::input::Input;
 use super::recovery::recover;
 use super::session::{self, SESSIONS, Session, State};
-use crate::backend::api::Api;
+use crate::backend::api::{self, Api};
 use crate::backend::inline::Inlined;
 use crate::backend::reader::Reader;
 use crate::backend::{Delivery, Fault, Prompt, Run, Step};
@@ -105,7 +106,7 @@ impl Run for SessionRun<'_> {
     }
 
     fn preview(&self) -> Value {
-        let saved = json!({"instructions": "(the saved agent's own)", "tools": ["(the saved agent's own)"]});
+        let saved = json!({"instructions": "(the saved agent's own)", "tools": [{"type": "(the saved agent's own)"}]});
         let saved = if agent::is_saved(self.prompt.target) { saved } else { Value::Null };
         self.api.preview(SESSIONS, &self.creation(&saved, &Inlined::default()))
     }
@@ -141,11 +142,21 @@ struct Opening {
 
 impl Opening {
     async fn start(api: Arc<Api>, body: Vec<u8>, subject: String, follower: Follower) -> Result<Self, Fault> {
-        let fault = |refusal: &_| api.fault(refusal, &subject);
-        let response = session::post_at_most_once(&api, SESSIONS, body.into(), fault).await?;
+        let (fault, key, body) =
+            (|refusal: &_| api.fault(refusal, &subject), api::idempotency_key(), Bytes::from(body));
+        let response = session::post_at_most_once(&api, SESSIONS, body.clone(), &key, fault).await?;
         let (mut reader, mut steps, mut read) = (Reader::new(response, true, follower), Vec::new(), Ok(()));
+        let mut may_repeat = true;
         while read.is_ok() && steps.is_empty() {
             read = reader.next(&mut steps).await;
+            // The session exists, and only the same key leads to it.
+            if steps.is_empty()
+                && read.as_ref().is_err_and(Fault::is_cut)
+                && std::mem::take(&mut may_repeat)
+                && let Ok(Ok(response)) = api.post_keyed(SESSIONS, body.clone(), &key).await
+            {
+                (reader, read) = (Reader::new(response, true, reader.framed.decoder), Ok(()));
+            }
         }
         let unclaimed = Unclaimed { session: reader.framed.decoder.state.session.clone(), api };
         Ok(Self { reader, steps, read, unclaimed })

@@ -8,7 +8,7 @@ use hyper::body::Incoming;
 use serde_json::{Value, json};
 
 use super::input::cancel_event;
-use crate::backend::api::{self, Api, JSON, Refusal, Reply};
+use crate::backend::api::{self, Api, JSON, Refusal};
 use crate::backend::sse::MAX_EVENT_BYTES;
 use crate::backend::{Delivery, Fault, read_body};
 use crate::error::Error;
@@ -60,8 +60,9 @@ impl<'a> Session<'a> {
     /// Returns the turn that the events belong to, where Rebyte says.
     pub(super) async fn post(&self, events: Vec<Value>, are_results: bool) -> Result<Option<String>, Fault> {
         let (path, body) = (format!("{}/events", self.path), json::bytes(&json!({"events": events})));
+        let key = api::idempotency_key();
         let response =
-            post_at_most_once(self.api, &path, body.into(), |refusal| self.fault(refusal, are_results)).await?;
+            post_at_most_once(self.api, &path, body.into(), &key, |refusal| self.fault(refusal, are_results)).await?;
         let body = read_body(response.into_body(), MAX_RECEIPT_BYTES).await.unwrap_or_default();
         let receipt: Value = serde_json::from_slice(&body).unwrap_or_default();
         Ok(api::id(&receipt["turn_id"]).map(str::to_owned))
@@ -115,16 +116,15 @@ pub(super) async fn post_at_most_once(
     api: &Api,
     path: &str,
     body: Bytes,
+    key: &str,
     fault: impl Fn(&Refusal) -> Fault,
 ) -> Result<Response<Incoming>, Fault> {
-    let key = api::idempotency_key();
-    let reply: Reply = match api.post_keyed(path, body.clone(), &key).await {
+    match api.post_keyed(path, body.clone(), key).await.and_then(|reply| reply.map_err(|refusal| fault(&refusal))) {
         Err(lost) if lost.delivery == Delivery::Unknown => {
-            return api.post_keyed(path, body, &key).await.ok().and_then(Result::ok).ok_or(lost);
+            api.post_keyed(path, body, key).await.ok().and_then(Result::ok).ok_or(lost)
         }
-        reply => reply?,
-    };
-    reply.map_err(|refusal| fault(&refusal))
+        reply => reply,
+    }
 }
 
 const MAX_RECEIPT_BYTES: usize = 64 << 10;

@@ -11,7 +11,7 @@ use crate::backend::message::Message;
 use crate::backend::reader::{Call, Reader};
 use crate::backend::responses::Output;
 use crate::backend::results::Results;
-use crate::backend::{Fault, Prompt, inline};
+use crate::backend::{Fault, Prompt};
 use crate::item::Attachment;
 use crate::json;
 use crate::notice::Notice;
@@ -53,7 +53,7 @@ impl<'a> Creation<'a> {
         let input = match &self.input {
             Input::Message(message) if file_ids.is_empty() => json!(message.text),
             Input::Message(message) => {
-                let files = message.attachments.iter().zip(file_ids).map(|(file, id)| match inline::is_image(file) {
+                let files = message.attachments.iter().zip(file_ids).map(|(file, id)| match file.is_image() {
                     true => json!({"type": "input_image", "file_id": id, "detail": "auto"}),
                     false => json!({"type": "input_file", "file_id": id}),
                 });

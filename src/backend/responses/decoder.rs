@@ -89,11 +89,13 @@ impl Decoder for Output {
 
 impl Output {
     pub(in crate::backend) fn new(prompt: &Prompt<'_>) -> Self {
+        let (mut text, passes_hosted) = (Prose::answer(prompt.wants_json()), !prompt.tools.set.hosted.is_empty());
+        text.keeps_files = passes_hosted;
         Self {
-            text: Prose::answer(prompt.wants_json()),
+            text,
             thought: Prose::reasoning(),
             thought_is_plain: None,
-            passes_hosted: !prompt.tools.set.hosted.is_empty(),
+            passes_hosted,
             named_conversation: false,
             max_tokens: None,
             finished: HashMap::new(),
@@ -107,9 +109,12 @@ impl Output {
         let stated =
             response["status"].as_str().filter(|stated| matches!(*stated, "incomplete" | "failed" | "cancelled"));
         let usage = prose::usage(&response["usage"], prose::TOKENS);
+        let has_call = response["output"].as_array().into_iter().flatten().any(|item| item["type"] == "function_call");
         let shortfall = match (stated.unwrap_or(status), response["incomplete_details"]["reason"].as_str()) {
             // llama.cpp calls an answer complete that the limit has cut.
-            ("completed", _) if usage.zip(self.max_tokens).is_some_and(|(usage, limit)| usage.output == limit) => {
+            ("completed", _)
+                if !has_call && usage.zip(self.max_tokens).is_some_and(|(usage, limit)| usage.output == limit) =>
+            {
                 Some(Shortfall::MaxOutputTokens)
             }
             ("completed", _) => None,

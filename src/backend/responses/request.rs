@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use super::decoder::{ENCRYPTED, PLAIN_TEXT};
 use super::{Output, ResponsesServer, SAME_NAME};
 use crate::backend::api::JSON;
-use crate::backend::inline::{self, Inlined};
+use crate::backend::inline::Inlined;
 use crate::backend::prompt::Extras;
 use crate::backend::reader::{Call, Reader};
 use crate::backend::rounds::{Answered, Piece, Reply, Round, Rounds};
@@ -162,7 +162,12 @@ impl<'a> Creation<'a> {
             }
             Piece::Aside(_) => None,
         }));
-        // OpenAI refuses reasoning that leads to nothing.
+        // OpenAI refuses reasoning that leads to nothing. The last led to the words that were joined to the one message.
+        if let [.., Entry::Reasoning(_)] = input[start..]
+            && reply.calls.is_empty()
+        {
+            input[start..].sort_by_key(|entry| matches!(entry, Entry::Message { .. }));
+        }
         while reply.calls.is_empty() && matches!(input[start..], [.., Entry::Reasoning(_)]) {
             input.pop();
         }
@@ -243,7 +248,7 @@ fn words<'c>(content: &'c Content, files: &Inlined) -> Words<'c> {
     }
     let parts = content.0.iter().map(|part| match part {
         Part::Text(text) => json!({"type": "input_text", "text": text}),
-        Part::Attachment(file) if inline::is_image(file) => {
+        Part::Attachment(file) if file.is_image() => {
             json!({"type": "input_image", "image_url": files.data_url(file), "detail": file.detail.as_deref().unwrap_or("auto")})
         }
         Part::Attachment(file) => {

@@ -12,16 +12,16 @@ use bytes::Bytes;
 
 use self::tables::{Bounds, Tables};
 use self::worker::Worker;
-use super::lease::Leases;
-use super::{Claim, Commit, Leased, Record, Store, StoreError, Swept, Thread, millis};
+use super::lock::Locks;
+use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
 use crate::config::StoreSettings;
 use crate::digest::Digest;
-use crate::id::{ConversationId, Tenant, TurnId};
+use crate::id::{Tenant, TurnId};
 
 pub(super) struct Sqlite {
     worker: Worker,
     bounds: Bounds,
-    leases: Leases,
+    locks: Locks,
 }
 
 impl Sqlite {
@@ -30,7 +30,7 @@ impl Sqlite {
         Ok(Self {
             worker: Worker::spawn(file::open(path).map_err(cannot_open)?)?,
             bounds: Bounds { retention: millis(settings.retention), max_size: settings.max_size },
-            leases: Leases::default(),
+            locks: Locks::default(),
         })
     }
 
@@ -46,20 +46,34 @@ impl Sqlite {
 
 #[async_trait]
 impl Store for Sqlite {
-    async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.record(tenant, id)).await
+    async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError> {
+        self.run(tenant, move |tables, tenant| Ok(tables.row(tenant, key)?.map(|(value, _)| value))).await
     }
 
-    async fn lineage(&self, tenant: &Tenant, id: TurnId) -> Result<Vec<Record>, StoreError> {
-        self.run(tenant, move |tables, tenant| super::walk_lineage(id, |id| tables.record(tenant, id))).await
+    async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError> {
+        self.run(tenant, move |tables, tenant| super::walk_chain(key, |key| tables.row(tenant, key))).await
+    }
+
+    async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError> {
+        self.run(tenant, move |tables, tenant| tables.rows(tenant, history)).await
     }
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
         self.run(tenant, move |tables, tenant| tables.blob(tenant, digest)).await
     }
 
-    async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
-        self.leases.acquire(tenant, id, self.run(tenant, move |tables, tenant| tables.head(tenant, id))).await
+    async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
+        Ok(self.locks.acquire(tenant, key))
+    }
+
+    async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
+        Ok(self.locks.is_held(tenant, key))
+    }
+
+    async fn secret(&self) -> Result<Digest, StoreError> {
+        self.worker
+            .run(|connection| Ok(connection.query_row("SELECT bytes FROM secret", [], |row| row.get(0).map(Digest))?))
+            .await
     }
 
     async fn take(

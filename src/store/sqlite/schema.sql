@@ -1,4 +1,4 @@
--- Ids are 16 bytes, digests 32, and times are milliseconds since 1970.
+-- Ids are 16 bytes, keys 21, digests 32, and times are milliseconds since 1970.
 
 CREATE TABLE histories (
     id      BLOB PRIMARY KEY,
@@ -7,19 +7,13 @@ CREATE TABLE histories (
 ) WITHOUT ROWID;
 CREATE INDEX histories_by_use ON histories (used_at);
 
-CREATE TABLE turns (
-    id      BLOB NOT NULL UNIQUE,
+CREATE TABLE entries (
+    key     BLOB NOT NULL UNIQUE,
     history BLOB NOT NULL REFERENCES histories ON DELETE CASCADE,
-    record  TEXT NOT NULL
+    parent  BLOB,
+    value   BLOB NOT NULL
 );
-CREATE INDEX turns_by_history ON turns (history);
-
-CREATE TABLE conversations (
-    id      BLOB PRIMARY KEY,
-    history BLOB NOT NULL REFERENCES histories ON DELETE CASCADE,
-    head    BLOB NOT NULL
-) WITHOUT ROWID;
-CREATE INDEX conversations_by_history ON conversations (history);
+CREATE INDEX entries_by_history ON entries (history);
 
 CREATE TABLE threads (
     turn      BLOB PRIMARY KEY,
@@ -53,3 +47,5 @@ WHEN NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob = OLD.blob)
 BEGIN
     DELETE FROM blobs WHERE id = OLD.blob;
 END;
+
+CREATE TABLE secret (bytes BLOB NOT NULL);

@@ -5,9 +5,9 @@ use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
 use crate::digest::{Blob, Digest};
-use crate::id::{ConversationId, TurnId, now_millis};
+use crate::id::{TurnId, now_millis};
 use crate::json;
-use crate::store::{Claim, Commit, Record, SWEEP_BATCH, StoreError, Swept, Thread};
+use crate::store::{Claim, Commit, Key, SWEEP_BATCH, StoreError, Swept, Thread};
 
 #[derive(Clone, Copy)]
 pub(super) struct Bounds {
@@ -31,27 +31,26 @@ impl<'a> Tables<'a> {
         Self { connection, max_size: bounds.max_size, now, cutoff: now - bounds.retention.cast_signed() }
     }
 
-    pub(super) fn record(&self, tenant: &str, id: TurnId) -> Result<Option<Record>, StoreError> {
-        let record: Option<String> = self.one(
-            "SELECT record FROM turns t JOIN histories h ON h.id = history WHERE t.id = ? AND tenant = ? AND used_at > ?",
-            params![id.to_bytes(), tenant, self.cutoff],
-        )?;
-        Ok(record.as_deref().map(serde_json::from_str).transpose()?)
+    /// Its value and parent.
+    pub(super) fn row(&self, tenant: &str, key: Key) -> Result<Option<(Bytes, Option<Key>)>, StoreError> {
+        let sql = "SELECT value, parent FROM entries JOIN histories ON id = history WHERE key = ? AND tenant = ? AND used_at > ?";
+        let read =
+            |row: &rusqlite::Row<'_>| Ok((row.get::<_, Vec<u8>>(0)?.into(), row.get::<_, Option<_>>(1)?.map(Key)));
+        Ok(self.connection.prepare_cached(sql)?.query_row((key.0, tenant, self.cutoff), read).optional()?)
+    }
+
+    pub(super) fn rows(&self, tenant: &str, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError> {
+        let sql =
+            "SELECT key, value FROM entries JOIN histories ON id = history WHERE id = ? AND tenant = ? AND used_at > ?";
+        let read = |row: &rusqlite::Row<'_>| Ok((Key(row.get(0)?), row.get::<_, Vec<u8>>(1)?.into()));
+        let mut statement = self.connection.prepare_cached(sql)?;
+        Ok(statement.query_map((history.to_bytes(), tenant, self.cutoff), read)?.collect::<Result<_, _>>()?)
     }
 
     pub(super) fn blob(&self, tenant: &str, digest: Digest) -> Result<Option<Bytes>, StoreError> {
         let bytes: Option<Vec<u8>> =
             self.one("SELECT bytes FROM blobs WHERE tenant = ? AND digest = ?", (tenant, digest.0))?;
         Ok(bytes.map(Bytes::from))
-    }
-
-    pub(super) fn head(&self, tenant: &str, id: ConversationId) -> Result<Option<TurnId>, StoreError> {
-        let head = self.one(
-            "SELECT head FROM conversations c JOIN histories h ON h.id = history
-             WHERE c.id = ? AND tenant = ? AND used_at > ?",
-            params![id.to_bytes(), tenant, self.cutoff],
-        )?;
-        Ok(head.map(TurnId::from_bytes))
     }
 
     pub(super) fn take(
@@ -95,8 +94,14 @@ impl<'a> Tables<'a> {
     pub(super) fn commit(&self, tenant: &str, commit: &Commit) -> Result<Vec<Thread>, StoreError> {
         let history = commit.history.to_bytes();
         self.touch(tenant, commit.history)?;
-        if let Some(record) = &commit.record {
-            self.add_record(record, commit.joins)?;
+        self.check(tenant, commit)?;
+        for key in &commit.removes {
+            self.execute("DELETE FROM entries WHERE key = ?", [key.0])?;
+        }
+        for row in &commit.puts {
+            let sql = "INSERT INTO entries (key, history, parent, value) VALUES (?1, ?2, ?3, ?4)
+                       ON CONFLICT DO UPDATE SET history = ?2, parent = ?3, value = ?4";
+            self.execute(sql, (row.key.0, history, row.parent.map(|parent| parent.0), row.value.as_ref()))?;
         }
         commit.blobs.iter().try_for_each(|blob| self.add_blob(tenant, history, blob))?;
         if let Some(continued) = commit.continued {
@@ -110,30 +115,35 @@ impl<'a> Tables<'a> {
         }
 
         let mut retired = Vec::new();
-        while self.size()? > self.max_size {
+        for thread in &commit.retires {
+            retired.extend(self.threads("DELETE FROM threads WHERE turn = ? RETURNING thread", [thread.to_bytes()])?);
+        }
+        if !commit.removes.is_empty() && self.count_rows(history)? == 0 {
+            retired.extend(self.remove_history(history)?);
+        }
+        while commit.removes.is_empty() && self.size()? > self.max_size {
             let oldest = self.one("SELECT id FROM histories WHERE id != ? ORDER BY used_at LIMIT 1", [history])?;
             retired.extend(self.remove_history(oldest.ok_or(StoreError::TooLarge)?)?);
         }
         Ok(retired)
     }
 
-    fn add_record(&self, record: &Record, joins: bool) -> Result<(), StoreError> {
-        let (id, history, conversation) =
-            (record.id.to_bytes(), record.history.to_bytes(), record.conversation.to_bytes());
-        let parent = record.parent.map(TurnId::to_bytes);
-        if parent.is_some() && self.one::<bool>("SELECT 1 FROM turns WHERE id = ?", [parent])?.is_none() {
-            return Err(StoreError::ParentGone);
+    fn check(&self, tenant: &str, commit: &Commit) -> Result<(), StoreError> {
+        for (key, expect) in &commit.expects {
+            if !expect.is_met_by(self.row(tenant, *key)?.as_ref().map(|(value, _)| value.as_ref())) {
+                return Err(StoreError::Conflict(*key));
+            }
         }
-        self.execute("INSERT INTO turns (id, history, record) VALUES (?, ?, ?)", (id, history, json::text(record)))?;
-        let moved = if joins {
-            self.execute("UPDATE conversations SET head = ? WHERE id = ? AND head = ?", (id, conversation, parent))?
-        } else {
-            self.execute(
-                "REPLACE INTO conversations (id, history, head) VALUES (?, ?, ?)",
-                (conversation, history, id),
-            )?
-        };
-        if moved == 1 { Ok(()) } else { Err(StoreError::HeadMoved) }
+        match commit.expects_rows {
+            Some(rows) if rows != self.count_rows(commit.history.to_bytes())? => {
+                Err(StoreError::Conflict(Key::turn(commit.history)))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn count_rows(&self, history: IdBytes) -> Result<usize, StoreError> {
+        Ok(self.one::<u32>("SELECT count(*) FROM entries WHERE history = ?", [history])?.unwrap_or(0) as usize)
     }
 
     fn add_blob(&self, tenant: &str, history: IdBytes, blob: &Blob) -> Result<(), StoreError> {

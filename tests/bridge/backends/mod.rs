@@ -7,4 +7,4 @@ mod rebyte;
 mod rebyte_responses;
 mod responses;
 
-const PNG: &str = "data:image/png;base64,iVBORw0KGgo=";
+pub(crate) const PNG: &str = "data:image/png;base64,iVBORw0KGgo=";

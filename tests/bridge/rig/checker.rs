@@ -7,8 +7,13 @@ use super::{Value, json, with};
 /// Checks framing, order, indexes and agreement, and returns the events.
 pub(super) fn stream(wire: &str) -> Vec<Value> {
     let frames = wire.strip_suffix("data: [DONE]\n\n").unwrap_or_else(|| panic!("no [DONE] at the end of:\n{wire}"));
-    let events: Vec<Value> =
-        frames.split_terminator("\n\n").enumerate().map(|(number, text)| frame(number, text)).collect();
+    let events: Vec<Value> = frames.split_terminator("\n\n").map(frame).collect();
+    self::events(&events);
+    events
+}
+
+pub(super) fn events(events: &[Value]) {
+    assert!(events.iter().zip(0..).all(|(event, number)| event["sequence_number"] == number), "{events:?}");
     let lifecycle: Vec<&Value> = events.iter().filter_map(|event| event.get("response")).collect();
     for object in &lifecycle {
         response(object);
@@ -29,10 +34,12 @@ pub(super) fn stream(wire: &str) -> Vec<Value> {
         Some(event) => {
             error(&event["error"]);
             let failed = reader.expect("response.failed");
-            for field in ["code", "message"] {
-                assert_eq!([&event[field], &event["error"][field]], [&failed["response"]["error"][field]; 2]);
+            if failed["response"]["status"] != "cancelled" {
+                for field in ["code", "message"] {
+                    assert_eq!([&event[field], &event["error"][field]], [&failed["response"]["error"][field]; 2]);
+                }
+                assert_eq!(failed["response"]["status"], "failed");
             }
-            assert_eq!(failed["response"]["status"], "failed");
             failed
         }
         None => {
@@ -42,15 +49,16 @@ pub(super) fn stream(wire: &str) -> Vec<Value> {
         }
     };
     assert_eq!(Some(last), events.last(), "nothing follows the terminal event");
-    assert_eq!(last["response"]["output"], json!(output), "the last event agrees with the items streamed");
-    events
+    // A background turn that was stopped from outside has no output.
+    let was_stopped = last["response"]["background"] == true && last["type"] == "response.failed";
+    assert!(was_stopped || last["response"]["output"] == json!(output), "{last} disagrees with the items streamed");
 }
 
-fn frame(number: usize, text: &str) -> Value {
+fn frame(text: &str) -> Value {
     let (name, data) = text.strip_prefix("event: ").and_then(|text| text.split_once("\ndata: ")).expect(text);
     assert!(!data.contains(['\n', '\r']));
     let event: Value = serde_json::from_str(data).unwrap();
-    assert_eq!((&event["type"], &event["sequence_number"]), (&json!(name), &json!(number)));
+    assert_eq!(event["type"], name);
     event
 }
 
@@ -95,7 +103,7 @@ impl<'a> Reader<'a> {
             "reasoning" => {}
             "function_call" => self.call(&mut item, "response.function_call_arguments", "arguments"),
             "custom_tool_call" => self.call(&mut item, "response.custom_tool_call_input", "input"),
-            other => assert_eq!(other, "tool_search_call"),
+            other => assert!(matches!(other, "tool_search_call" | "compaction")),
         }
         let done = self.expect("response.output_item.done");
         let is_cut = item["type"] == "message" && self.events.last().unwrap()["type"] == "response.incomplete";
@@ -167,7 +175,7 @@ pub(super) fn response(response: &Value) {
     let output = response["output"].as_array().unwrap();
     let completed = response["status"] == "completed";
     assert_eq!(response["completed_at"].is_u64(), completed);
-    assert!(!completed || !output.is_empty());
+    assert!(!completed || !output.is_empty() || response["metadata"]["warm-up"] == "yes");
     assert!(output.iter().filter(|item| item["type"] == "message").count() <= 1);
     let mut from_first_call = output.iter().skip_while(|item| item["call_id"].is_null());
     assert!(from_first_call.all(|item| item["call_id"].is_string()), "calls come last");

@@ -7,7 +7,7 @@ use hyper::{HeaderMap, Request};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
-use super::{Value, assert_has, checker, json, with};
+use super::{Socket, Value, assert_has, checker, json, with};
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -63,7 +63,24 @@ impl Client {
         self.open(method, path, body).await.finish().await
     }
 
-    async fn open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Pending {
+    pub(crate) async fn get(&self, path: &str) -> Outcome {
+        self.send("GET", path, "").await
+    }
+
+    pub(crate) async fn delete(&self, path: &str) -> Outcome {
+        self.send("DELETE", path, "").await
+    }
+
+    pub(crate) async fn post_to(&self, path: &str, body: Value) -> Outcome {
+        self.send("POST", path, body.to_string()).await
+    }
+
+    /// The error is the status of a refused handshake.
+    pub(crate) async fn socket(&self) -> Result<Socket, u16> {
+        Socket::open(&self.address, &self.headers).await
+    }
+
+    pub(crate) async fn open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Pending {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
         let (head, body) = self.http.request(request.body(Full::new(body.into())).unwrap()).await.unwrap().into_parts();
@@ -104,6 +121,29 @@ impl Pending {
 }
 
 impl Outcome {
+    /// A turn as a WebSocket gave it. An error in place of the events has the status that HTTP would.
+    pub(super) fn of_messages(events: Vec<Value>) -> Self {
+        let (headers, last) = (HeaderMap::new(), events.last().unwrap());
+        if let Some(status) = last["status"].as_u64() {
+            checker::error(&last["error"]);
+            return Self { status: status as u16, headers, body: last.clone(), events };
+        }
+        checker::events(&events);
+        Self { status: 200, headers, body: last["response"].clone(), events }
+    }
+
+    /// The route of this response or conversation, followed by `rest`.
+    pub(crate) fn path(&self, rest: &str) -> String {
+        format!("/v1/{}s/{}{rest}", self.body["object"].as_str().unwrap(), self.id().as_str().unwrap())
+    }
+
+    /// Each item of a list by its text, or else by its type.
+    #[track_caller]
+    pub(crate) fn listed(&self) -> Vec<&str> {
+        let items = self.body["data"].as_array().unwrap_or_else(|| panic!("no list: {}", self.body));
+        items.iter().map(|item| item["content"][0]["text"].as_str().or(item["type"].as_str()).unwrap()).collect()
+    }
+
     #[track_caller]
     pub(crate) fn completed(self) -> Self {
         assert_eq!((self.status, &self.body["status"]), (200, &json!("completed")), "{}", self.body);

@@ -4,6 +4,7 @@ mod build;
 mod checker;
 mod client;
 mod process;
+mod socket;
 
 use std::path::PathBuf;
 use std::time::Duration;
@@ -15,6 +16,7 @@ use tempfile::TempDir;
 pub(crate) use self::build::*;
 pub(crate) use self::client::{Client, Outcome};
 pub(crate) use self::process::{Process, command, run};
+pub(crate) use self::socket::Socket;
 
 pub(crate) struct Rig {
     pub(crate) process: Process,
@@ -72,7 +74,22 @@ fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
     )
 }
 
+/// The tenants `a` and `b`, whose keys are `key-a` and `key-b`.
+pub(crate) const TWO_TENANTS: Setup = Setup {
+    top: "",
+    backend: "",
+    model: "",
+    base_url: None,
+    kinds: false,
+    tail: "[tenants.a]\napi_key_env = 'A'\n[tenants.b]\napi_key_env = 'B'",
+    env: &[("A", "key-a"), ("B", "key-b")],
+};
+
 impl Rig {
+    pub(crate) fn tenant(&self, name: &str) -> Client {
+        self.client.header("authorization", &format!("Bearer key-{name}"))
+    }
+
     pub(crate) async fn of_all_kinds() -> Self {
         Self::with(Setup { kinds: true, ..Setup::default() }).await
     }

@@ -1,0 +1,158 @@
+//! WebSocket mode. A connection runs its turns in order, each under the same checks as a request of its own.
+
+mod latest;
+mod sink;
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::{SinkExt, StreamExt};
+use hyper::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
+use hyper::upgrade::Upgraded;
+use hyper::{HeaderMap, StatusCode};
+use hyper_util::rt::TokioIo;
+use serde::Deserialize;
+use tokio::sync::mpsc;
+use tokio::time::{Instant, timeout, timeout_at};
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
+use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
+use tokio_tungstenite::tungstenite::{self, Message};
+
+use self::latest::Latest;
+use self::sink::{Batch, Messages, refusal};
+use super::body;
+use super::caller::Caller;
+use super::reply::Reply;
+use super::routes::{HttpRequest, Routes};
+use super::sinks::{QUEUED_CHUNKS, READER_WAIT};
+use crate::error::{Error, quoted};
+use crate::id::RequestId;
+use crate::responses::Request;
+use crate::turn::Departed;
+
+pub(super) fn upgrade(routes: Arc<Routes>, mut request: HttpRequest) -> Result<Reply, Error> {
+    let (upgrade, headers) = (hyper::upgrade::on(&mut request), request.into_parts().0.headers);
+    let has = |name, value: &str| {
+        headers.get(name).is_some_and(|given| given.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
+    };
+    let key = headers.get(SEC_WEBSOCKET_KEY).filter(|_| has(UPGRADE, "websocket") && has(SEC_WEBSOCKET_VERSION, "13"));
+    let key = key.ok_or_else(|| Error::invalid("", "this is not a handshake of WebSocket version 13"))?;
+    let reply = hyper::Response::builder().status(StatusCode::SWITCHING_PROTOCOLS).header(CONNECTION, "Upgrade");
+    let reply = reply.header(UPGRADE, "websocket").header(SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()));
+    tokio::spawn(async move {
+        let Ok(stream) = upgrade.await else { return };
+        let limit = Some(body::MAX_BYTES);
+        let config = WebSocketConfig::default().read_buffer_size(4096).max_message_size(limit).max_frame_size(limit);
+        let socket = WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Server, Some(config)).await;
+        Connection { routes, headers, socket, waiting: VecDeque::new(), latest: None }.serve().await.ok();
+    });
+    reply.body(http_body_util::Either::Left(Default::default())).map_err(Error::internal)
+}
+
+struct Connection {
+    routes: Arc<Routes>,
+    /// Checked again for each turn, so that a key which is withdrawn stops working here too.
+    headers: HeaderMap,
+    socket: WebSocketStream<TokioIo<Upgraded>>,
+    /// What arrived during a turn.
+    waiting: VecDeque<Bytes>,
+    latest: Option<Latest>,
+}
+
+impl Connection {
+    async fn serve(mut self) -> Result<(), Departed> {
+        let closes_at = Instant::now() + LIFETIME;
+        while Instant::now() < closes_at {
+            match self.waiting.pop_front() {
+                Some(message) => self.answer(message).await?,
+                None => {
+                    if let Ok(received) = timeout_at(closes_at, self.socket.next()).await {
+                        self.receive(received).await?;
+                    }
+                }
+            }
+        }
+        let message = "a connection lasts 60 minutes; open a new one";
+        self.close(&Error::new(StatusCode::BAD_REQUEST, "websocket_connection_limit_reached", message)).await
+    }
+
+    async fn answer(&mut self, message: Bytes) -> Result<(), Departed> {
+        let caller = match Caller::of(&self.routes, &self.headers, RequestId::mint()) {
+            Ok(caller) => caller,
+            Err(error) => return self.close(&error).await,
+        };
+        let admitted = caller.seat().and_then(|seat| Ok((seat, parse(&message)?)));
+        let (seat, mut request) = match admitted.inspect_err(|error| caller.log_refusal(error)) {
+            Ok(admitted) => admitted,
+            Err(error) => return self.send(vec![refusal(&error)]).await,
+        };
+        // Taken, so that a continuation which fails has evicted its parent.
+        let parent = self.latest.take_if(|latest| latest.is_parent_of(&request));
+        let bytes = message.len() + parent.map_or(0, |parent| parent.lend(&mut request, &caller.bridge().catalog));
+        let mut draft = Latest::of(&request, bytes);
+
+        let (batches, mut outgoing) = mpsc::channel::<Batch>(QUEUED_CHUNKS);
+        drop((message, caller.run(request, Messages::new(batches), None, seat)));
+        loop {
+            tokio::select! {
+                batch = outgoing.recv() => {
+                    let Some(Batch { messages, answer }) = batch else { return Ok(()) };
+                    if let Some((id, output)) = answer {
+                        self.latest = draft.take().and_then(|draft| draft.answered(id, output));
+                    }
+                    self.send(messages).await?;
+                }
+                received = self.socket.next(), if self.has_room() => self.receive(received).await?,
+            }
+        }
+    }
+
+    fn has_room(&self) -> bool {
+        self.waiting.len() < MAX_WAITING && self.waiting.iter().map(Bytes::len).sum::<usize>() < body::MAX_BYTES
+    }
+
+    async fn receive(&mut self, received: Option<Result<Message, tungstenite::Error>>) -> Result<(), Departed> {
+        match received {
+            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.waiting.push_back(message.into_data()),
+            // The next read answers a ping or a close.
+            Some(Ok(_)) => {}
+            Some(Err(tungstenite::Error::Capacity(_))) => return self.close(&body::too_large()).await,
+            Some(Err(_)) | None => return Err(Departed),
+        }
+        Ok(())
+    }
+
+    async fn send(&mut self, messages: Vec<String>) -> Result<(), Departed> {
+        let mut messages = futures_util::stream::iter(messages).map(|text| Ok(Message::text(text)));
+        timeout(READER_WAIT, self.socket.send_all(&mut messages)).await.ok().and_then(Result::ok).ok_or(Departed)
+    }
+
+    async fn close(&mut self, why: &Error) -> Result<(), Departed> {
+        self.send(vec![refusal(why)]).await?;
+        timeout(READER_WAIT, self.socket.close(None)).await.ok();
+        Err(Departed)
+    }
+}
+
+fn parse(message: &Bytes) -> Result<Request, Error> {
+    #[derive(Deserialize)]
+    struct Typed {
+        r#type: Option<String>,
+    }
+    let kind = serde_json::from_slice(message).map(|typed: Typed| typed.r#type.unwrap_or_default());
+    if let Some(kind) = kind.ok().filter(|kind| kind != "response.create") {
+        return Err(Error::unsupported("type", format!("{} is not supported; send response.create", quoted(&kind))));
+    }
+    match Request::parse(message)? {
+        request if request.settings.background => {
+            Err(Error::unsupported("background", "use POST for a background response"))
+        }
+        request => Ok(Request { stream: true, ..request }),
+    }
+}
+
+const LIFETIME: Duration = Duration::from_secs(3600);
+const MAX_WAITING: usize = 16;

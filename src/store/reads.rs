@@ -1,0 +1,65 @@
+//! Rows as records, whichever store holds them.
+
+use bytes::Bytes;
+use serde::de::DeserializeOwned;
+
+use super::{Commit, Conversation, Expect, Key, Lock, Record, Row, Store, StoreError};
+use crate::id::{ConversationId, Tenant, TurnId};
+
+pub(crate) enum Leased {
+    Held(Box<Lease>),
+    Busy,
+    Missing,
+}
+
+/// The right to change a conversation. Dropping it frees the conversation.
+pub(crate) struct Lease {
+    pub(crate) id: ConversationId,
+    pub(crate) conversation: Conversation,
+    stored: Bytes,
+    _lock: Lock,
+}
+
+impl dyn Store + '_ {
+    pub(crate) async fn read<T: DeserializeOwned>(&self, tenant: &Tenant, key: Key) -> Result<Option<T>, StoreError> {
+        Ok(self.row(tenant, key).await?.as_deref().map(serde_json::from_slice).transpose()?)
+    }
+
+    pub(crate) async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
+        self.read(tenant, Key::turn(id)).await
+    }
+
+    /// A turn that a client may name.
+    pub(crate) async fn response(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
+        Ok(self.turn(tenant, id).await?.filter(|record| !record.hidden))
+    }
+
+    /// The turn and all its ancestors, oldest first, or nothing.
+    pub(crate) async fn lineage(&self, tenant: &Tenant, id: TurnId) -> Result<Vec<Record>, StoreError> {
+        self.chain(tenant, Key::turn(id))
+            .await?
+            .iter()
+            .rev()
+            .map(|record| Ok(serde_json::from_slice(record)?))
+            .collect()
+    }
+
+    pub(crate) async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
+        let key = Key::conversation(id);
+        let Some(_lock) = self.lock(tenant, key).await? else { return Ok(Leased::Busy) };
+        let Some(stored) = self.row(tenant, key).await? else { return Ok(Leased::Missing) };
+        Ok(Leased::Held(Box::new(Lease { id, conversation: serde_json::from_slice(&stored)?, stored, _lock })))
+    }
+}
+
+impl Lease {
+    /// A lock can lapse, so the change also depends on the row being as it was.
+    pub(crate) fn guard(&self, commit: Commit) -> Commit {
+        commit.expect(Key::conversation(self.id), Expect::Equal(self.stored.clone()))
+    }
+
+    /// Stores the conversation as it stands now.
+    pub(crate) fn saved(&self) -> Commit {
+        self.guard(Commit::to(self.conversation.history)).put(Row::new(Key::conversation(self.id), &self.conversation))
+    }
+}

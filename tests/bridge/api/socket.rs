@@ -1,0 +1,85 @@
+//! WebSocket mode.
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn a_warm_up_and_an_unstored_loop_stay_in_one_conversation_on_every_kind() {
+    let rig = Rig::of_all_kinds().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    for (before, kind) in (0..).step_by(3).zip(KINDS) {
+        let base = json!({"model": kind, "store": false});
+        let opening = json!({"generate": false, "input": [system("Be brief.")], "tools": [get_order()], "metadata": {"warm-up": "yes"}});
+        let mut last = socket.turn(with(base.clone(), opening)).await.completed();
+        assert_eq!((last.output().len(), rig.vendor.messages().len()), (0, before));
+
+        for (words, reply) in
+            [("Where is it?", order_call()), ("shipped", say("Friday.")), ("Thanks!", say("Welcome."))]
+        {
+            rig.script([reply]);
+            let input = if words == "shipped" { output(last.call(), words) } else { user(words) };
+            let next = json!({"previous_response_id": last.id(), "input": [input]});
+            last = socket.turn(with(base.clone(), next)).await.completed();
+            assert_eq!(rig.last().tools, ["get_order"]);
+        }
+        rig.assert_heard_once(&["Be brief.", "Where is it?", "shipped", "Thanks!"]);
+        assert!(!rig.context().contains("Transcript"), "{kind}");
+    }
+    assert!(!String::from_utf8_lossy(&rig.stored_bytes()).contains("Where is it?"));
+}
+
+#[tokio::test]
+async fn stored_turns_move_between_a_socket_and_http() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "one"}), [say("a")]).await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let second = socket.turn(json!({"previous_response_id": first.id(), "input": "two"})).await.completed();
+    rig.turn(json!({"previous_response_id": second.id(), "input": "three"}), []).await;
+    assert_eq!(rig.conversations(), [["one", "two", "three"]]);
+}
+
+#[tokio::test]
+async fn messages_are_answered_in_order_and_a_bad_one_costs_only_itself() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    rig.script([say("a")]);
+    rig.script([say("Hel"), Beat::Pause(std::time::Duration::from_millis(20)), Beat::Cut]);
+    rig.script([say("c")]);
+    socket.create(json!({"input": "one"})).await;
+    socket.send("{not json").await;
+    socket.create(json!({"type": "response.steer"})).await;
+    socket.create(json!({"input": "x", "background": true})).await;
+    socket.create(json!({"input": "two"})).await;
+    socket.create(json!({"input": "three"})).await;
+    assert_eq!(socket.outcome().await.text(), "a");
+    socket.outcome().await.refused(400, "invalid_json");
+    socket.outcome().await.invalid("type", "response.create");
+    socket.outcome().await.invalid("background", "POST");
+    socket.outcome().await.failed("server_error");
+    assert_eq!(socket.outcome().await.text(), "c");
+}
+
+#[tokio::test]
+async fn closing_the_socket_stops_the_vendor() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    rig.script([say("Hel"), stall()]);
+    socket.create(json!({"input": "x"})).await;
+    rig.vendor_has(1).await;
+    drop(socket);
+    eventually(|| rig.last().abandoned).await;
+}
+
+#[tokio::test]
+async fn a_socket_is_guarded_like_a_request() {
+    let rig = Rig::start().await;
+    assert_eq!(rig.client.header("origin", "https://evil.example").socket().await.err(), Some(403));
+    rig.post(json!({"input": "x", "generate": false})).await.invalid("generate", "WebSocket");
+
+    let rig = Rig::with(TWO_TENANTS).await;
+    assert_eq!(rig.client.socket().await.err(), Some(401));
+    let mut socket = rig.tenant("b").socket().await.unwrap();
+    Setup { tail: "[tenants.a]\napi_key_env = 'A'", ..TWO_TENANTS }.write(&rig.directory, &rig.vendor);
+    rig.process.logged("reloaded", 1).await;
+    socket.turn(json!({"input": "x"})).await.refused(401, "invalid_api_key");
+    assert!(socket.is_closed().await);
+}
