@@ -220,6 +220,6 @@ async fn explain_prints_what_serve_would_send_and_sends_nothing() {
     let next = json!({"model": "mai", "previous_response_id": served.id(), "input": "y"});
     assert_has(&explain(&next).await.1, "the answer");
     assert_eq!(rig.turn(next, []).await.thread(), "continued", "explain takes no thread");
-    let (ok, printed) = explain(&json!({"model": "mai", "input": "x", "background": true})).await;
-    assert!(!ok && printed.contains("would answer 400: background"), "{printed}");
+    let (ok, printed) = explain(&json!({"model": "mai", "input": "x", "prompt": {"id": "p"}})).await;
+    assert!(!ok && printed.contains("would answer 400: prompt"), "{printed}");
 }

@@ -101,7 +101,7 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
         (part(json!({"type": "input_text", "text": 1})), "input[0].content[1].text", "expected a string"),
         (part(json!({"type": "input_audio"})), "input[0].content[1].type", "not supported"),
         (json!({"input": [{"type": "function_call_output", "output": "x"}]}), "input[0].call_id", "required"),
-        (json!({"input": [{"type": "compaction", "encrypted_content": "x"}]}), "input[0].type", "does not compact"),
+        (json!({"input": [{"type": "compaction", "encrypted_content": "x"}]}), "input[0].encrypted_content", "altered"),
         (json!({"model": null}), "model", "choose from mai"),
         (json!({"stream": "yes"}), "stream", "expected a boolean"),
         (json!({"temperature": "hot"}), "temperature", "number"),
@@ -177,11 +177,7 @@ async fn models_probes_and_unknown_routes_answer_in_json() {
     rig.client.send("POST", "/v1/chat/completions", "{}").await.refused(404, "not_found");
     let wrong = rig.client.send("GET", "/v1/responses", "").await;
     assert_eq!((wrong.status, wrong.header("allow")), (405, "POST"));
-    rig.client
-        .header("upgrade", "websocket")
-        .send("GET", "/v1/responses", "")
-        .await
-        .refused(426, "websocket_unsupported");
+    rig.client.header("upgrade", "websocket").send("GET", "/v1/responses", "").await.invalid("", "handshake");
     assert_has(
         rig.post(json!({"model": "gpt-5", "input": "x"})).await.refused(404, "model_not_found"),
         "choose from mai",

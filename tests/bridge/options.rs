@@ -24,9 +24,7 @@ async fn hints_are_dropped_with_a_notice_and_defaults_pass_in_silence() {
 #[tokio::test]
 async fn what_cannot_be_honoured_is_refused_by_name() {
     let rig = Rig::start().await;
-    for (field, value) in
-        [("background", json!(true)), ("prompt", json!({"id": "pmpt_1"})), ("moderation", json!({"model": "m"}))]
-    {
+    for (field, value) in [("prompt", json!({"id": "pmpt_1"})), ("moderation", json!({"model": "m"}))] {
         let reply = rig.post(json!({"input": "x", field: value})).await;
         assert!(reply.refused(400, "unsupported_parameter").starts_with(field));
     }

@@ -20,7 +20,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
         (APPLICATION_ID, FORMAT_VERSION, _) => {}
         (0, 0, 0) => {
             transaction.execute_batch(include_str!("schema.sql"))?;
-            transaction.execute("INSERT INTO secret VALUES (?)", [rand::random::<[u8; 32]>()])?;
+            transaction.execute("INSERT INTO sealing_key VALUES (?)", [rand::random::<[u8; 32]>()])?;
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
         }

@@ -72,7 +72,9 @@ impl Store for Sqlite {
 
     async fn secret(&self) -> Result<Digest, StoreError> {
         self.worker
-            .run(|connection| Ok(connection.query_row("SELECT bytes FROM secret", [], |row| row.get(0).map(Digest))?))
+            .run(|connection| {
+                Ok(connection.query_row("SELECT bytes FROM sealing_key", [], |row| row.get(0).map(Digest))?)
+            })
             .await
     }
 

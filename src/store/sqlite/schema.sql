@@ -48,4 +48,4 @@ BEGIN
     DELETE FROM blobs WHERE id = OLD.blob;
 END;
 
-CREATE TABLE secret (bytes BLOB NOT NULL);
+CREATE TABLE sealing_key (bytes BLOB NOT NULL);

@@ -41,7 +41,7 @@ async fn every_kind_of_vendor_sees_the_edited_history() {
             .await;
         assert_eq!(added.listed(), ["I moved.", "Where to?"]);
         turn("Oslo.", "Nice.").await;
-        rig.assert_heard_once(&["Be brief.", "1234", "Noted.", "I moved.", "Where to?", "Oslo."]);
+        rig.assert_heard_once(&["Be brief.", "1234", "I moved.", "Where to?", "Oslo."]);
 
         let before = rig.client.get(&made.path("/items?order=asc")).await;
         assert_eq!(
