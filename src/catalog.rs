@@ -1,15 +1,19 @@
 //! The models that the bridge serves, each bound to its backend.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, LazyLock};
 use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
+use tokio_util::task::TaskTracker;
 
 use crate::backend::{self, Backend, Target};
 use crate::config::{self, Config, ModelSettings, Secret, Timeouts};
 use crate::digest::{Blob, Digest};
 use crate::error::{Error, quoted};
+use crate::id::Tenant;
+use crate::responses::ToolList;
 use crate::tools::{Source, ToolSet};
 
 pub(crate) struct Catalog {
@@ -17,6 +21,8 @@ pub(crate) struct Catalog {
     models: IndexMap<String, Arc<Model>>,
     default: Option<Arc<Model>>,
     any_chatbot: Option<ModelSettings>,
+    /// The models of each tenant that may not use all.
+    allowed: HashMap<Tenant, Vec<String>>,
 }
 
 /// One `[backends]` entry.
@@ -24,6 +30,7 @@ pub(crate) struct Vendor {
     pub(crate) name: String,
     pub(crate) base_url: String,
     pub(crate) timeouts: Timeouts,
+    pub(crate) max_reply_bytes: usize,
     pub(crate) key: Option<Secret>,
     backend: Arc<dyn Backend>,
 }
@@ -48,13 +55,19 @@ impl Catalog {
     /// Finds the mistakes that only a backend can see, so that none waits for the first request.
     pub(crate) fn new(config: &Config) -> Result<Self, String> {
         let (vendors, models) = Default::default();
-        let mut catalog = Self { vendors, models, default: None, any_chatbot: config.any_chatbot.clone() };
+        let allowed = config
+            .tenants
+            .iter()
+            .filter_map(|settings| Some((settings.tenant.clone(), settings.models.clone()?)))
+            .collect();
+        let mut catalog = Self { vendors, models, allowed, default: None, any_chatbot: config.any_chatbot.clone() };
         for (name, settings) in &config.backends {
             let backend = backend::build(settings).map_err(|cause| format!("{}: {cause}", settings.place))?;
             let vendor = Vendor {
                 name: name.clone(),
                 base_url: settings.base_url.clone(),
                 timeouts: settings.timeouts,
+                max_reply_bytes: settings.max_event_bytes,
                 key: settings.key.clone(),
                 backend,
             };
@@ -68,18 +81,22 @@ impl Catalog {
         Ok(catalog)
     }
 
-    pub(crate) fn model(&self, name: &str) -> Result<Arc<Model>, Error> {
-        if let Some(model) = self.models.get(name) {
+    /// The model that serves this name for this tenant.
+    pub(crate) fn model(&self, tenant: &Tenant, name: &str) -> Result<Arc<Model>, Error> {
+        if let Some(model) = self.named(name).filter(|model| self.allows(tenant, model)) {
             return Ok(model.clone());
         }
         // Only a UUID is let into the vendor's URL.
         if let Some(settings) = self.any_chatbot.as_ref().filter(|_| config::is_uuid(name)) {
             return self.bind(name, ModelSettings { target: name.to_ascii_lowercase(), ..settings.clone() });
         }
-        self.default.clone().ok_or_else(|| {
+        self.default.clone().filter(|model| self.named(name).is_none() && self.allows(tenant, model)).ok_or_else(|| {
             let way_out = match self.any_chatbot {
                 Some(_) => "use a chatbot's id, or start the bridge with MAIAGENT_CHATBOT_ID".to_owned(),
-                None => format!("choose from {}", self.models.keys().cloned().collect::<Vec<_>>().join(", ")),
+                None => format!(
+                    "choose from {}",
+                    self.models_of(tenant).map(|model| model.name.as_str()).collect::<Vec<_>>().join(", ")
+                ),
             };
             match name {
                 "" => Error { message: format!("this field is required; {way_out}"), ..Error::missing("model") },
@@ -89,8 +106,16 @@ impl Catalog {
         })
     }
 
-    pub(crate) fn has(&self, name: &str) -> bool {
-        self.models.contains_key(name)
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Model>> {
+        self.models.get(name)
+    }
+
+    pub(crate) fn models_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Model> {
+        self.models().filter(move |model| self.allows(tenant, model))
+    }
+
+    fn allows(&self, tenant: &Tenant, model: &Model) -> bool {
+        self.allowed.get(tenant).is_none_or(|names| names.contains(&model.name))
     }
 
     pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
@@ -135,7 +160,11 @@ impl Model {
 
     pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
         let source = |tools: &Blob| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() };
-        ToolSet::fit(self.client_tools.as_ref().map(source).as_slice(), self.backend().profile().tool_limits)
+        ToolSet::fit(
+            self.client_tools.as_ref().map(source).as_slice(),
+            self.backend().profile().tool_limits,
+            ToolList::MAX_TOOLS,
+        )
     }
 
     fn check(&self) -> Result<(), Error> {
@@ -183,9 +212,11 @@ impl Drop for Custody {
     fn drop(&mut self) {
         if let Some(state) = self.state.take() {
             let vendor = self.vendor.clone();
-            tokio::spawn(async move { vendor.retire(&state).await });
+            RETIREMENTS.spawn(async move { vendor.retire(&state).await });
         }
     }
 }
 
+/// The deletions that are under way at vendors. They outlive turns and configurations, and shutdown waits for them.
+pub(crate) static RETIREMENTS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 const RETIRE_WAIT: Duration = Duration::from_secs(30);

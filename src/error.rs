@@ -56,6 +56,16 @@ impl Error {
         Self::new(StatusCode::BAD_GATEWAY, code, message).retry(Retry::Never)
     }
 
+    /// The whole process is at one of its limits.
+    pub(crate) fn overloaded(setting: &str, limit: usize) -> Self {
+        let message = format!("the bridge has reached its limits.{setting} of {limit}");
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "overloaded", message).retry(Retry::After(Duration::from_secs(1)))
+    }
+
+    pub(crate) fn shutting_down() -> Self {
+        Self::new(StatusCode::SERVICE_UNAVAILABLE, "shutting_down", "the bridge is shutting down")
+    }
+
     pub(crate) fn internal(cause: impl fmt::Display) -> Self {
         Self::new(StatusCode::INTERNAL_SERVER_ERROR, "server_error", format!("the bridge failed: {cause}"))
     }

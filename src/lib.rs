@@ -12,6 +12,7 @@ mod config;
 mod digest;
 mod error;
 mod history;
+mod http;
 mod id;
 mod item;
 mod json;
@@ -23,6 +24,7 @@ mod schema;
 mod seal;
 mod server;
 mod store;
+mod telemetry;
 mod tools;
 mod turn;
 

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 use std::time::Duration;
 
+use bytes::Bytes;
 use hyper::StatusCode;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
@@ -13,7 +14,7 @@ use crate::error::{Error, Retry};
 use crate::id::{TurnId, now_millis};
 use crate::responses::Finished;
 use crate::seal;
-use crate::store::{Commit, Key, Lock, Row, StoreError};
+use crate::store::{Commit, Expect, Key, Lock, Row, StoreError};
 
 pub(crate) enum Claimed {
     Fresh(Ticket),
@@ -27,6 +28,7 @@ pub(crate) struct Ticket {
     history: TurnId,
     /// Made from the key and the body, neither of which is stored.
     secret: Digest,
+    unanswered: Bytes,
     _lock: Lock,
 }
 
@@ -67,8 +69,9 @@ impl Archive<'_> {
                     return Ok(Claimed::Unstored(serde_json::from_slice(&finished).map_err(StoreError::from)?));
                 }
                 (None, Some(_lock)) => {
-                    let ticket = Ticket { key, history: TurnId::mint(), secret, _lock };
-                    self.commit(Commit::to(ticket.history).put(ticket.row(None))).await?;
+                    let (history, row) = (TurnId::mint(), Receipt::row(key, secret, None));
+                    let ticket = Ticket { key, history, secret, unanswered: row.value.clone(), _lock };
+                    self.commit(Commit::to(history).put(row)).await?;
                     return Ok(Claimed::Fresh(ticket));
                 }
                 (None, None) => tokio::time::sleep(POLL).await,
@@ -78,21 +81,26 @@ impl Archive<'_> {
 
     pub(crate) async fn give_up(self, ticket: Ticket) {
         // If this fails, the same request can still be sent again.
-        self.commit(Commit { removes: vec![ticket.key], ..Commit::to(ticket.history) }).await.ok();
+        let removal = Commit { removes: vec![ticket.key], ..Commit::to(ticket.history) };
+        // A commit that seemed to fail may have answered the key after all.
+        self.commit(removal.expect(ticket.key, Expect::Equal(ticket.unanswered))).await.ok();
     }
 }
 
 impl Ticket {
     pub(crate) fn stored(&self, id: TurnId) -> Row {
-        self.row(Some(Answer::Stored(id)))
+        Receipt::row(self.key, self.secret, Some(Answer::Stored(id)))
     }
 
     pub(crate) fn sealed(&self, finished: &Finished) -> Result<Row, Error> {
-        Ok(self.row(Some(Answer::Sealed(seal::seal(self.secret, crate::json::bytes(finished))?))))
+        let sealed = seal::seal(self.secret, crate::json::bytes(finished))?;
+        Ok(Receipt::row(self.key, self.secret, Some(Answer::Sealed(sealed))))
     }
+}
 
-    fn row(&self, answer: Option<Answer>) -> Row {
-        Row::new(self.key, &Receipt { request: self.secret.then([]), at: now_millis(), answer })
+impl Receipt {
+    fn row(key: Key, secret: Digest, answer: Option<Answer>) -> Row {
+        Row::new(key, &Self { request: secret.then([]), at: now_millis(), answer })
     }
 }
 

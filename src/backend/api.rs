@@ -12,13 +12,15 @@ use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::Fault;
 use super::fault::{is_about_length, rate_limited, reason};
-use super::{Fault, HttpClient, read_body, sse};
 use crate::config::{BackendSettings, Secret};
 use crate::error::Error;
+use crate::http::{HttpClient, read_body};
 
 pub(super) struct Api {
     pub(super) client: HttpClient,
+    pub(super) max_event_bytes: usize,
     manners: Manners,
     base_url: String,
     url_setting: String,
@@ -62,6 +64,7 @@ impl Api {
         };
         Ok(Self {
             client: HttpClient::new(settings.ca_file.as_deref(), settings.timeouts.connect)?,
+            max_event_bytes: settings.max_event_bytes,
             manners,
             base_url: settings.base_url.clone(),
             url_setting: settings.url_setting.clone(),
@@ -146,6 +149,7 @@ impl Api {
         // Django REST framework answers 406 if only text/event-stream is acceptable.
         let request = Request::builder().method(method).uri(self.url(path)).header(ACCEPT, "*/*");
         let request = self.authorization.iter().fold(request, |request, key| request.header(AUTHORIZATION, key));
+        let request = crate::telemetry::propagate(request);
         self.manners.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
     }
 
@@ -165,7 +169,7 @@ impl Api {
 }
 
 pub(super) async fn read_json(response: Response<Incoming>) -> Result<Value, Fault> {
-    let body = read_body(response.into_body(), sse::MAX_EVENT_BYTES).await.map_err(|_| Fault::cut_short())?;
+    let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|_| Fault::cut_short())?;
     serde_json::from_slice(&body).map_err(Fault::unreadable)
 }
 
@@ -189,5 +193,6 @@ fn retry_after(header: &HeaderValue) -> Option<Duration> {
     seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
 }
 
+const MAX_JSON_BYTES: usize = 16 << 20;
 const MAX_ERROR_BYTES: usize = 64 << 10;
 const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);

@@ -8,6 +8,7 @@ use serde_json::Value;
 
 use crate::config::{Secret, is_uuid};
 use crate::error::{Error, Retry, shortened};
+use crate::http::Failure;
 
 #[derive(Debug)]
 pub(crate) struct Fault {
@@ -103,6 +104,17 @@ impl Fault {
             shortened(&uuids.chain(hex).fold(text.clone(), |text, id| text.replace(id, HIDDEN)), MAX_DETAIL_CHARS)
         });
         self
+    }
+}
+
+impl From<Failure> for Fault {
+    fn from(Failure { cause, is_unsent, is_timeout }: Failure) -> Self {
+        if !is_unsent {
+            return Self::unknown(Error::vendor("vendor_disconnected", format!("the vendor did not answer: {cause}")));
+        }
+        let error = Error::vendor("vendor_unreachable", format!("cannot connect to the vendor: {cause}"));
+        let status = if is_timeout { StatusCode::GATEWAY_TIMEOUT } else { error.status };
+        Self { unavailable: true, ..Self::refused(Error { status, ..error.retry(Retry::ByStatus) }) }
     }
 }
 

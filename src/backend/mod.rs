@@ -7,7 +7,7 @@ mod rebyte_responses;
 mod responses;
 
 mod api;
-mod client;
+
 mod fault;
 mod inline;
 mod message;
@@ -24,7 +24,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
-pub(crate) use client::{HttpClient, read_body};
 pub(crate) use fault::{Delivery, Fault};
 pub(crate) use profile::Profile;
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};

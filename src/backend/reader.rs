@@ -10,9 +10,10 @@ use hyper::header::CONTENT_TYPE;
 use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
-use super::api::JSON;
+use super::api::{Api, JSON};
 use super::sse::{self, SseDecoder, SseEvent};
-use super::{Fault, Run, Step, read_body};
+use super::{Fault, Run, Step};
+use crate::http::read_body;
 use crate::notice::Notice;
 
 /// Turns a vendor's JSON into steps, without I/O. Strict about the end marker and tolerant of the rest.
@@ -45,20 +46,26 @@ pub(super) struct Framed<D> {
 enum Framing {
     Events(SseDecoder),
     /// One JSON object, collected so far.
-    Whole(Vec<u8>),
+    Whole {
+        body: Vec<u8>,
+        max_bytes: usize,
+    },
 }
 
 impl<D: Decoder> Framed<D> {
-    pub(super) fn new(is_event_stream: bool, decoder: D) -> Self {
-        let framing = if is_event_stream { Framing::Events(SseDecoder::default()) } else { Framing::Whole(Vec::new()) };
+    pub(super) fn new(is_event_stream: bool, max_bytes: usize, decoder: D) -> Self {
+        let framing = match is_event_stream {
+            true => Framing::Events(SseDecoder::new(max_bytes)),
+            false => Framing::Whole { body: Vec::new(), max_bytes },
+        };
         Self { framing, decoder }
     }
 
     pub(super) fn feed(&mut self, chunk: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         match &mut self.framing {
             Framing::Events(events) => events.feed(chunk, &mut |event| dispatch(&mut self.decoder, event, steps)),
-            Framing::Whole(body) if body.len() + chunk.len() > sse::MAX_EVENT_BYTES => Err(sse::TooLarge.into()),
-            Framing::Whole(body) => {
+            Framing::Whole { body, max_bytes } if body.len() + chunk.len() > *max_bytes => Err(sse::TooLarge.into()),
+            Framing::Whole { body, .. } => {
                 body.extend_from_slice(chunk);
                 Ok(())
             }
@@ -69,7 +76,7 @@ impl<D: Decoder> Framed<D> {
     pub(super) fn finish(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match &mut self.framing {
             Framing::Events(events) => events.finish(&mut |event| dispatch(&mut self.decoder, event, steps))?,
-            Framing::Whole(body) => self.decoder.whole(body, steps)?,
+            Framing::Whole { body, .. } => self.decoder.whole(body, steps)?,
         }
         self.stop(steps)
     }
@@ -111,13 +118,17 @@ pub(super) struct Reader<D> {
 
 impl<D: Decoder> Reader<D> {
     /// Not every vendor documents its content type, so that counts only where it is plain.
-    pub(super) fn new(response: Response<Incoming>, asked_for_stream: bool, decoder: D) -> Self {
+    pub(super) fn new(api: &Api, response: Response<Incoming>, asked_for_stream: bool, decoder: D) -> Self {
         let is_event_stream = match response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
             Some(kind) if kind.starts_with(b"text/event-stream") => true,
             Some(kind) if kind.starts_with(JSON.as_bytes()) => false,
             _ => asked_for_stream,
         };
-        Self { body: Some(response.into_body()), framed: Framed::new(is_event_stream, decoder), lingers_until: None }
+        Self {
+            body: Some(response.into_body()),
+            framed: Framed::new(is_event_stream, api.max_event_bytes, decoder),
+            lingers_until: None,
+        }
     }
 
     pub(super) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {

@@ -4,6 +4,7 @@ use crate::error::Error;
 
 #[derive(Default)]
 pub(super) struct SseDecoder {
+    max_event_bytes: usize,
     /// The start of a line that has not ended yet.
     partial: Vec<u8>,
     /// The last byte ended a line with CR, so an LF that follows belongs to it.
@@ -18,6 +19,10 @@ pub(super) struct SseEvent<'a> {
 }
 
 impl SseDecoder {
+    pub(super) fn new(max_event_bytes: usize) -> Self {
+        Self { max_event_bytes, ..Self::default() }
+    }
+
     pub(super) fn feed<E: From<TooLarge>>(
         &mut self,
         mut chunk: &[u8],
@@ -29,7 +34,7 @@ impl SseDecoder {
             }
             let end = memchr::memchr2(b'\n', b'\r', chunk);
             let (line, rest) = chunk.split_at(end.unwrap_or(chunk.len()));
-            if self.data.len() + self.partial.len() + line.len() > MAX_EVENT_BYTES {
+            if self.data.len() + self.partial.len() + line.len() > self.max_event_bytes {
                 return Err(TooLarge.into());
             }
             let Some((ending, rest)) = rest.split_first() else {
@@ -82,9 +87,7 @@ impl From<TooLarge> for super::Fault {
     fn from(_: TooLarge) -> Self {
         Self::unknown(Error::vendor(
             "vendor_garbled",
-            format!("the vendor sent an event of over {MAX_EVENT_BYTES} bytes"),
+            "the vendor sent more at once than limits.vendor_event_size allows",
         ))
     }
 }
-
-pub(super) const MAX_EVENT_BYTES: usize = 16 << 20;

@@ -9,22 +9,23 @@ use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
 use super::{print, serve};
-use crate::backend::{HttpClient, read_body};
 use crate::config::{Config, DEFAULT_LISTEN};
+use crate::http::{HttpClient, read_body};
 use crate::sandbox::{self, Sandbox};
-use crate::server::{Server, stop_signal};
+use crate::server::{Server, Stops};
 
 pub(super) async fn run(once: bool, listen: Option<String>) -> Result<(), String> {
     let sandbox = Sandbox::start().await.map_err(|cause| format!("cannot start the sandbox: {cause}"))?;
     let listen = listen.unwrap_or_else(|| if once { "127.0.0.1:0".to_owned() } else { DEFAULT_LISTEN.to_string() });
     let config = Config::demo(&sandbox.base_url(), sandbox::KEY, sandbox::CHATBOT, listen)?;
-    let stop = stop_signal()?;
-    let server = Server::bind(&config).await?;
-    let base_url = format!("http://{}/v1", crate::config::reachable(server.address));
+    let stop = Stops::listen()?;
+    let server = Server::bind(&config)?;
+    let base_url = format!("http://{}/v1", crate::config::reachable(server.address()));
     let serving = tokio::spawn(server.run(stop, None));
 
     print(INTRODUCTION);
-    let key = config.tenants.first().map_or("unused", |(_, key)| key.value.expose_secret());
+    let key =
+        config.tenants.first().and_then(|tenant| tenant.keys.first()).map_or("unused", |key| key.value.expose_secret());
     let application = Application {
         client: HttpClient::new(None, Duration::from_secs(5))?,
         base_url: &base_url,
@@ -80,11 +81,8 @@ impl Application<'_> {
             .header(AUTHORIZATION, format!("Bearer {}", self.key))
             .header(CONTENT_TYPE, "application/json")
             .body(Full::from(body.to_string()));
-        let reply = self
-            .client
-            .send(request.map_err(|cause| cause.to_string())?)
-            .await
-            .map_err(|fault| fault.error.to_string())?;
+        let reply =
+            self.client.send(request.map_err(|cause| cause.to_string())?).await.map_err(|failure| failure.cause)?;
         let (head, reply) = reply.into_parts();
         let reply = read_body(reply, 1 << 20).await.map_err(|cause| cause.to_string())?;
         let response: Value = serde_json::from_slice(&reply).map_err(|cause| cause.to_string())?;

@@ -1,18 +1,19 @@
 //! `health`: asks a running bridge whether it is ready. A `scratch` image has no curl.
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use http_body_util::Full;
 use hyper::Request;
 
 use super::{Setup, given, print};
-use crate::backend::HttpClient;
-use crate::config::{self, Keys};
+use crate::config::{self, Config, Keys};
+use crate::http::HttpClient;
 
 pub(super) async fn run(setup: &Setup) -> Result<(), String> {
     let address = config::reachable(match (given(&setup.listen), given(&setup.config)) {
-        (Some(listen), _) => config::address(&listen)?,
-        (None, Some(_)) => setup.load(Keys::Skip)?.listen,
+        (_, Some(_)) => probed(&setup.load(Keys::Skip)?)?,
+        (Some(listen), None) => config::address(&listen)?,
         (None, None) => config::DEFAULT_LISTEN,
     });
     let request =
@@ -25,6 +26,11 @@ pub(super) async fn run(setup: &Setup) -> Result<(), String> {
         Ok(Ok(response)) => Err(format!("the bridge at {address} is not ready: it answered {}", response.status())),
         Ok(Err(_)) | Err(_) => Err(format!("no bridge answers at {address}")),
     }
+}
+
+fn probed(config: &Config) -> Result<SocketAddr, &'static str> {
+    let plain = config.admin_listen.or(config.tls.is_none().then_some(config.listen));
+    plain.ok_or("with [tls], set admin_listen too, so that probes need no certificate")
 }
 
 const WAIT: Duration = Duration::from_secs(3);

@@ -77,7 +77,7 @@ struct Setup {
     /// The bridge's address [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", env = "BRIDGE_LISTEN")]
     listen: Option<String>,
-    /// sqlite:PATH or memory: [default: SQLite in the user's state directory]
+    /// sqlite:PATH, memory: or redis://HOST:PORT [default: SQLite in the user's state directory]
     #[arg(long, value_name = "URL", env = "BRIDGE_STORE", hide_env_values = true)]
     store: Option<String>,
 }

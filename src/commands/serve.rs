@@ -5,13 +5,13 @@ use tracing_subscriber::filter::Targets;
 use tracing_subscriber::prelude::*;
 
 use crate::config::Flags;
-use crate::server::{Reloader, Server, stop_signal};
+use crate::server::{Reloader, Server, Stops};
 
 pub(super) async fn run(flags: Flags) -> Result<(), String> {
     start_logging()?;
-    let stop = stop_signal()?;
+    let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
-    Server::bind(&config).await?.run(stop, Some(reloader)).await;
+    Server::bind(&config)?.run(stop, Some(reloader)).await;
     Ok(())
 }
 

@@ -15,6 +15,7 @@ pub(crate) struct BackendSettings {
     pub(crate) key: Option<Secret>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) timeouts: Timeouts,
+    pub(crate) max_event_bytes: usize,
     pub(crate) system_messages: Option<SystemMessages>,
     pub(crate) max_tokens_field: Option<MaxTokensField>,
     /// Where it was defined, for errors.

@@ -3,7 +3,7 @@
 use indexmap::IndexMap;
 
 use super::backend::MAIAGENT_URL;
-use super::{BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, ModelSettings, Secret, values};
+use super::{BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, Secret, values};
 
 pub(super) const BACKEND: &str = "maiagent";
 
@@ -32,6 +32,7 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
         system_messages: None,
         max_tokens_field: None,
         timeouts: Default::default(),
+        max_event_bytes: Limits::default().vendor_event_size,
         place: "the environment".to_owned(),
     };
     Config {
@@ -39,6 +40,9 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
         admin_listen: None,
         store: Default::default(),
         stream: Default::default(),
+        limits: Limits::default(),
+        shutdown: Default::default(),
+        tls: None,
         fetch_hosts: Vec::new(),
         tenants: Vec::new(),
         backends: IndexMap::from([(BACKEND.to_owned(), backend)]),
@@ -49,6 +53,6 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
 }
 
 /// Compose passes a variable that it lacks as an empty one, so empty means unset.
-pub(super) fn variable(name: &str) -> Option<String> {
+pub(crate) fn variable(name: &str) -> Option<String> {
     std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }

@@ -1,7 +1,7 @@
-//! The configuration file. Unknown keys are mistakes, and each error starts with its line and column.
+//! The configuration file. Unknown keys are mistakes.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-use std::ops::Range;
+
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -11,11 +11,13 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::source::{Source, defined};
+use super::tenant::TenantTable;
+use super::tls::TlsTable;
 use super::{
-    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Inputs, Keys, MaxTokensField, ModelSettings, Pacing, Secret,
-    StoreSettings, SystemMessages, Timeouts, agent_file, tools, values,
+    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Inputs, Keys, Limits, MaxTokensField, ModelSettings, Pacing,
+    Secret, Shutdown, StoreSettings, SystemMessages, Timeouts, agent_file, tools, values,
 };
-use crate::id::Tenant;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -29,6 +31,11 @@ struct File {
     store: StoreTable,
     #[serde(default)]
     stream: Pacing,
+    #[serde(default)]
+    limits: Limits,
+    #[serde(default)]
+    shutdown: Shutdown,
+    tls: Option<TlsTable>,
     #[serde(default)]
     tenants: IndexMap<Spanned<String>, TenantTable>,
     #[serde(default)]
@@ -47,13 +54,6 @@ struct StoreTable {
 
 #[derive(Deserialize)]
 struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct TenantTable {
-    api_key_env: Option<Spanned<String>>,
-    api_key_file: Option<Spanned<String>>,
-}
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -101,16 +101,18 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
             path.display()
         ));
     }
-    let tenant = |(name, table): (&Spanned<String>, &TenantTable)| {
-        Ok((Tenant::named(name.get_ref()), source.key(name, &table.api_key_env, &table.api_key_file)?))
-    };
-    let backend = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.backend(name, table)?));
+    let tenant = |(name, table): (_, &TenantTable)| table.checked(name, &source, &file.models);
+    let backend =
+        |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.backend(name, table, &file.limits)?));
     let model = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.model(name, table, &file)?));
     Ok(Config {
         listen: source.optional(&file.listen, values::address)?.unwrap_or(DEFAULT_LISTEN),
         admin_listen: source.optional(&file.admin_listen, values::address)?,
         store: source.store(&file.store)?,
         stream: file.stream,
+        limits: file.limits,
+        shutdown: file.shutdown,
+        tls: file.tls.as_ref().map(|tls| tls.checked(&source)).transpose()?,
         fetch_hosts: file
             .fetch_hosts
             .iter()
@@ -122,13 +124,6 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         tenants: file.tenants.iter().map(tenant).collect::<Result<_, String>>()?,
         any_chatbot: None,
     })
-}
-
-struct Source<'a> {
-    path: &'a Path,
-    text: &'a str,
-    keys: Keys,
-    inputs: &'a Inputs,
 }
 
 impl Source<'_> {
@@ -147,7 +142,12 @@ impl Source<'_> {
         })
     }
 
-    fn backend(&self, name: &Spanned<String>, table: &BackendTable) -> Result<BackendSettings, String> {
+    fn backend(
+        &self,
+        name: &Spanned<String>,
+        table: &BackendTable,
+        limits: &Limits,
+    ) -> Result<BackendSettings, String> {
         let default_url = table.kind.default_url();
         let has_key = default_url.is_some() || table.api_key_env.is_some() || table.api_key_file.is_some();
         let key = has_key.then(|| self.key(name, &table.api_key_env, &table.api_key_file)).transpose()?;
@@ -172,6 +172,7 @@ impl Source<'_> {
             key: key.map(|key| Secret { setting: format!("{} (backends.{name}.{key_field})", key.setting), ..key }),
             ca_file,
             timeouts: table.timeouts,
+            max_event_bytes: limits.vendor_event_size,
             system_messages: table.system_messages.as_ref().map(|setting| *setting.get_ref()),
             max_tokens_field: table.max_tokens_field.as_ref().map(|setting| *setting.get_ref()),
             place: format!("{}: backends.{name}", self.place(name.span())),
@@ -218,64 +219,5 @@ impl Source<'_> {
             place: format!("{}: models.{name}", self.place(name.span())),
             ..default
         })
-    }
-
-    fn key(
-        &self,
-        owner: &Spanned<String>,
-        variable: &Option<Spanned<String>>,
-        file: &Option<Spanned<String>>,
-    ) -> Result<Secret, String> {
-        match (variable, file) {
-            (Some(variable), None) => self.checked(variable, |name| Secret::from_variable(name, self.keys)),
-            (None, Some(file)) => {
-                self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys, self.inputs))
-            }
-            _ => Err(self.mistake(owner.span(), &format!("{owner} needs exactly one of api_key_env and api_key_file"))),
-        }
-    }
-
-    fn checked<T>(&self, value: &Spanned<String>, check: impl Fn(&str) -> Result<T, String>) -> Result<T, String> {
-        check(value.get_ref()).map_err(|cause| self.mistake(value.span(), &cause))
-    }
-
-    fn optional<T>(
-        &self,
-        value: &Option<Spanned<String>>,
-        check: impl Fn(&str) -> Result<T, String>,
-    ) -> Result<Option<T>, String> {
-        value.as_ref().map(|value| self.checked(value, check)).transpose()
-    }
-
-    /// Relative paths count from the file, so that the working directory does not matter.
-    fn directory(&self) -> &Path {
-        self.path.parent().unwrap_or(Path::new(""))
-    }
-
-    fn unreadable(&self, cause: &toml::de::Error) -> String {
-        let span = cause.span().unwrap_or(0..0);
-        let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();
-        let splits_name = line.starts_with("[models.") && line.matches('.').count() == 2 && line.ends_with('.');
-        let hint = if splits_name { "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]" } else { "" };
-        self.mistake(span, cause.message()) + hint
-    }
-
-    fn mistake(&self, span: Range<usize>, cause: &str) -> String {
-        format!("{}: {}", self.place(span), cause.trim())
-    }
-
-    fn place(&self, span: Range<usize>) -> String {
-        let before = self.text.get(..span.start).unwrap_or_default();
-        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
-        format!("{}:{}:{column}", self.path.display(), before.matches('\n').count() + 1)
-    }
-}
-
-fn defined<T>(name: &str, section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<String, String> {
-    let names: Vec<&str> = tables.keys().map(|name| name.get_ref().as_str()).collect();
-    match names.as_slice() {
-        names if names.contains(&name) => Ok(name.to_owned()),
-        [] => Err(format!("there is no [{section}.{name}] table; add it")),
-        names => Err(format!("there is no [{section}.{name}] table; add it, or choose from {}", names.join(", "))),
     }
 }

@@ -5,13 +5,18 @@ mod backend;
 mod environment;
 mod file;
 mod inputs;
+mod limits;
 mod secret;
+mod source;
 mod strict;
+mod tenant;
+mod tls;
 mod tools;
 mod values;
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
@@ -20,8 +25,11 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 
 pub(crate) use backend::{BackendKind, BackendSettings, MaxTokensField, SystemMessages, Timeouts};
+pub(crate) use environment::variable;
 pub(crate) use inputs::Inputs;
+pub(crate) use limits::{Limits, Shutdown};
 pub(crate) use secret::{Keys, Secret};
+pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, is_uuid, reachable};
 
 use crate::digest::Digest;
@@ -33,7 +41,10 @@ pub(crate) struct Config {
     pub(crate) store: StoreSettings,
     pub(crate) stream: Pacing,
     pub(crate) fetch_hosts: Vec<String>,
-    pub(crate) tenants: Vec<(Tenant, Secret)>,
+    pub(crate) limits: Limits,
+    pub(crate) shutdown: Shutdown,
+    pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    pub(crate) tenants: Vec<TenantSettings>,
     pub(crate) backends: IndexMap<String, BackendSettings>,
     pub(crate) models: IndexMap<String, ModelSettings>,
     pub(crate) default_model: Option<String>,
@@ -80,7 +91,12 @@ impl Config {
                 values::store(url, Path::new("")).map_err(|cause| format!("--store or BRIDGE_STORE: {cause}"))?;
         }
         if environment::variable("BRIDGE_API_KEY").is_some() {
-            self.tenants.push((Tenant::named(Tenant::DEFAULT), Secret::from_variable("BRIDGE_API_KEY", keys)?));
+            if !self.tenants.iter().any(|settings| settings.tenant.name() == Tenant::DEFAULT) {
+                self.tenants.push(TenantSettings::unrestricted(Tenant::DEFAULT));
+            }
+            for default in self.tenants.iter_mut().filter(|settings| settings.tenant.name() == Tenant::DEFAULT) {
+                default.keys.push(Secret::from_variable("BRIDGE_API_KEY", keys)?);
+            }
         }
         if keys == Keys::Read {
             self.check_tenants()?;
@@ -94,29 +110,12 @@ impl Config {
             .backends
             .values()
             .filter_map(|backend| backend.key.as_ref())
-            .chain(self.tenants.iter().map(|(_, key)| key));
+            .chain(self.tenants.iter().flat_map(|tenant| &tenant.keys));
         Digest::of(keys.map(|key| key.value.expose_secret().as_bytes()))
     }
 
     pub(crate) fn check_tenants(&self) -> Result<(), String> {
-        if self.tenants.is_empty() && !self.listen.ip().is_loopback() {
-            return Err(format!(
-                "listening on {} would let others spend the vendor key; set BRIDGE_API_KEY to a key that clients must \
-                 present, add a [tenants.NAME] table, or listen on 127.0.0.1",
-                self.listen
-            ));
-        }
-        for (at, (tenant, key)) in self.tenants.iter().enumerate() {
-            if let Some((_, twin)) =
-                self.tenants[..at].iter().find(|(other, other_key)| other != tenant && other_key.equals(key))
-            {
-                return Err(format!(
-                    "{} and {} hold the same key; give each tenant its own",
-                    twin.setting, key.setting
-                ));
-            }
-        }
-        Ok(())
+        tenant::check(&self.tenants, self.listen)
     }
 }
 
@@ -131,6 +130,8 @@ pub(crate) struct StoreSettings {
 pub(crate) enum StoreLocation {
     Memory,
     Sqlite(PathBuf),
+    /// It may hold a password, so it is never shown.
+    Redis(String),
     /// SQLite in the user's state directory, which is looked up only if the store is opened.
     Default,
 }

@@ -4,10 +4,11 @@ use std::net::{Ipv4Addr, Ipv6Addr, SocketAddr, ToSocketAddrs};
 use std::path::Path;
 use std::time::Duration;
 
+use bytesize::ByteSize;
 use hyper::Uri;
 use hyper::http::uri::Authority;
-use serde::Deserializer;
 use serde::de::Error;
+use serde::{Deserialize, Deserializer};
 
 use super::StoreLocation;
 
@@ -34,8 +35,11 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
             Err("a ~ is not expanded here; write the whole path".to_owned())
         }
         Some(("sqlite", path)) if !path.is_empty() => Ok(StoreLocation::Sqlite(directory.join(path))),
+        Some(("redis" | "rediss", _)) if redis::Client::open(url.trim()).is_ok() => {
+            Ok(StoreLocation::Redis(url.trim().to_owned()))
+        }
         // The URL is not repeated, since one for a database server may hold a password.
-        _ => Err("write the store as sqlite:PATH or as memory:".to_owned()),
+        _ => Err("write the store as sqlite:PATH, memory: or redis://HOST:PORT".to_owned()),
     }
 }
 
@@ -75,9 +79,26 @@ pub(crate) fn is_uuid(text: &str) -> bool {
         && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
+pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {
+    let size =
+        ByteSize::deserialize(deserializer).ok().filter(|size| (ByteSize::kib(1)..=ByteSize::gib(64)).contains(size));
+    let size = size.and_then(|size| usize::try_from(size.as_u64()).ok());
+    size.ok_or_else(|| D::Error::custom("write a size from \"1KiB\" to \"64GiB\" with its unit, like \"32MiB\""))
+}
+
+pub(super) fn count<'de, D: Deserializer<'de>, const MAX: usize>(deserializer: D) -> Result<usize, D::Error> {
+    let count = usize::deserialize(deserializer).ok().filter(|count| (1..=MAX).contains(count));
+    count.ok_or_else(|| D::Error::custom(format!("write a whole number from 1 to {MAX}")))
+}
+
+pub(super) fn pause<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
+    let pause = humantime_serde::deserialize(deserializer).ok().filter(|pause| *pause <= MAX_WAIT);
+    pause.ok_or_else(|| D::Error::custom("write a time from \"0s\" to \"24h\" with its unit"))
+}
+
 pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let wait = duration(deserializer)?;
-    if wait > Duration::from_hours(24) { Err(D::Error::custom("a wait may last at most \"24h\"")) } else { Ok(wait) }
+    if wait > MAX_WAIT { Err(D::Error::custom("a wait may last at most \"24h\"")) } else { Ok(wait) }
 }
 
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
@@ -85,3 +106,5 @@ pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Dur
     duration
         .ok_or_else(|| D::Error::custom("write a time above zero with its unit, like \"500ms\", \"30s\" or \"30d\""))
 }
+
+const MAX_WAIT: Duration = Duration::from_hours(24);

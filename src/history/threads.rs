@@ -39,9 +39,7 @@ impl History {
         hold: Duration,
     ) -> Result<Option<Taken>, StoreError> {
         let (marks, claims): (Vec<Mark>, Vec<Claim>) = self.claims(scope).into_iter().unzip();
-        if claims.is_empty() {
-            return Ok(None);
-        }
+
         let taken = store.take(tenant, claims, hold).await?;
         Ok(taken.and_then(|(claim, thread)| Some(Taken { thread, mark: *marks.get(claim)? })))
     }

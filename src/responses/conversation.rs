@@ -22,17 +22,17 @@ pub(crate) struct Addition {
 }
 
 impl ConversationBody {
-    pub(crate) fn parse(body: &Bytes) -> Result<Self, Error> {
+    pub(crate) fn parse(body: &Bytes, bounds: request::Bounds) -> Result<Self, Error> {
         if body.is_empty() {
             return Ok(Self::default());
         }
-        let mut fields = Fields::of_body(body)?;
+        let mut fields = Fields::of_body(body, bounds.nesting)?;
         let items = fields.nested("items", |items| {
             let mut ids = HashMap::new();
             fields::each(items, |index, item| {
                 Fields::of(item)?.optional("id").map(|id| ids.extend(id.map(|id| (index, id))))
             })?;
-            match Input::parse(items, body)? {
+            match Input::parse(items, body, bounds.items)? {
                 input if input.compacts => {
                     Err(Error::unsupported("", "a compaction_trigger belongs in a turn's input"))
                 }

@@ -99,13 +99,13 @@ impl ToolList {
 
     fn push(&mut self, tool: Tool) -> Result<(), Error> {
         if self.tools.len() == Self::MAX_TOOLS {
-            return Err(Error::invalid("", format!("a turn may have at most {} tools", Self::MAX_TOOLS)));
+            return Err(Error::invalid("", format!("a list may have at most {} tools", Self::MAX_TOOLS)));
         }
         self.tools.push(tool);
         Ok(())
     }
 
-    pub(crate) const MAX_TOOLS: usize = 2048;
+    pub(crate) const MAX_TOOLS: usize = 8192;
 }
 
 impl Tool {

@@ -18,7 +18,8 @@ impl<'a> Fields<'a> {
         parse(object)
     }
 
-    pub(super) fn of_body(body: &'a [u8]) -> Result<Self, Error> {
+    pub(super) fn of_body(body: &'a [u8], max_nesting: usize) -> Result<Self, Error> {
+        check_nesting(body, max_nesting)?;
         serde_json::from_slice(body).map_err(|cause| {
             let cause = crate::error::shortened(&cause.to_string(), 300);
             Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
@@ -50,6 +51,37 @@ impl<'a> Fields<'a> {
     pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
         self.0.iter().map(|(name, value)| (name.as_ref(), *value))
     }
+}
+
+/// Brackets inside strings do not count. Whether the text is JSON at all is left to the parser.
+fn check_nesting(body: &[u8], limit: usize) -> Result<(), Error> {
+    if memchr::memchr2_iter(b'[', b'{', body).nth(limit).is_none() {
+        return Ok(());
+    }
+    let (mut at, mut depth) = (0, 0_usize);
+    while let Some(byte) = body.get(at) {
+        at += 1;
+        match byte {
+            b'"' => at = end_of_string(body, at),
+            b'[' | b'{' if depth == limit => {
+                return Err(Error::invalid("", format!("the body may nest {limit} levels deep (limits.nesting)")));
+            }
+            b'[' | b'{' => depth += 1,
+            b']' | b'}' => depth = depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+    Ok(())
+}
+
+fn end_of_string(body: &[u8], mut at: usize) -> usize {
+    while let Some(found) = body.get(at..).and_then(|rest| memchr::memchr2(b'"', b'\\', rest)) {
+        if body[at + found] == b'"' {
+            return at + found + 1;
+        }
+        at += found + 2;
+    }
+    body.len()
 }
 
 pub(super) fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, Error> {
@@ -162,5 +194,5 @@ impl Visitor<'_> for Text {
     }
 }
 
-const MAX_ELEMENTS: usize = 100_000;
+pub(crate) const MAX_ELEMENTS: usize = 100_000;
 const MAX_FIELDS: usize = 256;

@@ -35,13 +35,16 @@ pub(crate) enum Entry {
 
 impl Input {
     /// `input` must lie inside `body`.
-    pub(super) fn parse(input: &RawValue, body: &Bytes) -> Result<Self, Error> {
+    pub(super) fn parse(input: &RawValue, body: &Bytes, max_items: usize) -> Result<Self, Error> {
         let mut parsed = Self::default();
         if fields::is_string(input) {
             let message = Message::new(Role::User, fields::text(input)?.into());
             parsed.entries.push((0, Entry::Item(Item::Message(message))));
         } else if input.get().starts_with('[') {
-            fields::each(input, |index, item| parsed.add(index, item, body))?;
+            fields::each(input, |index, item| match index < max_items {
+                true => parsed.add(index, item, body),
+                false => Err(Error::invalid("", format!("a request may have {max_items} items (limits.items)"))),
+            })?;
         } else {
             return Err(Error::invalid("", "expected a string or an array of items"));
         }

@@ -30,6 +30,13 @@ pub(crate) struct Request {
 #[derive(Default)]
 pub(crate) struct Asked(Vec<(String, Box<RawValue>)>);
 
+/// The limits on a body that the operator sets.
+#[derive(Clone, Copy)]
+pub(crate) struct Bounds {
+    pub(crate) nesting: usize,
+    pub(crate) items: usize,
+}
+
 /// How a request asks for a summary in place of an answer.
 #[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Compaction {
@@ -47,8 +54,8 @@ pub(crate) enum Continuation {
 }
 
 impl Request {
-    pub(crate) fn parse(body: &Bytes) -> Result<Self, Error> {
-        let mut fields = Fields::of_body(body)?;
+    pub(crate) fn parse(body: &Bytes, bounds: Bounds) -> Result<Self, Error> {
+        let mut fields = Fields::of_body(body, bounds.nesting)?;
         let mut asked = Asked::default();
         asked.add(&fields, "");
         let mut settings = settings(&mut fields)?;
@@ -68,7 +75,7 @@ impl Request {
         settings.format = format.echo();
         asked.0.retain(|(field, _)| field != "text.format" || settings.format.is_some());
 
-        let input = fields.nested("input", |input| Input::parse(input, body))?.unwrap_or_default();
+        let input = fields.nested("input", |input| Input::parse(input, body, bounds.items))?.unwrap_or_default();
         let generate = fields.optional("generate")?.unwrap_or(true);
         if generate && input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
             return Err(Error { message: "send a string or at least one message".into(), ..Error::missing("input") });

@@ -1,38 +1,63 @@
 //! Who a request comes from, and whether it may be served.
 
 use std::net::IpAddr;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use hyper::{HeaderMap, StatusCode, Uri};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
-use crate::config::Secret;
+use super::quota::{Pool, Rate, Share};
+use crate::config::TenantSettings;
 use crate::digest::Digest;
-use crate::error::Error;
+use crate::error::{Error, Retry};
 use crate::id::Tenant;
 
 pub(super) enum Access {
     /// No key is configured, which the configuration allows on loopback only.
-    Local(Tenant),
+    Local(Arc<Account>),
     /// Digests have one length, so comparing them says nothing about a key's.
-    Keyed(Vec<(Tenant, Digest)>),
+    Keyed(Vec<(Arc<Account>, Digest)>),
+}
+
+/// A tenant, its limits, and what it is using of them.
+pub(super) struct Account {
+    pub(super) settings: TenantSettings,
+    turns: Pool,
+    rate: Rate,
 }
 
 impl Access {
-    pub(super) fn new(tenants: &[(Tenant, Secret)]) -> Self {
+    /// A tenant that the `earlier` configuration had keeps its usage.
+    pub(super) fn new(tenants: &[TenantSettings], earlier: Option<&Self>) -> Self {
+        let account = |settings: &TenantSettings| {
+            let usage = earlier.and_then(|earlier| earlier.find(&settings.tenant));
+            let (turns, rate) = usage.map(|account| (account.turns.clone(), account.rate.clone())).unwrap_or_default();
+            Arc::new(Account { settings: settings.clone(), turns, rate })
+        };
         if tenants.is_empty() {
-            return Self::Local(Tenant::named(Tenant::DEFAULT));
+            return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));
         }
-        let digest = |key: &Secret| Digest::of([key.value.expose_secret().as_bytes()]);
-        Self::Keyed(tenants.iter().map(|(tenant, key)| (tenant.clone(), digest(key))).collect())
+        let keys = tenants.iter().flat_map(|settings| {
+            let digests = settings.keys.iter().map(|key| Digest::of([key.value.expose_secret().as_bytes()]));
+            std::iter::repeat(account(settings)).zip(digests)
+        });
+        Self::Keyed(keys.collect())
     }
 
-    pub(super) fn tenant(&self, headers: &HeaderMap) -> Result<Tenant, Error> {
+    fn find(&self, tenant: &Tenant) -> Option<&Arc<Account>> {
+        let Self::Keyed(keys) = self else { return None };
+        keys.iter().map(|(account, _)| account).find(|account| account.settings.tenant == *tenant)
+    }
+
+    pub(super) fn account(&self, headers: &HeaderMap) -> Result<Arc<Account>, Error> {
         match self {
             // A web page can reach loopback, directly or by rebinding its name, but it cannot hide either header.
-            Self::Local(tenant) => match [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)) {
-                None => Ok(tenant.clone()),
+            Self::Local(account) => match [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)) {
+                None => Ok(account.clone()),
                 Some(name) => Err(Error::new(
                     StatusCode::FORBIDDEN,
                     "foreign_origin",
@@ -44,12 +69,29 @@ impl Access {
             Self::Keyed(tenants) => {
                 let presented = Digest::of([bearer(headers).unwrap_or_default().as_bytes()]);
                 let found = tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
-                found.map(|(tenant, _)| tenant.clone()).ok_or_else(|| {
+                found.map(|(account, _)| account.clone()).ok_or_else(|| {
                     let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY";
                     Error::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
                 })
             }
         }
+    }
+}
+
+impl Account {
+    /// A turn that is refused for one limit spends nothing of the other.
+    pub(super) fn admit(&self) -> Result<Share, Error> {
+        let refusal = |setting: &str, limit: usize, wait| {
+            let message = format!("this tenant has reached its {setting} of {limit}");
+            Error::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message).retry(Retry::After(wait))
+        };
+        let limit = self.settings.concurrent_turns.map_or(usize::MAX, NonZeroUsize::get);
+        let turn =
+            self.turns.take_one(limit).ok_or_else(|| refusal("concurrent_turns", limit, Duration::from_secs(1)))?;
+        if let Some(limit) = self.settings.turns_per_minute {
+            self.rate.take_one(limit).map_err(|wait| refusal("turns_per_minute", limit.get() as usize, wait))?;
+        }
+        Ok(turn)
     }
 }
 

@@ -1,17 +1,23 @@
-//! Request bodies, which are bounded both as sent and as decoded.
+//! Request bodies, which are bounded as sent, as decoded, and all together.
 
 use std::io::Read;
-use std::time::Duration;
 
 use bytes::Bytes;
-use http_body_util::LengthLimitError;
+use http_body_util::BodyExt;
 use hyper::StatusCode;
-use hyper::body::Body;
+use hyper::body::{Body, Incoming};
 use hyper::header::CONTENT_ENCODING;
 
+use super::quota::{Pool, Share};
 use super::routes::HttpRequest;
-use crate::backend::read_body;
+use crate::config::Limits;
 use crate::error::Error;
+
+/// One request's part of the memory for bodies. It grows as bytes arrive, so a promise of a large body reserves nothing.
+pub(super) struct Room {
+    share: Share,
+    limits: Limits,
+}
 
 #[derive(Clone, Copy)]
 enum Encoding {
@@ -19,55 +25,72 @@ enum Encoding {
     Zstd,
 }
 
-pub(super) async fn read(request: HttpRequest) -> Result<Bytes, Error> {
-    let encoding =
-        match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
-            None | Some(b"identity" | b"") => None,
-            Some(b"gzip" | b"x-gzip") => Some(Encoding::Gzip),
-            Some(b"zstd") => Some(Encoding::Zstd),
-            Some(_) => {
-                return Err(Error::new(
-                    StatusCode::UNSUPPORTED_MEDIA_TYPE,
-                    "unsupported_encoding",
-                    "Content-Encoding may be gzip or zstd",
-                ));
-            }
-        };
-    if request.body().size_hint().lower() > MAX_BYTES as u64 {
-        return Err(too_large());
+impl Room {
+    pub(super) fn new(bodies: &Pool, limits: Limits) -> Self {
+        Self { share: bodies.empty_share(), limits }
     }
-    let body = match tokio::time::timeout(WAIT, read_body(request.into_body(), MAX_BYTES)).await {
-        Ok(Ok(body)) => body,
-        Ok(Err(cause)) if cause.is::<LengthLimitError>() => return Err(too_large()),
-        Ok(Err(cause)) => return Err(Error::invalid("", format!("cannot read the body: {cause}"))),
-        Err(_) => {
-            return Err(Error::new(
-                StatusCode::REQUEST_TIMEOUT,
-                "body_timeout",
-                format!("the body took over {WAIT:?} to arrive"),
-            ));
+
+    /// The room is to be kept for as long as the request is.
+    pub(super) async fn read(mut self, request: HttpRequest) -> Result<(Bytes, Self), Error> {
+        let encoding =
+            match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
+                None | Some(b"identity" | b"") => None,
+                Some(b"gzip" | b"x-gzip") => Some(Encoding::Gzip),
+                Some(b"zstd") => Some(Encoding::Zstd),
+                Some(_) => {
+                    let message = "Content-Encoding may be gzip or zstd";
+                    return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message));
+                }
+            };
+        if request.body().size_hint().lower() > self.limits.body_size as u64 {
+            return Err(too_large(&self.limits));
         }
-    };
-    let Some(encoding) = encoding else { return Ok(body) };
-    match tokio::task::spawn_blocking(move || decode(&body, encoding, MAX_BYTES + 1)).await.map_err(Error::internal)? {
-        Ok(decoded) if decoded.len() > MAX_BYTES => Err(too_large()),
-        Ok(decoded) => Ok(decoded.into()),
-        Err(cause) => Err(Error::invalid("", format!("the body does not match its Content-Encoding: {cause}"))),
+        let wait = self.limits.body_wait;
+        let body = tokio::time::timeout(wait, self.receive(request.into_body())).await.map_err(|_| {
+            let message = format!("the body took over {wait:?} to arrive (limits.body_wait)");
+            Error::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
+        })??;
+        let Some(encoding) = encoding else { return Ok((body, self)) };
+        tokio::task::spawn_blocking(move || Ok((self.decode(&body, encoding)?, self))).await.map_err(Error::internal)?
+    }
+
+    /// Accounts for `more` bytes of a body that has `so_far`.
+    pub(super) fn charge(&mut self, so_far: usize, more: usize) -> Result<(), Error> {
+        let limit = self.limits.all_bodies_size.max(self.limits.body_size);
+        if so_far + more > self.limits.body_size {
+            return Err(too_large(&self.limits));
+        }
+        if self.share.grow(more, limit) { Ok(()) } else { Err(Error::overloaded("all_bodies_size", limit)) }
+    }
+
+    async fn receive(&mut self, mut body: Incoming) -> Result<Bytes, Error> {
+        let mut received = Vec::new();
+        while let Some(frame) = body.frame().await {
+            let frame = frame.map_err(|cause| Error::invalid("", format!("cannot read the body: {cause}")))?;
+            let Ok(chunk) = frame.into_data() else { continue };
+            self.charge(received.len(), chunk.len())?;
+            received.extend_from_slice(&chunk);
+        }
+        Ok(received.into())
+    }
+
+    fn decode(&mut self, body: &[u8], encoding: Encoding) -> Result<Bytes, Error> {
+        let mismatch = |cause| Error::invalid("", format!("the body does not match its Content-Encoding: {cause}"));
+        let mut reader: Box<dyn Read> = match encoding {
+            Encoding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
+            Encoding::Zstd => Box::new(zstd::Decoder::with_buffer(body).map_err(mismatch)?),
+        };
+        let mut decoded = Vec::new();
+        loop {
+            match reader.by_ref().take(64 << 10).read_to_end(&mut decoded).map_err(mismatch)? {
+                0 => return Ok(decoded.into()),
+                more => self.charge(decoded.len() - more, more)?,
+            }
+        }
     }
 }
 
-fn decode(body: &[u8], encoding: Encoding, max_bytes: usize) -> std::io::Result<Vec<u8>> {
-    let reader: Box<dyn Read> = match encoding {
-        Encoding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
-        Encoding::Zstd => Box::new(zstd::Decoder::with_buffer(body)?),
-    };
-    let mut decoded = Vec::new();
-    reader.take(max_bytes as u64).read_to_end(&mut decoded).map(|_| decoded)
+pub(super) fn too_large(limits: &Limits) -> Error {
+    let message = format!("a body may have at most {} bytes (limits.body_size)", limits.body_size);
+    Error::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
 }
-
-pub(super) fn too_large() -> Error {
-    Error::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", format!("a body may have at most {MAX_BYTES} bytes"))
-}
-
-pub(super) const MAX_BYTES: usize = 32 << 20;
-const WAIT: Duration = Duration::from_secs(60);

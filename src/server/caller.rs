@@ -1,36 +1,50 @@
 //! One authenticated request, and its right to start a turn.
 
 use std::sync::Arc;
-use std::time::Duration;
 
-use hyper::{HeaderMap, StatusCode};
-use tokio::sync::OwnedSemaphorePermit;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use hyper::HeaderMap;
 use tokio::task::JoinHandle;
+use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::routes::{Routes, Serving};
+use super::access::Account;
+use super::body::Room;
+use super::quota::Share;
+use super::routes::HttpRequest;
+use super::state::{Serving, State};
 use crate::archive::{Archive, Ticket};
-use crate::error::{Error, Retry};
+use crate::error::Error;
 use crate::id::{RequestId, Tenant};
 use crate::responses::Request;
+use crate::telemetry::TraceContext;
 use crate::turn::{Bridge, Report, Sink, Turn};
 
 #[derive(Clone)]
 pub(super) struct Caller {
-    routes: Arc<Routes>,
+    pub(super) state: Arc<State>,
     serving: Arc<Serving>,
-    tenant: Tenant,
+    account: Arc<Account>,
     id: RequestId,
+    trace: Option<TraceContext>,
 }
 
-/// Room for one turn, from before its body is read until its last write.
+/// What one turn occupies, from before its body is read until it ends.
 pub(super) struct Seat {
-    _permit: OwnedSemaphorePermit,
+    pub(super) room: Room,
+    _turns: [Share; 2],
+    _work: TaskTrackerToken,
 }
 
 impl Caller {
-    pub(super) fn of(routes: &Arc<Routes>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
-        let serving = routes.serving();
-        Ok(Self { routes: routes.clone(), tenant: serving.access.tenant(headers)?, serving, id })
+    pub(super) fn of(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
+        let serving = state.serving();
+        let account = serving.access.account(headers)?;
+        Ok(Self { state: state.clone(), serving, account, id, trace: TraceContext::of(headers) })
+    }
+
+    pub(super) fn tenant(&self) -> &Tenant {
+        &self.account.settings.tenant
     }
 
     pub(super) fn bridge(&self) -> &Bridge {
@@ -38,39 +52,45 @@ impl Caller {
     }
 
     pub(super) fn archive(&self) -> Archive<'_> {
-        self.bridge().archive(&self.tenant)
+        self.bridge().archive(self.tenant())
+    }
+
+    pub(super) fn room(&self) -> Room {
+        Room::new(&self.state.bodies, self.bridge().limits)
     }
 
     pub(super) fn seat(&self) -> Result<Seat, Error> {
-        self.routes.open_turns.clone().try_acquire_owned().map(|_permit| Seat { _permit }).map_err(|_| {
-            Error::new(
-                StatusCode::SERVICE_UNAVAILABLE,
-                "overloaded",
-                format!("{MAX_OPEN_TURNS} turns are running already"),
-            )
-            .retry(Retry::After(Duration::from_secs(1)))
-        })
+        let limit = self.bridge().limits.turns;
+        let turn = self.state.turns.take_one(limit).ok_or_else(|| Error::overloaded("turns", limit))?;
+        Ok(Seat { _turns: [turn, self.account.admit()?], room: self.room(), _work: self.state.work.token() })
+    }
+
+    /// Takes a seat, and then reads the request.
+    pub(super) async fn admit(&self, http: HttpRequest) -> Result<(Seat, Request, Bytes), Error> {
+        let seat = self.seat()?;
+        let (body, room) = seat.room.read(http).await?;
+        Ok((Seat { room, ..seat }, Request::parse(&body, self.bridge().limits.bounds())?, body))
     }
 
     /// For a turn that never started.
-    pub(super) fn log_refusal(&self, error: &Error) {
-        Report::new(self.id, self.tenant.clone()).log(Some(error));
+    pub(super) fn report_refusal(&self, error: &Error) {
+        self.report().publish(self.bridge(), Some(error));
     }
 
-    /// A turn is its own task, so that a client who leaves cannot interrupt a commit. The handle gives the seat back.
+    /// A turn is its own task, so that a client who leaves cannot interrupt a commit.
     pub(super) fn run(
         &self,
         request: Request,
         sink: impl Sink + 'static,
         ticket: Option<Ticket>,
         seat: Seat,
-    ) -> JoinHandle<Seat> {
-        let turn = Turn::new(self.serving.bridge.clone(), self.tenant.clone(), self.id, sink, ticket);
-        tokio::spawn(async move {
-            turn.run(request).await;
-            seat
-        })
+    ) -> JoinHandle<()> {
+        let turn = Turn::new(self.serving.bridge.clone(), self.report(), sink, ticket);
+        let running = turn.run(request, self.trace.clone());
+        tokio::spawn(running.map(|()| drop(seat)))
+    }
+
+    fn report(&self) -> Report {
+        Report::new(self.id, self.tenant().clone())
     }
 }
-
-pub(super) const MAX_OPEN_TURNS: usize = 10_000;

@@ -3,129 +3,106 @@
 mod access;
 mod body;
 mod caller;
+mod listener;
+mod quota;
 mod reload;
 mod reply;
 mod routes;
 mod signals;
 mod sinks;
 mod socket;
+mod state;
 mod stored;
 mod turns;
+mod wire;
 
-use std::convert::Infallible;
 use std::net::SocketAddr;
-use std::pin::pin;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 use std::time::Duration;
 
-use futures_util::FutureExt;
-use hyper::server::conn::http1;
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioIo, TokioTimer};
-
-use tokio::net::{TcpListener, TcpStream};
-use tokio::sync::watch;
 use tokio::task::JoinSet;
+use tokio::time::{sleep, timeout};
 
+use self::listener::Listener;
 pub(crate) use self::reload::Reloader;
-use self::routes::{Routes, Serving, Surface};
-pub(crate) use self::signals::stop_signal;
+use self::routes::Surface;
+pub(crate) use self::signals::Stops;
+use self::state::State;
 use crate::config::Config;
+use crate::telemetry::Exporter;
 use crate::turn::Bridge;
 
 pub(crate) struct Server {
-    api: TcpListener,
-    admin: Option<TcpListener>,
-    pub(crate) address: SocketAddr,
-    admin_address: Option<SocketAddr>,
-    routes: Arc<Routes>,
+    api: Listener,
+    admin: Option<Listener>,
+    state: Arc<State>,
 }
 
 impl Server {
-    pub(crate) async fn bind(config: &Config) -> Result<Self, String> {
-        let (api, address) = listen(config.listen, "--listen").await?;
-        let (admin, admin_address) = match config.admin_listen {
-            Some(address) => Some(listen(address, "admin_listen").await?).unzip(),
-            None => (None, None),
-        };
-        let routes = Arc::new(Routes::new(Serving::new(Bridge::new(config)?, config)));
-        Ok(Self { api, admin, address, admin_address, routes })
+    pub(crate) fn bind(config: &Config) -> Result<Self, String> {
+        // A stream takes two descriptors, and the usual soft limit is 1,024. Where it cannot be raised, it stands.
+        rlimit::increase_nofile_limit(u64::MAX).ok();
+        Ok(Self {
+            api: Listener::bind(config.listen, Surface::Api, "--listen")?,
+            admin: config
+                .admin_listen
+                .map(|address| Listener::bind(address, Surface::Admin, "admin_listen"))
+                .transpose()?,
+            state: Arc::new(State::new(Bridge::new(config, Exporter::start()?)?, config)),
+        })
     }
 
-    /// Serves until `stop`, then gives the running turns a while to finish.
-    pub(crate) async fn run(self, stop: impl Future<Output = ()>, reloader: Option<Reloader>) {
-        let admin_address = self.admin_address.map(tracing::field::display);
-        tracing::info!(address = %self.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
-        self.routes.serving().bridge.catalog.log_ignored_keys();
-        let mut chores = JoinSet::new();
-        chores.spawn(sweep(self.routes.clone()));
-        reloader.map(|reloader| chores.spawn(reloader.watch(self.routes.clone())));
-        let (closing, _) = watch::channel(());
-        let mut stop = pin!(stop);
-        loop {
-            let (stream, surface) = tokio::select! {
-                stream = accept(Some(&self.api)) => (stream, Surface::Api),
-                stream = accept(self.admin.as_ref()) => (stream, Surface::Admin),
-                () = &mut stop => break,
-            };
-            tokio::spawn(converse(stream, self.routes.clone(), surface, closing.subscribe()));
-        }
-        drop((self.api, self.admin, chores));
-        closing.send_replace(());
-        let idle = async {
-            tokio::join!(closing.closed(), self.routes.open_turns.acquire_many(caller::MAX_OPEN_TURNS as u32))
-        };
-        let drained = tokio::time::timeout(DRAIN_WAIT, idle).await.is_ok();
+    pub(crate) fn address(&self) -> SocketAddr {
+        self.api.address
+    }
+
+    /// Serves until a stop signal, and then shuts down in order. Each further signal skips a wait.
+    pub(crate) async fn run(self, mut stops: Stops, reloader: Option<Reloader>) {
+        let Self { api, admin, state } = self;
+        let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
+        tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
+        state.serving().bridge.catalog.log_ignored_keys();
+        let (mut serving, mut probes) = (JoinSet::new(), JoinSet::new());
+        serving.spawn(api.serve(state.clone()));
+        serving.spawn(sweep(state.clone()));
+        reloader.map(|reloader| serving.spawn(reloader.watch(state.clone())));
+        admin.map(|admin| probes.spawn(admin.serve(state.clone())));
+
+        stops.next().await;
+        state.is_leaving.store(true, Ordering::Relaxed);
+        tracing::info!("stopping");
+        timeout(state.serving().shutdown.delay, stops.next()).await.ok();
+        serving.shutdown().await;
+        let drained = drain(&state, &mut stops).await;
         tracing::info!(drained, "stopped");
     }
 }
 
-async fn converse(stream: TcpStream, routes: Arc<Routes>, surface: Surface, mut closing: watch::Receiver<()>) {
-    let service = service_fn(move |request| routes.clone().handle(request, surface).map(Ok::<_, Infallible>));
-    let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(HEADER_WAIT);
-    let mut connection = pin!(builder.serve_connection(TokioIo::new(stream), service).with_upgrades());
-    tokio::select! {
-     _ = connection.as_mut() => return,
-     _ = closing.changed() => connection.as_mut().graceful_shutdown(),
-    }
-    connection.await.ok();
+/// Returns whether every turn ended by itself.
+async fn drain(state: &State, stops: &mut Stops) -> bool {
+    let serving = state.serving();
+    state.draining.cancel();
+    state.work.close();
+    let drained = tokio::select! {
+        drained = timeout(serving.shutdown.drain, state.work.wait()) => drained.is_ok(),
+        () = stops.next() => false,
+    };
+    serving.bridge.common.cut_off.cancel();
+    timeout(LAST_WAIT, state.work.wait()).await.ok();
+    timeout(LAST_WAIT, serving.bridge.finish()).await.ok();
+    drained
 }
 
-async fn sweep(routes: Arc<Routes>) {
+async fn sweep(state: Arc<State>) {
     loop {
-        while routes.serving().bridge.sweep().await {
+        while state.serving().bridge.sweep().await {
             tokio::task::yield_now().await;
         }
-        tokio::time::sleep(SWEEP_INTERVAL).await;
-    }
-}
-
-async fn listen(address: SocketAddr, setting: &str) -> Result<(TcpListener, SocketAddr), String> {
-    let failed = |cause| format!("cannot listen on {address}: {cause}; choose another address with {setting}");
-    let listener = TcpListener::bind(address).await.map_err(failed)?;
-    let bound = listener.local_addr().map_err(failed)?;
-    Ok((listener, bound))
-}
-
-async fn accept(listener: Option<&TcpListener>) -> TcpStream {
-    let Some(listener) = listener else { return std::future::pending().await };
-    loop {
-        // Without TCP_NODELAY the last event of a stream waits some 40 ms for an acknowledgement.
-        match listener.accept().await.and_then(|(stream, _)| stream.set_nodelay(true).map(|()| stream)) {
-            Ok(stream) => return stream,
-            Err(cause) => {
-                tracing::warn!(%cause, "cannot accept a connection");
-                tokio::time::sleep(ACCEPT_PAUSE).await;
-            }
-        }
+        sleep(SWEEP_INTERVAL).await;
     }
 }
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
-/// Also how long an idle connection stays open. Above the 90 s of common client pools, so that they close first.
-const HEADER_WAIT: Duration = Duration::from_secs(120);
-/// Within the 30 s that Kubernetes grants by default.
-const DRAIN_WAIT: Duration = Duration::from_secs(25);
-/// Out of file descriptors, accepting again at once would only spin.
-const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
+/// For the last events to reach their clients, and once more for what the turns left behind.
+const LAST_WAIT: Duration = Duration::from_secs(2);

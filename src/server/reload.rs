@@ -6,8 +6,8 @@ use std::time::Duration;
 
 use tokio::task::spawn_blocking;
 
-use super::routes::{Routes, Serving};
 use super::signals::Hangups;
+use super::state::State;
 use crate::config::{Config, Flags, Inputs, Keys, StoreSettings};
 
 pub(crate) struct Reloader {
@@ -34,7 +34,7 @@ impl Reloader {
         Ok((config, Self { flags, inputs, hangups, fixed }))
     }
 
-    pub(super) async fn watch(mut self, routes: Arc<Routes>) {
+    pub(super) async fn watch(mut self, state: Arc<State>) {
         let mut last_seen = self.inputs.clone();
         loop {
             tokio::select! {
@@ -49,10 +49,10 @@ impl Reloader {
                     }
                 }
             }
-            let (flags, fixed, routes) = (self.flags.clone(), self.fixed.clone(), routes.clone());
+            let (flags, fixed, state) = (self.flags.clone(), self.fixed.clone(), state.clone());
             let load = move || {
                 let inputs = Inputs::default();
-                if let Err(cause) = reload(&flags, &fixed, &inputs, &routes) {
+                if let Err(cause) = reload(&flags, &fixed, &inputs, &state) {
                     tracing::error!(cause, "reload failed; the old settings keep serving");
                 }
                 inputs
@@ -62,15 +62,13 @@ impl Reloader {
     }
 }
 
-fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, routes: &Routes) -> Result<(), String> {
+fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State) -> Result<(), String> {
     let mut config = Config::load(flags, Keys::Read, inputs)?;
     let needs_restart = Fixed::of(&config) != *fixed;
     // Whether keys are needed depends on where the bridge really listens.
     config.listen = fixed.listen;
     config.check_tenants()?;
-    let serving = Serving::new(routes.serving().bridge.reconfigured(&config)?, &config);
-    serving.bridge.catalog.log_ignored_keys();
-    routes.replace(serving);
+    state.reconfigure(&config)?;
     if needs_restart {
         tracing::warn!("listen, admin_listen and store change only with a restart");
     }

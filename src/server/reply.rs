@@ -17,8 +17,12 @@ use crate::error::{Error, Retry};
 pub(super) type Reply = Response<Either<Full<Bytes>, Chunks>>;
 
 pub(super) fn json(body: &impl Serialize) -> Reply {
-    let mut reply = Response::new(Either::Left(Full::from(crate::json::bytes(body))));
-    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    whole("application/json", crate::json::bytes(body))
+}
+
+pub(super) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> Reply {
+    let mut reply = Response::new(Either::Left(Full::new(body.into())));
+    reply.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     reply
 }
 
@@ -27,7 +31,7 @@ pub(super) fn error(error: &Error) -> Reply {
     *reply.status_mut() = error.status;
     let header = match error.retry {
         Retry::Never => Some((HeaderName::from_static("x-should-retry"), HeaderValue::from_static("false"))),
-        Retry::After(wait) => Some((RETRY_AFTER, wait.as_secs().max(1).into())),
+        Retry::After(wait) => Some((RETRY_AFTER, (wait.as_secs_f64().ceil().max(1.0) as u64).into())),
         Retry::ByStatus if error.status == StatusCode::UNAUTHORIZED => {
             Some((WWW_AUTHENTICATE, HeaderValue::from_static("Bearer")))
         }

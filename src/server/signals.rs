@@ -3,21 +3,34 @@
 #[cfg(unix)]
 use tokio::signal::unix::{Signal, SignalKind, signal};
 
-/// Listens from now on, so that a signal during start-up is not lost.
+/// SIGTERM and Ctrl-C.
+pub(crate) struct Stops(#[cfg(unix)] [Signal; 2]);
+
 #[cfg(unix)]
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, String> {
-    let (mut terminate, mut interrupt) = (listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?);
-    Ok(async move {
+impl Stops {
+    /// Listens from now on, so that a signal during start-up is not lost.
+    pub(crate) fn listen() -> Result<Self, String> {
+        Ok(Self([listen(SignalKind::terminate())?, listen(SignalKind::interrupt())?]))
+    }
+
+    pub(super) async fn next(&mut self) {
+        let [terminate, interrupt] = &mut self.0;
         tokio::select! {
             _ = terminate.recv() => {}
             _ = interrupt.recv() => {}
         }
-    })
+    }
 }
 
 #[cfg(not(unix))]
-pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>, String> {
-    Ok(async { drop(tokio::signal::ctrl_c().await) })
+impl Stops {
+    pub(crate) fn listen() -> Result<Self, String> {
+        Ok(Self())
+    }
+
+    pub(super) async fn next(&mut self) {
+        tokio::signal::ctrl_c().await.ok();
+    }
 }
 
 pub(super) struct Hangups(#[cfg(unix)] Signal);

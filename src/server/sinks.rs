@@ -1,7 +1,5 @@
 //! The ways in which a turn reaches an HTTP client. hyper drops the other end of each channel when the client leaves.
 
-use std::time::Duration;
-
 use bytes::Bytes;
 use tokio::sync::{mpsc, oneshot};
 
@@ -74,7 +72,7 @@ impl Sink for EventStream {
             report.response_id.map(|id| opening.extensions_mut().insert(id));
             answer(reply, opening, report);
         }
-        self.chunks.send_timeout(std::mem::take(&mut self.frames).into(), READER_WAIT).await.map_err(|_| Departed)
+        self.chunks.send(std::mem::take(&mut self.frames).into()).await.map_err(|_| Departed)
     }
 
     async fn departed(&mut self) -> Departed {
@@ -147,4 +145,3 @@ fn answer(to: oneshot::Sender<Reply>, mut reply: Reply, report: &Report) {
 }
 
 pub(super) const QUEUED_CHUNKS: usize = 16;
-pub(super) const READER_WAIT: Duration = Duration::from_secs(60);

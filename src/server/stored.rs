@@ -2,9 +2,10 @@
 
 use tokio::sync::mpsc;
 
+use super::LAST_WAIT;
 use super::caller::Caller;
 use super::reply::{self, Reply};
-use super::sinks::{QUEUED_CHUNKS, READER_WAIT};
+use super::sinks::QUEUED_CHUNKS;
 use crate::archive::{Standing, no_response};
 use crate::error::Error;
 use crate::id::TurnId;
@@ -42,12 +43,19 @@ pub(super) async fn retrieve(caller: &Caller, id: TurnId, first_event: Option<us
     }
     let (caller, (chunks, body)) = (caller.clone(), mpsc::channel(QUEUED_CHUNKS));
     tokio::spawn(async move {
-        let send = |frames| async { chunks.send_timeout(frames, READER_WAIT).await.is_ok() };
-        tokio::select! {
-            () = chunks.closed() => {}
-            followed = caller.archive().follow(id, first, send) => if let Err(error) = followed {
-                send(sse::interruption(&error).into()).await;
-            }
+        let send = |frames| async { chunks.send(frames).await.is_ok() };
+        let abandoned = async {
+            caller.bridge().common.cut_off.cancelled().await;
+            // A turn of this process is just recording its failure.
+            tokio::time::sleep(LAST_WAIT / 2).await;
+        };
+        let followed = tokio::select! {
+            () = chunks.closed() => return,
+            () = abandoned => Err(Error::shutting_down()),
+            followed = caller.archive().follow(id, first, send) => followed,
+        };
+        if let Err(error) = followed {
+            send(sse::interruption(&error).into()).await;
         }
     });
     Ok(reply::event_stream(body))

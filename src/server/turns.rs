@@ -8,7 +8,7 @@ use super::caller::{Caller, Seat};
 use super::reply::{self, Chunks, Reply};
 use super::routes::HttpRequest;
 use super::sinks::{EventStream, Folded, Patient};
-use super::{body, stored};
+use super::stored;
 use crate::archive::{Claimed, Recorder, Ticket};
 use crate::error::Error;
 use crate::id::TurnId;
@@ -17,15 +17,14 @@ use crate::responses::{Compaction, Request};
 pub(super) async fn create(caller: Caller, http: HttpRequest) -> Result<Reply, Error> {
     let key = http.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
     let admitted = async {
-        let (seat, body) = (caller.seat()?, body::read(http).await?);
-        let request = Request::parse(&body)?;
+        let (seat, request, body) = caller.admit(http).await?;
         if !request.generate {
             return Err(Error::unsupported("generate", "a warm-up needs a WebSocket"));
         }
         let Some(key) = key else { return Ok((seat, request, None)) };
         Ok((seat, request, Some(caller.archive().claim(key.as_bytes(), &body).await?)))
     };
-    let (seat, request, claimed) = admitted.await.inspect_err(|error| caller.log_refusal(error))?;
+    let (seat, request, claimed) = admitted.await.inspect_err(|error| caller.report_refusal(error))?;
     let ticket = match claimed {
         None => None,
         Some(Claimed::Fresh(ticket)) => Some(ticket),
@@ -48,10 +47,10 @@ pub(super) async fn create(caller: Caller, http: HttpRequest) -> Result<Reply, E
 
 pub(super) async fn compact(caller: Caller, http: HttpRequest) -> Result<Reply, Error> {
     let admitted = async {
-        let (seat, request) = (caller.seat()?, Request::parse(&body::read(http).await?)?);
+        let (seat, request, _) = caller.admit(http).await?;
         if request.settings.model.is_empty() { Err(Error::missing("model")) } else { Ok((seat, request)) }
     };
-    let (seat, mut request) = admitted.await.inspect_err(|error| caller.log_refusal(error))?;
+    let (seat, mut request) = admitted.await.inspect_err(|error| caller.report_refusal(error))?;
     (request.compaction, request.settings.store, request.settings.background) = (Some(Compaction::Route), false, false);
     (request.stream, request.generate) = (false, true);
     let (reply, replied) = oneshot::channel();
@@ -64,7 +63,7 @@ async fn in_background(caller: Caller, request: Request, ticket: Option<Ticket>,
     let (resumption, (opening, opened), (start, started)) =
         (request.stream.then_some(0), oneshot::channel(), oneshot::channel());
     let turn = caller.run(request, EventStream::new(opening), None, seat);
-    tokio::spawn(record(caller.clone(), opened, ticket, start, turn));
+    caller.state.work.spawn(record(caller.clone(), opened, ticket, start, turn));
     let (head, refusal) = started.await.map_err(Error::internal)?.into_parts();
     let Some(&id) = head.extensions.get::<TurnId>() else { return Ok(Reply::from_parts(head, refusal)) };
     let mut reply = stored::retrieve(&caller, id, resumption).await?;
@@ -79,7 +78,7 @@ async fn record(
     opened: oneshot::Receiver<Reply>,
     ticket: Option<Ticket>,
     start: oneshot::Sender<Reply>,
-    turn: JoinHandle<Seat>,
+    turn: JoinHandle<()>,
 ) {
     let (Ok(mut reply), archive) = (opened.await, caller.archive()) else { return };
     let body = std::mem::replace(reply.body_mut(), Either::Left(Default::default()));

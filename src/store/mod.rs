@@ -6,6 +6,7 @@ mod lock;
 mod memory;
 mod reads;
 mod record;
+mod redis;
 mod sqlite;
 #[cfg(test)]
 mod tests;
@@ -54,6 +55,7 @@ pub(crate) trait Store: Send + Sync {
 
     /// Takes the thread of the first claim that has one, durably, and says which claim that was.
     /// Unless it is put back or moved on within `hold`, a sweep retires it.
+    /// Even without a claim it fails if the store is out of reach, which saves a vendor turn that could not be kept.
     async fn take(
         &self,
         tenant: &Tenant,
@@ -64,10 +66,11 @@ pub(crate) trait Store: Send + Sync {
     /// Frees a taken thread where it stood.
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError>;
 
-    /// Writes all of it durably, or nothing. Returns the threads to retire, also those of histories evicted to make room.
+    /// Writes all of it durably, or nothing. Returns the threads to retire, also those of histories evicted for it.
+    /// It makes room only for itself, so that no turn pays for a lowered cap.
     async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError>;
 
-    /// Removes a batch of expired histories and abandoned threads.
+    /// Removes a batch of abandoned threads, and of histories that have expired or exceed a lowered cap.
     async fn sweep(&self) -> Result<Swept, StoreError>;
 
     async fn ping(&self) -> Result<(), StoreError>;
@@ -80,6 +83,7 @@ pub(crate) fn open(settings: &StoreSettings, passing_secret: Digest) -> Result<A
     Ok(match &settings.location {
         StoreLocation::Memory => Arc::new(memory::Memory::new(settings, passing_secret)),
         StoreLocation::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, settings)?),
+        StoreLocation::Redis(url) => Arc::new(redis::Redis::open(url, settings)?),
         StoreLocation::Default => {
             Arc::new(sqlite::Sqlite::open(&StoreLocation::default_path().map_err(StoreError::Failed)?, settings)?)
         }
@@ -113,6 +117,14 @@ pub(crate) enum StoreError {
     Failed(String),
 }
 
+impl StoreError {
+    fn newer_format(version: impl fmt::Display) -> Self {
+        Self::Failed(format!(
+            "it has format {version} and this release reads format {FORMAT_VERSION}; upgrade the bridge"
+        ))
+    }
+}
+
 impl fmt::Display for StoreError {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
@@ -143,6 +155,7 @@ impl From<StoreError> for Error {
     }
 }
 
+const FORMAT_VERSION: i32 = 1;
 /// Keeps one sweep from stalling the turns behind it.
 const SWEEP_BATCH: usize = 128;
 

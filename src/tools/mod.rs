@@ -91,7 +91,7 @@ pub(crate) struct ToolSet {
 
 impl ToolSet {
     /// Where sources share a name, the later one's tool counts.
-    pub(crate) fn fit(sources: &[Source], limits: ToolLimits) -> Result<Self, Error> {
+    pub(crate) fn fit(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
         let mut declared: IndexMap<ToolName, Tool> = IndexMap::new();
         let (mut hosted, mut notices) = (Vec::new(), Vec::new());
         for Source { path, json } in sources {
@@ -109,8 +109,11 @@ impl ToolSet {
                 }
                 declared.insert(tool.name.clone(), Tool { path: format!("{path}{}", tool.path), ..tool });
             }
-            if declared.len() > ToolList::MAX_TOOLS {
-                return Err(Error::invalid(path, format!("a turn may have at most {} tools", ToolList::MAX_TOOLS)));
+            if declared.len() > max_declared {
+                return Err(Error::invalid(
+                    path,
+                    format!("a turn may have at most {max_declared} tools (limits.tools)"),
+                ));
             }
         }
 

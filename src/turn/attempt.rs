@@ -3,7 +3,7 @@
 use super::Sink;
 use super::pacer::{Pacer, Wait};
 use crate::backend::{Fault, Run, Step};
-use crate::catalog::Custody;
+use crate::catalog::{Custody, Model};
 use crate::error::Error;
 use crate::history::MAX_OPEN_CALLS;
 use crate::item::{Citation, Reasoning};
@@ -37,7 +37,7 @@ impl Attempt {
     pub(super) async fn read(
         run: &mut dyn Run,
         flow: Flow,
-        maker: &str,
+        lender: &Model,
         custody: &mut Custody,
         pacer: &mut Pacer<'_, '_, impl Sink>,
     ) -> Result<Self, Fault> {
@@ -46,8 +46,11 @@ impl Attempt {
         loop {
             // Steps that came before a fault count, so that what the client sees does not depend on chunking.
             let read = pacer.wait(wait, run.next(&mut steps)).await.map_err(Fault::unknown)?;
+            if steps.iter().any(|step| matches!(step, Step::Text(_) | Step::Reasoning(_) | Step::Call(_))) {
+                pacer.report.first_token();
+            }
             for step in steps.drain(..) {
-                reply.charge(&step).map_err(Fault::unknown)?;
+                reply.charge(&step, lender.vendor.max_reply_bytes).map_err(Fault::unknown)?;
                 match step {
                     Step::Thread(state) => {
                         pacer.report.vendor_thread(&state);
@@ -56,7 +59,9 @@ impl Attempt {
                     Step::Text(delta) => reply.text(&delta, pacer),
                     Step::Reasoning(delta) => pacer.emit(|emitter, sink| emitter.reasoning(&delta, sink)),
                     Step::ReasoningEnd(payload) => {
-                        pacer.emit(|emitter, sink| emitter.end_reasoning(Some(Reasoning::seal(maker, &payload)), sink));
+                        pacer.emit(|emitter, sink| {
+                            emitter.end_reasoning(Some(Reasoning::seal(&lender.maker, &payload)), sink)
+                        });
                     }
                     Step::Hosted(item) => pacer.emit(|emitter, sink| emitter.hosted(item, sink)),
                     Step::Refusal => reply.is_refusal = true,
@@ -83,14 +88,13 @@ impl Attempt {
             };
         }
         if self.flow == Flow::Streamed {
-            pacer.report.first_text();
             pacer.emit(|emitter, sink| emitter.text(delta, sink));
         } else {
             self.held.push_str(delta);
         }
     }
 
-    fn charge(&mut self, step: &Step) -> Result<(), Error> {
+    fn charge(&mut self, step: &Step, max_bytes: usize) -> Result<(), Error> {
         self.bytes += match step {
             Step::Text(text) | Step::Reasoning(text) => text.len(),
             Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
@@ -101,15 +105,15 @@ impl Attempt {
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Thread(_) | Step::Refusal | Step::Usage(_) | Step::End(_) => 0,
         };
-        if self.bytes > MAX_REPLY_BYTES || (matches!(step, Step::Call(_)) && self.calls.len() == MAX_OPEN_CALLS) {
-            let message =
-                format!("the vendor's reply passed the limit of {MAX_REPLY_BYTES} bytes or {MAX_OPEN_CALLS} calls");
+        if self.bytes > max_bytes || (matches!(step, Step::Call(_)) && self.calls.len() == MAX_OPEN_CALLS) {
+            let message = format!(
+                "the vendor's reply passed the limit of {max_bytes} bytes (limits.vendor_event_size) or {MAX_OPEN_CALLS} calls"
+            );
             return Err(Error::vendor("vendor_garbled", message));
         }
         Ok(())
     }
 }
 
-const MAX_REPLY_BYTES: usize = 16 << 20;
 /// Roughly what an item costs beside its content.
 const ITEM_BYTES: usize = 256;

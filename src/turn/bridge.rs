@@ -2,42 +2,58 @@
 
 use std::sync::Arc;
 
+use futures_util::future::OptionFuture;
+use tokio_util::sync::CancellationToken;
+
 use super::caches::Caches;
 use super::files::Fetcher;
 use crate::archive::{Archive, Retirer};
-use crate::catalog::Catalog;
-use crate::config::{Config, Pacing};
+use crate::catalog::{Catalog, RETIREMENTS};
+use crate::config::{Config, Limits, Pacing};
 use crate::id::Tenant;
 use crate::store::{self, Store, Thread};
+use crate::telemetry::Exporter;
 
 pub(crate) struct Bridge {
     pub(crate) catalog: Catalog,
     pub(crate) store: Arc<dyn Store>,
-    pub(super) caches: Arc<Caches>,
+    pub(crate) limits: Limits,
+    pub(crate) common: Arc<Common>,
     pub(super) fetcher: Fetcher,
     pub(super) pacing: Pacing,
 }
 
+/// What outlasts a change of configuration, beside the store.
+pub(crate) struct Common {
+    pub(super) caches: Caches,
+    pub(super) traces: Option<Exporter>,
+    /// Cancelled when the time to drain has run out.
+    pub(crate) cut_off: CancellationToken,
+}
+
 impl Bridge {
-    pub(crate) fn new(config: &Config) -> Result<Self, String> {
-        Ok(Self {
-            catalog: Catalog::new(config)?,
-            fetcher: Fetcher::new(config.fetch_hosts.clone())?,
-            store: store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?,
-            caches: Arc::new(Caches::new()),
-            pacing: config.stream,
-        })
+    pub(crate) fn new(config: &Config, traces: Option<Exporter>) -> Result<Self, String> {
+        let catalog = Catalog::new(config)?;
+        let store = store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?;
+        let common = Common { caches: Caches::new(), traces, cut_off: CancellationToken::new() };
+        Self::assemble(config, catalog, store, Arc::new(common))
     }
 
     /// The same store under new settings.
     pub(crate) fn reconfigured(&self, config: &Config) -> Result<Self, String> {
-        Ok(Self {
-            catalog: Catalog::new(config)?,
-            fetcher: Fetcher::new(config.fetch_hosts.clone())?,
-            store: self.store.clone(),
-            caches: self.caches.clone(),
-            pacing: config.stream,
-        })
+        Self::assemble(config, Catalog::new(config)?, self.store.clone(), self.common.clone())
+    }
+
+    fn assemble(config: &Config, catalog: Catalog, store: Arc<dyn Store>, common: Arc<Common>) -> Result<Self, String> {
+        let fetcher = Fetcher::new(config.fetch_hosts.clone())?;
+        Ok(Self { catalog, store, limits: config.limits, common, fetcher, pacing: config.stream })
+    }
+
+    /// Waits for what turns leave behind them: deletions at vendors, releases of locks, and spans.
+    pub(crate) async fn finish(&self) {
+        RETIREMENTS.close();
+        let spans = OptionFuture::from(self.common.traces.as_ref().map(Exporter::flush));
+        tokio::join!(RETIREMENTS.wait(), self.store.settle(), spans);
     }
 
     pub(crate) fn archive<'a>(&'a self, tenant: &'a Tenant) -> Archive<'a> {
@@ -69,7 +85,7 @@ impl Retirer for Bridge {
         };
         let threads: Vec<_> = threads.into_iter().filter(|thread| !thread.state.is_empty()).filter_map(owned).collect();
         if !threads.is_empty() {
-            tokio::spawn(async move {
+            RETIREMENTS.spawn(async move {
                 for (vendor, state) in threads {
                     vendor.retire(&state).await;
                 }

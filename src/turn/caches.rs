@@ -11,6 +11,7 @@ use crate::error::Error;
 use crate::id::Tenant;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
+use crate::telemetry::METRICS;
 use crate::tools::{Source, ToolSet};
 
 pub(super) struct Caches {
@@ -63,10 +64,13 @@ impl Caches {
         tenant: &Tenant,
         profile: &'static Profile,
         sources: &[ToolSource],
+        max_tools: usize,
     ) -> Result<Arc<ToolSet>, Error> {
         let named = sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0]);
         let key = Digest::of([profile.kind.as_bytes()].into_iter().chain(named));
-        if let Some(set) = self.tool_sets.get(&key) {
+        let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
+        METRICS.cache_read("tools", cached.is_some());
+        if let Some(set) = cached {
             return Ok(set);
         }
         let mut loaded = Vec::with_capacity(sources.len());
@@ -77,13 +81,15 @@ impl Caches {
             };
             loaded.push(Source { path: path.clone(), json });
         }
-        let set = Arc::new(aside(move || ToolSet::fit(&loaded, profile.tool_limits)).await?);
+        let set = Arc::new(aside(move || ToolSet::fit(&loaded, profile.tool_limits, max_tools)).await?);
         self.tool_sets.insert(key, set.clone());
         Ok(set)
     }
 
     pub(super) async fn format(&self, schema: &Blob) -> Result<Arc<FormatSchema>, Error> {
-        if let Some(format) = self.formats.get(&schema.digest) {
+        let cached = self.formats.get(&schema.digest);
+        METRICS.cache_read("formats", cached.is_some());
+        if let Some(format) = cached {
             return Ok(format);
         }
         let json = schema.bytes.clone();

@@ -18,7 +18,7 @@ pub(super) async fn prepare(bridge: &Bridge, tenant: &Tenant, request: &mut Requ
             ));
         }
         // The Agents SDK names a model of its own here, and the history must not stray to another vendor.
-        Continuation::Response(id) if !bridge.catalog.has(&request.settings.model) => {
+        Continuation::Response(id) if bridge.catalog.named(&request.settings.model).is_none() => {
             if let Ok(id) = id.parse()
                 && let Some(transcript) = bridge.store.response(tenant, id).await?.and_then(|record| record.transcript)
             {

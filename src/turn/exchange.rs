@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 use std::sync::Arc;
+use std::time::Instant;
 
 use super::attempt::{Attempt, Flow};
 use super::caches::aside;
@@ -19,6 +20,7 @@ use crate::error::Error;
 use crate::history::Taken;
 use crate::item::{Citation, Item};
 use crate::outcome::{Outcome, Usage};
+use crate::telemetry::METRICS;
 use crate::tools::VendorCall;
 
 pub(super) struct Exchange<'x, 'p, 'e, S> {
@@ -146,7 +148,9 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
         let thread = self.custody.state().map(str::to_owned);
         let mut run = lender.backend().run(prompt, thread.as_deref())?;
         self.pacer.report.notices.extend(run.notices());
-        let reply = Attempt::read(run.as_mut(), flow, &lender.maker, &mut self.custody, self.pacer).await;
+        let started = Instant::now();
+        let reply = Attempt::read(run.as_mut(), flow, lender, &mut self.custody, self.pacer).await;
+        METRICS.vendor_answered(&lender.vendor.name, started.elapsed());
         // Where nothing is kept, a second try cannot say anything twice.
         let reply = reply.map_err(|fault| match fault.delivery {
             Delivery::Unknown if !scope.remembers => {

@@ -30,14 +30,15 @@ pub(super) async fn answer(
     pacer.report.passed_over(&plan.model.name, &first);
     for (nth, name) in fallbacks.iter().enumerate() {
         let lent = async {
-            let route = Route::make(bridge, plan, bridge.catalog.model(name)?).await?;
+            let lender = bridge.catalog.named(name).ok_or_else(|| Error::internal("a fallback is not configured"))?;
+            let route = Route::make(bridge, plan, lender.clone()).await?;
             *taken = take_thread(bridge, plan, &route).await?;
             pacer.begin(&route, nth + 1 == fallbacks.len());
             Exchange::new(&files, &route, pacer).converse(taken).await
         };
 
         match lent.await {
-            Err(fault) if !fault.error.is_departure() && pacer.starts_over(plan.stream) => {
+            Err(fault) if !fault.error.is_interruption() && pacer.starts_over(plan.stream) => {
                 pacer.report.passed_over(name, &fault.error)
             }
             result => return result.map_err(|fault| fault.error),

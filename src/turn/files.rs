@@ -10,9 +10,10 @@ use hyper::{Request, Uri};
 
 use super::Bridge;
 use super::plan::Plan;
-use crate::backend::{FileSource, HttpClient, read_body};
+use crate::backend::FileSource;
 use crate::digest::{Blob, Digest};
 use crate::error::{Error, quoted};
+use crate::http::{HttpClient, read_body};
 use crate::item::Attachment;
 use crate::responses::{Entry, Input};
 use crate::store::StoreError;

@@ -21,7 +21,6 @@ pub(crate) use bridge::Bridge;
 pub(crate) use report::Report;
 
 use self::commit::Footing;
-
 use self::exchange::Answer;
 use self::pacer::Pacer;
 use self::plan::{Plan, Prepared};
@@ -29,10 +28,11 @@ use self::route::Route;
 use crate::archive::Ticket;
 use crate::config::Pacing;
 use crate::error::Error;
-use crate::id::{RequestId, Tenant, TurnId};
+use crate::id::{Tenant, TurnId};
 use crate::notice::Notice;
 use crate::outcome::Outcome;
 use crate::responses::{Emitter, Envelope, EventSink, Finished, Request, Response, echo_tools};
+use crate::telemetry::{METRICS, TraceContext};
 
 /// Where a turn's events go. A plain reply ignores them and keeps the ending.
 pub(crate) trait Sink: EventSink + Send {
@@ -54,8 +54,9 @@ impl From<Departed> for Error {
 }
 
 impl Error {
-    fn is_departure(&self) -> bool {
-        self.code == "client_departed"
+    /// Whether the turn ended for a reason that no other vendor could mend.
+    fn is_interruption(&self) -> bool {
+        matches!(self.code, "client_departed" | "shutting_down")
     }
 }
 
@@ -69,20 +70,20 @@ pub(crate) struct Turn<S> {
 }
 
 impl<S: Sink> Turn<S> {
-    pub(crate) fn new(
-        bridge: Arc<Bridge>,
-        tenant: Tenant,
-        request_id: RequestId,
-        sink: S,
-        ticket: Option<Ticket>,
-    ) -> Self {
-        Self { bridge, report: Report::new(request_id, tenant.clone()), tenant, sink, ticket }
+    pub(crate) fn new(bridge: Arc<Bridge>, report: Report, sink: S, ticket: Option<Ticket>) -> Self {
+        Self { bridge, tenant: report.tenant.clone(), report, sink, ticket }
     }
 
-    pub(crate) async fn run(mut self, request: Request) {
+    pub(crate) async fn run(mut self, request: Request, parent: Option<TraceContext>) {
         self.report.describe(&request);
+        self.report.trace = TraceContext::of_turn(parent, self.bridge.common.traces.is_some());
+        let _stream = request.stream.then(|| METRICS.stream_opened());
+        TraceContext::scope(self.report.trace.clone(), self.respond(request)).await;
+    }
+
+    async fn respond(self, request: Request) {
         if !request.generate {
-            return match warm_up(&self.bridge, request) {
+            return match warm_up(&self.bridge, &self.tenant, request) {
                 Ok(empty) => self.repeat(&empty).await,
                 Err(error) => self.end(Err(&error)).await,
             };
@@ -95,7 +96,7 @@ impl<S: Sink> Turn<S> {
     }
 
     async fn answer(mut self, plan: Box<Plan>, route: Arc<Route>, mut envelope: Box<Envelope>) {
-        self.report.planned(envelope.id);
+        self.report.planned(envelope.id, plan.model.clone());
         let mut footing = match Footing::take(&self.bridge, &plan, &route).await {
             Ok(footing) => footing,
             Err(error) => {
@@ -106,14 +107,19 @@ impl<S: Sink> Turn<S> {
         envelope.conversation = footing.placement.conversation;
         let mut emitter = Emitter::start(&envelope, &mut self.sink);
         let hold = if envelope.settings.background { Duration::ZERO } else { self.bridge.pacing.hold };
-        let mut pacer =
-            Pacer::new(&mut self.sink, &mut emitter, &mut self.report, Pacing { hold, ..self.bridge.pacing });
+        let mut pacer = Pacer::new(
+            &mut self.sink,
+            &mut emitter,
+            &mut self.report,
+            Pacing { hold, ..self.bridge.pacing },
+            &self.bridge.common.cut_off,
+        );
         let committed = match fallback::answer(&self.bridge, &plan, route, &mut footing.taken, &mut pacer).await {
             Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer, self.ticket.as_ref()).await,
             Err(error) => Err(error),
         };
         // The leases end here, before the client can learn that the turn has.
-        drop((plan, footing));
+        drop((pacer, plan, footing));
         match committed {
             Ok(Answer { output, outcome, .. }) => {
                 self.ticket = None;
@@ -139,14 +145,14 @@ impl<S: Sink> Turn<S> {
             self.bridge.archive(&self.tenant).give_up(ticket).await;
         }
         self.bridge.store.settle().await;
-        self.report.log(ending.err());
+        self.report.publish(&self.bridge, ending.err());
         self.sink.end(&self.report, ending).await;
     }
 }
 
 /// The empty response to `generate: false`. No vendor is called, and nothing is stored.
-fn warm_up(bridge: &Bridge, request: Request) -> Result<Finished, Error> {
-    let model = bridge.catalog.model(&request.settings.model)?;
+fn warm_up(bridge: &Bridge, tenant: &Tenant, request: Request) -> Result<Finished, Error> {
+    let model = bridge.catalog.model(tenant, &request.settings.model)?;
     let lists: Vec<_> = model.client_tools.iter().chain(&request.tools).map(|list| list.bytes.clone()).collect();
     let (id, tools) = (TurnId::mint(), echo_tools(&lists).map_err(|error| error.within("tools"))?);
     let Request { instructions, settings, .. } = request;

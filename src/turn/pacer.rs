@@ -5,6 +5,7 @@ use std::time::Duration;
 
 use hyper::StatusCode;
 use tokio::time::{Instant, Sleep, sleep_until};
+use tokio_util::sync::{CancellationToken, WaitForCancellationFuture};
 
 use super::route::Route;
 use super::{Report, Sink};
@@ -27,6 +28,7 @@ pub(super) struct Pacer<'a, 'e, S> {
     has_named: bool,
     has_unflushed: bool,
     timer: Pin<Box<Sleep>>,
+    cut_off: Pin<Box<WaitForCancellationFuture<'a>>>,
 }
 
 /// Which limit a wait for the vendor is under, beside the overall one.
@@ -37,7 +39,13 @@ pub(super) enum Wait {
 }
 
 impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
-    pub(super) fn new(sink: &'a mut S, emitter: &'a mut Emitter<'e>, report: &'a mut Report, pacing: Pacing) -> Self {
+    pub(super) fn new(
+        sink: &'a mut S,
+        emitter: &'a mut Emitter<'e>,
+        report: &'a mut Report,
+        pacing: Pacing,
+        cut_off: &'a CancellationToken,
+    ) -> Self {
         let now = Instant::now();
         let next_beat = now + pacing.hold.min(pacing.heartbeat);
         Self {
@@ -52,6 +60,7 @@ impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
             has_named: false,
             has_unflushed: false,
             timer: Box::pin(sleep_until(next_beat)),
+            cut_off: Box::pin(cut_off.cancelled()),
         }
     }
 
@@ -96,6 +105,7 @@ impl<'a, 'e, S: Sink> Pacer<'a, 'e, S> {
                 biased;
                 departed = self.sink.departed() => return Err(departed.into()),
                 output = &mut vendor => return Ok(output),
+                () = &mut self.cut_off => return Err(Error::shutting_down()),
                 () = &mut self.timer => now = Instant::now(),
             }
         }

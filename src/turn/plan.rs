@@ -63,7 +63,7 @@ impl Plan {
         if request.compaction.is_some() {
             compaction::prepare(bridge, tenant, &mut request).await?;
         }
-        let model = bridge.catalog.model(&request.settings.model)?;
+        let model = bridge.catalog.model(tenant, &request.settings.model)?;
         if request.settings.model.is_empty() {
             request.settings.model.clone_from(&model.name);
         }

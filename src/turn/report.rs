@@ -1,31 +1,38 @@
-//! What became of a turn, for its reply's headers and its one log line.
+//! What became of a turn, for its reply's headers, its log line, the metrics and its span.
 
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use serde_json::json;
+
+use super::Bridge;
 use super::route::Route;
+use crate::catalog::Model;
 use crate::error::Error;
 use crate::id::{RequestId, Tenant, TurnId};
 use crate::notice::Notice;
 use crate::outcome::Outcome;
 use crate::responses::Request;
+use crate::telemetry::{METRICS, Span, TraceContext, TurnFigures};
 
 pub(crate) struct Report {
     pub(crate) continuity: Option<Continuity>,
     pub(crate) notices: Vec<Notice>,
+    pub(crate) response_id: Option<TurnId>,
+    pub(super) tenant: Tenant,
     pub(super) corrections: u32,
     /// Whether the lender has begun to answer, or is the last that could.
     pub(super) accepted: bool,
-    lender: Option<String>,
-    vendor_thread: Option<String>,
-    is_incomplete: bool,
+    pub(super) trace: Option<TraceContext>,
     request_id: RequestId,
-    tenant: Tenant,
-    model: String,
+    /// The configured model. The name in the request is the client's own text, so it is kept out of all this.
+    model: Option<Arc<Model>>,
+    lender: Option<Arc<Model>>,
+    vendor_thread: Option<String>,
+    outcome: Outcome,
     stream: bool,
-    backend: Option<String>,
-    pub(crate) response_id: Option<TurnId>,
     started: Instant,
-    first_text: Option<Duration>,
+    first_token: Option<Duration>,
 }
 
 #[derive(Clone, Copy)]
@@ -50,59 +57,54 @@ impl Report {
         Self {
             continuity: None,
             notices: Vec::new(),
+            response_id: None,
+            tenant,
             corrections: 0,
             accepted: false,
+            trace: None,
+            request_id,
+            model: None,
             lender: None,
             vendor_thread: None,
-            is_incomplete: false,
-            request_id,
-            tenant,
-            model: String::new(),
+            outcome: Outcome::default(),
             stream: false,
-            backend: None,
-            response_id: None,
             started: Instant::now(),
-            first_text: None,
+            first_token: None,
         }
     }
 
     pub(super) fn describe(&mut self, request: &Request) {
-        self.model.clone_from(&request.settings.model);
         self.stream = request.stream;
     }
 
-    pub(super) fn planned(&mut self, id: TurnId) {
-        self.response_id = Some(id);
+    pub(super) fn planned(&mut self, id: TurnId, model: Arc<Model>) {
+        (self.response_id, self.model) = (Some(id), Some(model));
     }
 
     pub(super) fn routed(&mut self, route: &Route, is_last: bool) {
-        (self.lender, self.backend) = (Some(route.lender.name.clone()), Some(route.lender.vendor.name.clone()));
+        (self.lender, self.accepted) = (Some(route.lender.clone()), is_last);
         self.notices.clone_from(&route.notices);
-        self.accepted = is_last;
     }
 
     pub(super) fn answered(&mut self, outcome: Outcome) {
-        (self.accepted, self.is_incomplete) = (true, outcome.shortfall.is_some());
+        (self.accepted, self.outcome) = (true, outcome);
     }
 
     /// `None` while a fallback may still take over.
     pub(crate) fn answered_by(&self) -> Option<&str> {
-        self.lender.as_deref().filter(|_| self.accepted)
+        self.lender.as_ref().filter(|_| self.accepted).map(|lender| lender.name.as_str())
     }
 
     pub(super) fn passed_over(&self, model: &str, error: &Error) {
-        let cause = error.status.is_server_error().then_some(error.message.as_str());
-        tracing::warn!(request_id = %self.request_id, model, outcome = error.code, cause, "model passed over");
+        tracing::warn!(request_id = %self.request_id, model, outcome = error.code, cause = cause(error), "model passed over");
     }
 
     pub(super) fn repeated(&mut self, id: TurnId) {
-        self.continuity = Some(Continuity::Continued);
-        self.response_id = Some(id);
+        (self.continuity, self.response_id) = (Some(Continuity::Continued), Some(id));
     }
 
     pub(super) fn thread(&mut self, continuity: Continuity, state: Option<&str>) {
-        self.continuity = Some(continuity);
-        self.vendor_thread = None;
+        (self.continuity, self.vendor_thread) = (Some(continuity), None);
         state.into_iter().for_each(|state| self.vendor_thread(state));
     }
 
@@ -110,32 +112,85 @@ impl Report {
         self.vendor_thread = state.split(' ').next().map(str::to_owned);
     }
 
-    pub(super) fn first_text(&mut self) {
-        self.first_text.get_or_insert_with(|| self.started.elapsed());
+    pub(super) fn first_token(&mut self) {
+        self.first_token.get_or_insert_with(|| self.started.elapsed());
+    }
+}
+
+/// What operators see of it.
+impl Report {
+    pub(crate) fn publish(&self, bridge: &Bridge, error: Option<&Error>) {
+        let success = if self.outcome.shortfall.is_some() { "incomplete" } else { "completed" };
+        let figures = TurnFigures {
+            // Without a file any chatbot id is a model, and labels must stay few.
+            model: self
+                .model
+                .as_ref()
+                .map_or("", |model| bridge.catalog.named(&model.name).map_or("other", |_| &model.name)),
+            backend: self.lender.as_ref().map_or("", |lender| &lender.vendor.name),
+            outcome: error.map_or(success, |error| error.code),
+            thread: self.continuity.map(Continuity::name),
+            corrections: self.corrections,
+            first_token: self.first_token,
+            duration: self.started.elapsed(),
+        };
+        self.log(&figures, error);
+        METRICS.turn_ended(&figures);
+        if let Some((exporter, context)) = bridge.common.traces.as_ref().zip(self.trace.as_ref()) {
+            exporter.export(context, || self.span(&figures, error));
+        }
     }
 
-    /// The message of a client's mistake may quote its request, so only the code and the field are logged.
-    pub(crate) fn log(&self, error: Option<&Error>) {
+    fn log(&self, figures: &TurnFigures<'_>, error: Option<&Error>) {
         let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         tracing::info!(
-                   request_id = %self.request_id,
-                   response_id = self.response_id.map(tracing::field::display),
-                   tenant = self.tenant.name(),
-                   model = self.model,
-                   answered_by = self.lender,
-        backend = self.backend,
-                   stream = self.stream,
-                   outcome = error.map_or(if self.is_incomplete { "incomplete" } else { "completed" }, |error| error.code),
-                   status = error.map_or(200, |error| error.status.as_u16()),
-                   param = error.map(|error| error.param.as_str()).filter(|param| !param.is_empty()),
-                   cause = error.filter(|error| error.status.is_server_error()).map(|error| error.message.as_str()),
-                   thread = self.continuity.map(Continuity::name),
-                   vendor_conversation = self.vendor_thread,
-                   corrections = self.corrections,
-                   notices = (!self.notices.is_empty()).then(|| Notice::header(&self.notices)),
-                   first_text_ms = self.first_text.map(millis),
-                   duration_ms = millis(self.started.elapsed()),
-                   "turn",
-               );
+            request_id = %self.request_id,
+            response_id = self.response_id.map(tracing::field::display),
+            trace_id = self.trace.as_ref().map(TraceContext::trace_id),
+            tenant = self.tenant.name(),
+            model = self.model.as_ref().map(|model| &model.name),
+            answered_by = self.lender.as_ref().map(|lender| &lender.name),
+            backend = self.lender.as_ref().map(|_| figures.backend),
+            stream = self.stream,
+            outcome = figures.outcome,
+            status = error.map_or(200, |error| error.status.as_u16()),
+            param = error.map(|error| error.param.as_str()).filter(|param| !param.is_empty()),
+            cause = error.and_then(cause),
+            thread = figures.thread,
+            vendor_conversation = self.vendor_thread,
+            corrections = self.corrections,
+            notices = (!self.notices.is_empty()).then(|| Notice::header(&self.notices)),
+            first_token_ms = self.first_token.map(millis),
+            duration_ms = millis(figures.duration),
+            "turn",
+        );
     }
+
+    /// The names are those of OpenTelemetry's conventions for generative AI.
+    fn span(&self, figures: &TurnFigures<'_>, error: Option<&Error>) -> Span {
+        let (usage, lender) = (self.outcome.usage, self.lender.as_ref());
+        let attributes = json!({
+            "gen_ai.operation.name": "chat",
+            "gen_ai.provider.name": lender.map(|lender| lender.backend().profile().kind),
+            "gen_ai.request.model": self.model.as_ref().map(|model| &model.name),
+            "gen_ai.request.stream": self.stream,
+            "gen_ai.response.model": self.answered_by(),
+            "gen_ai.response.id": self.response_id,
+            "gen_ai.response.time_to_first_chunk": self.first_token.map(|wait| wait.as_secs_f64()),
+            "gen_ai.usage.input_tokens": usage.map(|usage| usage.input),
+            "gen_ai.usage.output_tokens": usage.map(|usage| usage.output),
+            "error.type": error.map(|error| error.code),
+            "bridge.request_id": self.request_id,
+            "bridge.tenant": self.tenant.name(),
+            "bridge.thread": figures.thread,
+            "bridge.corrections": self.corrections,
+        });
+        let name = format!("chat {}", figures.model).trim_end().to_owned();
+        Span { name, duration: figures.duration, has_failed: error.is_some(), attributes }
+    }
+}
+
+/// The message of a client's mistake may quote its request, so only that of a server's failure is logged.
+fn cause(error: &Error) -> Option<&str> {
+    error.status.is_server_error().then_some(error.message.as_str())
 }

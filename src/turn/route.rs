@@ -30,8 +30,12 @@ impl Route {
     pub(super) async fn make(bridge: &Bridge, plan: &Plan, lender: Arc<Model>) -> Result<Arc<Self>, Error> {
         let profile = lender.backend().profile();
         let mut notices = option_notices(profile, plan.asked.fields())?;
-        let tools = bridge.caches.tool_set(bridge.store.as_ref(), &plan.tenant, profile, &plan.tool_sources).await?;
-        let (offer, promises) = Promises::of(plan, profile, tools.clone(), &bridge.caches).await?;
+        let tools = bridge
+            .common
+            .caches
+            .tool_set(bridge.store.as_ref(), &plan.tenant, profile, &plan.tool_sources, bridge.limits.tools)
+            .await?;
+        let (offer, promises) = Promises::of(plan, profile, tools.clone(), &bridge.common.caches).await?;
         notices.extend(option_notices(profile, tools.has_strict().then_some("tools.strict").into_iter())?);
         notices.extend(offer.has_dispatcher().then(|| Notice::new("tools", Fate::Dispatched, DISPATCHED)));
         notices.extend(tools.notices.iter().cloned());

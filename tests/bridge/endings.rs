@@ -236,7 +236,7 @@ async fn a_client_that_leaves_cancels_the_vendor_call_and_frees_its_conversation
 async fn a_vendor_cannot_send_without_end() {
     let rig = Rig::start().await;
     rig.script([bytes(&"x".repeat(17 << 20)), stall()]);
-    assert_has(rig.post(json!({"input": "x"})).await.refused(502, "vendor_garbled"), "16777216 bytes");
+    assert_has(rig.post(json!({"input": "x"})).await.refused(502, "vendor_garbled"), "limits.vendor_event_size");
     rig.script((0..257).map(|_| order_call()));
     assert_has(
         rig.post(json!({"input": "x", "tools": [get_order()]})).await.refused(502, "vendor_garbled"),

@@ -125,8 +125,8 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
             "512 bytes",
         ),
         (
-            json!({"tool_choice": {"type": "allowed_tools", "tools": vec![json!({"type": "mcp"}); 2049]}}),
-            "tool_choice.tools[2048]",
+            json!({"tool_choice": {"type": "allowed_tools", "tools": vec![json!({"type": "mcp"}); 8193]}}),
+            "tool_choice.tools[8192]",
             "at most",
         ),
         (json!({"tool_choice": "always"}), "tool_choice", "auto, none and required"),
@@ -142,11 +142,11 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
 #[tokio::test]
 async fn a_body_that_is_no_json_object_gets_a_json_error() {
     let rig = Rig::start().await;
-    for body in [&b""[..], b"[]", b"{\"input\":", b"{\"input\":\"\xff\"}", &b"[".repeat(100_000)] {
+    for body in [&b""[..], b"[]", b"{\"input\":", b"{\"input\":\"\xff\"}", &b"[".repeat(100)] {
         rig.client.send("POST", "/v1/responses", body.to_vec()).await.refused(400, "invalid_json");
     }
     let deep = format!(r#"{{"model":"mai","input":"x","metadata":{}1{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
-    rig.client.send("POST", "/v1/responses", deep).await.invalid("metadata", "recursion limit");
+    rig.client.send("POST", "/v1/responses", deep).await.invalid("", "limits.nesting");
     rig.client
         .header("content-encoding", "br")
         .send("POST", "/v1/responses", "{}")

@@ -359,16 +359,16 @@ async fn bad_schemas_are_handled_or_refused_within_the_limits() {
     }
     assert_eq!(elsewhere.connections(), 0);
 
-    for depth in [65, 100_000] {
+    for (depth, param, words) in [(65, "tools[0].parameters", "64 levels"), (100_000, "", "limits.nesting")] {
         let schema = format!("{}{{}}{}", r#"{"not":"#.repeat(depth - 1), "}".repeat(depth - 1));
         let body = format!(
             r#"{{"model":"mai","input":"x","tools":[{{"type":"function","name":"f","parameters":{schema}}}]}}"#
         );
-        rig.client.send("POST", "/v1/responses", body).await.invalid("tools[0].parameters", "64 levels");
+        rig.client.send("POST", "/v1/responses", body).await.invalid(param, words);
     }
     rig.turn(ask(&chain(990, &|next| (0..28).fold(next, |inner, _| json!({"items": inner}))), true), []).await;
     rig.post(ask(&json!({"description": "x".repeat(1 << 20)}), false))
         .await
         .invalid("tools[0].parameters", "limit is 1048576");
-    rig.post(json!({"input": "x", "tools": numbered(2049)})).await.invalid("tools[2048]", "at most 2048 tools");
+    rig.post(json!({"input": "x", "tools": numbered(2049)})).await.invalid("tools", "at most 2048 tools");
 }

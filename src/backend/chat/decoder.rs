@@ -21,6 +21,7 @@ pub(super) struct Choice {
     reasoning: Option<&'static str>,
     calls: Vec<PartialCall>,
     call_bytes: usize,
+    max_call_bytes: usize,
     shortfall: Option<Shortfall>,
     usage: Option<Usage>,
 }
@@ -116,6 +117,10 @@ impl Decoder for Choice {
 }
 
 impl Choice {
+    pub(super) fn new(max_call_bytes: usize) -> Self {
+        Self { max_call_bytes, ..Self::default() }
+    }
+
     fn delta(&mut self, delta: Delta<'_>, is_whole: bool, steps: &mut Vec<Step>) -> Result<(), Fault> {
         // Some servers put the same reasoning in both fields.
         let thoughts = [delta.reasoning_content, delta.reasoning].map(text);
@@ -156,7 +161,7 @@ impl Choice {
         let at = candidate.filter(goes_on).unwrap_or(self.calls.len());
 
         self.call_bytes += name.len() + arguments.len() + id.as_ref().map_or(0, String::len);
-        if at > MAX_OPEN_CALLS || self.call_bytes > sse::MAX_EVENT_BYTES {
+        if at > MAX_OPEN_CALLS || self.call_bytes > self.max_call_bytes {
             return Err(sse::TooLarge.into());
         } else if at == self.calls.len() {
             self.calls.push(PartialCall { index: delta.index, id, ..PartialCall::default() });

@@ -99,7 +99,7 @@ impl Call for Completion<'_> {
         drop(self);
         let reply = api.post(PATH, JSON, body).await?;
         let response = reply.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
-        Ok(Reader::new(response, prompt.stream, Choice::default()))
+        Ok(Reader::new(api, response, prompt.stream, Choice::new(api.max_event_bytes)))
     }
 }
 

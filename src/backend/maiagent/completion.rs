@@ -112,7 +112,9 @@ impl Call for Completion<'_> {
                     .push(uploads.get(api, &self.prompt, attachment, afresh).await.map_err(Fault::before_message)?);
             }
             let refusal = match api.post(&self.path(), JSON, crate::json::bytes(&self.body(attachments))).await? {
-                Ok(response) => return Ok(Reader::new(response, self.prompt.stream, Reply::new(self.conversation))),
+                Ok(response) => {
+                    return Ok(Reader::new(api, response, self.prompt.stream, Reply::new(self.conversation)));
+                }
                 Err(refusal) => refusal,
             };
             // Whether an upload can be attached twice is undocumented.

@@ -9,8 +9,9 @@ use super::decoder::Reply;
 use crate::backend::api::{Api, JSON};
 use crate::backend::reader::Framed;
 use crate::backend::sse::{SseDecoder, SseEvent};
-use crate::backend::{Fault, Step, Target, read_body};
+use crate::backend::{Fault, Step, Target};
 use crate::error::{Error, quoted};
+use crate::http::read_body;
 
 pub(super) async fn inspect(api: &Api, target: &Target) -> Result<String, Error> {
     let chatbot = api.fetch(&format!("chatbots/{}", target.id), &target.setting).await.map_err(|fault| fault.error)?;
@@ -114,7 +115,7 @@ impl Sample {
         let content_type =
             response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("none").to_owned();
         let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| Fault::cut_short())?;
-        let mut decoder = Framed::new(!body.trim_ascii_start().starts_with(b"{"), Reply::new(None));
+        let mut decoder = Framed::new(!body.trim_ascii_start().starts_with(b"{"), usize::MAX, Reply::new(None));
         let mut steps = Vec::new();
         decoder.feed(&body, &mut steps)?;
         decoder.finish(&mut steps)?;
@@ -148,7 +149,7 @@ impl Sample {
             Ok::<_, Fault>(())
         };
         // The decoder has accepted this body already.
-        SseDecoder::default().feed(&[&self.body, b"\n\n".as_slice()].concat(), &mut count).ok();
+        SseDecoder::new(usize::MAX).feed(&[&self.body, b"\n\n".as_slice()].concat(), &mut count).ok();
         (events, Vec::from_iter(keys).join(", "))
     }
 }

@@ -20,6 +20,7 @@ use crate::backend::{Delivery, Fault, Prompt, Run, Step};
 use crate::error::Error;
 use crate::json;
 use crate::notice::Notice;
+use crate::telemetry::TraceContext;
 
 pub(super) struct SessionRun<'a> {
     api: &'a Arc<Api>,
@@ -66,10 +67,8 @@ impl<'a> SessionRun<'a> {
         let follower = self.follower(State { settings: self.settings.digest(), ..State::default() });
         let body = json::bytes(&self.creation(&saved, files));
         // A task of its own, so that a session is deleted even if the client leaves before its id is known.
-        let opening = tokio::spawn(timeout(
-            MAX_OPENING,
-            Opening::start(self.api.clone(), body, target.setting.clone(), follower),
-        ));
+        let opening = timeout(MAX_OPENING, Opening::start(self.api.clone(), body, target.setting.clone(), follower));
+        let opening = tokio::spawn(TraceContext::scope(TraceContext::current(), opening));
         let mut opening = opening.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())??;
         opening.unclaimed.session.clear();
         steps.append(&mut opening.steps);
@@ -95,7 +94,7 @@ impl<'a> SessionRun<'a> {
                 )?,
             );
         }
-        Ok(Reader::new(stream, true, follower))
+        Ok(Reader::new(self.api, stream, true, follower))
     }
 }
 
@@ -145,7 +144,7 @@ impl Opening {
         let (fault, key, body) =
             (|refusal: &_| api.fault(refusal, &subject), api::idempotency_key(), Bytes::from(body));
         let response = session::post_at_most_once(&api, SESSIONS, body.clone(), &key, fault).await?;
-        let (mut reader, mut steps, mut read) = (Reader::new(response, true, follower), Vec::new(), Ok(()));
+        let (mut reader, mut steps, mut read) = (Reader::new(&api, response, true, follower), Vec::new(), Ok(()));
         let mut may_repeat = true;
         while read.is_ok() && steps.is_empty() {
             read = reader.next(&mut steps).await;
@@ -155,7 +154,7 @@ impl Opening {
                 && std::mem::take(&mut may_repeat)
                 && let Ok(Ok(response)) = api.post_keyed(SESSIONS, body.clone(), &key).await
             {
-                (reader, read) = (Reader::new(response, true, reader.framed.decoder), Ok(()));
+                (reader, read) = (Reader::new(&api, response, true, reader.framed.decoder), Ok(()));
             }
         }
         let unclaimed = Unclaimed { session: reader.framed.decoder.state.session.clone(), api };

@@ -9,8 +9,9 @@ use serde_json::{Value, json};
 
 use super::input::cancel_event;
 use crate::backend::api::{self, Api, JSON, Refusal};
-use crate::backend::sse::MAX_EVENT_BYTES;
-use crate::backend::{Delivery, Fault, read_body};
+use crate::http::read_body;
+
+use crate::backend::{Delivery, Fault};
 use crate::error::Error;
 use crate::json;
 
@@ -71,7 +72,7 @@ impl<'a> Session<'a> {
     /// The session itself, unparsed, so that the arguments of its calls keep their bytes.
     pub(super) async fn read(&self) -> Result<Bytes, Fault> {
         let response = self.api.get(&self.path).await?.map_err(|refusal| self.fault(&refusal, false))?;
-        read_body(response.into_body(), MAX_EVENT_BYTES).await.map_err(|_| Fault::cut_short())
+        read_body(response.into_body(), self.api.max_event_bytes).await.map_err(|_| Fault::cut_short())
     }
 
     /// What is at `rest` below the session.

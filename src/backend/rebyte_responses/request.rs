@@ -106,6 +106,6 @@ impl Call for Creation<'_> {
                 matches!((refusal.status, &self.input), (403 | 404 | 409 | 410, _) | (400, Input::Outputs(_)));
             self.api.fault(&refusal, &self.prompt.target.setting).lost_if(is_lost && self.conversation.is_some())
         })?;
-        Ok(Reader::new(response, self.prompt.stream, Output::new(&self.prompt)))
+        Ok(Reader::new(self.api, response, self.prompt.stream, Output::new(&self.prompt)))
     }
 }

@@ -119,7 +119,7 @@ impl Call for Creation<'_> {
         drop(self);
         let reply = api.post(PATH, JSON, body).await?;
         let response = reply.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
-        Ok(Reader::new(response, prompt.stream, decoder))
+        Ok(Reader::new(api, response, prompt.stream, decoder))
     }
 }
 

@@ -1,11 +1,10 @@
 //! A connection's latest response, if the store lacks it. A turn that names it gets its whole history as input.
 
-use crate::catalog::Catalog;
 use crate::digest::Blob;
 use crate::id::TurnId;
 use crate::item::Item;
 use crate::responses::{Asked, Continuation, Entry, Input, Request};
-use crate::server::body;
+use crate::server::caller::Caller;
 
 pub(super) struct Latest {
     id: String,
@@ -39,10 +38,10 @@ impl Latest {
     }
 
     /// `None` once the history has outgrown what one request could bring.
-    pub(super) fn answered(mut self, id: TurnId, output: Vec<Item>) -> Option<Self> {
+    pub(super) fn answered(mut self, id: TurnId, output: Vec<Item>, max_bytes: usize) -> Option<Self> {
         self.bytes += crate::json::bytes(&output).len();
         self.input.entries.extend(output.into_iter().map(|item| (0, Entry::Item(item))));
-        (self.bytes <= body::MAX_BYTES).then(|| Self { id: id.to_string(), ..self })
+        (self.bytes <= max_bytes).then(|| Self { id: id.to_string(), ..self })
     }
 
     pub(super) fn is_parent_of(&self, request: &Request) -> bool {
@@ -50,11 +49,12 @@ impl Latest {
     }
 
     /// Returns roughly how many bytes that adds.
-    pub(super) fn lend(self, request: &mut Request, catalog: &Catalog) -> usize {
+    pub(super) fn lend(self, request: &mut Request, caller: &Caller) -> usize {
         request.continuation = self.continuation;
         request.input.follow(self.input);
         request.asked.follow(self.asked);
-        let remembers_tools = catalog.model(&request.settings.model).is_ok_and(|model| model.settings.remember_tools);
+        let model = caller.bridge().catalog.model(caller.tenant(), &request.settings.model);
+        let remembers_tools = model.is_ok_and(|model| model.settings.remember_tools);
         let restated = request.tools.as_ref().and(self.tools.as_ref()).map_or(0, |tools| tools.bytes.len());
         request.tools = request.tools.take().or(self.tools.filter(|_| remembers_tools));
         self.bytes.saturating_sub(restated)

@@ -15,7 +15,7 @@ use hyper::{HeaderMap, StatusCode};
 use hyper_util::rt::TokioIo;
 use serde::Deserialize;
 use tokio::sync::mpsc;
-use tokio::time::{Instant, timeout, timeout_at};
+use tokio::time::{Instant, sleep_until};
 use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
@@ -26,14 +26,16 @@ use self::sink::{Batch, Messages, refusal};
 use super::body;
 use super::caller::Caller;
 use super::reply::Reply;
-use super::routes::{HttpRequest, Routes};
-use super::sinks::{QUEUED_CHUNKS, READER_WAIT};
+use super::routes::HttpRequest;
+use super::sinks::QUEUED_CHUNKS;
+use super::state::State;
+use crate::config::Limits;
 use crate::error::{Error, quoted};
 use crate::id::RequestId;
-use crate::responses::Request;
+use crate::responses::{Bounds, Request};
 use crate::turn::Departed;
 
-pub(super) fn upgrade(routes: Arc<Routes>, mut request: HttpRequest) -> Result<Reply, Error> {
+pub(super) fn upgrade(caller: &Caller, mut request: HttpRequest) -> Result<Reply, Error> {
     let (upgrade, headers) = (hyper::upgrade::on(&mut request), request.into_parts().0.headers);
     let has = |name, value: &str| {
         headers.get(name).is_some_and(|given| given.as_bytes().eq_ignore_ascii_case(value.as_bytes()))
@@ -42,18 +44,20 @@ pub(super) fn upgrade(routes: Arc<Routes>, mut request: HttpRequest) -> Result<R
     let key = key.ok_or_else(|| Error::invalid("", "this is not a handshake of WebSocket version 13"))?;
     let reply = hyper::Response::builder().status(StatusCode::SWITCHING_PROTOCOLS).header(CONNECTION, "Upgrade");
     let reply = reply.header(UPGRADE, "websocket").header(SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()));
-    tokio::spawn(async move {
+    let (state, limits) = (caller.state.clone(), caller.bridge().limits);
+    caller.state.work.spawn(async move {
         let Ok(stream) = upgrade.await else { return };
-        let limit = Some(body::MAX_BYTES);
+        let limit = Some(limits.body_size);
         let config = WebSocketConfig::default().read_buffer_size(4096).max_message_size(limit).max_frame_size(limit);
         let socket = WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Server, Some(config)).await;
-        Connection { routes, headers, socket, waiting: VecDeque::new(), latest: None }.serve().await.ok();
+        Connection { state, limits, headers, socket, waiting: VecDeque::new(), latest: None }.serve().await.ok();
     });
     reply.body(http_body_util::Either::Left(Default::default())).map_err(Error::internal)
 }
 
 struct Connection {
-    routes: Arc<Routes>,
+    state: Arc<State>,
+    limits: Limits,
     /// Checked again for each turn, so that a key which is withdrawn stops working here too.
     headers: HeaderMap,
     socket: WebSocketStream<TokioIo<Upgraded>>,
@@ -66,13 +70,16 @@ impl Connection {
     async fn serve(mut self) -> Result<(), Departed> {
         let closes_at = Instant::now() + LIFETIME;
         while Instant::now() < closes_at {
-            match self.waiting.pop_front() {
-                Some(message) => self.answer(message).await?,
-                None => {
-                    if let Ok(received) = timeout_at(closes_at, self.socket.next()).await {
-                        self.receive(received).await?;
-                    }
-                }
+            if self.state.draining.is_cancelled() {
+                return self.close(&Error::shutting_down()).await;
+            } else if let Some(message) = self.waiting.pop_front() {
+                self.answer(message).await?;
+                continue;
+            }
+            tokio::select! {
+                received = self.socket.next() => self.receive(received).await?,
+                () = self.state.draining.cancelled() => {}
+                () = sleep_until(closes_at) => {}
             }
         }
         let message = "a connection lasts 60 minutes; open a new one";
@@ -80,18 +87,21 @@ impl Connection {
     }
 
     async fn answer(&mut self, message: Bytes) -> Result<(), Departed> {
-        let caller = match Caller::of(&self.routes, &self.headers, RequestId::mint()) {
+        let caller = match Caller::of(&self.state, &self.headers, RequestId::mint()) {
             Ok(caller) => caller,
             Err(error) => return self.close(&error).await,
         };
-        let admitted = caller.seat().and_then(|seat| Ok((seat, parse(&message)?)));
-        let (seat, mut request) = match admitted.inspect_err(|error| caller.log_refusal(error)) {
+        let admitted = caller.seat().and_then(|mut seat| {
+            seat.room.charge(0, message.len())?;
+            Ok((seat, parse(&message, caller.bridge().limits.bounds())?))
+        });
+        let (seat, mut request) = match admitted.inspect_err(|error| caller.report_refusal(error)) {
             Ok(admitted) => admitted,
             Err(error) => return self.send(vec![refusal(&error)]).await,
         };
         // Taken, so that a continuation which fails has evicted its parent.
         let parent = self.latest.take_if(|latest| latest.is_parent_of(&request));
-        let bytes = message.len() + parent.map_or(0, |parent| parent.lend(&mut request, &caller.bridge().catalog));
+        let bytes = message.len() + parent.map_or(0, |parent| parent.lend(&mut request, &caller));
         let mut draft = Latest::of(&request, bytes);
 
         let (batches, mut outgoing) = mpsc::channel::<Batch>(QUEUED_CHUNKS);
@@ -101,7 +111,7 @@ impl Connection {
                 batch = outgoing.recv() => {
                     let Some(Batch { messages, answer }) = batch else { return Ok(()) };
                     if let Some((id, output)) = answer {
-                        self.latest = draft.take().and_then(|draft| draft.answered(id, output));
+                        self.latest = draft.take().and_then(|draft| draft.answered(id, output, self.limits.body_size));
                     }
                     self.send(messages).await?;
                 }
@@ -111,7 +121,7 @@ impl Connection {
     }
 
     fn has_room(&self) -> bool {
-        self.waiting.len() < MAX_WAITING && self.waiting.iter().map(Bytes::len).sum::<usize>() < body::MAX_BYTES
+        self.waiting.len() < MAX_WAITING && self.waiting.iter().map(Bytes::len).sum::<usize>() < self.limits.body_size
     }
 
     async fn receive(&mut self, received: Option<Result<Message, tungstenite::Error>>) -> Result<(), Departed> {
@@ -119,7 +129,7 @@ impl Connection {
             Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.waiting.push_back(message.into_data()),
             // The next read answers a ping or a close.
             Some(Ok(_)) => {}
-            Some(Err(tungstenite::Error::Capacity(_))) => return self.close(&body::too_large()).await,
+            Some(Err(tungstenite::Error::Capacity(_))) => return self.close(&body::too_large(&self.limits)).await,
             Some(Err(_)) | None => return Err(Departed),
         }
         Ok(())
@@ -127,17 +137,17 @@ impl Connection {
 
     async fn send(&mut self, messages: Vec<String>) -> Result<(), Departed> {
         let mut messages = futures_util::stream::iter(messages).map(|text| Ok(Message::text(text)));
-        timeout(READER_WAIT, self.socket.send_all(&mut messages)).await.ok().and_then(Result::ok).ok_or(Departed)
+        self.socket.send_all(&mut messages).await.map_err(|_| Departed)
     }
 
     async fn close(&mut self, why: &Error) -> Result<(), Departed> {
         self.send(vec![refusal(why)]).await?;
-        timeout(READER_WAIT, self.socket.close(None)).await.ok();
+        self.socket.close(None).await.ok();
         Err(Departed)
     }
 }
 
-fn parse(message: &Bytes) -> Result<Request, Error> {
+fn parse(message: &Bytes, bounds: Bounds) -> Result<Request, Error> {
     #[derive(Deserialize)]
     struct Typed {
         r#type: Option<String>,
@@ -146,7 +156,7 @@ fn parse(message: &Bytes) -> Result<Request, Error> {
     if let Some(kind) = kind.ok().filter(|kind| kind != "response.create") {
         return Err(Error::unsupported("type", format!("{} is not supported; send response.create", quoted(&kind))));
     }
-    match Request::parse(message)? {
+    match Request::parse(message, bounds)? {
         request if request.settings.background => {
             Err(Error::unsupported("background", "use POST for a background response"))
         }

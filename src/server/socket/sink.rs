@@ -7,7 +7,7 @@ use crate::error::Error;
 use crate::id::TurnId;
 use crate::item::Item;
 use crate::responses::{Event, EventSink, Response};
-use crate::server::sinks::READER_WAIT;
+
 use crate::turn::{Departed, Report, Sink};
 
 pub(super) struct Messages {
@@ -30,7 +30,7 @@ impl Messages {
     async fn send(&mut self, answer: Option<(TurnId, Vec<Item>)>) -> Result<(), Departed> {
         self.has_begun = true;
         let batch = Batch { messages: std::mem::take(&mut self.unsent), answer };
-        self.batches.send_timeout(batch, READER_WAIT).await.map_err(|_| Departed)
+        self.batches.send(batch).await.map_err(|_| Departed)
     }
 }
 

@@ -6,9 +6,8 @@ use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 
-use crate::store::StoreError;
+use crate::store::{FORMAT_VERSION, StoreError};
 
-const FORMAT_VERSION: i32 = 1;
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rbrg");
 
 pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
@@ -24,11 +23,7 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
             transaction.pragma_update(None, "application_id", APPLICATION_ID)?;
             transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
         }
-        (APPLICATION_ID, version, _) => {
-            return Err(StoreError::Failed(format!(
-                "it has format {version} and this release reads format {FORMAT_VERSION}; upgrade the bridge"
-            )));
-        }
+        (APPLICATION_ID, version, _) => return Err(StoreError::newer_format(version)),
         _ => return Err(StoreError::Failed("it is another program's database; choose another file".to_owned())),
     }
     transaction.commit()?;

@@ -5,6 +5,7 @@ mod tables;
 mod worker;
 
 use std::path::Path;
+use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -20,18 +21,17 @@ use crate::id::{Tenant, TurnId};
 
 pub(super) struct Sqlite {
     worker: Worker,
-    bounds: Bounds,
+    bounds: Arc<Bounds>,
     locks: Locks,
 }
 
 impl Sqlite {
     pub(super) fn open(path: &Path, settings: &StoreSettings) -> Result<Self, StoreError> {
         let cannot_open = |cause| StoreError::Failed(format!("cannot open the store {}: {cause}", path.display()));
-        Ok(Self {
-            worker: Worker::spawn(file::open(path).map_err(cannot_open)?)?,
-            bounds: Bounds { retention: millis(settings.retention), max_size: settings.max_size },
-            locks: Locks::default(),
-        })
+        let connection = file::open(path).map_err(cannot_open)?;
+        let bounds =
+            Arc::new(Bounds::new(&connection, millis(settings.retention), settings.max_size).map_err(cannot_open)?);
+        Ok(Self { worker: Worker::spawn(connection)?, bounds, locks: Locks::default() })
     }
 
     async fn run<T: Send + 'static>(
@@ -39,8 +39,8 @@ impl Sqlite {
         tenant: &Tenant,
         operation: impl FnOnce(Tables<'_>, &str) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (tenant, bounds) = (tenant.clone(), self.bounds);
-        self.worker.run(move |connection| operation(Tables::new(connection, bounds), tenant.name())).await
+        let (tenant, bounds) = (tenant.clone(), self.bounds.clone());
+        self.worker.run(move |connection| operation(Tables::new(connection, &bounds), tenant.name())).await
     }
 }
 
@@ -84,6 +84,9 @@ impl Store for Sqlite {
         claims: Vec<Claim>,
         hold: Duration,
     ) -> Result<Option<(usize, Thread)>, StoreError> {
+        if claims.is_empty() {
+            return Ok(None);
+        }
         self.run(tenant, move |tables, tenant| tables.take(tenant, &claims, millis(hold))).await
     }
 
@@ -96,13 +99,13 @@ impl Store for Sqlite {
     }
 
     async fn sweep(&self) -> Result<Swept, StoreError> {
-        let bounds = self.bounds;
-        self.worker.run(move |connection| Tables::new(connection, bounds).sweep()).await
+        let bounds = self.bounds.clone();
+        self.worker.run(move |connection| Tables::new(connection, &bounds).sweep()).await
     }
 
     async fn ping(&self) -> Result<(), StoreError> {
-        let bounds = self.bounds;
-        self.worker.run(move |connection| Tables::new(connection, bounds).size().map(drop)).await
+        let bounds = self.bounds.clone();
+        self.worker.run(move |connection| Tables::new(connection, &bounds).size().map(drop)).await
     }
 }
 

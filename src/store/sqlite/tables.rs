@@ -1,5 +1,7 @@
 //! The store's operations as SQL. The caller provides the transaction.
 
+use std::sync::atomic::{AtomicU64, Ordering};
+
 use bytes::Bytes;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, params};
@@ -9,15 +11,25 @@ use crate::id::{TurnId, now_millis};
 use crate::json;
 use crate::store::{Claim, Commit, Key, SWEEP_BATCH, StoreError, Swept, Thread};
 
-#[derive(Clone, Copy)]
 pub(super) struct Bounds {
-    pub(super) retention: u64,
-    pub(super) max_size: u64,
+    retention: u64,
+    max_size: u64,
+    page_size: u64,
+    /// What a commit may fill. Above `max_size` only until the sweep has caught up with a lowered cap.
+    ceiling: AtomicU64,
+}
+
+impl Bounds {
+    pub(super) fn new(connection: &Connection, retention: u64, max_size: u64) -> Result<Self, StoreError> {
+        let page_size = connection.pragma_query_value(None, "page_size", |row| row.get::<_, u32>(0))?.into();
+        let bounds = Self { retention, max_size, page_size, ceiling: AtomicU64::default() };
+        Tables::new(connection, &bounds).lower_ceiling().map(|()| bounds)
+    }
 }
 
 pub(super) struct Tables<'a> {
     connection: &'a Connection,
-    max_size: u64,
+    bounds: &'a Bounds,
     now: i64,
     /// Histories last used at or before this time have expired, swept or not.
     cutoff: i64,
@@ -26,9 +38,9 @@ pub(super) struct Tables<'a> {
 type IdBytes = [u8; 16];
 
 impl<'a> Tables<'a> {
-    pub(super) fn new(connection: &'a Connection, bounds: Bounds) -> Self {
+    pub(super) fn new(connection: &'a Connection, bounds: &'a Bounds) -> Self {
         let now = now_millis().cast_signed();
-        Self { connection, max_size: bounds.max_size, now, cutoff: now - bounds.retention.cast_signed() }
+        Self { connection, bounds, now, cutoff: now - bounds.retention.cast_signed() }
     }
 
     /// Its value and parent.
@@ -121,7 +133,7 @@ impl<'a> Tables<'a> {
         if !commit.removes.is_empty() && self.count_rows(history)? == 0 {
             retired.extend(self.remove_history(history)?);
         }
-        while commit.removes.is_empty() && self.size()? > self.max_size {
+        while commit.removes.is_empty() && self.size()? > self.bounds.ceiling.load(Ordering::Relaxed) {
             let oldest = self.one("SELECT id FROM histories WHERE id != ? ORDER BY used_at LIMIT 1", [history])?;
             retired.extend(self.remove_history(oldest.ok_or(StoreError::TooLarge)?)?);
         }
@@ -164,19 +176,26 @@ impl<'a> Tables<'a> {
             "DELETE FROM threads WHERE turn IN (SELECT turn FROM threads WHERE retire_at <= ? LIMIT ?) RETURNING thread",
             (self.now, batch),
         )?;
-        let expired: Vec<IdBytes> =
-            self.all("SELECT id FROM histories WHERE used_at <= ? LIMIT ?", (self.cutoff, batch))?;
-        let more = expired.len().max(threads.len()) == SWEEP_BATCH;
-        for history in expired {
+        let (abandoned, mut removed) = (threads.len(), 0);
+        while removed < SWEEP_BATCH {
+            let cutoff = if self.size()? > self.bounds.max_size { i64::MAX } else { self.cutoff };
+            let sql = "SELECT id FROM histories WHERE used_at <= ? ORDER BY used_at LIMIT 1";
+            let Some(history) = self.one(sql, [cutoff])? else { break };
             threads.extend(self.remove_history(history)?);
+            removed += 1;
         }
-        Ok(Swept { threads, more })
+        self.lower_ceiling()?;
+        Ok(Swept { threads, more: removed.max(abandoned) == SWEEP_BATCH })
+    }
+
+    fn lower_ceiling(&self) -> Result<(), StoreError> {
+        self.size().map(|size| self.bounds.ceiling.store(size.max(self.bounds.max_size), Ordering::Relaxed))
     }
 
     /// The bytes of the pages in use. Freed pages are reused, so the file levels off near the cap.
     pub(super) fn size(&self) -> Result<u64, StoreError> {
         let pragma = |sql| Ok::<_, StoreError>(self.one::<u32>(sql, [])?.map_or(0, u64::from));
-        Ok(pragma("PRAGMA page_count")?.saturating_sub(pragma("PRAGMA freelist_count")?) * pragma("PRAGMA page_size")?)
+        Ok(pragma("PRAGMA page_count")?.saturating_sub(pragma("PRAGMA freelist_count")?) * self.bounds.page_size)
     }
 
     /// Marks a history as just used, and creates it if need be.

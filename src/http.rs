@@ -1,4 +1,5 @@
-//! Pooled HTTP/1.1 and HTTP/2 over rustls, through `HTTPS_PROXY` where that is set. Redirects are never followed.
+//! The client for all outgoing calls: pooled HTTP/1.1 and HTTP/2 over rustls, through `HTTPS_PROXY` where that is set.
+//! Redirects are never followed.
 
 use std::path::Path;
 use std::pin::Pin;
@@ -23,10 +24,15 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
-use super::Fault;
-use crate::error::{Error, Retry};
-
 pub(crate) struct HttpClient(Client<Connector, Full<Bytes>>);
+
+/// A request that got no reply.
+pub(crate) struct Failure {
+    pub(crate) cause: String,
+    /// There was no connection, so it cannot have arrived.
+    pub(crate) is_unsent: bool,
+    pub(crate) is_timeout: bool,
+}
 
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
@@ -53,20 +59,16 @@ impl HttpClient {
     }
 
     /// hyper resends a request only if it never left a pooled connection.
-    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Fault> {
+    pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
         let agent = HeaderValue::from_static(concat!("responses-bridge/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
         self.0.request(request).await.map_err(|failure| {
             let cause = root_cause(&failure);
-            if !failure.is_connect() {
-                return Fault::unknown(Error::vendor(
-                    "vendor_disconnected",
-                    format!("the vendor did not answer: {cause}"),
-                ));
+            Failure {
+                is_unsent: failure.is_connect(),
+                is_timeout: cause.is::<ConnectTimeout>(),
+                cause: cause.to_string(),
             }
-            let error = Error::vendor("vendor_unreachable", format!("cannot connect to the vendor: {cause}"));
-            let status = if cause.is::<ConnectTimeout>() { hyper::StatusCode::GATEWAY_TIMEOUT } else { error.status };
-            Fault { unavailable: true, ..Fault::refused(Error { status, ..error.retry(Retry::ByStatus) }) }
         })
     }
 }

@@ -1,0 +1,78 @@
+//! The `[limits]` and `[shutdown]` tables.
+
+use std::time::Duration;
+
+use serde::Deserialize;
+
+use super::values;
+use crate::responses::{Bounds, MAX_ELEMENTS, ToolList};
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Limits {
+    #[serde(deserialize_with = "values::size")]
+    pub(crate) body_size: usize,
+    /// Of all the requests that are being read or answered.
+    #[serde(deserialize_with = "values::size")]
+    pub(crate) all_bodies_size: usize,
+    #[serde(deserialize_with = "values::size")]
+    pub(crate) vendor_event_size: usize,
+    #[serde(deserialize_with = "values::count::<_, 1024>")]
+    pub(crate) nesting: usize,
+    #[serde(deserialize_with = "values::count::<_, MAX_ELEMENTS>")]
+    pub(crate) items: usize,
+    #[serde(deserialize_with = "values::count::<_, { ToolList::MAX_TOOLS }>")]
+    pub(crate) tools: usize,
+    #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
+    pub(crate) connections: usize,
+    #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
+    pub(crate) turns: usize,
+    /// Also how long an idle connection stays open.
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) header_wait: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) body_wait: Duration,
+    #[serde(deserialize_with = "values::wait")]
+    pub(crate) reader_wait: Duration,
+}
+
+impl Limits {
+    pub(crate) fn bounds(&self) -> Bounds {
+        Bounds { nesting: self.nesting, items: self.items }
+    }
+}
+
+impl Default for Limits {
+    fn default() -> Self {
+        Self {
+            body_size: 32 << 20,
+            all_bodies_size: 256 << 20,
+            vendor_event_size: 16 << 20,
+            nesting: 128,
+            items: 50_000,
+            tools: 2048,
+            connections: 20_000,
+            turns: 10_000,
+            // Above the 90 s of common client pools, so that they close first.
+            header_wait: Duration::from_secs(120),
+            body_wait: Duration::from_secs(60),
+            reader_wait: Duration::from_secs(60),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Shutdown {
+    #[serde(deserialize_with = "values::pause")]
+    pub(crate) delay: Duration,
+    #[serde(deserialize_with = "values::pause")]
+    pub(crate) drain: Duration,
+}
+
+impl Default for Shutdown {
+    /// Within the 30 s that Kubernetes grants by default.
+    fn default() -> Self {
+        Self { delay: Duration::ZERO, drain: Duration::from_secs(25) }
+    }
+}

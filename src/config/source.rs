@@ -1,0 +1,81 @@
+//! The text of a configuration file, so that each error can start with its line and column.
+
+use std::ops::Range;
+use std::path::Path;
+
+use indexmap::IndexMap;
+use toml::Spanned;
+
+use super::{Inputs, Keys, Secret};
+
+pub(super) struct Source<'a> {
+    pub(super) path: &'a Path,
+    pub(super) text: &'a str,
+    pub(super) keys: Keys,
+    pub(super) inputs: &'a Inputs,
+}
+
+impl Source<'_> {
+    pub(super) fn key(
+        &self,
+        owner: &Spanned<String>,
+        variable: &Option<Spanned<String>>,
+        file: &Option<Spanned<String>>,
+    ) -> Result<Secret, String> {
+        match (variable, file) {
+            (Some(variable), None) => self.checked(variable, |name| Secret::from_variable(name, self.keys)),
+            (None, Some(file)) => {
+                self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys, self.inputs))
+            }
+            _ => Err(self.mistake(owner.span(), &format!("{owner} needs exactly one of api_key_env and api_key_file"))),
+        }
+    }
+
+    pub(super) fn checked<T>(
+        &self,
+        value: &Spanned<String>,
+        check: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<T, String> {
+        check(value.get_ref()).map_err(|cause| self.mistake(value.span(), &cause))
+    }
+
+    pub(super) fn optional<T>(
+        &self,
+        value: &Option<Spanned<String>>,
+        check: impl Fn(&str) -> Result<T, String>,
+    ) -> Result<Option<T>, String> {
+        value.as_ref().map(|value| self.checked(value, check)).transpose()
+    }
+
+    /// Relative paths count from the file, so that the working directory does not matter.
+    pub(super) fn directory(&self) -> &Path {
+        self.path.parent().unwrap_or(Path::new(""))
+    }
+
+    pub(super) fn unreadable(&self, cause: &toml::de::Error) -> String {
+        let span = cause.span().unwrap_or(0..0);
+        let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();
+        let splits_name = line.starts_with("[models.") && line.matches('.').count() == 2 && line.ends_with('.');
+        let hint = if splits_name { "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]" } else { "" };
+        self.mistake(span, cause.message()) + hint
+    }
+
+    pub(super) fn mistake(&self, span: Range<usize>, cause: &str) -> String {
+        format!("{}: {}", self.place(span), cause.trim())
+    }
+
+    pub(super) fn place(&self, span: Range<usize>) -> String {
+        let before = self.text.get(..span.start).unwrap_or_default();
+        let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
+        format!("{}:{}:{column}", self.path.display(), before.matches('\n').count() + 1)
+    }
+}
+
+pub(super) fn defined<T>(name: &str, section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<String, String> {
+    let names: Vec<&str> = tables.keys().map(|name| name.get_ref().as_str()).collect();
+    match names.as_slice() {
+        names if names.contains(&name) => Ok(name.to_owned()),
+        [] => Err(format!("there is no [{section}.{name}] table; add it")),
+        names => Err(format!("there is no [{section}.{name}] table; add it, or choose from {}", names.join(", "))),
+    }
+}

@@ -1,0 +1,110 @@
+//! The `[tenants]` tables, and the rules that hold between them.
+
+use std::net::SocketAddr;
+use std::num::{NonZeroU32, NonZeroUsize};
+
+use indexmap::IndexMap;
+use serde::Deserialize;
+use toml::Spanned;
+
+use super::Secret;
+use super::source::{Source, defined};
+use crate::id::Tenant;
+
+#[derive(Clone)]
+pub(crate) struct TenantSettings {
+    pub(crate) tenant: Tenant,
+    pub(crate) keys: Vec<Secret>,
+    /// `None` allows every model.
+    pub(crate) models: Option<Vec<String>>,
+    pub(crate) turns_per_minute: Option<NonZeroU32>,
+    pub(crate) concurrent_turns: Option<NonZeroUsize>,
+}
+
+impl TenantSettings {
+    pub(crate) fn unrestricted(name: &str) -> Self {
+        Self {
+            tenant: Tenant::named(name),
+            keys: Vec::new(),
+            models: None,
+            turns_per_minute: None,
+            concurrent_turns: None,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct TenantTable {
+    api_key_env: Option<Spanned<Several>>,
+    api_key_file: Option<Spanned<Several>>,
+    models: Option<Vec<Spanned<String>>>,
+    turns_per_minute: Option<NonZeroU32>,
+    concurrent_turns: Option<NonZeroUsize>,
+}
+
+impl TenantTable {
+    pub(super) fn checked<M>(
+        &self,
+        name: &Spanned<String>,
+        source: &Source<'_>,
+        models: &IndexMap<Spanned<String>, M>,
+    ) -> Result<TenantSettings, String> {
+        let variables = each(&self.api_key_env).map(|variable| source.key(name, &Some(variable), &None));
+        let files = each(&self.api_key_file).map(|file| source.key(name, &None, &Some(file)));
+        let keys: Vec<Secret> = variables.chain(files).collect::<Result<_, _>>()?;
+        if keys.is_empty() {
+            return Err(source.mistake(name.span(), &format!("{name} needs api_key_env or api_key_file")));
+        }
+        let model = |model| source.checked(model, |model| defined(model, "models", models));
+        Ok(TenantSettings {
+            tenant: Tenant::named(name.get_ref()),
+            keys,
+            models: self.models.as_ref().map(|names| names.iter().map(model).collect()).transpose()?,
+            turns_per_minute: self.turns_per_minute,
+            concurrent_turns: self.concurrent_turns,
+        })
+    }
+}
+
+pub(super) fn check(tenants: &[TenantSettings], listen: SocketAddr) -> Result<(), String> {
+    if tenants.is_empty() && !listen.ip().is_loopback() {
+        return Err(format!(
+            "listening on {listen} would let others spend the vendor key; set BRIDGE_API_KEY to a key that clients must \
+             present, add a [tenants.NAME] table, or listen on 127.0.0.1"
+        ));
+    }
+    for (at, tenant) in tenants.iter().enumerate() {
+        for other in tenants[..at].iter().flat_map(|other| &other.keys) {
+            if let Some(key) = tenant.keys.iter().find(|key| key.equals(other)) {
+                return Err(format!(
+                    "{} and {} hold the same key; give each tenant its own",
+                    other.setting, key.setting
+                ));
+            }
+        }
+    }
+    Ok(())
+}
+
+fn each(names: &Option<Spanned<Several>>) -> impl Iterator<Item = Spanned<String>> {
+    names
+        .iter()
+        .flat_map(|names| names.get_ref().as_slice().iter().map(|name| Spanned::new(names.span(), name.clone())))
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "write a string, or a list of strings")]
+enum Several {
+    One(String),
+    More(Vec<String>),
+}
+
+impl Several {
+    fn as_slice(&self) -> &[String] {
+        match self {
+            Self::One(name) => std::slice::from_ref(name),
+            Self::More(names) => names,
+        }
+    }
+}

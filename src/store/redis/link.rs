@@ -1,0 +1,101 @@
+//! One connection to Redis, on which all calls of the script are pipelined.
+
+use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use redis::aio::MultiplexedConnection;
+use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResult, Script, ServerErrorKind};
+
+use crate::config::StoreSettings;
+use crate::store::{StoreError, millis};
+
+pub(super) struct Link {
+    client: Client,
+    retention: u64,
+    max_size: u64,
+    /// Dropped after any failure. The crate's own manager keeps one that times out, or that leads to a demoted primary.
+    connection: Mutex<Option<Connecting>>,
+}
+
+type Connecting = Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>;
+
+pub(super) struct Reply {
+    pub(super) status: Bytes,
+    pub(super) values: std::vec::IntoIter<Bytes>,
+}
+
+impl Link {
+    /// Connects on first use, so that the bridge starts while Redis is away.
+    pub(super) fn new(url: &str, settings: &StoreSettings) -> Result<Self, StoreError> {
+        let (retention, max_size) = (millis(settings.retention), settings.max_size);
+        Ok(Self { client: Client::open(url)?, retention, max_size, connection: Mutex::default() })
+    }
+
+    /// A call of the script, to which the operation's own arguments are then added.
+    pub(super) fn call(&self, operation: &str, tenant: &str) -> Cmd {
+        let mut call = redis::cmd("EVALSHA");
+        call.arg((SCRIPT.get_hash(), 0, operation, tenant, self.retention, self.max_size));
+        call
+    }
+
+    /// A connection that Redis closed while it was idle shows only when it is used, so the call is made once more.
+    pub(super) async fn run(&self, call: &Cmd) -> Result<Reply, StoreError> {
+        match self.send(call).await {
+            Err(cause) if cause.is_connection_dropped() => self.run_once(call).await,
+            sent => Reply::of(sent?),
+        }
+    }
+
+    pub(super) async fn run_once(&self, call: &Cmd) -> Result<Reply, StoreError> {
+        Reply::of(self.send(call).await?)
+    }
+
+    async fn send(&self, call: &Cmd) -> RedisResult<Vec<Bytes>> {
+        let connecting = self.connection().get_or_insert_with(|| connect(self.client.clone())).clone();
+        let sent = async {
+            let mut connection = connecting.clone().await?;
+            match call.query_async(&mut connection).await {
+                Err(cause) if cause.kind() == ErrorKind::Server(ServerErrorKind::NoScript) => {
+                    SCRIPT.load_async(&mut connection).await?;
+                    call.query_async(&mut connection).await
+                }
+                sent => sent,
+            }
+        };
+        sent.await.inspect_err(|_| drop(self.connection().take_if(|current| current.ptr_eq(&connecting))))
+    }
+
+    fn connection(&self) -> MutexGuard<'_, Option<Connecting>> {
+        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+fn connect(client: Client) -> Connecting {
+    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(WAIT)).set_response_timeout(Some(WAIT));
+    async move { client.get_multiplexed_async_connection_with_config(&config).await }.boxed().shared()
+}
+
+impl Reply {
+    fn of(strings: Vec<Bytes>) -> Result<Self, StoreError> {
+        let mut values = strings.into_iter();
+        let status = values.next().unwrap_or_default();
+        if status == "newer format" {
+            return Err(StoreError::newer_format(String::from_utf8_lossy(&values.next().unwrap_or_default())));
+        }
+        Ok(Self { status, values })
+    }
+}
+
+impl From<RedisError> for StoreError {
+    fn from(cause: RedisError) -> Self {
+        // What a server says of a command that it does not know, or a client of a reply, may quote stored content.
+        let message = cause.to_string();
+        Self::Failed(format!("Redis: {}", message.split(['\'', '"', '`']).next().unwrap_or_default()))
+    }
+}
+
+static SCRIPT: LazyLock<Script> = LazyLock::new(|| Script::new(include_str!("store.lua")));
+const WAIT: Duration = Duration::from_secs(5);

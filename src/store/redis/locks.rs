@@ -1,0 +1,101 @@
+//! Locks that all replicas see. Each lapses unless its holder renews it, so a crash frees it within seconds.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::time::Duration;
+
+use super::link::Link;
+use crate::id::Tenant;
+use crate::store::{Key, Lock, StoreError, millis};
+
+pub(super) struct Locks {
+    link: Arc<Link>,
+    ledger: Mutex<Ledger>,
+    /// Held while releases are on their way.
+    settling: tokio::sync::Mutex<()>,
+}
+
+#[derive(Default)]
+struct Ledger {
+    held: HashMap<Token, Name>,
+    dropped: Vec<(Name, Token)>,
+}
+
+type Name = Vec<u8>;
+type Token = u128;
+
+struct Guard {
+    locks: Arc<Locks>,
+    token: Token,
+}
+
+impl Locks {
+    pub(super) fn start(link: Arc<Link>) -> Arc<Self> {
+        let locks = Arc::new(Self { link, ledger: Mutex::default(), settling: tokio::sync::Mutex::default() });
+        tokio::spawn(renew(Arc::downgrade(&locks)));
+        locks
+    }
+
+    pub(super) async fn acquire(self: &Arc<Self>, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
+        let (name, token) = (name(tenant, key), rand::random());
+        let mut call = self.link.call("lock", "");
+        call.arg(&name).arg(token).arg(millis(LIFETIME));
+        // The guard comes first, so that a lock is released even if its answer never arrives.
+        self.ledger().held.insert(token, name);
+        let guard = Guard { locks: self.clone(), token };
+        if self.link.run(&call).await?.values.next().is_none() {
+            self.ledger().held.remove(&token);
+            return Ok(None);
+        }
+        Ok(Some(Box::new(guard)))
+    }
+
+    pub(super) async fn is_held(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
+        Ok(self.link.run(self.link.call("is_locked", "").arg(name(tenant, key))).await?.values.next().is_some())
+    }
+
+    pub(super) async fn settle(&self) {
+        let _settling = self.settling.lock().await;
+        let dropped = std::mem::take(&mut self.ledger().dropped);
+        self.extend(&dropped, Duration::ZERO).await;
+    }
+
+    /// If this fails the locks lapse, and what they guard is also guarded by each commit's expectations.
+    async fn extend(&self, locks: &[(Name, Token)], lifetime: Duration) {
+        if !locks.is_empty() {
+            self.link
+                .run(self.link.call("extend_locks", "").arg(millis(lifetime)).arg(locks.len()).arg(locks))
+                .await
+                .ok();
+        }
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Drop for Guard {
+    fn drop(&mut self) {
+        let (locks, mut ledger) = (self.locks.clone(), self.locks.ledger());
+        if let Some(name) = ledger.held.remove(&self.token) {
+            ledger.dropped.push((name, self.token));
+            tokio::spawn(async move { locks.settle().await });
+        }
+    }
+}
+
+async fn renew(locks: Weak<Locks>) {
+    loop {
+        tokio::time::sleep(LIFETIME / 5).await;
+        let Some(locks) = locks.upgrade() else { return };
+        let held: Vec<_> = locks.ledger().held.iter().map(|(token, name)| (name.clone(), *token)).collect();
+        locks.extend(&held, LIFETIME).await;
+    }
+}
+
+fn name(tenant: &Tenant, key: Key) -> Name {
+    [&key.0, tenant.name().as_bytes()].concat()
+}
+
+const LIFETIME: Duration = Duration::from_secs(10);

@@ -1,0 +1,9 @@
+//! Metrics and traces. Nothing here is given a secret or a user's text.
+
+mod context;
+mod metrics;
+mod otlp;
+
+pub(crate) use context::{TraceContext, propagate};
+pub(crate) use metrics::{METRICS, TurnFigures};
+pub(crate) use otlp::{Exporter, Span};
