@@ -1,0 +1,1 @@
+"""Benchmarks of the bridge and its peers. `benches/run` starts them."""

@@ -1,0 +1,48 @@
+"""What every row is given: the run's settings, and a way to start subjects."""
+
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from .client import Client
+from .process import Server, free_port, profiling, serving
+from .subjects import Bridge, Subject
+
+
+@dataclass(frozen=True)
+class Bench:
+    directory: Path
+    vendor_port: int
+    quick: bool
+    repeats: int
+    seconds: float
+    perf: Path | None
+    perf_flags: Sequence[str]
+
+    @contextmanager
+    def start(self, subject: Subject, profiled: bool = True) -> Iterator[Server]:
+        directory, port = self.new_directory(subject.name), free_port()
+        with ExitStack() as stack:
+            server = stack.enter_context(serving(subject.command(directory, port, self.vendor_port), port, directory))
+            with closing(Client(port)) as client:
+                client.get(subject.ready_path)
+            print(f"  {subject.name}: pid {server.pid}", file=sys.stderr)
+            if self.perf and profiled and isinstance(subject, Bridge):
+                stack.enter_context(profiling(server.pid, self.perf, self.perf_flags))
+            yield server
+
+    @contextmanager
+    def start_all(self, subjects: Sequence[Subject]) -> Iterator[dict[Subject, Server]]:
+        with ExitStack() as stack:
+            yield {subject: stack.enter_context(self.start(subject)) for subject in subjects}
+
+    def interleaved(self, subjects: Sequence[Subject]) -> Iterator[Subject]:
+        """Each subject once per repeat, so that a noisy spell hits all alike."""
+        for _ in range(self.repeats):
+            yield from subjects
+
+    def new_directory(self, name: str) -> Path:
+        return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))

@@ -1,0 +1,110 @@
+"""The proxies that are measured, and how each is set up. Each checks a client's key, except nginx."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import ClassVar
+
+from . import nginx, programs
+from .bodies import KEY, MODEL
+from .process import Command
+
+DATABASE = "bridge.db"
+
+
+@dataclass(frozen=True)
+class Subject:
+    name: str
+    ready_path: ClassVar[str]
+
+    def install(self) -> None:
+        pass
+
+    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+        raise NotImplementedError
+
+
+class Nginx(Subject):
+    ready_path = "/ready"
+
+    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+        return nginx.floor(directory, port, vendor_port)
+
+
+@dataclass(frozen=True)
+class Bridge(Subject):
+    backend: str
+    store: str
+    max_size: str | None = None
+    ready_path = "/readyz"
+
+    def install(self) -> None:
+        programs.bridge()
+
+    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+        (directory / "bridge.toml").write_text(f"""
+            listen = "127.0.0.1:{port}"
+            [store]
+            url = "{self.store}"
+            {f'max_size = "{self.max_size}"' if self.max_size else ""}
+            [tenants.bench]
+            api_key_env = "CLIENT_KEY"
+            [backends.canned]
+            kind = "{self.backend}"
+            base_url = "http://127.0.0.1:{vendor_port}/v1"
+            api_key_env = "VENDOR_KEY"
+            [models.{MODEL}]
+            backend = "canned"
+            target = "0b6f3c1e-0000-4000-8000-000000000001"
+            max_message_chars = 4000000 # The longest replayed history must fit one message when it is first seen.
+            """)
+        arguments = [str(programs.bridge()), "serve", "--config", "bridge.toml"]
+        return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned"})
+
+
+class ResponsesProxy(Subject):
+    ready_path = "/health"
+
+    def install(self) -> None:
+        programs.responses_proxy()
+
+    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+        server = {"listen_addr": f"127.0.0.1:{port}", "request_timeout": 600, "auth": {"enabled": True, "keys": [KEY]}}
+        provider = {"api_key": "canned", "base_url": f"http://127.0.0.1:{vendor_port}/v1"}
+        model = {"model": MODEL, "provider": provider, "downstream_model": "canned"}
+        (directory / "config.yaml").write_text(json.dumps({"server": server, "models": [model]}))
+        return Command([programs.responses_proxy()], {"CONFIG_PATH": "config.yaml"})
+
+
+class LiteLlm(Subject):
+    ready_path = "/health/liveliness"
+
+    def install(self) -> None:
+        programs.litellm()
+
+    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+        parameters = {
+            "model": "openai/canned",
+            "api_base": f"http://127.0.0.1:{vendor_port}/v1",
+            "api_key": "canned",
+            "use_chat_completions_api": True,
+        }
+        config = {
+            "model_list": [{"model_name": MODEL, "litellm_params": parameters}],
+            "general_settings": {"master_key": KEY},
+        }
+        (directory / "config.yaml").write_text(json.dumps(config))
+        # Each of these is otherwise fetched from the internet.
+        tables = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
+        arguments = [str(programs.litellm()), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
+        return Command(arguments, {f"LITELLM_LOCAL_{table}": "True" for table in tables})
+
+
+NGINX = Nginx("nginx")
+MAIAGENT = Bridge("bridge-maiagent", "maiagent", "memory:")
+CHAT = Bridge("bridge-chat", "chat", "memory:")
+MAIAGENT_SQLITE = Bridge("bridge-maiagent-sqlite", "maiagent", f"sqlite:{DATABASE}")
+CHAT_SQLITE = Bridge("bridge-chat-sqlite", "chat", f"sqlite:{DATABASE}")
+RESPONSES_PROXY = ResponsesProxy("responses-proxy")
+LITELLM = LiteLlm("litellm")
+ALL = (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE, RESPONSES_PROXY, LITELLM)
