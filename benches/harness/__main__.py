@@ -15,7 +15,7 @@ from pathlib import Path
 from . import nginx, programs
 from .bench import Bench
 from .process import Failure, free_port, serving
-from .rows import load
+from .rows import footprint, history, load, replicas
 from .subjects import (
     ALL,
     CHAT,
@@ -36,6 +36,13 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     "burst": (load.burst, FIELD),
     "paced": (load.paced, FIELD),
     "single": (load.single, FIELD),
+    "turns": (history.turns, (MAIAGENT, MAIAGENT_SQLITE)),
+    "replay": (history.replay, (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE)),
+    # LiteLLM would need minutes to open this many.
+    "streams": (footprint.streams, (NGINX, MAIAGENT, CHAT, RESPONSES_PROXY)),
+    "idle": (footprint.idle, (NGINX, MAIAGENT, MAIAGENT_SQLITE, RESPONSES_PROXY, LITELLM)),
+    "redis": (replicas.redis, (MAIAGENT, CHAT)),
+    "million": (footprint.million, (MAIAGENT, MAIAGENT_SQLITE)),
 }
 
 

@@ -36,6 +36,9 @@ class Server:
         pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._family())
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
 
+    def open_files(self) -> int:
+        return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self._family())
+
     def _family(self) -> Iterator[int]:
         for pid in (int(name) for name in os.listdir("/proc") if name.isdigit()):
             with suppress(ProcessLookupError):
