@@ -97,7 +97,9 @@ class LiteLlm(Subject):
         # Each of these is otherwise fetched from the internet.
         tables = ("MODEL_COST_MAP", "ANTHROPIC_BETA_HEADERS", "AUTOROUTER_PRESETS", "BLOG_POSTS", "POLICY_TEMPLATES")
         arguments = [str(programs.litellm()), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
-        return Command(arguments, {f"LITELLM_LOCAL_{table}": "True" for table in tables})
+        local = {f"LITELLM_LOCAL_{table}": "True" for table in tables}
+        # In its other mode it loads any .env file that it finds above itself.
+        return Command(arguments, {"LITELLM_MODE": "PRODUCTION", **local})
 
 
 NGINX = Nginx("nginx")
