@@ -11,6 +11,9 @@ mod commands;
 mod config;
 mod digest;
 mod error;
+#[cfg(any(test, feature = "fuzzing"))]
+#[doc(hidden)]
+pub mod fuzzing;
 mod history;
 mod http;
 mod id;

@@ -9,6 +9,8 @@ mod responses;
 mod api;
 
 mod fault;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
 mod inline;
 mod message;
 mod profile;
@@ -109,6 +111,6 @@ pub(crate) enum Step {
     End(Option<Shortfall>),
 }
 
-#[cfg(test)]
-const PROFILES: [&Profile; 5] =
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) const PROFILES: [&Profile; 5] =
     [&maiagent::PROFILE, &rebyte::PROFILE, &rebyte_responses::PROFILE, &responses::PROFILE, &chat::PROFILE];

@@ -164,6 +164,11 @@ impl Sandbox {
         self.state.lock().messages.iter().map(|message| lock(message).clone()).collect()
     }
 
+    /// Empties the log of messages, so that a long run can keep them all.
+    pub fn take_messages(&self) -> Vec<Message> {
+        self.state.lock().messages.drain(..).map(|message| lock(&message).clone()).collect()
+    }
+
     /// The method and path of the latest requests, oldest first. Paths count from the base URL.
     pub fn requests(&self) -> Vec<String> {
         self.state.lock().requests.iter().cloned().collect()

@@ -7,11 +7,19 @@ use crate::config::{StoreLocation, StoreSettings};
 use crate::digest::Blob;
 use crate::id::ConversationId;
 
+#[expect(dead_code, reason = "the tests of the binary use the rest")]
+#[path = "../../tests/bridge/rig/redis.rs"]
+mod redis_server;
+
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn each_store(retention: Duration, test: impl AsyncFn(&dyn Store, Tenant)) {
-    let directory = tempfile::tempdir().unwrap();
-    for location in [StoreLocation::Memory, StoreLocation::Sqlite(directory.path().join("bridge.db"))] {
+    let (directory, redis) = (tempfile::tempdir().unwrap(), redis_server::RedisServer::start());
+    for location in [
+        StoreLocation::Memory,
+        StoreLocation::Sqlite(directory.path().join("bridge.db")),
+        StoreLocation::Redis(redis.url()),
+    ] {
         let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }, digest("")).unwrap();
         test(store.as_ref(), Tenant::named("a")).await;
     }

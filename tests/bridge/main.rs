@@ -11,6 +11,7 @@ mod endings;
 mod fallbacks;
 mod front_end;
 mod history;
+mod operations;
 mod options;
 mod promises;
 mod properties;

@@ -65,3 +65,8 @@ impl Backend for ChatServer {
         super::responses::find_model(&self.api, target).await
     }
 }
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || decoder::Choice::new(1 << 20));
+}

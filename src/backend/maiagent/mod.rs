@@ -72,3 +72,8 @@ impl Backend for MaiAgent {
         probe::probe(&self.api, target).await
     }
 }
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || decoder::Reply::new(None));
+}

@@ -86,3 +86,8 @@ impl Backend for Rebyte {
         ))
     }
 }
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || decoder::Follower::new(State::default(), Default::default(), false));
+}

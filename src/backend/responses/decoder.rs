@@ -89,7 +89,11 @@ impl Decoder for Output {
 
 impl Output {
     pub(in crate::backend) fn new(prompt: &Prompt<'_>) -> Self {
-        let (mut text, passes_hosted) = (Prose::answer(prompt.wants_json()), !prompt.tools.set.hosted.is_empty());
+        Self::for_reply(prompt.wants_json(), !prompt.tools.set.hosted.is_empty())
+    }
+
+    pub(super) fn for_reply(wants_json: bool, passes_hosted: bool) -> Self {
+        let mut text = Prose::answer(wants_json);
         text.keeps_files = passes_hosted;
         Self {
             text,

@@ -109,3 +109,8 @@ pub(super) async fn find_model(api: &Api, target: &Target) -> Result<String, Err
         }
     }
 }
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || Output::for_reply(input.len().is_multiple_of(2), true));
+}

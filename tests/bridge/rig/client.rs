@@ -80,11 +80,42 @@ impl Client {
         Socket::open(&self.address, &self.headers).await
     }
 
+    /// `None` if the connection fails or breaks.
+    pub(crate) async fn try_post(&self, body: Value) -> Option<Outcome> {
+        let mut pending =
+            self.try_open("POST", "/v1/responses", with(json!({"model": "mai"}), body).to_string()).await?;
+        while let Some(frame) = pending.body.frame().await {
+            pending.received.extend(frame.ok()?.into_data().unwrap());
+        }
+        Some(pending.finish().await)
+    }
+
+    /// Asks until the status is this one. The limit only keeps a broken test from hanging.
+    pub(crate) async fn until(&self, path: &str, status: u16) {
+        for _ in 0..3000 {
+            if self.get(path).await.status == status {
+                return;
+            }
+            tokio::time::sleep(std::time::Duration::from_millis(10)).await;
+        }
+        panic!("{path} never answered {status}");
+    }
+
+    pub(crate) async fn metrics(&self) -> String {
+        let mut pending = self.open("GET", "/metrics", "").await;
+        pending.read_until("# EOF", 1).await;
+        pending.received()
+    }
+
     pub(crate) async fn open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Pending {
+        self.try_open(method, path, body).await.expect("the bridge did not answer")
+    }
+
+    async fn try_open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Option<Pending> {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
         let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
-        let (head, body) = self.http.request(request.body(Full::new(body.into())).unwrap()).await.unwrap().into_parts();
-        Pending { status: head.status.as_u16(), headers: head.headers, body, received: Vec::new() }
+        let (head, body) = self.http.request(request.body(Full::new(body.into())).unwrap()).await.ok()?.into_parts();
+        Some(Pending { status: head.status.as_u16(), headers: head.headers, body, received: Vec::new() })
     }
 }
 

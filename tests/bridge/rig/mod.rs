@@ -4,9 +4,11 @@ mod build;
 mod checker;
 mod client;
 mod process;
+mod redis;
 mod socket;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::Duration;
 
 pub(crate) use responses_bridge::sandbox::{self, Beat, Reply, Sandbox};
@@ -16,6 +18,7 @@ use tempfile::TempDir;
 pub(crate) use self::build::*;
 pub(crate) use self::client::{Client, Outcome};
 pub(crate) use self::process::{Process, command, run};
+pub(crate) use self::redis::RedisServer;
 pub(crate) use self::socket::Socket;
 
 pub(crate) struct Rig {
@@ -23,6 +26,8 @@ pub(crate) struct Rig {
     pub(crate) vendor: Sandbox,
     pub(crate) client: Client,
     pub(crate) directory: TempDir,
+    /// With `TEST_ON_REDIS` set, each rig has one in place of the default store.
+    redis: Option<RedisServer>,
 }
 
 /// Additions to the configuration, which has the backend `mai` and the model `mai`.
@@ -104,21 +109,38 @@ impl Rig {
 
     pub(crate) fn around(vendor: Sandbox, setup: Setup<'_>) -> Self {
         let directory = tempfile::tempdir().unwrap();
-        let process = Self::serve(&directory, &vendor, setup);
-        Self { client: Client::new(&process.address), process, vendor, directory }
+        let redis = std::env::var_os("TEST_ON_REDIS").map(|_| RedisServer::start());
+        let process = serve(command(directory.path()), &setup.write(&directory, &vendor), redis.as_ref(), setup);
+        Self { client: Client::new(&process.address), process, vendor, directory, redis }
     }
 
     /// SIGKILL, then a new process on the same store.
     pub(crate) fn crash_and_restart(&mut self, setup: Setup<'_>) {
+        self.restart_as(command(self.directory.path()), setup);
+    }
+
+    /// The same, after a shell has run `prelude`.
+    pub(crate) fn restart_under(&mut self, prelude: &str, setup: Setup<'_>) {
+        self.restart_as(process::command_after(prelude, self.directory.path()), setup);
+    }
+
+    fn restart_as(&mut self, command: Command, setup: Setup<'_>) {
         self.process.kill();
-        self.process = Self::serve(&self.directory, &self.vendor, setup);
+        self.process = serve(command, &setup.write(&self.directory, &self.vendor), self.redis.as_ref(), setup);
         self.client = Client::new(&self.process.address);
     }
 
-    fn serve(directory: &TempDir, vendor: &Sandbox, setup: Setup<'_>) -> Process {
-        let mut serve = command(directory.path());
-        serve.args(["serve", "--listen", "127.0.0.1:0", "--config"]).arg(setup.write(directory, vendor));
-        Process::start(serve.envs(setup.env.iter().copied()))
+    /// A second process with the same configuration.
+    pub(crate) fn replica(&self, setup: Setup<'_>) -> (Process, Client) {
+        let home = self.directory.path();
+        let process = serve(command(home), &home.join("bridge.toml"), self.redis.as_ref(), setup);
+        let client = Client::new(&process.address);
+        (process, client)
+    }
+
+    /// Needs `admin_listen`.
+    pub(crate) fn admin(&self) -> Client {
+        Client::new(self.process.listening["admin_address"].as_str().unwrap())
     }
 
     pub(crate) fn script(&self, beats: impl IntoIterator<Item = Beat>) {
@@ -214,6 +236,11 @@ impl Rig {
         let state = if cfg!(target_os = "macos") { "Library/Application Support" } else { ".local/state" };
         self.directory.path().join(state).join("responses-bridge/bridge.db")
     }
+}
+
+fn serve(mut command: Command, config: &Path, redis: Option<&RedisServer>, setup: Setup<'_>) -> Process {
+    command.args(["serve", "--listen", "127.0.0.1:0", "--config"]).arg(config);
+    Process::start(command.envs(redis.map(|redis| ("BRIDGE_STORE", redis.url()))).envs(setup.env.iter().copied()))
 }
 
 /// The limit only keeps a broken test from hanging.

@@ -7,8 +7,19 @@ use std::sync::{Arc, Mutex};
 
 use super::{Value, eventually, sandbox};
 
+const BINARY: &str = env!("CARGO_BIN_EXE_responses-bridge");
+
 pub(crate) fn command(home: &Path) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_responses-bridge"));
+    isolated(Command::new(BINARY), home)
+}
+
+pub(super) fn command_after(prelude: &str, home: &Path) -> Command {
+    let mut shell = Command::new("/bin/sh");
+    shell.args(["-c", &format!(r#"{prelude} && exec "$0" "$@""#), BINARY]);
+    isolated(shell, home)
+}
+
+fn isolated(mut command: Command, home: &Path) -> Command {
     command.env_clear().env("HOME", home).env("VENDOR_KEY", sandbox::KEY).current_dir(home);
     // No system roots: no test trusts them, and reading them slows each start.
     command.env("SSL_CERT_FILE", home.join("no-roots.pem"));
@@ -59,10 +70,21 @@ impl Process {
         found()
     }
 
+    pub(crate) fn log(&self) -> String {
+        self.log.lock().unwrap().join("\n")
+    }
+
     pub(crate) fn signal(&self, name: &str) {
         assert!(
             Command::new("sh").args(["-c", &format!("kill -{name} {}", self.child.id())]).status().unwrap().success()
         );
+    }
+
+    /// The sandbox goes on serving meanwhile.
+    pub(crate) async fn exit(&mut self) -> ExitStatus {
+        let child = std::cell::RefCell::new(&mut self.child);
+        eventually(|| child.borrow_mut().try_wait().unwrap().is_some()).await;
+        self.wait()
     }
 
     pub(crate) fn wait(&mut self) -> ExitStatus {
@@ -78,7 +100,7 @@ impl Process {
 impl Drop for Process {
     fn drop(&mut self) {
         self.kill();
-        let log = self.log.lock().unwrap().join("\n");
+        let log = self.log();
         assert!(std::thread::panicking() || !log.contains("panicked"), "{log}");
     }
 }

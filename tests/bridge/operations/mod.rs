@@ -1,0 +1,10 @@
+//! What an operator relies on.
+
+mod damage;
+mod faults;
+mod limits;
+mod replicas;
+mod shutdown;
+mod telemetry;
+mod tenants;
+mod tls;

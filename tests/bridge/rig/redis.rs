@@ -1,0 +1,64 @@
+//! A Redis server of the test's own, which syncs each write. `REDIS_SERVER` names another program, such as Valkey's.
+
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+use std::process::{Child, Command, Stdio};
+
+use tempfile::TempDir;
+
+pub(crate) struct RedisServer {
+    child: Child,
+    pub(crate) port: u16,
+    pub(crate) directory: TempDir,
+}
+
+impl RedisServer {
+    pub(crate) fn start() -> Self {
+        Self::start_with(tempfile::tempdir().unwrap(), |_| String::new())
+    }
+
+    /// `settings` is given the port.
+    pub(crate) fn start_with(directory: TempDir, settings: impl Fn(u16) -> String) -> Self {
+        // Below the ports that the system hands out, so that no other test takes it during a restart.
+        let started = std::iter::repeat_with(|| rand::random_range(20_000..32_000)).take(5).find_map(|port| {
+            let common = format!("bind 127.0.0.1\nport {port}\nappendonly yes\nappendfsync always\nsave ''\n");
+            std::fs::write(directory.path().join("redis.conf"), common + &settings(port)).unwrap();
+            Some((spawn(directory.path())?, port))
+        });
+        let (child, port) = started.expect("Redis did not start");
+        Self { child, port, directory }
+    }
+
+    pub(crate) fn url(&self) -> String {
+        format!("redis://127.0.0.1:{}", self.port)
+    }
+
+    pub(crate) fn kill(&mut self) {
+        self.child.kill().unwrap();
+        self.child.wait().unwrap();
+    }
+
+    pub(crate) fn restart(&mut self) {
+        self.kill();
+        self.child = spawn(self.directory.path()).expect("Redis did not start again");
+    }
+}
+
+impl Drop for RedisServer {
+    fn drop(&mut self) {
+        self.kill();
+    }
+}
+
+fn spawn(directory: &Path) -> Option<Child> {
+    let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()));
+    command.arg("redis.conf").current_dir(directory).stdout(Stdio::piped());
+    let mut child = command.spawn().expect("these tests need redis-server on PATH");
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
+    if !lines.any(|line| line.contains("Ready to accept connections")) {
+        child.wait().unwrap();
+        return None;
+    }
+    std::thread::spawn(|| lines.count());
+    Some(child)
+}
