@@ -7,10 +7,25 @@ import threading
 from pathlib import Path
 
 import pytest
+import warm
 from openai import OpenAI
+from tap import Tap
 from vendor import CHATBOT, KEY, Vendor
 
+from schema import check_exchange
+
 TOOLS = Path(os.environ["INTEROP_TOOLS"])
+QUIET = {
+    "DO_NOT_TRACK": "1",
+    "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "1",
+    "OTEL_SDK_DISABLED": "true",
+    "PYDANTIC_AI_NO_BANNER": "1",
+}
+# The libraries are imported under this process's environment, and some read it then.
+os.environ.update(QUIET)
+
+pytest.register_assert_rewrite("story")
 
 
 @pytest.fixture
@@ -22,7 +37,19 @@ def vendor():
 
 
 @pytest.fixture
-def bridge(vendor, tmp_path):
+def tap():
+    """Everything that a test's clients receive passes through here, and must fit the schema."""
+    with Tap() as tap:
+        yield tap
+        tap.shutdown()
+    exchanges = tap.exchanges()
+    assert exchanges, "no request passed the tap"
+    for exchange in exchanges:
+        check_exchange(exchange)
+
+
+@pytest.fixture
+def bridge(vendor, tap, tmp_path):
     """The base URL of a bridge. Any model name is served, and `agent` owns the tool get_order."""
     config = tmp_path / "bridge.toml"
     example = (Path(__file__).parents[2] / "config/client-tools.toml").read_text()
@@ -45,7 +72,7 @@ def bridge(vendor, tmp_path):
         address = json.loads(process.stderr.readline())["address"]
         logger = threading.Thread(target=lambda: print(process.stderr.read()))
         logger.start()
-        yield f"http://{address}/v1"
+        yield tap.lead_to(address)
         process.kill()
         logger.join()
 
@@ -62,24 +89,38 @@ def offline(tmp_path):
     with socket.socket() as closed:
         closed.bind(("127.0.0.1", 0))
         proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], proxy)
+        proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], proxy) | {"NODE_USE_ENV_PROXY": "1"}
         path = f"{TOOLS}/node_modules/.bin:{os.environ['PATH']}"
-        yield {"PATH": path, "HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", **proxies}
+        yield {"PATH": path, "HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", **proxies, **QUIET}
 
 
 @pytest.fixture
 def run(bridge, offline, tmp_path):
-    """Runs a client program against the bridge, and returns what it printed."""
+    """Runs a command, or the script at a path, against the bridge, and returns what it printed."""
+    # Node finds packages beside the script.
+    (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
 
-    def run(*command, succeeds=True, **variables):
-        if command[0] == "node":
-            # Node finds packages beside the script.
-            (tmp_path / "node_modules").symlink_to(TOOLS / "node_modules")
-            command = ("node", shutil.copy(command[1], tmp_path), *command[2:])
-        environment = {**offline, "BRIDGE_URL": bridge, **variables}
-        options = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True, "timeout": 120}
-        done = subprocess.run(command, env=environment, cwd=tmp_path, check=False, **options)
+    def run(program, *arguments, succeeds=True, **variables):
+        addresses = {"BRIDGE_URL": bridge, "OPENAI_BASE_URL": bridge, "OPENAI_API_KEY": "unused"}
+        environment = {name: value for name, value in (offline | addresses | variables).items() if value is not None}
+        options = {"env": environment, "cwd": tmp_path, "timeout": 60}
+        command = [program, *arguments]
+        if Path(program).suffix == ".mjs":
+            command = ["node", shutil.copy(program, tmp_path / "main.mjs"), *arguments]
+        if Path(program).suffix == ".py":
+            done = warm.run(command, **options)
+        else:
+            pipes = {"stdin": subprocess.DEVNULL, "capture_output": True, "text": True}
+            done = subprocess.run(command, check=False, **pipes, **options)
         assert (done.returncode == 0) == succeeds, done.stdout + done.stderr
         return done.stdout if succeeds else done.stderr
 
     return run
+
+
+@pytest.fixture
+def drive(run, tmp_path):
+    """Runs one of the programs in `clients/`."""
+    programs = Path(__file__).with_name("clients")
+    shutil.copy(programs / "shop.mjs", tmp_path)
+    return lambda name, *arguments, **options: run(programs / name, *arguments, **options)

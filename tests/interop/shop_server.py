@@ -26,7 +26,8 @@ def answer(method, params):
         case "tools/list":
             return {"tools": TOOLS}
         case "tools/call":
-            return {"content": [{"type": "text", "text": f"{params['name']} found {params['arguments']['order_id']}"}]}
+            text = f"{params['arguments']['order_id']} has shipped" if params["name"] == "lookup_39" else "Not here."
+            return {"content": [{"type": "text", "text": text}]}
     return None
 
 

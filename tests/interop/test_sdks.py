@@ -1,7 +1,6 @@
-"""The official OpenAI SDKs, unmodified."""
+"""The examples, and the helpers of the official OpenAI SDKs."""
 
 import json
-import sys
 from pathlib import Path
 
 import openai
@@ -9,11 +8,8 @@ import pytest
 from pydantic import BaseModel
 from vendor import CUT, call
 
-HERE = Path(__file__).parent
-EXAMPLES = {
-    "python": [sys.executable, HERE.parents[1] / "examples/python/tool_loop.py"],
-    "node": ["node", HERE.parents[1] / "examples/node/tool-loop.mjs"],
-}
+ROOT = Path(__file__).parents[2]
+EXAMPLES = {"python": ROOT / "examples/python/tool_loop.py", "node": ROOT / "examples/node/tool-loop.mjs"}
 STREAM = {"plain": [], "streamed": ["--stream"]}
 
 
@@ -26,7 +22,7 @@ def test_the_example_runs_two_tool_rounds_in_one_conversation(vendor, run, sdk, 
         [call("get_order", order_id="A1026")],
         ["It arrives ", "on Friday."],
     ]
-    printed = run(*EXAMPLES[sdk], *STREAM[mode], "--continue-by", way)
+    printed = run(EXAMPLES[sdk], *STREAM[mode], "--continue-by", way)
 
     calls = "".join(f'[get_order {{"order_id":"A{n}"}}]\n' for n in (1024, 1025, 1026))
     assert printed == f"Let me check.{calls}It arrives on Friday.\n"
@@ -41,7 +37,7 @@ def test_the_example_runs_two_tool_rounds_in_one_conversation(vendor, run, sdk, 
 @pytest.mark.parametrize("sdk", EXAMPLES)
 def test_a_cut_answer_raises_with_our_message_and_is_not_retried(vendor, run, sdk, mode):
     vendor.script += [["It arrives ", CUT]]
-    assert "ended before its end marker" in run(*EXAMPLES[sdk], *STREAM[mode], succeeds=False)
+    assert "ended before its end marker" in run(EXAMPLES[sdk], *STREAM[mode], succeeds=False)
 
 
 def test_a_loop_that_never_sends_tools_runs_on_a_model_that_owns_them(vendor, client):
@@ -81,11 +77,11 @@ def test_parse_returns_typed_arguments(vendor, client):
     assert client.responses.parse(model="plain", input="Ship it.", tools=tools).output[0].parsed_arguments == DELIVERY
 
 
-def test_the_node_sdk_parses_with_zod_and_streams_citations(vendor, run):
+def test_the_node_sdk_parses_with_zod_and_streams_citations(vendor, drive):
     answer = {"eta_days": 3, "contact": "a.b@example.com"}
     vendor.script += [[json.dumps({**answer, "contact": "a..b@example.com"})], [json.dumps(answer)]]
     vendor.script += [["Seven days.", {"citations": [{"filename": "returns.pdf"}]}]]
-    parsed, annotations = map(json.loads, run("node", HERE / "parse-and-cite.mjs").splitlines())
+    parsed, annotations = map(json.loads, drive("parse-and-cite.mjs").splitlines())
     assert parsed == answer
     assert [annotation["title"] for annotation in annotations] == ["returns.pdf"]
 

@@ -3,14 +3,18 @@
 import json
 import re
 import threading
+import time
 import uuid
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 from djangorestframework_camel_case.util import camelize, underscoreize
 
 KEY = "interop.key"
 CHATBOT = "0b6f3c1e-0000-4000-8000-00000000000a"
-CUT = object()
+REFUSAL = "nothing is scripted"
+# In a reply: leave out the end marker; wait a moment; wait until the bridge hangs up.
+CUT, PAUSE, STALL = object(), object(), object()
 
 
 def call(name, /, **arguments):
@@ -38,7 +42,10 @@ class Vendor(ThreadingHTTPServer):
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
         self.script = []
+        # The reply once the script has run out, for clients that retry. Without it, messages are refused.
+        self.otherwise = None
         self.conversations = {}
+        self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
     def only_conversation(self):
@@ -52,12 +59,12 @@ class Handler(BaseHTTPRequestHandler):
         request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/chatbots/{CHATBOT}/completions/":
             return self.reply(404, "{}")
-        if reason := refusal(request["message"]) or (not self.server.script and "nothing is scripted"):
+        if reason := refusal(request["message"]) or (not self.server.script and not self.server.otherwise and REFUSAL):
             return self.reply(400, json.dumps({"message": [reason]}))
 
         conversation = request["conversation"] or str(uuid.uuid4())
         self.server.conversations.setdefault(conversation, []).append(request["message"])
-        pieces = self.server.script.pop(0)
+        pieces = self.server.script.pop(0) if self.server.script else self.server.otherwise
         pieces = pieces(request["message"]) if callable(pieces) else pieces
 
         def frame(pieces, done):
@@ -69,8 +76,16 @@ class Handler(BaseHTTPRequestHandler):
 
         if not request["is_streaming"]:
             return self.reply(200, frame(pieces, CUT not in pieces))
-        frames = [frame([piece], False) for piece in pieces] + [frame([], CUT not in pieces)]
-        self.reply(200, "".join(f"data: {frame}\n\n" for frame in frames), "text/event-stream")
+        self.reply(200, "", "text/event-stream")
+        for piece in pieces:
+            if piece is STALL:
+                with suppress(ConnectionResetError):
+                    self.rfile.read()
+                return self.server.hung_up.set()
+            if piece is PAUSE:
+                time.sleep(0.5)
+            self.wfile.write(f"data: {frame([piece], False)}\n\n".encode())
+        self.wfile.write(f"data: {frame([], CUT not in pieces)}\n\n".encode())
 
     def reply(self, status, body, content_type="application/json"):
         self.send_response(status)

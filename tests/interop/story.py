@@ -1,0 +1,39 @@
+"""What every client is made to do: a tool loop, then a follow-up question."""
+
+import re
+
+QUESTION, RESULT, FOLLOW_UP = "Where is order A1024?", "A1024 has shipped", "Can I return it?"
+ANSWERS = [["It arrives ", "on Friday."], ["Within ", "seven days."]]
+PRINTED = "It arrives on Friday.\nWithin seven days.\n"
+SUMMARY = "The parcel is due this week."
+
+
+def assert_heard(messages, *expected):
+    """Each message has its own words and no other's, and none quotes an earlier answer."""
+    known = "|".join(map(re.escape, [QUESTION, RESULT, FOLLOW_UP, SUMMARY, *map("".join, ANSWERS)]))
+    assert [re.findall(known, message["content"]) for message in messages] == list(expected)
+
+
+def assert_no_retry_repeats(vendor):
+    """Some clients retry a failed turn whatever they are told. Each try then needs a conversation of its own."""
+    for messages in vendor.conversations.values():
+        assert_heard(messages, [QUESTION])
+
+
+def assert_used(tap, mode):
+    """A client that quietly falls back to replay or to HTTP would otherwise pass in every mode."""
+    body, exchange = tap.turn(FOLLOW_UP)
+    routes = [one.route for one in tap.exchanges()]
+    signs = {
+        "replay": QUESTION in str(body["input"]) and not body.get("previous_response_id"),
+        "unstored": body.get("store") is False,
+        "previous_response_id": body.get("previous_response_id"),
+        "conversation": body.get("conversation"),
+        "session": QUESTION in str(body["input"]),
+        "conversation_session": any(route.startswith("GET") and route.endswith("/items") for route in routes),
+        "websocket": exchange.status == 101,
+        "background": body.get("background"),
+        "compact": "POST /v1/responses/compact" in routes,
+        "compaction_trigger": "'compaction_trigger'" in str([one.sent for one in tap.exchanges()]),
+    }
+    assert [part for part in mode.split("+") if not signs[part]] == []
