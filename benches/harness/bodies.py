@@ -26,7 +26,8 @@ def request(cue: Cue, unique: str | None = None, tools: int = 5) -> Json:
 
 def question(cue: Cue, unique: str | None = None) -> Json:
     text = f"cue:{cue} Where is the order that I placed in Taipei last week? My reference is {unique or fresh()}."
-    return {"type": "message", "role": "user", "content": text}
+    # responses-proxy does not read content that is a plain string.
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
 
 
 def history(size: int) -> list[Json]:
