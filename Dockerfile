@@ -1,8 +1,9 @@
-ARG BUILDER=docker.io/library/rust:1.95-bookworm
+ARG BUILDER=rust:1.95-bookworm
 # hadolint ignore=DL3006
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
+COPY config/schema.json config/
 COPY src src
 # Naming the target keeps the static flag away from build scripts and macros, which cannot be static.
 RUN target="$(rustc --print host-tuple)" \

@@ -40,20 +40,20 @@ impl HttpClient {
     pub(crate) fn new(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<Self, String> {
         let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-        let proxy_tls = builder.with_root_certificates(roots(ca_file)?).with_no_client_auth();
-        let mut tls = proxy_tls.clone();
-        tls.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+        let mut roots = ca_file.map_or(Ok(RootCertStore::empty()), private_roots)?;
+        let tls = LazyLock::new(Box::new(move || {
+            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            let to_proxy = builder.with_root_certificates(roots).with_no_client_auth();
+            let mut to_server = to_proxy.clone();
+            to_server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
+            Tls { to_server: Arc::new(to_server), to_proxy: Arc::new(to_proxy) }
+        }) as Box<_>);
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
         tcp.set_nodelay(true);
         tcp.set_keepalive(Some(Duration::from_secs(30)));
-        let connector = Connector {
-            tcp,
-            tls: Arc::new(tls),
-            proxy_tls: Arc::new(proxy_tls),
-            proxies: Arc::new(Matcher::from_env()),
-            timeout: connect_timeout,
-        };
+        let connector =
+            Connector { tcp, tls: Arc::new(tls), proxies: Arc::new(Matcher::from_env()), timeout: connect_timeout };
         let mut builder = Client::builder(TokioExecutor::new());
         Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE).build(connector)))
     }
@@ -81,47 +81,49 @@ fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std:
     error.source().map_or(error, root_cause)
 }
 
-fn roots(ca_file: Option<&Path>) -> Result<RootCertStore, String> {
-    static SYSTEM: LazyLock<RootCertStore> = LazyLock::new(|| {
-        let mut roots = RootCertStore::empty();
-        roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
-        roots
-    });
-    let mut roots = SYSTEM.clone();
-    if let Some(path) = ca_file {
-        let unreadable = |cause| format!("cannot read ca_file {}: {cause}", path.display());
-        let certificates: Vec<_> =
-            CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unreadable)?;
-        if let (0, _) = roots.add_parsable_certificates(certificates) {
-            return Err(format!("ca_file {} holds no PEM certificate", path.display()));
-        }
+fn private_roots(path: &Path) -> Result<RootCertStore, String> {
+    let unreadable = |cause| format!("cannot read ca_file {}: {cause}", path.display());
+    let certificates: Vec<_> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unreadable)?;
+    let mut roots = RootCertStore::empty();
+    match roots.add_parsable_certificates(certificates) {
+        (0, _) => Err(format!("ca_file {} holds no PEM certificate", path.display())),
+        _ => Ok(roots),
     }
-    Ok(roots)
 }
 
 #[derive(Clone)]
 struct Connector {
     tcp: HttpConnector,
-    tls: Arc<ClientConfig>,
-    proxy_tls: Arc<ClientConfig>,
+    /// Reading the system's roots takes longer than the rest of start-up, so it waits for the first use.
+    tls: Arc<LazyLock<Tls, Box<dyn FnOnce() -> Tls + Send>>>,
     proxies: Arc<Matcher>,
     /// Covers the name look-up, the tunnel and the TLS handshake too.
     timeout: Duration,
+}
+
+struct Tls {
+    to_server: Arc<ClientConfig>,
+    to_proxy: Arc<ClientConfig>,
 }
 
 /// TLS to the vendor, perhaps inside TLS to a proxy.
 type Stream = MaybeHttpsStream<MaybeHttpsStream<TokioIo<TcpStream>>>;
 
 impl Connector {
-    async fn connect(self, uri: Uri) -> Result<Stream, BoxError> {
-        let Some(proxy) = self.proxies.intercept(&uri).filter(|_| uri.scheme_str() == Some("https")) else {
-            return Ok(MaybeHttpsStream::Http(HttpsConnector::from((self.tcp, self.tls)).call(uri).await?));
+    async fn connect(mut self, uri: Uri) -> Result<Stream, BoxError> {
+        if uri.scheme_str() != Some("https") {
+            return Ok(MaybeHttpsStream::Http(MaybeHttpsStream::Http(self.tcp.call(uri).await?)));
+        }
+        let tls = tokio::task::spawn_blocking(move || (self.tls.to_server.clone(), self.tls.to_proxy.clone()));
+        let (tls, proxy_tls) = tls.await?;
+        let Some(proxy) = self.proxies.intercept(&uri) else {
+            return Ok(MaybeHttpsStream::Http(HttpsConnector::from((self.tcp, tls)).call(uri).await?));
         };
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((self.tcp, self.proxy_tls)));
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((self.tcp, proxy_tls)));
         if let Some(credentials) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credentials.clone());
         }
-        let connected = HttpsConnector::from((tunnel, self.tls)).call(uri).await;
+        let connected = HttpsConnector::from((tunnel, tls)).call(uri).await;
         connected.map_err(|failure| format!("{} (through HTTPS_PROXY)", root_cause(&*failure)).into())
     }
 }

@@ -39,6 +39,15 @@ impl<const KIND: char> Id<KIND> {
         (self.0 >> 80) as u64 / 1000
     }
 
+    /// Several times as fast as `{:032x}`, and a turn writes a dozen ids.
+    fn text(self, prefix: &str) -> String {
+        let mut text = String::with_capacity(64);
+        text.push_str(prefix);
+        let digits = self.to_bytes().into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
+        text.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
+        text
+    }
+
     fn from_hex(hex: &str) -> Option<Self> {
         let canonical = hex.len() == 32 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
         u128::from_str_radix(hex, 16).ok().filter(|_| canonical).map(Self)
@@ -49,7 +58,7 @@ impl TurnId {
     /// An output item's id names its turn, so a replayed item leads back there without an index.
     /// Other items have a letter in their `place`, and so lead nowhere.
     pub(crate) fn item_id(self, prefix: &str, place: impl fmt::Display) -> String {
-        format!("{prefix}_{:032x}_{place}", self.0)
+        format!("{prefix}{}_{place}", self.text("_"))
     }
 
     /// The turn and output index behind an id from [`Self::item_id`].
@@ -62,7 +71,7 @@ impl TurnId {
 
 impl<const KIND: char> fmt::Display for Id<KIND> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}{:032x}", Self::PREFIX, self.0)
+        f.write_str(&self.text(Self::PREFIX))
     }
 }
 
@@ -76,7 +85,7 @@ impl<const KIND: char> FromStr for Id<KIND> {
 
 impl<const KIND: char> Serialize for Id<KIND> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.collect_str(self)
+        serializer.serialize_str(&self.text(Self::PREFIX))
     }
 }
 

@@ -276,3 +276,6 @@ pub(crate) struct SentCall {
     pub(crate) vendor_id: Option<String>,
     pub(crate) vendor_name: String,
 }
+
+/// The calls of one round.
+pub(crate) const MAX_OPEN_CALLS: usize = 256;

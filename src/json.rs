@@ -9,7 +9,8 @@ pub(crate) fn write(buffer: &mut Vec<u8>, value: &impl Serialize) {
 }
 
 pub(crate) fn bytes(value: &impl Serialize) -> Vec<u8> {
-    let mut buffer = Vec::with_capacity(512);
+    // Room for most bodies, which would otherwise be copied as they grow.
+    let mut buffer = Vec::with_capacity(4096);
     write(&mut buffer, value);
     buffer
 }

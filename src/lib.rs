@@ -17,6 +17,7 @@ pub mod fuzzing;
 mod history;
 mod http;
 mod id;
+mod inspector;
 mod item;
 mod json;
 mod notice;

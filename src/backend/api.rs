@@ -17,6 +17,7 @@ use super::fault::{is_about_length, rate_limited, reason};
 use crate::config::{BackendSettings, Secret};
 use crate::error::Error;
 use crate::http::{HttpClient, read_body};
+use crate::inspector::{Lane, Tap};
 
 pub(super) struct Api {
     pub(super) client: HttpClient,
@@ -154,22 +155,29 @@ impl Api {
     }
 
     async fn send(&self, request: Builder, body: Bytes) -> Result<Reply, Fault> {
-        let response = self.client.send(request.body(Full::new(body)).map_err(Error::internal)?).await?;
+        let (tap, request) = (Tap::current(), request.body(Full::new(body.clone())).map_err(Error::internal)?);
+        let shown = || if body.starts_with(b"{") { body } else { Bytes::new() };
+        tap.note(Lane::ToVendor, format_args!("{} {}", request.method(), request.uri().path()), shown);
+        let response = self.client.send(request).await?;
+        tap.note(Lane::FromVendor, response.status(), String::new);
         if response.status().is_success() {
             return Ok(Ok(response));
         }
         let (head, body) = response.into_parts();
         let body = tokio::time::timeout(ERROR_BODY_WAIT, read_body(body, MAX_ERROR_BYTES)).await;
+        let body = body.ok().and_then(Result::ok).unwrap_or_default();
+        tap.note(Lane::FromVendor, "body", || &body);
         Ok(Err(Refusal {
             status: head.status.as_u16(),
             retry_after: head.headers.get(RETRY_AFTER).and_then(retry_after),
-            body: body.ok().and_then(|body| serde_json::from_slice(&body.ok()?).ok()).unwrap_or_default(),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
         }))
     }
 }
 
 pub(super) async fn read_json(response: Response<Incoming>) -> Result<Value, Fault> {
     let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|_| Fault::cut_short())?;
+    Tap::current().note(Lane::FromVendor, "body", || &body);
     serde_json::from_slice(&body).map_err(Fault::unreadable)
 }
 

@@ -4,6 +4,9 @@
 //! sections: a heading of ours, then content inside a fence that the content cannot close.
 
 use std::collections::{HashMap, HashSet};
+use std::sync::OnceLock;
+
+use memchr::memmem::Finder;
 
 use super::Prompt;
 use crate::error::Error;
@@ -114,11 +117,15 @@ fn is_blank(text: &str) -> bool {
 
 /// A model reads through case, spacing and markup, so those are ignored.
 fn imitates_heading(text: &str) -> bool {
+    static NEEDLES: OnceLock<[Finder; HEADINGS.len()]> = OnceLock::new();
     let letters = |text: &str| {
         text.bytes().filter(u8::is_ascii_alphabetic).map(|byte| byte.to_ascii_lowercase()).collect::<Vec<_>>()
     };
     let text = letters(text);
-    HEADINGS.iter().any(|heading| memchr::memmem::find(&text, &letters(heading)).is_some())
+    NEEDLES
+        .get_or_init(|| HEADINGS.map(|heading| Finder::new(&letters(heading)).into_owned()))
+        .iter()
+        .any(|heading| heading.find(&text).is_some())
 }
 
 fn opening(prompt: &Prompt<'_>) -> String {
@@ -149,9 +156,10 @@ fn framed(transcript: &[(&[Item], String)], truncated: bool) -> String {
 
 /// A Markdown fence closes only at a run of backticks at least as long as its own.
 pub(super) fn fenced(content: &str) -> String {
-    let longest_run = content.split(|c| c != '`').map(str::len).max().unwrap_or(0);
+    let from_first = content.find('`').and_then(|at| content.get(at..)).unwrap_or_default();
+    let longest_run = from_first.split(|c| c != '`').map(str::len).max().unwrap_or(0);
     let fence = "`".repeat(longest_run.max(2) + 1);
-    format!("{fence}\n{content}\n{fence}\n")
+    [&fence, "\n", content, "\n", &fence, "\n"].concat()
 }
 
 /// Writes items in order, and remembers the calls that later outputs answer.

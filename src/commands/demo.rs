@@ -8,7 +8,7 @@ use hyper::header::{AUTHORIZATION, CONTENT_TYPE};
 use secrecy::ExposeSecret;
 use serde_json::{Value, json};
 
-use super::{print, serve};
+use super::print;
 use crate::config::{Config, DEFAULT_LISTEN};
 use crate::http::{HttpClient, read_body};
 use crate::sandbox::{self, Sandbox};
@@ -36,11 +36,16 @@ pub(super) async fn run(once: bool, listen: Option<String>) -> Result<(), String
     if once {
         return Ok(());
     }
+    let inspector = match config.inspector {
+        Some(_) => format!("Look inside each turn at {}/inspect", base_url.trim_end_matches("/v1")),
+        None => "To look inside each turn at /inspect, set BRIDGE_INSPECTOR_KEY too.".to_owned(),
+    };
+    let header = if config.tenants.is_empty() { "" } else { r#" -H "Authorization: Bearer $BRIDGE_API_KEY""# };
     print(format_args!(
         "\nStill serving the scripted model \"demo\" at {base_url}. Stop with Ctrl-C. Try:\n\n  \
-         curl {base_url}/responses -d '{{\"model\": \"demo\", \"input\": \"Hello\"}}'\n"
+         curl {base_url}/responses{header} -d '{{\"model\": \"demo\", \"input\": \"Hello\"}}'\n\n{inspector}\n"
     ));
-    serve::start_logging()?;
+    crate::telemetry::start_logging()?;
     serving.await.map_err(|cause| cause.to_string())
 }
 

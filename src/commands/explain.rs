@@ -22,11 +22,10 @@ pub(super) async fn run(mut config: Config, tenant: &str, path: &Path) -> Result
     let explanation =
         explanation.map_err(|error| format!("the bridge would answer {}: {error}", error.status.as_u16()))?;
 
-    let offer = &explanation.tools;
-    let tools = offer.set.iter().map(|tool| {
-        let form = if offer.is_dispatched(&tool.name) { "dispatched" } else { tool.form_name() };
-        json!({"declared": tool.name.to_string(), "sent_as": tool.sent.name, "form": form})
-    });
+    let tools = explanation
+        .tools
+        .forms()
+        .map(|(declared, sent, form)| json!({"declared": declared.to_string(), "sent_as": sent, "form": form}));
     let adaptations =
         explanation.notices.iter().map(|notice| json!({"notice": notice.to_string(), "reason": notice.reason}));
     let report = json!({

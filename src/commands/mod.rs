@@ -10,7 +10,7 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::process::ExitCode;
 
-use clap::{Args, Parser, Subcommand};
+use clap::{Args, CommandFactory, Parser, Subcommand};
 
 use crate::config::{Config, Flags, Inputs, Keys};
 
@@ -27,7 +27,11 @@ Without a configuration file, these variables are enough:
   MAIAGENT_API_KEY     Your MaiAgent key. A request's `model` is then a chatbot id
   MAIAGENT_CHATBOT_ID  Optional: the chatbot that serves any other model name
   MAIAGENT_BASE_URL    Optional: the API of a private deployment
-  BRIDGE_API_KEY       The key that clients present. Required beyond loopback";
+  BRIDGE_API_KEY       The key that clients present. Required beyond loopback
+
+With or without one:
+  BRIDGE_LOG            off, error, warn, info (the default), debug or trace
+  BRIDGE_INSPECTOR_KEY  The key of /inspect. Required with --inspect wherever clients need a key";
 
 #[derive(Subcommand)]
 enum Command {
@@ -42,7 +46,13 @@ enum Command {
     },
     /// Run the proxy
     #[command(after_help = WITHOUT_A_FILE)]
-    Serve(Setup),
+    Serve {
+        #[command(flatten)]
+        setup: Setup,
+        /// Show the latest turns, with their content, at /inspect
+        #[arg(long, env = "BRIDGE_INSPECT", value_parser = clap::builder::FalseyValueParser::new())]
+        inspect: bool,
+    },
     /// Validate the configuration
     Check {
         #[command(flatten)]
@@ -67,12 +77,16 @@ enum Command {
     },
     /// Exit 0 if the bridge is ready, for container health checks
     Health(Setup),
+    /// Print a completion script for a shell
+    Completions { shell: clap_complete::Shell },
+    /// Print the JSON Schema of the configuration file, for editors
+    Schema,
 }
 
 #[derive(Args)]
 struct Setup {
     /// Configuration file
-    #[arg(long, value_name = "FILE", env = "BRIDGE_CONFIG")]
+    #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, env = "BRIDGE_CONFIG")]
     config: Option<String>,
     /// The bridge's address [default: 127.0.0.1:8080]
     #[arg(long, value_name = "ADDR", env = "BRIDGE_LISTEN")]
@@ -84,7 +98,12 @@ struct Setup {
 
 impl Setup {
     fn flags(&self) -> Flags {
-        Flags { file: given(&self.config).map(PathBuf::from), listen: given(&self.listen), store: given(&self.store) }
+        Flags {
+            file: given(&self.config).map(PathBuf::from),
+            listen: given(&self.listen),
+            store: given(&self.store),
+            inspect: false,
+        }
     }
 
     fn load(&self, keys: Keys) -> Result<Config, String> {
@@ -121,10 +140,21 @@ pub fn main() -> ExitCode {
 async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
-        Command::Serve(setup) => serve::run(setup.flags()).await,
+        Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
         Command::Check { setup, live, probe } => check::run(&setup.load(Keys::Read)?, live, probe).await,
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), env!("CARGO_PKG_NAME"), &mut script);
+            // For bash, clap_complete 4.6 spells a name with a hyphen in two ways, and so completes no subcommand's flags.
+            print(String::from_utf8_lossy(&script).replace("responses__subcmd__bridge", "responses__bridge"));
+            Ok(())
+        }
+        Command::Schema => {
+            print(include_str!("../../config/schema.json").trim_end());
+            Ok(())
+        }
     }
 }
 

@@ -1,32 +1,32 @@
-//! `serve`, and what `demo` shares with it.
+//! `serve`: runs the proxy.
 
-use tracing::level_filters::LevelFilter;
-use tracing_subscriber::filter::Targets;
-use tracing_subscriber::prelude::*;
+use std::io::IsTerminal;
+use std::net::SocketAddr;
 
-use crate::config::Flags;
+use super::print;
+use crate::config::{self, Config, Flags};
 use crate::server::{Reloader, Server, Stops};
 
 pub(super) async fn run(flags: Flags) -> Result<(), String> {
-    start_logging()?;
+    crate::telemetry::start_logging()?;
     let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
-    Server::bind(&config)?.run(stop, Some(reloader)).await;
+    let server = Server::bind(&config)?;
+    // Where the output is collected, it stays JSON alone.
+    if std::io::stdout().is_terminal() {
+        greet(&config, server.address());
+    }
+    server.run(stop, Some(reloader)).await;
     Ok(())
 }
 
-/// One JSON object a line, on standard error. Libraries stay silent, since what they log may hold headers and bodies.
-pub(super) fn start_logging() -> Result<(), String> {
-    let level = match std::env::var("BRIDGE_LOG").unwrap_or_default().as_str() {
-        "" => LevelFilter::INFO,
-        level => level.parse().map_err(|_| "BRIDGE_LOG must be off, error, warn, info, debug or trace")?,
-    };
-    let lines =
-        tracing_subscriber::fmt::layer().json().flatten_event(true).with_target(false).with_writer(std::io::stderr);
-    let own = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
-    tracing_subscriber::registry()
-        .with(lines.log_internal_errors(false))
-        .with(own)
-        .try_init()
-        .map_err(|cause| cause.to_string())
+fn greet(config: &Config, address: SocketAddr) {
+    let site = format!("{}://{}", if config.tls.is_some() { "https" } else { "http" }, config::reachable(address));
+    let others = [
+        config.any_chatbot.as_ref().map(|_| "any chatbot id"),
+        config.default_model.as_ref().map(|_| "any other name"),
+    ];
+    let models: Vec<&str> = config.models.keys().map(String::as_str).chain(others.into_iter().flatten()).collect();
+    print(format_args!("Base URL   {site}/v1\nModels     {}\nStore      {}", models.join(", "), config.store.location));
+    config.inspector.iter().for_each(|_| print(format_args!("Inspector  {site}/inspect")));
 }

@@ -11,8 +11,10 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
     let key = Secret::from_variable("MAIAGENT_API_KEY", keys)
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
     let base_url = variable("MAIAGENT_BASE_URL").unwrap_or_else(|| MAIAGENT_URL.to_owned());
-    let mut config =
-        one_backend(key, values::base_url(&base_url).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?);
+    let mut config = one_backend(
+        key,
+        values::base_url(&base_url, BackendKind::Maiagent).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?,
+    );
     config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
         let id = BackendKind::Maiagent.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
@@ -43,6 +45,7 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
         limits: Limits::default(),
         shutdown: Default::default(),
         tls: None,
+        inspector: None,
         fetch_hosts: Vec::new(),
         tenants: Vec::new(),
         backends: IndexMap::from([(BACKEND.to_owned(), backend)]),

@@ -11,6 +11,7 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::inspector::InspectorTable;
 use super::source::{Source, defined};
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
@@ -36,6 +37,7 @@ struct File {
     #[serde(default)]
     shutdown: Shutdown,
     tls: Option<TlsTable>,
+    inspector: Option<InspectorTable>,
     #[serde(default)]
     tenants: IndexMap<Spanned<String>, TenantTable>,
     #[serde(default)]
@@ -113,6 +115,7 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         limits: file.limits,
         shutdown: file.shutdown,
         tls: file.tls.as_ref().map(|tls| tls.checked(&source)).transpose()?,
+        inspector: file.inspector.as_ref().map(|inspector| inspector.checked(&source)).transpose()?,
         fetch_hosts: file
             .fetch_hosts
             .iter()
@@ -165,7 +168,7 @@ impl Source<'_> {
         Ok(BackendSettings {
             kind: table.kind,
             base_url: self
-                .optional(&table.base_url, values::base_url)?
+                .optional(&table.base_url, |url| values::base_url(url, table.kind))?
                 .or(default_url.map(str::to_owned))
                 .ok_or_else(no_url)?,
             url_setting: format!("backends.{name}.base_url"),

@@ -16,7 +16,15 @@ impl Inputs {
         if text.is_err() || path.is_file() {
             self.0.borrow_mut().push((path.to_owned(), text.as_ref().ok().map(|text| Digest::of([text.as_bytes()]))));
         }
-        text.map_err(|cause| format!("cannot read {}: {cause}", path.display()))
+        text.map_err(|cause| {
+            let way_out = match cause.kind() {
+                std::io::ErrorKind::InvalidData => "; save it as UTF-8",
+                _ if path.to_string_lossy().contains(char::is_control) => "; write a Windows path in 'single quotes'",
+                _ if path.iter().any(|part| part == "~") => "; a ~ is not expanded here",
+                _ => "",
+            };
+            format!("cannot read {}: {cause}{way_out}", path.display())
+        })
     }
 
     /// The same files as they are now.

@@ -5,6 +5,7 @@ mod backend;
 mod environment;
 mod file;
 mod inputs;
+mod inspector;
 mod limits;
 mod secret;
 mod source;
@@ -14,6 +15,7 @@ mod tls;
 mod tools;
 mod values;
 
+use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -27,6 +29,7 @@ use serde_json::{Map, Value};
 pub(crate) use backend::{BackendKind, BackendSettings, MaxTokensField, SystemMessages, Timeouts};
 pub(crate) use environment::variable;
 pub(crate) use inputs::Inputs;
+pub(crate) use inspector::InspectorSettings;
 pub(crate) use limits::{Limits, Shutdown};
 pub(crate) use secret::{Keys, Secret};
 pub(crate) use tenant::TenantSettings;
@@ -44,6 +47,7 @@ pub(crate) struct Config {
     pub(crate) limits: Limits,
     pub(crate) shutdown: Shutdown,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
+    pub(crate) inspector: Option<InspectorSettings>,
     pub(crate) tenants: Vec<TenantSettings>,
     pub(crate) backends: IndexMap<String, BackendSettings>,
     pub(crate) models: IndexMap<String, ModelSettings>,
@@ -58,6 +62,7 @@ pub(crate) struct Flags {
     pub(crate) file: Option<PathBuf>,
     pub(crate) listen: Option<String>,
     pub(crate) store: Option<String>,
+    pub(crate) inspect: bool,
 }
 
 pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
@@ -79,7 +84,12 @@ impl Config {
             .models
             .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
         config.default_model = Some("demo".to_owned());
-        config.overridden(&Flags { file: None, listen: Some(listen), store: Some("memory:".to_owned()) }, Keys::Read)
+        let flags = Flags { listen: Some(listen), store: Some("memory:".to_owned()), ..Flags::default() };
+        let mut config = config.overridden(&flags, Keys::Read)?;
+        let inspector =
+            InspectorSettings { is_demo: true, ..InspectorSettings::default() }.with_variable(Keys::Read)?;
+        config.inspector = Some(inspector).filter(|inspector| inspector.key.is_some() || config.tenants.is_empty());
+        config.check_access().map(|()| config)
     }
 
     fn overridden(mut self, flags: &Flags, keys: Keys) -> Result<Self, String> {
@@ -98,24 +108,28 @@ impl Config {
                 default.keys.push(Secret::from_variable("BRIDGE_API_KEY", keys)?);
             }
         }
+        let inspector = self.inspector.take().or(flags.inspect.then(InspectorSettings::default));
+        self.inspector = inspector.map(|inspector| inspector.with_variable(keys)).transpose()?;
         if keys == Keys::Read {
-            self.check_tenants()?;
+            self.check_access()?;
         }
         Ok(self)
     }
 
     /// A secret that is the same at each start with the same keys.
     pub(crate) fn key_digest(&self) -> Digest {
-        let keys = self
-            .backends
-            .values()
-            .filter_map(|backend| backend.key.as_ref())
-            .chain(self.tenants.iter().flat_map(|tenant| &tenant.keys));
-        Digest::of(keys.map(|key| key.value.expose_secret().as_bytes()))
+        Digest::of(self.keys().map(|key| key.value.expose_secret().as_bytes()))
     }
 
-    pub(crate) fn check_tenants(&self) -> Result<(), String> {
-        tenant::check(&self.tenants, self.listen)
+    /// Those of the backends and the tenants.
+    pub(crate) fn keys(&self) -> impl Iterator<Item = &Secret> {
+        let of_backends = self.backends.values().filter_map(|backend| backend.key.as_ref());
+        of_backends.chain(self.tenants.iter().flat_map(|tenant| &tenant.keys))
+    }
+
+    pub(crate) fn check_access(&self) -> Result<(), String> {
+        tenant::check(&self.tenants, self.listen)?;
+        self.inspector.iter().try_for_each(|inspector| inspector.check(self))
     }
 }
 
@@ -139,6 +153,17 @@ pub(crate) enum StoreLocation {
 impl Default for StoreSettings {
     fn default() -> Self {
         Self { location: StoreLocation::Default, retention: Duration::from_secs(30 * 24 * 3600), max_size: 2 << 30 }
+    }
+}
+
+impl fmt::Display for StoreLocation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Memory => f.write_str("memory"),
+            Self::Redis(_) => f.write_str("Redis"),
+            Self::Sqlite(path) => path.display().fmt(f),
+            Self::Default => Self::default_path().unwrap_or_default().display().fmt(f),
+        }
     }
 }
 

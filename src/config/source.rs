@@ -56,7 +56,12 @@ impl Source<'_> {
         let span = cause.span().unwrap_or(0..0);
         let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();
         let splits_name = line.starts_with("[models.") && line.matches('.').count() == 2 && line.ends_with('.');
-        let hint = if splits_name { "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]" } else { "" };
+        let hint = match cause.message() {
+            _ if splits_name => "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]",
+            _ if line.contains('\\') && line.contains('"') => "; write a Windows path in 'single quotes'",
+            unknown if unknown.starts_with("unknown field `api_key`") => "; keys never go in this file",
+            _ => "",
+        };
         self.mistake(span, cause.message()) + hint
     }
 

@@ -10,7 +10,7 @@ use hyper::http::uri::Authority;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::StoreLocation;
+use super::{BackendKind, StoreLocation};
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     // For `localhost`, IPv4 is what every client tries.
@@ -43,7 +43,8 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
     }
 }
 
-pub(super) fn base_url(url: &str) -> Result<String, String> {
+/// A host alone gets the usual path. A server that has none is named by the whole URL of its route.
+pub(super) fn base_url(url: &str, kind: BackendKind) -> Result<String, String> {
     let url = url.trim().trim_end_matches('/');
     let is_plain =
         |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
@@ -53,12 +54,17 @@ pub(super) fn base_url(url: &str) -> Result<String, String> {
     if url.contains("/chatbots/") {
         return Err("write only the part before /chatbots/; the chatbot's id is a setting of its own".to_owned());
     }
-    if let Some(route) =
-        ["/chat/completions", "/responses", "/agents/sessions"].into_iter().find(|route| url.ends_with(route))
+    if let Some(base) =
+        ["/chat/completions", "/responses", "/agents/sessions"].iter().find_map(|route| url.strip_suffix(route))
     {
-        return Err(format!("write only the part before {route}"));
+        return Ok(base.to_owned());
     }
-    Ok(url.to_owned())
+    let missing = match (kind, url.splitn(4, '/').nth(3)) {
+        (BackendKind::Maiagent, None) => "/api/v1",
+        (BackendKind::Maiagent, Some("api")) | (_, None) => "/v1",
+        _ => "",
+    };
+    Ok(format!("{url}{missing}"))
 }
 
 pub(super) fn host(host: &str) -> Result<String, String> {

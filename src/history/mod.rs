@@ -13,7 +13,6 @@ use std::borrow::Cow;
 
 pub(crate) use guidance::Guidance;
 pub(crate) use parent::Placement;
-pub(crate) use position::MAX_OPEN_CALLS;
 pub(crate) use references::expand;
 pub(crate) use threads::{Scope, Taken};
 

@@ -4,7 +4,7 @@ use super::{Indexed, PENDING};
 use crate::digest::Digest;
 use crate::error::{Error, quoted};
 use crate::id::{Tenant, TurnId};
-use crate::item::{Content, Item, Role};
+use crate::item::{Content, Item, MAX_OPEN_CALLS, Role};
 use crate::store::Position;
 
 /// A point where a turn may have ended.
@@ -120,7 +120,6 @@ fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
     }
 }
 
-pub(crate) const MAX_OPEN_CALLS: usize = 256;
 /// Each mark costs a look-up when no thread is found, and a thread further back than this saves little.
 const MAX_MARKS: usize = 16;
 const MAX_RECENT_TOOLS: usize = 32;

@@ -6,7 +6,7 @@ use super::History;
 use super::position::Mark;
 use crate::digest::Digest;
 use crate::id::Tenant;
-use crate::store::{Claim, Store, StoreError, Thread};
+use crate::store::{Claim, Conversation, Key, Store, StoreError, Thread};
 
 /// What must match, beside the fingerprint, before two requests may share a vendor conversation.
 pub(crate) struct Scope {
@@ -42,6 +42,36 @@ impl History {
 
         let taken = store.take(tenant, claims, hold).await?;
         Ok(taken.and_then(|(claim, thread)| Some(Taken { thread, mark: *marks.get(claim)? })))
+    }
+
+    /// For people: the likeliest reason why [`Self::take_thread`] found none.
+    pub(crate) async fn why_threadless(
+        &self,
+        store: &dyn Store,
+        tenant: &Tenant,
+        model: &str,
+        end_user: Digest,
+    ) -> Result<&'static str, StoreError> {
+        let Some((mark, turn)) = self.marks.iter().rev().find_map(|mark| Some((mark, mark.turn?))) else {
+            return Ok("the input has no id of this bridge, and no free thread has its words and instructions");
+        };
+        let Some(record) = store.turn(tenant, turn).await? else {
+            return Ok(
+                "the last reply is not stored; it was branched from or failed under store: false, or has expired",
+            );
+        };
+        let conversation: Option<Conversation> = store.read(tenant, Key::conversation(record.conversation)).await?;
+        Ok(match record.transcript.map(|transcript| transcript.settings) {
+            _ if record.position.fingerprint != mark.fingerprint => "the history before the last reply was edited",
+            _ if conversation.is_some_and(|conversation| conversation.head != Some(turn)) => {
+                "another turn has already gone on from the same response"
+            }
+            Some(settings) if settings.end_user() != end_user => "user, safety_identifier or prompt_cache_key changed",
+            Some(settings) if settings.model != model => "the model changed",
+            _ => {
+                "an earlier turn from here failed or is still running, or the backend, its options or the items changed"
+            }
+        })
     }
 
     /// Longest prefix first. A history that has shown an id has no business with a stranger's thread before it.

@@ -21,6 +21,24 @@ pub(crate) struct Event<'a> {
     pub(super) payload: Payload<'a>,
 }
 
+impl Event<'_> {
+    /// Nearly all events are text deltas, so their fixed parts skip the serializer. Our ids need no escaping.
+    pub(super) fn write(&self, json: &mut Vec<u8>) {
+        let (Payload::TextDelta { delta, .. }, Some(place)) = (&self.payload, self.place) else {
+            return crate::json::write(json, self);
+        };
+        json.extend_from_slice(br#"{"type":"response.output_text.delta","sequence_number":"#);
+        crate::json::write(json, &self.sequence_number);
+        json.extend_from_slice(br#","item_id":""#);
+        json.extend_from_slice(place.item_id.as_bytes());
+        json.extend_from_slice(br#"","output_index":"#);
+        crate::json::write(json, &place.output_index);
+        json.extend_from_slice(br#","content_index":0,"delta":"#);
+        crate::json::write(json, delta);
+        json.extend_from_slice(br#","logprobs":[]}"#);
+    }
+}
+
 /// The item, and perhaps the part, that an event adds to.
 #[derive(Serialize)]
 pub(super) struct Place {

@@ -20,7 +20,8 @@ impl<'a> Fields<'a> {
 
     pub(super) fn of_body(body: &'a [u8], max_nesting: usize) -> Result<Self, Error> {
         check_nesting(body, max_nesting)?;
-        serde_json::from_slice(body).map_err(|cause| {
+        // PowerShell starts its files with a byte order mark.
+        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|cause| {
             let cause = crate::error::shortened(&cause.to_string(), 300);
             Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
         })

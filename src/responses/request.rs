@@ -11,6 +11,8 @@ use crate::digest::Blob;
 use crate::error::Error;
 
 pub(crate) struct Request {
+    /// As it came.
+    pub(crate) body: Bytes,
     pub(crate) stream: bool,
     /// False for a warm-up, which only a WebSocket takes.
     pub(crate) generate: bool,
@@ -54,7 +56,7 @@ pub(crate) enum Continuation {
 }
 
 impl Request {
-    pub(crate) fn parse(body: &Bytes, bounds: Bounds) -> Result<Self, Error> {
+    pub(crate) fn parse(body: &Bytes, bounds: Bounds) -> Result<Box<Self>, Error> {
         let mut fields = Fields::of_body(body, bounds.nesting)?;
         let mut asked = Asked::default();
         asked.add(&fields, "");
@@ -78,12 +80,17 @@ impl Request {
         let input = fields.nested("input", |input| Input::parse(input, body, bounds.items))?.unwrap_or_default();
         let generate = fields.optional("generate")?.unwrap_or(true);
         if generate && input.entries.is_empty() && matches!(continuation, Continuation::Replay) {
-            return Err(Error { message: "send a string or at least one message".into(), ..Error::missing("input") });
+            let hint = fields.raw("messages").map_or("", |_| "; `messages` is the name in Chat Completions");
+            return Err(Error {
+                message: format!("send a string or at least one message{hint}"),
+                ..Error::missing("input")
+            });
         }
         if settings.background && !settings.store {
             return Err(Error::invalid("store", "a background response must be stored, so that it can be fetched"));
         }
-        Ok(Self {
+        Ok(Box::new(Self {
+            body: body.clone(),
             stream: fields.optional("stream")?.unwrap_or(false),
             generate,
             compaction: input.compacts.then_some(Compaction::Trigger),
@@ -96,7 +103,7 @@ impl Request {
             format,
             settings,
             asked,
-        })
+        }))
     }
 }
 

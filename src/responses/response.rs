@@ -1,7 +1,7 @@
 //! The response object. One serializer serves the plain body and every lifecycle event.
 
 use std::borrow::Cow;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::ser::SerializeMap;
 use serde::{Deserialize, Serialize, Serializer};
@@ -10,6 +10,7 @@ use serde_json::{Map, Number, Value, json};
 
 use super::listing::{Files, listed, listed_id};
 use super::output::{ItemStatus, OutputItem};
+use crate::digest::Digest;
 use crate::error::Error;
 use crate::id::{ConversationId, TurnId};
 use crate::item::Item;
@@ -56,8 +57,9 @@ pub(crate) struct Settings {
 
 impl Settings {
     /// The fields by which an application tells its end users apart.
-    pub(crate) fn end_user(&self) -> [&str; 3] {
-        [&self.user, &self.safety_identifier, &self.prompt_cache_key].map(|field| field.as_deref().unwrap_or_default())
+    pub(crate) fn end_user(&self) -> Digest {
+        let fields = [&self.user, &self.safety_identifier, &self.prompt_cache_key];
+        Digest::of(fields.map(|field| field.as_deref().unwrap_or_default().as_bytes()))
     }
 
     pub(crate) fn may_truncate(&self) -> bool {
@@ -178,7 +180,7 @@ impl Serialize for Response<'_> {
             None => map.serialize_entry("tool_choice", "auto")?,
         }
         map.serialize_entry("parallel_tool_calls", &settings.parallel_tool_calls)?;
-        map.serialize_entry("text", &json!({"format": settings.format.as_ref().unwrap_or(&json!({"type": "text"}))}))?;
+        map.serialize_entry("text", &Text { format: settings.format.as_ref().unwrap_or(&PLAIN_TEXT) })?;
         map.serialize_entry("truncation", &settings.truncation)?;
         map.serialize_entry("reasoning", &())?;
         map.serialize_entry("temperature", &or(&settings.temperature, 1))?;
@@ -198,6 +200,13 @@ impl Serialize for Response<'_> {
         map.end()
     }
 }
+
+#[derive(Serialize)]
+struct Text<'a> {
+    format: &'a Value,
+}
+
+static PLAIN_TEXT: LazyLock<Value> = LazyLock::new(|| json!({"type": "text"}));
 
 #[derive(Serialize)]
 struct Conversation {

@@ -1,18 +1,32 @@
 //! Events as server-sent frames. Each is written whole and ends in LF, since some readers accept nothing else.
 
-use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::{Event, EventSink};
 use crate::error::Error;
 
 pub(crate) const DONE: &[u8] = b"data: [DONE]\n\n";
 
-pub(crate) fn write(frames: &mut Vec<u8>, kind: &str, event: &impl Serialize) {
+/// Collects the frames of the events that it is given.
+#[derive(Default)]
+pub(crate) struct Frames(pub(crate) Vec<u8>);
+
+impl EventSink for Frames {
+    fn event(&mut self, event: &Event<'_>) {
+        frame(&mut self.0, event.kind, |json| event.write(json));
+    }
+}
+
+fn write(frames: &mut Vec<u8>, kind: &str, event: &Value) {
+    frame(frames, kind, |json| crate::json::write(json, event));
+}
+
+fn frame(frames: &mut Vec<u8>, kind: &str, write_json: impl FnOnce(&mut Vec<u8>)) {
     frames.reserve(256);
     for piece in ["event: ", kind, "\ndata: "] {
         frames.extend_from_slice(piece.as_bytes());
     }
-    crate::json::write(frames, event);
+    write_json(frames);
     frames.extend_from_slice(b"\n\n");
 }
 

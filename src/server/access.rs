@@ -11,7 +11,7 @@ use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
 use super::quota::{Pool, Rate, Share};
-use crate::config::TenantSettings;
+use crate::config::{InspectorSettings, Secret, TenantSettings};
 use crate::digest::Digest;
 use crate::error::{Error, Retry};
 use crate::id::Tenant;
@@ -42,7 +42,7 @@ impl Access {
             return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));
         }
         let keys = tenants.iter().flat_map(|settings| {
-            let digests = settings.keys.iter().map(|key| Digest::of([key.value.expose_secret().as_bytes()]));
+            let digests = settings.keys.iter().map(digest);
             std::iter::repeat(account(settings)).zip(digests)
         });
         Self::Keyed(keys.collect())
@@ -55,19 +55,9 @@ impl Access {
 
     pub(super) fn account(&self, headers: &HeaderMap) -> Result<Arc<Account>, Error> {
         match self {
-            // A web page can reach loopback, directly or by rebinding its name, but it cannot hide either header.
-            Self::Local(account) => match [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)) {
-                None => Ok(account.clone()),
-                Some(name) => Err(Error::new(
-                    StatusCode::FORBIDDEN,
-                    "foreign_origin",
-                    format!(
-                        "without a key the bridge serves only localhost, and the {name} header names another site; set BRIDGE_API_KEY"
-                    ),
-                )),
-            },
+            Self::Local(account) => require_local(headers).map(|()| account.clone()),
             Self::Keyed(tenants) => {
-                let presented = Digest::of([bearer(headers).unwrap_or_default().as_bytes()]);
+                let presented = presented(headers);
                 let found = tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
                 found.map(|(account, _)| account.clone()).ok_or_else(|| {
                     let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY";
@@ -93,6 +83,30 @@ impl Account {
         }
         Ok(turn)
     }
+}
+
+pub(super) fn admit_inspector(settings: &InspectorSettings, headers: &HeaderMap) -> Result<(), Error> {
+    match &settings.key {
+        None => require_local(headers),
+        Some(key) if digest(key).0.ct_eq(&presented(headers).0).into() => Ok(()),
+        Some(_) => Err(Error::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "send the inspector's own key")),
+    }
+}
+
+/// A web page can reach loopback, directly or by rebinding its name, but it cannot hide either header.
+fn require_local(headers: &HeaderMap) -> Result<(), Error> {
+    [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)).map_or(Ok(()), |name| {
+        let cause = format!("without a key the bridge serves only localhost, and the {name} header names another site");
+        Err(Error::new(StatusCode::FORBIDDEN, "foreign_origin", format!("{cause}; set BRIDGE_API_KEY")))
+    })
+}
+
+fn digest(key: &Secret) -> Digest {
+    Digest::of([key.value.expose_secret().as_bytes()])
+}
+
+fn presented(headers: &HeaderMap) -> Digest {
+    Digest::of([bearer(headers).unwrap_or_default().as_bytes()])
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

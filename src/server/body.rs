@@ -64,11 +64,17 @@ impl Room {
     }
 
     async fn receive(&mut self, mut body: Incoming) -> Result<Bytes, Error> {
-        let mut received = Vec::new();
+        let (mut received, promised) = (Vec::new(), body.size_hint().exact().map_or(usize::MAX, |size| size as usize));
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|cause| Error::invalid("", format!("cannot read the body: {cause}")))?;
             let Ok(chunk) = frame.into_data() else { continue };
             self.charge(received.len(), chunk.len())?;
+            if chunk.len() == promised {
+                return Ok(chunk);
+            } else if received.capacity() - received.len() < chunk.len() {
+                // It doubles as any vector does, but not past the promised size.
+                received.reserve_exact(received.len().min(promised - received.len()).max(chunk.len()));
+            }
             received.extend_from_slice(&chunk);
         }
         Ok(received.into())

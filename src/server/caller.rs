@@ -2,7 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
 use tokio::task::JoinHandle;
@@ -66,10 +65,10 @@ impl Caller {
     }
 
     /// Takes a seat, and then reads the request.
-    pub(super) async fn admit(&self, http: HttpRequest) -> Result<(Seat, Request, Bytes), Error> {
+    pub(super) async fn admit(&self, http: HttpRequest) -> Result<(Seat, Box<Request>), Error> {
         let seat = self.seat()?;
         let (body, room) = seat.room.read(http).await?;
-        Ok((Seat { room, ..seat }, Request::parse(&body, self.bridge().limits.bounds())?, body))
+        Ok((Seat { room, ..seat }, Request::parse(&body, self.bridge().limits.bounds())?))
     }
 
     /// For a turn that never started.
@@ -80,17 +79,16 @@ impl Caller {
     /// A turn is its own task, so that a client who leaves cannot interrupt a commit.
     pub(super) fn run(
         &self,
-        request: Request,
+        request: Box<Request>,
         sink: impl Sink + 'static,
         ticket: Option<Ticket>,
         seat: Seat,
     ) -> JoinHandle<()> {
-        let turn = Turn::new(self.serving.bridge.clone(), self.report(), sink, ticket);
-        let running = turn.run(request, self.trace.clone());
-        tokio::spawn(running.map(|()| drop(seat)))
+        let turn = Turn::run(self.serving.bridge.clone(), request, self.report(), sink, ticket);
+        tokio::spawn(turn.map(|()| drop(seat)))
     }
 
     fn report(&self) -> Report {
-        Report::new(self.id, self.tenant().clone())
+        Report::new(self.id, self.tenant().clone(), self.trace.clone())
     }
 }

@@ -3,6 +3,7 @@
 mod access;
 mod body;
 mod caller;
+mod inspect;
 mod listener;
 mod quota;
 mod reload;
@@ -71,7 +72,7 @@ impl Server {
 
         stops.next().await;
         state.is_leaving.store(true, Ordering::Relaxed);
-        tracing::info!("stopping");
+        tracing::info!(running_turns = state.turns.used(), "stopping; another signal ends the wait");
         timeout(state.serving().shutdown.delay, stops.next()).await.ok();
         serving.shutdown().await;
         let drained = drain(&state, &mut stops).await;

@@ -15,6 +15,10 @@ pub(super) struct Share {
 }
 
 impl Pool {
+    pub(super) fn used(&self) -> usize {
+        self.0.load(Ordering::Relaxed)
+    }
+
     pub(super) fn empty_share(&self) -> Share {
         Share { pool: self.clone(), amount: 0 }
     }

@@ -67,7 +67,7 @@ fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State) -> Resul
     let needs_restart = Fixed::of(&config) != *fixed;
     // Whether keys are needed depends on where the bridge really listens.
     config.listen = fixed.listen;
-    config.check_tenants()?;
+    config.check_access()?;
     state.reconfigure(&config)?;
     if needs_restart {
         tracing::warn!("listen, admin_listen and store change only with a restart");

@@ -12,7 +12,7 @@ use serde_json::{Value, json};
 use super::caller::Caller;
 use super::reply::{self, Reply};
 use super::state::State;
-use super::{socket, stored, turns};
+use super::{inspect, socket, stored, turns};
 use crate::catalog::Model;
 use crate::error::{Error, quoted};
 use crate::id::RequestId;
@@ -51,6 +51,9 @@ async fn route(state: &Arc<State>, request: HttpRequest, surface: Surface, id: R
         (Surface::Admin, "GET", ["metrics"]) => return metrics(),
         (Surface::Admin, ..) => return Ok(unrouted(&[], uri.path())),
         (Surface::Full, ..) => return Err(Error::overloaded("connections", state.serving().bridge.limits.connections)),
+        (Surface::Api, "GET", ["inspect", rest @ ..]) => {
+            return inspect::answer(&state.serving(), rest, request.headers());
+        }
         (Surface::Api, ..) => Caller::of(state, request.headers(), id)?,
     };
     match (method, path) {
@@ -129,7 +132,7 @@ fn metrics() -> Result<Reply, Error> {
 
 fn unrouted(path: &[&str], as_sent: &str) -> Reply {
     let allowed = match path {
-        ["responses", "input_tokens"] => "",
+        ["responses", "input_tokens" | "responses"] => "",
         ["responses" | "conversations"] | ["responses", "compact"] | ["responses", _, "cancel"] => "POST",
         ["healthz" | "readyz" | "metrics"] | ["models", ..] | ["responses", _, "input_items"] => "GET",
         ["responses", _] | ["conversations", _, "items", _] => "GET, DELETE",
@@ -140,7 +143,10 @@ fn unrouted(path: &[&str], as_sent: &str) -> Reply {
     if allowed.is_empty() {
         return reply::error(&Error::not_found(
             "",
-            format!("there is no route {}; turns go to POST /v1/responses", quoted(as_sent)),
+            format!(
+                "there is no route {}; a client's base URL ends in /v1, and turns go to POST /v1/responses",
+                quoted(as_sent)
+            ),
         ));
     }
     let mut reply = reply::error(&Error::new(

@@ -46,7 +46,7 @@ impl Sink for Folded {
 
 /// Server-sent events. The reply has the response's id as an extension.
 pub(super) struct EventStream {
-    frames: Vec<u8>,
+    frames: sse::Frames,
     chunks: mpsc::Sender<Bytes>,
     /// The reply and its body, until the status is sent.
     held: Option<(oneshot::Sender<Reply>, mpsc::Receiver<Bytes>)>,
@@ -55,13 +55,13 @@ pub(super) struct EventStream {
 impl EventStream {
     pub(super) fn new(reply: oneshot::Sender<Reply>) -> Self {
         let (chunks, body) = mpsc::channel(QUEUED_CHUNKS);
-        Self { frames: Vec::new(), chunks, held: Some((reply, body)) }
+        Self { frames: sse::Frames::default(), chunks, held: Some((reply, body)) }
     }
 }
 
 impl EventSink for EventStream {
     fn event(&mut self, event: &Event<'_>) {
-        sse::write(&mut self.frames, event.kind, event);
+        self.frames.event(event);
     }
 }
 
@@ -72,7 +72,7 @@ impl Sink for EventStream {
             report.response_id.map(|id| opening.extensions_mut().insert(id));
             answer(reply, opening, report);
         }
-        self.chunks.send(std::mem::take(&mut self.frames).into()).await.map_err(|_| Departed)
+        self.chunks.send(std::mem::take(&mut self.frames.0).into()).await.map_err(|_| Departed)
     }
 
     async fn departed(&mut self) -> Departed {
@@ -89,7 +89,7 @@ impl Sink for EventStream {
         {
             return answer(reply, reply::error(error), report);
         }
-        self.frames.extend_from_slice(sse::DONE);
+        self.frames.0.extend_from_slice(sse::DONE);
         // If the client has gone, there is no one left to tell.
         self.flush(report).await.ok();
     }

@@ -9,7 +9,7 @@ use tokio_util::task::TaskTracker;
 
 use super::access::Access;
 use super::quota::Pool;
-use crate::config::{Config, Shutdown};
+use crate::config::{Config, InspectorSettings, Shutdown};
 use crate::id::now_millis;
 use crate::turn::Bridge;
 
@@ -32,6 +32,7 @@ pub(super) struct Serving {
     pub(super) bridge: Arc<Bridge>,
     pub(super) access: Access,
     pub(super) tls: Option<TlsAcceptor>,
+    pub(super) inspector: Option<InspectorSettings>,
     pub(super) shutdown: Shutdown,
 }
 
@@ -58,6 +59,12 @@ impl State {
 impl Serving {
     fn new(bridge: Bridge, config: &Config, earlier: Option<&Access>) -> Arc<Self> {
         let (access, tls) = (Access::new(&config.tenants, earlier), config.tls.clone().map(TlsAcceptor::from));
-        Arc::new(Self { bridge: Arc::new(bridge), access, tls, shutdown: config.shutdown })
+        Arc::new(Self {
+            bridge: Arc::new(bridge),
+            access,
+            tls,
+            inspector: config.inspector.clone(),
+            shutdown: config.shutdown,
+        })
     }
 }

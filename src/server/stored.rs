@@ -9,7 +9,7 @@ use super::sinks::QUEUED_CHUNKS;
 use crate::archive::{Standing, no_response};
 use crate::error::Error;
 use crate::id::TurnId;
-use crate::responses::{Emitter, Event, EventSink, Finished, sse};
+use crate::responses::{Emitter, Finished, sse};
 
 pub(super) fn id(id: &str) -> Result<TurnId, Error> {
     id.parse().map_err(|_| no_response(id))
@@ -69,13 +69,7 @@ pub(super) fn shown(standing: &Standing) -> Reply {
 }
 
 pub(super) fn replayed(finished: &Finished) -> Reply {
-    struct Frames(Vec<u8>);
-    impl EventSink for Frames {
-        fn event(&mut self, event: &Event<'_>) {
-            sse::write(&mut self.0, event.kind, event);
-        }
-    }
-    let (mut frames, (chunks, body)) = (Frames(Vec::new()), mpsc::channel(1));
+    let (mut frames, (chunks, body)) = (sse::Frames::default(), mpsc::channel(1));
     Emitter::repeat(finished, &mut frames);
     chunks.try_send([&frames.0, sse::DONE].concat().into()).ok();
     reply::event_stream(body)

@@ -17,23 +17,24 @@ use crate::responses::{Compaction, Request};
 pub(super) async fn create(caller: Caller, http: HttpRequest) -> Result<Reply, Error> {
     let key = http.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
     let admitted = async {
-        let (seat, request, body) = caller.admit(http).await?;
+        let (seat, request) = caller.admit(http).await?;
         if !request.generate {
             return Err(Error::unsupported("generate", "a warm-up needs a WebSocket"));
         }
         let Some(key) = key else { return Ok((seat, request, None)) };
-        Ok((seat, request, Some(caller.archive().claim(key.as_bytes(), &body).await?)))
+        let claimed = Box::pin(caller.archive().claim(key.as_bytes(), &request.body)).await?;
+        Ok((seat, request, Some(claimed)))
     };
     let (seat, request, claimed) = admitted.await.inspect_err(|error| caller.report_refusal(error))?;
     let ticket = match claimed {
         None => None,
         Some(Claimed::Fresh(ticket)) => Some(ticket),
-        Some(Claimed::Stored(id)) => return stored::retrieve(&caller, id, request.stream.then_some(0)).await,
+        Some(Claimed::Stored(id)) => return Box::pin(stored::retrieve(&caller, id, request.stream.then_some(0))).await,
         Some(Claimed::Unstored(finished)) if request.stream => return Ok(stored::replayed(&finished)),
         Some(Claimed::Unstored(finished)) => return Ok(reply::json(&finished.response())),
     };
     if request.settings.background {
-        return in_background(caller, request, ticket, seat).await;
+        return Box::pin(in_background(caller, request, ticket, seat)).await;
     }
     let (reply, replied) = oneshot::channel();
     drop(match (request.stream, ticket.is_some()) {
@@ -47,7 +48,7 @@ pub(super) async fn create(caller: Caller, http: HttpRequest) -> Result<Reply, E
 
 pub(super) async fn compact(caller: Caller, http: HttpRequest) -> Result<Reply, Error> {
     let admitted = async {
-        let (seat, request, _) = caller.admit(http).await?;
+        let (seat, request) = caller.admit(http).await?;
         if request.settings.model.is_empty() { Err(Error::missing("model")) } else { Ok((seat, request)) }
     };
     let (seat, mut request) = admitted.await.inspect_err(|error| caller.report_refusal(error))?;
@@ -59,7 +60,12 @@ pub(super) async fn compact(caller: Caller, http: HttpRequest) -> Result<Reply, 
 }
 
 /// The turn streams to a recorder instead of a client, and the client reads what any other could.
-async fn in_background(caller: Caller, request: Request, ticket: Option<Ticket>, seat: Seat) -> Result<Reply, Error> {
+async fn in_background(
+    caller: Caller,
+    request: Box<Request>,
+    ticket: Option<Ticket>,
+    seat: Seat,
+) -> Result<Reply, Error> {
     let (resumption, (opening, opened), (start, started)) =
         (request.stream.then_some(0), oneshot::channel(), oneshot::channel());
     let turn = caller.run(request, EventStream::new(opening), None, seat);

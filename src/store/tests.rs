@@ -233,3 +233,16 @@ async fn a_history_goes_with_its_last_row_unless_it_has_grown_meanwhile() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_refused_commit_takes_no_neighbour_with_it() {
+    each_store(HOUR, async |store, tenant| {
+        let turns = [100, 2 << 20, 100, 2 << 20, 100].map(|size| turn(None, size));
+        let ids = turns.each_ref().map(|(_, record)| record.id);
+        let results = futures_util::future::join_all(turns.map(|(commit, _)| store.commit(&tenant, commit))).await;
+        for (nth, (id, result)) in ids.into_iter().zip(results).enumerate() {
+            assert_eq!([result.is_ok(), store.turn(&tenant, id).await.unwrap().is_some()], [nth % 2 == 0; 2]);
+        }
+    })
+    .await;
+}

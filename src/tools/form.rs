@@ -97,7 +97,7 @@ impl Fitted {
         self.validator.is_some()
     }
 
-    pub(crate) fn form_name(&self) -> &'static str {
+    pub(super) fn form_name(&self) -> &'static str {
         match self.form {
             Form::Verbatim => "verbatim",
             Form::Direct(_) => "direct",

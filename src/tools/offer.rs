@@ -72,8 +72,14 @@ impl Offer {
         self.dispatcher.is_some()
     }
 
-    pub(crate) fn is_dispatched(&self, tool: &ToolName) -> bool {
+    fn is_dispatched(&self, tool: &ToolName) -> bool {
         self.has_dispatcher() && self.set.tools.get_index_of(tool).is_some_and(|index| !self.placed.contains(&index))
+    }
+
+    /// Each tool's declared name, sent name and form.
+    pub(crate) fn forms(&self) -> impl Iterator<Item = (&ToolName, &str, &'static str)> {
+        let form = |tool: &Fitted| if self.is_dispatched(&tool.name) { "dispatched" } else { tool.form_name() };
+        self.set.iter().map(move |tool| (&tool.name, tool.sent.name.as_str(), form(tool)))
     }
 
     /// How to name a tool to the model.

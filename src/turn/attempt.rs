@@ -5,7 +5,7 @@ use super::pacer::{Pacer, Wait};
 use crate::backend::{Fault, Run, Step};
 use crate::catalog::{Custody, Model};
 use crate::error::Error;
-use crate::history::MAX_OPEN_CALLS;
+use crate::item::MAX_OPEN_CALLS;
 use crate::item::{Citation, Reasoning};
 use crate::outcome::{Shortfall, Usage};
 use crate::tools::VendorCall;

@@ -9,8 +9,9 @@ use super::caches::Caches;
 use super::files::Fetcher;
 use crate::archive::{Archive, Retirer};
 use crate::catalog::{Catalog, RETIREMENTS};
-use crate::config::{Config, Limits, Pacing};
+use crate::config::{Config, Limits, Pacing, Secret};
 use crate::id::Tenant;
+use crate::inspector::Inspector;
 use crate::store::{self, Store, Thread};
 use crate::telemetry::Exporter;
 
@@ -21,12 +22,15 @@ pub(crate) struct Bridge {
     pub(crate) common: Arc<Common>,
     pub(super) fetcher: Fetcher,
     pub(super) pacing: Pacing,
+    /// While the inspector is on, the keys that it must hide.
+    pub(super) inspected_keys: Option<Arc<[Secret]>>,
 }
 
 /// What outlasts a change of configuration, beside the store.
 pub(crate) struct Common {
     pub(super) caches: Caches,
     pub(super) traces: Option<Exporter>,
+    pub(crate) inspector: Inspector,
     /// Cancelled when the time to drain has run out.
     pub(crate) cut_off: CancellationToken,
 }
@@ -35,7 +39,12 @@ impl Bridge {
     pub(crate) fn new(config: &Config, traces: Option<Exporter>) -> Result<Self, String> {
         let catalog = Catalog::new(config)?;
         let store = store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?;
-        let common = Common { caches: Caches::new(), traces, cut_off: CancellationToken::new() };
+        let common = Common {
+            caches: Caches::new(),
+            traces,
+            inspector: Inspector::default(),
+            cut_off: CancellationToken::new(),
+        };
         Self::assemble(config, catalog, store, Arc::new(common))
     }
 
@@ -46,7 +55,8 @@ impl Bridge {
 
     fn assemble(config: &Config, catalog: Catalog, store: Arc<dyn Store>, common: Arc<Common>) -> Result<Self, String> {
         let fetcher = Fetcher::new(config.fetch_hosts.clone())?;
-        Ok(Self { catalog, store, limits: config.limits, common, fetcher, pacing: config.stream })
+        let inspected_keys = config.inspector.as_ref().map(|own| config.keys().chain(&own.key).cloned().collect());
+        Ok(Self { catalog, store, limits: config.limits, common, fetcher, pacing: config.stream, inspected_keys })
     }
 
     /// Waits for what turns leave behind them: deletions at vendors, releases of locks, and spans.

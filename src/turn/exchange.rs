@@ -12,12 +12,14 @@ use super::plan::Plan;
 use super::promises::{Breach, Kept};
 use super::report::Continuity;
 use super::route::Route;
+use super::witness;
 use super::{Bridge, Sink};
 use crate::backend::{Delivery, Fault, Prompt, Rejected};
 use crate::catalog::Custody;
 use crate::digest::Blob;
 use crate::error::Error;
 use crate::history::Taken;
+use crate::inspector::Lane;
 use crate::item::{Citation, Item};
 use crate::outcome::{Outcome, Usage};
 use crate::telemetry::METRICS;
@@ -60,7 +62,10 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
             let verdict;
             (verdict, reply) = self.verify(reply).await?;
             let breach = match verdict {
-                Ok(kept) => return Ok(self.answer(Some(kept), reply, citations)),
+                Ok(kept) => {
+                    witness::calls_read(&self.pacer.report.tap, &reply.calls, &kept.calls);
+                    return Ok(self.answer(Some(kept), reply, citations));
+                }
                 Err(breach) => breach,
             };
             if reply.is_refusal {
@@ -79,6 +84,11 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
             }
             self.corrections += 1;
             self.pacer.report.corrections += 1;
+            self.pacer.report.tap.note(
+                Lane::Decision,
+                format_args!("Correction {} for {}", self.corrections, breach.param),
+                || breach.faults.join("\n"),
+            );
             let rejected = Rejected { text, calls: reply.calls, faults: breach.faults };
             let prompt = route.opening_prompt(plan, &whole_history, self.files);
             let demands = &route.promises.demands;
@@ -91,16 +101,16 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
     /// The first reply, and the items that a correction must bring again.
     async fn open(&mut self, taken: &mut Option<Taken>) -> Result<(Attempt, Cow<'x, [Item]>), Fault> {
         let remembers = self.route.scope.remembers;
-        let Some(held) = taken.take() else { return self.start_thread().await };
+        let Some(held) = taken.take() else { return self.start_thread(None).await };
         let mut result = match remembers {
             true => self.continue_thread(&held).await.map(|reply| (reply, Cow::default())),
-            false => self.start_thread().await,
+            false => self.start_thread(None).await,
         };
         let was_lost = result.as_ref().is_err_and(|fault| fault.delivery == Delivery::ThreadLost);
         let mut lost = Custody::new(&self.route.lender.vendor);
         if was_lost {
             std::mem::swap(&mut lost, &mut self.custody);
-            result = self.start_thread().await;
+            result = self.start_thread(result.err().map(|fault| fault.error)).await;
         }
         match &result {
             Ok(_) if !was_lost => *taken = Some(held),
@@ -120,12 +130,14 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
         self.pacer.report.thread(Continuity::Continued, Some(&thread.state));
         self.custody.hold(thread.state.clone());
         let (seen, unseen) = plan.history.items.split_at(taken.seen());
+        witness::continued(&self.pacer.report.tap, unseen.len());
         let instructions_heard = thread.instructions == plan.instructions_digest();
         let prompt = self.route.opening_prompt(plan, unseen, self.files);
         self.ask(&Prompt { instructions_heard, seen, sent_calls: &thread.calls, ..prompt }).await
     }
 
-    async fn start_thread(&mut self) -> Result<(Attempt, Cow<'x, [Item]>), Fault> {
+    /// `lost` is what the vendor said of the thread that was taken, if one was.
+    async fn start_thread(&mut self, lost: Option<Error>) -> Result<(Attempt, Cow<'x, [Item]>), Fault> {
         let (plan, remembers) = (self.plan, self.route.scope.remembers);
         let continuity = match (plan.history.has_past(), remembers) {
             (false, _) => Continuity::New,
@@ -133,6 +145,9 @@ impl<'x, 'p, 'e, S: Sink> Exchange<'x, 'p, 'e, S> {
             (true, false) => Continuity::Continued,
         };
         self.pacer.report.thread(continuity, None);
+        if self.pacer.report.tap.is_open() {
+            Box::pin(witness::started(&self.pacer.report.tap, self.bridge, plan, self.route, lost.as_ref())).await;
+        }
         let items = plan.history.whole(self.bridge.store.as_ref(), &plan.tenant).await?;
         let reply = self.ask(&self.route.opening_prompt(plan, &items, self.files)).await?;
         Ok((reply, if remembers { Cow::default() } else { items }))

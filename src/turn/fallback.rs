@@ -37,7 +37,7 @@ pub(super) async fn answer(
             Exchange::new(&files, &route, pacer).converse(taken).await
         };
 
-        match lent.await {
+        match Box::pin(lent).await {
             Err(fault) if !fault.error.is_interruption() && pacer.starts_over(plan.stream) => {
                 pacer.report.passed_over(name, &fault.error)
             }

@@ -13,6 +13,7 @@ mod plan;
 mod promises;
 mod report;
 mod route;
+mod witness;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -25,6 +26,7 @@ use self::exchange::Answer;
 use self::pacer::Pacer;
 use self::plan::{Plan, Prepared};
 use self::route::Route;
+use self::witness::Tapped;
 use crate::archive::Ticket;
 use crate::config::Pacing;
 use crate::error::Error;
@@ -63,27 +65,32 @@ impl Error {
 pub(crate) struct Turn<S> {
     bridge: Arc<Bridge>,
     tenant: Tenant,
-    sink: S,
+    sink: Tapped<S>,
     report: Report,
     /// Held until the turn has answered for its idempotency key.
     ticket: Option<Ticket>,
 }
 
 impl<S: Sink> Turn<S> {
-    pub(crate) fn new(bridge: Arc<Bridge>, report: Report, sink: S, ticket: Option<Ticket>) -> Self {
-        Self { bridge, tenant: report.tenant.clone(), report, sink, ticket }
+    /// `report` has the trace context of the client's request.
+    pub(crate) fn run(
+        bridge: Arc<Bridge>,
+        request: Box<Request>,
+        mut report: Report,
+        sink: S,
+        ticket: Option<Ticket>,
+    ) -> impl Future<Output = ()> {
+        report.begin(&bridge, &request);
+        let (trace, tap, tenant) = (report.trace.clone(), report.tap.clone(), report.tenant.clone());
+        let turn = Self { bridge, tenant, sink: Tapped(sink, tap.clone()), report, ticket };
+        // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
+        tap.scope(TraceContext::scope(trace, Box::pin(turn.respond(request))))
     }
 
-    pub(crate) async fn run(mut self, request: Request, parent: Option<TraceContext>) {
-        self.report.describe(&request);
-        self.report.trace = TraceContext::of_turn(parent, self.bridge.common.traces.is_some());
+    async fn respond(self, request: Box<Request>) {
         let _stream = request.stream.then(|| METRICS.stream_opened());
-        TraceContext::scope(self.report.trace.clone(), self.respond(request)).await;
-    }
-
-    async fn respond(self, request: Request) {
         if !request.generate {
-            return match warm_up(&self.bridge, &self.tenant, request) {
+            return match warm_up(&self.bridge, &self.tenant, *request) {
                 Ok(empty) => self.repeat(&empty).await,
                 Err(error) => self.end(Err(&error)).await,
             };
@@ -115,7 +122,7 @@ impl<S: Sink> Turn<S> {
             &self.bridge.common.cut_off,
         );
         let committed = match fallback::answer(&self.bridge, &plan, route, &mut footing.taken, &mut pacer).await {
-            Ok(answer) => footing.commit(&self.bridge, &plan, &envelope, answer, self.ticket.as_ref()).await,
+            Ok(answer) => Box::pin(footing.commit(&self.bridge, &plan, &envelope, answer, self.ticket.as_ref())).await,
             Err(error) => Err(error),
         };
         // The leases end here, before the client can learn that the turn has.
@@ -142,7 +149,7 @@ impl<S: Sink> Turn<S> {
 
     async fn end(self, ending: Result<&Response<'_>, &Error>) {
         if let Some(ticket) = self.ticket {
-            self.bridge.archive(&self.tenant).give_up(ticket).await;
+            Box::pin(self.bridge.archive(&self.tenant).give_up(ticket)).await;
         }
         self.bridge.store.settle().await;
         self.report.publish(&self.bridge, ending.err());
@@ -168,7 +175,7 @@ pub(crate) struct Explanation {
 }
 
 /// Sends nothing, and writes nothing to the store.
-pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Request) -> Result<Explanation, Error> {
+pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Box<Request>) -> Result<Explanation, Error> {
     let Prepared::New(plan, route, _) = Plan::make(bridge, tenant, request).await? else {
         return Err(Error::invalid(
             "input",

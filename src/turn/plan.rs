@@ -29,6 +29,8 @@ pub(super) enum Prepared {
 pub(super) struct Plan {
     pub(super) tenant: Tenant,
     pub(super) model: Arc<Model>,
+    /// The name that the client used for it.
+    pub(super) requested_model: String,
     pub(super) history: History,
     /// The model's, the history's and the request's, joined.
     pub(super) instructions: String,
@@ -59,7 +61,7 @@ pub(super) enum Aside {
 }
 
 impl Plan {
-    pub(super) async fn make(bridge: &Bridge, tenant: &Tenant, mut request: Request) -> Result<Prepared, Error> {
+    pub(super) async fn make(bridge: &Bridge, tenant: &Tenant, mut request: Box<Request>) -> Result<Prepared, Error> {
         if request.compaction.is_some() {
             compaction::prepare(bridge, tenant, &mut request).await?;
         }
@@ -87,13 +89,14 @@ impl Plan {
         let own_instructions = request.instructions.as_deref().unwrap_or_default();
         let plan = Box::new(Self {
             tenant: tenant.clone(),
+            requested_model: request.settings.model.clone(),
             instructions: instructions(&model, history.guidance.in_force().into_iter(), own_instructions),
             opening_instructions: instructions(&model, history.guidance.opening(), own_instructions),
             tool_choice: request.tool_choice,
             parallel_calls: request.settings.parallel_tool_calls,
             format: request.format,
             asked: request.asked,
-            end_user: Digest::of(request.settings.end_user().map(str::as_bytes)),
+            end_user: request.settings.end_user(),
             blobs: request
                 .tools
                 .into_iter()

@@ -5,11 +5,12 @@ use std::time::{Duration, Instant};
 
 use serde_json::json;
 
-use super::Bridge;
 use super::route::Route;
+use super::{Bridge, witness};
 use crate::catalog::Model;
 use crate::error::Error;
 use crate::id::{RequestId, Tenant, TurnId};
+use crate::inspector::{Lane, Tap};
 use crate::notice::Notice;
 use crate::outcome::Outcome;
 use crate::responses::Request;
@@ -24,6 +25,7 @@ pub(crate) struct Report {
     /// Whether the lender has begun to answer, or is the last that could.
     pub(super) accepted: bool,
     pub(super) trace: Option<TraceContext>,
+    pub(super) tap: Tap,
     request_id: RequestId,
     /// The configured model. The name in the request is the client's own text, so it is kept out of all this.
     model: Option<Arc<Model>>,
@@ -53,7 +55,7 @@ impl Continuity {
 }
 
 impl Report {
-    pub(crate) fn new(request_id: RequestId, tenant: Tenant) -> Self {
+    pub(crate) fn new(request_id: RequestId, tenant: Tenant, trace: Option<TraceContext>) -> Self {
         Self {
             continuity: None,
             notices: Vec::new(),
@@ -61,7 +63,8 @@ impl Report {
             tenant,
             corrections: 0,
             accepted: false,
-            trace: None,
+            trace,
+            tap: Tap::default(),
             request_id,
             model: None,
             lender: None,
@@ -73,17 +76,25 @@ impl Report {
         }
     }
 
-    pub(super) fn describe(&mut self, request: &Request) {
+    pub(super) fn begin(&mut self, bridge: &Bridge, request: &Request) {
         self.stream = request.stream;
+        self.trace = TraceContext::of_turn(self.trace.take(), bridge.common.traces.is_some());
+        if let Some(keys) = &bridge.inspected_keys {
+            self.tap = bridge.common.inspector.begin(self.request_id, request.settings.store, keys);
+            self.tap.describe(|| json!({"tenant": self.tenant.name(), "stream": self.stream}));
+            self.tap.note(Lane::FromClient, "Request", || &request.body);
+        }
     }
 
     pub(super) fn planned(&mut self, id: TurnId, model: Arc<Model>) {
+        self.tap.describe(|| json!({"response_id": id, "model": model.name}));
         (self.response_id, self.model) = (Some(id), Some(model));
     }
 
     pub(super) fn routed(&mut self, route: &Route, is_last: bool) {
         (self.lender, self.accepted) = (Some(route.lender.clone()), is_last);
         self.notices.clone_from(&route.notices);
+        witness::routed(&self.tap, route);
     }
 
     pub(super) fn answered(&mut self, outcome: Outcome) {
@@ -96,6 +107,7 @@ impl Report {
     }
 
     pub(super) fn passed_over(&self, model: &str, error: &Error) {
+        self.tap.note(Lane::Decision, format_args!("Model {model} passed over"), || error.to_string());
         tracing::warn!(request_id = %self.request_id, model, outcome = error.code, cause = cause(error), "model passed over");
     }
 
@@ -135,6 +147,10 @@ impl Report {
             duration: self.started.elapsed(),
         };
         self.log(&figures, error);
+        self.tap.describe(|| {
+let [first_token_ms, duration_ms] = [figures.first_token, Some(figures.duration)].map(|time| Some(time?.as_secs_f64() * 1000.0));
+json!({"outcome": figures.outcome, "thread": figures.thread, "corrections": figures.corrections, "first_token_ms": first_token_ms, "duration_ms": duration_ms})
+});
         METRICS.turn_ended(&figures);
         if let Some((exporter, context)) = bridge.common.traces.as_ref().zip(self.trace.as_ref()) {
             exporter.export(context, || self.span(&figures, error));

@@ -223,3 +223,17 @@ async fn explain_prints_what_serve_would_send_and_sends_nothing() {
     let (ok, printed) = explain(&json!({"model": "mai", "input": "x", "prompt": {"id": "p"}})).await;
     assert!(!ok && printed.contains("would answer 400: prompt"), "{printed}");
 }
+
+#[tokio::test]
+async fn bash_completes_commands_and_flags() {
+    let home = tempfile::tempdir().unwrap();
+    let (_, script) = run(command(home.path()).args(["completions", "bash"])).await;
+    std::fs::write(home.path().join("script"), script).unwrap();
+    for (words, expected) in [("se", "serve"), ("serve --ins", "--inspect")] {
+        let ask = format!(
+            "source ./script; COMP_WORDS=(responses-bridge {words}); COMP_CWORD=$((${{#COMP_WORDS[@]}} - 1)); \
+             $(complete -p responses-bridge | grep -o '_responses[^ ]*') responses-bridge ${{COMP_WORDS[COMP_CWORD]}}; echo ${{COMPREPLY[@]}}"
+        );
+        assert_eq!(run(Command::new("bash").args(["-c", &ask]).current_dir(home.path())).await.1.trim(), expected);
+    }
+}

@@ -26,7 +26,10 @@ fn closed(properties: Value) -> Value {
 async fn every_example_in_config_is_valid() {
     let home = tempfile::tempdir().unwrap();
     let examples = std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap();
-    let examples: Vec<_> = examples.map(|entry| entry.unwrap().path()).filter(|path| path.is_file()).collect();
+    let examples: Vec<_> = examples
+        .map(|entry| entry.unwrap().path())
+        .filter(|path| path.extension().is_some_and(|kind| kind == "toml"))
+        .collect();
     let all: String = examples.iter().map(|path| std::fs::read_to_string(path).unwrap()).collect();
     KINDS.iter().for_each(|kind| assert_has(&all, &format!("kind = \"{kind}\"")));
     for example in examples {
@@ -56,6 +59,9 @@ async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
         (before("store.url = 'sqlite:~/b.db'"), "b.toml:1:13:", "whole path"),
         (changed("models.m", "models.gpt-4.1"), "b.toml:6:15:", "needs quotes"),
         (changed(":1'", ":1/chatbots/x/completions/'"), "b.toml:3:12:", "before /chatbots/"),
+        (changed("api_key_env = 'VENDOR_KEY'", "api_key = 'hunter2'"), "b.toml:4:1:", "keys never go in this file"),
+        (changed("api_key_env = 'VENDOR_KEY'", r#"api_key_file = "C:\Users\k""#), "b.toml:4:21:", "single quotes"),
+        (changed("api_key_env = 'VENDOR_KEY'", r#"api_key_file = "keys\new""#), "b.toml:4:16:", "single quotes"),
         (before("store.retention = 30"), "b.toml:1:19:", "with its unit"),
         (before("store.max_size = '1KiB'"), "b.toml:1:18:", "at least"),
         (before("stream.heartbeat = '0s'"), "b.toml:1:20:", "above zero"),
@@ -113,6 +119,51 @@ async fn a_file_saved_on_windows_works_with_paths_relative_to_itself() {
     Client::new(&bridge.address).post(json!({"model": "m", "input": "x"})).await.completed();
     assert_has(vendor.messages()[0].body["message"]["content"].as_str().unwrap(), "\none\ntwo\n");
     assert!(folder.join("state/b.db").exists());
+}
+
+#[tokio::test]
+async fn a_vendors_url_is_read_as_people_write_it() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("r.json"), r#"{"model":"m","input":"x"}"#).unwrap();
+    let maiagent =
+        ["", "/", "/api", "/api/", "/api/v1/"].map(|path| ("maiagent", path, "/api/v1/chatbots/bot/completions/"));
+    let chat = ["", "/v1/", "/v1/chat/completions"].map(|path| ("chat", path, "/v1/chat/completions"));
+    let kept = [("chat", "/chat/completions", "/chat/completions"), ("responses", "/openai", "/openai/responses")];
+    for (kind, path, sent) in maiagent.into_iter().chain(chat).chain(kept) {
+        std::fs::write(
+            home.path().join("b.toml"),
+            BASE.replace("maiagent", kind).replace(":1'", &format!(":1{path}'")),
+        )
+        .unwrap();
+        let (_, printed) = run(command(home.path()).args(["explain", "--config", "b.toml", "r.json"])).await;
+        assert_has(&printed, &format!("\"http://127.0.0.1:1{sent}\""));
+    }
+}
+
+/// The parser lists a table's keys when it meets an unknown one.
+#[tokio::test]
+async fn the_schema_has_the_parsers_keys_and_admits_every_example() {
+    let schema: Value = serde_json::from_str(&run(command(&std::env::temp_dir()).arg("schema")).await.1).unwrap();
+    let mut tables = vec![(String::new(), &schema)];
+    while let Some((path, table)) = tables.pop() {
+        if let Some(entry) = table.get("additionalProperties").filter(|entry| entry.is_object()) {
+            tables.push((format!("{path}name."), entry));
+        } else if let Some(keys) = table["properties"].as_object() {
+            let (_, printed) = check(&format!("{path}unknown = 1")).await;
+            assert_eq!(
+                printed.split('`').skip(3).step_by(2).collect::<Vec<_>>(),
+                keys.keys().collect::<Vec<_>>(),
+                "{path}"
+            );
+            tables.extend(keys.iter().map(|(key, table)| (format!("{path}{key}."), table)));
+        }
+    }
+    let files =
+        std::fs::read_dir(concat!(env!("CARGO_MANIFEST_DIR"), "/config")).unwrap().map(|file| file.unwrap().path());
+    for file in files.filter(|path| path.extension().is_some_and(|kind| kind == "toml")) {
+        jsonschema::validate(&schema, &toml::from_str(&std::fs::read_to_string(file).unwrap()).unwrap()).unwrap();
+    }
+    assert!(!jsonschema::is_valid(&schema, &toml::from_str(&BASE.replace("maiagent", "other")).unwrap()));
 }
 
 #[tokio::test]

@@ -67,3 +67,23 @@ async fn no_one_takes_over_after_a_mistake_or_after_text_has_left() {
         "lender"
     );
 }
+
+#[tokio::test]
+async fn a_fallback_that_hangs_up_or_refuses_is_passed_over_and_leaves_no_text() {
+    let rig = rig(None).await;
+    for failure in
+        [Reply::Beats(vec![say("Half"), Beat::Cut]), Reply::Raw { status: 401, headers: vec![], body: String::new() }]
+    {
+        rig.script_raw(503, "text/html", "busy");
+        rig.vendor.script(failure);
+        let reply = rig.turn(json!({"input": "x"}), [say("Whole.")]).await;
+        assert_eq!((reply.header("x-bridge-model"), reply.text()), ("responses", "Whole."));
+    }
+}
+
+#[tokio::test]
+async fn an_overload_that_mentions_length_is_still_an_overload() {
+    let rig = rig(None).await;
+    rig.script([Beat::Fields(json!({"error": {"code": "overloaded", "message": "The message waited too long."}}))]);
+    assert_eq!(rig.turn(json!({"input": "x"}), [say("Here.")]).await.header("x-bridge-model"), "lender");
+}

@@ -11,6 +11,8 @@ mod endings;
 mod fallbacks;
 mod front_end;
 mod history;
+mod inspector;
+mod layers;
 mod operations;
 mod options;
 mod promises;

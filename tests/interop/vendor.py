@@ -57,7 +57,7 @@ class Vendor(ThreadingHTTPServer):
 class Handler(BaseHTTPRequestHandler):
     def do_POST(self):
         request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
-        if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/chatbots/{CHATBOT}/completions/":
+        if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/completions/":
             return self.reply(404, "{}")
         if reason := refusal(request["message"]) or (not self.server.script and not self.server.otherwise and REFUSAL):
             return self.reply(400, json.dumps({"message": [reason]}))

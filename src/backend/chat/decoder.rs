@@ -4,10 +4,10 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::backend::reader::{Decoder, Progress};
+use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::{self, SseEvent};
 use crate::backend::{Fault, Step, prose};
-use crate::history::MAX_OPEN_CALLS;
+use crate::item::MAX_OPEN_CALLS;
 use crate::outcome::{Shortfall, Usage};
 use crate::tools::VendorCall;
 
@@ -34,12 +34,13 @@ struct PartialCall {
     arguments: String,
 }
 
+/// What is rare is boxed, so that each chunk is small to move.
 #[derive(Deserialize)]
 struct Chunk<'a> {
     #[serde(borrow)]
     choices: Option<Vec<ChunkChoice<'a>>>,
-    usage: Option<Value>,
-    error: Option<Value>,
+    usage: Option<Box<Value>>,
+    error: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -47,7 +48,7 @@ struct ChunkChoice<'a> {
     #[serde(borrow)]
     delta: Option<Delta<'a>>,
     #[serde(borrow)]
-    message: Option<Delta<'a>>,
+    message: Option<Box<Delta<'a>>>,
     finish_reason: Option<String>,
 }
 
@@ -55,8 +56,8 @@ struct ChunkChoice<'a> {
 struct Delta<'a> {
     content: Option<Value>,
     refusal: Option<String>,
-    reasoning_content: Option<Value>,
-    reasoning: Option<Value>,
+    reasoning_content: Option<Box<Value>>,
+    reasoning: Option<Box<Value>>,
     #[serde(borrow)]
     tool_calls: Option<Vec<CallDelta<'a>>>,
     annotations: Option<Vec<Value>>,
@@ -83,7 +84,7 @@ impl Decoder for Choice {
     }
 
     fn whole(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let chunk: Chunk = serde_json::from_slice(json).map_err(Fault::unreadable)?;
+        let chunk: Chunk = parse(json)?;
         if let Some(error) = chunk.error {
             return Err(Fault::reported(&error));
         }
@@ -95,7 +96,10 @@ impl Decoder for Choice {
             chunk.choices.into_iter().flatten().next().filter(|choice| !is_trailer || choice.delta.is_some())
         {
             let is_whole = choice.delta.is_none();
-            choice.delta.or(choice.message).map_or(Ok(()), |delta| self.delta(delta, is_whole, steps))?;
+            choice
+                .delta
+                .or_else(|| choice.message.map(|message| *message))
+                .map_or(Ok(()), |delta| self.delta(delta, is_whole, steps))?;
             self.finish_reason(choice.finish_reason.as_deref().unwrap_or_default())?;
         }
         if is_trailer && usage.is_some() {
@@ -123,7 +127,7 @@ impl Choice {
 
     fn delta(&mut self, delta: Delta<'_>, is_whole: bool, steps: &mut Vec<Step>) -> Result<(), Fault> {
         // Some servers put the same reasoning in both fields.
-        let thoughts = [delta.reasoning_content, delta.reasoning].map(text);
+        let thoughts = [delta.reasoning_content, delta.reasoning].map(|thought| text(thought.map(|thought| *thought)));
         if let Some((field, thought)) = REASONING_FIELDS.into_iter().zip(thoughts).find(|(_, text)| !text.is_empty()) {
             self.reasoning = Some(field);
             steps.push(Step::Reasoning(thought));

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::backend::fault::reason;
-use crate::backend::reader::{Decoder, Progress};
+use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Step};
 use crate::error::Error;
@@ -26,7 +26,7 @@ pub(super) struct Reply {
     done: bool,
 }
 
-/// Sources disagree on whether streams are camel-cased, so both spellings are read.
+/// Sources disagree on whether streams are camel-cased, so both spellings are read. What is rare is boxed.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Frame<'a> {
@@ -36,11 +36,11 @@ struct Frame<'a> {
     done: Option<bool>,
     #[serde(alias = "content_payload", borrow)]
     content_payload: Option<&'a RawValue>,
-    citations: Option<Value>,
+    citations: Option<Box<Value>>,
     #[serde(alias = "citation_nodes")]
-    citation_nodes: Option<Value>,
-    error: Option<Value>,
-    detail: Option<Value>,
+    citation_nodes: Option<Box<Value>>,
+    error: Option<Box<Value>>,
+    detail: Option<Box<Value>>,
 }
 
 #[derive(Deserialize)]
@@ -73,9 +73,11 @@ impl Reply {
     }
 
     fn frame(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let frame: Frame = serde_json::from_slice(json).map_err(Fault::unreadable)?;
+        let frame: Frame = parse(json)?;
         let is_failure = |error: &Value| *error != false && !reason(error).is_empty();
-        if let Some(error) = frame.error.or(frame.detail.filter(|_| frame.done.is_none())).filter(is_failure) {
+        if let Some(error) =
+            frame.error.or(frame.detail.filter(|_| frame.done.is_none())).filter(|error| is_failure(error))
+        {
             return Err(Fault::reported(&error));
         }
         let done = frame.done == Some(true);
@@ -86,7 +88,7 @@ impl Reply {
         if let Some(payload) = frame.content_payload {
             self.calls(payload, done, steps)?;
         }
-        self.citations(frame.citations, frame.citation_nodes, steps);
+        self.citations(frame.citations.as_deref(), frame.citation_nodes.as_deref(), steps);
         self.done = done;
         steps.extend(done.then_some(Step::End(None)));
         Ok(())
@@ -154,9 +156,9 @@ impl Reply {
     }
 
     /// `citations` lists files and `citationNodes` the passages in them. Each file is cited once.
-    fn citations(&mut self, files: Option<Value>, nodes: Option<Value>, steps: &mut Vec<Step>) {
-        let files = files.iter().filter_map(Value::as_array).flatten();
-        let nodes = nodes.iter().filter_map(Value::as_array).flatten();
+    fn citations(&mut self, files: Option<&Value>, nodes: Option<&Value>, steps: &mut Vec<Step>) {
+        let files = files.and_then(Value::as_array).into_iter().flatten();
+        let nodes = nodes.and_then(Value::as_array).into_iter().flatten();
         let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
         for source in files.chain(passages) {
             let field = |name| source.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());

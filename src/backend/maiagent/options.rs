@@ -1,6 +1,6 @@
 //! The options that are MaiAgent's own.
 
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
 use crate::backend::Options;
 use crate::error::{Error, quoted, shortened};
@@ -33,12 +33,12 @@ pub(super) fn combine(
             }
         }
     }
-    let canonical = |mut value: Value| {
+    let canonical = |name: &str| {
+        let mut value = fields.get(name).cloned().unwrap_or_default();
         value.sort_all_objects();
-        value.to_string()
+        crate::json::text(&value)
     };
-    let scope = canonical(json!([fields.get("sender"), fields.get("queryMetadata")]));
-    Ok(Options { scope, context: canonical(json!(fields.get("metadata"))), fields })
+    Ok(Options { scope: canonical("sender") + &canonical("queryMetadata"), context: canonical("metadata"), fields })
 }
 
 fn add_metadata(set: &mut Map<String, Value>, added: &Map<String, Value>) -> Result<(), Error> {

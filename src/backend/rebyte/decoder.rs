@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use super::session::State;
 use crate::backend::prose::{self, Prose};
-use crate::backend::reader::{Decoder, Progress};
+use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Step, api};
 use crate::error::{Error, quoted};
@@ -73,7 +73,7 @@ struct Action<'a> {
 
 impl Decoder for Follower {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let event: Event = serde_json::from_slice(event.data).map_err(Fault::unreadable)?;
+        let event: Event = parse(event.data)?;
         self.name_session(event.session.as_ref().map_or(&event.session_id, |session| &session.id), steps);
         let kind = event.r#type.strip_prefix("agent.session.").unwrap_or(&event.r#type);
         let turn_id = if event.turn_id.is_null() { &event.turn["id"] } else { &event.turn_id };
@@ -110,7 +110,7 @@ impl Decoder for Follower {
 
     /// A session that was created without a stream, as when the creation was repeated.
     fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.name_session(&serde_json::from_slice::<SessionView>(body).map_err(Fault::unreadable)?.id, steps);
+        self.name_session(&parse::<SessionView>(body)?.id, steps);
         Ok(())
     }
 

@@ -18,6 +18,7 @@ use crate::backend::inline::Inlined;
 use crate::backend::reader::Reader;
 use crate::backend::{Delivery, Fault, Prompt, Run, Step};
 use crate::error::Error;
+use crate::inspector::Tap;
 use crate::json;
 use crate::notice::Notice;
 use crate::telemetry::TraceContext;
@@ -68,7 +69,7 @@ impl<'a> SessionRun<'a> {
         let body = json::bytes(&self.creation(&saved, files));
         // A task of its own, so that a session is deleted even if the client leaves before its id is known.
         let opening = timeout(MAX_OPENING, Opening::start(self.api.clone(), body, target.setting.clone(), follower));
-        let opening = tokio::spawn(TraceContext::scope(TraceContext::current(), opening));
+        let opening = tokio::spawn(Tap::current().scope(TraceContext::scope(TraceContext::current(), opening)));
         let mut opening = opening.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())??;
         opening.unclaimed.session.clear();
         steps.append(&mut opening.steps);

@@ -10,7 +10,7 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use crate::backend::prose::{self, Prose};
-use crate::backend::reader::{Decoder, Progress};
+use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Prompt, Step, api};
 use crate::item::Hosted;
@@ -52,7 +52,7 @@ struct Event<'a> {
 
 impl Decoder for Output {
     fn event(&mut self, SseEvent { data, .. }: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let event: Event = serde_json::from_slice(data).map_err(Fault::unreadable)?;
+        let event: Event = parse(data)?;
         match (event.r#type.strip_prefix("response.").unwrap_or(&event.r#type), event.delta) {
             ("output_text.delta" | "refusal.delta", Value::String(delta)) if !delta.is_empty() => {
                 self.end_thought(None, steps);
@@ -77,7 +77,7 @@ impl Decoder for Output {
     }
 
     fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let response: Value = serde_json::from_slice(body).map_err(Fault::unreadable)?;
+        let response: Value = parse(body)?;
         let status = if response["error"].is_null() { response["status"].as_str() } else { Some("failed") };
         self.end(status.unwrap_or_default(), &response, steps)
     }

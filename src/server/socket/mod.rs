@@ -147,7 +147,7 @@ impl Connection {
     }
 }
 
-fn parse(message: &Bytes, bounds: Bounds) -> Result<Request, Error> {
+fn parse(message: &Bytes, bounds: Bounds) -> Result<Box<Request>, Error> {
     #[derive(Deserialize)]
     struct Typed {
         r#type: Option<String>,
@@ -160,7 +160,7 @@ fn parse(message: &Bytes, bounds: Bounds) -> Result<Request, Error> {
         request if request.settings.background => {
             Err(Error::unsupported("background", "use POST for a background response"))
         }
-        request => Ok(Request { stream: true, ..request }),
+        request => Ok(Box::new(Request { stream: true, ..*request })),
     }
 }
 

@@ -1,8 +1,9 @@
 //! The store's operations on maps.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::BTreeSet;
 
 use bytes::Bytes;
+use foldhash::{HashMap, HashSet};
 
 use crate::digest::{Blob, Digest};
 use crate::id::{Tenant, TurnId, now_millis};
@@ -78,7 +79,7 @@ impl Tables {
     }
 
     pub(super) fn commit(&mut self, tenant: &Tenant, mut commit: Commit) -> Result<Vec<Thread>, StoreError> {
-        let (id, mut seen) = (commit.history, HashSet::new());
+        let (id, mut seen) = (commit.history, HashSet::default());
         let has_blob =
             |blob: &Blob| self.histories.get(&id).is_some_and(|history| history.blobs.contains(&blob.digest));
         commit.blobs.retain(|blob| !has_blob(blob) && seen.insert(blob.digest));

@@ -37,7 +37,7 @@ impl Sqlite {
     async fn run<T: Send + 'static>(
         &self,
         tenant: &Tenant,
-        operation: impl FnOnce(Tables<'_>, &str) -> Result<T, StoreError> + Send + 'static,
+        operation: impl Fn(Tables<'_>, &str) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (tenant, bounds) = (tenant.clone(), self.bounds.clone());
         self.worker.run(move |connection| operation(Tables::new(connection, &bounds), tenant.name())).await

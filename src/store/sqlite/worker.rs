@@ -8,19 +8,27 @@ use tokio::sync::oneshot;
 use crate::store::StoreError;
 
 /// The queue is bounded by the number of open turns, since each waits for its answer.
-pub(super) struct Worker(mpsc::Sender<Job>);
+pub(super) struct Worker(mpsc::Sender<Box<dyn Job>>);
 
-/// Runs inside the batch's transaction, unless that has failed.
-type Job = Box<dyn FnOnce(Result<&Connection, StoreError>) -> Answer + Send>;
-/// Runs once the outcome of the batch is known.
-type Answer = Box<dyn FnOnce(Result<(), StoreError>)>;
+trait Job: Send {
+    /// It runs again if its transaction is rolled back for another job's sake.
+    fn run(&mut self, connection: &Connection) -> Result<(), StoreError>;
+
+    fn answer(self: Box<Self>, committed: Result<(), StoreError>);
+}
+
+struct Operation<F, T> {
+    work: F,
+    value: Option<T>,
+    reply: oneshot::Sender<Result<Option<T>, StoreError>>,
+}
 
 impl Worker {
     pub(super) fn spawn(connection: Connection) -> Result<Self, StoreError> {
         let (sender, jobs) = mpsc::channel();
         let serve = move || {
             while let Ok(first) = jobs.recv() {
-                run_batch(&connection, [first].into_iter().chain(jobs.try_iter()).take(MAX_BATCH));
+                run_batch(&connection, vec![first], jobs.try_iter().take(MAX_BATCH));
             }
         };
         let spawned = std::thread::Builder::new().name("sqlite".to_owned()).spawn(serve);
@@ -30,48 +38,52 @@ impl Worker {
     /// Returns once the operation is durable. One that fails leaves no trace.
     pub(super) async fn run<T: Send + 'static>(
         &self,
-        operation: impl FnOnce(&Connection) -> Result<T, StoreError> + Send + 'static,
+        work: impl Fn(&Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let job: Job = Box::new(move |connection| {
-            let result = connection.and_then(|connection| atomically(connection, operation));
-            Box::new(move |committed| drop(reply.send(result.and_then(|value| committed.map(|()| value)))))
-        });
         let stopped = || StoreError::Failed("the SQLite thread has stopped".to_owned());
-        self.0.send(job).map_err(|_| stopped())?;
-        answer.await.map_err(|_| stopped())?
+        self.0.send(Box::new(Operation { work, value: None, reply })).map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())??.ok_or_else(stopped)
     }
 }
 
-fn run_batch(connection: &Connection, jobs: impl Iterator<Item = Job>) {
-    let began = execute(connection, "BEGIN IMMEDIATE");
-    // On a full disk SQLite may roll the whole transaction back, and later jobs must not run outside it.
-    let transaction = || match connection.is_autocommit() {
-        false => Ok(connection),
-        true => began.clone().and(Err(StoreError::Failed("SQLite rolled back; is the disk full?".to_owned()))),
-    };
-    let answers: Vec<Answer> = jobs.map(|job| job(transaction())).collect();
-    let committed = transaction().and_then(|connection| execute(connection, "COMMIT"));
-    if !connection.is_autocommit() {
-        // The failed commit is what the callers hear of.
-        execute(connection, "ROLLBACK").ok();
+impl<F: Fn(&Connection) -> Result<T, StoreError> + Send, T: Send> Job for Operation<F, T> {
+    fn run(&mut self, connection: &Connection) -> Result<(), StoreError> {
+        (self.work)(connection).map(|value| self.value = Some(value))
     }
-    answers.into_iter().for_each(|answer| answer(committed.clone()));
+
+    fn answer(self: Box<Self>, committed: Result<(), StoreError>) {
+        let Self { value, reply, .. } = *self;
+        reply.send(committed.map(|()| value)).ok();
+    }
 }
 
-fn atomically<T>(
-    connection: &Connection,
-    operation: impl FnOnce(&Connection) -> Result<T, StoreError>,
-) -> Result<T, StoreError> {
-    execute(connection, "SAVEPOINT job")?;
-    let result = operation(connection);
-    if !connection.is_autocommit() {
-        if result.is_err() {
-            execute(connection, "ROLLBACK TO job")?;
+/// After a job fails, the others start over without it. That is rare, and a savepoint for each would copy every page
+/// that it writes.
+fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals: impl Iterator<Item = Box<dyn Job>>) {
+    let (mut next, mut transaction) = (0, execute(connection, "BEGIN IMMEDIATE"));
+    while transaction.is_ok() {
+        if next == batch.len() {
+            batch.extend(arrivals.by_ref());
         }
-        execute(connection, "RELEASE job")?;
+        match batch.get_mut(next).map(|job| job.run(connection)) {
+            None => break,
+            Some(Ok(())) => next += 1,
+            Some(failed) => {
+                batch.remove(next).answer(failed);
+                (next, transaction) = (0, roll_back(connection).and_then(|()| execute(connection, "BEGIN IMMEDIATE")));
+            }
+        }
     }
-    result
+    // The failed commit is what the callers hear of.
+    let committed =
+        transaction.and_then(|()| execute(connection, "COMMIT")).inspect_err(|_| drop(roll_back(connection)));
+    batch.into_iter().for_each(|job| job.answer(committed.clone()));
+}
+
+/// On a full disk SQLite may have done so by itself.
+fn roll_back(connection: &Connection) -> Result<(), StoreError> {
+    if connection.is_autocommit() { Ok(()) } else { execute(connection, "ROLLBACK") }
 }
 
 fn execute(connection: &Connection, sql: &str) -> Result<(), StoreError> {

@@ -154,3 +154,23 @@ async fn the_operators_fields_are_defaults_for_the_body() {
     rig.turn(chat(json!({"input": "x", "temperature": 0.9, "chat": {"top_k": 1}})), []).await;
     assert_eq!((&rig.last().body["temperature"], &rig.last().body["top_k"]), (&json!(0.9), &json!(20)));
 }
+
+#[tokio::test]
+async fn calls_after_a_finish_reason_and_reasoning_after_the_text_are_kept() {
+    let rig = Rig::of_all_kinds().await;
+    let call = |index| json!({"tool_calls": [{"index": index, "function": {"name": "get_order", "arguments": "{}"}}]});
+    let [first, _] = chunks(&[json!({"content": "a"}), json!({"reasoning": "late"}), call(0)], "tool_calls");
+    let beats = [first].into_iter().chain(chunks(&[call(1)], "tool_calls"));
+    let reply = rig.turn(chat(json!({"input": "x", "tools": [get_order()], "stream": true})), beats).await;
+    assert_eq!(reply.types(), ["message", "reasoning", "function_call", "function_call"]);
+}
+
+#[tokio::test]
+async fn a_refusal_under_a_promise_is_not_corrected() {
+    let rig = Rig::of_all_kinds().await;
+    rig.script(chunks(&[json!({"refusal": "I will not."})], "stop"));
+    let reply =
+        rig.post(chat(json!({"input": "x", "stream": true, "text": {"format": {"type": "json_object"}}}))).await;
+    assert_has(reply.refused(400, "refusal"), "I will not.");
+    assert_eq!(rig.vendor.messages().len(), 1);
+}

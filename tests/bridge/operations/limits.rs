@@ -98,9 +98,10 @@ async fn a_reader_that_stops_loses_its_turn() {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
-async fn a_flood_of_twice_the_memory_cap_is_refused_under_the_default_limits() {
+async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits() {
     let mut rig = Rig::start().await;
-    rig.restart_under("ulimit -d 786432", Setup::default());
+    // This caps address space, of which the allocator reserves 1 GiB. The use of memory is checked below.
+    rig.restart_under("ulimit -d 1310720", Setup::default());
     let (almost, mut senders) = (vec![b' '; (32 << 20) - 1], Vec::new());
     for _ in 0..48 {
         senders.push(begin_post(&rig, 32 << 20, &almost).await);
@@ -116,4 +117,5 @@ async fn a_flood_of_twice_the_memory_cap_is_refused_under_the_default_limits() {
     let crowd = format!(r#"{{"model":"mai","input":[{}0]}}"#, "0,".repeat(2 << 20));
     rig.client.send("POST", "/v1/responses", crowd).await.invalid("input", "at most");
     rig.turn(json!({"input": "x"}), []).await;
+    assert!(rig.process.peak_kib() < 512 << 10);
 }

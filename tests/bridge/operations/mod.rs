@@ -2,6 +2,7 @@
 
 mod damage;
 mod faults;
+mod formats;
 mod limits;
 mod replicas;
 mod shutdown;

@@ -226,9 +226,10 @@ impl Rig {
         eventually(|| self.vendor.messages().len() >= messages).await;
     }
 
-    /// Every byte that the default store has written.
+    /// Every byte that the store has written.
     pub(crate) fn stored_bytes(&self) -> Vec<u8> {
-        let files = std::fs::read_dir(self.store_path().parent().unwrap()).unwrap();
+        let on_redis = self.redis.as_ref().map(|redis| redis.directory.path().join("appendonlydir"));
+        let files = std::fs::read_dir(on_redis.unwrap_or_else(|| self.store_path().with_file_name(""))).unwrap();
         files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
     }
 

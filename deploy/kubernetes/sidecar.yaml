@@ -1,0 +1,68 @@
+# A native sidecar, for Kubernetes 1.29 or later: it starts before the application and stops after it.
+# Set both images and the chatbot's id, and create the key:
+#   kubectl create secret generic bridge-keys --from-literal=maiagent=KEY
+apiVersion: v1
+kind: ConfigMap
+metadata: { name: bridge-sidecar }
+data:
+  bridge.toml: |
+    listen = "127.0.0.1:8080"
+    admin_listen = "0.0.0.0:9090"
+
+    [store]
+    max_size = "1GiB"
+
+    [backends.mai]
+    kind = "maiagent"
+    api_key_file = "/run/secrets/bridge/maiagent"
+
+    [models.support]
+    backend = "mai"
+    target = "0b6f3c1e-0000-4000-8000-000000000001" # Your chatbot's id.
+---
+apiVersion: apps/v1
+kind: Deployment
+metadata: { name: app }
+spec:
+  # Each pod has its own store, which goes with it. For more pods, or ids that outlast one, see replicated.yaml.
+  replicas: 1
+  selector: { matchLabels: { app: app } }
+  template:
+    metadata: { labels: { app: app } }
+    spec:
+      terminationGracePeriodSeconds: 60
+      securityContext: { fsGroup: 65532 }
+      initContainers:
+        - name: bridge
+          image: registry.example/responses-bridge:0.1.0
+          restartPolicy: Always
+          env:
+            - { name: BRIDGE_CONFIG, value: /etc/bridge/bridge.toml }
+          ports:
+            - { name: admin, containerPort: 9090 }
+          startupProbe: { httpGet: { path: /readyz, port: admin }, periodSeconds: 1, failureThreshold: 30 }
+          readinessProbe: { httpGet: { path: /readyz, port: admin } }
+          livenessProbe: { httpGet: { path: /healthz, port: admin } }
+          resources:
+            requests: { cpu: 10m, memory: 32Mi }
+            limits: { memory: 1Gi }
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: { drop: [ALL] }
+            seccompProfile: { type: RuntimeDefault }
+          volumeMounts:
+            - { name: config, mountPath: /etc/bridge, readOnly: true }
+            - { name: keys, mountPath: /run/secrets/bridge, readOnly: true }
+            - { name: data, mountPath: /data }
+      containers:
+        - name: app
+          image: registry.example/app:1.0.0
+          env:
+            - { name: OPENAI_BASE_URL, value: "http://127.0.0.1:8080/v1" }
+            - { name: OPENAI_API_KEY, value: unused }
+      volumes:
+        - { name: config, configMap: { name: bridge-sidecar } }
+        - { name: keys, secret: { secretName: bridge-keys } }
+        - { name: data, emptyDir: {} }

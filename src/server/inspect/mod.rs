@@ -1,0 +1,42 @@
+//! The inspector's page and its data. The page itself holds nothing, so only the data needs the key.
+
+use hyper::HeaderMap;
+use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
+use serde_json::json;
+
+use super::access;
+use super::reply::{self, Reply};
+use super::state::Serving;
+use crate::error::Error;
+
+pub(super) fn answer(serving: &Serving, path: &[&str], headers: &HeaderMap) -> Result<Reply, Error> {
+    let is_off = || Error::not_found("", "the inspector is off; start the bridge with --inspect, or add [inspector]");
+    let (settings, inspector) = (serving.inspector.as_ref().ok_or_else(is_off)?, &serving.bridge.common.inspector);
+    let mut reply = match path {
+        [] => reply::whole("text/html; charset=utf-8", include_str!("page.html")),
+        ["page.css"] => reply::whole("text/css; charset=utf-8", include_str!("page.css")),
+        ["page.js"] => reply::whole("text/javascript; charset=utf-8", include_str!("page.js")),
+        ["demo.js"] => reply::whole("text/javascript; charset=utf-8", include_str!("demo.js")),
+        data => {
+            access::admit_inspector(settings, headers)?;
+            let data = match data {
+                ["turns"] => Some(json!({"demo": settings.is_demo, "turns": inspector.turns()})),
+                ["turns", id] => inspector.turn(id),
+                _ => None,
+            };
+            reply::json(&data.ok_or_else(|| Error::not_found("", "this is not among the latest turns"))?)
+        }
+    };
+    let headers = [
+        (CONTENT_SECURITY_POLICY, POLICY),
+        (CACHE_CONTROL, "no-store"),
+        (REFERRER_POLICY, "no-referrer"),
+        (X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
+    reply.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
+    Ok(reply)
+}
+
+/// Trusted types make the browser refuse to parse any string as markup.
+const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; \
+    base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'; trusted-types 'none'";

@@ -1,0 +1,121 @@
+//! What the inspector keeps, and who may read it. The page itself is tested in a browser.
+
+use crate::rig::*;
+
+async fn inspected() -> Rig {
+    Rig::with(Setup { kinds: true, tail: "[inspector]", ..Setup::default() }).await
+}
+
+/// All that is kept of the latest turn.
+async fn latest(rig: &Rig) -> Value {
+    let list = rig.client.get("/inspect/turns").await.body;
+    rig.client.get(&format!("/inspect/turns/{}", list["turns"][0]["id"].as_str().unwrap())).await.body
+}
+
+fn lane(turn: &Value, lane: &str) -> String {
+    let notes = turn["notes"].as_array().unwrap().iter().filter(|note| note["lane"] == lane);
+    notes.flat_map(|note| [&note["title"], &note["content"]]).filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
+}
+
+#[tokio::test]
+async fn it_shows_each_hop_and_each_decision_on_every_kind() {
+    let rig = inspected().await;
+    for kind in KINDS {
+        rig.script([say("No call.")]);
+        let body = json!({"model": kind, "input": "Where?", "tools": [get_order()], "tool_choice": "required", "stream": true});
+        rig.turn(body, [order_call()]).await;
+        let turn = latest(&rig).await;
+        assert_eq!(
+            turn["facts"],
+            with(turn["facts"].clone(), json!({"model": kind, "outcome": "completed", "corrections": 1}))
+        );
+        for (name, words) in [
+            ("from_client", r#""input":"Where?""#),
+            ("to_vendor", "Where?"),
+            ("from_vendor", "No call."),
+            ("to_client", "response.function_call_arguments.done"),
+            ("decision", "Correction 1 for tool_choice\nIt called no tool."),
+            ("decision", if kind == "maiagent" { "get_order: direct" } else { "get_order: verbatim" }),
+        ] {
+            assert_has(&lane(&turn, name), words);
+        }
+        assert_eq!(lane(&turn, "decision").contains("restored key: orderId → order_id"), kind == "maiagent");
+    }
+}
+
+#[tokio::test]
+async fn it_says_why_a_thread_was_continued_or_rebuilt() {
+    let rig = inspected().await;
+    let why = async |body: Value, words: &str| {
+        let reply = rig.turn(body, [say("a")]).await;
+        assert_has(&lane(&latest(&rig).await, "decision"), words);
+        reply
+    };
+    let after = |reply: &Outcome| json!({"previous_response_id": reply.id(), "input": "y"});
+    let first = why(json!({"input": "x"}), "New thread").await;
+    let second = why(after(&first), "Thread continued").await;
+    why(after(&first), "already gone on from the same response").await;
+    why(json!({"input": [user("edited"), first.call(), user("y")]}), "was edited").await;
+    why(json!({"input": [user("z"), assistant("a"), user("y")]}), "no id of this bridge").await;
+    let third = why(with(after(&second), json!({"user": "other"})), "user, safety_identifier").await;
+    rig.script([Beat::Cut]);
+    rig.post(with(after(&third), json!({"user": "other"}))).await.error();
+    why(with(after(&third), json!({"user": "other"})), "an earlier turn from here failed").await;
+    let fresh = why(json!({"input": "x"}), "New thread").await;
+    rig.vendor.forget();
+    why(after(&fresh), "the vendor has lost").await;
+}
+
+#[tokio::test]
+async fn it_keeps_neither_secrets_nor_unstored_content() {
+    let rig = inspected().await;
+    let mcp =
+        json!({"type": "mcp", "server_label": "shop", "authorization": "private", "headers": {"x-key": "private"}});
+    rig.script_raw(400, "application/json", &json!({"error": {"message": sandbox::KEY}}).to_string());
+    rig.post(json!({"model": "responses", "input": "x", "tools": [mcp]})).await.error();
+    let turn = latest(&rig).await.to_string();
+    assert!(turn.contains("shop") && !turn.contains("private") && !turn.contains(sandbox::KEY), "{turn}");
+
+    for kind in KINDS {
+        rig.script([think("private"), say("private")]);
+        let body = json!({"model": kind, "input": "private", "store": false, "tools": [get_order()], "tool_choice": "required"});
+        rig.turn(body, [call("get_order", json!({"order_id": "private"}))]).await;
+        let turn = latest(&rig).await.to_string();
+        assert!(turn.contains("response.completed") && !turn.contains("private"), "{turn}");
+    }
+}
+
+#[tokio::test]
+async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
+    let rig = inspected().await;
+    for _ in 0..51 {
+        rig.turn(json!({"input": "x"}), []).await;
+    }
+    rig.turn(json!({"input": "é".repeat(300_000), "stream": true}), (0..3000).map(|_| say("word "))).await;
+    assert_eq!(rig.client.get("/inspect/turns").await.body["turns"].as_array().unwrap().len(), 50);
+    let turn = latest(&rig).await;
+    assert!(turn["omitted"].as_u64().unwrap() > 0 && turn.to_string().len() < 5 * (256 << 10));
+    assert_has(&lane(&turn, "from_client"), "more bytes)");
+}
+
+#[tokio::test]
+async fn it_is_off_by_default_and_needs_its_own_key_wherever_clients_do() {
+    let mut rig = Rig::start().await;
+    for path in ["/inspect", "/inspect/turns"] {
+        assert_has(rig.client.get(path).await.refused(404, "not_found"), "--inspect");
+    }
+    rig.crash_and_restart(Setup { env: &[("BRIDGE_INSPECT", "1")], ..Setup::default() });
+    assert_eq!(rig.client.get("/inspect/turns").await.status, 200);
+    rig.client.header("host", "site.example").get("/inspect/turns").await.refused(403, "foreign_origin");
+
+    for (own, words) in [("", "needs one of its own"), ("key-a", "hold the same key")] {
+        let mut serve = command(rig.directory.path());
+        serve.args(["serve", "--inspect", "--config", "bridge.toml", "--listen", "127.0.0.1:0"]);
+        assert_has(&run(serve.envs([("BRIDGE_API_KEY", "key-a"), ("BRIDGE_INSPECTOR_KEY", own)])).await.1, words);
+    }
+    let env = &[("BRIDGE_API_KEY", "key-a"), ("OWN", "key-own")];
+    rig.crash_and_restart(Setup { tail: "[inspector]\napi_key_env = 'OWN'", env, ..Setup::default() });
+    rig.tenant("a").get("/inspect/turns").await.refused(401, "invalid_api_key");
+    rig.tenant("own").post(json!({"input": "x"})).await.refused(401, "invalid_api_key");
+    assert_eq!(rig.tenant("own").get("/inspect/turns").await.status, 200);
+}

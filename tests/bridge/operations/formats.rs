@@ -1,0 +1,107 @@
+//! What a release has stored opens, whole, in every later one. A fixture is written once, and never changed.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use crate::rig::*;
+
+/// Each store's file, which is also the stem of the file with the replies that it gave.
+const FILES: [&str; 2] = ["bridge.db", "dump.rdb"];
+
+fn fixtures() -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
+}
+
+/// Also returns the server, and where the store's file is.
+async fn open(file: &str, fixture: Option<&Path>) -> (Rig, RedisServer, PathBuf) {
+    let directory = tempfile::tempdir().unwrap();
+    let path = directory.path().join(file);
+    fixture.inspect(|fixture| _ = fs::copy(fixture, &path).unwrap());
+    let redis = RedisServer::start_with(directory, |_| "appendonly no".to_owned());
+    let url = if file == "dump.rdb" { redis.url() } else { format!("sqlite:{}", path.display()) };
+    let setup =
+        Setup { top: "store.retention = '1000y'", kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
+    (Rig::with(setup).await, redis, path)
+}
+
+#[tokio::test]
+async fn every_format_still_opens_and_its_histories_go_on() {
+    let formats: Vec<_> = fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path()).collect();
+    assert!(!formats.is_empty());
+    for (format, file) in formats.iter().flat_map(|format| FILES.map(|file| (format, file))) {
+        let (rig, _redis, _) = open(file, Some(&format.join(file))).await;
+        let then: Value = serde_json::from_slice(&fs::read(format.join(file).with_extension("json")).unwrap()).unwrap();
+        for (path, reply) in then["replies"].as_object().unwrap() {
+            let now = rig.client.get(path).await.body;
+            // A later release may add fields.
+            assert_eq!(now, with(now.clone(), reply.clone()), "{path}");
+        }
+        for next in then["continuations"].as_array().unwrap() {
+            rig.turn(next["body"].clone(), [say("Still here.")]).await;
+            rig.assert_heard_once(
+                &next["heard"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect::<Vec<_>>(),
+            );
+            assert_eq!(json!(rig.last().tools), next["tools"]);
+        }
+        assert_eq!(rig.vendor.uploads()[0].bytes, b"receipt");
+    }
+}
+
+#[tokio::test]
+#[ignore = "writes the fixture of a new format to tests/fixtures/new"]
+async fn write_fixture() {
+    let folder = fixtures().join("new");
+    fs::create_dir_all(&folder).unwrap();
+    for file in FILES {
+        let (rig, redis, path) = open(file, None).await;
+        fs::write(folder.join(file).with_extension("json"), format!("{:#}\n", fill(&rig).await)).unwrap();
+        if file == "dump.rdb" {
+            redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
+            fs::copy(path, folder.join(file)).unwrap();
+        } else {
+            rusqlite::Connection::open(path).unwrap().execute("VACUUM INTO ?", [folder.join(file).to_str()]).unwrap();
+        }
+    }
+}
+
+/// Stores one of everything.
+async fn fill(rig: &Rig) -> Value {
+    let file =
+        json!({"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "cmVjZWlwdA=="}]});
+    let opening = json!({"input": [system("Be brief."), file, user("Where is it?")], "tools": [get_order()], "instructions": "Be kind.", "metadata": {"k": "v"}});
+    let call = rig.turn(opening, [say("Let me look."), order_call()]).await;
+    let conversation =
+        rig.client.post_to("/v1/conversations", json!({"metadata": {"k": "v"}, "items": [user("First.")]})).await;
+    rig.script([think("Hm."), say("Second.")]);
+    let keyed = rig.client.header("idempotency-key", "k");
+    let thought = keyed
+        .post(json!({"model": "responses", "conversation": conversation.id(), "input": "Go on."}))
+        .await
+        .completed();
+    rig.client.post_to(&conversation.path("/items"), json!({"items": [user("Pending.")]})).await;
+    let job = rig.turn(json!({"input": "Later.", "background": true, "stream": true}), [say("Done.")]).await;
+    rig.script([say("Half"), Beat::Fail]);
+    let failed = rig.post(json!({"input": "Later.", "background": true, "stream": true})).await;
+    rig.script([say("A summary.")]);
+    let compacted = rig.client.post_to("/v1/responses/compact", json!({"model": "mai", "input": "Long."})).await;
+
+    let mut replies = json!({});
+    let paths = [
+        call.path(""),
+        call.path("/input_items"),
+        thought.path(""),
+        conversation.path(""),
+        conversation.path("/items"),
+        job.path("?stream=true"),
+        failed.path(""),
+    ];
+    for path in paths {
+        replies[&path] = rig.client.get(&path).await.body;
+    }
+    let next = |body: Value, heard: &[&str], tools: &[&str]| json!({"body": body, "heard": heard, "tools": tools});
+    json!({"replies": replies, "continuations": [
+        next(json!({"previous_response_id": call.id(), "input": [output(call.call(), "shipped")]}), &["Be brief.", "Where is it?", "A1024", "shipped"], &["get_order"]),
+        next(json!({"conversation": conversation.id(), "input": "Last."}), &["First.", "Second.", "Pending.", "Last."], &[]),
+        next(json!({"input": [compacted.call(), user("Last.")]}), &["A summary."], &[]),
+    ]})
+}
