@@ -1,14 +1,13 @@
-import json
 import os
 import shutil
 import socket
 import subprocess
-import threading
 from pathlib import Path
 
 import pytest
 import warm
 from openai import OpenAI
+from program import serving
 from tap import Tap
 from vendor import CHATBOT, KEY, Vendor
 
@@ -57,7 +56,7 @@ def bridge(vendor, tap, tmp_path):
         default_model = "plain"
         [backends.mai]
         kind = "maiagent"
-        base_url = "http://127.0.0.1:{vendor.server_port}"
+        base_url = "{vendor.url}"
         api_key_env = "KEY"
         [models]
         plain = {{ backend = "mai", target = "{CHATBOT}" }}
@@ -66,15 +65,8 @@ def bridge(vendor, tap, tmp_path):
         target = "{CHATBOT}"
         {example[example.index("[[") :].replace("models.support", "models.agent")}
     """)
-    command = [os.environ["BRIDGE_BINARY"], "serve", "--config", config, "--listen", "127.0.0.1:0"]
-    environment = {"KEY": KEY, "BRIDGE_STORE": f"sqlite:{tmp_path}/bridge.db"}
-    with subprocess.Popen(command, env=environment, stderr=subprocess.PIPE, text=True) as process:
-        address = json.loads(process.stderr.readline())["address"]
-        logger = threading.Thread(target=lambda: print(process.stderr.read()))
-        logger.start()
+    with serving("serve", "--config", config, KEY=KEY, BRIDGE_STORE=f"sqlite:{tmp_path}/bridge.db") as address:
         yield tap.lead_to(address)
-        process.kill()
-        logger.join()
 
 
 @pytest.fixture

@@ -41,6 +41,7 @@ class Vendor(ThreadingHTTPServer):
 
     def __init__(self):
         super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
         self.script = []
         # The reply once the script has run out, for clients that retry. Without it, messages are refused.
         self.otherwise = None
@@ -55,6 +56,11 @@ class Vendor(ThreadingHTTPServer):
 
 
 class Handler(BaseHTTPRequestHandler):
+    def do_GET(self):
+        if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/":
+            return self.reply(404, "{}")
+        self.reply(200, json.dumps(camelize({"id": CHATBOT, "reply_mode": "agent"})))
+
     def do_POST(self):
         request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/completions/":
