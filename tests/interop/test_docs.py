@@ -1,32 +1,52 @@
-"""The snippets in the documents, run against `responses-bridge demo` with only the port changed."""
+"""What the documents show, run with only the ports and placeholders changed."""
 
 import json
-import os
 import re
-import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
+from chat_vendor import ANSWER, ChatVendor
+from manual import FENCE, PAGES, ROOT, SHELLS, anchors, commands, relative_links, shown_commands
+from program import serving
 from story import RESULT
+from terminal import Terminal
 
-ROOT = Path(__file__).parents[2]
-PAGE, README = (ROOT / "docs/clients.md").read_text(), (ROOT / "README.md").read_text()
+PAGE, README = PAGES["docs/clients.md"], PAGES["README.md"]
 ADDRESS = "http://127.0.0.1:8080/v1"
-FENCE = re.compile(r"^```(\w*)\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 SECTIONS = {section.partition("\n")[0]: FENCE.findall(section) for section in PAGE.split("\n## ")[1:]}
+CONFIGURATIONS = [
+    pytest.param(block, id=page)
+    for page, text in PAGES.items()
+    for kind, block in FENCE.findall(text)
+    if kind == "toml" and (kind, block) not in SECTIONS["Codex"]
+]
 
 
 @pytest.fixture
 def bridge(tap):
-    command = [os.environ["BRIDGE_BINARY"], "demo", "--listen", "127.0.0.1:0"]
-    with subprocess.Popen(command, env={}, stdout=subprocess.PIPE, text=True) as process:
-        try:
-            serving = next(line for line in process.stdout if line.startswith("Still serving"))
-            yield tap.lead_to(re.search(r"127\.0\.0\.1:\d+", serving)[0])
-        finally:
-            process.kill()
+    with serving("demo") as address:
+        yield tap.lead_to(address)
+
+
+@pytest.fixture
+def terminal(vendor, offline, tmp_path):
+    vendor.otherwise = ["MaiAgent answers."]
+    return Terminal(tmp_path, offline | {"MAIAGENT_BASE_URL": vendor.url})
+
+
+@pytest.fixture
+def configure(terminal):
+    """Saves a block as bridge.toml, with every vendor on loopback."""
+    with ChatVendor() as chat:
+
+        def configure(block):
+            assert block.count("kind = ") == block.count("base_url = "), "a backend would call its real vendor"
+            (terminal.directory / "bridge.toml").write_text(re.sub(r'https?://[^/"]+', chat.url, block))
+
+        yield configure
+        chat.shutdown()
 
 
 @pytest.fixture
@@ -78,3 +98,57 @@ def test_the_page_names_the_pinned_versions():
     pins = [node[name] for name in ["openai", "ai", "@ai-sdk/openai", "@openai/codex"]]
     pins += map(version, ["openai", "openai-agents", "langchain", "langchain-openai", "pydantic-ai-slim"])
     assert [pin for pin in pins if pin not in PAGE] == []
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if shown_commands(page)])
+def test_the_commands_of_a_page_work_in_order(page, terminal, configure):
+    for kind, block in FENCE.findall(PAGES[page]):
+        if kind == "toml":
+            configure(block)
+        for command in commands(block) if kind in SHELLS else []:
+            follow(terminal, command)
+
+
+def follow(terminal, command):
+    match command.split():
+        case ["cargo" | "docker", *_]:
+            pass  # tests/package builds the binary and the image.
+        case ["export", *_]:
+            terminal.export(command)
+        case ["responses-bridge", "demo"]:
+            assert "scripted" in terminal.serve(command)
+        case ["responses-bridge", "serve", *flags]:
+            assert terminal.serve(command) == (ANSWER if "--config" in flags else "MaiAgent answers.")
+        case ["responses-bridge", "check", "--live"]:
+            assert "is in Agent mode" in terminal.run(command)
+        case ["responses-bridge", "schema", ">", name]:
+            terminal.run(command)
+            assert "backends" in json.loads((terminal.directory / name).read_text())["properties"]
+        case ["source", "<(responses-bridge", "completions", "bash)"]:
+            press_tab = """
+                COMP_WORDS=(responses-bridge se) COMP_CWORD=1
+                $(complete -p responses-bridge | grep -oP -- '-F \\K\\S+') responses-bridge se responses-bridge
+                echo "${COMPREPLY[@]}"
+            """
+            assert terminal.run(command + press_tab) == "serve\n"
+        case _:
+            pytest.fail(f"no test runs `{command}`; add a case for it here")
+
+
+@pytest.mark.parametrize("block", CONFIGURATIONS)
+def test_a_shown_configuration_is_valid(block, terminal, configure):
+    configure(block)
+    for variable in re.findall(r'api_key_env = "(\w+)"', block):
+        terminal.export(f"export {variable}=key-in-{variable}")
+    assert "is valid" in terminal.run("responses-bridge check --config bridge.toml")
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_every_relative_link_resolves(page):
+    def resolves(link):
+        name, _, anchor = link.partition("#")
+        target = (ROOT / page).parent / name if name else ROOT / page
+        is_ours = target.exists() and target.resolve().is_relative_to(ROOT.resolve())
+        return is_ours and (not anchor or anchor in anchors(target.read_text()))
+
+    assert [link for link in relative_links(PAGES[page]) if not resolves(link)] == []

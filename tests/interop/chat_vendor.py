@@ -1,0 +1,28 @@
+"""A Chat Completions server with one answer."""
+
+import json
+import threading
+from http.server import HTTPServer
+
+import vendor
+
+ANSWER = "The other vendor answers."
+
+
+class ChatVendor(HTTPServer):
+    def __init__(self):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.url = f"http://127.0.0.1:{self.server_port}"
+        threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
+
+
+class Handler(vendor.Handler):
+    def do_POST(self):
+        streams = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("stream")
+        if self.path != "/v1/chat/completions":
+            return self.reply(404, "{}")
+        choice = {"index": 0, "delta" if streams else "message": {"content": ANSWER}, "finish_reason": "stop"}
+        body = json.dumps({"choices": [choice]})
+        if streams:
+            return self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")
+        self.reply(200, body)

@@ -1,0 +1,33 @@
+"""Reads the Markdown pages: their code blocks, commands, links and anchors."""
+
+import re
+from pathlib import Path
+
+ROOT = Path(__file__).parents[2]
+PAGES = {
+    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+}
+FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
+SHELLS = ["sh", "bash", "shell", "console"]
+
+
+def commands(block):
+    lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in block.replace("\\\n", "").splitlines()]
+    return [line for line in lines if line]
+
+
+def shown_commands(page):
+    return [command for kind, block in FENCE.findall(PAGES[page]) if kind in SHELLS for command in commands(block)]
+
+
+def relative_links(text):
+    prose = re.sub(r"`[^`\n]*`", "", FENCE.sub("", text))
+    targets = re.findall(r"\]\(([^)\s]+)", prose) + re.findall(r"^\[[^]]+\]: +(\S+)", prose, re.MULTILINE)
+    return [target for target in targets if not re.match(r"[a-z]+:", target)]
+
+
+def anchors(text):
+    """As GitHub makes them."""
+    headings = re.findall(r"^#+ (.+)", FENCE.sub("", text), re.MULTILINE)
+    names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
+    return [f"{name}-{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]
