@@ -1,12 +1,10 @@
 //! The models that the bridge serves, each bound to its backend.
 
 use std::collections::HashMap;
-use std::sync::{Arc, LazyLock};
-use std::time::Duration;
+use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
-use tokio_util::task::TaskTracker;
 
 use crate::backend::{self, Backend, Target};
 use crate::config::{self, Config, ModelSettings, Secret, Timeouts};
@@ -32,13 +30,7 @@ pub(crate) struct Vendor {
     pub(crate) timeouts: Timeouts,
     pub(crate) max_reply_bytes: usize,
     pub(crate) key: Option<Secret>,
-    backend: Arc<dyn Backend>,
-}
-
-/// A thread that a turn is working on. Unless it is released to the store, dropping this retires it.
-pub(crate) struct Custody {
-    vendor: Arc<Vendor>,
-    state: Option<String>,
+    pub(crate) backend: Arc<dyn Backend>,
 }
 
 pub(crate) struct Model {
@@ -172,51 +164,3 @@ impl Model {
         self.backend().options(self.extension(self.backend().profile().kind), None).map(drop)
     }
 }
-
-impl Vendor {
-    pub(crate) fn remembers(&self) -> bool {
-        self.backend.profile().remembers
-    }
-
-    pub(crate) async fn retire(&self, thread: &str) {
-        let cause = match tokio::time::timeout(RETIRE_WAIT, self.backend.retire(thread)).await {
-            Ok(Ok(())) => return,
-            Ok(Err(error)) => error.message,
-            Err(_) => format!("no answer within {RETIRE_WAIT:?}"),
-        };
-        let vendor_conversation = thread.split(' ').next();
-        tracing::warn!(backend = self.name, vendor_conversation, cause, "cannot delete a vendor conversation");
-    }
-}
-
-impl Custody {
-    pub(crate) fn new(vendor: &Arc<Vendor>) -> Self {
-        Self { vendor: vendor.clone(), state: None }
-    }
-
-    /// `None` until the vendor has named a conversation.
-    pub(crate) fn state(&self) -> Option<&str> {
-        self.state.as_deref()
-    }
-
-    pub(crate) fn hold(&mut self, state: String) {
-        self.state = Some(state).filter(|_| self.vendor.remembers());
-    }
-
-    pub(crate) fn release(&mut self) {
-        self.state = None;
-    }
-}
-
-impl Drop for Custody {
-    fn drop(&mut self) {
-        if let Some(state) = self.state.take() {
-            let vendor = self.vendor.clone();
-            RETIREMENTS.spawn(async move { vendor.retire(&state).await });
-        }
-    }
-}
-
-/// The deletions that are under way at vendors. They outlive turns and configurations, and shutdown waits for them.
-pub(crate) static RETIREMENTS: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
-const RETIRE_WAIT: Duration = Duration::from_secs(30);

@@ -30,11 +30,14 @@ pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
 }
 
-/// A refusal blames the client, and what is accepted can be stored and read back.
+/// A refusal blames the client. What is accepted is JSON, and can be stored and read back.
 pub fn request(input: &[u8]) {
     let (body, bounds) = (Bytes::copy_from_slice(input), Limits::default().bounds());
     let added =
         ConversationBody::parse(&body, bounds).map(|body| body.items.map(|items| items.input).unwrap_or_default());
+    let json =
+        serde_json::from_str::<serde::de::IgnoredAny>(String::from_utf8_lossy(input).trim_start_matches('\u{feff}'));
+    assert!(json.is_ok() || input.is_empty() || added.is_err());
     for parsed in [Request::parse(&body, bounds).map(|request| request.input), added] {
         assert!(parsed.as_ref().err().is_none_or(|error| error.status.is_client_error()));
         for (_, entry) in parsed.unwrap_or_default().entries {

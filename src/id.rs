@@ -41,11 +41,9 @@ impl<const KIND: char> Id<KIND> {
 
     /// Several times as fast as `{:032x}`, and a turn writes a dozen ids.
     fn text(self, prefix: &str) -> String {
-        let mut text = String::with_capacity(64);
-        text.push_str(prefix);
-        let digits = self.to_bytes().into_iter().flat_map(|byte| [byte >> 4, byte & 15]);
-        text.extend(digits.map(|digit| char::from(b"0123456789abcdef"[usize::from(digit)])));
-        text
+        let digits =
+            self.to_bytes().map(|byte| [byte >> 4, byte & 15].map(|digit| b"0123456789abcdef"[usize::from(digit)]));
+        [prefix, std::str::from_utf8(digits.as_flattened()).unwrap_or_default()].concat()
     }
 
     fn from_hex(hex: &str) -> Option<Self> {

@@ -1,6 +1,6 @@
 //! A deleted response is hidden at once. Its content goes when no later response and no conversation needs it.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -69,6 +69,8 @@ fn pruning(history: TurnId, rows: &[(Key, Bytes)], target: Target) -> Result<Com
     }
 
     let unneeded = turns;
+    let mut released: HashSet<_> = unneeded.values().flat_map(Record::blobs).collect();
+    let mut kept: HashSet<_> = needed.values().flat_map(Record::blobs).collect();
     for (id, mut conversation) in conversations {
         let old_head = conversation.head;
         while let Some(record) = conversation.head.and_then(|head| unneeded.get(&head)) {
@@ -79,10 +81,14 @@ fn pruning(history: TurnId, rows: &[(Key, Bytes)], target: Target) -> Result<Com
         if !stays(id) || !(conversation.named || has_own_turn) {
             commit.removes.extend([Key::conversation(id), Key::metadata(id)]);
             commit.retires.extend(old_head);
+            released.extend(conversation.blobs());
+            continue;
         } else if conversation.head != old_head {
             commit.puts.push(Row::new(Key::conversation(id), &conversation));
         }
+        kept.extend(conversation.blobs());
     }
+    commit.releases = released.difference(&kept).copied().collect();
     commit.puts.extend(deleted.and_then(|id| needed.get(&id)).map(Row::of_turn));
     commit.retires.extend(unneeded.keys().copied().chain(deleted));
     commit.removes.extend(unneeded.into_keys().map(Key::turn));

@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::time::{sleep, timeout};
 
-use super::{Archive, no_response};
+use super::{Archive, Settlement, no_response};
 use crate::error::Error;
 use crate::id::TurnId;
 use crate::responses::{Finished, sse};
@@ -32,16 +32,20 @@ pub(crate) struct Recorder<'a> {
 }
 
 impl<'a> Recorder<'a> {
-    /// Once this returns, the response can be found. `rows` are written with its first frames.
+    /// Once this returns, the response can be found. `None` if it is being repeated, and its events are there already.
     pub(crate) async fn start(
         archive: Archive<'a>,
         id: TurnId,
         frames: Bytes,
-        rows: Vec<Row>,
-    ) -> Result<Self, StoreError> {
+        receipt: Option<Settlement>,
+    ) -> Result<Option<Self>, StoreError> {
+        let commit = receipt.iter().fold(Commit::to(id), |commit, receipt| receipt.add_to(commit));
+        if archive.has_events(id).await? {
+            return archive.commit(commit).await.map(|()| None);
+        }
         let mut recorder =
             Self { archive, id, parts: 0, _lock: archive.store.lock(archive.tenant, Key::verdict(id)).await? };
-        recorder.write(frames, rows).await.map(|()| recorder)
+        recorder.write(frames, commit).await.map(|()| Some(recorder))
     }
 
     /// Returns when the stream has ended or the response is cancelled. Either way the turn loses its reader.
@@ -51,7 +55,7 @@ impl<'a> Recorder<'a> {
             let mut batch = Vec::new();
             match timeout(CANCEL_POLL, chunks.recv_many(&mut batch, usize::MAX)).await {
                 Ok(0) => return Ok(()),
-                Ok(_) => match self.write(batch.concat().into(), Vec::new()).await {
+                Ok(_) => match self.write(batch.concat().into(), Commit::to(self.id)).await {
                     Err(StoreError::Conflict(_)) => return Ok(()),
                     written => written?,
                 },
@@ -61,8 +65,8 @@ impl<'a> Recorder<'a> {
         }
     }
 
-    async fn write(&mut self, frames: Bytes, puts: Vec<Row>) -> Result<(), StoreError> {
-        let mut commit = Commit { puts, ..Commit::to(self.id) }.expect(Key::verdict(self.id), Expect::Absent);
+    async fn write(&mut self, frames: Bytes, commit: Commit) -> Result<(), StoreError> {
+        let mut commit = commit.expect(Key::verdict(self.id), Expect::Absent);
         commit.expects.extend((self.parts > 0).then_some((Key::events(self.id, 0), Expect::Present)));
         let last = frames.strip_suffix(sse::DONE).and_then(|frames| split(frames).last());
         if let Some(failed) = last.filter(|frame| frame.starts_with(b"event: response.failed\n")) {
@@ -78,7 +82,7 @@ impl<'a> Recorder<'a> {
 
 impl Archive<'_> {
     pub(crate) async fn standing(self, id: TurnId) -> Result<Standing, Error> {
-        let Self { store, tenant, .. } = self;
+        let (Self { store, tenant, .. }, mut has_ended) = (self, false);
         loop {
             if let Some(record) = store.turn(tenant, id).await? {
                 let record = Some(record).filter(|record| !record.hidden).ok_or_else(|| no_response(id))?;
@@ -86,10 +90,16 @@ impl Archive<'_> {
             } else if let Some(verdict) = store.read(tenant, Key::verdict(id)).await? {
                 return Ok(Standing::Stopped(verdict));
             }
-            let opening = store.row(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
+            // A record lies in its own history, and so can go before its events.
+            let opening =
+                store.row(tenant, Key::events(id, 0)).await?.filter(|_| !has_ended).ok_or_else(|| no_response(id))?;
             let response = split(&opening).next().map(response_in).unwrap_or_default();
             if store.is_locked(tenant, Key::verdict(id)).await? {
                 return Ok(Standing::Running(response));
+            }
+            has_ended = store.rows(tenant, id).await?.iter().any(|(_, frames)| frames.ends_with(sse::DONE));
+            if has_ended {
+                continue;
             }
             let error =
                 json!({"code": "server_error", "message": "the bridge stopped, or lost its store, during this turn"});

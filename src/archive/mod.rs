@@ -9,7 +9,7 @@ mod receipts;
 use serde_json::Value;
 
 pub(crate) use self::jobs::{Recorder, Standing};
-pub(crate) use self::receipts::{Claimed, Ticket};
+pub(crate) use self::receipts::{Claimed, Settlement, Ticket};
 use crate::error::{Error, quoted};
 use crate::id::{Tenant, TurnId};
 use crate::responses::{Envelope, Finished, Paging, echo_tools};

@@ -32,6 +32,12 @@ pub(crate) struct Ticket {
     _lock: Lock,
 }
 
+/// A key's answer, ready to be committed with its turn.
+pub(crate) struct Settlement {
+    row: Row,
+    unanswered: Bytes,
+}
+
 /// Part of the store's format.
 #[derive(Serialize, Deserialize)]
 struct Receipt {
@@ -56,8 +62,10 @@ impl Archive<'_> {
         let (key, secret) = (Key::receipt(name), Digest::of([idempotency_key, &identity(body).0]));
         loop {
             let lock = store.lock(tenant, key).await?;
-            let receipt =
-                store.read::<Receipt>(tenant, key).await?.filter(|receipt| receipt.at + KEPT_MILLIS > now_millis());
+            let stored = store.row(tenant, key).await?;
+            let receipt: Option<Receipt> =
+                stored.as_deref().map(serde_json::from_slice).transpose().map_err(StoreError::from)?;
+            let receipt = receipt.filter(|receipt| receipt.at + KEPT_MILLIS > now_millis());
             if receipt.as_ref().is_some_and(|receipt| receipt.request != secret.then([])) {
                 let message = "this Idempotency-Key came with another body; use a new key for a new request";
                 return Err(Error::new(StatusCode::CONFLICT, "idempotency_key_in_use", message).retry(Retry::Never));
@@ -71,7 +79,8 @@ impl Archive<'_> {
                 (None, Some(_lock)) => {
                     let (history, row) = (TurnId::mint(), Receipt::row(key, secret, None));
                     let ticket = Ticket { key, history, secret, unanswered: row.value.clone(), _lock };
-                    self.commit(Commit::to(history).put(row)).await?;
+                    self.commit(Commit::to(history).expect(key, stored.map_or(Expect::Absent, Expect::Equal)).put(row))
+                        .await?;
                     return Ok(Claimed::Fresh(ticket));
                 }
                 (None, None) => tokio::time::sleep(POLL).await,
@@ -88,13 +97,23 @@ impl Archive<'_> {
 }
 
 impl Ticket {
-    pub(crate) fn stored(&self, id: TurnId) -> Row {
-        Receipt::row(self.key, self.secret, Some(Answer::Stored(id)))
+    pub(crate) fn stored(&self, id: TurnId) -> Settlement {
+        self.settled(Answer::Stored(id))
     }
 
-    pub(crate) fn sealed(&self, finished: &Finished) -> Result<Row, Error> {
-        let sealed = seal::seal(self.secret, crate::json::bytes(finished))?;
-        Ok(Receipt::row(self.key, self.secret, Some(Answer::Sealed(sealed))))
+    pub(crate) fn sealed(&self, finished: &Finished) -> Result<Settlement, Error> {
+        Ok(self.settled(Answer::Sealed(seal::seal(self.secret, crate::json::bytes(finished))?)))
+    }
+
+    fn settled(&self, answer: Answer) -> Settlement {
+        Settlement { row: Receipt::row(self.key, self.secret, Some(answer)), unanswered: self.unanswered.clone() }
+    }
+}
+
+impl Settlement {
+    /// A lock can lapse, so the commit also depends on no other turn having claimed the key.
+    pub(crate) fn add_to(&self, commit: Commit) -> Commit {
+        commit.expect(self.row.key, Expect::Equal(self.unanswered.clone())).put(self.row.clone())
     }
 }
 

@@ -80,6 +80,11 @@ pub(crate) trait Backend: Send + Sync {
     }
 }
 
+/// The first word of a thread's state is the vendor's id for it, and is logged. The rest is the backend's alone.
+pub(crate) fn vendor_id(state: &str) -> &str {
+    state.split(' ').next().unwrap_or_default()
+}
+
 /// One message and its reply.
 #[async_trait]
 pub(crate) trait Run: Send {
@@ -95,7 +100,7 @@ pub(crate) trait Run: Send {
 
 #[derive(Debug)]
 pub(crate) enum Step {
-    /// The state by which the thread can be continued. Its first word is the vendor's id, for the log.
+    /// The state by which the thread can be continued. See [`vendor_id`].
     Thread(String),
     Text(String),
     /// The text says why the model will not answer, so there is nothing to correct.

@@ -12,7 +12,11 @@ use crate::http::HttpClient;
 
 pub(super) async fn run(setup: &Setup) -> Result<(), String> {
     let address = config::reachable(match (given(&setup.listen), given(&setup.config)) {
-        (_, Some(_)) => probed(&setup.load(Keys::Skip)?)?,
+        (listen, Some(_)) => match setup.load(Keys::Skip) {
+            Ok(config) => probed(&config)?,
+            // A bridge goes on serving after a bad edit of its file.
+            Err(cause) => config::address(&listen.ok_or(cause)?)?,
+        },
         (Some(listen), None) => config::address(&listen)?,
         (None, None) => config::DEFAULT_LISTEN,
     });

@@ -126,6 +126,7 @@ pub fn main() -> ExitCode {
     let outcome = builder.enable_all().build().map_err(|cause| cause.to_string()).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         runtime.shutdown_background();
+        crate::telemetry::flush_log();
         outcome
     });
     outcome.map_or_else(

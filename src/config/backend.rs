@@ -33,7 +33,32 @@ pub(crate) enum BackendKind {
 }
 
 impl BackendKind {
-    /// `None` for the kinds that many servers speak. Those may need no key either.
+    pub(super) fn needs_key(self) -> bool {
+        match self {
+            Self::Maiagent | Self::Rebyte | Self::RebyteResponses => true,
+            Self::Responses | Self::Chat => false,
+        }
+    }
+
+    pub(super) fn takes_system_messages(self) -> bool {
+        match self {
+            Self::Maiagent | Self::Rebyte | Self::RebyteResponses => false,
+            Self::Responses | Self::Chat => true,
+        }
+    }
+
+    /// What a base URL with this path, without its slashes at either end, has left out.
+    pub(super) fn missing_path(self, path: &str) -> &'static str {
+        match (self, path) {
+            (Self::Maiagent, "") => "/api/v1",
+            (Self::Maiagent, "api") | (Self::Rebyte | Self::RebyteResponses | Self::Responses | Self::Chat, "") => {
+                "/v1"
+            }
+            _ => "",
+        }
+    }
+
+    /// `None` for the kinds that many servers speak.
     pub(super) fn default_url(self) -> Option<&'static str> {
         match self {
             Self::Maiagent => Some(MAIAGENT_URL),

@@ -152,12 +152,12 @@ impl Source<'_> {
         limits: &Limits,
     ) -> Result<BackendSettings, String> {
         let default_url = table.kind.default_url();
-        let has_key = default_url.is_some() || table.api_key_env.is_some() || table.api_key_file.is_some();
+        let has_key = table.kind.needs_key() || table.api_key_env.is_some() || table.api_key_file.is_some();
         let key = has_key.then(|| self.key(name, &table.api_key_env, &table.api_key_file)).transpose()?;
         let key_field = if table.api_key_env.is_some() { "api_key_env" } else { "api_key_file" };
         let no_url =
             || self.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""));
-        if let Some(setting) = table.system_messages.as_ref().filter(|_| default_url.is_some()) {
+        if let Some(setting) = table.system_messages.as_ref().filter(|_| !table.kind.takes_system_messages()) {
             return Err(self.mistake(setting.span(), "system_messages is for the kinds chat and responses"));
         } else if let Some(setting) = table.max_tokens_field.as_ref().filter(|_| table.kind != BackendKind::Chat) {
             return Err(self.mistake(setting.span(), "max_tokens_field is for the kind chat"));

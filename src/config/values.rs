@@ -59,12 +59,7 @@ pub(super) fn base_url(url: &str, kind: BackendKind) -> Result<String, String> {
     {
         return Ok(base.to_owned());
     }
-    let missing = match (kind, url.splitn(4, '/').nth(3)) {
-        (BackendKind::Maiagent, None) => "/api/v1",
-        (BackendKind::Maiagent, Some("api")) | (_, None) => "/v1",
-        _ => "",
-    };
-    Ok(format!("{url}{missing}"))
+    Ok(format!("{url}{}", kind.missing_path(url.splitn(4, '/').nth(3).unwrap_or_default())))
 }
 
 pub(super) fn host(host: &str) -> Result<String, String> {

@@ -33,5 +33,5 @@ fn without_credentials(json: Value) -> Value {
     }
 }
 
-const CREDENTIALS: [&str; 4] = ["authorization", "headers", "domain_secrets", "api_key"];
+const CREDENTIALS: [&str; 5] = ["server_url", "authorization", "headers", "domain_secrets", "api_key"];
 const HIDDEN: &str = "[hidden]";

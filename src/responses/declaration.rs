@@ -10,6 +10,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::{self, Fields};
+use super::raw::Raw;
 use crate::error::{Error, quoted};
 use crate::item::{ToolKind, ToolName};
 
@@ -48,7 +49,7 @@ pub(crate) struct Tool {
 
 impl ToolList {
     pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
-        let array = serde_json::from_slice(json).map_err(|cause| Error::invalid("", cause.to_string()))?;
+        let array = Raw::unchecked(std::str::from_utf8(json).map_err(Error::internal)?);
         let mut list = Self::default();
         fields::each(array, |index, tool| list.add(index, tool))?;
 
@@ -60,7 +61,7 @@ impl ToolList {
         Ok(list)
     }
 
-    fn add(&mut self, index: usize, json: &RawValue) -> Result<(), Error> {
+    fn add(&mut self, index: usize, json: Raw<'_>) -> Result<(), Error> {
         let (path, mut tool) = (format!("[{index}]"), Fields::of(json)?);
         match kind(&mut tool)?.as_str() {
             "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
@@ -70,7 +71,7 @@ impl ToolList {
                 self.push(Tool::parse(ToolKind::Search, tool, path)?)
             }
             kind => {
-                self.hosted.push(HostedTool { index, kind: kind.to_owned(), json: json.to_owned() });
+                self.hosted.push(HostedTool { index, kind: kind.to_owned(), json: json.boxed() });
                 Ok(())
             }
         }
@@ -175,7 +176,7 @@ fn name(tool: &mut Fields<'_>) -> Result<String, Error> {
     Ok(name)
 }
 
-fn parameters(schema: &RawValue) -> Result<Value, Error> {
+fn parameters(schema: Raw<'_>) -> Result<Value, Error> {
     let schema = crate::schema::parse(schema.get().as_bytes())?;
     let allows_object = match schema.get("type") {
         Some(Value::Array(kinds)) => kinds.iter().any(|kind| kind == "object"),
@@ -188,7 +189,7 @@ fn parameters(schema: &RawValue) -> Result<Value, Error> {
     }
 }
 
-fn grammar(format: &RawValue) -> Result<Option<(String, String)>, Error> {
+fn grammar(format: Raw<'_>) -> Result<Option<(String, String)>, Error> {
     let mut format = Fields::of(format)?;
     Ok(format.optional("syntax")?.zip(format.optional("definition")?))
 }

@@ -3,31 +3,41 @@
 use std::borrow::Cow;
 use std::fmt;
 
-use serde::de::{MapAccess, SeqAccess, Visitor};
+use serde::de::{IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
+use super::raw::Raw;
 use crate::error::Error;
 
 /// The fields of an object that have not been taken yet. Values stay unparsed until then.
-pub(super) struct Fields<'a>(Vec<(Cow<'a, str>, &'a RawValue)>);
+pub(super) struct Fields<'a>(Vec<(Cow<'a, str>, Raw<'a>)>);
 
 impl<'a> Fields<'a> {
-    pub(super) fn of(object: &'a RawValue) -> Result<Self, Error> {
-        parse(object)
+    pub(super) fn of(object: Raw<'a>) -> Result<Self, Error> {
+        match object.fields(MAX_FIELDS) {
+            None => Err(Error::invalid("", "expected an object")),
+            Some(fields) if fields.len() > MAX_FIELDS => {
+                Err(Error::invalid("", format!("an object may have at most {MAX_FIELDS} fields")))
+            }
+            Some(fields) => Ok(Self(fields.into_iter().filter(|(_, value)| value.get() != "null").collect())),
+        }
     }
 
     pub(super) fn of_body(body: &'a [u8], max_nesting: usize) -> Result<Self, Error> {
         check_nesting(body, max_nesting)?;
-        // PowerShell starts its files with a byte order mark.
-        serde_json::from_slice(body.strip_prefix("\u{feff}".as_bytes()).unwrap_or(body)).map_err(|cause| {
-            let cause = crate::error::shortened(&cause.to_string(), 300);
+        let invalid = |cause: String| {
             Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
+        };
+        // PowerShell starts its files with a byte order mark.
+        let text =
+            std::str::from_utf8(body).map_err(|cause| invalid(cause.to_string()))?.trim_start_matches('\u{feff}');
+        Self::of(Raw::unchecked(text)).map_err(|error| {
+            invalid(serde_json::from_str::<IgnoredAny>(text).map_or_else(|cause| cause.to_string(), |_| error.message))
         })
     }
 
-    pub(super) fn raw(&mut self, name: &str) -> Option<&'a RawValue> {
+    pub(super) fn raw(&mut self, name: &str) -> Option<Raw<'a>> {
         // Of repeated keys the last counts, as in the JSON readers of Python and JavaScript.
         self.0.extract_if(.., |(key, _)| key == name).last().map(|(_, value)| value)
     }
@@ -44,12 +54,12 @@ impl<'a> Fields<'a> {
     pub(super) fn nested<T>(
         &mut self,
         name: &str,
-        read: impl FnOnce(&'a RawValue) -> Result<T, Error>,
+        read: impl FnOnce(Raw<'a>) -> Result<T, Error>,
     ) -> Result<Option<T>, Error> {
         self.raw(name).map(read).transpose().map_err(|error| error.within(name))
     }
 
-    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, &'a RawValue)> {
+    pub(super) fn iter(&self) -> impl Iterator<Item = (&str, Raw<'a>)> {
         self.0.iter().map(|(name, value)| (name.as_ref(), *value))
     }
 }
@@ -85,7 +95,7 @@ fn end_of_string(body: &[u8], mut at: usize) -> usize {
     body.len()
 }
 
-pub(super) fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, Error> {
+pub(super) fn parse<'a, T: Deserialize<'a>>(value: Raw<'a>) -> Result<T, Error> {
     serde_json::from_str(value.get()).map_err(|error| {
         // The position counts from the start of this value, so it would mislead.
         let message = error.to_string();
@@ -95,7 +105,7 @@ pub(super) fn parse<'a, T: Deserialize<'a>>(value: &'a RawValue) -> Result<T, Er
 }
 
 /// Measured before it is parsed, since a tree of values takes many times the room of its text.
-pub(super) fn small_object(object: &RawValue, max_bytes: usize) -> Result<Map<String, Value>, Error> {
+pub(super) fn small_object(object: Raw<'_>, max_bytes: usize) -> Result<Map<String, Value>, Error> {
     match object.get().len() {
         bytes if bytes <= max_bytes => parse(object),
         bytes => Err(Error::invalid("", format!("{bytes} bytes; the limit is {max_bytes}"))),
@@ -103,76 +113,22 @@ pub(super) fn small_object(object: &RawValue, max_bytes: usize) -> Result<Map<St
 }
 
 /// Calls `read` on each element of an array, and puts its index before the path of any error.
-pub(super) fn each<'a>(
-    array: &'a RawValue,
-    mut read: impl FnMut(usize, &'a RawValue) -> Result<(), Error>,
-) -> Result<(), Error> {
-    let Elements(elements) = parse(array)?;
+pub(super) fn each<'a>(array: Raw<'a>, mut read: impl FnMut(usize, Raw<'a>) -> Result<(), Error>) -> Result<(), Error> {
+    let elements = array.elements(MAX_ELEMENTS).ok_or_else(|| Error::invalid("", "expected an array"))?;
+    if elements.len() > MAX_ELEMENTS {
+        return Err(Error::invalid("", format!("an array may have at most {MAX_ELEMENTS} elements")));
+    }
     let mut indexed = elements.into_iter().enumerate();
     indexed.try_for_each(|(index, element)| read(index, element).map_err(|error| error.within(format!("[{index}]"))))
 }
 
 /// A string of people's text. JavaScript makes lone surrogates whenever it cuts one in an emoji, so they are replaced.
-pub(super) fn text(value: &RawValue) -> Result<String, Error> {
+pub(super) fn text(value: Raw<'_>) -> Result<String, Error> {
     parse(value).map(|Text(text)| text)
 }
 
-pub(super) fn is_string(value: &RawValue) -> bool {
+pub(super) fn is_string(value: Raw<'_>) -> bool {
     value.get().starts_with('"')
-}
-
-impl<'de> Deserialize<'de> for Fields<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Fields<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        let Self(mut fields) = self;
-        while let Some((Key(name), value)) = map.next_entry::<Key, Option<&RawValue>>()? {
-            if fields.len() == MAX_FIELDS {
-                return Err(serde::de::Error::custom(format!("an object may have at most {MAX_FIELDS} fields")));
-            }
-            fields.extend(value.map(|value| (name, value)));
-        }
-        Ok(Fields(fields))
-    }
-}
-
-struct Elements<'a>(Vec<&'a RawValue>);
-
-impl<'de> Deserialize<'de> for Elements<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_seq(Self(Vec::new()))
-    }
-}
-
-impl<'de> Visitor<'de> for Elements<'de> {
-    type Value = Self;
-
-    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("an array")
-    }
-
-    fn visit_seq<A: SeqAccess<'de>>(mut self, mut array: A) -> Result<Self, A::Error> {
-        while let Some(element) = array.next_element()? {
-            if self.0.len() == MAX_ELEMENTS {
-                return Err(serde::de::Error::custom(format!("an array may have at most {MAX_ELEMENTS} elements")));
-            }
-            self.0.push(element);
-        }
-        Ok(self)
-    }
 }
 
 struct Text(String);

@@ -1,9 +1,9 @@
 //! The `input` field, in every form that clients send it.
 
 use bytes::Bytes;
-use serde_json::value::RawValue;
 
 use super::fields::{self, Fields};
+use super::raw::Raw;
 use super::{ToolList, attachment, declaration};
 use crate::digest::Blob;
 use crate::error::{Error, quoted};
@@ -35,7 +35,7 @@ pub(crate) enum Entry {
 
 impl Input {
     /// `input` must lie inside `body`.
-    pub(super) fn parse(input: &RawValue, body: &Bytes, max_items: usize) -> Result<Self, Error> {
+    pub(super) fn parse(input: Raw<'_>, body: &Bytes, max_items: usize) -> Result<Self, Error> {
         let mut parsed = Self::default();
         if fields::is_string(input) {
             let message = Message::new(Role::User, fields::text(input)?.into());
@@ -58,7 +58,7 @@ impl Input {
         self.files.extend(earlier.files);
     }
 
-    fn add(&mut self, index: usize, raw: &RawValue, body: &Bytes) -> Result<(), Error> {
+    fn add(&mut self, index: usize, raw: Raw<'_>, body: &Bytes) -> Result<(), Error> {
         let mut item = Fields::of(raw)?;
         let kind = item.optional::<String>("type")?;
         let is_bare_id = item.iter().map(|(name, _)| name).eq(["id"]);
@@ -80,7 +80,7 @@ impl Input {
             "tool_search_call" if is_client_search(&mut item)? => Item::Call(Call {
                 call_id: call_id(&mut item)?,
                 tool: ToolName::search(),
-                arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
+                arguments: item.raw("arguments").map_or("{}", Raw::get).to_owned(),
             }),
             "tool_search_output" => {
                 let tools = self.tool_list(index, &mut item, body)?;
@@ -99,7 +99,7 @@ impl Input {
             }
             "reasoning" => reasoning(&mut item)?,
             _ => Item::Hosted(Hosted(
-                Fields::of(raw)?.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+                Fields::of(raw)?.iter().map(|(name, value)| (name.to_owned(), value.boxed())).collect(),
             )),
         };
         self.entries.push((index, Entry::Item(parsed)));
@@ -120,21 +120,15 @@ impl Input {
     }
 
     /// A result that the application forgot to serialize reads the same as one that it did.
-    fn output(&mut self, output: &RawValue) -> Result<Content, Error> {
-        let first = output.get().strip_prefix('[').and_then(|elements| {
-            serde_json::Deserializer::from_str(elements)
-                .into_iter::<Fields>()
-                .next()?
-                .ok()?
-                .required::<String>("type")
-                .ok()
-        });
+    fn output(&mut self, output: Raw<'_>) -> Result<Content, Error> {
+        let first =
+            output.elements(0).and_then(|first| Fields::of(*first.first()?).ok()?.required::<String>("type").ok());
         let has_parts =
             first.is_some_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"));
         if fields::is_string(output) || has_parts { self.content(output) } else { Ok(output.get().to_owned().into()) }
     }
 
-    fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
+    fn content(&mut self, content: Raw<'_>) -> Result<Content, Error> {
         if fields::is_string(content) {
             return fields::text(content).map(Content::from);
         }
@@ -166,7 +160,8 @@ impl Input {
     }
 
     fn tool_list(&mut self, index: usize, item: &mut Fields<'_>, body: &Bytes) -> Result<Blob, Error> {
-        let tools = Blob::new(body.slice_ref(item.required::<&RawValue>("tools")?.get().as_bytes()));
+        let tools =
+            Blob::new(body.slice_ref(item.raw("tools").ok_or_else(|| Error::missing("tools"))?.get().as_bytes()));
         self.tool_lists.push((index, tools.clone()));
         Ok(tools)
     }

@@ -10,6 +10,7 @@ mod input;
 mod listing;
 mod output;
 mod promise;
+mod raw;
 mod request;
 mod response;
 pub(crate) mod sse;

@@ -1,9 +1,9 @@
 //! The two request fields that constrain a reply: `tool_choice` and `text.format`.
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::fields::{self, Fields};
+use super::raw::Raw;
 use super::{ToolList, declaration};
 use crate::digest::Blob;
 use crate::error::{Error, quoted};
@@ -26,7 +26,7 @@ pub(crate) enum ToolChoice {
 }
 
 impl ToolChoice {
-    pub(super) fn parse(choice: &RawValue) -> Result<Self, Error> {
+    pub(super) fn parse(choice: Raw<'_>) -> Result<Self, Error> {
         if fields::is_string(choice) {
             return Self::mode(choice);
         }
@@ -57,7 +57,7 @@ impl ToolChoice {
         })
     }
 
-    fn mode(mode: &RawValue) -> Result<Self, Error> {
+    fn mode(mode: Raw<'_>) -> Result<Self, Error> {
         match fields::parse::<String>(mode)?.as_str() {
             "auto" => Ok(Self::Auto),
             "none" => Ok(Self::None),
@@ -87,7 +87,7 @@ impl ToolChoice {
     }
 }
 
-fn hosted(tool: &RawValue) -> Result<Value, Error> {
+fn hosted(tool: Raw<'_>) -> Result<Value, Error> {
     fields::small_object(tool, 1024).map(Value::Object)
 }
 
@@ -116,7 +116,7 @@ pub(crate) enum Format {
 }
 
 impl Format {
-    pub(super) fn parse(format: &RawValue) -> Result<Self, Error> {
+    pub(super) fn parse(format: Raw<'_>) -> Result<Self, Error> {
         let mut format = Fields::of(format)?;
         match format.required::<String>("type")?.as_str() {
             "text" => Ok(Self::Text),
@@ -124,7 +124,7 @@ impl Format {
             "json_schema" => Ok(Self::JsonSchema {
                 name: format.optional("name")?.unwrap_or_default(),
                 description: format.optional("description")?,
-                schema: Blob::new(format.required::<&RawValue>("schema")?.get().to_owned()),
+                schema: Blob::new(format.raw("schema").ok_or_else(|| Error::missing("schema"))?.get().to_owned()),
                 strict: format.optional("strict")?.unwrap_or(false),
             }),
             other => Err(Error::invalid(

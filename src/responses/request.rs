@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::fields::{self, Fields};
+use super::raw::Raw;
 use super::response::{Settings, Truncation};
 use super::{Format, Input, ToolChoice};
 use crate::digest::Blob;
@@ -109,7 +110,7 @@ impl Request {
 
 impl Asked {
     fn add(&mut self, fields: &Fields<'_>, prefix: &str) {
-        let is_option = |name: &str, value: &RawValue| {
+        let is_option = |name: &str, value: Raw<'_>| {
             !matches!(
                 (name, value.get()),
                 ("model" | "input" | "instructions" | "tools" | "text" | "stream" | "store", _)
@@ -123,8 +124,8 @@ impl Asked {
                     | (_, "[]")
             )
         };
-        let options = fields.iter().filter(|(name, value)| is_option(name, value));
-        self.0.extend(options.map(|(name, value)| (format!("{prefix}{name}"), value.to_owned())));
+        let options = fields.iter().filter(|(name, value)| is_option(name, *value));
+        self.0.extend(options.map(|(name, value)| (format!("{prefix}{name}"), value.boxed())));
     }
 
     pub(crate) fn fields(&self) -> impl Iterator<Item = &str> {
@@ -149,7 +150,7 @@ impl Asked {
         self.0
             .iter()
             .filter(move |(name, _)| name == field)
-            .map(move |(_, value)| small_object(value).map_err(|error| error.within(field)))
+            .map(move |(_, value)| small_object(value.as_ref().into()).map_err(|error| error.within(field)))
     }
 }
 
@@ -187,11 +188,11 @@ fn label(fields: &mut Fields<'_>, name: &str) -> Result<Option<String>, Error> {
     }
 }
 
-fn small_object(object: &RawValue) -> Result<Map<String, Value>, Error> {
+fn small_object(object: Raw<'_>) -> Result<Map<String, Value>, Error> {
     fields::small_object(object, MAX_OBJECT_BYTES)
 }
 
-pub(super) fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+pub(super) fn metadata(metadata: Raw<'_>) -> Result<Map<String, Value>, Error> {
     let metadata = small_object(metadata)?;
     match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
         Some((key, _)) => {

@@ -220,7 +220,8 @@ async fn route(visit: Visit, state: &Shared) -> HttpReply {
         "responses" => responses::handle(&visit, state).await,
         "rebyte" => rebyte::handle(&visit, state),
         "rebyte-responses" => rebyte_responses::handle(&visit, state).await,
-        _ => maiagent::handle(&visit, state).await,
+        "api" | "storage" => maiagent::handle(&visit, state).await,
+        _ => visit::error(404, "No vendor lives here."),
     }
 }
 

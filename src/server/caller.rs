@@ -30,7 +30,7 @@ pub(super) struct Caller {
 
 /// What one turn occupies, from before its body is read until it ends.
 pub(super) struct Seat {
-    pub(super) room: Room,
+    room: Room,
     _turns: [Share; 2],
     _work: TaskTrackerToken,
 }
@@ -44,6 +44,11 @@ impl Caller {
 
     pub(super) fn tenant(&self) -> &Tenant {
         &self.account.settings.tenant
+    }
+
+    /// Metrics name every model.
+    pub(super) fn sees_all_models(&self) -> bool {
+        self.account.settings.models.is_none()
     }
 
     pub(super) fn bridge(&self) -> &Bridge {
@@ -73,7 +78,7 @@ impl Caller {
 
     /// For a turn that never started.
     pub(super) fn report_refusal(&self, error: &Error) {
-        self.report().publish(self.bridge(), Some(error));
+        self.report().refuse(self.bridge(), error);
     }
 
     /// A turn is its own task, so that a client who leaves cannot interrupt a commit.

@@ -49,7 +49,9 @@ async fn route(state: &Arc<State>, request: HttpRequest, surface: Surface, id: R
         (_, "GET", ["readyz"]) => return readiness(state).await,
         (_, _, ["healthz" | "readyz"]) => return Ok(unrouted(path, uri.path())),
         (Surface::Admin, "GET", ["metrics"]) => return metrics(),
-        (Surface::Admin, ..) => return Ok(unrouted(&[], uri.path())),
+        (Surface::Admin, ..) => {
+            return Err(Error::not_found("", "admin_listen has only /healthz, /readyz and /metrics"));
+        }
         (Surface::Full, ..) => return Err(Error::overloaded("connections", state.serving().bridge.limits.connections)),
         (Surface::Api, "GET", ["inspect", rest @ ..]) => {
             return inspect::answer(&state.serving(), rest, request.headers());
@@ -60,7 +62,8 @@ async fn route(state: &Arc<State>, request: HttpRequest, surface: Surface, id: R
         ("POST", ["responses"]) => turns::create(caller, request).await,
         ("GET", ["responses"]) if request.headers().contains_key(UPGRADE) => socket::upgrade(&caller, request),
         ("POST", ["responses", "compact"]) => Box::pin(turns::compact(caller, request)).await,
-        ("GET", ["metrics"]) => metrics(),
+        ("GET", ["metrics"]) if caller.sees_all_models() => metrics(),
+        ("GET", ["metrics"]) => Err(Error::not_found("", "a tenant with a list of models gets no metrics")),
         _ => {
             // Boxed, so that a connection which only runs turns has no room to keep for it.
             let reply = Box::pin(resource(&caller, method, path, &uri, request)).await;

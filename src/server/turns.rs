@@ -97,12 +97,13 @@ async fn record(
             return drop(start.send(reply.map(|_| refusal)));
         }
     };
-    let receipt = ticket.iter().map(|ticket| ticket.stored(id)).collect();
-    let mut recorder = match Recorder::start(archive, id, chunks.recv().await.unwrap_or_default(), receipt).await {
+    let receipt = ticket.as_ref().map(|ticket| ticket.stored(id));
+    let recorder = match Recorder::start(archive, id, chunks.recv().await.unwrap_or_default(), receipt).await {
         Ok(recorder) => recorder,
         Err(cause) => return drop(start.send(reply::error(&cause.into()))),
     };
     drop((ticket, start.send(reply)));
+    let Some(mut recorder) = recorder else { return };
     if let Err(cause) = recorder.record(chunks).await {
         tracing::warn!(response_id = %id, %cause, "cannot record a background response");
     }

@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::{Key, Record, Thread};
-use crate::digest::Blob;
+use crate::digest::{Blob, Digest};
 use crate::id::TurnId;
 
 pub(crate) struct Commit {
@@ -17,6 +17,8 @@ pub(crate) struct Commit {
     pub(crate) puts: Vec<Row>,
     pub(crate) removes: Vec<Key>,
     pub(crate) blobs: Vec<Blob>,
+    /// The blobs that the history no longer uses.
+    pub(crate) releases: Vec<Digest>,
     /// The taken thread that the turn has used up.
     pub(crate) continued: Option<TurnId>,
     /// The threads to remove and hand back.
@@ -39,8 +41,19 @@ pub(crate) enum Expect {
 
 impl Commit {
     pub(crate) fn to(history: TurnId) -> Self {
-        let (expects, puts, removes, blobs, retires) = Default::default();
-        Self { history, expects, expects_rows: None, puts, removes, blobs, continued: None, retires, thread: None }
+        let (expects, puts, removes, blobs, releases, retires) = Default::default();
+        Self {
+            history,
+            expects,
+            expects_rows: None,
+            puts,
+            removes,
+            blobs,
+            releases,
+            continued: None,
+            retires,
+            thread: None,
+        }
     }
 
     pub(crate) fn expect(mut self, key: Key, expect: Expect) -> Self {

@@ -114,6 +114,8 @@ pub(crate) enum StoreError {
     Conflict(Key),
     /// The history alone is larger than the cap.
     TooLarge,
+    /// A commit may have been made.
+    InDoubt(String),
     Failed(String),
 }
 
@@ -131,6 +133,7 @@ impl fmt::Display for StoreError {
             Self::Gone => "the history was deleted or evicted meanwhile; see store.max_size and store.retention",
             Self::Conflict(_) => "the history was changed, deleted or evicted meanwhile",
             Self::TooLarge => "this history alone is larger than store.max_size; raise it, or send store: false",
+            Self::InDoubt(cause) => return write!(f, "{cause}; the change may have been stored"),
             Self::Failed(cause) => cause,
         })
     }
@@ -150,8 +153,8 @@ impl From<StoreError> for Error {
             "store_unavailable",
             format!("the bridge's store failed: {cause}"),
         );
-        // A retry would spend another vendor turn to the same end.
-        if cause == StoreError::TooLarge { error.retry(Retry::Never) } else { error }
+        // A retry would spend another vendor turn to the same end, or say the message twice.
+        if matches!(cause, StoreError::TooLarge | StoreError::InDoubt(_)) { error.retry(Retry::Never) } else { error }
     }
 }
 

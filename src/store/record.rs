@@ -110,3 +110,26 @@ pub(crate) struct Thread {
     pub(crate) minted_call: bool,
     pub(crate) calls: Vec<SentCall>,
 }
+
+impl Record {
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let own = self.transcript.iter().flat_map(|transcript| {
+            let files = transcript.input.iter().flat_map(Item::attachments).map(|file| file.digest);
+            files.chain(transcript.instructions).chain(transcript.own_tools)
+        });
+        own.chain(self.carried.blobs())
+    }
+}
+
+impl Conversation {
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
+        let files = self.pending.iter().flat_map(|listed| listed.item.attachments()).map(|file| file.digest);
+        files.chain(self.carried.iter().flat_map(Carried::blobs))
+    }
+}
+
+impl Carried {
+    fn blobs(&self) -> impl Iterator<Item = Digest> {
+        self.loaded_tools.iter().copied().chain(self.guidance).chain(self.tools)
+    }
+}

@@ -246,3 +246,21 @@ async fn a_refused_commit_takes_no_neighbour_with_it() {
     })
     .await;
 }
+
+#[tokio::test]
+async fn a_released_blob_goes_unless_another_history_uses_it() {
+    each_store(HOUR, async |store, tenant| {
+        let shared = Blob::new("file");
+        let histories =
+            [(); 2].map(|()| turn(None, 0)).map(|(commit, _)| Commit { blobs: vec![shared.clone()], ..commit });
+        let ids = histories.each_ref().map(|commit| commit.history);
+        for commit in histories {
+            store.commit(&tenant, commit).await.unwrap();
+        }
+        for (history, stays) in [(ids[0], true), (ids[0], true), (ids[1], false)] {
+            store.commit(&tenant, Commit { releases: vec![shared.digest], ..Commit::to(history) }).await.unwrap();
+            assert_eq!(store.blob(&tenant, shared.digest).await.unwrap().is_some(), stays);
+        }
+    })
+    .await;
+}

@@ -11,11 +11,13 @@ use tracing::level_filters::LevelFilter;
 use tracing::span::{Attributes, Id, Record};
 use tracing::{Event, Metadata, Subscriber};
 
+use super::backlog;
 use crate::config::variable;
 
 pub(crate) fn start_logging() -> Result<(), String> {
     let level = variable("BRIDGE_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
     let level = level.map_err(|_| "BRIDGE_LOG must be off, error, warn, info, debug or trace")?;
+    backlog::start_writing().map_err(|cause| cause.to_string())?;
     tracing::subscriber::set_global_default(Log(level)).map_err(|cause| cause.to_string())
 }
 
@@ -33,7 +35,7 @@ impl Subscriber for Log {
         line.add("level", &event.metadata().level().as_str());
         event.record(&mut line);
         line.0.extend_from_slice(b"}\n");
-        std::io::stderr().write_all(&line.0).ok();
+        backlog::push(&line.0);
     }
 
     // The bridge opens no spans.

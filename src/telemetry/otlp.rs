@@ -8,6 +8,7 @@ use hyper::header::{CONTENT_TYPE, HeaderName, HeaderValue};
 use hyper::{HeaderMap, Request, Uri};
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
+use tokio::sync::Notify;
 
 use super::TraceContext;
 use crate::config::variable;
@@ -22,6 +23,7 @@ struct Collector {
     headers: HeaderMap,
     service: String,
     unsent: Mutex<Vec<Value>>,
+    has_batch: Notify,
     sending: tokio::sync::Mutex<()>,
 }
 
@@ -52,6 +54,7 @@ impl Exporter {
             headers: headers.ok_or("write OTEL_EXPORTER_OTLP_HEADERS as name=value,name=value")?,
             service: variable("OTEL_SERVICE_NAME").unwrap_or_else(|| env!("CARGO_PKG_NAME").to_owned()),
             unsent: Mutex::default(),
+            has_batch: Notify::new(),
             sending: tokio::sync::Mutex::default(),
         }));
         tokio::spawn(exporter.clone().keep_flushing());
@@ -60,8 +63,11 @@ impl Exporter {
 
     pub(crate) fn export(&self, context: &TraceContext, span: impl FnOnce() -> Span) {
         let mut unsent = self.unsent();
-        if !context.is_sampled() || unsent.len() == MAX_UNSENT {
-            return;
+        match unsent.len() {
+            _ if !context.is_sampled() => return,
+            MAX_UNSENT => return,
+            BATCH => self.0.has_batch.notify_one(),
+            _ => {}
         }
         let (Span { name, duration, has_failed, attributes }, now) =
             (span(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
@@ -83,6 +89,8 @@ impl Exporter {
         let spans = std::mem::take(&mut *self.unsent());
         if spans.is_empty() {
             return;
+        } else if spans.len() == MAX_UNSENT {
+            tracing::warn!("spans are being dropped, because the collector is slow");
         }
         let sent = tokio::time::timeout(WAIT, self.send(&spans)).await;
         if let Err(cause) = sent.unwrap_or_else(|_| Err(format!("no answer within {WAIT:?}"))) {
@@ -92,7 +100,7 @@ impl Exporter {
 
     async fn keep_flushing(self) {
         loop {
-            tokio::time::sleep(INTERVAL).await;
+            tokio::time::timeout(INTERVAL, self.0.has_batch.notified()).await.ok();
             self.flush().await;
         }
     }
@@ -137,6 +145,7 @@ fn key_values(attributes: &Value) -> Value {
 
 const SPAN_KIND_CLIENT: u8 = 3;
 const STATUS_ERROR: u8 = 2;
+const BATCH: usize = 256;
 const MAX_UNSENT: usize = 2048;
 const INTERVAL: Duration = Duration::from_secs(1);
 const WAIT: Duration = Duration::from_secs(5);

@@ -2,8 +2,9 @@
 
 use super::Sink;
 use super::pacer::{Pacer, Wait};
+use super::retirement::Custody;
 use crate::backend::{Fault, Run, Step};
-use crate::catalog::{Custody, Model};
+use crate::catalog::Model;
 use crate::error::Error;
 use crate::item::MAX_OPEN_CALLS;
 use crate::item::{Citation, Reasoning};

@@ -7,12 +7,13 @@ use tokio_util::sync::CancellationToken;
 
 use super::caches::Caches;
 use super::files::Fetcher;
+use super::retirement::RETIREMENTS;
 use crate::archive::{Archive, Retirer};
-use crate::catalog::{Catalog, RETIREMENTS};
+use crate::catalog::Catalog;
 use crate::config::{Config, Limits, Pacing, Secret};
 use crate::id::Tenant;
 use crate::inspector::Inspector;
-use crate::store::{self, Store, Thread};
+use crate::store::{self, Store};
 use crate::telemetry::Exporter;
 
 pub(crate) struct Bridge {
@@ -76,30 +77,5 @@ impl Bridge {
             self.store.sweep().await.inspect_err(|cause| tracing::warn!(%cause, "sweep failed")).unwrap_or_default();
         self.retire(swept.threads);
         swept.more
-    }
-}
-
-impl Retirer for Bridge {
-    fn retire(&self, threads: Vec<Thread>) {
-        let owned = |thread: Thread| {
-            let vendor = self.catalog.vendor(&thread.backend).filter(|vendor| vendor.remembers());
-            if vendor.is_none() {
-                let vendor_conversation = thread.state.split(' ').next();
-                tracing::warn!(
-                    backend = thread.backend,
-                    vendor_conversation,
-                    "cannot delete a vendor conversation: its backend is gone"
-                );
-            }
-            Some((vendor?.clone(), thread.state))
-        };
-        let threads: Vec<_> = threads.into_iter().filter(|thread| !thread.state.is_empty()).filter_map(owned).collect();
-        if !threads.is_empty() {
-            RETIREMENTS.spawn(async move {
-                for (vendor, state) in threads {
-                    vendor.retire(&state).await;
-                }
-            });
-        }
     }
 }

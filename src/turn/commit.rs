@@ -6,7 +6,7 @@ use super::exchange::Answer;
 use super::plan::Plan;
 use super::route::Route;
 use super::{Bridge, compaction};
-use crate::archive::Ticket;
+use crate::archive::{Settlement, Ticket};
 use crate::digest::Blob;
 use crate::error::Error;
 use crate::history::{Placement, Taken};
@@ -102,7 +102,7 @@ struct Answered<'a> {
     answer: &'a Answer,
     /// After the answer.
     position: Position,
-    receipt: Option<Row>,
+    receipt: Option<Settlement>,
 }
 
 impl Answered<'_> {
@@ -125,7 +125,7 @@ impl Answered<'_> {
         let footing = parent.map(|parent| parent.id).or(plan.history.base.as_ref().map(|base| base.id));
         commit.expects.extend(footing.map(|turn| (Key::turn(turn), Expect::Present)));
         commit.expects.extend(envelope.settings.background.then_some((Key::verdict(envelope.id), Expect::Absent)));
-        commit.puts.extend(self.receipt.clone());
+        commit = self.receipt.iter().fold(commit, |commit, receipt| receipt.add_to(commit));
         let instructions = envelope.instructions.clone().filter(|_| plan.keep_content).map(Blob::new);
         if let Some(id) = placement.conversation {
             let named = plan.history.lease.is_some() || lease.is_some_and(|lease| lease.conversation.named);

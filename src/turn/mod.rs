@@ -12,6 +12,7 @@ mod pacer;
 mod plan;
 mod promises;
 mod report;
+mod retirement;
 mod route;
 mod witness;
 
@@ -80,7 +81,7 @@ impl<S: Sink> Turn<S> {
         sink: S,
         ticket: Option<Ticket>,
     ) -> impl Future<Output = ()> {
-        report.begin(&bridge, &request);
+        report.begin(&bridge, Some(&request));
         let (trace, tap, tenant) = (report.trace.clone(), report.tap.clone(), report.tenant.clone());
         let turn = Self { bridge, tenant, sink: Tapped(sink, tap.clone()), report, ticket };
         // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.

@@ -7,6 +7,7 @@ use serde_json::json;
 
 use super::route::Route;
 use super::{Bridge, witness};
+use crate::backend::vendor_id;
 use crate::catalog::Model;
 use crate::error::Error;
 use crate::id::{RequestId, Tenant, TurnId};
@@ -76,14 +77,22 @@ impl Report {
         }
     }
 
-    pub(super) fn begin(&mut self, bridge: &Bridge, request: &Request) {
-        self.stream = request.stream;
+    pub(super) fn begin(&mut self, bridge: &Bridge, request: Option<&Request>) {
+        self.stream = request.is_some_and(|request| request.stream);
         self.trace = TraceContext::of_turn(self.trace.take(), bridge.common.traces.is_some());
         if let Some(keys) = &bridge.inspected_keys {
-            self.tap = bridge.common.inspector.begin(self.request_id, request.settings.store, keys);
+            let stored = request.filter(|request| request.settings.store);
+            self.tap = bridge.common.inspector.begin(self.request_id, stored.is_some(), keys);
             self.tap.describe(|| json!({"tenant": self.tenant.name(), "stream": self.stream}));
-            self.tap.note(Lane::FromClient, "Request", || &request.body);
+            self.tap.note(Lane::FromClient, "Request", || stored.map_or(&[][..], |request| &request.body));
         }
+    }
+
+    /// For a request that never became a turn. Whether its content may be kept is not known.
+    pub(crate) fn refuse(mut self, bridge: &Bridge, error: &Error) {
+        self.begin(bridge, None);
+        self.tap.note(Lane::Decision, format_args!("Refused before it began: {}", error.code), String::new);
+        self.publish(bridge, Some(error));
     }
 
     pub(super) fn planned(&mut self, id: TurnId, model: Arc<Model>) {
@@ -121,7 +130,7 @@ impl Report {
     }
 
     pub(super) fn vendor_thread(&mut self, state: &str) {
-        self.vendor_thread = state.split(' ').next().map(str::to_owned);
+        self.vendor_thread = Some(vendor_id(state).to_owned());
     }
 
     pub(super) fn first_token(&mut self) {
@@ -131,7 +140,7 @@ impl Report {
 
 /// What operators see of it.
 impl Report {
-    pub(crate) fn publish(&self, bridge: &Bridge, error: Option<&Error>) {
+    pub(super) fn publish(&self, bridge: &Bridge, error: Option<&Error>) {
         let success = if self.outcome.shortfall.is_some() { "incomplete" } else { "completed" };
         let figures = TurnFigures {
             // Without a file any chatbot id is a model, and labels must stay few.

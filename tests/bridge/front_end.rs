@@ -142,6 +142,13 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
 #[tokio::test]
 async fn a_body_that_is_no_json_object_gets_a_json_error() {
     let rig = Rig::start().await;
+    let spaced = "\n{ \"\\u006dodel\"\t: \"mai\" ,\r\n\"input\" : [ { \"role\":\"user\" , \"content\":\"x\" } ] , \"tools\":[ ] }\n";
+    rig.client.send("POST", "/v1/responses", spaced).await.completed();
+    for body in
+        [r#"{"a":1,}"#, r#"{,"a":1}"#, r#"{"a":1 "b":2}"#, r#"{"a" 1}"#, r#"{1:1}"#, r#"{"a":[1,]}"#, "{}{}", "{"]
+    {
+        rig.client.send("POST", "/v1/responses", body).await.refused(400, "invalid_json");
+    }
     for body in [&b""[..], b"[]", b"{\"input\":", b"{\"input\":\"\xff\"}", &b"[".repeat(100)] {
         rig.client.send("POST", "/v1/responses", body.to_vec()).await.refused(400, "invalid_json");
     }

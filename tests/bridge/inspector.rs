@@ -69,8 +69,7 @@ async fn it_says_why_a_thread_was_continued_or_rebuilt() {
 #[tokio::test]
 async fn it_keeps_neither_secrets_nor_unstored_content() {
     let rig = inspected().await;
-    let mcp =
-        json!({"type": "mcp", "server_label": "shop", "authorization": "private", "headers": {"x-key": "private"}});
+    let mcp = json!({"type": "mcp", "server_label": "shop", "server_url": "https://a.example/?key=private", "authorization": "private", "headers": {"x-key": "private"}});
     rig.script_raw(400, "application/json", &json!({"error": {"message": sandbox::KEY}}).to_string());
     rig.post(json!({"model": "responses", "input": "x", "tools": [mcp]})).await.error();
     let turn = latest(&rig).await.to_string();

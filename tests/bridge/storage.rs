@@ -186,3 +186,18 @@ async fn only_its_owner_can_read_the_store() {
     let rig = Rig::start().await;
     assert_eq!(std::fs::metadata(rig.store_path()).unwrap().permissions().mode() & 0o777, 0o600);
 }
+
+#[tokio::test]
+async fn a_deleted_turn_takes_its_own_files_and_instructions_along() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "one", "tools": [get_order()]}), []).await;
+    let file = json!({"role": "user", "content": [{"type": "input_file", "file_data": "cmVjZWlwdA=="}]});
+    let second =
+        rig.turn(json!({"previous_response_id": first.id(), "input": [file], "instructions": "Own."}), []).await;
+    let store = rusqlite::Connection::open(rig.store_path()).unwrap();
+    let blobs = || store.query_row("SELECT count(*) FROM blobs", [], |row| row.get::<_, u32>(0)).unwrap();
+    assert_eq!(blobs(), 3);
+    rig.client.delete(&second.path("")).await;
+    rig.turn(json!({"previous_response_id": first.id(), "input": "three"}), []).await;
+    assert_eq!((blobs(), rig.sent_tools().len()), (1, 1));
+}

@@ -24,6 +24,7 @@ use tokio_tungstenite::tungstenite::{self, Message};
 use self::latest::Latest;
 use self::sink::{Batch, Messages, refusal};
 use super::body;
+use super::body::Room;
 use super::caller::Caller;
 use super::reply::Reply;
 use super::routes::HttpRequest;
@@ -62,7 +63,7 @@ struct Connection {
     headers: HeaderMap,
     socket: WebSocketStream<TokioIo<Upgraded>>,
     /// What arrived during a turn.
-    waiting: VecDeque<Bytes>,
+    waiting: VecDeque<Result<(Bytes, Room), Error>>,
     latest: Option<Latest>,
 }
 
@@ -86,32 +87,31 @@ impl Connection {
         self.close(&Error::new(StatusCode::BAD_REQUEST, "websocket_connection_limit_reached", message)).await
     }
 
-    async fn answer(&mut self, message: Bytes) -> Result<(), Departed> {
+    async fn answer(&mut self, message: Result<(Bytes, Room), Error>) -> Result<(), Departed> {
         let caller = match Caller::of(&self.state, &self.headers, RequestId::mint()) {
             Ok(caller) => caller,
             Err(error) => return self.close(&error).await,
         };
-        let admitted = caller.seat().and_then(|mut seat| {
-            seat.room.charge(0, message.len())?;
-            Ok((seat, parse(&message, caller.bridge().limits.bounds())?))
-        });
-        let (seat, mut request) = match admitted.inspect_err(|error| caller.report_refusal(error)) {
+        let admitted = message
+            .and_then(|(message, room)| Ok((caller.seat()?, room, parse(&message, caller.bridge().limits.bounds())?)));
+        let (seat, _room, mut request) = match admitted.inspect_err(|error| caller.report_refusal(error)) {
             Ok(admitted) => admitted,
             Err(error) => return self.send(vec![refusal(&error)]).await,
         };
         // Taken, so that a continuation which fails has evicted its parent.
         let parent = self.latest.take_if(|latest| latest.is_parent_of(&request));
-        let bytes = message.len() + parent.map_or(0, |parent| parent.lend(&mut request, &caller));
-        let mut draft = Latest::of(&request, bytes);
+        let lent = parent.map(|parent| parent.lend(&mut request, &caller));
+        let bytes = request.body.len() + lent.as_ref().map_or(0, |(bytes, _room)| *bytes);
+        let mut draft = Latest::of(&request, bytes, caller.room());
 
         let (batches, mut outgoing) = mpsc::channel::<Batch>(QUEUED_CHUNKS);
-        drop((message, caller.run(request, Messages::new(batches), None, seat)));
+        drop(caller.run(request, Messages::new(batches), None, seat));
         loop {
             tokio::select! {
                 batch = outgoing.recv() => {
                     let Some(Batch { messages, answer }) = batch else { return Ok(()) };
                     if let Some((id, output)) = answer {
-                        self.latest = draft.take().and_then(|draft| draft.answered(id, output, self.limits.body_size));
+                        self.latest = draft.take().and_then(|draft| draft.answered(id, output));
                     }
                     self.send(messages).await?;
                 }
@@ -121,12 +121,16 @@ impl Connection {
     }
 
     fn has_room(&self) -> bool {
-        self.waiting.len() < MAX_WAITING && self.waiting.iter().map(Bytes::len).sum::<usize>() < self.limits.body_size
+        self.waiting.len() < MAX_WAITING
+            && self.waiting.iter().flatten().map(|(message, _)| message.len()).sum::<usize>() < self.limits.body_size
     }
 
     async fn receive(&mut self, received: Option<Result<Message, tungstenite::Error>>) -> Result<(), Departed> {
         match received {
-            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.waiting.push_back(message.into_data()),
+            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
+                let mut room = Room::new(&self.state.bodies, self.limits);
+                self.waiting.push_back(room.charge(0, message.len()).map(|()| (message.into_data(), room)));
+            }
             // The next read answers a ping or a close.
             Some(Ok(_)) => {}
             Some(Err(tungstenite::Error::Capacity(_))) => return self.close(&body::too_large(&self.limits)).await,

@@ -90,6 +90,11 @@ impl Tables {
         history.blobs.extend(seen);
         history.threads.extend(commit.thread.as_ref().map(|thread| thread.turn));
         commit.blobs.into_iter().for_each(|blob| self.add_blob(tenant, blob));
+        for digest in commit.releases {
+            if self.touch(tenant, id).blobs.remove(&digest) {
+                self.touch(tenant, id).size -= self.release_blob(tenant, digest);
+            }
+        }
         commit.removes.iter().for_each(|key| self.remove_row(*key));
         commit.puts.into_iter().for_each(|row| self.put(id, row));
         commit.continued.and_then(|continued| self.remove_thread(continued));
@@ -205,18 +210,25 @@ impl Tables {
         *users += 1;
     }
 
+    /// Returns its size.
+    fn release_blob(&mut self, tenant: &Tenant, digest: Digest) -> u64 {
+        let key = (tenant.clone(), digest);
+        let Some((bytes, users)) = self.blobs.get_mut(&key) else { return 0 };
+        let size = row_size(bytes);
+        *users -= 1;
+        if *users == 0 {
+            self.blobs.remove(&key);
+            self.size -= size;
+        }
+        size
+    }
+
     fn remove_history(&mut self, id: TurnId) -> Vec<Thread> {
         let Some(history) = self.histories.remove(&id) else { return Vec::new() };
         self.recency.remove(&(history.used, id));
         self.size -= HISTORY_SIZE;
         history.rows.into_iter().for_each(|key| self.remove_row(key));
-        for digest in history.blobs {
-            let key = (history.tenant.clone(), digest);
-            match self.blobs.get_mut(&key) {
-                Some((_, users @ 2..)) => *users -= 1,
-                _ => self.size -= self.blobs.remove(&key).map_or(0, |(bytes, _)| row_size(&bytes)),
-            }
-        }
+        history.blobs.into_iter().for_each(|digest| _ = self.release_blob(&history.tenant, digest));
         history.threads.into_iter().filter_map(|thread| self.remove_thread(thread)).collect()
     }
 

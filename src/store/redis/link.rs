@@ -49,6 +49,16 @@ impl Link {
         }
     }
 
+    /// A commit that got no answer may have been made. The script knows it by its id, so asking again settles that.
+    pub(super) async fn run_commit(&self, call: &Cmd) -> Result<Reply, StoreError> {
+        match self.send(call).await {
+            Err(cause) if cause.is_connection_dropped() || cause.is_timeout() => {
+                self.run_once(call).await.map_err(|cause| StoreError::InDoubt(cause.to_string()))
+            }
+            sent => Reply::of(sent?),
+        }
+    }
+
     pub(super) async fn run_once(&self, call: &Cmd) -> Result<Reply, StoreError> {
         Reply::of(self.send(call).await?)
     }
@@ -92,7 +102,7 @@ impl Reply {
 impl From<RedisError> for StoreError {
     fn from(cause: RedisError) -> Self {
         // What a server says of a command that it does not know, or a client of a reply, may quote stored content.
-        let message = cause.to_string();
+        let message = cause.code().map_or_else(|| cause.to_string(), |code| format!("it answered {code}"));
         Self::Failed(format!("Redis: {}", message.split(['\'', '"', '`']).next().unwrap_or_default()))
     }
 }

@@ -33,10 +33,10 @@ impl Redis {
     }
 
     /// Blobs are mostly there already, so their bytes are left out unless `with_blobs`.
-    fn commit_call(&self, tenant: &Tenant, commit: &Commit, with_blobs: bool) -> Cmd {
+    fn commit_call(&self, tenant: &Tenant, commit: &Commit, commit_id: u64, with_blobs: bool) -> Cmd {
         let mut call = self.link.call("commit", tenant.name());
         let rows = commit.expects_rows.map(|rows| rows.to_string()).unwrap_or_default();
-        call.arg((rand::random::<u64>(), &commit.history.to_bytes(), rows));
+        call.arg((commit_id, &commit.history.to_bytes(), rows));
         list(&mut call, &commit.expects, |(key, expect)| match expect {
             Expect::Absent => (&key.0, "absent", &[][..]),
             Expect::Present => (&key.0, "present", &[][..]),
@@ -55,6 +55,7 @@ impl Redis {
             (id(&thread.turn), [&thread.key.0[..], &alias, &crate::json::bytes(thread)].concat())
         });
         list(&mut call, &commit.retires, id);
+        list(&mut call, &commit.releases, |digest| &digest.0);
         call
     }
 }
@@ -120,9 +121,10 @@ impl Store for Redis {
     }
 
     async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError> {
-        let mut reply = self.link.run(&self.commit_call(tenant, &commit, false)).await?;
+        let commit_id = rand::random();
+        let mut reply = self.link.run_commit(&self.commit_call(tenant, &commit, commit_id, false)).await?;
         if reply.status == "send blobs" {
-            reply = self.link.run(&self.commit_call(tenant, &commit, true)).await?;
+            reply = self.link.run_commit(&self.commit_call(tenant, &commit, commit_id, true)).await?;
         }
         match reply.status.as_ref() {
             b"ok" => Ok(threads(reply)),

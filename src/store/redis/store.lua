@@ -115,7 +115,10 @@ end
 
 local operations = {}
 
-function operations.ping() end
+-- Changes nothing, but fails as a write would on a server that is full or read-only.
+function operations.ping()
+  call('SETNX', 'rb:format', FORMAT)
+end
 
 function operations.secret()
   call('SETNX', 'rb:secret', argument())
@@ -175,6 +178,7 @@ end
 
 -- A claim is a turn and its key, or else nothing and an alias.
 function operations.take()
+  operations.ping()
   local hold = tonumber(argument())
   for nth, claim in ipairs(list(2)) do
     local is_own = claim[1] ~= ''
@@ -229,6 +233,10 @@ end
 
 local function write(commit)
   local history, name = commit.history, 'rb:h:' .. commit.history
+  -- A full server lets a script go on once it has written, so a removal starts with a command that frees memory.
+  if #commit.removes > 0 then
+    call('HDEL', name, 'commit')
+  end
   growth = growth + HISTORY_SIZE * call('ZADD', 'rb:used', now, history)
   call('HSET', name, 'tenant', tenant, 'commit', commit.id)
   for _, key in ipairs(commit.removes) do
@@ -249,6 +257,12 @@ local function write(commit)
         call('SET', 'rb:b:' .. blob[1] .. tenant, blob[3])
         growth = growth + #blob[3] + ROW_OVERHEAD
       end
+    end
+  end
+  for _, digest in ipairs(commit.releases) do
+    if call('HDEL', name, 'B' .. digest[1]) == 1 then
+      resize(history, -call('STRLEN', 'rb:b:' .. digest[1] .. tenant) - ROW_OVERHEAD, 0)
+      remove_blob(digest[1] .. tenant)
     end
   end
   for _, turn in ipairs(commit.continued) do
@@ -272,7 +286,7 @@ end
 function operations.commit()
   local commit = { id = argument(), history = argument(), rows = argument() }
   commit.expects, commit.removes, commit.puts, commit.blobs = list(3), list(1), list(3), list(3)
-  commit.continued, commit.threads, commit.retires = list(1), list(2), list(1)
+  commit.continued, commit.threads, commit.retires, commit.releases = list(1), list(2), list(1), list(1)
   -- The bridge sends a commit again if the connection broke before its answer.
   if call('HGET', 'rb:h:' .. commit.history, 'commit') == commit.id then
     return

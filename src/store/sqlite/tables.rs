@@ -116,6 +116,10 @@ impl<'a> Tables<'a> {
             self.execute(sql, (row.key.0, history, row.parent.map(|parent| parent.0), row.value.as_ref()))?;
         }
         commit.blobs.iter().try_for_each(|blob| self.add_blob(tenant, history, blob))?;
+        for digest in &commit.releases {
+            let sql = "DELETE FROM blob_uses WHERE history = ? AND blob = (SELECT id FROM blobs WHERE tenant = ? AND digest = ?)";
+            self.execute(sql, (history, tenant, digest.0))?;
+        }
         if let Some(continued) = commit.continued {
             self.execute("DELETE FROM threads WHERE turn = ?", [continued.to_bytes()])?;
         }

@@ -91,3 +91,25 @@ async fn a_failure_or_a_crash_leaves_a_failed_response() {
     rig.post(with(body.clone(), json!({"store": false}))).await.invalid("store", "must be stored");
     rig.post(with(body, json!({"model": "nobody"}))).await.refused(404, "model_not_found");
 }
+
+#[tokio::test]
+async fn a_finished_job_whose_history_was_evicted_is_gone_and_not_failed() {
+    let rig = Rig::with(Setup { top: "store.max_size = '1MiB'", ..Setup::default() }).await;
+    let parent = rig.turn(json!({"input": "x".repeat(390_000)}), []).await;
+    let job = rig
+        .turn(json!({"previous_response_id": parent.id(), "input": "y", "background": true, "stream": true}), [])
+        .await;
+    for _ in 0..2 {
+        rig.turn(json!({"input": "z".repeat(350_000)}), []).await;
+    }
+    rig.client.get(&job.path("")).await.refused(404, "not_found");
+}
+
+#[tokio::test]
+async fn repeating_a_jobs_tool_outputs_leaves_its_events_as_they_were() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "x", "tools": [get_order()]}), [order_call()]).await;
+    let body = json!({"conversation": first.conversation(), "input": [output(first.call(), "r")], "background": true, "stream": true});
+    let job = rig.turn(body.clone(), [say("a"), say("b"), say("c")]).await;
+    assert_eq!(rig.post(body).await.events, job.events);
+}

@@ -83,3 +83,25 @@ async fn a_socket_is_guarded_like_a_request() {
     socket.turn(json!({"input": "x"})).await.refused(401, "invalid_api_key");
     assert!(socket.is_closed().await);
 }
+
+#[tokio::test]
+async fn what_follows_an_unstored_response_is_not_stored_either() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let first = socket.turn(json!({"input": "private", "store": false})).await.completed();
+    let second = socket.turn(json!({"previous_response_id": first.id(), "input": "more"})).await.completed();
+    assert!(second.body["store"] == false && !String::from_utf8_lossy(&rig.stored_bytes()).contains("private"));
+}
+
+#[tokio::test]
+async fn what_a_connection_remembers_counts_toward_the_memory_for_bodies() {
+    let rig =
+        Rig::with(Setup { top: "[limits]\nbody_size = '8KiB'\nall_bodies_size = '16KiB'", ..Setup::default() }).await;
+    let mut sockets = Vec::new();
+    for is_kept in [true, false] {
+        let mut socket = rig.client.socket().await.unwrap();
+        let first = socket.turn(json!({"input": "x".repeat(7000), "store": false})).await.completed();
+        assert_eq!(socket.turn(json!({"previous_response_id": first.id(), "input": "y"})).await.status == 200, is_kept);
+        sockets.push(socket);
+    }
+}

@@ -111,3 +111,45 @@ async fn a_newer_format_is_refused_and_left_alone() {
     assert_has(rig.post(json!({"input": "x"})).await.refused(503, "store_unavailable"), "format 99");
     assert_eq!(redis::cmd("DBSIZE").query::<u32>(&mut connection).unwrap(), 1);
 }
+
+#[tokio::test]
+async fn a_server_that_refuses_writes_is_not_ready_but_lets_clients_make_room() {
+    let Fleet { rig, redis, .. } = &fleet().await;
+    let first = rig.turn(json!({"input": "x"}), []).await;
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("CONFIG").arg(("SET", "maxmemory", 1)).exec(&mut connection).unwrap();
+    for reply in [rig.client.get("/readyz").await, rig.post(json!({"input": "x"})).await] {
+        assert_has(reply.refused(503, "store_unavailable"), "OOM");
+    }
+    assert_eq!((rig.client.delete(&first.path("")).await.status, rig.vendor.messages().len()), (200, 1));
+}
+
+#[tokio::test]
+async fn a_commit_whose_answer_is_late_is_settled_and_not_failed() {
+    let Fleet { rig, redis, .. } = &fleet().await;
+    let (wait, release) = gate();
+    rig.script([wait, say("a")]);
+    let running = rig.client.spawn(json!({"input": "x"}));
+    rig.vendor_has(1).await;
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    redis::cmd("CLIENT").arg(("PAUSE", 6000)).exec(&mut connection).unwrap();
+    release.notify_one();
+    rig.client.get(&running.await.unwrap().completed().path("")).await.completed();
+}
+
+#[tokio::test]
+async fn a_key_keeps_one_answer_even_if_its_lock_lapses() {
+    let Fleet { rig, other, redis, .. } = &fleet().await;
+    let (wait, release) = gate();
+    rig.script([wait, say("late")]);
+    let slow = rig.client.header("idempotency-key", "k").spawn(json!({"input": "x"}));
+    rig.vendor_has(1).await;
+    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
+    let locks: Vec<Vec<u8>> = redis::cmd("KEYS").arg("rb:l:*").query(&mut connection).unwrap();
+    redis::cmd("DEL").arg(locks).exec(&mut connection).unwrap();
+    let retry = other.header("idempotency-key", "k");
+    let answer = retry.post(json!({"input": "x"})).await.completed();
+    release.notify_one();
+    slow.await.unwrap().refused(503, "store_unavailable");
+    assert_eq!(retry.post(json!({"input": "x"})).await.id(), answer.id());
+}

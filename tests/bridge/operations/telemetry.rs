@@ -134,3 +134,31 @@ async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content
     let all = format!("{export} {}", rig.process.log());
     assert!(!all.contains("private") && !all.contains(sandbox::KEY) && !all.contains("a%20b"), "{all}");
 }
+
+#[tokio::test]
+async fn a_refusal_is_a_span_of_its_own() {
+    let (collector, exports) = recorder().await;
+    let rig = Rig::with(Setup { env: &[("OTEL_EXPORTER_OTLP_ENDPOINT", &collector)], ..Setup::default() }).await;
+    rig.client
+        .header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"))
+        .post(json!({"input": 5}))
+        .await
+        .error();
+    eventually(|| !exports.lock().unwrap().is_empty()).await;
+    assert_eq!(
+        exports.lock().unwrap()[0].1["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["parentSpanId"],
+        "00f067aa0ba902b7"
+    );
+}
+
+#[tokio::test]
+async fn a_log_that_no_one_reads_stops_no_turn() {
+    let mut rig = Rig::start().await;
+    // Only the first line gets through. The bridge holds the pipe open itself.
+    rig.restart_under("mkfifo log && { head -n 1 log >&2 & } && exec 2<>log", Setup::default());
+    for _ in 0..500 {
+        rig.post(json!({"input": 5})).await.error();
+    }
+    rig.process.signal("TERM");
+    assert!(rig.process.exit().await.success());
+}
