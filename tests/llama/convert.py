@@ -42,8 +42,12 @@ writer.add_layer_norm_rms_eps(config["rms_norm_eps"])
 writer.add_tokenizer_model("gpt2")
 writer.add_tokenizer_pre("smollm")
 writer.add_token_list(sorted(vocabulary, key=vocabulary.get))
-writer.add_token_types([gguf.TokenType.CONTROL if n in special else gguf.TokenType.NORMAL for n in range(len(vocabulary))])
-writer.add_token_merges([merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]])
+writer.add_token_types(
+    [gguf.TokenType.CONTROL if n in special else gguf.TokenType.NORMAL for n in range(len(vocabulary))]
+)
+writer.add_token_merges(
+    [merge if isinstance(merge, str) else " ".join(merge) for merge in tokenizer["model"]["merges"]]
+)
 writer.add_bos_token_id(config["bos_token_id"])
 writer.add_eos_token_id(config["eos_token_id"])
 writer.add_add_bos_token(False)

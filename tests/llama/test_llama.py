@@ -38,7 +38,9 @@ def config(tmp_path_factory):
     command = [TOOLS / "server/bin/llama-server", "--model", TOOLS / "model.gguf", "--ctx-size", "2048", "--offline"]
     command += ["--host", "127.0.0.1", "--port", str(port), "--parallel", "1", "--chat-template-file", template]
     path = tmp_path_factory.mktemp("llama") / "bridge.toml"
-    path.write_text("".join(f"""
+    path.write_text(
+        "".join(
+            f"""
         [backends.{kind}]
         kind = "{kind}"
         base_url = "http://127.0.0.1:{port}/v1"
@@ -46,7 +48,10 @@ def config(tmp_path_factory):
         backend = "{kind}"
         target = "smol"
         {kind} = {{ temperature = 0 }}
-    """ for kind in KINDS))
+    """
+            for kind in KINDS
+        )
+    )
     with subprocess.Popen(command) as server:
         while not is_ready(port):
             assert server.poll() is None
@@ -64,7 +69,16 @@ def is_ready(port):
 
 @pytest.fixture(params=["plain", "streamed"])
 def ask(request, config):
-    command = [os.environ["BRIDGE_BINARY"], "serve", "--config", config, "--listen", "127.0.0.1:0", "--store", "memory:"]
+    command = [
+        os.environ["BRIDGE_BINARY"],
+        "serve",
+        "--config",
+        config,
+        "--listen",
+        "127.0.0.1:0",
+        "--store",
+        "memory:",
+    ]
     with subprocess.Popen(command, env={}, stderr=subprocess.PIPE) as bridge:
         address = json.loads(bridge.stderr.readline())["address"]
         client = openai.OpenAI(base_url=f"http://{address}/v1", api_key="unused")
@@ -80,7 +94,12 @@ def ask(request, config):
 
 
 def test_check_finds_the_model(config):
-    assert subprocess.run([os.environ["BRIDGE_BINARY"], "check", "--live", "--config", config], env={}).returncode == 0
+    assert (
+        subprocess.run(
+            [os.environ["BRIDGE_BINARY"], "check", "--live", "--config", config], env={}, check=False
+        ).returncode
+        == 0
+    )
 
 
 @pytest.mark.parametrize("kind", KINDS)
