@@ -1,6 +1,6 @@
 //! What must hold for any bytes that a vendor sends.
 
-use super::reader::{Decoder, Framed};
+use super::framing::{Decoder, Framed};
 use super::sse::{SseDecoder, SseEvent};
 use super::{Fault, Step};
 pub(crate) use super::{

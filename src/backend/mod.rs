@@ -8,7 +8,9 @@ mod responses;
 
 mod api;
 
+mod call;
 mod fault;
+mod framing;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod inline;

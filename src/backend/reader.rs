@@ -1,135 +1,21 @@
-//! Reads a vendor's reply as it arrives, whether that is an event stream or one JSON body.
+//! Reads a vendor's reply as it arrives.
 
 use std::future::poll_fn;
 use std::pin::Pin;
 use std::task::Poll;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::Response;
 use hyper::body::{Body, Frame, Incoming};
 use hyper::header::CONTENT_TYPE;
-use serde::Deserialize;
-use serde_json::Value;
 use tokio::time::{Instant, timeout, timeout_at};
 
 use super::api::{Api, JSON};
-use super::sse::{self, SseDecoder, SseEvent};
-use super::{Fault, Run, Step};
+use super::framing::{Decoder, Framed, Progress};
+use super::{Fault, Step};
 use crate::http::read_body;
-use crate::inspector::{Lane, Tap};
-use crate::notice::Notice;
-
-/// Turns a vendor's JSON into steps, without I/O. Strict about the end marker and tolerant of the rest.
-pub(super) trait Decoder: Send {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
-
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
-
-    fn progress(&self) -> Progress;
-
-    /// No more is coming, and the progress is [`Progress::Lingering`].
-    fn conclude(&mut self, _steps: &mut Vec<Step>) {}
-}
-
-/// Checking the encoding once is cheaper than serde_json's check of each key.
-pub(super) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
-    let cut_or_garbled =
-        |cause: std::str::Utf8Error| cause.error_len().map_or_else(Fault::cut_short, |_| Fault::garbled());
-    serde_json::from_str(std::str::from_utf8(json).map_err(cut_or_garbled)?).map_err(Fault::unreadable)
-}
-
-#[derive(Clone, Copy, Default, PartialEq)]
-pub(super) enum Progress {
-    #[default]
-    Open,
-    /// The answer has ended, but its usage may follow.
-    Lingering,
-    Done,
-}
-
-/// A decoder behind its framing. It does no I/O.
-pub(super) struct Framed<D> {
-    framing: Framing,
-    pub(super) decoder: D,
-    tap: Tap,
-}
-
-enum Framing {
-    Events(SseDecoder),
-    /// One JSON object, collected so far.
-    Whole {
-        body: Vec<u8>,
-        max_bytes: usize,
-    },
-}
-
-impl<D: Decoder> Framed<D> {
-    pub(super) fn new(is_event_stream: bool, max_bytes: usize, decoder: D) -> Self {
-        let framing = match is_event_stream {
-            true => Framing::Events(SseDecoder::new(max_bytes)),
-            false => Framing::Whole { body: Vec::new(), max_bytes },
-        };
-        Self { framing, decoder, tap: Tap::current() }
-    }
-
-    pub(super) fn feed(&mut self, chunk: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
-            Framing::Events(events) => {
-                events.feed(chunk, &mut |event| dispatch(&mut self.decoder, &self.tap, event, steps))
-            }
-            Framing::Whole { body, max_bytes } if body.len() + chunk.len() > *max_bytes => Err(sse::TooLarge.into()),
-            Framing::Whole { body, .. } => {
-                body.extend_from_slice(chunk);
-                Ok(())
-            }
-        }
-    }
-
-    /// The body has ended.
-    pub(super) fn finish(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
-            Framing::Events(events) => {
-                events.finish(&mut |event| dispatch(&mut self.decoder, &self.tap, event, steps))?
-            }
-            Framing::Whole { body, .. } => {
-                self.tap.note(Lane::FromVendor, "body", || &body);
-                self.decoder.whole(body, steps)?;
-            }
-        }
-        self.stop(steps)
-    }
-
-    fn stop(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match self.decoder.progress() {
-            Progress::Open => return Err(Fault::cut_short()),
-            Progress::Lingering => self.decoder.conclude(steps),
-            Progress::Done => {}
-        }
-        Ok(())
-    }
-}
-
-fn dispatch(decoder: &mut impl Decoder, tap: &Tap, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-    tap.note(Lane::FromVendor, "event", || event.data);
-    let is_filler = |word: &[u8]| FILLERS.iter().any(|filler| filler.as_bytes() == word);
-    match decoder.progress() {
-        Progress::Done => Ok(()),
-        Progress::Lingering if event.data == b"[DONE]" => {
-            decoder.conclude(steps);
-            Ok(())
-        }
-        _ if is_filler(event.name) || is_filler(event.data) => Ok(()),
-        _ if event.name == b"error" => {
-            let text = || String::from_utf8_lossy(event.data).into();
-            let body: Value = serde_json::from_slice(event.data).unwrap_or_else(|_| text());
-            Err(Fault::reported(body.get("error").filter(|error| !error.is_null()).unwrap_or(&body)))
-        }
-        _ => decoder.event(event, steps),
-    }
-}
 
 pub(super) struct Reader<D> {
     /// `None` once the decoder is done.
@@ -206,52 +92,6 @@ async fn arrived(body: &mut Incoming) -> Option<Option<hyper::Result<Frame<Bytes
     .await
 }
 
-/// A message whose reply is the answer.
-#[async_trait]
-pub(super) trait Call: Send + Sync + Sized {
-    type Decoder: Decoder;
-
-    fn notices(&self) -> Vec<Notice> {
-        Vec::new()
-    }
-
-    fn preview(&self) -> Value;
-
-    async fn send(self) -> Result<Reader<Self::Decoder>, Fault>;
-
-    fn into_run<'a>(self) -> Box<dyn Run + 'a>
-    where
-        Self: 'a,
-    {
-        Box::new(OneCall { unsent: Some(self), reader: None })
-    }
-}
-
-struct OneCall<C: Call> {
-    unsent: Option<C>,
-    reader: Option<Reader<C::Decoder>>,
-}
-
-#[async_trait]
-impl<C: Call> Run for OneCall<C> {
-    fn notices(&self) -> Vec<Notice> {
-        self.unsent.as_ref().map(Call::notices).unwrap_or_default()
-    }
-
-    fn preview(&self) -> Value {
-        self.unsent.as_ref().map(Call::preview).unwrap_or_default()
-    }
-
-    async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        if let Some(call) = self.unsent.take() {
-            self.reader = Some(call.send().await?);
-        }
-        self.reader.as_mut().ok_or_else(Fault::cut_short)?.next(steps).await
-    }
-}
-
-/// Event names and data that say nothing.
-const FILLERS: [&str; 6] = ["ping", "keepalive", "keep-alive", "heartbeat", "null", "[DONE]"];
 const MAX_BATCH: usize = 64;
 const BURST_GAP: Duration = Duration::from_millis(3);
 const USAGE_WAIT: Duration = Duration::from_secs(2);

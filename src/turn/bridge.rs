@@ -6,7 +6,7 @@ use futures_util::future::OptionFuture;
 use tokio_util::sync::CancellationToken;
 
 use super::caches::Caches;
-use super::files::Fetcher;
+use super::fetcher::Fetcher;
 use super::retirement::RETIREMENTS;
 use crate::archive::{Archive, Retirer};
 use crate::catalog::Catalog;

@@ -6,7 +6,9 @@ mod caches;
 mod commit;
 mod compaction;
 mod exchange;
+mod explanation;
 mod fallback;
+mod fetcher;
 mod files;
 mod pacer;
 mod plan;
@@ -20,6 +22,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 pub(crate) use bridge::Bridge;
+pub(crate) use explanation::explain;
 pub(crate) use report::Report;
 
 use self::commit::Footing;
@@ -32,7 +35,6 @@ use crate::archive::Ticket;
 use crate::config::Pacing;
 use crate::error::Error;
 use crate::id::{Tenant, TurnId};
-use crate::notice::Notice;
 use crate::outcome::Outcome;
 use crate::responses::{Emitter, Envelope, EventSink, Finished, Request, Response, echo_tools};
 use crate::telemetry::{METRICS, TraceContext};
@@ -166,27 +168,4 @@ fn warm_up(bridge: &Bridge, tenant: &Tenant, request: Request) -> Result<Finishe
     let Request { instructions, settings, .. } = request;
     let envelope = Envelope { id, created_at: id.minted_at(), conversation: None, instructions, tools, settings };
     Ok(Finished { envelope, output: Vec::new(), outcome: Outcome { at: id.minted_at(), ..Outcome::default() } })
-}
-
-/// What a request would become on a new vendor conversation.
-pub(crate) struct Explanation {
-    pub(crate) vendor_request: serde_json::Value,
-    pub(crate) notices: Vec<Notice>,
-    pub(crate) tools: crate::tools::Offer,
-}
-
-/// Sends nothing, and writes nothing to the store.
-pub(crate) async fn explain(bridge: &Bridge, tenant: &Tenant, request: Box<Request>) -> Result<Explanation, Error> {
-    let Prepared::New(plan, route, _) = Plan::make(bridge, tenant, request).await? else {
-        return Err(Error::invalid(
-            "input",
-            "these outputs have been answered; the stored response would be sent again",
-        ));
-    };
-    let items = plan.history.whole(bridge.store.as_ref(), tenant).await?;
-    let files = files::Files::new(bridge, &plan);
-    let run =
-        plan.model.backend().run(&route.opening_prompt(&plan, &items, &files), None).map_err(|fault| fault.error)?;
-    let notices = [route.notices.clone(), run.notices()].concat();
-    Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })
 }

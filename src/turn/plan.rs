@@ -208,7 +208,8 @@ fn tool_sources(model: &Model, carried: &Carried, request: &Request) -> Vec<Tool
 }
 
 fn instructions<'a>(model: &'a Model, guidance: impl Iterator<Item = Cow<'a, str>>, own: &'a str) -> String {
-    let texts = [model.settings.instructions.as_str().into()].into_iter().chain(guidance);
+    // After a compaction, Pydantic AI sends its prompt both ways.
+    let texts = [model.settings.instructions.as_str().into()].into_iter().chain(guidance.filter(|text| text != own));
     texts.chain([own.into()]).filter(|text| !text.trim().is_empty()).collect::<Vec<_>>().join("\n\n")
 }
 

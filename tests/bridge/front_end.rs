@@ -199,3 +199,10 @@ async fn the_default_model_serves_unknown_and_missing_names() {
     assert_eq!(rig.turn(json!({"model": "gpt-5", "input": "x"}), [say("ok")]).await.body["model"], "gpt-5");
     assert_eq!(rig.turn(json!({"model": null, "input": "x"}), [say("ok")]).await.body["model"], "mai");
 }
+
+#[tokio::test]
+async fn a_prompt_sent_as_instructions_and_as_a_system_message_is_heard_once() {
+    let rig = Rig::start().await;
+    rig.turn(json!({"instructions": "Be brief.", "input": [user("x"), system("Be brief.")]}), []).await;
+    rig.assert_heard_once(&["Be brief."]);
+}

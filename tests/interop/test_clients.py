@@ -62,8 +62,7 @@ def test_a_compaction_opens_a_conversation_that_has_only_the_summary(vendor, tap
     before, after = vendor.conversations.values()
     assert_heard(before, [QUESTION], [RESULT], [])
     assert_heard(after, [SUMMARY, FOLLOW_UP])
-    # Pydantic AI itself sends its prompt twice here: as `instructions` and as a system message.
-    assert 1 <= after[0]["content"].count("Be brief.") <= str(tap.turn(FOLLOW_UP)[0]).count("Be brief.")
+    assert after[0]["content"].count("Be brief.") == 1
     assert_used(tap, mode)
 
 

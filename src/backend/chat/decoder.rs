@@ -4,7 +4,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::backend::reader::{Decoder, Progress, parse};
+use crate::backend::framing::{Decoder, Progress, parse};
 use crate::backend::sse::{self, SseEvent};
 use crate::backend::{Fault, Step, prose};
 use crate::item::MAX_OPEN_CALLS;

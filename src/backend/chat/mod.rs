@@ -7,8 +7,8 @@ use async_trait::async_trait;
 
 use self::request::Completion;
 use super::api::{Api, Manners};
+use super::call::Call;
 use super::profile::{PROMISES, rule};
-use super::reader::Call;
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::config::{BackendSettings, MaxTokensField, SystemMessages};
 use crate::error::Error;

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use crate::backend::fault::reason;
-use crate::backend::reader::{Decoder, Progress, parse};
+use crate::backend::framing::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Step};
 use crate::error::Error;

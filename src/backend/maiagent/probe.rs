@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::decoder::Reply;
 use crate::backend::api::{Api, JSON};
-use crate::backend::reader::Framed;
+use crate::backend::framing::Framed;
 use crate::backend::sse::{SseDecoder, SseEvent};
 use crate::backend::{Fault, Step, Target};
 use crate::error::{Error, quoted};

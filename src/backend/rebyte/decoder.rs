@@ -7,8 +7,8 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::session::State;
+use crate::backend::framing::{Decoder, Progress, parse};
 use crate::backend::prose::{self, Prose};
-use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Step, api};
 use crate::error::{Error, quoted};

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 
 use self::request::Creation;
 use super::api::{Api, JSON, Manners};
+use super::call::Call;
 use super::profile::rule;
-use super::reader::Call;
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::config::BackendSettings;
 use crate::error::Error;

@@ -7,8 +7,9 @@ use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
 use crate::backend::api::{self, Api, JSON};
+use crate::backend::call::Call;
 use crate::backend::message::Message;
-use crate::backend::reader::{Call, Reader};
+use crate::backend::reader::Reader;
 use crate::backend::responses::Output;
 use crate::backend::results::Results;
 use crate::backend::{Fault, Prompt};

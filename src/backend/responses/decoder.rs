@@ -9,8 +9,8 @@ use std::collections::HashMap;
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::backend::framing::{Decoder, Progress, parse};
 use crate::backend::prose::{self, Prose};
-use crate::backend::reader::{Decoder, Progress, parse};
 use crate::backend::sse::SseEvent;
 use crate::backend::{Fault, Prompt, Step, api};
 use crate::item::Hosted;
