@@ -38,7 +38,13 @@ pub fn request(input: &[u8]) {
     let json =
         serde_json::from_str::<serde::de::IgnoredAny>(String::from_utf8_lossy(input).trim_start_matches('\u{feff}'));
     assert!(json.is_ok() || input.is_empty() || added.is_err());
-    for parsed in [Request::parse(&body, bounds).map(|request| request.input), added] {
+    let mut last_tools = None;
+    let [first, again] = [(); 2].map(|()| Request::parse(&body, bounds, &mut last_tools));
+    let tools = |parsed: &Result<Box<Request>, _>| {
+        parsed.as_ref().ok().map(|request| request.tools.as_ref().map(|list| list.digest))
+    };
+    assert_eq!(tools(&first), tools(&again));
+    for parsed in [again.map(|request| request.input), added] {
         assert!(parsed.as_ref().err().is_none_or(|error| error.status.is_client_error()));
         for (_, entry) in parsed.unwrap_or_default().entries {
             let Entry::Item(item) = entry else { continue };

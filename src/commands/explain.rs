@@ -13,7 +13,7 @@ use crate::turn::{self, Bridge};
 
 pub(super) async fn run(mut config: Config, tenant: &str, path: &Path) -> Result<(), String> {
     let body = read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    let request = Request::parse(&body.into(), config.limits.bounds()).map_err(|error| error.to_string())?;
+    let request = Request::parse(&body.into(), config.limits.bounds(), &mut None).map_err(|error| error.to_string())?;
     let has_reference = request.input.entries.iter().any(|(_, entry)| !matches!(entry, Entry::Item(_)));
     if matches!(request.continuation, Continuation::Replay) && !has_reference {
         config.store.location = StoreLocation::Memory;

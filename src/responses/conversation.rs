@@ -26,7 +26,7 @@ impl ConversationBody {
         if body.is_empty() {
             return Ok(Self::default());
         }
-        let mut fields = Fields::of_body(body, bounds.nesting)?;
+        let mut fields = Fields::of_body(body, bounds.nesting, &[])?;
         let items = fields.nested("items", |items| {
             let mut ids = HashMap::new();
             fields::each(items, |index, item| {

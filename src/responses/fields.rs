@@ -15,7 +15,11 @@ pub(super) struct Fields<'a>(Vec<(Cow<'a, str>, Raw<'a>)>);
 
 impl<'a> Fields<'a> {
     pub(super) fn of(object: Raw<'a>) -> Result<Self, Error> {
-        match object.fields(MAX_FIELDS) {
+        Self::knowing(object, &[])
+    }
+
+    fn knowing(object: Raw<'a>, known: &[u8]) -> Result<Self, Error> {
+        match object.fields(MAX_FIELDS, known) {
             None => Err(Error::invalid("", "expected an object")),
             Some(fields) if fields.len() > MAX_FIELDS => {
                 Err(Error::invalid("", format!("an object may have at most {MAX_FIELDS} fields")))
@@ -24,7 +28,8 @@ impl<'a> Fields<'a> {
         }
     }
 
-    pub(super) fn of_body(body: &'a [u8], max_nesting: usize) -> Result<Self, Error> {
+    /// `known` is empty, or a value of an earlier body.
+    pub(super) fn of_body(body: &'a [u8], max_nesting: usize, known: &[u8]) -> Result<Self, Error> {
         check_nesting(body, max_nesting)?;
         let invalid = |cause: String| {
             Error::invalid("", format!("the body must be a JSON object: {cause}")).coded("invalid_json")
@@ -32,7 +37,7 @@ impl<'a> Fields<'a> {
         // PowerShell starts its files with a byte order mark.
         let text =
             std::str::from_utf8(body).map_err(|cause| invalid(cause.to_string()))?.trim_start_matches('\u{feff}');
-        Self::of(Raw::unchecked(text)).map_err(|error| {
+        Self::knowing(Raw::unchecked(text), known).map_err(|error| {
             invalid(serde_json::from_str::<IgnoredAny>(text).map_or_else(|cause| cause.to_string(), |_| error.message))
         })
     }

@@ -23,13 +23,18 @@ impl<'a> Raw<'a> {
         RawValue::from_string(self.0.to_owned()).unwrap_or_default()
     }
 
-    /// `None` unless it is an object. It stops after `max + 1` fields.
-    pub(super) fn fields(self, max: usize) -> Option<Vec<(Cow<'a, str>, Self)>> {
+    /// `None` unless it is an object. It stops after `max + 1` fields. A value that is the `known` array is not read again.
+    pub(super) fn fields(self, max: usize, known: &[u8]) -> Option<Vec<(Cow<'a, str>, Self)>> {
         self.members(['{', '}'], max, |rest| {
             let key = next_value(rest)?.0;
             let plain = key.strip_prefix('"')?.strip_suffix('"').filter(|plain| !plain.contains('\\'));
             let name = plain.map(Cow::Borrowed).or_else(|| serde_json::from_str(key).ok().map(Cow::Owned))?;
-            *rest = rest.trim_start_matches(SPACE).strip_prefix(':')?;
+            *rest = rest.trim_start_matches(SPACE).strip_prefix(':')?.trim_start_matches(SPACE);
+            if known.starts_with(b"[") && rest.as_bytes().starts_with(known) {
+                let value;
+                (value, *rest) = rest.split_at_checked(known.len())?;
+                return Some((name, Self(value)));
+            }
             Some((name, next_value(rest)?))
         })
     }

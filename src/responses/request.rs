@@ -57,8 +57,10 @@ pub(crate) enum Continuation {
 }
 
 impl Request {
-    pub(crate) fn parse(body: &Bytes, bounds: Bounds) -> Result<Box<Self>, Error> {
-        let mut fields = Fields::of_body(body, bounds.nesting)?;
+    /// An application sends the same `tools` on every turn, and they are most of its bytes. So `last_tools`, from an
+    /// earlier request, spares reading and hashing them again.
+    pub(crate) fn parse(body: &Bytes, bounds: Bounds, last_tools: &mut Option<Blob>) -> Result<Box<Self>, Error> {
+        let mut fields = Fields::of_body(body, bounds.nesting, last_tools.as_ref().map_or(&[], |tools| &tools.bytes))?;
         let mut asked = Asked::default();
         asked.add(&fields, "");
         let mut settings = settings(&mut fields)?;
@@ -96,7 +98,7 @@ impl Request {
             generate,
             compaction: input.compacts.then_some(Compaction::Trigger),
             instructions: fields.nested("instructions", fields::text)?,
-            tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
+            tools: fields.raw("tools").map(|tools| tool_list(tools.get(), last_tools)),
 
             continuation,
             input,
@@ -152,6 +154,13 @@ impl Asked {
             .filter(move |(name, _)| name == field)
             .map(move |(_, value)| small_object(value.as_ref().into()).map_err(|error| error.within(field)))
     }
+}
+
+fn tool_list(json: &str, last: &mut Option<Blob>) -> Blob {
+    // A copy, because a slice would keep its whole request body alive.
+    let list = last.take().filter(|last| last.bytes == json).unwrap_or_else(|| Blob::new(json.to_owned()));
+    *last = (json.len() <= MAX_KEPT_LIST_BYTES).then(|| list.clone());
+    list
 }
 
 fn settings(fields: &mut Fields<'_>) -> Result<Settings, Error> {
@@ -221,5 +230,6 @@ fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
     }
 }
 
+const MAX_KEPT_LIST_BYTES: usize = 1 << 20;
 const MAX_LABEL_BYTES: usize = 1024;
 const MAX_OBJECT_BYTES: usize = 64 << 10;

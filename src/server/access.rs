@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
@@ -12,7 +12,7 @@ use subtle::ConstantTimeEq;
 
 use super::quota::{Pool, Rate, Share};
 use crate::config::{InspectorSettings, Secret, TenantSettings};
-use crate::digest::Digest;
+use crate::digest::{Blob, Digest};
 use crate::error::{Error, Retry};
 use crate::id::Tenant;
 
@@ -28,6 +28,7 @@ pub(super) struct Account {
     pub(super) settings: TenantSettings,
     turns: Pool,
     rate: Rate,
+    pub(super) last_tools: Mutex<Option<Blob>>,
 }
 
 impl Access {
@@ -36,7 +37,7 @@ impl Access {
         let account = |settings: &TenantSettings| {
             let usage = earlier.and_then(|earlier| earlier.find(&settings.tenant));
             let (turns, rate) = usage.map(|account| (account.turns.clone(), account.rate.clone())).unwrap_or_default();
-            Arc::new(Account { settings: settings.clone(), turns, rate })
+            Arc::new(Account { settings: settings.clone(), turns, rate, last_tools: Mutex::default() })
         };
         if tenants.is_empty() {
             return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));

@@ -1,7 +1,8 @@
 //! One authenticated request, and its right to start a turn.
 
-use std::sync::Arc;
+use std::sync::{Arc, PoisonError};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
 use tokio::task::JoinHandle;
@@ -73,7 +74,12 @@ impl Caller {
     pub(super) async fn admit(&self, http: HttpRequest) -> Result<(Seat, Box<Request>), Error> {
         let seat = self.seat()?;
         let (body, room) = seat.room.read(http).await?;
-        Ok((Seat { room, ..seat }, Request::parse(&body, self.bridge().limits.bounds())?))
+        Ok((Seat { room, ..seat }, self.parse(&body)?))
+    }
+
+    pub(super) fn parse(&self, body: &Bytes) -> Result<Box<Request>, Error> {
+        let mut last_tools = self.account.last_tools.lock().unwrap_or_else(PoisonError::into_inner);
+        Request::parse(body, self.bridge().limits.bounds(), &mut last_tools)
     }
 
     /// For a turn that never started.

@@ -206,3 +206,17 @@ async fn a_prompt_sent_as_instructions_and_as_a_system_message_is_heard_once() {
     rig.turn(json!({"instructions": "Be brief.", "input": [user("x"), system("Be brief.")]}), []).await;
     rig.assert_heard_once(&["Be brief."]);
 }
+
+#[tokio::test]
+async fn the_last_tool_list_is_recognised_only_where_it_stands_whole() {
+    let rig = Rig::start().await;
+    let named = |names: &[&str]| json!({"input": "x", "tools": names.iter().map(|name| json!({"name": name})).collect::<Value>()});
+    for names in [&["a"][..], &["a"], &["a", "b"], &["a"], &[], &["b"]] {
+        rig.turn(named(names), []).await;
+        assert_eq!(rig.sent_tools(), names);
+    }
+    rig.client
+        .send("POST", "/v1/responses", r#"{"model":"mai","input":"x","tools":[{"name":"b"}]1}"#)
+        .await
+        .refused(400, "invalid_json");
+}

@@ -177,7 +177,9 @@ impl Reply {
 /// `input` is documented as an object. Nothing, or an object written as text, is read as one.
 fn input_object(input: Option<&RawValue>) -> Box<RawValue> {
     let Some(input) = input else { return crate::json::raw(&serde_json::Map::new()) };
-    let text = serde_json::from_str::<String>(input.get()).ok();
+    let text = Some(input.get())
+        .filter(|json| json.starts_with('"'))
+        .and_then(|json| serde_json::from_str::<String>(json).ok());
     text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_else(|| input.to_owned())
 }
 

@@ -33,7 +33,7 @@ use super::state::State;
 use crate::config::Limits;
 use crate::error::{Error, quoted};
 use crate::id::RequestId;
-use crate::responses::{Bounds, Request};
+use crate::responses::Request;
 use crate::turn::Departed;
 
 pub(super) fn upgrade(caller: &Caller, mut request: HttpRequest) -> Result<Reply, Error> {
@@ -92,8 +92,7 @@ impl Connection {
             Ok(caller) => caller,
             Err(error) => return self.close(&error).await,
         };
-        let admitted = message
-            .and_then(|(message, room)| Ok((caller.seat()?, room, parse(&message, caller.bridge().limits.bounds())?)));
+        let admitted = message.and_then(|(message, room)| Ok((caller.seat()?, room, parse(&message, &caller)?)));
         let (seat, _room, mut request) = match admitted.inspect_err(|error| caller.report_refusal(error)) {
             Ok(admitted) => admitted,
             Err(error) => return self.send(vec![refusal(&error)]).await,
@@ -151,7 +150,7 @@ impl Connection {
     }
 }
 
-fn parse(message: &Bytes, bounds: Bounds) -> Result<Box<Request>, Error> {
+fn parse(message: &Bytes, caller: &Caller) -> Result<Box<Request>, Error> {
     #[derive(Deserialize)]
     struct Typed {
         r#type: Option<String>,
@@ -160,7 +159,7 @@ fn parse(message: &Bytes, bounds: Bounds) -> Result<Box<Request>, Error> {
     if let Some(kind) = kind.ok().filter(|kind| kind != "response.create") {
         return Err(Error::unsupported("type", format!("{} is not supported; send response.create", quoted(&kind))));
     }
-    match Request::parse(message, bounds)? {
+    match caller.parse(message)? {
         request if request.settings.background => {
             Err(Error::unsupported("background", "use POST for a background response"))
         }
