@@ -67,4 +67,4 @@ def test_the_crate_installs(crate, tmp_path):
 
 def test_the_repository_installs(repository, tmp_path):
     # The name is needed, because fuzz/ is a package with binaries too.
-    install_and_demo(tmp_path, "--git", repository, NAME)
+    install_and_demo(tmp_path, "--git", repository)
