@@ -4,9 +4,10 @@ import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+from . import nginx
 from .client import Client
 from .process import Server, free_port, profiling, serving
 from .subjects import Bridge, Subject
@@ -21,6 +22,12 @@ class Bench:
     seconds: float
     perf: Path | None
     perf_flags: Sequence[str]
+
+    @contextmanager
+    def with_own_vendor(self) -> Iterator["Bench"]:
+        directory, port = Path(tempfile.mkdtemp(prefix="vendor-", dir=self.directory)), free_port()
+        with serving(nginx.vendor(directory, port), port, directory):
+            yield replace(self, vendor_port=port)
 
     @contextmanager
     def start(self, subject: Subject, profiled: bool = True) -> Iterator[Server]:

@@ -95,7 +95,7 @@ spec:
       securityContext: { runAsUser: 999, runAsGroup: 999, fsGroup: 999 }
       containers:
         - name: valkey
-          image: valkey/valkey:8
+          image: valkey/valkey:9
           command: [valkey-server]
           args: [--dir, /data, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --requirepass, $(PASSWORD)]
           env:

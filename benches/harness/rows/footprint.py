@@ -37,8 +37,8 @@ def idle(bench: Bench, subjects: Sequence[Subject]) -> None:
 def streams(bench: Bench, subjects: Sequence[Subject]) -> None:
     count, samples = 200 if bench.quick else 5000, Samples()
     for subject in bench.interleaved(subjects):
-        # A new process each time, since an old one would reuse the memory of its last streams.
-        with bench.start(subject) as server, ExitStack() as connections:
+        # New processes each time: an old proxy would reuse its memory, and an old vendor keeps abandoned streams open.
+        with bench.with_own_vendor() as own, own.start(subject) as server, ExitStack() as connections:
             client.check(server.port, "burst")
             before, readers = server.rss_mib(), []
             for _ in range(count // OPENED_AT_ONCE):
