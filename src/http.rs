@@ -42,7 +42,7 @@ impl HttpClient {
         let builder = builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
         let mut roots = ca_file.map_or(Ok(RootCertStore::empty()), private_roots)?;
         let tls = LazyLock::new(Box::new(move || {
-            roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+            roots.extend(SYSTEM_ROOTS.roots.iter().cloned());
             let to_proxy = builder.with_root_certificates(roots).with_no_client_auth();
             let mut to_server = to_proxy.clone();
             to_server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
@@ -80,6 +80,13 @@ pub(crate) async fn read_body(body: Incoming, max_bytes: usize) -> Result<Bytes,
 fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
     error.source().map_or(error, root_cause)
 }
+
+/// Shared by every backend, and by every reload.
+static SYSTEM_ROOTS: LazyLock<RootCertStore> = LazyLock::new(|| {
+    let mut roots = RootCertStore::empty();
+    roots.add_parsable_certificates(rustls_native_certs::load_native_certs().certs);
+    roots
+});
 
 fn private_roots(path: &Path) -> Result<RootCertStore, String> {
     let unreadable = |cause| format!("cannot read ca_file {}: {cause}", path.display());

@@ -28,6 +28,7 @@ mod schema;
 mod seal;
 mod server;
 mod store;
+mod sync;
 mod telemetry;
 mod tools;
 mod turn;

@@ -3,7 +3,7 @@
 mod secrets;
 
 use std::collections::VecDeque;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, Weak};
 use std::time::Instant;
 
 use serde::Serialize;
@@ -12,6 +12,7 @@ use serde_json::{Map, Value, json};
 use self::secrets::Secrets;
 use crate::config::Secret;
 use crate::id::{RequestId, now_millis};
+use crate::sync::lock;
 
 #[derive(Default)]
 pub(crate) struct Inspector(Mutex<VecDeque<Arc<Mutex<Recording>>>>);
@@ -125,10 +126,6 @@ fn cut(text: String, max_bytes: usize) -> String {
         Some((kept, rest)) if !rest.is_empty() => format!("{kept}… ({} more bytes)", rest.len()),
         _ => text,
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 const MAX_TURNS: usize = 50;

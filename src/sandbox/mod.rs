@@ -14,7 +14,7 @@ mod visit;
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
 use std::net::{Ipv4Addr, SocketAddr};
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 use hyper::server::conn::http1;
@@ -27,6 +27,7 @@ use tokio::task::{JoinHandle, JoinSet};
 
 pub use self::maiagent::{camelize, underscoreize};
 use self::visit::{HttpReply, Visit};
+use crate::sync::lock;
 
 /// The one key that the sandbox accepts.
 pub const KEY: &str = "sandbox.scripted-key";
@@ -254,10 +255,6 @@ impl State {
         let number = id.strip_prefix(ID_PREFIX).and_then(|number| number.parse().ok());
         number.is_some_and(|number| (self.first_known + 1..=self.issued).contains(&number))
     }
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Keeps the latest entries only, since `demo` may run for long.

@@ -1,6 +1,6 @@
 //! One authenticated request, and its right to start a turn.
 
-use std::sync::{Arc, PoisonError};
+use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -17,6 +17,7 @@ use crate::archive::{Archive, Ticket};
 use crate::error::Error;
 use crate::id::{RequestId, Tenant};
 use crate::responses::Request;
+use crate::sync::lock;
 use crate::telemetry::TraceContext;
 use crate::turn::{Bridge, Report, Sink, Turn};
 
@@ -78,7 +79,7 @@ impl Caller {
     }
 
     pub(super) fn parse(&self, body: &Bytes) -> Result<Box<Request>, Error> {
-        let mut last_tools = self.account.last_tools.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut last_tools = lock(&self.account.last_tools);
         Request::parse(body, self.bridge().limits.bounds(), &mut last_tools)
     }
 

@@ -2,8 +2,10 @@
 
 use std::num::NonZeroU32;
 use std::sync::atomic::{AtomicUsize, Ordering};
-use std::sync::{Arc, Mutex, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
+
+use crate::sync::lock;
 
 #[derive(Clone, Default)]
 pub(super) struct Pool(Arc<AtomicUsize>);
@@ -51,7 +53,7 @@ impl Rate {
     /// The error is how long to wait.
     pub(super) fn take_one(&self, per_minute: NonZeroU32) -> Result<(), Duration> {
         const MINUTE: Duration = Duration::from_secs(60);
-        let (mut full_at, now) = (self.0.lock().unwrap_or_else(PoisonError::into_inner), Instant::now());
+        let (mut full_at, now) = (lock(&self.0), Instant::now());
         let next = full_at.map_or(now, |at| at.max(now)) + MINUTE / per_minute.get();
         if next > now + MINUTE {
             return Err(next - (now + MINUTE));

@@ -1,10 +1,11 @@
 //! Locks for the embedded stores. They live in the process, so a crash leaves nothing locked.
 
 use std::collections::HashSet;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Key, Lock};
 use crate::id::Tenant;
+use crate::sync::lock;
 
 #[derive(Clone, Default)]
 pub(super) struct Locks(Arc<Mutex<HashSet<(Tenant, Key)>>>);
@@ -21,7 +22,7 @@ impl Locks {
     }
 
     fn held(&self) -> MutexGuard<'_, HashSet<(Tenant, Key)>> {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0)
     }
 }
 

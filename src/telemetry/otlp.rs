@@ -1,6 +1,6 @@
 //! Sends spans to an OpenTelemetry collector, as JSON over HTTP. A slow collector loses spans, and never delays a turn.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use http_body_util::Full;
@@ -13,6 +13,7 @@ use tokio::sync::Notify;
 use super::TraceContext;
 use crate::config::variable;
 use crate::http::{HttpClient, read_body};
+use crate::sync::lock;
 
 #[derive(Clone)]
 pub(crate) struct Exporter(Arc<Collector>);
@@ -120,7 +121,7 @@ impl Exporter {
     }
 
     fn unsent(&self) -> MutexGuard<'_, Vec<Value>> {
-        self.0.unsent.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.0.unsent)
     }
 }
 

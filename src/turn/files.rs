@@ -1,6 +1,6 @@
 //! Where an attachment's bytes come from: the request, the store, or a host that the operator lists.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -12,6 +12,7 @@ use crate::digest::{Blob, Digest};
 use crate::error::Error;
 use crate::item::Attachment;
 use crate::store::StoreError;
+use crate::sync::lock;
 
 pub(super) struct Files<'a> {
     pub(super) bridge: &'a Bridge,
@@ -27,7 +28,7 @@ impl<'a> Files<'a> {
 
     /// Copies to store with the turn, since signed URLs expire long before a history does.
     pub(super) fn fetched(&self) -> MutexGuard<'_, Vec<Blob>> {
-        self.fetched.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.fetched)
     }
 
     async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {

@@ -2,7 +2,7 @@
 
 mod tables;
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -14,6 +14,7 @@ use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
 use crate::config::StoreSettings;
 use crate::digest::Digest;
 use crate::id::{Tenant, TurnId};
+use crate::sync::lock;
 
 pub(super) struct Memory {
     tables: Mutex<Tables>,
@@ -28,7 +29,7 @@ impl Memory {
     }
 
     fn tables(&self) -> MutexGuard<'_, Tables> {
-        self.tables.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.tables)
     }
 }
 

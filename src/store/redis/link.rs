@@ -1,6 +1,6 @@
 //! One connection to Redis, on which all calls of the script are pipelined.
 
-use std::sync::{LazyLock, Mutex, MutexGuard, PoisonError};
+use std::sync::{LazyLock, Mutex, MutexGuard};
 use std::time::Duration;
 
 use bytes::Bytes;
@@ -11,6 +11,7 @@ use redis::{AsyncConnectionConfig, Client, Cmd, ErrorKind, RedisError, RedisResu
 
 use crate::config::StoreSettings;
 use crate::store::{StoreError, millis};
+use crate::sync::lock;
 
 pub(super) struct Link {
     client: Client,
@@ -79,7 +80,7 @@ impl Link {
     }
 
     fn connection(&self) -> MutexGuard<'_, Option<Connecting>> {
-        self.connection.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.connection)
     }
 }
 

@@ -1,12 +1,13 @@
 //! Locks that all replicas see. Each lapses unless its holder renews it, so a crash frees it within seconds.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::link::Link;
 use crate::id::Tenant;
 use crate::store::{Key, Lock, StoreError, millis};
+use crate::sync::lock;
 
 pub(super) struct Locks {
     link: Arc<Link>,
@@ -71,7 +72,7 @@ impl Locks {
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        self.ledger.lock().unwrap_or_else(PoisonError::into_inner)
+        lock(&self.ledger)
     }
 }
 
