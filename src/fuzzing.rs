@@ -4,11 +4,12 @@ use std::collections::HashSet;
 
 use bytes::Bytes;
 
-use crate::backend::{self, fuzzing};
+use crate::api::responses::ConversationBody;
+use crate::api::{self};
 use crate::config::Limits;
-use crate::item::{Item, ToolKind};
-use crate::responses::{ConversationBody, Entry, Request};
-use crate::tools::{Offer, Schemas, Source, ToolSet, VendorCall};
+use crate::model::{Entry, Error, Input, Item, ToolKind};
+use crate::tools::{Offer, Schemas, Source, ToolList, ToolSet, VendorCall};
+use crate::vendors::{KINDS, fuzzing};
 
 pub fn sse(input: &[u8]) {
     fuzzing::framing(input);
@@ -30,28 +31,45 @@ pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
 }
 
-/// A refusal blames the client. What is accepted is JSON, and can be stored and read back.
+/// The input is a body for the Responses routes.
 pub fn request(input: &[u8]) {
-    let (body, bounds) = (Bytes::copy_from_slice(input), Limits::default().bounds());
-    let added =
-        ConversationBody::parse(&body, bounds).map(|body| body.items.map(|items| items.input).unwrap_or_default());
-    let json =
-        serde_json::from_str::<serde::de::IgnoredAny>(String::from_utf8_lossy(input).trim_start_matches('\u{feff}'));
-    assert!(json.is_ok() || input.is_empty() || added.is_err());
-    let mut last_tools = None;
-    let [first, again] = [(); 2].map(|()| Request::parse(&body, bounds, &mut last_tools));
-    let tools = |parsed: &Result<Box<Request>, _>| {
-        parsed.as_ref().ok().map(|request| request.tools.as_ref().map(|list| list.digest))
+    let body = Bytes::copy_from_slice(input);
+    let limits = Limits::default();
+    check_parsed(input, api::responses::parse(&body, &limits).map(|request| request.input));
+    // The conversation routes also take an empty body.
+    if !input.is_empty() {
+        let added = ConversationBody::parse(&body, &limits).map(|body| body.items.unwrap_or_default().input);
+        check_parsed(input, added);
+    }
+}
+
+/// The input is a body for Chat Completions. Its tools are accepted, or refused under this API's names.
+pub fn chat_request(input: &[u8]) {
+    let parsed = api::chat::parse(&Bytes::copy_from_slice(input), &Limits::default());
+    if let Ok((request, _)) = &parsed
+        && let Some(tools) = &request.tools
+        && let Err(error) = ToolList::parse(&tools.bytes)
+    {
+        let error = request.client.error(error.within("tools"));
+        assert!(!error.kind.is_server_failure());
+        assert!(error.param.starts_with("tools") || error.param.starts_with("functions"));
+    }
+    check_parsed(input, parsed.map(|(request, _)| request.input));
+}
+
+/// A refusal blames the client. What is accepted is JSON, and can be stored and read back.
+fn check_parsed(body: &[u8], parsed: Result<Input, Error>) {
+    let input = match parsed {
+        Ok(input) => input,
+        Err(error) => return assert!(!error.kind.is_server_failure()),
     };
-    assert_eq!(tools(&first), tools(&again));
-    for parsed in [again.map(|request| request.input), added] {
-        assert!(parsed.as_ref().err().is_none_or(|error| error.status.is_client_error()));
-        for (_, entry) in parsed.unwrap_or_default().entries {
-            let Entry::Item(item) = entry else { continue };
-            let stored = crate::json::text(&item);
-            let read = serde_json::from_str::<Item>(&stored).map(|item| crate::json::text(&item));
-            assert_eq!(read.ok(), Some(stored));
-        }
+    let text = String::from_utf8_lossy(body);
+    assert!(serde_json::from_str::<serde::de::IgnoredAny>(text.trim_start_matches('\u{feff}')).is_ok());
+    for (_, entry) in input.entries {
+        let Entry::Item(item) = entry else { continue };
+        let stored = crate::json::text(&item);
+        let read = serde_json::from_str::<Item>(&stored).map(|item| crate::json::text(&item));
+        assert_eq!(read.ok(), Some(stored));
     }
 }
 
@@ -60,7 +78,7 @@ pub fn tools(input: &[u8]) {
     let text = String::from_utf8_lossy(input);
     let (list, arguments) = text.split_once('\n').unwrap_or((&text, "{}"));
     let source = [Source { path: Source::CONFIGURED.to_owned(), json: list.to_owned().into() }];
-    for limits in backend::PROFILES[..2].iter().map(|profile| profile.tool_limits) {
+    for limits in KINDS[..2].iter().map(|kind| kind.profile.tool_limits) {
         let Ok(set) = ToolSet::fit(&source, limits, 64) else { continue };
         let (offer, mut names) = (Offer::new(set.into(), std::iter::empty()), HashSet::new());
         assert!(offer.sent().count() <= limits.max_tools);
@@ -82,8 +100,8 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, tools, sse, maiagent, rebyte, responses, chat];
-    for (name, target) in "request tools sse maiagent rebyte responses chat".split(' ').zip(targets) {
+    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat];
+    for (name, target) in "request chat_request tools sse maiagent rebyte responses chat".split(' ').zip(targets) {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

@@ -1,36 +1,29 @@
-//! A reverse proxy that gives agent platforms an OpenAI Responses API. `docs/architecture.md` is the map.
+//! A reverse proxy that gives agent platforms OpenAI's API. `docs/architecture.md` is the map.
 //!
 //! The product is the binary. The library exists so that tests and benchmarks can use the [`sandbox`].
 
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
-mod archive;
-mod backend;
-mod catalog;
-mod commands;
+mod api;
+mod cli;
 mod config;
-mod digest;
-mod error;
+mod engine;
+mod env;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
-mod history;
 mod http;
-mod id;
-mod inspector;
-mod item;
 mod json;
-mod notice;
-mod outcome;
-mod responses;
+mod model;
+mod observe;
 pub mod sandbox;
 mod schema;
 mod seal;
 mod server;
+mod services;
 mod store;
 mod sync;
-mod telemetry;
 mod tools;
-mod turn;
+mod vendors;
 
-pub use commands::main;
+pub use cli::main;

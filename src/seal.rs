@@ -4,8 +4,7 @@ use aws_lc_rs::aead::{AES_256_GCM, Aad, NONCE_LEN, Nonce, RandomizedNonceKey};
 use base64::Engine;
 use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 
-use crate::digest::Digest;
-use crate::error::Error;
+use crate::model::{Digest, Error};
 
 /// The nonce and then the ciphertext, in base64.
 pub(crate) fn seal(key: Digest, mut text: Vec<u8>) -> Result<String, Error> {

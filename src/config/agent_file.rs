@@ -4,7 +4,8 @@ use std::path::Path;
 
 use serde_json::{Map, Value};
 
-use super::{Inputs, environment, tools};
+use super::{Inputs, tools};
+use crate::env::variable;
 
 #[derive(Default)]
 pub(super) struct Agent {
@@ -80,8 +81,7 @@ fn substitute(value: &mut Value) -> Result<(), String> {
         Value::String(text) => {
             let is_name = |name: &&str| name.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
             if let Some(name) = text.strip_prefix("${").and_then(|rest| rest.strip_suffix('}')).filter(is_name) {
-                *text =
-                    environment::variable(name).ok_or_else(|| format!("the environment variable {name} is not set"))?;
+                *text = variable(name).ok_or_else(|| format!("the environment variable {name} is not set"))?;
             }
             Ok(())
         }

@@ -1,122 +1,109 @@
-//! What the configuration knows of each kind of backend.
+//! The `[backends]` tables.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::Deserialize;
+use toml::Spanned;
 
-use super::{Secret, values};
+use super::source::Source;
+use super::{Limits, values};
+use crate::model::Secret;
+use crate::vendors::{BackendSettings, KINDS, Kind, MaxTokensField, SystemPlacement, Timeouts};
 
-pub(crate) struct BackendSettings {
-    pub(crate) kind: BackendKind,
-    /// Without a final slash.
-    pub(crate) base_url: String,
-    pub(crate) url_setting: String,
-    pub(crate) key: Option<Secret>,
-    pub(crate) ca_file: Option<PathBuf>,
-    pub(crate) timeouts: Timeouts,
-    pub(crate) max_event_bytes: usize,
-    pub(crate) system_messages: Option<SystemMessages>,
-    pub(crate) max_tokens_field: Option<MaxTokensField>,
-    /// Where it was defined, for errors.
-    pub(crate) place: String,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(super) struct BackendTable {
+    pub(super) kind: &'static Kind,
+    base_url: Option<Spanned<String>>,
+    api_key_env: Option<Spanned<String>>,
+    api_key_file: Option<Spanned<String>>,
+    ca_file: Option<PathBuf>,
+    #[serde(default)]
+    timeouts: TimeoutsTable,
+    system_messages: Option<Spanned<SystemPlacement>>,
+    max_tokens_field: Option<Spanned<MaxTokensField>>,
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum BackendKind {
-    Maiagent,
-    Rebyte,
-    RebyteResponses,
-    Responses,
-    Chat,
-}
-
-impl BackendKind {
-    pub(super) fn needs_key(self) -> bool {
-        match self {
-            Self::Maiagent | Self::Rebyte | Self::RebyteResponses => true,
-            Self::Responses | Self::Chat => false,
-        }
-    }
-
-    pub(super) fn takes_system_messages(self) -> bool {
-        match self {
-            Self::Maiagent | Self::Rebyte | Self::RebyteResponses => false,
-            Self::Responses | Self::Chat => true,
-        }
-    }
-
-    /// What a base URL with this path, without its slashes at either end, has left out.
-    pub(super) fn missing_path(self, path: &str) -> &'static str {
-        match (self, path) {
-            (Self::Maiagent, "") => "/api/v1",
-            (Self::Maiagent, "api") | (Self::Rebyte | Self::RebyteResponses | Self::Responses | Self::Chat, "") => {
-                "/v1"
-            }
-            _ => "",
-        }
-    }
-
-    /// `None` for the kinds that many servers speak.
-    pub(super) fn default_url(self) -> Option<&'static str> {
-        match self {
-            Self::Maiagent => Some(MAIAGENT_URL),
-            Self::Rebyte | Self::RebyteResponses => Some("https://api.rebyte.ai/v1"),
-            Self::Responses | Self::Chat => None,
-        }
-    }
-
-    pub(super) fn target(self, target: &str) -> Result<String, String> {
-        let target = target.trim();
-        let is_model_name = !target.is_empty() && !target.contains(char::is_control);
-        // An id becomes one segment of the vendor's URL.
-        let is_id =
-            !target.is_empty() && target.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(&byte));
-        let (is_valid, what) = match self {
-            Self::Maiagent => (is_id, "the chatbot's id alone: letters, digits, - and _"),
-            Self::Rebyte if !target.starts_with("agent_") => (is_model_name, "an agent's id or a model id"),
-            Self::Rebyte | Self::RebyteResponses => (is_id, "the agent's id alone: letters, digits, - and _"),
-            Self::Responses | Self::Chat => (is_model_name, "the model's name as the server knows it"),
-        };
-        if is_valid { Ok(target.to_owned()) } else { Err(format!("write {what}")) }
-    }
-}
-
-pub(super) const MAIAGENT_URL: &str = "https://api.maiagent.ai/api/v1";
-
-/// Where system and developer messages go when they stand inside a history.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum SystemMessages {
-    Merged,
-    InPlace,
+#[derive(Default, Deserialize)]
+#[serde(deny_unknown_fields)]
+struct TimeoutsTable {
+    connect: Option<Wait>,
+    first_byte: Option<Wait>,
+    idle: Option<Wait>,
+    overall: Option<Wait>,
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum MaxTokensField {
-    MaxTokens,
-    MaxCompletionTokens,
+struct Wait(#[serde(deserialize_with = "values::wait")] Duration);
+
+impl BackendTable {
+    pub(super) fn checked(
+        &self,
+        name: &Spanned<String>,
+        source: &Source<'_>,
+        limits: &Limits,
+    ) -> Result<BackendSettings, String> {
+        let key = self.key(name, source)?;
+        self.check_own_setting("system_messages", self.system_messages.as_ref().map(Spanned::span), source)?;
+        self.check_own_setting("max_tokens_field", self.max_tokens_field.as_ref().map(Spanned::span), source)?;
+
+        let ca_file = self.ca_file.as_ref().map(|path| source.directory().join(path));
+        if let Some(path) = &ca_file {
+            // The HTTP client reads it and reports on it. Reading it here only has it watched for changes.
+            source.inputs.read(path).ok();
+        }
+        Ok(BackendSettings {
+            kind: self.kind,
+            base_url: self.base_url(name, source)?,
+            url_setting: format!("backends.{name}.base_url"),
+            key,
+            ca_file,
+            timeouts: self.timeouts.or_default(),
+            max_event_bytes: limits.vendor_event_size,
+            system_messages: self.system_messages.as_ref().map(|setting| *setting.get_ref()),
+            max_tokens_field: self.max_tokens_field.as_ref().map(|setting| *setting.get_ref()),
+            place: format!("{}: backends.{name}", source.place(name.span())),
+        })
+    }
+
+    fn base_url(&self, name: &Spanned<String>, source: &Source<'_>) -> Result<String, String> {
+        let given = source.optional(&self.base_url, |url| values::base_url(url, self.kind))?;
+        given.or(self.kind.default_url.map(str::to_owned)).ok_or_else(|| {
+            source.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""))
+        })
+    }
+
+    fn key(&self, name: &Spanned<String>, source: &Source<'_>) -> Result<Option<Secret>, String> {
+        if !self.kind.needs_key && self.api_key_env.is_none() && self.api_key_file.is_none() {
+            return Ok(None);
+        }
+        let key = source.key(name, &self.api_key_env, &self.api_key_file)?;
+        let field = if self.api_key_env.is_some() { "api_key_env" } else { "api_key_file" };
+        Ok(Some(Secret { setting: format!("{} (backends.{name}.{field})", key.setting), ..key }))
+    }
+
+    /// Refuses a setting that this kind does not take. `span` is where the table sets it, if it does.
+    fn check_own_setting(&self, setting: &str, span: Option<Range<usize>>, source: &Source<'_>) -> Result<(), String> {
+        let takes_it = |kind: &Kind| kind.own_settings.contains(&setting);
+        let Some(span) = span.filter(|_| !takes_it(self.kind)) else { return Ok(()) };
+        let mut kinds: Vec<&str> = KINDS.into_iter().filter(|kind| takes_it(kind)).map(Kind::name).collect();
+        kinds.sort_unstable();
+        let noun = if kinds.len() == 1 { "kind" } else { "kinds" };
+        Err(source.mistake(span, &format!("{setting} is for the {noun} {}", kinds.join(" and "))))
+    }
 }
 
-#[derive(Clone, Copy, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Timeouts {
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) connect: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) first_byte: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) idle: Duration,
-    #[serde(deserialize_with = "values::wait")]
-    pub(crate) overall: Duration,
-}
-
-impl Default for Timeouts {
-    /// An agent is silent while it runs its own tools, and a plain reply's first byte comes at its end.
-    fn default() -> Self {
-        let [connect, first_byte, idle, overall] = [10, 300, 300, 900].map(Duration::from_secs);
-        Self { connect, first_byte, idle, overall }
+impl TimeoutsTable {
+    fn or_default(&self) -> Timeouts {
+        let default = Timeouts::default();
+        let given_or = |given: Option<Wait>, default| given.map_or(default, |Wait(wait)| wait);
+        Timeouts {
+            connect: given_or(self.connect, default.connect),
+            first_byte: given_or(self.first_byte, default.first_byte),
+            idle: given_or(self.idle, default.idle),
+            overall: given_or(self.overall, default.overall),
+        }
     }
 }

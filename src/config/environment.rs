@@ -2,22 +2,25 @@
 
 use indexmap::IndexMap;
 
-use super::backend::MAIAGENT_URL;
-use super::{BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, Secret, values};
+use super::{Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, values};
+use crate::env::variable;
+use crate::model::Secret;
+use crate::vendors::{BackendSettings, DEFAULT_KIND};
 
 pub(super) const BACKEND: &str = "maiagent";
 
 pub(super) fn config(keys: Keys) -> Result<Config, String> {
-    let key = Secret::from_variable("MAIAGENT_API_KEY", keys)
+    let key = keys
+        .read_variable("MAIAGENT_API_KEY")
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
-    let base_url = variable("MAIAGENT_BASE_URL").unwrap_or_else(|| MAIAGENT_URL.to_owned());
+    let base_url = variable("MAIAGENT_BASE_URL").or(DEFAULT_KIND.default_url.map(str::to_owned)).unwrap_or_default();
     let mut config = one_backend(
         key,
-        values::base_url(&base_url, BackendKind::Maiagent).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?,
+        values::base_url(&base_url, DEFAULT_KIND).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?,
     );
     config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
-        let id = BackendKind::Maiagent.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
+        let id = DEFAULT_KIND.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
         config.models.insert(id.clone(), ModelSettings::new(BACKEND, &id, "MAIAGENT_CHATBOT_ID".to_owned()));
         config.default_model = Some(id);
     }
@@ -26,7 +29,7 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
 
 pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
     let backend = BackendSettings {
-        kind: BackendKind::Maiagent,
+        kind: DEFAULT_KIND,
         base_url,
         url_setting: "MAIAGENT_BASE_URL".to_owned(),
         key: Some(key),
@@ -53,9 +56,4 @@ pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
         default_model: None,
         any_chatbot: None,
     }
-}
-
-/// Compose passes a variable that it lacks as an empty one, so empty means unset.
-pub(crate) fn variable(name: &str) -> Option<String> {
-    std::env::var(name).ok().filter(|value| !value.trim().is_empty())
 }

@@ -2,7 +2,7 @@
 
 use std::num::{NonZeroU32, NonZeroUsize};
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::Duration;
 
 use bytesize::ByteSize;
@@ -11,13 +11,14 @@ use serde::Deserialize;
 use serde_json::{Map, Value};
 use toml::Spanned;
 
+use super::backend::BackendTable;
 use super::inspector::InspectorTable;
 use super::source::{Source, defined};
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::{
-    BackendKind, BackendSettings, Config, DEFAULT_LISTEN, Inputs, Keys, Limits, MaxTokensField, ModelSettings, Pacing,
-    Secret, Shutdown, StoreSettings, SystemMessages, Timeouts, agent_file, tools, values,
+    Config, DEFAULT_LISTEN, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings, UsageMode,
+    agent_file, tools, values,
 };
 
 #[derive(Deserialize)]
@@ -59,20 +60,6 @@ struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
-struct BackendTable {
-    kind: BackendKind,
-    base_url: Option<Spanned<String>>,
-    api_key_env: Option<Spanned<String>>,
-    api_key_file: Option<Spanned<String>>,
-    ca_file: Option<PathBuf>,
-    #[serde(default)]
-    timeouts: Timeouts,
-    system_messages: Option<Spanned<SystemMessages>>,
-    max_tokens_field: Option<Spanned<MaxTokensField>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
 struct ModelTable {
     backend: Spanned<String>,
     target: Spanned<String>,
@@ -86,6 +73,8 @@ struct ModelTable {
     remember_tools: Option<bool>,
     max_tool_rounds: Option<NonZeroU32>,
     max_message_chars: Option<NonZeroUsize>,
+    #[serde(default)]
+    usage: UsageMode,
     maiagent: Option<Map<String, Value>>,
     rebyte: Option<Map<String, Value>>,
     responses: Option<Map<String, Value>>,
@@ -104,8 +93,9 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         ));
     }
     let tenant = |(name, table): (_, &TenantTable)| table.checked(name, &source, &file.models);
-    let backend =
-        |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.backend(name, table, &file.limits)?));
+    let backend = |(name, table): (&Spanned<String>, _)| {
+        Ok((name.get_ref().clone(), BackendTable::checked(table, name, &source, &file.limits)?))
+    };
     let model = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.model(name, table, &file)?));
     Ok(Config {
         listen: source.optional(&file.listen, values::address)?.unwrap_or(DEFAULT_LISTEN),
@@ -145,43 +135,6 @@ impl Source<'_> {
         })
     }
 
-    fn backend(
-        &self,
-        name: &Spanned<String>,
-        table: &BackendTable,
-        limits: &Limits,
-    ) -> Result<BackendSettings, String> {
-        let default_url = table.kind.default_url();
-        let has_key = table.kind.needs_key() || table.api_key_env.is_some() || table.api_key_file.is_some();
-        let key = has_key.then(|| self.key(name, &table.api_key_env, &table.api_key_file)).transpose()?;
-        let key_field = if table.api_key_env.is_some() { "api_key_env" } else { "api_key_file" };
-        let no_url =
-            || self.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""));
-        if let Some(setting) = table.system_messages.as_ref().filter(|_| !table.kind.takes_system_messages()) {
-            return Err(self.mistake(setting.span(), "system_messages is for the kinds chat and responses"));
-        } else if let Some(setting) = table.max_tokens_field.as_ref().filter(|_| table.kind != BackendKind::Chat) {
-            return Err(self.mistake(setting.span(), "max_tokens_field is for the kind chat"));
-        }
-        let ca_file = table.ca_file.as_ref().map(|path| self.directory().join(path));
-        // The client reads it and reports on it. This only has it watched.
-        ca_file.iter().for_each(|path| drop(self.inputs.read(path)));
-        Ok(BackendSettings {
-            kind: table.kind,
-            base_url: self
-                .optional(&table.base_url, |url| values::base_url(url, table.kind))?
-                .or(default_url.map(str::to_owned))
-                .ok_or_else(no_url)?,
-            url_setting: format!("backends.{name}.base_url"),
-            key: key.map(|key| Secret { setting: format!("{} (backends.{name}.{key_field})", key.setting), ..key }),
-            ca_file,
-            timeouts: table.timeouts,
-            max_event_bytes: limits.vendor_event_size,
-            system_messages: table.system_messages.as_ref().map(|setting| *setting.get_ref()),
-            max_tokens_field: table.max_tokens_field.as_ref().map(|setting| *setting.get_ref()),
-            place: format!("{}: backends.{name}", self.place(name.span())),
-        })
-    }
-
     fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {
         let backend = self.checked(&table.backend, |name| defined(name, "backends", &file.backends))?;
         let target = self.checked(&table.target, |target| file.backends[backend.as_str()].kind.target(target))?;
@@ -211,6 +164,7 @@ impl Source<'_> {
             instructions: instructions.collect::<Vec<_>>().join("\n\n").replace("\r\n", "\n"),
             client_tools: [agent.tools, tools].concat(),
             ignored_keys: agent.ignored,
+            usage: table.usage,
             fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
             max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),

@@ -3,7 +3,7 @@
 use std::cell::RefCell;
 use std::path::{Path, PathBuf};
 
-use crate::digest::Digest;
+use crate::model::Digest;
 
 /// Each file and the digest of its content, if it could be read. Content shows through any swap of links or mounts.
 #[derive(Clone, Default, PartialEq)]

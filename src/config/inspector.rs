@@ -4,7 +4,9 @@ use serde::Deserialize;
 use toml::Spanned;
 
 use super::source::Source;
-use super::{Config, Keys, Secret, variable};
+use super::{Config, Keys};
+use crate::env::variable;
+use crate::model::Secret;
 
 #[derive(Clone, Default)]
 pub(crate) struct InspectorSettings {
@@ -31,7 +33,7 @@ impl InspectorTable {
 
 impl InspectorSettings {
     pub(super) fn with_variable(self, keys: Keys) -> Result<Self, String> {
-        let key = variable(KEY_VARIABLE).map(|_| Secret::from_variable(KEY_VARIABLE, keys)).transpose()?;
+        let key = variable(KEY_VARIABLE).map(|_| keys.read_variable(KEY_VARIABLE)).transpose()?;
         Ok(Self { key: key.or(self.key), ..self })
     }
 

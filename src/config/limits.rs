@@ -5,7 +5,8 @@ use std::time::Duration;
 use serde::Deserialize;
 
 use super::values;
-use crate::responses::{Bounds, MAX_ELEMENTS, ToolList};
+use crate::json::fields::MAX_ELEMENTS;
+use crate::tools::ToolList;
 
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -34,12 +35,6 @@ pub(crate) struct Limits {
     pub(crate) body_wait: Duration,
     #[serde(deserialize_with = "values::wait")]
     pub(crate) reader_wait: Duration,
-}
-
-impl Limits {
-    pub(crate) fn bounds(&self) -> Bounds {
-        Bounds { nesting: self.nesting, items: self.items }
-    }
 }
 
 impl Default for Limits {

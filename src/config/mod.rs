@@ -1,6 +1,7 @@
 //! From a file and the environment to checked settings. Knows nothing of HTTP.
 
 mod agent_file;
+
 mod backend;
 mod environment;
 mod file;
@@ -26,17 +27,16 @@ use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Map, Value};
 
-pub(crate) use backend::{BackendKind, BackendSettings, MaxTokensField, SystemMessages, Timeouts};
-pub(crate) use environment::variable;
 pub(crate) use inputs::Inputs;
 pub(crate) use inspector::InspectorSettings;
 pub(crate) use limits::{Limits, Shutdown};
-pub(crate) use secret::{Keys, Secret};
+pub(crate) use secret::Keys;
 pub(crate) use tenant::TenantSettings;
-pub(crate) use values::{address, is_uuid, reachable};
+pub(crate) use values::{address, reachable};
 
-use crate::digest::Digest;
-use crate::id::Tenant;
+use crate::env::variable;
+use crate::model::{Digest, Secret, Tenant};
+use crate::vendors::BackendSettings;
 
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
@@ -79,7 +79,7 @@ impl Config {
 
     /// One model, `demo`, on the sandbox at `base_url`.
     pub(crate) fn demo(base_url: &str, key: &str, target: &str, listen: String) -> Result<Self, String> {
-        let mut config = environment::one_backend(Secret::new(key, "the demo".to_owned())?, base_url.to_owned());
+        let mut config = environment::one_backend(secret::checked(key, "the demo".to_owned())?, base_url.to_owned());
         config
             .models
             .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
@@ -100,12 +100,12 @@ impl Config {
             self.store.location =
                 values::store(url, Path::new("")).map_err(|cause| format!("--store or BRIDGE_STORE: {cause}"))?;
         }
-        if environment::variable("BRIDGE_API_KEY").is_some() {
+        if variable("BRIDGE_API_KEY").is_some() {
             if !self.tenants.iter().any(|settings| settings.tenant.name() == Tenant::DEFAULT) {
                 self.tenants.push(TenantSettings::unrestricted(Tenant::DEFAULT));
             }
             for default in self.tenants.iter_mut().filter(|settings| settings.tenant.name() == Tenant::DEFAULT) {
-                default.keys.push(Secret::from_variable("BRIDGE_API_KEY", keys)?);
+                default.keys.push(keys.read_variable("BRIDGE_API_KEY")?);
             }
         }
         let inspector = self.inspector.take().or(flags.inspect.then(InspectorSettings::default));
@@ -121,7 +121,13 @@ impl Config {
         Digest::of(self.keys().map(|key| key.value.expose_secret().as_bytes()))
     }
 
-    /// Those of the backends and the tenants.
+    /// Returns the keys that the inspector must hide, if it is on.
+    pub(crate) fn inspected_keys(&self) -> Option<Arc<[Secret]>> {
+        let inspector = self.inspector.as_ref()?;
+        Some(self.keys().chain(&inspector.key).cloned().collect())
+    }
+
+    /// The keys of the backends and the tenants.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Secret> {
         let of_backends = self.backends.values().filter_map(|backend| backend.key.as_ref());
         of_backends.chain(self.tenants.iter().flat_map(|tenant| &tenant.keys))
@@ -206,10 +212,21 @@ pub(crate) struct ModelSettings {
     pub(crate) remember_tools: bool,
     pub(crate) max_tool_rounds: u32,
     pub(crate) max_message_chars: usize,
+    pub(crate) usage: UsageMode,
     /// The vendor's own options, by backend kind.
     pub(crate) extensions: Map<String, Value>,
     /// Where it was defined, for errors.
     pub(crate) place: String,
+}
+
+/// What a turn's usage is where the vendor gives no counts.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum UsageMode {
+    #[default]
+    Estimated,
+    /// It is left out.
+    Reported,
 }
 
 impl ModelSettings {
@@ -226,6 +243,7 @@ impl ModelSettings {
             remember_tools: true,
             max_tool_rounds: 100,
             max_message_chars: 400_000,
+            usage: UsageMode::default(),
             extensions: Map::new(),
         }
     }

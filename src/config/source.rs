@@ -6,7 +6,8 @@ use std::path::Path;
 use indexmap::IndexMap;
 use toml::Spanned;
 
-use super::{Inputs, Keys, Secret};
+use super::{Inputs, Keys};
+use crate::model::Secret;
 
 pub(super) struct Source<'a> {
     pub(super) path: &'a Path,
@@ -23,9 +24,9 @@ impl Source<'_> {
         file: &Option<Spanned<String>>,
     ) -> Result<Secret, String> {
         match (variable, file) {
-            (Some(variable), None) => self.checked(variable, |name| Secret::from_variable(name, self.keys)),
+            (Some(variable), None) => self.checked(variable, |name| self.keys.read_variable(name)),
             (None, Some(file)) => {
-                self.checked(file, |path| Secret::from_file(&self.directory().join(path), self.keys, self.inputs))
+                self.checked(file, |path| self.keys.read_file(&self.directory().join(path), self.inputs))
             }
             _ => Err(self.mistake(owner.span(), &format!("{owner} needs exactly one of api_key_env and api_key_file"))),
         }

@@ -7,9 +7,8 @@ use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
 
-use super::Secret;
 use super::source::{Source, defined};
-use crate::id::Tenant;
+use crate::model::{Secret, Tenant};
 
 #[derive(Clone)]
 pub(crate) struct TenantSettings {

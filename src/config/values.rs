@@ -10,7 +10,8 @@ use hyper::http::uri::Authority;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::{BackendKind, StoreLocation};
+use super::StoreLocation;
+use crate::vendors::Kind;
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     // For `localhost`, IPv4 is what every client tries.
@@ -44,7 +45,7 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
 }
 
 /// A host alone gets the usual path. A server that has none is named by the whole URL of its route.
-pub(super) fn base_url(url: &str, kind: BackendKind) -> Result<String, String> {
+pub(super) fn base_url(url: &str, kind: &Kind) -> Result<String, String> {
     let url = url.trim().trim_end_matches('/');
     let is_plain =
         |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
@@ -59,7 +60,10 @@ pub(super) fn base_url(url: &str, kind: BackendKind) -> Result<String, String> {
     {
         return Ok(base.to_owned());
     }
-    Ok(format!("{url}{}", kind.missing_path(url.splitn(4, '/').nth(3).unwrap_or_default())))
+    // A URL that stops partway through the usual path gets the rest of it.
+    let path = url.splitn(4, '/').nth(3).map(|path| format!("/{path}")).unwrap_or_default();
+    let rest = kind.usual_path.strip_prefix(&path).filter(|rest| rest.starts_with('/'));
+    Ok(format!("{url}{}", rest.unwrap_or_default()))
 }
 
 pub(super) fn host(host: &str) -> Result<String, String> {
@@ -73,11 +77,6 @@ pub(super) fn host(host: &str) -> Result<String, String> {
 
 fn has_valid_port(authority: &Authority) -> bool {
     !authority.host().is_empty() && (authority.port_u16().is_some() || authority.as_str() == authority.host())
-}
-
-pub(crate) fn is_uuid(text: &str) -> bool {
-    text.split('-').map(str::len).eq([8, 4, 4, 4, 12])
-        && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
 
 pub(super) fn size<'de, D: Deserializer<'de>>(deserializer: D) -> Result<usize, D::Error> {

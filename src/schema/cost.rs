@@ -5,7 +5,7 @@ use std::collections::{HashMap, HashSet};
 use serde_json::Value;
 
 use super::{children, resolve};
-use crate::error::Error;
+use crate::model::Error;
 
 /// Refuses a schema that is unsafe to compile or to check with. Adds its patterns to `patterns`.
 pub(super) fn admit(root: &Value, patterns: &mut HashSet<String>) -> Result<(), Error> {
@@ -57,7 +57,7 @@ pub(super) fn admit(root: &Value, patterns: &mut HashSet<String>) -> Result<(), 
 
 fn unresolved(reference: &str) -> Error {
     let why = if reference.starts_with('#') { "points at nothing" } else { "is remote, and is never fetched" };
-    Error::invalid("", format!("the $ref {} {why}; point it at an entry of $defs", crate::error::quoted(reference)))
+    Error::invalid("", format!("the $ref {} {why}; point it at an entry of $defs", crate::model::quoted(reference)))
 }
 
 /// The longest run of schemas that apply to one value, from `node` on. `None` past the limit, as for a cycle.

@@ -9,7 +9,7 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
-use crate::error::{Error, shortened};
+use crate::model::{Error, shortened};
 
 pub(crate) fn parse(json: &[u8]) -> Result<Value, Error> {
     if json.len() > MAX_BYTES {

@@ -2,19 +2,17 @@
 
 use std::net::IpAddr;
 use std::num::NonZeroUsize;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
-use hyper::{HeaderMap, StatusCode, Uri};
+use hyper::{HeaderMap, Uri};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
 use super::quota::{Pool, Rate, Share};
-use crate::config::{InspectorSettings, Secret, TenantSettings};
-use crate::digest::{Blob, Digest};
-use crate::error::{Error, Retry};
-use crate::id::Tenant;
+use crate::config::{InspectorSettings, TenantSettings};
+use crate::model::{Digest, Error, ErrorKind, Retry, Secret, Tenant};
 
 pub(super) enum Access {
     /// No key is configured, which the configuration allows on loopback only.
@@ -28,7 +26,6 @@ pub(super) struct Account {
     pub(super) settings: TenantSettings,
     turns: Pool,
     rate: Rate,
-    pub(super) last_tools: Mutex<Option<Blob>>,
 }
 
 impl Access {
@@ -37,7 +34,7 @@ impl Access {
         let account = |settings: &TenantSettings| {
             let usage = earlier.and_then(|earlier| earlier.find(&settings.tenant));
             let (turns, rate) = usage.map(|account| (account.turns.clone(), account.rate.clone())).unwrap_or_default();
-            Arc::new(Account { settings: settings.clone(), turns, rate, last_tools: Mutex::default() })
+            Arc::new(Account { settings: settings.clone(), turns, rate })
         };
         if tenants.is_empty() {
             return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));
@@ -62,7 +59,7 @@ impl Access {
                 let found = tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
                 found.map(|(account, _)| account.clone()).ok_or_else(|| {
                     let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY";
-                    Error::new(StatusCode::UNAUTHORIZED, "invalid_api_key", message)
+                    Error::new(ErrorKind::InvalidApiKey, message)
                 })
             }
         }
@@ -74,7 +71,7 @@ impl Account {
     pub(super) fn admit(&self) -> Result<Share, Error> {
         let refusal = |setting: &str, limit: usize, wait| {
             let message = format!("this tenant has reached its {setting} of {limit}");
-            Error::new(StatusCode::TOO_MANY_REQUESTS, "rate_limit_exceeded", message).retry(Retry::After(wait))
+            Error::new(ErrorKind::RateLimited, message).retry(Retry::After(wait))
         };
         let limit = self.settings.concurrent_turns.map_or(usize::MAX, NonZeroUsize::get);
         let turn =
@@ -90,7 +87,7 @@ pub(super) fn admit_inspector(settings: &InspectorSettings, headers: &HeaderMap)
     match &settings.key {
         None => require_local(headers),
         Some(key) if digest(key).0.ct_eq(&presented(headers).0).into() => Ok(()),
-        Some(_) => Err(Error::new(StatusCode::UNAUTHORIZED, "invalid_api_key", "send the inspector's own key")),
+        Some(_) => Err(Error::new(ErrorKind::InvalidApiKey, "send the inspector's own key")),
     }
 }
 
@@ -98,7 +95,7 @@ pub(super) fn admit_inspector(settings: &InspectorSettings, headers: &HeaderMap)
 fn require_local(headers: &HeaderMap) -> Result<(), Error> {
     [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)).map_or(Ok(()), |name| {
         let cause = format!("without a key the bridge serves only localhost, and the {name} header names another site");
-        Err(Error::new(StatusCode::FORBIDDEN, "foreign_origin", format!("{cause}; set BRIDGE_API_KEY")))
+        Err(Error::new(ErrorKind::ForeignOrigin, format!("{cause}; set BRIDGE_API_KEY")))
     })
 }
 

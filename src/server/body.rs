@@ -4,17 +4,17 @@ use std::io::Read;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
-use hyper::StatusCode;
 use hyper::body::{Body, Incoming};
 use hyper::header::CONTENT_ENCODING;
 
-use super::quota::{Pool, Share};
-use super::routes::HttpRequest;
+use super::HttpRequest;
+use super::State;
+use super::quota::Share;
 use crate::config::Limits;
-use crate::error::Error;
+use crate::model::{Error, ErrorKind};
 
 /// One request's part of the memory for bodies. It grows as bytes arrive, so a promise of a large body reserves nothing.
-pub(super) struct Room {
+pub(crate) struct BodyBudget {
     share: Share,
     limits: Limits,
 }
@@ -25,13 +25,13 @@ enum Encoding {
     Zstd,
 }
 
-impl Room {
-    pub(super) fn new(bodies: &Pool, limits: Limits) -> Self {
-        Self { share: bodies.empty_share(), limits }
+impl BodyBudget {
+    pub(crate) fn new(state: &State, limits: Limits) -> Self {
+        Self { share: state.bodies.empty_share(), limits }
     }
 
     /// The room is to be kept for as long as the request is.
-    pub(super) async fn read(mut self, request: HttpRequest) -> Result<(Bytes, Self), Error> {
+    pub(crate) async fn read(mut self, request: HttpRequest) -> Result<(Bytes, Self), Error> {
         let encoding =
             match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
                 None | Some(b"identity" | b"") => None,
@@ -39,26 +39,26 @@ impl Room {
                 Some(b"zstd") => Some(Encoding::Zstd),
                 Some(_) => {
                     let message = "Content-Encoding may be gzip or zstd";
-                    return Err(Error::new(StatusCode::UNSUPPORTED_MEDIA_TYPE, "unsupported_encoding", message));
+                    return Err(Error::new(ErrorKind::UnsupportedEncoding, message));
                 }
             };
         if request.body().size_hint().lower() > self.limits.body_size as u64 {
-            return Err(too_large(&self.limits));
+            return Err(body_too_large(&self.limits));
         }
         let wait = self.limits.body_wait;
         let body = tokio::time::timeout(wait, self.receive(request.into_body())).await.map_err(|_| {
             let message = format!("the body took over {wait:?} to arrive (limits.body_wait)");
-            Error::new(StatusCode::REQUEST_TIMEOUT, "body_timeout", message)
+            Error::new(ErrorKind::BodyTimeout, message)
         })??;
         let Some(encoding) = encoding else { return Ok((body, self)) };
         tokio::task::spawn_blocking(move || Ok((self.decode(&body, encoding)?, self))).await.map_err(Error::internal)?
     }
 
     /// Accounts for `more` bytes of a body that has `so_far`.
-    pub(super) fn charge(&mut self, so_far: usize, more: usize) -> Result<(), Error> {
+    pub(crate) fn charge(&mut self, so_far: usize, more: usize) -> Result<(), Error> {
         let limit = self.limits.all_bodies_size.max(self.limits.body_size);
         if so_far + more > self.limits.body_size {
-            return Err(too_large(&self.limits));
+            return Err(body_too_large(&self.limits));
         }
         if self.share.grow(more, limit) { Ok(()) } else { Err(Error::overloaded("all_bodies_size", limit)) }
     }
@@ -96,7 +96,7 @@ impl Room {
     }
 }
 
-pub(super) fn too_large(limits: &Limits) -> Error {
+pub(crate) fn body_too_large(limits: &Limits) -> Error {
     let message = format!("a body may have at most {} bytes (limits.body_size)", limits.body_size);
-    Error::new(StatusCode::PAYLOAD_TOO_LARGE, "body_too_large", message)
+    Error::new(ErrorKind::BodyTooLarge, message)
 }

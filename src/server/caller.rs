@@ -5,102 +5,88 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
-use tokio::task::JoinHandle;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
+use super::HttpRequest;
 use super::access::Account;
-use super::body::Room;
+use super::body::BodyBudget;
 use super::quota::Share;
-use super::routes::HttpRequest;
 use super::state::{Serving, State};
-use crate::archive::{Archive, Ticket};
-use crate::error::Error;
-use crate::id::{RequestId, Tenant};
-use crate::responses::Request;
-use crate::sync::lock;
-use crate::telemetry::TraceContext;
-use crate::turn::{Bridge, Report, Sink, Turn};
+use crate::engine::{Engine, Sink};
+use crate::model::{Error, RequestId, Tenant, TurnRequest};
+use crate::observe::{RequestContext, TraceContext, TurnReport};
+use crate::services::Services;
 
 #[derive(Clone)]
-pub(super) struct Caller {
-    pub(super) state: Arc<State>,
+pub(crate) struct Caller {
+    pub(crate) state: Arc<State>,
     serving: Arc<Serving>,
     account: Arc<Account>,
-    id: RequestId,
-    trace: Option<TraceContext>,
+    context: RequestContext,
 }
 
 /// What one turn occupies, from before its body is read until it ends.
-pub(super) struct Seat {
-    room: Room,
-    _turns: [Share; 2],
+pub(crate) struct TurnPermit {
+    body: Option<BodyBudget>,
+    _of_process: Share,
+    _of_tenant: Share,
     _work: TaskTrackerToken,
 }
 
 impl Caller {
-    pub(super) fn of(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
+    /// Finds the tenant that the headers stand for, under the configuration that is in force now.
+    pub(crate) fn authenticate(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
         let serving = state.serving();
         let account = serving.access.account(headers)?;
-        Ok(Self { state: state.clone(), serving, account, id, trace: TraceContext::of(headers) })
+        let context = RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::of(headers) };
+        Ok(Self { state: state.clone(), serving, account, context })
     }
 
-    pub(super) fn tenant(&self) -> &Tenant {
-        &self.account.settings.tenant
+    pub(crate) fn tenant(&self) -> &Tenant {
+        &self.context.tenant
     }
 
-    /// Metrics name every model.
     pub(super) fn sees_all_models(&self) -> bool {
         self.account.settings.models.is_none()
     }
 
-    pub(super) fn bridge(&self) -> &Bridge {
-        &self.serving.bridge
+    pub(crate) fn engine(&self) -> &Arc<Engine> {
+        &self.serving.engine
     }
 
-    pub(super) fn archive(&self) -> Archive<'_> {
-        self.bridge().archive(self.tenant())
+    pub(crate) fn services(&self) -> Services<'_> {
+        Services::new(self.engine(), self.tenant())
     }
 
-    pub(super) fn room(&self) -> Room {
-        Room::new(&self.state.bodies, self.bridge().limits)
+    /// Opens an empty share of the memory for bodies.
+    pub(crate) fn body_budget(&self) -> BodyBudget {
+        BodyBudget::new(&self.state, self.engine().limits)
     }
 
-    pub(super) fn seat(&self) -> Result<Seat, Error> {
-        let limit = self.bridge().limits.turns;
-        let turn = self.state.turns.take_one(limit).ok_or_else(|| Error::overloaded("turns", limit))?;
-        Ok(Seat { _turns: [turn, self.account.admit()?], room: self.room(), _work: self.state.work.token() })
+    /// Counts a turn against the limits of the process and of the tenant.
+    pub(crate) fn admit_turn(&self) -> Result<TurnPermit, Error> {
+        let limit = self.engine().limits.turns;
+        let of_process = self.state.turns.take_one(limit).ok_or_else(|| Error::overloaded("turns", limit))?;
+        let of_tenant = self.account.admit()?;
+        Ok(TurnPermit { body: None, _of_process: of_process, _of_tenant: of_tenant, _work: self.state.work.token() })
     }
 
-    /// Takes a seat, and then reads the request.
-    pub(super) async fn admit(&self, http: HttpRequest) -> Result<(Seat, Box<Request>), Error> {
-        let seat = self.seat()?;
-        let (body, room) = seat.room.read(http).await?;
-        Ok((Seat { room, ..seat }, self.parse(&body)?))
+    /// Admits a turn, and only then reads its body.
+    pub(crate) async fn read_turn(&self, request: HttpRequest) -> Result<(Bytes, TurnPermit), Error> {
+        let mut permit = self.admit_turn()?;
+        let (body, budget) = self.body_budget().read(request).await?;
+        permit.body = Some(budget);
+        Ok((body, permit))
     }
 
-    pub(super) fn parse(&self, body: &Bytes) -> Result<Box<Request>, Error> {
-        let mut last_tools = lock(&self.account.last_tools);
-        Request::parse(body, self.bridge().limits.bounds(), &mut last_tools)
+    /// Reports a turn that never started.
+    pub(crate) fn report_refusal(&self, error: &Error) {
+        TurnReport::refused(&self.engine().observers, self.context.clone(), error);
     }
 
-    /// For a turn that never started.
-    pub(super) fn report_refusal(&self, error: &Error) {
-        self.report().refuse(self.bridge(), error);
-    }
-
-    /// A turn is its own task, so that a client who leaves cannot interrupt a commit.
-    pub(super) fn run(
-        &self,
-        request: Box<Request>,
-        sink: impl Sink + 'static,
-        ticket: Option<Ticket>,
-        seat: Seat,
-    ) -> JoinHandle<()> {
-        let turn = Turn::run(self.serving.bridge.clone(), request, self.report(), sink, ticket);
-        tokio::spawn(turn.map(|()| drop(seat)))
-    }
-
-    fn report(&self) -> Report {
-        Report::new(self.id, self.tenant().clone(), self.trace.clone())
+    /// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
+    pub(crate) fn spawn_turn(&self, request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
+        let turn = self.engine().clone().run(request, self.context.clone(), sink);
+        tokio::spawn(turn.map(|()| drop(permit)));
     }
 }

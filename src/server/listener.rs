@@ -17,7 +17,7 @@ use tokio::time::{sleep, timeout};
 use super::quota::Pool;
 use super::routes::{self, Surface};
 use super::state::State;
-use super::wire::Wire;
+use super::write_timeout::WriteTimeoutStream;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -62,12 +62,12 @@ impl Listener {
 
     fn admit(&self, stream: TcpStream, state: &Arc<State>) {
         let (serving, state, is_api) = (state.serving(), state.clone(), self.surface == Surface::Api);
-        let limits = &serving.bridge.limits;
+        let limits = &serving.engine.limits;
         let admitted = self.open.take_one(if is_api { limits.connections } else { MAX_ADMIN_CONNECTIONS });
         let (surface, wait) =
-            if admitted.is_some() { (self.surface, limits.header_wait) } else { (Surface::Full, SURPLUS_WAIT) };
+            if admitted.is_some() { (self.surface, limits.header_wait) } else { (Surface::OverLimit, SURPLUS_WAIT) };
         let Some(counted) = admitted.or_else(|| self.surplus.take_one(MAX_SURPLUS).filter(|_| is_api)) else { return };
-        let wire = Wire::new(stream, limits.reader_wait, counted);
+        let wire = WriteTimeoutStream::new(stream, limits.reader_wait, counted);
         match serving.tls.clone().filter(|_| is_api) {
             None => tokio::spawn(converse(wire, state, surface, wait)),
             Some(tls) => tokio::spawn(async move {
@@ -87,7 +87,7 @@ async fn converse(
 ) {
     let service = service_fn(|request| routes::handle(&state, request, surface).map(Ok::<_, Infallible>));
     let mut builder = http1::Builder::new();
-    builder.timer(TokioTimer::new()).header_read_timeout(header_wait).keep_alive(surface != Surface::Full);
+    builder.timer(TokioTimer::new()).header_read_timeout(header_wait).keep_alive(surface != Surface::OverLimit);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service).with_upgrades());
     // Probes are answered to the end, and shutdown does not wait for them.
     if surface == Surface::Admin {

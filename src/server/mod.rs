@@ -1,4 +1,4 @@
-//! Listening, routes, authentication, bodies and errors as HTTP. Knows nothing of vendors.
+//! Listening, access, limits, reloading and shutdown. Which API is served is up to the handler that it is given.
 
 mod access;
 mod body;
@@ -7,32 +7,39 @@ mod inspect;
 mod listener;
 mod quota;
 mod reload;
-mod reply;
+pub(crate) mod response;
 mod routes;
 mod signals;
-mod sinks;
-mod socket;
 mod state;
-mod stored;
-mod turns;
-mod wire;
+mod write_timeout;
 
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
+use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 
+pub(crate) use self::body::{BodyBudget, body_too_large};
+pub(crate) use self::caller::{Caller, TurnPermit};
 use self::listener::Listener;
 pub(crate) use self::reload::Reloader;
+pub(crate) use self::response::HttpResponse;
 use self::routes::Surface;
+pub(crate) use self::routes::{path_segments, routed_method};
 pub(crate) use self::signals::Stops;
-use self::state::State;
+pub(crate) use self::state::State;
 use crate::config::Config;
-use crate::telemetry::Exporter;
-use crate::turn::Bridge;
+use crate::engine::Engine;
+use crate::model::Error;
+use crate::observe::Exporter;
+
+pub(crate) type HttpRequest = hyper::Request<hyper::body::Incoming>;
+
+/// Answers the requests that are authenticated, and are for none of the server's own routes.
+pub(crate) type ApiHandler = fn(Caller, HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>>;
 
 pub(crate) struct Server {
     api: Listener,
@@ -41,7 +48,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    pub(crate) fn bind(config: &Config) -> Result<Self, String> {
+    pub(crate) fn bind(config: &Config, handler: ApiHandler) -> Result<Self, String> {
         // A stream takes two descriptors, and the usual soft limit is 1,024. Where it cannot be raised, it stands.
         rlimit::increase_nofile_limit(u64::MAX).ok();
         Ok(Self {
@@ -50,7 +57,7 @@ impl Server {
                 .admin_listen
                 .map(|address| Listener::bind(address, Surface::Admin, "admin_listen"))
                 .transpose()?,
-            state: Arc::new(State::new(Bridge::new(config, Exporter::start()?)?, config)),
+            state: Arc::new(State::new(Engine::new(config, Exporter::start()?)?, config, handler)),
         })
     }
 
@@ -63,7 +70,7 @@ impl Server {
         let Self { api, admin, state } = self;
         let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
         tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
-        state.serving().bridge.catalog.log_ignored_keys();
+        state.serving().engine.catalog.log_ignored_keys();
         let (mut serving, mut probes) = (JoinSet::new(), JoinSet::new());
         serving.spawn(api.serve(state.clone()));
         serving.spawn(sweep(state.clone()));
@@ -89,15 +96,15 @@ async fn drain(state: &State, stops: &mut Stops) -> bool {
         drained = timeout(serving.shutdown.drain, state.work.wait()) => drained.is_ok(),
         () = stops.next() => false,
     };
-    serving.bridge.common.cut_off.cancel();
+    serving.engine.cut_off.cancel();
     timeout(LAST_WAIT, state.work.wait()).await.ok();
-    timeout(LAST_WAIT, serving.bridge.finish()).await.ok();
+    timeout(LAST_WAIT, serving.engine.finish()).await.ok();
     drained
 }
 
 async fn sweep(state: Arc<State>) {
     loop {
-        while state.serving().bridge.sweep().await {
+        while state.serving().engine.sweep().await {
             tokio::task::yield_now().await;
         }
         sleep(SWEEP_INTERVAL).await;
@@ -106,4 +113,4 @@ async fn sweep(state: Arc<State>) {
 
 const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// For the last events to reach their clients, and once more for what the turns left behind.
-const LAST_WAIT: Duration = Duration::from_secs(2);
+pub(crate) const LAST_WAIT: Duration = Duration::from_secs(2);

@@ -7,29 +7,31 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
+use super::ApiHandler;
 use super::access::Access;
 use super::quota::Pool;
 use crate::config::{Config, InspectorSettings, Shutdown};
-use crate::id::now_millis;
-use crate::turn::Bridge;
+use crate::engine::Engine;
+use crate::model::now_seconds;
 
-pub(super) struct State {
+pub(crate) struct State {
+    pub(super) api: ApiHandler,
     serving: RwLock<Arc<Serving>>,
     pub(super) turns: Pool,
     pub(super) bodies: Pool,
     /// The connections and turns that shutdown waits for.
-    pub(super) work: TaskTracker,
+    pub(crate) work: TaskTracker,
     /// Set by the first stop signal.
     pub(super) is_leaving: AtomicBool,
     /// Cancelled when no more requests are taken.
-    pub(super) draining: CancellationToken,
+    pub(crate) draining: CancellationToken,
     /// In seconds since 1970.
-    pub(super) started_at: u64,
+    pub(crate) started_at: u64,
 }
 
 /// One configuration. A request keeps the one that it began under.
 pub(super) struct Serving {
-    pub(super) bridge: Arc<Bridge>,
+    pub(super) engine: Arc<Engine>,
     pub(super) access: Access,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) inspector: Option<InspectorSettings>,
@@ -37,10 +39,17 @@ pub(super) struct Serving {
 }
 
 impl State {
-    pub(super) fn new(bridge: Bridge, config: &Config) -> Self {
-        let (turns, bodies, work, is_leaving, draining) = Default::default();
-        let serving = RwLock::new(Serving::new(bridge, config, None));
-        Self { serving, turns, bodies, work, is_leaving, draining, started_at: now_millis() / 1000 }
+    pub(super) fn new(engine: Engine, config: &Config, api: ApiHandler) -> Self {
+        Self {
+            api,
+            serving: RwLock::new(Serving::new(engine, config, None)),
+            turns: Pool::default(),
+            bodies: Pool::default(),
+            work: TaskTracker::new(),
+            is_leaving: AtomicBool::new(false),
+            draining: CancellationToken::new(),
+            started_at: now_seconds(),
+        }
     }
 
     pub(super) fn serving(&self) -> Arc<Serving> {
@@ -49,18 +58,18 @@ impl State {
 
     pub(super) fn reconfigure(&self, config: &Config) -> Result<(), String> {
         let earlier = self.serving();
-        let serving = Serving::new(earlier.bridge.reconfigured(config)?, config, Some(&earlier.access));
-        serving.bridge.catalog.log_ignored_keys();
+        let serving = Serving::new(earlier.engine.reconfigured(config)?, config, Some(&earlier.access));
+        serving.engine.catalog.log_ignored_keys();
         *self.serving.write().unwrap_or_else(PoisonError::into_inner) = serving;
         Ok(())
     }
 }
 
 impl Serving {
-    fn new(bridge: Bridge, config: &Config, earlier: Option<&Access>) -> Arc<Self> {
+    fn new(engine: Engine, config: &Config, earlier: Option<&Access>) -> Arc<Self> {
         let (access, tls) = (Access::new(&config.tenants, earlier), config.tls.clone().map(TlsAcceptor::from));
         Arc::new(Self {
-            bridge: Arc::new(bridge),
+            engine: Arc::new(engine),
             access,
             tls,
             inspector: config.inspector.clone(),

@@ -4,8 +4,7 @@ use bytes::Bytes;
 use serde::Serialize;
 
 use super::{Key, Record, Thread};
-use crate::digest::{Blob, Digest};
-use crate::id::TurnId;
+use crate::model::{Blob, Digest, TurnId};
 
 pub(crate) struct Commit {
     /// It is created if need be. It goes, whole, when its last row is removed.
@@ -54,6 +53,15 @@ impl Commit {
             retires,
             thread: None,
         }
+    }
+
+    /// Whether it would write nothing.
+    pub(crate) fn is_empty(&self) -> bool {
+        self.puts.is_empty()
+            && self.removes.is_empty()
+            && self.thread.is_none()
+            && self.continued.is_none()
+            && self.retires.is_empty()
     }
 
     pub(crate) fn expect(mut self, key: Key, expect: Expect) -> Self {

@@ -1,7 +1,6 @@
 //! The names of rows. Their bytes are part of the store's format.
 
-use crate::digest::Digest;
-use crate::id::{ConversationId, TurnId};
+use crate::model::{ConversationId, Digest, TurnId};
 
 /// An id, a kind and a part number. The id leads, so that rows written together lie together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -16,9 +15,9 @@ pub(crate) enum Kind {
     /// A piece of a background response's stream.
     Events = 4,
     /// The last response object of a background turn that failed or was cancelled.
-    Verdict = 5,
+    JobFailure = 5,
     /// What became of an idempotency key.
-    Receipt = 6,
+    Idempotency = 6,
 }
 
 impl Key {
@@ -38,12 +37,12 @@ impl Key {
         Self::new(id.to_bytes(), Kind::Events, part)
     }
 
-    pub(crate) fn verdict(id: TurnId) -> Self {
-        Self::new(id.to_bytes(), Kind::Verdict, 0)
+    pub(crate) fn job_failure(id: TurnId) -> Self {
+        Self::new(id.to_bytes(), Kind::JobFailure, 0)
     }
 
-    pub(crate) fn receipt(key: Digest) -> Self {
-        Self::new(std::array::from_fn(|at| key.0[at]), Kind::Receipt, 0)
+    pub(crate) fn idempotency(key: Digest) -> Self {
+        Self::new(std::array::from_fn(|at| key.0[at]), Kind::Idempotency, 0)
     }
 
     pub(crate) fn is(self, kind: Kind) -> bool {

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex, MutexGuard};
 
 use super::{Key, Lock};
-use crate::id::Tenant;
+use crate::model::Tenant;
 use crate::sync::lock;
 
 #[derive(Clone, Default)]

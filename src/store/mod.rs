@@ -17,17 +17,14 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use hyper::StatusCode;
 
 pub(crate) use self::commit::{Commit, Expect, Row};
 pub(crate) use self::key::{Key, Kind};
 pub(crate) use self::reads::{Lease, Leased};
-pub(crate) use self::record::{Carried, Conversation, Listed, Position, Record, Thread, Transcript};
+pub(crate) use self::record::{Conversation, Inherited, Listed, Position, Record, Thread, Transcript};
 
 use crate::config::{StoreLocation, StoreSettings};
-use crate::digest::Digest;
-use crate::error::{Error, Retry};
-use crate::id::{Tenant, TurnId};
+use crate::model::{Digest, Error, ErrorKind, Retry, Tenant, TurnId};
 
 /// Everything belongs to a history, which expires and is evicted whole: usually a first turn with all its branches,
 /// conversations, threads and blobs.
@@ -148,11 +145,7 @@ impl From<serde_json::Error> for StoreError {
 
 impl From<StoreError> for Error {
     fn from(cause: StoreError) -> Self {
-        let error = Self::new(
-            StatusCode::SERVICE_UNAVAILABLE,
-            "store_unavailable",
-            format!("the bridge's store failed: {cause}"),
-        );
+        let error = Self::new(ErrorKind::StoreUnavailable, format!("the bridge's store failed: {cause}"));
         // A retry would spend another vendor turn to the same end, or say the message twice.
         if matches!(cause, StoreError::TooLarge | StoreError::InDoubt(_)) { error.retry(Retry::Never) } else { error }
     }

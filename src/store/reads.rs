@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::de::DeserializeOwned;
 
 use super::{Commit, Conversation, Expect, Key, Lock, Record, Row, Store, StoreError};
-use crate::id::{ConversationId, Tenant, TurnId};
+use crate::model::{ConversationId, Tenant, TurnId};
 
 pub(crate) enum Leased {
     Held(Box<Lease>),
@@ -17,7 +17,7 @@ pub(crate) struct Lease {
     pub(crate) id: ConversationId,
     pub(crate) conversation: Conversation,
     stored: Bytes,
-    _lock: Lock,
+    _lock: Option<Lock>,
 }
 
 impl dyn Store + '_ {
@@ -45,10 +45,20 @@ impl dyn Store + '_ {
     }
 
     pub(crate) async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
-        let key = Key::conversation(id);
-        let Some(_lock) = self.lock(tenant, key).await? else { return Ok(Leased::Busy) };
-        let Some(stored) = self.row(tenant, key).await? else { return Ok(Leased::Missing) };
-        Ok(Leased::Held(Box::new(Lease { id, conversation: serde_json::from_slice(&stored)?, stored, _lock })))
+        let Some(lock) = self.lock(tenant, Key::conversation(id)).await? else { return Ok(Leased::Busy) };
+        self.read_conversation(tenant, id, Some(lock)).await
+    }
+
+    /// Reads a conversation as [`Self::lease`] does. Without a lock, it is for looking only.
+    pub(crate) async fn read_conversation(
+        &self,
+        tenant: &Tenant,
+        id: ConversationId,
+        lock: Option<Lock>,
+    ) -> Result<Leased, StoreError> {
+        let Some(stored) = self.row(tenant, Key::conversation(id)).await? else { return Ok(Leased::Missing) };
+        let conversation = serde_json::from_slice(&stored)?;
+        Ok(Leased::Held(Box::new(Lease { id, conversation, stored, _lock: lock })))
     }
 }
 

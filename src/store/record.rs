@@ -3,11 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::digest::Digest;
-use crate::id::{ConversationId, TurnId};
-use crate::item::{Item, SentCall, ToolName};
-use crate::outcome::Outcome;
-use crate::responses::Settings;
+use crate::model::{ConversationId, Digest, Item, Outcome, SentCall, Settings, ToolName, TurnId};
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -17,7 +13,8 @@ pub(crate) struct Record {
     pub(crate) parent: Option<TurnId>,
     pub(crate) conversation: ConversationId,
     pub(crate) position: Position,
-    pub(crate) carried: Carried,
+    #[serde(rename = "carried")]
+    pub(crate) inherited: Inherited,
     /// Whether this turn and every ancestor has a transcript.
     pub(crate) whole: bool,
     /// Whether it is no response to clients: it was deleted, or only moved a conversation on under `store: false`.
@@ -55,8 +52,8 @@ pub(crate) struct Conversation {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) pending: Vec<Listed>,
     /// What the next turn inherits in place of the head's, after an edit.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) carried: Option<Carried>,
+    #[serde(rename = "carried", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inherited: Option<Inherited>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,19 +71,24 @@ pub(crate) struct Position {
     pub(crate) rounds: u32,
     /// Most recently called first.
     pub(crate) recent_tools: Vec<ToolName>,
+    /// An estimate of the tokens so far, without system messages. The first release recorded none.
+    #[serde(default)]
+    pub(crate) tokens: Option<u64>,
 }
 
 /// What a turn that continues by id inherits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Carried {
+pub(crate) struct Inherited {
     /// The system and developer messages.
-    pub(crate) guidance: Option<Digest>,
+    #[serde(rename = "guidance")]
+    pub(crate) system_messages: Option<Digest>,
     /// The request's `tools`.
     pub(crate) tools: Option<Digest>,
     /// The tool lists that input items brought.
     pub(crate) loaded_tools: Vec<Digest>,
     /// The vendor's own options, by the name of their request field.
-    pub(crate) extensions: Map<String, Value>,
+    #[serde(rename = "extensions")]
+    pub(crate) vendor_options: Map<String, Value>,
 }
 
 /// A vendor conversation, and the point in history where it stands. It holds no content.
@@ -117,19 +119,19 @@ impl Record {
             let files = transcript.input.iter().flat_map(Item::attachments).map(|file| file.digest);
             files.chain(transcript.instructions).chain(transcript.own_tools)
         });
-        own.chain(self.carried.blobs())
+        own.chain(self.inherited.blobs())
     }
 }
 
 impl Conversation {
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let files = self.pending.iter().flat_map(|listed| listed.item.attachments()).map(|file| file.digest);
-        files.chain(self.carried.iter().flat_map(Carried::blobs))
+        files.chain(self.inherited.iter().flat_map(Inherited::blobs))
     }
 }
 
-impl Carried {
+impl Inherited {
     fn blobs(&self) -> impl Iterator<Item = Digest> {
-        self.loaded_tools.iter().copied().chain(self.guidance).chain(self.tools)
+        self.loaded_tools.iter().copied().chain(self.system_messages).chain(self.tools)
     }
 }

@@ -4,8 +4,7 @@ use std::time::Duration;
 
 use super::*;
 use crate::config::{StoreLocation, StoreSettings};
-use crate::digest::Blob;
-use crate::id::ConversationId;
+use crate::model::{Blob, ConversationId};
 
 #[expect(dead_code, reason = "the tests of the binary use the rest")]
 #[path = "../../tests/bridge/rig/redis.rs"]
@@ -14,12 +13,11 @@ mod redis_server;
 const HOUR: Duration = Duration::from_secs(3600);
 
 async fn each_store(retention: Duration, test: impl AsyncFn(&dyn Store, Tenant)) {
-    let (directory, redis) = (tempfile::tempdir().unwrap(), redis_server::RedisServer::start());
-    for location in [
-        StoreLocation::Memory,
-        StoreLocation::Sqlite(directory.path().join("bridge.db")),
-        StoreLocation::Redis(redis.url()),
-    ] {
+    let directory = tempfile::tempdir().unwrap();
+    let redis = redis_server::has_redis().then(redis_server::RedisServer::start);
+    let mut locations = vec![StoreLocation::Memory, StoreLocation::Sqlite(directory.path().join("bridge.db"))];
+    locations.extend(redis.as_ref().map(|redis| StoreLocation::Redis(redis.url())));
+    for location in locations {
         let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }, digest("")).unwrap();
         test(store.as_ref(), Tenant::named("a")).await;
     }
@@ -39,8 +37,14 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
         history,
         parent: parent.map(|parent| parent.id),
         conversation: parent.map_or_else(ConversationId::mint, |parent| parent.conversation),
-        position: Position { fingerprint: digest(""), open_calls: vec![], rounds: 0, recent_tools: vec![] },
-        carried: Carried { tools: Some(blob.digest), ..Carried::default() },
+        position: Position {
+            fingerprint: digest(""),
+            open_calls: vec![],
+            rounds: 0,
+            recent_tools: vec![],
+            tokens: None,
+        },
+        inherited: Inherited { tools: Some(blob.digest), ..Inherited::default() },
         whole: false,
         hidden: false,
         transcript: None,
@@ -64,7 +68,7 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
 
 fn head(record: &Record) -> Row {
     let conversation =
-        Conversation { history: record.history, head: Some(record.id), named: false, pending: vec![], carried: None };
+        Conversation { history: record.history, head: Some(record.id), named: false, pending: vec![], inherited: None };
     Row::new(Key::conversation(record.conversation), &conversation)
 }
 
@@ -103,7 +107,7 @@ async fn another_tenant_finds_nothing_and_frees_nothing() {
         assert!(store.turn(&other, record.id).await.unwrap().is_none());
         assert!(store.rows(&other, record.id).await.unwrap().is_empty());
         assert!(store.lineage(&other, record.id).await.unwrap().is_empty());
-        assert!(store.blob(&other, record.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(store.blob(&other, record.inherited.tools.unwrap()).await.unwrap().is_none());
         assert!(matches!(store.lease(&other, record.conversation).await.unwrap(), Leased::Missing));
         assert_eq!(take(store, &other, own(&record), HOUR).await, None);
         assert_eq!(take(store, &other, Claim::Alias(digest("alias")), HOUR).await, None);
@@ -160,7 +164,7 @@ async fn the_least_recently_used_history_goes_whole_and_its_threads_are_retired(
         retired.sort_by_key(|id| *id != root.id);
         assert_eq!(retired, [root.id, child.id]);
         assert!(store.lineage(&tenant, child.id).await.unwrap().is_empty());
-        assert!(store.blob(&tenant, root.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(store.blob(&tenant, root.inherited.tools.unwrap()).await.unwrap().is_none());
         assert!(store.turn(&tenant, kept.id).await.unwrap().is_some());
 
         assert_eq!(store.commit(&tenant, turn(None, 2 << 20).0).await, Err(StoreError::TooLarge));
@@ -209,7 +213,7 @@ async fn expired_histories_are_gone_at_once_and_swept_in_batches() {
         assert!(store.turn(&tenant, record.id).await.unwrap().is_none());
         let (first, second) = (store.sweep().await.unwrap(), store.sweep().await.unwrap());
         assert_eq!((first.threads.len(), first.more, second.threads.len(), second.more), (SWEEP_BATCH, true, 1, false));
-        assert!(store.blob(&tenant, record.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(store.blob(&tenant, record.inherited.tools.unwrap()).await.unwrap().is_none());
     })
     .await;
 }
@@ -229,7 +233,7 @@ async fn a_history_goes_with_its_last_row_unless_it_has_grown_meanwhile() {
         let retired = store.commit(&tenant, Commit { retires: vec![child.id], ..Commit::to(root.id) }).await.unwrap();
         assert_eq!(retired.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [child.id]);
         assert_eq!(store.commit(&tenant, removal().await).await.unwrap()[0].turn, root.id);
-        assert!(store.blob(&tenant, root.carried.tools.unwrap()).await.unwrap().is_none());
+        assert!(store.blob(&tenant, root.inherited.tools.unwrap()).await.unwrap().is_none());
     })
     .await;
 }

@@ -6,13 +6,11 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use super::declaration::Tool;
 use super::keys::Spellings;
 use super::{Schemas, ToolLimits, direct};
-use crate::error::Error;
-use crate::item::{ToolKind, ToolName};
 use crate::json;
-use crate::notice::{Fate, Notice};
-use crate::responses::Tool;
+use crate::model::{Error, Fate, Notice, ToolKind, ToolName};
 use crate::schema::{Compiler, Validator};
 
 pub(crate) struct Fitted {

@@ -1,5 +1,6 @@
 //! The tools of a turn, and the two-way table between their declared and sent forms. Does no I/O.
 
+mod declaration;
 mod direct;
 mod form;
 mod keys;
@@ -14,14 +15,13 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
+pub(crate) use declaration::{ToolList, plain_functions_in, tool_name};
 pub(crate) use form::{Fitted, SentTool};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
 
-use crate::error::{Error, quoted};
-use crate::item::ToolName;
-use crate::notice::{Fate, Notice};
-use crate::responses::{HostedTool, Tool, ToolList};
+use self::declaration::{HostedTool, Tool};
+use crate::model::{Error, Fate, Notice, ToolName, quoted, tokens};
 use crate::schema::Compiler;
 
 /// What a vendor accepts.
@@ -82,8 +82,10 @@ pub(crate) struct ToolSet {
     pub(crate) limits: ToolLimits,
     /// As the client declared them, if the vendor runs them.
     pub(crate) hosted: Vec<Box<RawValue>>,
-    /// The `tools` of a response.
-    pub(crate) echo: Arc<RawValue>,
+    /// The plain functions among them, as a tool list.
+    pub(crate) plain_functions: Arc<RawValue>,
+    /// An estimate of what they add to a prompt.
+    pub(crate) tokens: u64,
     pub(crate) notices: Vec<Notice>,
     /// Roughly its size in memory.
     pub(crate) weight: usize,
@@ -126,12 +128,13 @@ impl ToolSet {
                 .map_err(|error| error.within("parameters").within(&tool.path))?;
             tools.insert(tool.name.clone(), fitted);
         }
-        let echo = crate::json::raw(&declared.values().filter_map(Tool::echo).collect::<Vec<_>>()).into();
+        let plain_functions = declaration::plain_functions(declared.values());
+        let tokens = tools.values().map(|tool| tokens::in_text(&tool.listing)).sum();
         let weight = 1024
             + compiler.weight()
             + hosted.iter().map(|tool| tool.get().len()).sum::<usize>()
             + tools.values().map(Fitted::weight).sum::<usize>();
-        Ok(Self { tools, by_sent_name, limits, hosted, echo, notices, weight })
+        Ok(Self { tools, by_sent_name, limits, hosted, plain_functions, tokens, notices, weight })
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Fitted> {

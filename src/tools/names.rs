@@ -2,8 +2,7 @@
 
 use std::collections::HashSet;
 
-use crate::digest::Digest;
-use crate::item::ToolName;
+use crate::model::{Digest, ToolName};
 
 /// The tool behind which the others sit when there are too many.
 pub(super) const DISPATCHER: &str = "call_listed_tool";

@@ -11,9 +11,8 @@ use serde_json::value::RawValue;
 use super::form::{self, Fitted, SentTool};
 use super::names::{self, DISPATCHER};
 use super::{Owner, ToolSet};
-use crate::error::quoted;
-use crate::item::{Call, ToolKind, ToolName};
 use crate::json;
+use crate::model::{Call, ToolKind, ToolName, quoted};
 
 #[derive(Clone)]
 pub(crate) struct Offer {

@@ -72,7 +72,7 @@ async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
             "MAIAGENT_CHATBOT_ID",
         );
     }
-    assert_eq!(vendor.connections(), 0);
+    assert_eq!(vendor.requests(), ["GET chatbots"; 2], "a name is only looked for in the list");
     client.post(json!({"model": sandbox::CHATBOT, "input": "x"})).await.completed();
 
     let bridge = Process::start(

@@ -71,10 +71,7 @@ async fn a_response_echoes_its_request() {
         "prompt_cache_key": "p", "tool_choice": "none", "tools": [with(get_order(), json!({"strict": false}))],
     });
     let reply = rig.turn(with(json!({"input": "Hi"}), settings.clone()), [say("ok")]).await;
-    assert_eq!(
-        reply.body,
-        with(reply.body.clone(), with(settings, json!({"model": "mai", "usage": null, "conversation": null})))
-    );
+    assert_eq!(reply.body, with(reply.body.clone(), with(settings, json!({"model": "mai",  "conversation": null}))));
 }
 
 #[tokio::test]
@@ -183,7 +180,7 @@ async fn models_probes_and_unknown_routes_answer_in_json() {
     for path in ["/healthz", "/readyz", "/models", "/v1//models/"] {
         assert_eq!(rig.client.send("GET", path, "").await.status, 200, "{path}");
     }
-    rig.client.send("POST", "/v1/chat/completions", "{}").await.refused(404, "not_found");
+    rig.client.send("POST", "/v1/embeddings", "{}").await.refused(404, "not_found");
     let wrong = rig.client.send("GET", "/v1/responses", "").await;
     assert_eq!((wrong.status, wrong.header("allow")), (405, "POST"));
     rig.client.header("upgrade", "websocket").send("GET", "/v1/responses", "").await.invalid("", "handshake");
@@ -208,7 +205,7 @@ async fn a_prompt_sent_as_instructions_and_as_a_system_message_is_heard_once() {
 }
 
 #[tokio::test]
-async fn the_last_tool_list_is_recognised_only_where_it_stands_whole() {
+async fn a_tool_list_is_never_taken_for_an_earlier_one_that_starts_alike() {
     let rig = Rig::start().await;
     let named = |names: &[&str]| json!({"input": "x", "tools": names.iter().map(|name| json!({"name": name})).collect::<Value>()});
     for names in [&["a"][..], &["a"], &["a", "b"], &["a"], &[], &["b"]] {

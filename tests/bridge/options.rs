@@ -104,3 +104,16 @@ async fn a_request_may_add_to_the_operators_options_but_not_change_them() {
         rig.post(ask(options)).await.invalid(param, words);
     }
 }
+
+#[tokio::test]
+async fn thousands_of_keys_or_system_messages_are_merged_whole() {
+    let rig = Rig::start().await;
+    let keys: Value = (0..7000).map(|n| (format!("{n:x}"), json!(1))).collect();
+    rig.post(json!({"input": "x", "maiagent": keys})).await.invalid("maiagent.0", "expected sender");
+
+    let numbered = |letter: char| (0..10_000).map(move |n| system(&format!("{letter}{n}")));
+    let input: Value = numbered('a').chain([user("x")]).chain(numbered('b')).collect();
+    rig.script([say("The gist.")]);
+    let compacted = rig.client.post_to("/v1/responses/compact", json!({"model": "mai", "input": input})).await;
+    assert_eq!(compacted.output().len(), 20_001);
+}

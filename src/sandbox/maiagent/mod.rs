@@ -29,10 +29,11 @@ pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
         ("POST", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT), "completions"]) => {
             complete(fields, *id == CHATBOT, state).await
         }
-        ("GET", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT)]) => reply(
-            200,
-            &json!({"id": id, "replyMode": if *id == CHATBOT { "agent" } else { "normal" }, "agentMode": "normal"}),
-        ),
+        ("GET", ["chatbots"]) => list_chatbots(visit),
+        ("GET", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT)]) => {
+            let mode = if *id == CHATBOT { "agent" } else { "normal" };
+            reply(200, &json!({"id": id, "name": name_of(id), "replyMode": mode, "agentMode": "normal"}))
+        }
         ("POST", ["attachments-upload"]) => match form_part(body, "file") {
             Some((filename, bytes)) => register(filename, bytes.to_vec(), false, &mut state.lock()),
             None => reply(400, &json!({"file": ["A file is required."]})),
@@ -52,6 +53,18 @@ pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
         }
         _ => reply(404, &json!({"detail": "Not found."})),
     }
+}
+
+/// Lists one chatbot to a page, as a server may that limits `pageSize`.
+fn list_chatbots(visit: &Visit) -> HttpReply {
+    let is_second_page = visit.head.uri.query().unwrap_or_default().split('&').any(|pair| pair == "page=2");
+    let id = if is_second_page { PLAIN_CHATBOT } else { CHATBOT };
+    let next = (!is_second_page).then(|| format!("http://{}/api/v1/chatbots/?page=2", visit.address));
+    reply(200, &json!({"count": 2, "next": next, "results": [{"id": id, "name": name_of(id)}]}))
+}
+
+fn name_of(chatbot: &str) -> &'static str {
+    if chatbot == CHATBOT { "Shop assistant" } else { "常見問題" }
 }
 
 async fn complete(body: &Value, agent_mode: bool, state: &Shared) -> HttpReply {

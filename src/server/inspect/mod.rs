@@ -5,18 +5,18 @@ use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRE
 use serde_json::json;
 
 use super::access;
-use super::reply::{self, Reply};
+use super::response::{self, HttpResponse};
 use super::state::Serving;
-use crate::error::Error;
+use crate::model::Error;
 
-pub(super) fn answer(serving: &Serving, path: &[&str], headers: &HeaderMap) -> Result<Reply, Error> {
+pub(super) fn answer(serving: &Serving, path: &[&str], headers: &HeaderMap) -> Result<HttpResponse, Error> {
     let is_off = || Error::not_found("", "the inspector is off; start the bridge with --inspect, or add [inspector]");
-    let (settings, inspector) = (serving.inspector.as_ref().ok_or_else(is_off)?, &serving.bridge.common.inspector);
+    let (settings, inspector) = (serving.inspector.as_ref().ok_or_else(is_off)?, &serving.engine.observers.inspector);
     let mut reply = match path {
-        [] => reply::whole("text/html; charset=utf-8", include_str!("page.html")),
-        ["page.css"] => reply::whole("text/css; charset=utf-8", include_str!("page.css")),
-        ["page.js"] => reply::whole("text/javascript; charset=utf-8", include_str!("page.js")),
-        ["demo.js"] => reply::whole("text/javascript; charset=utf-8", include_str!("demo.js")),
+        [] => response::whole("text/html; charset=utf-8", include_str!("page.html")),
+        ["page.css"] => response::whole("text/css; charset=utf-8", include_str!("page.css")),
+        ["page.js"] => response::whole("text/javascript; charset=utf-8", include_str!("page.js")),
+        ["demo.js"] => response::whole("text/javascript; charset=utf-8", include_str!("demo.js")),
         data => {
             access::admit_inspector(settings, headers)?;
             let data = match data {
@@ -24,7 +24,7 @@ pub(super) fn answer(serving: &Serving, path: &[&str], headers: &HeaderMap) -> R
                 ["turns", id] => inspector.turn(id),
                 _ => None,
             };
-            reply::json(&data.ok_or_else(|| Error::not_found("", "this is not among the latest turns"))?)
+            response::json(&data.ok_or_else(|| Error::not_found("", "this is not among the latest turns"))?)
         }
     };
     let headers = [

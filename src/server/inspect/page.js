@@ -81,7 +81,7 @@ function showTurn({ facts, notes, omitted }) {
   }));
   byId("caveat").textContent = [
     !facts.keeps_content && "This turn has store: false, so its content is not kept.",
-    facts.stream === false && "The client got the last event's response as one body.",
+    facts.stream === false && "The client got the answer as one body.",
     omitted > 0 && `${omitted} later notes had no room.`,
   ].filter(Boolean).join(" ");
   notes.slice(shown.notes).forEach(addNote);

@@ -12,8 +12,7 @@ use self::tables::Tables;
 use super::lock::Locks;
 use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
 use crate::config::StoreSettings;
-use crate::digest::Digest;
-use crate::id::{Tenant, TurnId};
+use crate::model::{Digest, Tenant, TurnId};
 use crate::sync::lock;
 
 pub(super) struct Memory {

@@ -5,8 +5,7 @@ use std::collections::BTreeSet;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use crate::digest::{Blob, Digest};
-use crate::id::{Tenant, TurnId, now_millis};
+use crate::model::{Blob, Digest, Tenant, TurnId, now_millis};
 use crate::store::{Claim, Commit, Key, Row, SWEEP_BATCH, StoreError, Swept, Thread};
 
 #[derive(Default)]

@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use super::link::Link;
-use crate::id::Tenant;
+use crate::model::Tenant;
 use crate::store::{Key, Lock, StoreError, millis};
 use crate::sync::lock;
 

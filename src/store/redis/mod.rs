@@ -14,8 +14,7 @@ use self::link::{Link, Reply};
 use self::locks::Locks;
 use super::{Claim, Commit, Expect, Key, Lock, Store, StoreError, Swept, Thread, millis};
 use crate::config::StoreSettings;
-use crate::digest::Digest;
-use crate::id::{Tenant, TurnId};
+use crate::model::{Digest, Tenant, TurnId};
 
 pub(super) struct Redis {
     link: Arc<Link>,

@@ -16,8 +16,7 @@ use self::worker::Worker;
 use super::lock::Locks;
 use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
 use crate::config::StoreSettings;
-use crate::digest::Digest;
-use crate::id::{Tenant, TurnId};
+use crate::model::{Digest, Tenant, TurnId};
 
 pub(super) struct Sqlite {
     worker: Worker,

@@ -6,9 +6,8 @@ use bytes::Bytes;
 use rusqlite::types::FromSql;
 use rusqlite::{Connection, OptionalExtension, Params, params};
 
-use crate::digest::{Blob, Digest};
-use crate::id::{TurnId, now_millis};
 use crate::json;
+use crate::model::{Blob, Digest, TurnId, now_millis};
 use crate::store::{Claim, Commit, Key, SWEEP_BATCH, StoreError, Swept, Thread};
 
 pub(super) struct Bounds {

@@ -122,7 +122,7 @@ async fn reasoning_and_text_may_share_a_chunk_or_alternate() {
         [json!({"reasoning": "a", "content": "b"}), json!({"reasoning_content": "c"}), json!({"content": "d"})];
     let reply = rig.turn(chat(json!({"input": "x", "stream": true})), chunks(&deltas, "stop")).await;
     assert_eq!((reply.types(), reply.text()), (vec!["reasoning", "message", "reasoning"], "bd"));
-    assert_eq!(reply.body["usage"], Value::Null);
+    assert_eq!(reply.body["usage"]["estimated"], true);
 }
 
 #[tokio::test]

@@ -1,15 +1,18 @@
-//! What an application sees, whichever kind of backend answers.
+//! What an application sees, whichever front end it uses and whichever kind of backend answers.
 
 use super::PNG;
 use crate::rig::*;
 
 /// `ask` completes a body with the model and `stream`.
 async fn each_kind(test: impl AsyncFn(&Rig, &str, &dyn Fn(Value) -> Value)) {
-    let rig = Rig::of_all_kinds().await;
-    for (kind, stream) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
-        println!("{kind}, stream: {stream}");
-        test(&rig, kind, &|body| with(json!({"model": kind, "stream": stream}), body)).await;
-        assert_eq!(rig.last().kind, kind);
+    for front in FRONTS {
+        let mut rig = Rig::of_all_kinds().await;
+        rig.use_front(front);
+        for (kind, stream) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+            println!("{kind}, stream: {stream}");
+            test(&rig, kind, &|body| with(json!({"model": kind, "stream": stream}), body)).await;
+            assert_eq!(rig.last().kind, kind);
+        }
     }
 }
 
@@ -180,7 +183,9 @@ async fn reasoning_and_usage_come_through_where_the_vendor_has_them() {
         let summary = reply.output()[0]["summary"][0]["text"].as_str();
         assert_eq!((summary, reply.text()), ((kind != "maiagent").then_some("Hmm."), "Yes."));
         let total = (!matches!(kind, "maiagent" | "rebyte-responses")).then_some(15);
-        assert_eq!(reply.body["usage"]["total_tokens"].as_u64(), total);
+        let usage = &reply.body["usage"];
+        assert_eq!(usage["total_tokens"].as_u64().filter(|_| usage["estimated"] != true), total);
+        assert!(usage["total_tokens"].as_u64().unwrap() > 0);
     })
     .await;
 }

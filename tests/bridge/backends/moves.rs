@@ -4,7 +4,14 @@ use crate::rig::*;
 
 #[tokio::test]
 async fn every_ordered_pair_hands_over_between_a_call_and_its_output_and_back() {
-    let rig = Rig::of_all_kinds().await;
+    for front in FRONTS {
+        hand_over(front).await;
+    }
+}
+
+async fn hand_over(front: Front) {
+    let mut rig = Rig::of_all_kinds().await;
+    rig.use_front(front);
     let pairs = KINDS.into_iter().flat_map(|from| KINDS.map(|to| (from, to))).filter(|(from, to)| from != to);
     for ((from, to), mode) in
         pairs.flat_map(|pair| ["previous_response_id", "conversation", "replay"].map(|mode| (pair, mode)))

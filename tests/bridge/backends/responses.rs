@@ -81,3 +81,41 @@ async fn an_answer_that_used_up_the_limit_is_incomplete_whatever_the_server_says
         );
     }
 }
+
+#[tokio::test]
+async fn several_messages_keep_their_order_phases_and_citations_and_go_back_so() {
+    let rig = Rig::of_all_kinds().await;
+    let link =
+        json!({"type": "url_citation", "url": "https://a.example", "title": "A", "start_index": 0, "end_index": 5});
+    let message = |phase: &str, text: &str, annotations: Value| {
+        let part = json!({"type": "output_text", "text": text, "annotations": annotations});
+        Beat::Item(json!({"type": "message", "role": "assistant", "phase": phase, "content": [part]}))
+    };
+    let search = Beat::Item(json!({"type": "web_search_call", "id": "ws_1", "status": "completed"}));
+    let beats =
+        [message("commentary", "Searching.", json!([])), search, message("final_answer", "Found.", json!([link]))];
+    for stream in [false, true] {
+        let base = json!({"model": "responses", "tools": [{"type": "web_search"}], "stream": stream});
+        let first = rig.turn(with(base.clone(), json!({"input": "x"})), beats.clone()).await;
+        let [remark, search, answer] = first.output() else { panic!("three items expected: {}", first.body) };
+        assert_eq!(
+            [&remark["phase"], &search["type"], &answer["phase"]],
+            ["commentary", "web_search_call", "final_answer"]
+        );
+        assert_eq!(answer["content"][0]["annotations"], json!([link]));
+
+        let replay = json!({"input": [user("x"), remark, search, answer, user("y")], "store": false});
+        for next in [json!({"previous_response_id": first.id(), "input": "y"}), replay] {
+            rig.turn(with(base.clone(), next), []).await;
+            let sent = &rig.last().body["input"];
+            assert_eq!(
+                [&sent[1]["phase"], &sent[2]["type"], &sent[3]["phase"]],
+                ["commentary", "web_search_call", "final_answer"]
+            );
+        }
+        let joined =
+            rig.chat(json!({"model": "responses", "messages": [user("x")], "stream": stream}), beats.clone()).await;
+        assert_eq!(joined.message()["content"], "Searching.\n\nFound.");
+        assert_eq!(joined.message()["annotations"][0]["url_citation"]["start_index"], 12);
+    }
+}

@@ -61,8 +61,8 @@ async fn a_backup_made_while_serving_restores_its_turns() {
 
 #[tokio::test]
 async fn the_sweep_catches_up_with_a_lowered_cap() {
-    let redis = RedisServer::start();
-    for url in ["sqlite:capped.db".to_owned(), redis.url()] {
+    let redis = has_redis().then(RedisServer::start);
+    for url in ["sqlite:capped.db".to_owned()].into_iter().chain(redis.as_ref().map(RedisServer::url)) {
         let env = &[("BRIDGE_STORE", url.as_str())];
         let (mut rig, mut turns) = (Rig::with(Setup { env, ..Setup::default() }).await, Vec::new());
         for _ in 0..12 {

@@ -35,7 +35,9 @@ async fn on_sqlite_nothing_is_lost_doubled_or_cut() {
 
 #[tokio::test]
 async fn on_redis_nothing_is_lost_doubled_or_cut() {
-    weather(Some(RedisServer::start())).await;
+    if has_redis() {
+        weather(Some(RedisServer::start())).await;
+    }
 }
 
 async fn weather(redis: Option<RedisServer>) {

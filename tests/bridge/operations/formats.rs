@@ -12,16 +12,26 @@ fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
 
-/// Also returns the server, and where the store's file is.
-async fn open(file: &str, fixture: Option<&Path>) -> (Rig, RedisServer, PathBuf) {
+/// What keeps a store's file in being.
+enum Place {
+    Folder { _directory: tempfile::TempDir },
+    Redis(RedisServer),
+}
+
+/// Also returns what keeps the store, and where the store's file is.
+async fn open(file: &str, fixture: Option<&Path>) -> (Rig, Place, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join(file);
     fixture.inspect(|fixture| _ = fs::copy(fixture, &path).unwrap());
-    let redis = RedisServer::start_with(directory, |_| "appendonly no".to_owned());
-    let url = if file == "dump.rdb" { redis.url() } else { format!("sqlite:{}", path.display()) };
+    let (url, place) = if file == "dump.rdb" {
+        let redis = RedisServer::start_with(directory, |_| "appendonly no".to_owned());
+        (redis.url(), Place::Redis(redis))
+    } else {
+        (format!("sqlite:{}", path.display()), Place::Folder { _directory: directory })
+    };
     let setup =
         Setup { top: "store.retention = '1000y'", kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
-    (Rig::with(setup).await, redis, path)
+    (Rig::with(setup).await, place, path)
 }
 
 #[tokio::test]
@@ -29,7 +39,10 @@ async fn every_format_still_opens_and_its_histories_go_on() {
     let formats: Vec<_> = fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!formats.is_empty());
     for (format, file) in formats.iter().flat_map(|format| FILES.map(|file| (format, file))) {
-        let (rig, _redis, _) = open(file, Some(&format.join(file))).await;
+        if file == "dump.rdb" && !has_redis() {
+            continue;
+        }
+        let (rig, _place, _) = open(file, Some(&format.join(file))).await;
         let then: Value = serde_json::from_slice(&fs::read(format.join(file).with_extension("json")).unwrap()).unwrap();
         for (path, reply) in then["replies"].as_object().unwrap() {
             let now = rig.client.get(path).await.body;
@@ -53,9 +66,9 @@ async fn write_fixture() {
     let folder = fixtures().join("new");
     fs::create_dir_all(&folder).unwrap();
     for file in FILES {
-        let (rig, redis, path) = open(file, None).await;
+        let (rig, place, path) = open(file, None).await;
         fs::write(folder.join(file).with_extension("json"), format!("{:#}\n", fill(&rig).await)).unwrap();
-        if file == "dump.rdb" {
+        if let Place::Redis(redis) = &place {
             redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
             fs::copy(path, folder.join(file)).unwrap();
         } else {

@@ -19,6 +19,9 @@ async fn fleet() -> Fleet {
 
 #[tokio::test]
 async fn either_replica_continues_a_thread_in_every_way_with_its_tools() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, .. } = &fleet().await;
     for way in ["previous_response_id", "conversation", "replay"] {
         let first = rig.turn(json!({"input": way, "tools": [get_order()]}), [order_call()]).await;
@@ -43,6 +46,9 @@ async fn either_replica_continues_a_thread_in_every_way_with_its_tools() {
 
 #[tokio::test]
 async fn a_conversation_and_an_idempotency_key_are_held_across_replicas() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, .. } = &fleet().await;
     let first = rig.turn(json!({"input": "one"}), []).await;
     let (body, (wait, release)) = (json!({"conversation": first.conversation(), "input": "two"}), gate());
@@ -59,6 +65,9 @@ async fn a_conversation_and_an_idempotency_key_are_held_across_replicas() {
 
 #[tokio::test]
 async fn the_other_replica_follows_and_cancels_a_background_response() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, .. } = &fleet().await;
     let (wait, release) = gate();
     rig.script([say("Hel"), wait, say("lo")]);
@@ -78,6 +87,9 @@ async fn the_other_replica_follows_and_cancels_a_background_response() {
 
 #[tokio::test]
 async fn a_job_lives_as_long_as_its_replica() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, .. } = &mut fleet().await;
     rig.script([say("Hel"), stall()]);
     let job = rig.post(json!({"input": "x", "background": true})).await;
@@ -88,6 +100,9 @@ async fn a_job_lives_as_long_as_its_replica() {
 
 #[tokio::test]
 async fn while_redis_is_away_no_vendor_is_called_and_afterwards_all_goes_on() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, redis, .. } = &mut fleet().await;
     let first = rig.turn(json!({"input": "one"}), []).await;
     let next = json!({"previous_response_id": first.id(), "input": "two"});
@@ -105,6 +120,9 @@ async fn while_redis_is_away_no_vendor_is_called_and_afterwards_all_goes_on() {
 
 #[tokio::test]
 async fn a_newer_format_is_refused_and_left_alone() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, redis, .. } = &fleet().await;
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
     redis::cmd("SET").arg(("rb:format", 99)).exec(&mut connection).unwrap();
@@ -114,6 +132,9 @@ async fn a_newer_format_is_refused_and_left_alone() {
 
 #[tokio::test]
 async fn a_server_that_refuses_writes_is_not_ready_but_lets_clients_make_room() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, redis, .. } = &fleet().await;
     let first = rig.turn(json!({"input": "x"}), []).await;
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
@@ -126,6 +147,9 @@ async fn a_server_that_refuses_writes_is_not_ready_but_lets_clients_make_room() 
 
 #[tokio::test]
 async fn a_commit_whose_answer_is_late_is_settled_and_not_failed() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, redis, .. } = &fleet().await;
     let (wait, release) = gate();
     rig.script([wait, say("a")]);
@@ -139,6 +163,9 @@ async fn a_commit_whose_answer_is_late_is_settled_and_not_failed() {
 
 #[tokio::test]
 async fn a_key_keeps_one_answer_even_if_its_lock_lapses() {
+    if !has_redis() {
+        return;
+    }
     let Fleet { rig, other, redis, .. } = &fleet().await;
     let (wait, release) = gate();
     rig.script([wait, say("late")]);

@@ -50,6 +50,9 @@ async fn it_serves_https_with_plain_probes_and_takes_a_renewed_certificate() {
 
 #[tokio::test]
 async fn rediss_verifies_the_server_and_sends_its_password() {
+    if !has_redis() {
+        return;
+    }
     let directory = tempfile::tempdir().unwrap();
     issue(directory.path());
     let redis = RedisServer::start_with(directory, |port| {

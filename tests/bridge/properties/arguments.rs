@@ -144,5 +144,5 @@ fn arguments_survive_both_rewrites_in_every_form() {
         *forms.borrow_mut().entry(form).or_default() += 1;
     });
     let forms = forms.into_inner();
-    assert!(forms["direct"] > 150 && forms["packed"] > 40 && forms["dispatched"] > 40, "{forms:?}");
+    assert!(forms["direct"] > 300 && forms["packed"] > 80 && forms["dispatched"] > 80, "{forms:?}");
 }

@@ -45,6 +45,9 @@ fn anonymous(reply: &Outcome, value: &Value) -> String {
     for time in [&reply.body["created_at"], &reply.body["completed_at"]] {
         text = text.replace(&format!("_at\":{time}"), "_at\":0");
     }
+    if let Some(time) = reply.events.first().and_then(|chunk| chunk.get("created")) {
+        text = text.replace(&time.to_string(), "0");
+    }
     text
 }
 

@@ -176,7 +176,8 @@ pub(super) fn response(response: &Value) {
     let completed = response["status"] == "completed";
     assert_eq!(response["completed_at"].is_u64(), completed);
     assert!(!completed || !output.is_empty() || response["metadata"]["warm-up"] == "yes");
-    assert!(output.iter().filter(|item| item["type"] == "message").count() <= 1);
+    let is_unphased_message = |item: &&Value| item["type"] == "message" && item.get("phase").is_none();
+    assert!(output.iter().filter(is_unphased_message).count() <= 1, "only a vendor's own phases make more messages");
     let mut from_first_call = output.iter().skip_while(|item| item["call_id"].is_null());
     assert!(from_first_call.all(|item| item["call_id"].is_string()), "calls come last");
     let mut ids = HashSet::new();

@@ -1,5 +1,7 @@
 //! An HTTP client that checks every response and stream that it reads.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
@@ -7,14 +9,25 @@ use hyper::{HeaderMap, Request};
 use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
-use super::{Socket, Value, assert_has, checker, json, with};
+use super::chat::ChatApplication;
+use super::{Socket, Value, assert_has, chat_checker, checker, json, with};
 
 #[derive(Clone)]
 pub(crate) struct Client {
     http: hyper_util::client::legacy::Client<HttpConnector, Full<Bytes>>,
     address: String,
     headers: Vec<(String, String)>,
+    /// Set if `post` goes through Chat Completions.
+    chat: Option<Arc<ChatApplication>>,
 }
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Front {
+    Responses,
+    Chat,
+}
+
+pub(crate) const FRONTS: [Front; 2] = [Front::Responses, Front::Chat];
 
 /// A reply whose headers have arrived.
 pub(crate) struct Pending {
@@ -36,7 +49,16 @@ pub(crate) struct Outcome {
 impl Client {
     pub(crate) fn new(address: &str) -> Self {
         let http = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
-        Self { http, address: address.to_owned(), headers: Vec::new() }
+        Self { http, address: address.to_owned(), headers: Vec::new(), chat: None }
+    }
+
+    pub(crate) fn through(&self, front: Front) -> Self {
+        Self { chat: (front == Front::Chat).then(Arc::default), ..self.clone() }
+    }
+
+    /// Sends a body that is written for Chat Completions.
+    pub(crate) async fn chat(&self, body: Value) -> Outcome {
+        self.post_to("/v1/chat/completions", with(json!({"model": "mai"}), body)).await
     }
 
     pub(crate) fn header(&self, name: &str, value: &str) -> Self {
@@ -50,7 +72,13 @@ impl Client {
     }
 
     pub(crate) async fn post(&self, body: Value) -> Outcome {
-        self.begin(body).await.finish().await
+        let Some(application) = &self.chat else { return self.begin(body).await.finish().await };
+        let request = application.request(body);
+        let mut outcome = self.chat(request.clone()).await;
+        if outcome.status == 200 {
+            outcome.body = application.response(&request, &outcome.body);
+        }
+        outcome
     }
 
     /// Runs a turn while the test goes on. Aborting the task closes the connection.
@@ -136,6 +164,10 @@ impl Pending {
         let Self { status, headers, body, mut received } = self;
         received.extend(body.collect().await.unwrap().to_bytes());
         assert!(headers["x-request-id"].to_str().unwrap().starts_with("req_"));
+        if received.starts_with(b"data: ") {
+            let (events, body) = chat_checker::stream(std::str::from_utf8(&received).unwrap());
+            return Outcome { status, headers, body, events };
+        }
         if headers["content-type"].to_str().unwrap().starts_with("text/event-stream") {
             let events = checker::stream(std::str::from_utf8(&received).unwrap());
             return Outcome { status, headers, body: events.last().unwrap()["response"].clone(), events };
@@ -146,6 +178,8 @@ impl Pending {
             checker::error(&body["error"]);
         } else if body["object"] == "response" {
             checker::response(&body);
+        } else if body["object"] == "chat.completion" {
+            chat_checker::completion(&body);
         }
         Outcome { status, headers, body, events: Vec::new() }
     }
@@ -221,6 +255,11 @@ impl Outcome {
 
     pub(crate) fn conversation(&self) -> &Value {
         &self.body["conversation"]["id"]
+    }
+
+    /// The message of a chat completion.
+    pub(crate) fn message(&self) -> &Value {
+        &self.body["choices"][0]["message"]
     }
 
     pub(crate) fn output(&self) -> &[Value] {

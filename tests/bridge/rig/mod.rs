@@ -1,6 +1,8 @@
 //! A bridge process, a sandbox, and a client between them.
 
 mod build;
+mod chat;
+mod chat_checker;
 mod checker;
 mod client;
 mod process;
@@ -16,9 +18,9 @@ pub(crate) use serde_json::{Value, json};
 use tempfile::TempDir;
 
 pub(crate) use self::build::*;
-pub(crate) use self::client::{Client, Outcome};
+pub(crate) use self::client::{Client, FRONTS, Front, Outcome};
 pub(crate) use self::process::{Process, command, run};
-pub(crate) use self::redis::RedisServer;
+pub(crate) use self::redis::{RedisServer, has_redis};
 pub(crate) use self::socket::Socket;
 
 pub(crate) struct Rig {
@@ -157,13 +159,27 @@ impl Rig {
 
     /// Sends a turn to the model `mai`, unless the body names another.
     pub(crate) async fn post(&self, body: Value) -> Outcome {
-        self.client.begin(body).await.finish().await
+        self.client.post(body).await
     }
 
     /// Scripts the vendor's reply, and expects the turn to complete.
     pub(crate) async fn turn(&self, body: Value, beats: impl IntoIterator<Item = Beat>) -> Outcome {
         self.script(beats);
         self.post(body).await.completed()
+    }
+
+    /// Scripts the vendor's reply, and expects a chat completion.
+    pub(crate) async fn chat(&self, body: Value, beats: impl IntoIterator<Item = Beat>) -> Outcome {
+        self.script(beats);
+        let reply = self.client.chat(body).await;
+        assert!(reply.body["choices"][0]["finish_reason"].is_string(), "{}", reply.body);
+        reply
+    }
+
+    /// From now on, turns that are written for Responses go through this front end.
+    pub(crate) fn use_front(&mut self, front: Front) {
+        println!("front end: {front:?}");
+        self.client = self.client.through(front);
     }
 
     pub(crate) fn last(&self) -> sandbox::Message {

@@ -1,6 +1,6 @@
 //! A Redis server of the test's own, which syncs each write. `REDIS_SERVER` names another program, such as Valkey's.
 
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Write};
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
@@ -50,8 +50,25 @@ impl Drop for RedisServer {
     }
 }
 
+/// Whether the running test can have a server. If not, this says what is left out, and in CI that is a failure.
+pub(crate) fn has_redis() -> bool {
+    if program().arg("--version").output().is_ok() {
+        return true;
+    }
+    assert!(std::env::var_os("CI").is_none_or(|value| value.is_empty()), "CI must have redis-server on PATH");
+    // The test harness hides what `eprintln!` writes in a test that passes.
+    let test = std::thread::current().name().unwrap_or_default().to_owned();
+    let line = format!("left out, since redis-server is not on PATH: what {test} does on Redis\n");
+    std::io::stderr().write_all(line.as_bytes()).unwrap();
+    false
+}
+
+fn program() -> Command {
+    Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()))
+}
+
 fn spawn(directory: &Path) -> Option<Child> {
-    let mut command = Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()));
+    let mut command = program();
     command.arg("redis.conf").current_dir(directory).stdout(Stdio::piped());
     let mut child = command.spawn().expect("these tests need redis-server on PATH");
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);

@@ -1,0 +1,118 @@
+//! The `chat.completion` object, and the parts that it shares with a stream's chunks.
+
+use serde_json::{Value, json};
+
+use crate::model::{Call, Citation, FinishedTurn, IncompleteReason, Item, Message, ToolKind, Usage};
+
+pub(super) const ID_PREFIX: &str = "chatcmpl-";
+
+/// How a request wants its answer written.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Style {
+    /// A call is a `function_call`, as in the legacy form.
+    pub(super) legacy_calls: bool,
+    /// A stream ends with a chunk that has the usage.
+    pub(super) include_usage: bool,
+}
+
+pub(super) fn completion(turn: &FinishedTurn, style: Style) -> Value {
+    let choice = json!({"index": 0, "message": message(turn, style), "logprobs": null, "finish_reason": finish_reason(turn, style)});
+    let mut completion = json!({
+        "id": turn.header.id.with_prefix(ID_PREFIX),
+        "object": "chat.completion",
+        "created": turn.header.created_at,
+        "model": turn.header.settings.model,
+        "choices": [choice],
+        "usage": turn.outcome.usage.map(usage),
+    });
+    if let Some(metadata) = turn.header.settings.echo.get("metadata") {
+        completion["metadata"] = metadata.clone();
+    }
+    completion
+}
+
+fn message(turn: &FinishedTurn, style: Style) -> Value {
+    let mut texts = Vec::new();
+    let mut thoughts = Vec::new();
+    let mut cited = Vec::new();
+    let mut calls = Vec::new();
+    for item in &turn.output {
+        match item {
+            Item::Message(message) => {
+                texts.push(message.content.text());
+                cited.extend(annotations(message));
+            }
+            Item::Reasoning(reasoning) if !reasoning.text.is_empty() => thoughts.push(reasoning.text.as_str()),
+            Item::Call(call) => calls.push(call),
+            _ => {}
+        }
+    }
+    // Some clients index `content`, so it is always there. Beside calls it may be null.
+    let content = (!texts.is_empty() || calls.is_empty()).then(|| texts.join(PARAGRAPH_BREAK));
+    let mut message = json!({"role": "assistant", "content": content, "refusal": null, "annotations": cited});
+    if !thoughts.is_empty() {
+        message["reasoning_content"] = thoughts.join(PARAGRAPH_BREAK).into();
+    }
+    match calls.first() {
+        Some(call) if style.legacy_calls => message["function_call"] = function_call(call),
+        Some(_) => message["tool_calls"] = calls.into_iter().map(tool_call).collect(),
+        None => {}
+    }
+    message
+}
+
+pub(super) fn annotations(message: &Message) -> Vec<Value> {
+    let text = message.content.text();
+    let length = if message.citations.is_empty() { 0 } else { text.chars().count() };
+    let annotation = |citation: &Citation| {
+        let (start_index, end_index) = citation.span_in(length);
+        let link =
+            json!({"url": citation.url, "title": citation.title, "start_index": start_index, "end_index": end_index});
+        json!({"type": "url_citation", "url_citation": link})
+    };
+    message.citations.iter().map(annotation).collect()
+}
+
+pub(super) fn tool_call(call: &Call) -> Value {
+    match call.tool.kind {
+        ToolKind::Custom => {
+            json!({"id": call.call_id, "type": "custom", "custom": {"name": call.tool.name, "input": call.arguments}})
+        }
+        ToolKind::Function | ToolKind::Search => {
+            json!({"id": call.call_id, "type": "function", "function": function_call(call)})
+        }
+    }
+}
+
+pub(super) fn function_call(call: &Call) -> Value {
+    json!({"name": call.tool.name, "arguments": call.arguments})
+}
+
+pub(super) fn finish_reason(turn: &FinishedTurn, style: Style) -> &'static str {
+    let has_call = turn.output.iter().any(|item| item.as_call().is_some());
+    match turn.outcome.incomplete {
+        Some(IncompleteReason::MaxOutputTokens) => "length",
+        Some(IncompleteReason::ContentFilter) => "content_filter",
+        None if has_call && style.legacy_calls => "function_call",
+        None if has_call => "tool_calls",
+        None => "stop",
+    }
+}
+
+pub(super) fn usage(usage: Usage) -> Value {
+    let mut object = json!({
+        "prompt_tokens": usage.input,
+        "completion_tokens": usage.output,
+        "total_tokens": usage.total(),
+        "prompt_tokens_details": {"cached_tokens": usage.cached},
+        "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
+    });
+    // Our own field. A stream's headers may leave before it is known whether the vendor counts.
+    if usage.estimated {
+        object["estimated"] = true.into();
+    }
+    object
+}
+
+/// Stands between two items whose text goes into one field.
+pub(super) const PARAGRAPH_BREAK: &str = "\n\n";

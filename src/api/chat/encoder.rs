@@ -1,0 +1,136 @@
+//! Encodes a turn's events as `chat.completion.chunk`s.
+//!
+//! The SDKs join what is repeated, so the role, each call and the list of annotations are sent exactly once.
+
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use super::completion::{self, ID_PREFIX, PARAGRAPH_BREAK, Style};
+use crate::api::common::Encoder;
+use crate::api::common::sse::Frames;
+use crate::model::{Call, FinishedTurn, Item, TurnEvent};
+use crate::server::response::ErrorBody;
+
+pub(super) struct ChatEncoder {
+    style: Style,
+    /// The fields that every chunk repeats. They are known from the turn's first event.
+    id: String,
+    created: u64,
+    model: String,
+    has_reasoned: bool,
+    /// Whether the next reasoning is that of a later item, and so starts a paragraph.
+    needs_break: bool,
+    calls: usize,
+}
+
+#[derive(Serialize)]
+struct Chunk<'a> {
+    id: &'a str,
+    object: &'static str,
+    created: u64,
+    model: &'a str,
+    choices: &'a [Choice<'a>],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    usage: Option<Value>,
+}
+
+#[derive(Serialize)]
+struct Choice<'a> {
+    index: u8,
+    delta: Delta<'a>,
+    finish_reason: Option<&'static str>,
+}
+
+/// Each chunk has one kind of thing, since some clients read only the first that they find.
+#[derive(Serialize)]
+#[serde(untagged)]
+enum Delta<'a> {
+    Opening { role: &'static str, content: &'static str },
+    Text { content: &'a str },
+    Reasoning { reasoning_content: &'a str },
+    Annotations { annotations: Vec<Value> },
+    ToolCall { tool_calls: [Value; 1] },
+    FunctionCall { function_call: Value },
+    Empty {},
+}
+
+impl Encoder for ChatEncoder {
+    fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames) {
+        match event {
+            TurnEvent::Started(header) => {
+                self.id = header.id.with_prefix(ID_PREFIX);
+                self.created = header.created_at;
+                self.model.clone_from(&header.settings.model);
+                self.push(Delta::Opening { role: "assistant", content: "" }, frames);
+            }
+            // A comment would not reset LangChain's idle timer.
+            TurnEvent::Heartbeat => self.push(Delta::Empty {}, frames),
+            TurnEvent::ItemStarted { .. } => self.needs_break = self.has_reasoned,
+            TurnEvent::TextDelta(content) => self.push(Delta::Text { content }, frames),
+            TurnEvent::ReasoningDelta(text) => self.push_reasoning(text, frames),
+            TurnEvent::ItemFinished { item: Item::Message(message), .. } if !message.citations.is_empty() => {
+                self.push(Delta::Annotations { annotations: completion::annotations(message) }, frames);
+            }
+            TurnEvent::ItemFinished { item: Item::Call(call), .. } => self.push_call(call, frames),
+            TurnEvent::ItemFinished { .. } => {}
+            TurnEvent::Finished(turn) => self.push_ending(turn, frames),
+            // Open WebUI and Dify notice an error only in a chunk without `choices`.
+            TurnEvent::Failed { error, .. } => frames.push("error", &json!({"error": ErrorBody::of(error)})),
+        }
+    }
+
+    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
+        ("chat.completion", crate::json::bytes(&completion::completion(turn, self.style)))
+    }
+}
+
+impl ChatEncoder {
+    pub(super) fn new(style: Style) -> Self {
+        Self {
+            style,
+            id: String::new(),
+            created: 0,
+            model: String::new(),
+            has_reasoned: false,
+            needs_break: false,
+            calls: 0,
+        }
+    }
+
+    fn push_reasoning(&mut self, reasoning_content: &str, frames: &mut Frames) {
+        if self.needs_break {
+            self.push(Delta::Reasoning { reasoning_content: PARAGRAPH_BREAK }, frames);
+        }
+        self.push(Delta::Reasoning { reasoning_content }, frames);
+        self.has_reasoned = true;
+        self.needs_break = false;
+    }
+
+    fn push_call(&mut self, call: &Call, frames: &mut Frames) {
+        if self.style.legacy_calls {
+            return self.push(Delta::FunctionCall { function_call: completion::function_call(call) }, frames);
+        }
+        let mut tool_call = completion::tool_call(call);
+        tool_call["index"] = self.calls.into();
+        self.calls += 1;
+        self.push(Delta::ToolCall { tool_calls: [tool_call] }, frames);
+    }
+
+    fn push_ending(&self, turn: &FinishedTurn, frames: &mut Frames) {
+        let finish_reason = Some(completion::finish_reason(turn, self.style));
+        self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, finish_reason }], None, frames);
+        // Usage goes last, since a later chunk would reset it.
+        if let Some(usage) = turn.outcome.usage.filter(|_| self.style.include_usage) {
+            self.push_chunk(&[], Some(completion::usage(usage)), frames);
+        }
+    }
+
+    fn push(&self, delta: Delta<'_>, frames: &mut Frames) {
+        self.push_chunk(&[Choice { index: 0, delta, finish_reason: None }], None, frames);
+    }
+
+    fn push_chunk(&self, choices: &[Choice<'_>], usage: Option<Value>, frames: &mut Frames) {
+        let object = "chat.completion.chunk";
+        frames.push(object, &Chunk { id: &self.id, object, created: self.created, model: &self.model, choices, usage });
+    }
+}

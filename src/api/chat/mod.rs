@@ -1,0 +1,72 @@
+//! The Chat Completions front end: `/v1/chat/completions`.
+
+mod completion;
+mod encoder;
+mod field_names;
+mod messages;
+mod request;
+mod tools;
+
+use hyper::Method;
+use serde_json::json;
+
+use self::completion::ID_PREFIX;
+use self::encoder::ChatEncoder;
+pub(crate) use self::request::parse;
+use super::common::turn::{self, Admitted};
+use super::no_route;
+use crate::model::{Error, FinishedTurn, TurnId, quoted};
+use crate::server::response::{self, method_not_allowed};
+use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
+use crate::services::{Claimed, JobStatus};
+
+/// Answers a request whose path goes on with these segments after `/v1/chat/completions`.
+pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+    // The rarer routes are boxed, so that a turn's future has no room to keep for them.
+    match (path, routed_method(&request)) {
+        ([], Method::POST) => create(caller, request).await,
+        ([], _) => Ok(method_not_allowed("POST")),
+        ([id], Method::GET) => Box::pin(retrieve(caller, id)).await,
+        ([id], Method::DELETE) => Box::pin(delete(caller, id)).await,
+        ([_], _) => Ok(method_not_allowed("GET, DELETE")),
+        _ => Err(no_route(&request)),
+    }
+}
+
+async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
+    let parse = |body: &_| parse(body, &caller.engine().limits);
+    let admitted = turn::admit(caller, http, &["stream", "stream_options"], parse).await?;
+    let Admitted { parsed: (request, style), permit, claimed } = admitted;
+    let encoder = ChatEncoder::new(style);
+    let earlier = match claimed {
+        None => return turn::run(caller, request, encoder, permit, None).await,
+        Some(Claimed::Fresh(lock)) => return turn::run(caller, request, encoder, permit, Some(lock)).await,
+        Some(Claimed::Stored(id)) => Box::pin(load(caller, &id.with_prefix(ID_PREFIX))).await?,
+        Some(Claimed::Unstored(finished)) => finished,
+    };
+    Ok(turn::repeat(&earlier, encoder, request.stream))
+}
+
+async fn retrieve(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
+    let finished = load(caller, id).await?;
+    Ok(turn::repeat(&finished, ChatEncoder::new(Default::default()), false))
+}
+
+async fn delete(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
+    let finished = load(caller, id).await?;
+    caller.services().delete_response(finished.header.id).await?;
+    Ok(response::json(&json!({"id": id, "object": "chat.completion.deleted", "deleted": true})))
+}
+
+async fn load(caller: &Caller, id: &str) -> Result<Box<FinishedTurn>, Error> {
+    let not_found = || {
+        let message = format!("no completion has the id {}; only one made with store: true is kept", quoted(id));
+        Error::not_found("", message)
+    };
+    let turn = TurnId::parse_with_prefix(id, ID_PREFIX).ok_or_else(not_found)?;
+    match caller.services().status(turn).await {
+        Ok(JobStatus::Finished(finished)) => Ok(finished),
+        Err(error) if error.kind.is_server_failure() => Err(error),
+        _ => Err(not_found()),
+    }
+}

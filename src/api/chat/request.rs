@@ -1,0 +1,170 @@
+//! Parses the body of `POST /v1/chat/completions`. Unknown fields are dropped with a notice.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+use serde_json::{Number, json};
+
+use super::completion::Style;
+use super::field_names::ChatFieldNames;
+use super::{messages, tools};
+use crate::api::common::request::{self, is_default};
+use crate::config::Limits;
+use crate::json::fields::{self, Fields};
+use crate::model::{ClientTraits, Error, Format, RequestOptions, TurnRequest};
+
+pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
+    let mut fields = Fields::of_body(body, limits.nesting)?;
+    let mut names = ChatFieldNames::default();
+    let mut options = options(&fields, &mut names)?;
+    refuse_unsupported(&mut fields)?;
+
+    let is_private = fields.iter().any(|(name, value)| name == "store" && value.get() == "false");
+    // Open WebUI describes its user with an object, for some models.
+    let has_user_object = fields.iter().any(|(name, value)| name == "user" && fields::is_object(value));
+    let described_user = if has_user_object { fields.nested("user", user_id)? } else { None };
+    let mut settings = request::settings(&mut fields, false)?;
+    settings.user = settings.user.or(described_user);
+    if let Some(user) = &settings.user {
+        options.add("user", &crate::json::raw(user));
+    }
+
+    if !fields.has("messages") && fields.has("input") {
+        return Err(Error {
+            message: "this field is required; `input` is the name in Responses".into(),
+            ..Error::missing("messages")
+        });
+    }
+    let input = fields.required_nested("messages", |list| messages::parse(list, limits, &mut options, &mut names))?;
+    let declared = tools::parse(&mut fields, &mut names)?;
+    // The legacy form has room for one call in a reply.
+    settings.parallel_tool_calls &= !declared.is_legacy;
+
+    let format = fields.nested("response_format", |format| request::format(format, schema_format))?.unwrap_or_default();
+    if let Format::Text = format {
+        options.0.retain(|option| option.name != "text.format");
+    }
+    let stop = fields.nested("stop", stop_sequences)?.unwrap_or_default();
+    if !stop.is_empty() {
+        options.add("stop", &crate::json::raw(&stop));
+    }
+    let include_usage = fields.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
+
+    let style = Style { legacy_calls: declared.is_legacy, include_usage: include_usage.flatten().unwrap_or(false) };
+    let client =
+        ClientTraits { single_message: true, lacks_call_ids: declared.is_legacy, field_names: Some(Arc::new(names)) };
+    let request = TurnRequest {
+        stream: fields.optional("stream")?.unwrap_or(false),
+        input,
+        tools: declared.tools,
+        tool_choice: declared.choice,
+        format,
+        stop,
+        settings,
+        options,
+        client,
+        inspectable_body: (!is_private).then(|| body.clone()),
+        ..TurnRequest::default()
+    };
+    Ok((Box::new(request), style))
+}
+
+/// Collects the fields that are left to the backend's rules, under the engine's names.
+fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOptions, Error> {
+    let mut options = RequestOptions::default();
+    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, value)) {
+        let check = |checked: Result<(), Error>| checked.map_err(|error| error.within(name));
+        let engine_name = match (name, value.get()) {
+            // These are read elsewhere, or only state the default.
+            ("model" | "messages" | "stream" | "stream_options" | "store" | "metadata", _)
+            | ("tools" | "functions" | "stop" | "n" | "modalities" | "user", _)
+            | ("function_call", "\"auto\"")
+            | ("logprobs", "false") => continue,
+            ("temperature" | "top_p" | "presence_penalty" | "frequency_penalty" | "seed", _) => {
+                check(fields::parse::<Number>(value).map(drop))?;
+                name
+            }
+            // Where both are given, the newer one counts.
+            ("max_tokens", _) if fields.has("max_completion_tokens") => continue,
+            ("max_tokens" | "max_completion_tokens", _) => {
+                check(fields::parse::<u64>(value).map(drop))?;
+                "max_output_tokens"
+            }
+            ("reasoning_effort", _) => {
+                let effort = request::label(value).map_err(|error| error.within(name))?;
+                names.rename("reasoning", name);
+                options.add("reasoning", &crate::json::raw(&json!({"effort": effort})));
+                continue;
+            }
+            ("verbosity", _) => "text.verbosity",
+            ("response_format", _) => "text.format",
+            ("function_call", _) => "tool_choice",
+            ("logprobs", _) => "top_logprobs",
+            _ if SAME_NAME.contains(&name) => name,
+            _ => {
+                options.add_foreign(name, value);
+                continue;
+            }
+        };
+        names.rename(engine_name, name);
+        options.add(engine_name, value);
+    }
+    Ok(options)
+}
+
+/// Refuses what would change the shape of the answer, since a client could not do without it.
+fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<(), Error> {
+    if fields.optional::<u64>("n")?.is_some_and(|n| n != 1) {
+        return Err(Error::unsupported(
+            "n",
+            "the bridge gives one choice, so this must be 1; send one request for each",
+        ));
+    }
+    let modalities: Vec<String> = fields.optional("modalities")?.unwrap_or_default();
+    if modalities.iter().any(|modality| modality != "text") {
+        return Err(Error::unsupported("modalities", "the bridge answers only in text"));
+    }
+    Ok(())
+}
+
+fn user_id(user: &RawValue) -> Result<String, Error> {
+    Fields::of(user)?.required_nested("id", request::label)
+}
+
+fn schema_format(format: &mut Fields<'_>) -> Result<Format, Error> {
+    format.required_nested("json_schema", |schema| request::schema_format(&mut Fields::of(schema)?))
+}
+
+/// Reads `stop`, which is one string or a list. An empty string would end every answer at once, and is left out.
+fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
+    let mut sequences = if fields::is_string(stop) {
+        vec![request::label(stop)?]
+    } else {
+        fields::each(stop, |_, sequence| request::label(sequence))?
+    };
+    sequences.retain(|sequence| !sequence.is_empty());
+    if sequences.len() > MAX_STOP_SEQUENCES {
+        return Err(Error::invalid("", format!("at most {MAX_STOP_SEQUENCES} sequences may be given")));
+    }
+    Ok(sequences)
+}
+
+/// The options that the engine knows by this API's names. `truncation` is borrowed from Responses.
+const SAME_NAME: [&str; 12] = [
+    "tool_choice",
+    "parallel_tool_calls",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "service_tier",
+    "top_logprobs",
+    "logit_bias",
+    "moderation",
+    "reasoning",
+    "truncation",
+];
+
+/// OpenAI takes 4, but clients that were written for other servers send more.
+const MAX_STOP_SEQUENCES: usize = 64;

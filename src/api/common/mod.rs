@@ -1,0 +1,19 @@
+//! The parts that both front ends are made of.
+
+pub(super) mod attachment;
+pub(super) mod request;
+pub(super) mod sinks;
+pub(super) mod sse;
+pub(super) mod turn;
+
+use self::sse::Frames;
+use crate::model::{FinishedTurn, TurnEvent};
+
+/// Writes a turn in one API's format.
+pub(super) trait Encoder: Send + 'static {
+    /// Adds the frames that stand for an event in a stream.
+    fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames);
+
+    /// Returns the body of an unstreamed answer, and a title under which the inspector shows it.
+    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>);
+}

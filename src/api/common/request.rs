@@ -1,0 +1,133 @@
+//! The request fields that both APIs write alike.
+
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use crate::config::Limits;
+use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
+use crate::model::{Blob, Error, Format, Settings, ToolChoice, ToolName, quoted};
+use crate::tools::ToolList;
+
+/// Takes the settings from a body. `store` is the API's default for that field.
+pub(in crate::api) fn settings(body: &mut Fields<'_>, store: bool) -> Result<Settings, Error> {
+    let mut echo = Map::new();
+    if let Some(metadata) = body.nested("metadata", metadata)?.filter(|metadata| !metadata.is_empty()) {
+        echo.insert("metadata".to_owned(), metadata.into());
+    }
+    Ok(Settings {
+        model: body.nested("model", label)?.unwrap_or_default(),
+        store: body.optional("store")?.unwrap_or(store),
+        background: false,
+        parallel_tool_calls: body.optional("parallel_tool_calls")?.unwrap_or(true),
+        truncation: body.optional("truncation")?.unwrap_or_default(),
+        user: body.nested("user", label)?,
+        safety_identifier: body.nested("safety_identifier", label)?,
+        prompt_cache_key: body.nested("prompt_cache_key", label)?,
+        echo,
+    })
+}
+
+/// Whether an option only states what would happen without it.
+pub(in crate::api) fn is_default(name: &str, value: &RawValue) -> bool {
+    matches!(
+        (name, value.get()),
+        ("tool_choice" | "service_tier", "\"auto\"")
+            | ("service_tier", "\"default\"")
+            | ("truncation", "\"disabled\"")
+            | ("parallel_tool_calls", "true")
+            | ("background", "false")
+            | ("top_logprobs", "0")
+            | (_, "[]")
+    )
+}
+
+/// Reads a short string that is echoed, stored and perhaps logged.
+pub(in crate::api) fn label(value: &RawValue) -> Result<String, Error> {
+    let label: String = fields::parse(value)?;
+    if label.len() > MAX_LABEL_BYTES {
+        return Err(Error::invalid("", format!("{} bytes; the limit is {MAX_LABEL_BYTES}", label.len())));
+    }
+    Ok(label)
+}
+
+pub(in crate::api) fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+    let metadata = fields::small_object(metadata, MAX_OBJECT_BYTES)?;
+    match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
+        Some((key, _)) => Err(Error::invalid("", format!("the value of {} must be a string", quoted(key)))),
+        None => Ok(metadata),
+    }
+}
+
+/// Refuses a request once it has brought `count` items and has another.
+pub(in crate::api) fn check_item_count(count: usize, limits: &Limits) -> Result<(), Error> {
+    if count >= limits.items {
+        return Err(Error::invalid("", format!("a request may have {} items (limits.items)", limits.items)));
+    }
+    Ok(())
+}
+
+/// Reads a `tool_choice` that is one word.
+pub(in crate::api) fn tool_mode(mode: &RawValue) -> Result<ToolChoice, Error> {
+    match fields::parse::<String>(mode)?.as_str() {
+        "auto" => Ok(ToolChoice::Auto),
+        "none" => Ok(ToolChoice::None),
+        "required" => Ok(ToolChoice::Required),
+        other => Err(Error::invalid("", format!("{} is not one of auto, none and required", quoted(other)))),
+    }
+}
+
+/// Reads the `mode` and `tools` of an `allowed_tools` choice. `name_of` gives `None` for a hosted tool.
+pub(in crate::api) fn allowed_tools(
+    choice: &mut Fields<'_>,
+    name_of: fn(&RawValue) -> Result<Option<ToolName>, Error>,
+) -> Result<ToolChoice, Error> {
+    let mut tools = Vec::new();
+    let mut hosted = Vec::new();
+    let add = |index, tool| {
+        if index == ToolList::MAX_TOOLS {
+            return Err(Error::invalid("", format!("at most {} tools may be listed", ToolList::MAX_TOOLS)));
+        }
+        match name_of(tool)? {
+            Some(name) => tools.push(name),
+            None => hosted.push(hosted_tool(tool)?),
+        }
+        Ok(())
+    };
+    choice.required_nested("tools", |listed| fields::each(listed, add))?;
+    Ok(match choice.nested("mode", tool_mode)? {
+        Some(ToolChoice::None) => ToolChoice::None,
+        mode => ToolChoice::Allowed { tools, hosted, required: matches!(mode, Some(ToolChoice::Required)) },
+    })
+}
+
+/// Reads a choice's mention of a hosted tool, which is passed on as it is.
+pub(in crate::api) fn hosted_tool(tool: &RawValue) -> Result<Value, Error> {
+    fields::small_object(tool, 1024).map(Value::Object)
+}
+
+/// Reads a format. The two APIs keep a schema's fields in different places, where `read_schema` finds them.
+pub(in crate::api) fn format(
+    format: &RawValue,
+    read_schema: fn(&mut Fields<'_>) -> Result<Format, Error>,
+) -> Result<Format, Error> {
+    let mut format = Fields::of(format)?;
+    match format.required::<String>("type")?.as_str() {
+        "text" => Ok(Format::Text),
+        "json_object" => Ok(Format::JsonObject),
+        "json_schema" => read_schema(&mut format),
+        other => {
+            Err(Error::invalid("type", format!("{} is not one of text, json_object and json_schema", quoted(other))))
+        }
+    }
+}
+
+pub(in crate::api) fn schema_format(format: &mut Fields<'_>) -> Result<Format, Error> {
+    Ok(Format::JsonSchema {
+        name: format.optional("name")?.unwrap_or_default(),
+        description: format.optional("description")?,
+        schema: format.required_nested("schema", |schema| Ok(Blob::new(schema.get().to_owned())))?,
+        strict: format.optional("strict")?.unwrap_or(false),
+    })
+}
+
+const MAX_LABEL_BYTES: usize = 1024;

@@ -1,0 +1,96 @@
+//! From an HTTP request to a running turn: admission, idempotency, and the response.
+
+use std::collections::BTreeMap;
+
+use bytes::Bytes;
+use serde_json::value::RawValue;
+
+use super::Encoder;
+use super::sinks::{self, with_facts};
+use super::sse::Frames;
+use crate::engine;
+use crate::model::{Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest};
+use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
+use crate::services::{Claimed, IdempotencyLock, IdempotentSink};
+
+/// A request that is within its limits, and has been parsed to a `T`.
+pub(in crate::api) struct Admitted<T> {
+    pub(in crate::api) parsed: T,
+    pub(in crate::api) permit: TurnPermit,
+    /// What its idempotency key has, if it brought one.
+    pub(in crate::api) claimed: Option<Claimed>,
+}
+
+/// Admits, reads and parses a request for a turn, and looks up its idempotency key. A refusal is logged as a turn.
+///
+/// A repeat of the request may differ in its `delivery_fields`, which say only how the answer is sent.
+pub(in crate::api) async fn admit<T>(
+    caller: &Caller,
+    request: HttpRequest,
+    delivery_fields: &[&str],
+    parse: impl FnOnce(&Bytes) -> Result<T, Error>,
+) -> Result<Admitted<T>, Error> {
+    let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
+    let admitted = async {
+        let (body, permit) = caller.read_turn(request).await?;
+        let parsed = parse(&body)?;
+        let claimed = match key {
+            Some(key) => {
+                Some(Box::pin(caller.services().claim(key.as_bytes(), identity(&body, delivery_fields))).await?)
+            }
+            None => None,
+        };
+        Ok(Admitted { parsed, permit, claimed })
+    };
+    admitted.await.inspect_err(|error| caller.report_refusal(error))
+}
+
+/// Runs a turn, and returns its response: at the end, or for a stream as soon as its status is settled.
+pub(in crate::api) async fn run(
+    caller: &Caller,
+    request: Box<TurnRequest>,
+    encoder: impl Encoder,
+    permit: TurnPermit,
+    idempotency: Option<IdempotencyLock>,
+) -> Result<HttpResponse, Error> {
+    let (mut sink, response) = sinks::open(Box::new(encoder), request.stream);
+    if let Some(lock) = idempotency {
+        sink = Box::new(IdempotentSink::new(sink, lock, caller.engine().clone(), caller.tenant().clone()));
+    }
+    caller.spawn_turn(request, sink, permit);
+    response.await.map_err(Error::internal)
+}
+
+/// Answers with a turn that has ended before.
+pub(in crate::api) fn repeat(turn: &FinishedTurn, encoder: impl Encoder, stream: bool) -> HttpResponse {
+    let facts = TurnFacts { usage_is_estimated: turn.outcome.has_estimated_usage(), ..TurnFacts::default() };
+    if !stream {
+        let (_, body) = encoder.body(turn);
+        return with_facts(response::whole("application/json", body), &facts);
+    }
+    let mut replay = Replay { encoder, frames: Frames::default() };
+    engine::replay(turn, &mut replay);
+    replay.frames.push_done();
+    let (chunks, response) = response::event_stream();
+    // The channel is new, so it has room.
+    chunks.try_send(replay.frames.take().into()).ok();
+    with_facts(response, &facts)
+}
+
+struct Replay<E> {
+    encoder: E,
+    frames: Frames,
+}
+
+impl<E: Encoder> EventSink for Replay<E> {
+    fn event(&mut self, event: TurnEvent<'_>) {
+        self.encoder.encode(event, &mut self.frames);
+    }
+}
+
+/// Hashes a body so that the order of its fields does not count, nor do the `ignored` ones.
+fn identity(body: &[u8], ignored: &[&str]) -> Digest {
+    let Ok(mut fields) = serde_json::from_slice::<BTreeMap<String, &RawValue>>(body) else { return Digest::of([body]) };
+    fields.retain(|name, _| !ignored.contains(&name.as_str()));
+    Digest::of(fields.iter().flat_map(|(name, value)| [name.as_bytes(), value.get().as_bytes()]))
+}

@@ -1,0 +1,43 @@
+//! The front ends. Each parses its API's requests into a `TurnRequest`, and encodes `TurnEvent`s and errors.
+
+pub(crate) mod chat;
+mod common;
+mod models;
+pub(crate) mod responses;
+
+use bytes::Bytes;
+use futures_util::future::BoxFuture;
+
+use crate::config::Limits;
+use crate::json::fields::Fields;
+use crate::model::{Error, TurnRequest, quoted};
+use crate::server::{Caller, HttpRequest, HttpResponse, path_segments};
+
+/// Answers an authenticated request.
+pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>> {
+    Box::pin(async move {
+        let uri = request.uri().clone();
+        match path_segments(&uri).as_slice() {
+            ["chat", "completions", rest @ ..] => chat::route(&caller, rest, request).await,
+            ["responses", rest @ ..] => responses::route(&caller, rest, request).await,
+            ["conversations", rest @ ..] => Box::pin(responses::route_conversations(&caller, rest, request)).await,
+            ["models", rest @ ..] => Box::pin(models::route(&caller, rest, request)).await,
+            _ => Err(no_route(&request)),
+        }
+    })
+}
+
+/// Parses the body of a turn in either API, for `explain`.
+pub(crate) fn parse_either(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+    let fields = Fields::of_body(body, limits.nesting)?;
+    if fields.has("messages") && !fields.has("input") {
+        return Ok(chat::parse(body, limits)?.0);
+    }
+    responses::parse(body, limits)
+}
+
+fn no_route(request: &HttpRequest) -> Error {
+    let path = quoted(request.uri().path());
+    let way_out = "a client's base URL ends in /v1, and turns go to POST /v1/responses or /v1/chat/completions";
+    Error::not_found("", format!("there is no route {path}; {way_out}"))
+}

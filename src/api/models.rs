@@ -1,0 +1,27 @@
+//! `GET /v1/models` and `/v1/models/{id}`, which both front ends share.
+
+use hyper::Method;
+use percent_encoding::percent_decode_str;
+use serde_json::{Value, json};
+
+use crate::model::Error;
+use crate::server::{Caller, HttpRequest, HttpResponse, response, routed_method};
+
+pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+    if routed_method(&request) != Method::GET {
+        return Ok(response::method_not_allowed("GET"));
+    }
+    let catalog = &caller.engine().catalog;
+    let created = caller.state.started_at;
+    let object =
+        |name: &str, owner: &str| json!({"id": name, "object": "model", "created": created, "owned_by": owner});
+    if path.is_empty() {
+        let models = catalog.list(caller.tenant()).await?;
+        let data: Value = models.iter().map(|model| object(&model.name, model.vendor_kind)).collect();
+        return Ok(response::json(&json!({"object": "list", "data": data})));
+    }
+    // A name may have slashes, and clients differ on whether they escape them.
+    let name = percent_decode_str(&path.join("/")).decode_utf8_lossy().into_owned();
+    let model = catalog.model(caller.tenant(), &name).await?;
+    Ok(response::json(&object(&name, model.backend().profile().kind)))
+}

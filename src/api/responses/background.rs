@@ -1,0 +1,159 @@
+//! Background responses. A job's log holds its stream exactly as it is sent, so following one is copying from the log.
+
+use bytes::Bytes;
+use memchr::memmem;
+use serde_json::{Value, json};
+use tokio::sync::mpsc;
+
+use super::encoder::ResponsesEncoder;
+use super::event::{Event, Payload, stopped_error, stream_error};
+use super::response::{Response, Status};
+use super::stored;
+use crate::api::common::Encoder;
+use crate::api::common::sinks::with_facts;
+use crate::api::common::sse::Frames;
+use crate::model::{Error, EventSink, TurnEvent, TurnId, TurnRequest};
+use crate::server::{Caller, HttpResponse, LAST_WAIT, TurnPermit, response};
+use crate::services::{END_OF_LOG, IdempotencyLock, JobEncoder, JobFailure, JobSink, JobStart, JobStatus, StopReason};
+
+/// Starts a job, and then answers as a request for its response would be answered.
+pub(super) async fn start(
+    caller: &Caller,
+    request: Box<TurnRequest>,
+    permit: TurnPermit,
+    idempotency: Option<IdempotencyLock>,
+) -> Result<HttpResponse, Error> {
+    let first_event = request.stream.then_some(0);
+    let encoder = Box::<LogEncoder>::default();
+    let (sink, started) = JobSink::new(caller.engine().clone(), caller.tenant().clone(), encoder, idempotency);
+    caller.spawn_turn(request, Box::new(sink), permit);
+
+    let JobStart { facts, id } = started.await.map_err(Error::internal)?;
+    let response = match id {
+        Ok(id) => stored::send(caller, id, first_event).await?,
+        Err(error) => response::error(&error),
+    };
+    Ok(with_facts(response, &facts))
+}
+
+/// Streams a job's events from the one with this number on, until the job ends or the client leaves.
+pub(super) fn follow(caller: Caller, id: TurnId, first_event: u64) -> HttpResponse {
+    let (chunks, response) = response::event_stream();
+    tokio::spawn(async move {
+        let shutdown = async {
+            caller.engine().cut_off.cancelled().await;
+            // A job of this process is just recording its failure.
+            tokio::time::sleep(LAST_WAIT / 2).await;
+        };
+        let copied = tokio::select! {
+            () = chunks.closed() => return,
+            () = shutdown => Err(Error::shutting_down()),
+            copied = copy_log(&caller, id, first_event, &chunks) => copied,
+        };
+        // This says that the stream cannot go on, though the response may.
+        if let Err(error) = copied {
+            let mut frames = Frames::default();
+            let error = stream_error(&error);
+            frames.push_named("error", &Event::new("error", None, Payload::error(&error)));
+            chunks.send(frames.take().into()).await.ok();
+        }
+    });
+    response
+}
+
+/// Makes the response object of a job, from its turn or from the start of its log.
+pub(super) fn response_object(status: &JobStatus) -> Value {
+    let opened_with = |opening: &[u8], changes: Value| {
+        let mut response = first_response_in(opening);
+        if let (Value::Object(response), Value::Object(changes)) = (&mut response, changes) {
+            response.extend(changes);
+        }
+        response
+    };
+    match status {
+        JobStatus::Finished(finished) => json!(Response::of(finished)),
+        JobStatus::Running { opening } => first_response_in(opening),
+        JobStatus::Failed { failure: JobFailure::Described(response), .. } => response.clone(),
+        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Cancelled }, opening } => {
+            opened_with(opening, json!({"status": "cancelled"}))
+        }
+        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Abandoned }, opening } => {
+            let message = "the bridge stopped, or lost its store, during this turn";
+            opened_with(opening, json!({"status": "failed", "error": {"code": "server_error", "message": message}}))
+        }
+    }
+}
+
+async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::Sender<Bytes>) -> Result<(), Error> {
+    let mut log = caller.services().read_log(id);
+    let mut next_event = 0;
+    loop {
+        let part = match log.next().await? {
+            Some(part) => part,
+            None => missing_ending(&response_object(&caller.services().status(id).await?), next_event).into(),
+        };
+        let events = part.strip_suffix(END_OF_LOG).unwrap_or(&part);
+        let mut skipped_bytes = 0;
+        for frame_end in memmem::find_iter(events, b"\n\n") {
+            if next_event < first_event {
+                skipped_bytes = frame_end + 2;
+            }
+            next_event += 1;
+        }
+        let has_left = chunks.send(part.slice(skipped_bytes..)).await.is_err();
+        if has_left || part.ends_with(END_OF_LOG) {
+            return Ok(());
+        }
+    }
+}
+
+/// Writes the last events of a job that ended without writing them. A cancellation has none, so it ends as a failure.
+fn missing_ending(response: &Value, mut sequence_number: u64) -> Vec<u8> {
+    let mut frames = Frames::default();
+    let kind = match response["status"].as_str() {
+        Some("completed") => "response.completed",
+        Some("incomplete") => "response.incomplete",
+        _ => {
+            let error = stopped_error(response["error"]["message"].as_str());
+            frames.push_named("error", &Event::new("error", Some(sequence_number), Payload::error(&error)));
+            sequence_number += 1;
+            "response.failed"
+        }
+    };
+    frames.push_named(kind, &json!({"type": kind, "sequence_number": sequence_number, "response": response}));
+    frames.push_done();
+    frames.take()
+}
+
+/// Reads the response object of a log's first event, which is `response.created`.
+fn first_response_in(opening: &[u8]) -> Value {
+    let data = opening.split(|&byte| byte == b'\n').find_map(|line| line.strip_prefix(b"data: "));
+    let mut event: Value = serde_json::from_slice(data.unwrap_or_default()).unwrap_or_default();
+    event.get_mut("response").map(Value::take).unwrap_or_default()
+}
+
+#[derive(Default)]
+struct LogEncoder {
+    encoder: ResponsesEncoder,
+    frames: Frames,
+    failure: Option<Value>,
+}
+
+impl EventSink for LogEncoder {
+    fn event(&mut self, event: TurnEvent<'_>) {
+        if let (TurnEvent::Failed { error, output }, Some(header)) = (event, self.encoder.header()) {
+            self.failure = Some(json!(Response { header, status: Status::Failed(error), output }));
+        }
+        self.encoder.encode(event, &mut self.frames);
+    }
+}
+
+impl JobEncoder for LogEncoder {
+    fn take_bytes(&mut self) -> Vec<u8> {
+        self.frames.take()
+    }
+
+    fn take_failure(&mut self) -> Option<Value> {
+        self.failure.take()
+    }
+}

@@ -1,0 +1,99 @@
+//! The routes under `/v1/conversations`.
+
+use std::collections::HashMap;
+
+use hyper::Method;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value, json};
+
+use super::{input, listing};
+use crate::api::common::request;
+use crate::api::no_route;
+use crate::config::Limits;
+use crate::json::fields::{self, Fields};
+use crate::model::Error;
+use crate::server::response::{self, method_not_allowed};
+use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
+use crate::services::{ConversationInfo, NewItems};
+
+/// Answers a request whose path goes on with these segments after `/v1/conversations`.
+pub(in crate::api) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+    let response = answer(caller, path, request).await;
+    // The client's next request may go to another replica, which must find the conversation unlocked.
+    caller.engine().store.settle().await;
+    response
+}
+
+async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+    let services = caller.services();
+    let method = routed_method(&request);
+    let uri = request.uri().clone();
+    let unknown_route = no_route(&request);
+    let (body, _budget) = caller.body_budget().read(request).await?;
+    let parse_body = || ConversationBody::parse(&body, &caller.engine().limits);
+
+    let answer = match (path, method) {
+        ([], Method::POST) => {
+            let ConversationBody { metadata, items } = parse_body()?;
+            object(&services.create_conversation(metadata, items.unwrap_or_default()).await?)
+        }
+        ([], _) => return Ok(method_not_allowed("POST")),
+
+        ([id], Method::GET) => object(&services.conversation(id).await?),
+        ([id], Method::POST) => object(&services.update_conversation(id, parse_body()?.metadata).await?),
+        ([id], Method::DELETE) => {
+            services.delete_conversation(id).await?;
+            json!({"id": id, "object": "conversation.deleted", "deleted": true})
+        }
+        ([_], _) => return Ok(method_not_allowed("GET, POST, DELETE")),
+
+        ([id, "items"], Method::GET) => listing::page(&services.conversation_items(id, &listing::paging(&uri)?).await?),
+        ([id, "items"], Method::POST) => {
+            let items = parse_body()?.items.ok_or_else(|| Error::missing("items"))?;
+            listing::page(&services.add_items(id, items).await?)
+        }
+        ([_, "items"], _) => return Ok(method_not_allowed("GET, POST")),
+
+        ([id, "items", item], Method::GET) => {
+            let page = services.conversation_item(id, item).await?;
+            json!(page.items.first().map(listing::item))
+        }
+        ([id, "items", item], Method::DELETE) => object(&services.delete_item(id, item).await?),
+        ([_, "items", _], _) => return Ok(method_not_allowed("GET, DELETE")),
+        _ => return Err(unknown_route),
+    };
+    Ok(response::json(&answer))
+}
+
+fn object(ConversationInfo { id, metadata }: &ConversationInfo) -> Value {
+    json!({"id": id, "object": "conversation", "created_at": id.minted_at(), "metadata": metadata})
+}
+
+#[derive(Default)]
+pub(crate) struct ConversationBody {
+    metadata: Map<String, Value>,
+    pub(crate) items: Option<NewItems>,
+}
+
+impl ConversationBody {
+    pub(crate) fn parse(body: &[u8], limits: &Limits) -> Result<Self, Error> {
+        if body.is_empty() {
+            return Ok(Self::default());
+        }
+        let mut body = Fields::of_body(body, limits.nesting)?;
+        let items = body.nested("items", |items| new_items(items, limits))?;
+        let metadata = body.nested("metadata", request::metadata)?.unwrap_or_default();
+        Ok(Self { metadata, items })
+    }
+}
+
+fn new_items(items: &RawValue, limits: &Limits) -> Result<NewItems, Error> {
+    let given_ids = fields::each(items, |_, item| Fields::of(item)?.optional::<String>("id"))?;
+    let ids: HashMap<usize, String> =
+        given_ids.into_iter().enumerate().filter_map(|(index, id)| Some((index, id?))).collect();
+    let parsed = input::parse(items, limits)?;
+    if parsed.has_compaction_trigger {
+        return Err(Error::unsupported("", "a compaction_trigger belongs in a turn's input"));
+    }
+    Ok(NewItems { input: parsed.input, ids })
+}

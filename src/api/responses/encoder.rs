@@ -1,0 +1,190 @@
+//! Encodes a turn's events as those of a Responses stream, and numbers them.
+
+use std::sync::Arc;
+
+use super::event::{Event, Payload, Place, stream_error};
+use super::output::{ItemStatus, OutputItem, SummaryPart, TextPart};
+use super::response::{self, Response, Status};
+use crate::api::common::Encoder;
+use crate::api::common::sse::Frames;
+use crate::model::{Call, Error, FinishedTurn, Item, Message, ToolKind, TurnEvent, TurnHeader};
+
+#[derive(Default)]
+pub(super) struct ResponsesEncoder {
+    /// `None` until the turn has started.
+    header: Option<Arc<TurnHeader>>,
+    next_number: u64,
+    /// Where the deltas of the open item go.
+    place: Place,
+    /// Reasoning may have no text, so its part is announced with its first delta.
+    has_summary_part: bool,
+}
+
+/// Numbers events and hands them to a transport.
+struct Emitter<'a> {
+    next_number: &'a mut u64,
+    write: &'a mut dyn FnMut(&Event<'_>),
+}
+
+impl Encoder for ResponsesEncoder {
+    fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames) {
+        self.encode_with(event, &mut |event| frames.push_named(event.kind, event));
+    }
+
+    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
+        let response = Response::of(turn);
+        (response.status.event_kind(), crate::json::bytes(&response))
+    }
+}
+
+impl ResponsesEncoder {
+    pub(super) fn header(&self) -> Option<&TurnHeader> {
+        self.header.as_deref()
+    }
+
+    /// Calls `write` with each Responses event that stands for the turn's event.
+    pub(super) fn encode_with(&mut self, event: TurnEvent<'_>, write: &mut dyn FnMut(&Event<'_>)) {
+        if let TurnEvent::Started(header) = event {
+            self.header = Some(header.clone());
+        }
+        let Some(header) = self.header.as_deref() else { return };
+        let in_progress = Response { header, status: Status::InProgress, output: &[] };
+        let mut emitter = Emitter { next_number: &mut self.next_number, write };
+        match event {
+            TurnEvent::Started(_) => {
+                emitter.emit("response.created", Payload::Lifecycle { response: &in_progress });
+                emitter.status(&in_progress);
+            }
+            // Comments do not reset clients' idle timers and unknown events break some, so this one is repeated.
+            TurnEvent::Heartbeat => emitter.status(&in_progress),
+            TurnEvent::ItemStarted { index, item } => {
+                self.place = emitter.start_item(OutputItem::new(header.id, index, item, ItemStatus::InProgress), index);
+                self.has_summary_part = false;
+            }
+            TurnEvent::TextDelta(delta) => {
+                emitter.emit_at("response.output_text.delta", &self.place, Payload::TextDelta { delta, logprobs: [] });
+            }
+            TurnEvent::ReasoningDelta(delta) => {
+                if !self.has_summary_part {
+                    let part = SummaryPart { text: "" };
+                    emitter.emit_at(
+                        "response.reasoning_summary_part.added",
+                        &self.place,
+                        Payload::SummaryPart { part },
+                    );
+                    self.has_summary_part = true;
+                }
+                emitter.emit_at("response.reasoning_summary_text.delta", &self.place, Payload::Delta { delta });
+            }
+            TurnEvent::ItemFinished { index, item, is_cut } => {
+                emitter.finish_item(OutputItem::new(header.id, index, item, ItemStatus::at_end(is_cut)), &self.place);
+            }
+            TurnEvent::Finished(turn) => emitter.status(&Response::of(turn)),
+            TurnEvent::Failed { error, output } => {
+                emitter.fail(error, &Response { header, status: Status::Failed(error), output })
+            }
+        }
+    }
+}
+
+impl Emitter<'_> {
+    fn status(&mut self, response: &Response<'_>) {
+        self.emit(response.status.event_kind(), Payload::Lifecycle { response });
+    }
+
+    fn fail(&mut self, error: &Error, response: &Response<'_>) {
+        self.emit("error", Payload::error(&stream_error(error)));
+        self.status(response);
+    }
+
+    /// Announces an item, and returns the place of its deltas.
+    fn start_item(&mut self, item: OutputItem<'_>, output_index: usize) -> Place {
+        self.emit("response.output_item.added", Payload::Item { output_index, item: &item });
+        let mut place = Place { item_id: item.id, output_index, content_index: None, summary_index: None };
+        match item.item {
+            Item::Message(Message { encrypted_summary: None, .. }) => {
+                place.content_index = Some(0);
+                self.emit_at("response.content_part.added", &place, Payload::Part { part: &TextPart::new("", &[]) });
+            }
+            Item::Reasoning(_) => place.summary_index = Some(0),
+            _ => {}
+        }
+        place
+    }
+
+    fn finish_item(&mut self, item: OutputItem<'_>, place: &Place) {
+        match item.item {
+            Item::Message(message @ Message { encrypted_summary: None, .. }) => self.finish_text(message, place),
+            Item::Reasoning(reasoning) if !reasoning.text.is_empty() => {
+                let text = &reasoning.text;
+                self.emit_at("response.reasoning_summary_text.done", place, Payload::SummaryDone { text });
+                self.emit_at(
+                    "response.reasoning_summary_part.done",
+                    place,
+                    Payload::SummaryPart { part: SummaryPart { text } },
+                );
+            }
+            Item::Call(call) => self.send_arguments(call, place),
+            _ => {}
+        }
+        self.emit("response.output_item.done", Payload::Item { output_index: place.output_index, item: &item });
+    }
+
+    fn finish_text(&mut self, message: &Message, place: &Place) {
+        let text = message.content.text();
+        let part = &TextPart::new(&text, &message.citations);
+        for (annotation_index, annotation) in part.annotations.iter().enumerate() {
+            self.emit_at(
+                "response.output_text.annotation.added",
+                place,
+                Payload::Annotation { annotation_index, annotation },
+            );
+        }
+        self.emit_at("response.output_text.done", place, Payload::TextDone { text: &text, logprobs: [] });
+        self.emit_at("response.content_part.done", place, Payload::Part { part });
+    }
+
+    fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, place: &Place) {
+        let delta = Payload::Delta { delta: arguments };
+        match tool.kind {
+            ToolKind::Function => {
+                self.emit_at("response.function_call_arguments.delta", place, delta);
+                self.emit_at(
+                    "response.function_call_arguments.done",
+                    place,
+                    Payload::ArgumentsDone { name: &tool.name, arguments },
+                );
+            }
+            ToolKind::Custom => {
+                self.emit_at("response.custom_tool_call_input.delta", place, delta);
+                self.emit_at("response.custom_tool_call_input.done", place, Payload::InputDone { input: arguments });
+            }
+            // A search has no delta events: its arguments are an object on the item.
+            ToolKind::Search => {}
+        }
+    }
+
+    fn emit(&mut self, kind: &'static str, payload: Payload<'_>) {
+        self.send(Event::new(kind, Some(*self.next_number), payload));
+    }
+
+    fn emit_at(&mut self, kind: &'static str, place: &Place, payload: Payload<'_>) {
+        self.send(Event { place: Some(place), ..Event::new(kind, Some(*self.next_number), payload) });
+    }
+
+    fn send(&mut self, event: Event<'_>) {
+        (self.write)(&event);
+        *self.next_number += 1;
+    }
+}
+
+/// Encodes the answer of `POST /v1/responses/compact`, which is never streamed.
+pub(super) struct CompactionEncoder;
+
+impl Encoder for CompactionEncoder {
+    fn encode(&mut self, _: TurnEvent<'_>, _: &mut Frames) {}
+
+    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
+        ("response.compaction", crate::json::bytes(&response::compaction(turn)))
+    }
+}

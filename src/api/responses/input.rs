@@ -1,0 +1,197 @@
+//! Parses the `input` field, in every form that clients send it.
+
+use serde_json::value::RawValue;
+
+use crate::api::common::attachment::Attachments;
+use crate::api::common::request::check_item_count;
+use crate::config::Limits;
+use crate::json::fields::{self, Fields};
+use crate::model::{
+    Blob, Call, Content, Entry, Error, Hosted, Input, Item, Message, Output, Part, Reasoning, Role, ToolKind, ToolName,
+    TurnId, quoted,
+};
+use crate::tools::{ToolList, tool_name};
+
+#[derive(Default)]
+pub(super) struct ParsedInput {
+    pub(super) input: Input,
+    pub(super) has_compaction_trigger: bool,
+}
+
+#[derive(Default)]
+struct Parser {
+    parsed: ParsedInput,
+    attachments: Attachments,
+}
+
+pub(super) fn parse(input: &RawValue, limits: &Limits) -> Result<ParsedInput, Error> {
+    let mut parser = Parser::default();
+    if fields::is_string(input) {
+        let message = Message::new(Role::User, fields::text(input)?.into());
+        parser.parsed.input.entries.push((0, Entry::Item(Item::Message(message))));
+    } else if fields::is_array(input) {
+        fields::each(input, |index, item| {
+            check_item_count(index, limits)?;
+            if let Some(entry) = parser.entry(index, item)? {
+                parser.parsed.input.entries.push((index, entry));
+            }
+            Ok(())
+        })?;
+    } else {
+        return Err(Error::invalid("", "expected a string or an array of items"));
+    }
+    parser.parsed.input.files = parser.attachments.files;
+    Ok(parser.parsed)
+}
+
+impl Parser {
+    /// Returns `None` for an item that is no part of the transcript.
+    fn entry(&mut self, index: usize, json: &RawValue) -> Result<Option<Entry>, Error> {
+        let mut item = Fields::of(json)?;
+        let kind = item.optional::<String>("type")?;
+        let is_bare_id = item.iter().map(|(name, _)| name).eq(["id"]);
+        let default_kind = if is_bare_id { "item_reference" } else { "message" };
+        let item = match kind.as_deref().unwrap_or(default_kind) {
+            "item_reference" => return Ok(Some(Entry::Reference(item.required("id")?))),
+            "compaction" => return Ok(Some(Entry::Compaction(item.required("encrypted_content")?))),
+            "compaction_trigger" => {
+                self.parsed.has_compaction_trigger = true;
+                return Ok(None);
+            }
+            "additional_tools" => {
+                self.load_tools(index, &mut item)?;
+                return Ok(None);
+            }
+            "message" => self.message(&mut item)?,
+            "reasoning" => reasoning(&mut item)?,
+            "function_call" => call(&mut item, ToolKind::Function, "arguments")?,
+            "custom_tool_call" => call(&mut item, ToolKind::Custom, "input")?,
+            "function_call_output" | "custom_tool_call_output" => Item::Output(Output {
+                call_id: call_id(&mut item)?,
+                content: item.required_nested("output", |output| self.output(output))?,
+            }),
+            "tool_search_call" if is_client_search(&mut item)? => Item::Call(Call {
+                call_id: call_id(&mut item)?,
+                tool: ToolName::search(),
+                arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
+            }),
+            "tool_search_output" => {
+                let tools = self.load_tools(index, &mut item)?;
+                if !is_client_search(&mut item)? {
+                    return Ok(None);
+                }
+                Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
+            }
+            _ => {
+                let fields = Fields::of(json)?;
+                Item::Hosted(Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
+            }
+        };
+        Ok(Some(Entry::Item(item)))
+    }
+
+    fn message(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
+        let role: Role = item.required("role")?;
+        let content = item.nested("content", |content| self.content(content))?;
+        if role == Role::Assistant {
+            // A phase that we do not know says nothing that a vendor could use.
+            let phase = item.optional("phase").ok().flatten();
+            let message = Message::new(role, content.unwrap_or_default());
+            return Ok(Item::Message(Message { origin: origin(item)?, phase, ..message }));
+        }
+        let content = content.ok_or_else(|| Error::missing("content"))?;
+        if role != Role::User && content.attachments().next().is_some() {
+            return Err(Error::unsupported("content", "instructions are text; attach files to a user message"));
+        }
+        Ok(Item::Message(Message::new(role, content)))
+    }
+
+    /// Reads a tool's output. A result that the application forgot to serialize reads the same as one that it did.
+    fn output(&mut self, output: &RawValue) -> Result<Content, Error> {
+        if is_list_of_parts(output) { self.content(output) } else { fields::text_or_json(output).map(Content::from) }
+    }
+
+    fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
+        if fields::is_string(content) {
+            return fields::text(content).map(Content::from);
+        }
+        if !fields::is_array(content) {
+            return Err(Error::invalid("", "expected a string or an array of parts"));
+        }
+        fields::each(content, |_, part| self.part(&mut Fields::of(part)?)).map(Content)
+    }
+
+    fn part(&mut self, part: &mut Fields<'_>) -> Result<Part, Error> {
+        match part.optional::<String>("type")?.as_deref() {
+            None | Some("input_text" | "output_text" | "text") => {
+                part.required_nested("text", fields::text).map(Part::Text)
+            }
+            Some("refusal") => part.required_nested("refusal", fields::text).map(Part::Text),
+            Some("input_image") => self.attachments.image(part, "image_url"),
+            Some("input_file") => self.attachments.file(part),
+            Some(other) => {
+                let message = format!("{} is not supported; send input_text, input_image or input_file", quoted(other));
+                Err(Error::unsupported("type", message))
+            }
+        }
+    }
+
+    /// Adds the item's `tools` to the turn's, and returns them.
+    fn load_tools(&mut self, index: usize, item: &mut Fields<'_>) -> Result<Blob, Error> {
+        let tools = item.required_nested("tools", |tools| Ok(Blob::new(tools.get().to_owned())))?;
+        self.parsed.input.tool_lists.push((index, tools.clone()));
+        Ok(tools)
+    }
+}
+
+fn is_list_of_parts(output: &RawValue) -> bool {
+    let first_type = || {
+        let first = *fields::elements(output).ok()?.first()?;
+        Fields::of(first).ok()?.required::<String>("type").ok()
+    };
+    first_type().is_some_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"))
+}
+
+/// Reads which turn of ours made an item, if the client kept its id.
+fn origin(item: &mut Fields<'_>) -> Result<Option<TurnId>, Error> {
+    Ok(item.optional::<String>("id")?.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn))
+}
+
+fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
+    let mut texts_in = |field| {
+        let texts =
+            item.nested(field, |parts| fields::each(parts, |_, part| Fields::of(part)?.nested("text", fields::text)))?;
+        Ok::<Vec<String>, Error>(texts.into_iter().flatten().flatten().collect())
+    };
+    let mut texts = texts_in("summary")?;
+    // Some clients repeat the summary as the content.
+    if texts.is_empty() {
+        texts = texts_in("content")?;
+    }
+    let vendor_state = item.optional("encrypted_content")?;
+    Ok(Item::Reasoning(Reasoning { text: texts.join("\n\n"), vendor_state, origin: origin(item)? }))
+}
+
+fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {
+    let arguments = item.nested(arguments_field, fields::text_or_json)?.unwrap_or_default();
+    Ok(Item::Call(Call { call_id: call_id(item)?, tool: tool_name(kind, item)?, arguments }))
+}
+
+fn call_id(item: &mut Fields<'_>) -> Result<String, Error> {
+    item.optional::<String>("call_id")?.filter(|id| !id.is_empty()).ok_or_else(|| Error::missing("call_id"))
+}
+
+/// Whether the client ran a search. One that another server ran has no `call_id`, and nothing to answer.
+fn is_client_search(item: &mut Fields<'_>) -> Result<bool, Error> {
+    Ok(item.optional::<String>("execution")?.as_deref() != Some("server") && item.has("call_id"))
+}
+
+/// Tells the model what a search found. The tools themselves join the turn's, so their names are enough.
+fn search_result(tools: &Blob) -> Result<String, Error> {
+    let list = ToolList::parse(&tools.bytes).map_err(|error| error.within("tools"))?;
+    let names: Vec<String> = list.tools.iter().map(|tool| tool.name.to_string()).collect();
+    if names.is_empty() {
+        return Ok("No tools were found.".to_owned());
+    }
+    Ok(format!("Now available: {}", names.join(", ")))
+}

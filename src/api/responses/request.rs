@@ -1,0 +1,149 @@
+//! Parses the body of `POST /v1/responses`. Parsing is lenient; what a backend supports is decided afterwards.
+
+use bytes::Bytes;
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use serde_json::value::RawValue;
+use serde_json::{Map, Number, Value, json};
+
+use super::{constraints, input};
+use crate::api::common::request::{self, is_default};
+use crate::config::Limits;
+use crate::json::fields::{self, Fields};
+use crate::model::{Blob, Continuation, Error, ErrorKind, Format, Purpose, RequestOptions, TurnRequest, quoted};
+
+pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+    let request = parse_without_requiring_input(body, limits)?;
+    let has_history = !request.input.entries.is_empty() || !matches!(request.continuation, Continuation::Replay);
+    if has_history || request.purpose == Purpose::WarmUp {
+        return Ok(request);
+    }
+    let has_messages = request.options.get("messages").is_some();
+    let hint = if has_messages { "; `messages` is the name in Chat Completions" } else { "" };
+    Err(Error::new(ErrorKind::MissingParameter, format!("send a string or at least one message{hint}")).at("input"))
+}
+
+pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+    let mut fields = Fields::of_body(body, limits.nesting)?;
+    let mut options = RequestOptions::default();
+    add_options(&mut options, &fields, "");
+
+    let mut settings = request::settings(&mut fields, true)?;
+    settings.background = fields.optional("background")?.unwrap_or(false);
+    if settings.background && !settings.store {
+        return Err(Error::invalid("store", "a background response must be stored, so that it can be fetched"));
+    }
+    let continuation = continuation(&mut fields)?;
+    let tool_choice = fields.nested("tool_choice", constraints::tool_choice)?.unwrap_or_default();
+    let format = fields.nested("text", |text| text_format(text, &mut options))?.unwrap_or_default();
+
+    let echo = &mut settings.echo;
+    for name in ["temperature", "top_p", "presence_penalty", "frequency_penalty"] {
+        echo_field::<Number>(echo, &mut fields, name)?;
+    }
+    for name in ["top_logprobs", "max_output_tokens", "max_tool_calls"] {
+        echo_field::<u64>(echo, &mut fields, name)?;
+    }
+    if let Continuation::Response(id) = &continuation {
+        echo.insert("previous_response_id".to_owned(), json!(id));
+    }
+    if let Some(choice) = constraints::echo_tool_choice(&tool_choice) {
+        echo.insert("tool_choice".to_owned(), choice);
+    }
+    if let Some(format) = constraints::echo_format(&format) {
+        echo.insert("format".to_owned(), format);
+    }
+
+    let parsed = fields.nested("input", |input| input::parse(input, limits))?.unwrap_or_default();
+    let purpose = match fields.optional("generate")? {
+        Some(false) => Purpose::WarmUp,
+        _ if parsed.has_compaction_trigger => Purpose::Summary { with_system_messages: false },
+        _ => Purpose::Answer,
+    };
+    Ok(Box::new(TurnRequest {
+        purpose,
+        stream: fields.optional("stream")?.unwrap_or(false),
+        continuation,
+        input: parsed.input,
+        instructions: fields.nested("instructions", fields::text)?,
+        tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
+        tool_choice,
+        format,
+        compact_threshold: fields.nested("context_management", compact_threshold)?.flatten(),
+        inspectable_body: settings.store.then(|| body.clone()),
+        settings,
+        options,
+        ..TurnRequest::default()
+    }))
+}
+
+/// Adds the fields that are left to the backend's rules, and that ask for something other than the default.
+fn add_options(options: &mut RequestOptions, fields: &Fields<'_>, prefix: &str) {
+    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, value)) {
+        match name {
+            "model" | "input" | "instructions" | "tools" | "text" | "stream" | "store" => {}
+            "previous_response_id" | "conversation" | "type" | "generate" => {}
+            // The engine knows these from Chat Completions.
+            "stop" | "seed" | "logit_bias" => options.add_foreign(&format!("{prefix}{name}"), value),
+            _ => options.add(&format!("{prefix}{name}"), value),
+        }
+    }
+}
+
+fn text_format(text: &RawValue, options: &mut RequestOptions) -> Result<Format, Error> {
+    let mut text = Fields::of(text)?;
+    add_options(options, &text, "text.");
+    let format = text.nested("format", |format| request::format(format, request::schema_format))?.unwrap_or_default();
+    if let Format::Text = format {
+        options.0.retain(|option| option.name != "text.format");
+    }
+    Ok(format)
+}
+
+/// Checks that a field is a `T`, and keeps it for the response to repeat.
+fn echo_field<T: DeserializeOwned + Serialize>(
+    echo: &mut Map<String, Value>,
+    fields: &mut Fields<'_>,
+    name: &str,
+) -> Result<(), Error> {
+    if let Some(value) = fields.optional::<T>(name)? {
+        echo.insert(name.to_owned(), json!(value));
+    }
+    Ok(())
+}
+
+fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
+    let conversation = fields.nested("conversation", |conversation| {
+        if fields::is_string(conversation) {
+            fields::parse(conversation)
+        } else {
+            Fields::of(conversation)?.required("id")
+        }
+    })?;
+    // Applications often start these two variables as empty strings.
+    let given = |id: Option<String>| id.filter(|id| !id.is_empty());
+    match (given(fields.optional("previous_response_id")?), given(conversation)) {
+        (None, None) => Ok(Continuation::Replay),
+        (Some(id), None) => Ok(Continuation::Response(id)),
+        (None, Some(id)) => Ok(Continuation::Conversation(id)),
+        (Some(_), Some(_)) => {
+            Err(Error::new(ErrorKind::MutuallyExclusive, "send this or previous_response_id, not both")
+                .at("conversation"))
+        }
+    }
+}
+
+/// Reads the lowest threshold in `context_management`.
+fn compact_threshold(rules: &RawValue) -> Result<Option<u64>, Error> {
+    let threshold = |_, rule| {
+        let mut rule = Fields::of(rule)?;
+        match rule.required::<String>("type")?.as_str() {
+            "compaction" => Ok(rule.optional("compact_threshold")?.unwrap_or(DEFAULT_COMPACT_THRESHOLD)),
+            other => Err(Error::unsupported("type", format!("{} is not supported; write compaction", quoted(other)))),
+        }
+    };
+    Ok(fields::each(rules, threshold)?.into_iter().min())
+}
+
+/// In English, that is about as much as the default `max_message_chars` lets a rebuilt conversation hold.
+const DEFAULT_COMPACT_THRESHOLD: u64 = 80_000;

@@ -1,0 +1,90 @@
+//! A connection's latest response, if the store lacks it. A turn that names it gets its whole history as input.
+
+use crate::engine::is_vendor_options;
+use crate::model::{Blob, Continuation, Entry, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
+use crate::server::{BodyBudget, Caller};
+
+pub(super) struct Latest {
+    /// Empty until its turn has answered.
+    id: String,
+    /// The stored response that its input follows, if any.
+    continuation: Continuation,
+    input: Input,
+    tools: Option<Blob>,
+    vendor_options: Vec<RequestOption>,
+    /// Roughly its size.
+    bytes: usize,
+    may_be_stored: bool,
+    budget: BodyBudget,
+}
+
+impl Latest {
+    /// Copies what a continuation needs of a request. Returns `None` if the store will have it.
+    pub(super) fn of(request: &TurnRequest, bytes: usize, budget: BodyBudget) -> Option<Self> {
+        let is_in_conversation = matches!(request.continuation, Continuation::Conversation(_));
+        if (request.settings.store || is_in_conversation) && request.purpose != Purpose::WarmUp {
+            return None;
+        }
+        let mut latest = Self {
+            id: String::new(),
+            continuation: Continuation::Replay,
+            input: Input::default(),
+            tools: request.tools.clone(),
+            vendor_options: request
+                .options
+                .0
+                .iter()
+                .filter(|option| is_vendor_options(&option.name))
+                .cloned()
+                .collect(),
+            bytes: 0,
+            may_be_stored: request.settings.store,
+            budget,
+        };
+        // A summary's output stands for all that came before it.
+        if !matches!(request.purpose, Purpose::Summary { .. }) {
+            latest.continuation = request.continuation.clone();
+            latest.input = request.input.clone();
+            latest.bytes = bytes;
+        }
+        Some(latest)
+    }
+
+    /// Adds the answer. Returns `None` if the history is now larger than a request may be, or memory is used up.
+    pub(super) fn answered(mut self, id: TurnId, output: Vec<Item>) -> Option<Self> {
+        self.id = id.to_string();
+        self.bytes += crate::json::bytes(&output).len();
+        self.input.entries.extend(output.into_iter().map(|item| (0, Entry::Item(item))));
+        self.budget.charge(0, self.bytes).ok()?;
+        Some(self)
+    }
+
+    pub(super) fn is_parent_of(&self, request: &TurnRequest) -> bool {
+        matches!(&request.continuation, Continuation::Response(id) if *id == self.id)
+    }
+
+    /// Puts its history before the request's input. Returns roughly how many bytes that adds, and their budget.
+    pub(super) async fn prepend_to(self, request: &mut TurnRequest, caller: &Caller) -> (usize, BodyBudget) {
+        // The client is not sending that content again, so its `store: false` still stands.
+        if !self.may_be_stored {
+            request.settings.store = false;
+            request.inspectable_body = None;
+        }
+        request.continuation = self.continuation;
+        // These entries have no index in the new request.
+        request.input.entries.splice(..0, self.input.entries.into_iter().map(|(_, entry)| (0, entry)));
+        request.input.tool_lists.splice(..0, self.input.tool_lists);
+        request.input.files.extend(self.input.files);
+        request.options.0.splice(..0, self.vendor_options);
+
+        let mut bytes = self.bytes;
+        if request.tools.is_some() {
+            bytes = bytes.saturating_sub(self.tools.map_or(0, |tools| tools.bytes.len()));
+        } else if let Ok(model) = caller.engine().catalog.model(caller.tenant(), &request.settings.model).await
+            && model.settings.remember_tools
+        {
+            request.tools = self.tools;
+        }
+        (bytes, self.budget)
+    }
+}

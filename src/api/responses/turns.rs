@@ -1,0 +1,60 @@
+//! The routes that take a turn's request: create, compact and count.
+
+use serde_json::json;
+
+use super::encoder::{CompactionEncoder, ResponsesEncoder};
+use super::{background, request, stored};
+use crate::api::common::sinks::with_facts;
+use crate::api::common::turn::{self, Admitted};
+use crate::model::{Error, Purpose, TurnFacts};
+use crate::server::{Caller, HttpRequest, HttpResponse, response};
+use crate::services::Claimed;
+
+pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
+    let parse = |body: &_| match request::parse(body, &caller.engine().limits)? {
+        request if request.purpose == Purpose::WarmUp => {
+            Err(Error::unsupported("generate", "a warm-up needs a WebSocket"))
+        }
+        request => Ok(request),
+    };
+    let Admitted { parsed: request, permit, claimed } = turn::admit(caller, http, &["stream"], parse).await?;
+    let idempotency = match claimed {
+        None => None,
+        Some(Claimed::Fresh(lock)) => Some(lock),
+        Some(Claimed::Stored(id)) => return Box::pin(stored::send(caller, id, request.stream.then_some(0))).await,
+        Some(Claimed::Unstored(finished)) => {
+            return Ok(turn::repeat(&finished, ResponsesEncoder::default(), request.stream));
+        }
+    };
+    if request.settings.background {
+        return Box::pin(background::start(caller, request, permit, idempotency)).await;
+    }
+    turn::run(caller, request, ResponsesEncoder::default(), permit, idempotency).await
+}
+
+pub(super) async fn compact(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
+    let admitted = async {
+        let (body, permit) = caller.read_turn(http).await?;
+        let request = request::parse(&body, &caller.engine().limits)?;
+        if request.settings.model.is_empty() {
+            return Err(Error::missing("model"));
+        }
+        Ok((request, permit))
+    };
+    let (mut request, permit) = admitted.await.inspect_err(|error| caller.report_refusal(error))?;
+    request.purpose = Purpose::Summary { with_system_messages: true };
+    request.stream = false;
+    request.settings.store = false;
+    request.settings.background = false;
+    request.inspectable_body = None;
+    turn::run(caller, request, CompactionEncoder, permit, None).await
+}
+
+/// Answers with an estimate, even for a vendor that reports usage: none of them counts without a turn.
+pub(super) async fn count_input_tokens(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
+    let (body, _budget) = caller.body_budget().read(http).await?;
+    let request = request::parse_without_requiring_input(&body, &caller.engine().limits)?;
+    let tokens = caller.engine().count_input_tokens(caller.tenant(), request).await?;
+    let response = response::json(&json!({"object": "response.input_tokens", "input_tokens": tokens}));
+    Ok(with_facts(response, &TurnFacts { usage_is_estimated: true, ..TurnFacts::default() }))
+}

@@ -1,0 +1,117 @@
+//! Fitted tool sets and compiled schemas. Each is keyed by the digest of what it was made from, so none can go stale.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use moka::sync::Cache;
+
+use crate::model::{Blob, Digest, Error, Tenant};
+use crate::observe::METRICS;
+use crate::schema::{self, Compiler, Validator};
+use crate::store::{Store, StoreError};
+use crate::tools::{Source, ToolSet};
+use crate::vendors::Profile;
+
+/// A clone shares the entries.
+#[derive(Clone)]
+pub(super) struct Caches {
+    tool_sets: Cache<Digest, Arc<ToolSet>>,
+    formats: Cache<Digest, Arc<FormatSchema>>,
+}
+
+/// A `tools` array that is at hand, or that an earlier turn left in the store.
+pub(super) struct ToolSource {
+    pub(super) path: String,
+    pub(super) digest: Digest,
+    json: Option<Bytes>,
+}
+
+impl ToolSource {
+    pub(super) fn given(path: impl Into<String>, blob: &Blob) -> Self {
+        Self { path: path.into(), digest: blob.digest, json: Some(blob.bytes.clone()) }
+    }
+
+    pub(super) fn stored(path: &str, digest: Digest) -> Self {
+        Self { path: path.to_owned(), digest, json: None }
+    }
+}
+
+pub(super) struct FormatSchema {
+    pub(super) validator: Validator,
+    /// On one line.
+    pub(super) text: String,
+    weight: usize,
+}
+
+impl Caches {
+    pub(super) fn new() -> Self {
+        let weight = |bytes: usize| u32::try_from(bytes).unwrap_or(u32::MAX);
+        Self {
+            tool_sets: Cache::builder()
+                .max_capacity(64 << 20)
+                .weigher(move |_, set: &Arc<ToolSet>| weight(set.weight))
+                .build(),
+            formats: Cache::builder()
+                .max_capacity(16 << 20)
+                .weigher(move |_, format: &Arc<FormatSchema>| weight(format.weight))
+                .build(),
+        }
+    }
+
+    pub(super) async fn tool_set(
+        &self,
+        store: &dyn Store,
+        tenant: &Tenant,
+        profile: &'static Profile,
+        sources: &[ToolSource],
+        max_tools: usize,
+    ) -> Result<Arc<ToolSet>, Error> {
+        let named = sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0]);
+        let key = Digest::of([profile.kind.as_bytes()].into_iter().chain(named));
+        let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
+        METRICS.cache_read("tools", cached.is_some());
+        if let Some(set) = cached {
+            return Ok(set);
+        }
+        let mut loaded = Vec::with_capacity(sources.len());
+        for ToolSource { path, digest, json } in sources {
+            let json = match json {
+                Some(json) => json.clone(),
+                None => store.blob(tenant, *digest).await?.ok_or(StoreError::Gone)?,
+            };
+            loaded.push(Source { path: path.clone(), json });
+        }
+        let set = Arc::new(run_blocking(move || ToolSet::fit(&loaded, profile.tool_limits, max_tools)).await?);
+        self.tool_sets.insert(key, set.clone());
+        Ok(set)
+    }
+
+    pub(super) async fn format(&self, schema: &Blob) -> Result<Arc<FormatSchema>, Error> {
+        let cached = self.formats.get(&schema.digest);
+        METRICS.cache_read("formats", cached.is_some());
+        if let Some(format) = cached {
+            return Ok(format);
+        }
+        let json = schema.bytes.clone();
+        let compile = move || {
+            let (schema, mut compiler) = (schema::parse(&json)?, Compiler::default());
+            let validator = compiler.compile(&schema)?;
+            Ok(Arc::new(FormatSchema {
+                validator,
+                text: schema.to_string(),
+                weight: 1024 + 16 * json.len() + compiler.weight(),
+            }))
+        };
+        let format = run_blocking(compile).await?;
+        self.formats.insert(schema.digest, format.clone());
+        Ok(format)
+    }
+}
+
+/// Runs work on another thread. Compiling a schema or checking against one can take a while, and
+/// other turns' streams must flow meanwhile.
+pub(super) async fn run_blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T, Error> + Send + 'static,
+) -> Result<T, Error> {
+    tokio::task::spawn_blocking(work).await.map_err(Error::internal)?
+}

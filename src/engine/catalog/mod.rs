@@ -1,0 +1,223 @@
+//! The models that the bridge serves, each bound to its backend.
+
+mod directory;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use self::directory::Directory;
+use crate::config::{Config, ModelSettings};
+use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid, quoted};
+use crate::tools::{Source, ToolList, ToolSet};
+use crate::vendors::{Backend, BackendSettings, Target, Timeouts};
+
+pub(crate) struct Catalog {
+    vendors: IndexMap<String, Arc<Vendor>>,
+    models: IndexMap<String, Arc<Model>>,
+    default: Option<Arc<Model>>,
+    /// Without a configuration file, every target of the one vendor is a model.
+    any_target: Option<AnyTarget>,
+    /// The models of each tenant that may not use all.
+    allowed: HashMap<Tenant, Vec<String>>,
+}
+
+struct AnyTarget {
+    settings: ModelSettings,
+    directory: Directory,
+}
+
+/// One `[backends]` entry.
+pub(crate) struct Vendor {
+    pub(crate) name: String,
+    pub(crate) base_url: String,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) max_reply_bytes: usize,
+    pub(crate) key: Option<Secret>,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+pub(crate) struct Model {
+    pub(crate) name: String,
+    pub(crate) vendor: Arc<Vendor>,
+    pub(crate) target: Target,
+    /// Marks what this backend and target attach to their output, so that it goes back to no other.
+    pub(crate) owner_tag: String,
+    pub(crate) client_tools: Option<Blob>,
+    pub(crate) settings: ModelSettings,
+}
+
+/// A model as a client's picker shows it.
+pub(crate) struct ListedModel {
+    pub(crate) name: String,
+    pub(crate) vendor_kind: &'static str,
+}
+
+impl Catalog {
+    /// Binds every model. That finds the mistakes that only a backend can see, so that none waits for a request.
+    pub(crate) fn new(config: &Config) -> Result<Self, String> {
+        let mut catalog = Self {
+            vendors: IndexMap::new(),
+            models: IndexMap::new(),
+            default: None,
+            any_target: None,
+            allowed: HashMap::new(),
+        };
+        for settings in &config.tenants {
+            if let Some(models) = &settings.models {
+                catalog.allowed.insert(settings.tenant.clone(), models.clone());
+            }
+        }
+        for (name, settings) in &config.backends {
+            let vendor = Vendor::new(name, settings).map_err(|cause| format!("{}: {cause}", settings.place))?;
+            catalog.vendors.insert(name.clone(), Arc::new(vendor));
+        }
+        for (name, settings) in &config.models {
+            let in_place = |error| format!("{}.{error}", settings.place);
+            let model = catalog.bind(name, settings.clone()).map_err(in_place)?;
+            model.check().map_err(in_place)?;
+            catalog.models.insert(name.clone(), model);
+        }
+        catalog.default = config.default_model.as_ref().and_then(|name| catalog.named(name)).cloned();
+        if let Some(settings) = config.any_chatbot.clone()
+            && let Some(vendor) = catalog.vendor(&settings.backend)
+        {
+            let only_target = catalog.default.as_ref().map(|model| model.target.clone());
+            let directory = Directory::new(vendor.backend.clone(), only_target);
+            catalog.any_target = Some(AnyTarget { settings, directory });
+        }
+        Ok(catalog)
+    }
+
+    /// Finds the model that serves this name for this tenant.
+    pub(crate) async fn model(&self, tenant: &Tenant, name: &str) -> Result<Arc<Model>, Error> {
+        let configured = match (self.named(name), &self.any_target) {
+            (Some(model), _) => Some(model),
+            // Only an id is let into the vendor's URL.
+            (None, Some(any)) if is_uuid(name) => return self.bind_target(any, name),
+            (None, Some(any)) if self.default.is_none() && !name.is_empty() => {
+                let id = Box::pin(any.directory.find(name)).await?;
+                return self.bind_target(any, &id);
+            }
+            (None, _) => self.default.as_ref(),
+        };
+        match configured {
+            Some(model) if self.allows(tenant, model) => Ok(model.clone()),
+            _ if self.any_target.is_some() => Err(no_such_model(name, "use a name that GET /v1/models lists")),
+            _ => {
+                let names: Vec<&str> = self.models_of(tenant).map(|model| model.name.as_str()).collect();
+                Err(no_such_model(name, &format!("choose from {}", names.join(", "))))
+            }
+        }
+    }
+
+    /// Lists the names that this tenant can use.
+    pub(crate) async fn list(&self, tenant: &Tenant) -> Result<Vec<ListedModel>, Error> {
+        if let Some(any) = &self.any_target {
+            return any.directory.list().await;
+        }
+        let listed =
+            |model: &Model| ListedModel { name: model.name.clone(), vendor_kind: model.backend().profile().kind };
+        Ok(self.models_of(tenant).map(listed).collect())
+    }
+
+    /// Whether a name that is served reaches a file's `default_model` only because no model has it.
+    pub(super) fn falls_to_default(&self, name: &str) -> bool {
+        self.any_target.is_none() && self.named(name).is_none()
+    }
+
+    /// Returns the configured model with exactly this name.
+    pub(super) fn named(&self, name: &str) -> Option<&Arc<Model>> {
+        self.models.get(name)
+    }
+
+    pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
+        self.models.values().map(Arc::as_ref)
+    }
+
+    pub(super) fn vendor(&self, name: &str) -> Option<&Arc<Vendor>> {
+        self.vendors.get(name)
+    }
+
+    pub(crate) fn log_ignored_keys(&self) {
+        for model in self.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
+            tracing::warn!(model = model.name, keys = model.settings.ignored_keys.join(", "), "ignored in agent_file");
+        }
+    }
+
+    fn models_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Model> {
+        self.models().filter(move |model| self.allows(tenant, model))
+    }
+
+    fn allows(&self, tenant: &Tenant, model: &Model) -> bool {
+        self.allowed.get(tenant).is_none_or(|names| names.contains(&model.name))
+    }
+
+    fn bind_target(&self, any: &AnyTarget, id: &str) -> Result<Arc<Model>, Error> {
+        self.bind(id, ModelSettings { target: id.to_ascii_lowercase(), ..any.settings.clone() })
+    }
+
+    fn bind(&self, name: &str, settings: ModelSettings) -> Result<Arc<Model>, Error> {
+        let vendor =
+            self.vendor(&settings.backend).ok_or_else(|| Error::invalid("backend", "there is no such backend"))?;
+        let owner = [&vendor.name, vendor.backend.profile().kind, &vendor.base_url, &settings.target];
+        let has_tools = !settings.client_tools.is_empty();
+        Ok(Arc::new(Model {
+            name: name.to_owned(),
+            vendor: vendor.clone(),
+            owner_tag: Digest::of(owner.map(str::as_bytes)).short(),
+            target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
+            client_tools: has_tools.then(|| Blob::new(crate::json::bytes(&settings.client_tools))),
+            settings,
+        }))
+    }
+}
+
+impl Vendor {
+    fn new(name: &str, settings: &BackendSettings) -> Result<Self, String> {
+        Ok(Self {
+            name: name.to_owned(),
+            base_url: settings.base_url.clone(),
+            timeouts: settings.timeouts,
+            max_reply_bytes: settings.max_event_bytes,
+            key: settings.key.clone(),
+            backend: (settings.kind.build)(settings)?,
+        })
+    }
+}
+
+impl Model {
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.vendor.backend.as_ref()
+    }
+
+    /// Returns one kind of vendor's own options, as the operator set them.
+    pub(super) fn vendor_options(&self, kind: &str) -> Option<&Map<String, Value>> {
+        self.settings.extensions.get(kind)?.as_object()
+    }
+
+    /// Fits the tools that the configuration gives this model.
+    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
+        let source = self
+            .client_tools
+            .as_ref()
+            .map(|tools| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() });
+        ToolSet::fit(source.as_slice(), self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.own_tools()?;
+        self.backend().options(self.vendor_options(self.backend().profile().kind), None)?;
+        Ok(())
+    }
+}
+
+fn no_such_model(name: &str, way_out: &str) -> Error {
+    let error = match name {
+        "" => Error::new(ErrorKind::MissingParameter, format!("this field is required; {way_out}")),
+        _ => Error::new(ErrorKind::ModelNotFound, format!("there is no model {}; {way_out}", quoted(name))),
+    };
+    error.at("model")
+}

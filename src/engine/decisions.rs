@@ -1,0 +1,98 @@
+//! Tells the inspector what the engine decided, and why. None of this is worked out while the inspector is off.
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::Engine;
+use super::constraints::Violation;
+use super::plan::Plan;
+use super::route::Route;
+use crate::model::{Error, Notice, ToolName};
+use crate::observe::{Direction, Recorder};
+use crate::tools::{Offer, VendorCall, folded};
+
+pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
+    if offer.set.iter().len() > 0 {
+        let line = |(declared, sent, form)| format!("{declared}: {form}, sent as {sent}\n");
+        recorder.note(Direction::Decision, "Tool forms", || offer.forms().map(line).collect::<String>());
+    }
+    if !notices.is_empty() {
+        let lines = notices.iter().map(|notice| format!("{notice}: {}\n", notice.reason));
+        recorder.note(Direction::Decision, "Adaptations", || lines.collect::<String>());
+    }
+}
+
+pub(super) fn thread_continued(recorder: &Recorder, unseen: usize) {
+    let title =
+        format_args!("Thread continued: a free vendor conversation has heard this history, all but {unseen} item(s)");
+    recorder.note(Direction::Decision, title, String::new);
+}
+
+/// `lost` is what the vendor said of the thread that was taken.
+pub(super) async fn thread_started(
+    recorder: &Recorder,
+    engine: &Engine,
+    plan: &Plan,
+    route: &Route,
+    lost: Option<&Error>,
+) {
+    let title = match lost {
+        _ if !route.scope.remembers => "No thread: this backend keeps nothing, so it gets the whole history".to_owned(),
+        _ if !plan.history.has_past() => "New thread: the model has not spoken in this history".to_owned(),
+        Some(_) => "Thread rebuilt: the vendor has lost its conversation, or that cannot take this turn".to_owned(),
+        None => {
+            let settings = &plan.settings;
+            let why =
+                plan.history.why_threadless(engine.store.as_ref(), &plan.tenant, &settings.model, settings.end_user());
+            format!("Thread rebuilt: {}", why.await.unwrap_or("the store does not say why"))
+        }
+    };
+    recorder.note(Direction::Decision, title, || lost.map(Error::to_string).unwrap_or_default());
+}
+
+pub(super) fn correction(recorder: &Recorder, number: u32, violation: &Violation) {
+    let field = violation.constraint.field();
+    recorder.note(Direction::Decision, format_args!("Correction {number} for {field}"), || violation.faults.join("\n"));
+}
+
+/// Shows each call as the model made it and as the client gets it.
+pub(super) fn calls_checked(recorder: &Recorder, made: &[VendorCall], checked: &[(ToolName, String)]) {
+    for (made, (tool, arguments)) in made.iter().zip(checked) {
+        recorder.note(Direction::Decision, "Call checked", || {
+            let restored = restored_keys(made.input.get(), arguments);
+            format!("vendor: {} {}\nclient: {tool} {arguments}{restored}", made.name, made.input)
+        });
+    }
+}
+
+/// Writes a line for each key whose spelling was restored.
+fn restored_keys(from_vendor: &str, to_client: &str) -> String {
+    let vendor_keys = keys(from_vendor);
+    let mut lines = String::new();
+    for key in keys(to_client).difference(&vendor_keys) {
+        if let Some(respelled) = vendor_keys.iter().find(|other| folded(other) == folded(key)) {
+            lines += &format!("\nrestored key: {respelled} → {key}");
+        }
+    }
+    lines
+}
+
+/// Returns the first distinct keys in a JSON text, at any depth.
+fn keys(json: &str) -> IndexSet<String> {
+    let mut keys = IndexSet::new();
+    let mut unread = vec![serde_json::from_str(json).unwrap_or_default()];
+    while let Some(value) = unread.pop() {
+        match value {
+            Value::Object(fields) => {
+                keys.extend(fields.keys().cloned());
+                unread.extend(fields.into_values());
+            }
+            Value::Array(items) => unread.extend(items),
+            _ => {}
+        }
+    }
+    keys.truncate(MAX_KEYS);
+    keys
+}
+
+const MAX_KEYS: usize = 200;

@@ -1,0 +1,65 @@
+//! Where an attachment's bytes come from: the request, the store, or a host that the operator lists.
+
+use std::sync::Mutex;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::Engine;
+use super::plan::Plan;
+use crate::model::{Attachment, Blob, Digest, Error};
+use crate::store::StoreError;
+use crate::sync::lock;
+use crate::vendors::FileSource;
+
+pub(super) struct Files<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    /// Under the digest of their URL.
+    fetched: Mutex<Vec<Blob>>,
+}
+
+impl<'a> Files<'a> {
+    pub(super) fn new(engine: &'a Engine, plan: &'a Plan) -> Self {
+        Self { engine, plan, fetched: Mutex::default() }
+    }
+
+    /// Returns the downloaded files. They are stored with the turn, since signed URLs expire long before a history does.
+    pub(super) fn fetched(&self) -> Vec<Blob> {
+        lock(&self.fetched).clone()
+    }
+
+    async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {
+        let bytes = match self.engine.fetcher.fetch(url).await {
+            Ok(bytes) => bytes,
+            Err(error) if self.plan.history.has_past() => self.stored(digest).await?.ok_or(error)?,
+            Err(error) => return Err(error),
+        };
+        let mut fetched = lock(&self.fetched);
+        fetched.retain(|earlier| earlier.digest != digest);
+        fetched.push(Blob { digest, bytes: bytes.clone() });
+        if fetched.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
+            return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
+        }
+        Ok(bytes)
+    }
+
+    async fn stored(&self, digest: Digest) -> Result<Option<Bytes>, StoreError> {
+        self.engine.store.blob(&self.plan.tenant, digest).await
+    }
+}
+
+#[async_trait]
+impl FileSource for Files<'_> {
+    async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error> {
+        if let Some(url) = &attachment.url {
+            return self.fetch(url, attachment.digest).await.map_err(|error| error.within("input"));
+        }
+        match self.plan.blobs.iter().find(|blob| blob.digest == attachment.digest) {
+            Some(blob) => Ok(blob.bytes.clone()),
+            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
+        }
+    }
+}
+
+const MAX_TURN_BYTES: usize = 128 << 20;

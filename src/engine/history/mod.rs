@@ -1,0 +1,236 @@
+//! Turns a request into a stored parent and new items. Our transcript is the truth; a vendor's conversation is a cache.
+
+mod order;
+mod overlap;
+mod parent;
+mod position;
+mod references;
+pub(super) mod summary;
+mod system_messages;
+mod threads;
+
+use std::borrow::Cow;
+
+use self::overlap::Overlap;
+pub(super) use self::parent::Placement;
+use self::position::Mark;
+pub(crate) use self::references::expand;
+pub(crate) use self::system_messages::SystemMessages;
+pub(super) use self::threads::{Scope, TakenThread};
+use crate::model::{Continuation, Entry, Error, ErrorKind, Item, Tenant, quoted};
+use crate::store::{Inherited, Lease, Leased, Position, Record, Store};
+
+/// An item and its index in the request.
+type Indexed = (usize, Item);
+
+/// The index of the first of a conversation's pending items. No request has so many.
+const FIRST_PENDING: usize = 1 << 30;
+
+pub(super) enum Resolved {
+    New(Box<History>),
+    /// The request repeats the tool outputs of this turn, whose response the client must have missed.
+    Retry(Box<Record>),
+}
+
+/// Whether a conversation that the request names is locked.
+#[derive(Clone, Copy)]
+pub(crate) enum Access {
+    Exclusive,
+    ReadOnly,
+}
+
+pub(super) struct History {
+    /// The turn that the request named by id.
+    pub(super) base: Option<Record>,
+    /// Held when the request named a conversation.
+    pub(super) lease: Option<Box<Lease>>,
+    /// The base's output, which holds the open calls, and then the input that it does not repeat.
+    pub(super) items: Vec<Item>,
+    /// The position after all the items.
+    pub(super) position: Position,
+    pub(super) system_messages: SystemMessages,
+    /// The index among the items at which the input starts.
+    first_input: usize,
+    /// The index among the items of each that the conversation had pending, and its id there.
+    pending: Vec<(usize, String)>,
+    /// The latest points where a thread could stand, oldest first.
+    marks: Vec<Mark>,
+}
+
+impl History {
+    /// Loads the turn that the request follows, and sets aside the input that only repeats it.
+    pub(super) async fn resolve(
+        store: &dyn Store,
+        tenant: &Tenant,
+        continuation: &Continuation,
+        entries: Vec<(usize, Entry)>,
+        access: Access,
+    ) -> Result<Resolved, Error> {
+        let (base, lease) = load_base(store, tenant, continuation, access).await?;
+        let pending = lease.iter().flat_map(|lease| &lease.conversation.pending).map(|listed| listed.item.clone());
+        let mut input: Vec<Indexed> = (FIRST_PENDING..).zip(pending).collect();
+        let has_pending = !input.is_empty();
+        input.extend(expand(store, tenant, "input", entries).await?);
+        let mut input = order::by_round(input);
+
+        let Some(mut base) = base else {
+            let mut system_messages = SystemMessages::default();
+            if !has_pending {
+                summary::drop_replaced(&mut input, |(_, item)| item);
+                system_messages = SystemMessages::take_leading(&mut input);
+            }
+            return Self::follow(None, lease, Position::start(tenant), system_messages, input);
+        };
+        let mut system_messages = SystemMessages::load(store, tenant, base.inherited.system_messages).await?;
+        if !has_pending {
+            match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
+                Overlap::Prefix(repeated) => system_messages.drop_repeats(&mut input, repeated),
+                Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
+            }
+        }
+        if base.position.tokens.is_none() {
+            base.position.tokens = Some(count_tokens(store, tenant, &base).await?);
+        }
+        let position = base.position.clone();
+        Self::follow(Some(base), lease, position, system_messages, input)
+    }
+
+    fn follow(
+        base: Option<Record>,
+        lease: Option<Box<Lease>>,
+        mut position: Position,
+        mut system_messages: SystemMessages,
+        input: Vec<Indexed>,
+    ) -> Result<Resolved, Error> {
+        let transcript = base.as_ref().and_then(|base| base.transcript.as_ref());
+        let mut items = transcript.map(|transcript| transcript.output.clone()).unwrap_or_default();
+        let first_input = items.len();
+        let marks = position.walk(base.as_ref().map(|base| base.id), first_input, &input)?;
+
+        let listed = lease.as_ref().map_or(&[][..], |lease| &lease.conversation.pending);
+        let mut pending = Vec::new();
+        for (index, item) in input {
+            if let Some(listed) = index.checked_sub(FIRST_PENDING).and_then(|nth| listed.get(nth)) {
+                pending.push((items.len(), listed.id.clone()));
+            }
+            items.push(item);
+        }
+        system_messages.add_later(&items[first_input..]);
+        Ok(Resolved::New(Box::new(Self { base, lease, items, position, system_messages, first_input, pending, marks })))
+    }
+
+    /// Refuses a history that is empty, or that has a call without its output.
+    pub(super) fn check_answerable(&self) -> Result<(), Error> {
+        if self.base.is_none() && self.items.is_empty() && self.system_messages.leading().is_empty() {
+            return Err(
+                Error::new(ErrorKind::MissingParameter, "the conversation is empty; send a message").at("input")
+            );
+        }
+        self.position.check_no_open_calls()
+    }
+
+    /// Returns what the turn before this one passes on.
+    pub(super) fn inherited(&self) -> Option<&Inherited> {
+        let edited = self.lease.as_ref().and_then(|lease| lease.conversation.inherited.as_ref());
+        edited.or(self.base.as_ref().map(|base| &base.inherited))
+    }
+
+    /// Returns an estimate of the tokens in all the items from the start, without system messages.
+    pub(super) fn tokens(&self) -> u64 {
+        self.position.tokens.unwrap_or(0)
+    }
+
+    /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
+    pub(super) fn has_past(&self) -> bool {
+        self.base.is_some() || self.items.iter().any(Item::is_reply)
+    }
+
+    /// Returns every item from the start, for a vendor that has seen none.
+    pub(super) async fn whole(&self, store: &dyn Store, tenant: &Tenant) -> Result<Cow<'_, [Item]>, Error> {
+        let mut items = Cow::Borrowed(&self.items[self.first_input..]);
+        if let Some(base) = &self.base {
+            let mut earlier = self.items_through(base, store, tenant).await?;
+            earlier.extend_from_slice(&items);
+            items = earlier.into();
+        }
+        if items.iter().any(Item::replaces_history) {
+            summary::drop_replaced(items.to_mut(), |item| item);
+        }
+        Ok(items)
+    }
+
+    async fn items_through(&self, base: &Record, store: &dyn Store, tenant: &Tenant) -> Result<Vec<Item>, Error> {
+        let param = if self.lease.is_some() { "conversation" } else { "previous_response_id" };
+        if !base.whole {
+            let message = "the vendor's copy of this history cannot be continued, and ours lacks the turns made with \
+                store: false; send the whole history as input instead";
+            return Err(Error::new(ErrorKind::HistoryNotStored, message).at(param));
+        }
+        let lineage = store.lineage(tenant, base.id).await?;
+        if lineage.is_empty() {
+            return Err(Error::not_found(param, "this history has just expired"));
+        }
+        Ok(lineage.into_iter().flat_map(items_of).collect())
+    }
+}
+
+async fn load_base(
+    store: &dyn Store,
+    tenant: &Tenant,
+    continuation: &Continuation,
+    access: Access,
+) -> Result<(Option<Record>, Option<Box<Lease>>), Error> {
+    match continuation {
+        Continuation::Replay => Ok((None, None)),
+        Continuation::Response(id) => Ok((Some(load_response(store, tenant, id).await?), None)),
+        Continuation::Conversation(id) => {
+            let lease = lease(store, tenant, id, access).await?;
+            let Some(head) = lease.conversation.head else { return Ok((None, Some(lease))) };
+            let head = store.turn(tenant, head).await?.ok_or_else(|| no_conversation(id))?;
+            Ok((Some(head), Some(lease)))
+        }
+    }
+}
+
+async fn load_response(store: &dyn Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
+    if let Ok(id) = id.parse()
+        && let Some(record) = store.response(tenant, id).await?
+    {
+        return Ok(record);
+    }
+    let message = format!("no finished response has the id {}; it may have expired, or had store: false", quoted(id));
+    Err(Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"))
+}
+
+/// Reads a conversation, and unless the access is read-only, locks it.
+pub(crate) async fn lease(store: &dyn Store, tenant: &Tenant, id: &str, access: Access) -> Result<Box<Lease>, Error> {
+    let parsed = id.parse().map_err(|_| no_conversation(id))?;
+    let leased = match access {
+        Access::Exclusive => store.lease(tenant, parsed).await?,
+        Access::ReadOnly => store.read_conversation(tenant, parsed, None).await?,
+    };
+    match leased {
+        Leased::Held(lease) => Ok(lease),
+        Leased::Missing => Err(no_conversation(id)),
+        Leased::Busy => {
+            let message = "another request is running on it; wait for that to end";
+            Err(Error::new(ErrorKind::ConversationLocked, message).at("conversation"))
+        }
+    }
+}
+
+fn no_conversation(id: &str) -> Error {
+    let message =
+        format!("no conversation has the id {}; create one, or use conversation.id of a response", quoted(id));
+    Error::not_found("conversation", message)
+}
+
+/// Counts the tokens of a history whose last record has no running total. The next record will have one.
+async fn count_tokens(store: &dyn Store, tenant: &Tenant, last: &Record) -> Result<u64, Error> {
+    let items = store.lineage(tenant, last.id).await?.into_iter().flat_map(items_of);
+    Ok(items.map(|item| position::tokens_in(&item)).sum())
+}
+
+fn items_of(record: Record) -> impl Iterator<Item = Item> {
+    record.transcript.into_iter().flat_map(|transcript| transcript.input.into_iter().chain(transcript.output))
+}

@@ -1,0 +1,116 @@
+//! Runs turns: a `TurnRequest` goes in, and `TurnEvent`s come out. Knows no wire format and no vendor by name.
+
+mod caches;
+mod catalog;
+mod commit;
+mod compaction;
+mod constraints;
+mod decisions;
+mod downstream;
+mod dry_run;
+mod exchange;
+mod fallback;
+mod fetcher;
+mod files;
+pub(crate) mod history;
+mod inheritance;
+mod output;
+mod plan;
+mod reply;
+mod retirement;
+mod route;
+mod sink;
+mod stop;
+mod stored;
+mod thread_guard;
+mod turn;
+mod usage;
+
+use std::sync::Arc;
+
+use tokio_util::sync::CancellationToken;
+
+use self::caches::Caches;
+pub(crate) use self::catalog::{Catalog, Model};
+use self::fetcher::Fetcher;
+pub(crate) use self::output::replay;
+pub(crate) use self::sink::Sink;
+use crate::config::{Config, Limits, Pacing};
+use crate::model::Tenant;
+use crate::observe::{Exporter, Observers};
+use crate::store::{self, Commit, Store, StoreError};
+pub(crate) use crate::vendors::is_vendor_options;
+
+/// What all turns under one configuration share.
+pub(crate) struct Engine {
+    pub(crate) catalog: Catalog,
+    pub(crate) store: Arc<dyn Store>,
+    pub(crate) limits: Limits,
+    pub(crate) observers: Observers,
+    /// Cancelled when shutdown's time to drain has run out.
+    pub(crate) cut_off: CancellationToken,
+    caches: Caches,
+    fetcher: Fetcher,
+    pacing: Pacing,
+}
+
+impl Engine {
+    /// Opens the store, and binds the models to their backends.
+    pub(crate) fn new(config: &Config, traces: Option<Exporter>) -> Result<Self, String> {
+        Ok(Self {
+            catalog: Catalog::new(config)?,
+            store: store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?,
+            limits: config.limits,
+            observers: Observers { traces, inspector: Arc::default(), inspected_keys: config.inspected_keys() },
+            cut_off: CancellationToken::new(),
+            caches: Caches::new(),
+            fetcher: Fetcher::new(config.fetch_hosts.clone())?,
+            pacing: config.stream,
+        })
+    }
+
+    /// Makes an engine with new settings, which shares this one's store, caches and observers.
+    pub(crate) fn reconfigured(&self, config: &Config) -> Result<Self, String> {
+        Ok(Self {
+            catalog: Catalog::new(config)?,
+            store: self.store.clone(),
+            limits: config.limits,
+            observers: Observers { inspected_keys: config.inspected_keys(), ..self.observers.clone() },
+            cut_off: self.cut_off.clone(),
+            caches: self.caches.clone(),
+            fetcher: Fetcher::new(config.fetch_hosts.clone())?,
+            pacing: config.stream,
+        })
+    }
+
+    /// Writes a change to the store, and retires the threads that it has removed.
+    pub(crate) async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<(), StoreError> {
+        let removed = self.store.commit(tenant, commit).await?;
+        retirement::retire_all(&self.catalog, removed);
+        Ok(())
+    }
+
+    /// Removes a batch of expired histories and retires abandoned threads. Returns whether more are waiting.
+    pub(crate) async fn sweep(&self) -> bool {
+        match self.store.sweep().await {
+            Ok(swept) => {
+                retirement::retire_all(&self.catalog, swept.threads);
+                swept.more
+            }
+            Err(cause) => {
+                tracing::warn!(%cause, "sweep failed");
+                false
+            }
+        }
+    }
+
+    /// Waits for what turns leave behind them: deletions at vendors, releases of locks, and spans.
+    pub(crate) async fn finish(&self) {
+        let spans = async {
+            if let Some(exporter) = &self.observers.traces {
+                exporter.flush().await;
+            }
+        };
+        tokio::join!(retirement::wait_for_all(), self.store.settle(), spans);
+    }
+}

@@ -1,0 +1,297 @@
+//! Builds a turn's output item by item, mints the items' ids, and sends the events for each.
+
+use crate::model::{
+    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Item, Message, Phase, Reasoning, Role, ToolName,
+    TurnEvent, TurnId,
+};
+
+/// At most one item is open at a time. The last message and the calls stay unfinished until the turn is committed.
+pub(super) struct OutputBuilder {
+    turn: TurnId,
+    finished: Vec<Item>,
+    open: Open,
+    /// Items that cannot be sent yet: they came in the middle of a message, or a client would act on them.
+    deferred: Vec<Item>,
+    /// The phase of the next message.
+    phase: Option<Phase>,
+}
+
+#[derive(Default)]
+enum Open {
+    #[default]
+    Nothing,
+    Reasoning(String),
+    Message(MessageDraft),
+}
+
+#[derive(Clone, Default)]
+struct MessageDraft {
+    text: String,
+    citations: Vec<Citation>,
+    phase: Option<Phase>,
+    /// Whether the vendor has said that it is whole. It is finished when another item starts.
+    has_ended: bool,
+}
+
+/// The end of an answer, which was held back for its check.
+#[derive(Default)]
+pub(super) struct Remainder {
+    /// It follows the streamed text.
+    pub(super) text: String,
+    pub(super) citations: Vec<Citation>,
+    /// Each call's tool and arguments.
+    pub(super) calls: Vec<(ToolName, String)>,
+    /// An answer that was cut short ends with its message.
+    pub(super) is_cut: bool,
+    pub(super) derives_call_ids: bool,
+}
+
+impl OutputBuilder {
+    pub(super) fn new(turn: TurnId) -> Self {
+        Self { turn, finished: Vec::new(), open: Open::Nothing, deferred: Vec::new(), phase: None }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.finished.is_empty() && self.deferred.is_empty() && matches!(self.open, Open::Nothing)
+    }
+
+    /// Returns the text of the open message.
+    pub(super) fn streamed_text(&self) -> &str {
+        match &self.open {
+            Open::Message(draft) => &draft.text,
+            Open::Nothing | Open::Reasoning(_) => "",
+        }
+    }
+
+    /// Finishes the open message, so that the next text starts another.
+    pub(super) fn start_message(&mut self, phase: Option<Phase>, events: &mut dyn EventSink) {
+        self.end_message();
+        self.finish_ended_message(events);
+        self.phase = phase;
+    }
+
+    pub(super) fn end_message(&mut self) {
+        if let Open::Message(draft) = &mut self.open {
+            draft.has_ended = true;
+        }
+    }
+
+    pub(super) fn add_text(&mut self, delta: &str, events: &mut dyn EventSink) {
+        if delta.is_empty() {
+            return;
+        }
+        self.finish_open_reasoning(events);
+        if let Open::Nothing = self.open {
+            let draft = MessageDraft { phase: self.phase.take(), ..MessageDraft::default() };
+            events.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &self.message(draft.clone()) });
+            self.open = Open::Message(draft);
+        }
+        if let Open::Message(draft) = &mut self.open {
+            draft.text.push_str(delta);
+            events.event(TurnEvent::TextDelta(delta));
+        }
+    }
+
+    /// Moves citations to the open message. Without one, they stay where they are.
+    pub(super) fn cite(&mut self, citations: &mut Vec<Citation>) {
+        if let Open::Message(draft) = &mut self.open {
+            draft.citations.append(citations);
+        }
+    }
+
+    pub(super) fn add_reasoning(&mut self, delta: &str, events: &mut dyn EventSink) {
+        if delta.is_empty() {
+            return;
+        }
+        self.finish_ended_message(events);
+        if let Open::Nothing = self.open {
+            let item = &self.reasoning(String::new(), None);
+            events.event(TurnEvent::ItemStarted { index: self.finished.len(), item });
+            self.open = Open::Reasoning(String::new());
+        }
+        if let Open::Reasoning(text) = &mut self.open {
+            text.push_str(delta);
+            events.event(TurnEvent::ReasoningDelta(delta));
+        } else {
+            self.edit_deferred_reasoning(|reasoning| reasoning.text.push_str(delta));
+        }
+    }
+
+    /// Finishes the reasoning so far. If there was none, the item holds the vendor's state alone.
+    pub(super) fn end_reasoning(&mut self, vendor_state: Option<String>, events: &mut dyn EventSink) {
+        self.finish_ended_message(events);
+        match &mut self.open {
+            Open::Message(_) => self.edit_deferred_reasoning(|reasoning| reasoning.vendor_state = vendor_state),
+            Open::Nothing => self.push(self.reasoning(String::new(), vendor_state), events),
+            Open::Reasoning(text) => {
+                let text = std::mem::take(text);
+                self.finish_open(self.reasoning(text, vendor_state), events);
+            }
+        }
+    }
+
+    pub(super) fn add_hosted(&mut self, hosted: Hosted, events: &mut dyn EventSink) {
+        self.finish_open_reasoning(events);
+        if !hosted.awaits_client() {
+            self.finish_ended_message(events);
+        }
+        if hosted.awaits_client() || matches!(self.open, Open::Message(_)) {
+            self.deferred.push(Item::Hosted(hosted));
+        } else {
+            self.push(Item::Hosted(hosted), events);
+        }
+    }
+
+    /// Returns the whole output, to be committed and then passed to [`Self::finish`].
+    pub(super) fn assemble(&self, remainder: Remainder) -> Vec<Item> {
+        let deferred = if remainder.is_cut { &[] } else { self.deferred.as_slice() };
+        let mut output = self.finished.clone();
+        let mut draft = match &self.open {
+            Open::Message(draft) => draft.clone(),
+            Open::Nothing => MessageDraft::default(),
+            Open::Reasoning(text) => {
+                output.push(self.reasoning(text.clone(), None));
+                MessageDraft::default()
+            }
+        };
+        draft.text.push_str(&remainder.text);
+        draft.citations.extend(remainder.citations);
+
+        // With neither a message nor a call, the Agents SDK asks again ten times.
+        let has_answer =
+            !remainder.calls.is_empty() || deferred.iter().any(awaits_client) || output.iter().any(Item::is_reply);
+        if !draft.text.is_empty() || !has_answer || remainder.is_cut {
+            output.push(self.message(draft));
+        }
+        for item in deferred {
+            output.push(self.with_own_id(item.clone(), output.len()));
+        }
+        for (tool, arguments) in remainder.calls {
+            let call_id = if remainder.derives_call_ids {
+                Call::derived_id(&tool, &arguments)
+            } else {
+                self.turn.item_id("call", output.len())
+            };
+            output.push(Item::Call(Call { call_id, tool, arguments }));
+        }
+        output
+    }
+
+    /// Sends the events for all of a committed turn that has not been sent yet.
+    pub(super) fn finish(self, turn: &FinishedTurn, events: &mut dyn EventSink) {
+        let mut sent_bytes = match &self.open {
+            Open::Nothing => None,
+            Open::Reasoning(text) | Open::Message(MessageDraft { text, .. }) => Some(text.len()),
+        };
+        for (index, item) in turn.output.iter().enumerate().skip(self.finished.len()) {
+            send_item(index, item, sent_bytes.take(), turn.is_cut(index), events);
+        }
+        events.event(TurnEvent::Finished(turn));
+    }
+
+    /// Sends the failure. An open item stays open: Codex would add a finished one to the history of its retry.
+    pub(super) fn fail(self, error: &Error, events: &mut dyn EventSink) {
+        events.event(TurnEvent::Failed { error, output: &self.sent_so_far() });
+    }
+
+    /// Returns the items that the client has been sent, the last of them perhaps in part.
+    pub(super) fn sent_so_far(&self) -> Vec<Item> {
+        let open = match &self.open {
+            Open::Nothing => None,
+            Open::Reasoning(text) => Some(self.reasoning(text.clone(), None)),
+            Open::Message(draft) => Some(self.message(MessageDraft { citations: Vec::new(), ..draft.clone() })),
+        };
+        self.finished.iter().cloned().chain(open).collect()
+    }
+
+    fn finish_open_reasoning(&mut self, events: &mut dyn EventSink) {
+        if let Open::Reasoning(_) = self.open {
+            self.end_reasoning(None, events);
+        }
+    }
+
+    /// Finishes the open message if it is whole, and then the items that waited for it.
+    fn finish_ended_message(&mut self, events: &mut dyn EventSink) {
+        let Open::Message(draft @ MessageDraft { has_ended: true, .. }) = &mut self.open else { return };
+        let draft = std::mem::take(draft);
+        self.finish_open(self.message(draft), events);
+        let ready: Vec<Item> = self.deferred.extract_if(.., |item| !awaits_client(item)).collect();
+        for item in ready {
+            self.push(item, events);
+        }
+    }
+
+    fn finish_open(&mut self, item: Item, events: &mut dyn EventSink) {
+        events.event(TurnEvent::ItemFinished { index: self.finished.len(), item: &item, is_cut: false });
+        self.finished.push(item);
+        self.open = Open::Nothing;
+    }
+
+    /// Adds and sends an item that is whole.
+    fn push(&mut self, item: Item, events: &mut dyn EventSink) {
+        let index = self.finished.len();
+        let item = self.with_own_id(item, index);
+        send_item(index, &item, None, false, events);
+        self.finished.push(item);
+    }
+
+    fn edit_deferred_reasoning(&mut self, edit: impl FnOnce(&mut Reasoning)) {
+        if let Some(Item::Reasoning(reasoning @ Reasoning { vendor_state: None, .. })) = self.deferred.last_mut() {
+            return edit(reasoning);
+        }
+        let mut reasoning = Reasoning { text: String::new(), vendor_state: None, origin: Some(self.turn) };
+        edit(&mut reasoning);
+        self.deferred.push(Item::Reasoning(reasoning));
+    }
+
+    fn message(&self, MessageDraft { text, citations, phase, .. }: MessageDraft) -> Item {
+        let message = Message::new(Role::Assistant, Content::from(text));
+        Item::Message(Message { origin: Some(self.turn), citations, phase, ..message })
+    }
+
+    fn reasoning(&self, text: String, vendor_state: Option<String>) -> Item {
+        Item::Reasoning(Reasoning { text, vendor_state, origin: Some(self.turn) })
+    }
+
+    /// Replaces a hosted item's id with one of ours. Its prefix stays, since OpenAI checks that when it comes back.
+    fn with_own_id(&self, item: Item, index: usize) -> Item {
+        let Item::Hosted(mut hosted) = item else { return item };
+        let is_prefix = |word: &&str| (1..=8).contains(&word.len()) && word.bytes().all(|c| c.is_ascii_lowercase());
+        let prefix = hosted.text("id").split_once('_').map(|(prefix, _)| prefix).filter(is_prefix);
+        let id = self.turn.item_id(prefix.unwrap_or("item"), index);
+        hosted.0.insert("id".to_owned(), crate::json::raw(&id));
+        Item::Hosted(hosted)
+    }
+}
+
+/// Sends all the events of a turn that has ended before.
+pub(crate) fn replay(turn: &FinishedTurn, events: &mut dyn EventSink) {
+    events.event(TurnEvent::Started(&turn.header));
+    OutputBuilder::new(turn.header.id).finish(turn, events);
+}
+
+/// Sends the rest of an item's events. If it has started, `sent_bytes` of its text have been sent.
+fn send_item(index: usize, item: &Item, sent_bytes: Option<usize>, is_cut: bool, events: &mut dyn EventSink) {
+    if sent_bytes.is_none() {
+        events.event(TurnEvent::ItemStarted { index, item });
+    }
+    let sent_bytes = sent_bytes.unwrap_or(0);
+    match item {
+        Item::Message(message) if message.encrypted_summary.is_none() => {
+            if let Some(unsent) = message.content.text().get(sent_bytes..).filter(|unsent| !unsent.is_empty()) {
+                events.event(TurnEvent::TextDelta(unsent));
+            }
+        }
+        Item::Reasoning(reasoning) => {
+            if let Some(unsent) = reasoning.text.get(sent_bytes..).filter(|unsent| !unsent.is_empty()) {
+                events.event(TurnEvent::ReasoningDelta(unsent));
+            }
+        }
+        _ => {}
+    }
+    events.event(TurnEvent::ItemFinished { index, item, is_cut });
+}
+
+fn awaits_client(item: &Item) -> bool {
+    matches!(item, Item::Hosted(hosted) if hosted.awaits_client())
+}

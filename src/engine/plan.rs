@@ -1,0 +1,201 @@
+//! What can be decided about a turn, or refused, whichever vendor answers it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::caches::ToolSource;
+use super::catalog::Model;
+use super::history::{Access, History, Placement, Resolved, TakenThread};
+use super::route::Route;
+use super::{Engine, compaction, inheritance, stored};
+use crate::model::{
+    Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Purpose,
+    RequestOptions, Settings, Tenant, ToolChoice, TurnHeader, TurnId, TurnRequest,
+};
+use crate::store::Inherited;
+
+pub(super) enum Planned {
+    New(Box<Plan>),
+    /// The answer is known without asking a vendor.
+    Known(FinishedTurn),
+}
+
+pub(super) struct Plan {
+    pub(super) id: TurnId,
+    pub(super) tenant: Tenant,
+    pub(super) model: Arc<Model>,
+    pub(super) history: History,
+    /// The model's instructions, the history's system messages and the request's instructions, joined.
+    pub(super) instructions: String,
+    /// The same without the system messages that stand inside the transcript.
+    pub(super) opening_instructions: String,
+    pub(super) tool_sources: Vec<ToolSource>,
+    /// The input items that only some vendors can take, each with its index in the request.
+    pub(super) auxiliary_items: Vec<(usize, Auxiliary)>,
+    /// What the next turn inherits.
+    pub(super) inherited: Inherited,
+    /// The request's own content that is stored by digest.
+    pub(super) blobs: Vec<Blob>,
+
+    // The rest is as the request gave it.
+    pub(super) purpose: Purpose,
+    pub(super) stream: bool,
+    pub(super) request_instructions: Option<String>,
+    pub(super) tool_choice: ToolChoice,
+    pub(super) format: Format,
+    pub(super) stop: Vec<String>,
+    pub(super) compact_threshold: Option<u64>,
+    pub(super) settings: Settings,
+    pub(super) options: RequestOptions,
+    pub(super) client: ClientTraits,
+}
+
+pub(super) enum Auxiliary {
+    Reasoning { owner_tag: Option<String> },
+    Hosted,
+}
+
+impl Plan {
+    /// Plans a turn that is to run. If the request names a conversation, the plan holds its lease.
+    pub(super) async fn make(engine: &Engine, tenant: &Tenant, request: Box<TurnRequest>) -> Result<Planned, Error> {
+        if request.purpose == Purpose::WarmUp {
+            return stored::warm_up(engine, tenant, *request).await.map(Planned::Known);
+        }
+        let planned = Self::draft(engine, tenant, request, Access::Exclusive).await?;
+        if let Planned::New(plan) = &planned {
+            plan.check_history()?;
+        }
+        Ok(planned)
+    }
+
+    /// Plans a turn without checking that its history can be answered.
+    pub(super) async fn draft(
+        engine: &Engine,
+        tenant: &Tenant,
+        mut request: Box<TurnRequest>,
+        access: Access,
+    ) -> Result<Planned, Error> {
+        let is_summary = matches!(request.purpose, Purpose::Summary { .. });
+        if is_summary {
+            compaction::ask_for_summary(engine, tenant, &mut request).await?;
+        }
+        let model = engine.catalog.model(tenant, &request.settings.model).await?;
+        if request.settings.model.is_empty() {
+            request.settings.model.clone_from(&model.name);
+        }
+        engine.fetcher.check_input(&request.input)?;
+
+        let entries = std::mem::take(&mut request.input.entries);
+        let auxiliary_items =
+            entries.iter().filter_map(|(index, entry)| Some((*index, Auxiliary::of(entry)?))).collect();
+        let history =
+            match History::resolve(engine.store.as_ref(), tenant, &request.continuation, entries, access).await? {
+                Resolved::New(history) => *history,
+                Resolved::Retry(record) => return engine.finished_turn(tenant, *record).await.map(Planned::Known),
+            };
+
+        let system_messages = &history.system_messages;
+        let system_blob = if is_summary { system_messages.restarted().blob() } else { system_messages.blob() };
+        let inherited = inheritance::inherit(&history, &model, &request, system_blob.as_ref())?;
+        let tool_sources = inheritance::tool_sources(&model, &inherited, &request);
+
+        let mut blobs = request.input.files;
+        blobs.extend(request.tools);
+        blobs.extend(request.input.tool_lists.into_iter().map(|(_, list)| list));
+        blobs.extend(system_blob);
+        blobs.extend(model.client_tools.clone());
+
+        let own_instructions = request.instructions.as_deref().unwrap_or_default();
+        Ok(Planned::New(Box::new(Self {
+            id: TurnId::mint(),
+            tenant: tenant.clone(),
+            instructions: join_instructions(&model, system_messages.in_force(), own_instructions),
+            opening_instructions: join_instructions(&model, system_messages.opening(), own_instructions),
+            model,
+            history,
+            tool_sources,
+            auxiliary_items,
+            inherited,
+            blobs,
+            purpose: request.purpose,
+            stream: request.stream || request.settings.background,
+            request_instructions: request.instructions,
+            tool_choice: request.tool_choice,
+            format: request.format,
+            stop: request.stop,
+            compact_threshold: request.compact_threshold,
+            settings: request.settings,
+            options: request.options,
+            client: request.client,
+        })))
+    }
+
+    /// Refuses a history that gives the model nothing to answer, or whose tool loop has run too long.
+    pub(super) fn check_history(&self) -> Result<(), Error> {
+        self.history.check_answerable()?;
+        let limit = self.model.settings.max_tool_rounds;
+        if self.history.position.rounds > limit {
+            let message = format!(
+                "more than {limit} tool rounds since the last user message; send one, or raise max_tool_rounds"
+            );
+            return Err(Error::new(ErrorKind::TooManyToolRounds, message).at("input"));
+        }
+        Ok(())
+    }
+
+    pub(super) fn instructions_digest(&self) -> Digest {
+        Digest::of([self.instructions.as_bytes()])
+    }
+
+    /// Whether the turn takes and leaves a thread.
+    ///
+    /// Where the vendor keeps nothing, a thread only lets the next replay find its stored parent.
+    pub(super) fn keeps_thread(&self, route: &Route) -> bool {
+        let is_replay = self.history.base.is_none() && self.history.lease.is_none();
+        route.scope.remembers || (self.settings.store && is_replay)
+    }
+
+    /// Decides under which parent, and in which conversation, the turn will be stored.
+    pub(super) async fn placement(&self, engine: &Engine, taken: Option<&TakenThread>) -> Result<Placement, Error> {
+        if let Purpose::Summary { .. } = self.purpose {
+            return Ok(Placement::afresh(self.settings.store));
+        }
+        Ok(self.history.place(engine.store.as_ref(), &self.tenant, taken, self.settings.store).await?)
+    }
+
+    pub(super) fn header(&self, route: &Route, conversation: Option<ConversationId>) -> TurnHeader {
+        TurnHeader {
+            id: self.id,
+            created_at: self.id.minted_at(),
+            conversation,
+            instructions: self.request_instructions.clone(),
+            tools: route.offer.set.plain_functions.clone(),
+            settings: self.settings.clone(),
+        }
+    }
+}
+
+impl Auxiliary {
+    fn of(entry: &Entry) -> Option<Self> {
+        match entry {
+            Entry::Item(Item::Reasoning(reasoning)) => {
+                Some(Self::Reasoning { owner_tag: reasoning.owner_tag().map(str::to_owned) })
+            }
+            Entry::Item(Item::Hosted(_)) => Some(Self::Hosted),
+            _ => None,
+        }
+    }
+}
+
+fn join_instructions<'a>(
+    model: &'a Model,
+    system_messages: impl IntoIterator<Item = Cow<'a, str>>,
+    own: &'a str,
+) -> String {
+    let mut texts = vec![Cow::from(&model.settings.instructions)];
+    // After a compaction, Pydantic AI sends its prompt both ways.
+    texts.extend(system_messages.into_iter().filter(|text| text != own));
+    texts.push(own.into());
+    texts.retain(|text| !text.trim().is_empty());
+    texts.join("\n\n")
+}

@@ -1,0 +1,145 @@
+//! A plan fitted to the one vendor that is to answer it.
+
+use std::sync::Arc;
+
+use serde_json::Value;
+
+use super::Engine;
+use super::catalog::Model;
+use super::constraints::Constraints;
+use super::history::Scope;
+use super::plan::{Auxiliary, Plan};
+use crate::model::{Digest, Error, ErrorKind, Fate, Item, Notice, Purpose, Truncation};
+use crate::tools::Offer;
+use crate::vendors::{FileSource, OptionRule, Options, Profile, Prompt};
+
+pub(super) struct Route {
+    /// The model whose backend and target answer: the requested one, or one of its fallbacks.
+    pub(super) serving_model: Arc<Model>,
+    pub(super) scope: Scope,
+    pub(super) offer: Offer,
+    pub(super) constraints: Constraints,
+    pub(super) notices: Vec<Notice>,
+    vendor_options: Options,
+}
+
+impl Route {
+    pub(super) async fn make(engine: &Engine, plan: &Plan, serving_model: Arc<Model>) -> Result<Arc<Self>, Error> {
+        let profile = serving_model.backend().profile();
+        let mut notices = option_notices(engine, plan, profile)?;
+
+        let store = engine.store.as_ref();
+        let tools =
+            engine.caches.tool_set(store, &plan.tenant, profile, &plan.tool_sources, engine.limits.tools).await?;
+        let (offer, constraints) = Constraints::of(plan, profile, tools, &engine.caches).await?;
+        notices.extend(tool_notices(&offer, profile)?);
+        notices.extend(input_notices(plan, &serving_model, &offer));
+
+        let vendor_options = vendor_options(plan, &serving_model)?;
+        let vendor = &serving_model.vendor;
+        let destination =
+            [&vendor.name, &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
+        let scope = Scope {
+            route: plan.settings.end_user().then(destination.map(str::as_bytes)),
+            preamble: Digest::of([plan.opening_instructions.as_bytes(), vendor_options.context.as_bytes()]),
+            remembers: profile.remembers,
+        };
+        Ok(Arc::new(Self { serving_model, scope, offer, constraints, notices, vendor_options }))
+    }
+
+    /// Makes the prompt for a vendor conversation that has heard nothing.
+    pub(super) fn opening_prompt<'a>(
+        &'a self,
+        plan: &'a Plan,
+        items: &'a [Item],
+        files: &'a dyn FileSource,
+    ) -> Prompt<'a> {
+        Prompt {
+            tenant: &plan.tenant,
+            target: &self.serving_model.target,
+            owner_tag: &self.serving_model.owner_tag,
+            vendor_options: &self.vendor_options,
+            options: &plan.options,
+            stream: plan.stream,
+            instructions: &plan.instructions,
+            opening_instructions: &plan.opening_instructions,
+            instructions_heard: plan.instructions.is_empty(),
+            seen: &[],
+            unseen: items,
+            sent_calls: &[],
+            files,
+            tools: &self.offer,
+            tool_choice: &self.constraints.choice,
+            format: &plan.format,
+            // Text that is held back is checked and sent as one.
+            single_message: plan.client.single_message
+                || self.constraints.holds_text()
+                || plan.purpose != Purpose::Answer,
+            demands: self.constraints.unenforced_demands(),
+            rejected: None,
+            max_chars: self.serving_model.settings.max_message_chars,
+            may_truncate: plan.settings.truncation == Truncation::Auto,
+        }
+    }
+}
+
+/// Combines the vendor's own options from the configuration and from the request.
+fn vendor_options(plan: &Plan, serving_model: &Model) -> Result<Options, Error> {
+    let kind = serving_model.backend().profile().kind;
+    // A fallback's options may restrict what its target shows, so they fill in what the requested model leaves unset.
+    let mut configured = serving_model.vendor_options(kind).cloned().unwrap_or_default();
+    configured.extend(plan.model.vendor_options(kind).cloned().unwrap_or_default());
+    let requested = plan.inherited.vendor_options.get(kind).and_then(Value::as_object);
+    serving_model.backend().options(Some(&configured), requested)
+}
+
+fn option_notices(engine: &Engine, plan: &Plan, profile: &Profile) -> Result<Vec<Notice>, Error> {
+    let mut notices = Vec::new();
+    if engine.catalog.falls_to_default(&plan.settings.model) {
+        notices.push(Notice::new("model", Fate::Defaulted, DEFAULTED));
+    }
+    for option in plan.options.0.iter().filter(|option| option.value.get() != "{}") {
+        notices.extend(notice(&option.name, profile.rule_for(option))?);
+    }
+    Ok(notices)
+}
+
+fn tool_notices(offer: &Offer, profile: &Profile) -> Result<Vec<Notice>, Error> {
+    let mut notices = Vec::new();
+    if offer.set.has_strict() {
+        notices.extend(notice("tools.strict", profile.rule("tools.strict"))?);
+    }
+    if offer.has_dispatcher() {
+        notices.push(Notice::new("tools", Fate::Dispatched, DISPATCHED));
+    }
+    notices.extend_from_slice(&offer.set.notices);
+    Ok(notices)
+}
+
+fn input_notices(plan: &Plan, serving_model: &Model, offer: &Offer) -> impl Iterator<Item = Notice> {
+    plan.auxiliary_items.iter().filter_map(|(index, item)| {
+        let reason = match item {
+            Auxiliary::Reasoning { owner_tag } if owner_tag.as_ref() != Some(&serving_model.owner_tag) => {
+                FOREIGN_REASONING
+            }
+            Auxiliary::Hosted if offer.set.hosted.is_empty() => FOREIGN_ITEM,
+            _ => return None,
+        };
+        Some(Notice::new(&format!("input[{index}]"), Fate::Dropped, reason))
+    })
+}
+
+/// Returns the notice that a field's rule calls for, or the error if the rule refuses it.
+fn notice(field: &str, rule: &OptionRule) -> Result<Option<Notice>, Error> {
+    match rule.fate {
+        Fate::Mapped => Ok(None),
+        Fate::Refused => Err(Error::new(ErrorKind::UnsupportedParameter, rule.reason).at(field)),
+        fate => Ok(Some(Notice::new(field, fate, rule.reason))),
+    }
+}
+
+const DEFAULTED: &str = "No model has this name, so default_model answers.";
+const DISPATCHED: &str =
+    "There are more tools than the vendor takes, so the rest are called through one that lists them.";
+const FOREIGN_REASONING: &str = "Reasoning goes back only to the backend and target that made it.";
+const FOREIGN_ITEM: &str = "Hosted tool calls and unknown item types go only to a vendor that is given hosted tools.";

@@ -1,0 +1,25 @@
+//! Where a turn's events go: a client's connection, or the log of a background job.
+
+use async_trait::async_trait;
+
+use crate::model::{Error, EventSink, FinishedTurn, TurnFacts};
+use crate::store::Commit;
+
+/// A sink collects events without waiting, and passes them on when it is flushed. One that only wants the whole
+/// answer ignores them, and waits for [`Self::end`].
+#[async_trait]
+pub(crate) trait Sink: EventSink + Send {
+    /// Passes on the events so far. Until the first flush, a failure can still be reported in place of them.
+    async fn flush(&mut self, facts: &TurnFacts) -> Result<(), Error>;
+
+    /// Completes when nobody wants the answer any more, and says why. The turn then stops.
+    async fn closed(&mut self) -> Error;
+
+    /// Adds to the turn's commit whatever must be written or checked in the same atomic step.
+    fn amend(&self, commit: Commit, _turn: &FinishedTurn) -> Result<Commit, Error> {
+        Ok(commit)
+    }
+
+    /// Passes on the last events, or the error. The turn holds no lock by now.
+    async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>);
+}

@@ -1,0 +1,53 @@
+//! Answers that need no vendor: a stored turn, and the empty answer to a warm-up.
+
+use std::sync::Arc;
+
+use super::Engine;
+use crate::config::UsageMode;
+use crate::model::{Error, FinishedTurn, Outcome, Tenant, TurnHeader, TurnId, TurnRequest, Usage};
+use crate::store::{Record, StoreError};
+use crate::tools::plain_functions_in;
+
+impl Engine {
+    /// Loads what a record refers to, so that its answer can be sent again.
+    pub(crate) async fn finished_turn(&self, tenant: &Tenant, record: Record) -> Result<FinishedTurn, Error> {
+        let transcript = record.transcript.ok_or(StoreError::Gone)?;
+        let mut tool_lists = Vec::new();
+        for digest in
+            transcript.own_tools.into_iter().chain(record.inherited.tools).chain(record.inherited.loaded_tools)
+        {
+            tool_lists.push(self.store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?);
+        }
+        let instructions = match transcript.instructions {
+            Some(digest) => self.store.blob(tenant, digest).await?,
+            None => None,
+        };
+        let header = TurnHeader {
+            id: record.id,
+            created_at: transcript.created_at,
+            conversation: Some(record.conversation),
+            instructions: instructions.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
+            tools: plain_functions_in(&tool_lists)?,
+            settings: transcript.settings,
+        };
+        Ok(FinishedTurn { header: Arc::new(header), output: transcript.output, outcome: transcript.outcome })
+    }
+}
+
+/// Makes the empty answer to a warm-up. Nothing is stored, and no tokens are spent.
+pub(super) async fn warm_up(engine: &Engine, tenant: &Tenant, request: TurnRequest) -> Result<FinishedTurn, Error> {
+    let model = engine.catalog.model(tenant, &request.settings.model).await?;
+    let tool_lists: Vec<_> = model.client_tools.iter().chain(&request.tools).map(|list| list.bytes.clone()).collect();
+    let id = TurnId::mint();
+    let header = TurnHeader {
+        id,
+        created_at: id.minted_at(),
+        conversation: None,
+        instructions: request.instructions,
+        tools: plain_functions_in(&tool_lists).map_err(|error| error.within("tools"))?,
+        settings: request.settings,
+    };
+    let usage = (model.settings.usage == UsageMode::Estimated).then(Usage::default);
+    let outcome = Outcome { at: id.minted_at(), incomplete: None, usage };
+    Ok(FinishedTurn { header: Arc::new(header), output: Vec::new(), outcome })
+}

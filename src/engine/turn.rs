@@ -1,0 +1,125 @@
+//! One turn from its request to its last event: plan it, have it answered, commit it, and end it.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use super::downstream::Downstream;
+use super::files::Files;
+use super::output::{self, OutputBuilder};
+use super::plan::{Plan, Planned};
+use super::route::Route;
+use super::thread_guard::ThreadGuard;
+use super::{Engine, Sink, commit, compaction, fallback};
+use crate::config::Pacing;
+use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest};
+use crate::observe::{Direction, METRICS, RequestContext, TraceContext, TurnReport};
+
+/// What the steps of a running turn work with.
+pub(super) struct Turn<'a> {
+    pub(super) engine: &'a Engine,
+    pub(super) plan: &'a Plan,
+    pub(super) files: &'a Files<'a>,
+    pub(super) output: OutputBuilder,
+    pub(super) downstream: &'a mut Downstream,
+    pub(super) report: &'a mut TurnReport,
+}
+
+impl Engine {
+    /// Runs one turn to its end, and sends its events to `sink`. Never fails: errors go to the sink too.
+    pub(crate) fn run(
+        self: Arc<Self>,
+        request: Box<TurnRequest>,
+        context: RequestContext,
+        sink: Box<dyn Sink>,
+    ) -> impl Future<Output = ()> {
+        let tenant = context.tenant.clone();
+        let report = TurnReport::begin(&self.observers, context, Some(&request));
+        let recorder = report.recorder.clone();
+        let trace = report.trace.clone();
+        // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
+        let turn = Box::pin(async move { self.run_to_end(&tenant, request, report, sink).await });
+        recorder.scope(TraceContext::scope(trace, turn))
+    }
+
+    async fn run_to_end(
+        &self,
+        tenant: &Tenant,
+        request: Box<TurnRequest>,
+        mut report: TurnReport,
+        sink: Box<dyn Sink>,
+    ) {
+        let _open_stream = request.stream.then(|| METRICS.stream_opened());
+        // A background job has no status line to hold back, and its client is waiting for its id.
+        let hold = if request.settings.background { Duration::ZERO } else { self.pacing.hold };
+        let mut downstream = Downstream::new(sink, request.client.clone(), Pacing { hold, ..self.pacing });
+
+        let ending = match Plan::make(self, tenant, request).await {
+            Ok(Planned::New(plan)) => self.answer(&plan, &mut downstream, &mut report).await,
+            Ok(Planned::Known(finished)) => {
+                report.set_turn(finished.header.id);
+                downstream.facts.continuity = Some(Continuity::Continued);
+                output::replay(&finished, &mut downstream);
+                Ok(finished)
+            }
+            Err(error) => Err(downstream.client_error(error)),
+        };
+
+        // The turn's leases have ended by now, before the client can learn that the turn has.
+        self.store.settle().await;
+        match &ending {
+            Ok(finished) => downstream.facts.usage_is_estimated = finished.outcome.has_estimated_usage(),
+            Err(error) => {
+                let code = error.kind.code();
+                report.recorder.note(Direction::Decision, format_args!("Failed: {code}"), || error.to_string());
+            }
+        }
+        report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcome));
+        downstream.end(ending.as_ref()).await;
+    }
+
+    async fn answer(
+        &self,
+        plan: &Plan,
+        downstream: &mut Downstream,
+        report: &mut TurnReport,
+    ) -> Result<FinishedTurn, Error> {
+        let files = Files::new(self, plan);
+        let output = OutputBuilder::new(plan.id);
+        let mut turn = Turn { engine: self, plan, files: &files, output, downstream, report };
+        match turn.answer_and_commit().await {
+            Ok(finished) => {
+                turn.output.finish(&finished, turn.downstream);
+                Ok(finished)
+            }
+            Err(error) => {
+                let error = turn.downstream.client_error(error);
+                turn.output.fail(&error, turn.downstream);
+                Err(error)
+            }
+        }
+    }
+}
+
+impl Turn<'_> {
+    /// Returns the answer once it is durable.
+    async fn answer_and_commit(&mut self) -> Result<FinishedTurn, Error> {
+        let Self { engine, plan, .. } = *self;
+        let route = Route::make(engine, plan, plan.model.clone()).await?;
+        self.report.set_turn(plan.id);
+        self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
+
+        let thread = ThreadGuard::take(engine, plan, &route).await?;
+        let placement = plan.placement(engine, thread.taken()).await?;
+        let header = Arc::new(plan.header(&route, placement.conversation));
+        self.downstream.event(TurnEvent::Started(&header));
+
+        let mut answer = fallback::answer(self, route, thread).await?;
+        match plan.purpose {
+            Purpose::Summary { with_system_messages } => {
+                compaction::replace_answer(engine, plan, &mut answer, with_system_messages).await?;
+            }
+            Purpose::Answer | Purpose::WarmUp => Box::pin(compaction::add_if_due(self, &mut answer)).await?,
+        }
+        Box::pin(commit::write(self, header, placement, answer)).await
+    }
+}

@@ -1,0 +1,128 @@
+//! The ids that the bridge mints. Clients never see a vendor's.
+
+use std::fmt;
+use std::str::FromStr;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+/// A turn, which clients know as a response.
+pub(crate) type TurnId = Id<'r'>;
+pub(crate) type ConversationId = Id<'c'>;
+pub(crate) type RequestId = Id<'q'>;
+
+/// 48 bits of time, so that inserts share index pages, then 80 random bits.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub(crate) struct Id<const KIND: char>(u128);
+
+impl<const KIND: char> Id<KIND> {
+    const PREFIX: &str = match KIND {
+        'r' => "resp_",
+        'c' => "conv_",
+        _ => "req_",
+    };
+
+    pub(crate) fn mint() -> Self {
+        Self(u128::from(now_millis()) << 80 | rand::random::<u128>() >> 48)
+    }
+
+    pub(crate) fn to_bytes(self) -> [u8; 16] {
+        self.0.to_be_bytes()
+    }
+
+    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_be_bytes(bytes))
+    }
+
+    /// When it was minted, in seconds since 1970.
+    pub(crate) fn minted_at(self) -> u64 {
+        (self.0 >> 80) as u64 / 1000
+    }
+
+    /// Writes the id with another prefix, for an API that has its own.
+    pub(crate) fn with_prefix(self, prefix: &str) -> String {
+        format!("{prefix}{:032x}", self.0)
+    }
+
+    /// Reads an id that [`Self::with_prefix`] wrote.
+    pub(crate) fn parse_with_prefix(id: &str, prefix: &str) -> Option<Self> {
+        id.strip_prefix(prefix).and_then(Self::from_hex)
+    }
+
+    fn from_hex(hex: &str) -> Option<Self> {
+        let canonical = hex.len() == 32 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
+        u128::from_str_radix(hex, 16).ok().filter(|_| canonical).map(Self)
+    }
+}
+
+impl TurnId {
+    /// Makes the id of one of this turn's items. It names the turn, so a replayed output item leads back there.
+    /// Other items have a letter in their `place`, and so lead nowhere.
+    pub(crate) fn item_id(self, prefix: &str, place: impl fmt::Display) -> String {
+        format!("{prefix}_{:032x}_{place}", self.0)
+    }
+
+    /// The turn and output index behind an id from [`Self::item_id`].
+    pub(crate) fn of_item(id: &str) -> Option<(Self, usize)> {
+        let (_prefix, rest) = id.split_once('_')?;
+        let (turn, output_index) = rest.split_once('_')?;
+        Some((Self::from_hex(turn)?, output_index.parse().ok()?))
+    }
+}
+
+impl<const KIND: char> fmt::Display for Id<KIND> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:032x}", Self::PREFIX, self.0)
+    }
+}
+
+impl<const KIND: char> FromStr for Id<KIND> {
+    type Err = &'static str;
+
+    fn from_str(id: &str) -> Result<Self, Self::Err> {
+        Self::parse_with_prefix(id, Self::PREFIX).ok_or("not an id of this bridge")
+    }
+}
+
+impl<const KIND: char> Serialize for Id<KIND> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
+    }
+}
+
+impl<'de, const KIND: char> Deserialize<'de> for Id<KIND> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        String::deserialize(deserializer)?.parse().map_err(de::Error::custom)
+    }
+}
+
+/// Whose data a request may touch: the name of a `[tenants]` entry.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct Tenant(std::sync::Arc<str>);
+
+impl Tenant {
+    /// Owns everything while no tenant is configured, so that adding a key later loses no history.
+    pub(crate) const DEFAULT: &str = "default";
+
+    pub(crate) fn named(name: &str) -> Self {
+        Self(name.into())
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        &self.0
+    }
+}
+
+pub(crate) fn now_millis() -> u64 {
+    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
+}
+
+pub(crate) fn now_seconds() -> u64 {
+    now_millis() / 1000
+}
+
+pub(crate) fn is_uuid(text: &str) -> bool {
+    let has_five_groups = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    has_five_groups && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
+}

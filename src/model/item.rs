@@ -1,0 +1,351 @@
+//! What a transcript is made of, free of any wire format. The serialized form is part of the store's format.
+
+use std::borrow::Cow;
+use std::fmt;
+
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+use indexmap::IndexMap;
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use serde::{Deserialize, Serialize};
+use serde_json::value::RawValue;
+
+use super::{Digest, TurnId};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Item {
+    Message(Message),
+    Call(Call),
+    Output(Output),
+    Reasoning(Reasoning),
+    Hosted(Hosted),
+}
+
+impl Item {
+    /// Whether the model produced it.
+    pub(crate) fn is_reply(&self) -> bool {
+        matches!(self, Self::Call(_) | Self::Message(Message { role: Role::Assistant, .. }))
+    }
+
+    /// Whether it only accompanies a reply. Clients drop such items at will, and most vendors cannot take them back.
+    pub(crate) fn is_auxiliary(&self) -> bool {
+        matches!(self, Self::Reasoning(_) | Self::Hosted(_))
+    }
+
+    pub(crate) fn is_from_user(&self) -> bool {
+        matches!(self, Self::Message(Message { role: Role::User, .. }))
+    }
+
+    /// Returns the item if it is a system or developer message.
+    pub(crate) fn as_system_message(&self) -> Option<&Message> {
+        match self {
+            Self::Message(message @ Message { role: Role::System | Role::Developer, .. }) => Some(message),
+            _ => None,
+        }
+    }
+
+    pub(crate) fn as_call(&self) -> Option<&Call> {
+        match self {
+            Self::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
+    /// The turn of ours that produced it, where the client kept the id.
+    pub(crate) fn origin(&self) -> Option<TurnId> {
+        match self {
+            Self::Message(message) => message.origin,
+            Self::Call(call) => TurnId::of_item(&call.call_id).map(|(turn, _)| turn),
+            Self::Output(_) => None,
+            Self::Reasoning(reasoning) => reasoning.origin,
+            Self::Hosted(hosted) => TurnId::of_item(hosted.text("id")).map(|(turn, _)| turn),
+        }
+    }
+
+    /// Whether it is a summary that takes the place of everything before it.
+    pub(crate) fn replaces_history(&self) -> bool {
+        matches!(self, Self::Message(Message { replaces_history: true, .. }))
+    }
+
+    /// Whether the item at this index is the one that was cut, if this output was.
+    pub(crate) fn is_cut_with(output: &[Self], index: usize) -> bool {
+        index + 1 == output.len() && !output[index].is_auxiliary()
+    }
+
+    /// Makes the item's id. `place` is its index in the turn's output, or another mark for an item of the input.
+    pub(crate) fn id(&self, turn: TurnId, place: impl fmt::Display) -> String {
+        let prefix = match self {
+            Self::Message(Message { encrypted_summary: Some(_), .. }) => "cmp",
+            Self::Message(_) => "msg",
+            Self::Call(call) => match call.tool.kind {
+                ToolKind::Function => "fc",
+                ToolKind::Custom => "ctc",
+                ToolKind::Search => "tsc",
+            },
+            Self::Output(_) => "fco",
+            Self::Reasoning(_) => "rs",
+            Self::Hosted(hosted) if !hosted.text("id").is_empty() => return hosted.text("id").to_owned(),
+            Self::Hosted(_) => "item",
+        };
+        turn.item_id(prefix, place)
+    }
+
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        let content = match self {
+            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content),
+            _ => None,
+        };
+        content.into_iter().flat_map(Content::attachments)
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Message {
+    pub(crate) role: Role,
+    pub(crate) content: Content,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<TurnId>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) citations: Vec<Citation>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) phase: Option<Phase>,
+    /// Set on the summary that stands for a compacted history. Clients see only this.
+    #[serde(rename = "sealed", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) encrypted_summary: Option<String>,
+    /// Set on a summary that the bridge made by itself. The client may still send what came before it.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) replaces_history: bool,
+}
+
+impl Message {
+    pub(crate) fn new(role: Role, content: Content) -> Self {
+        Self {
+            role,
+            content,
+            origin: None,
+            citations: Vec::new(),
+            phase: None,
+            encrypted_summary: None,
+            replaces_history: false,
+        }
+    }
+}
+
+/// What an assistant's message is for, where the model says so.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Phase {
+    /// A remark on the way to the answer.
+    Commentary,
+    FinalAnswer,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Role {
+    System,
+    Developer,
+    User,
+    Assistant,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Call {
+    pub(crate) call_id: String,
+    pub(crate) tool: ToolName,
+    /// JSON text, or the raw input of a custom tool.
+    pub(crate) arguments: String,
+}
+
+impl Call {
+    /// Makes an id from the call itself, for a client that keeps none. Clients rewrite the arguments' bytes.
+    pub(crate) fn derived_id(tool: &ToolName, arguments: &str) -> String {
+        let mut parsed: serde_json::Value = serde_json::from_str(arguments).unwrap_or_else(|_| arguments.into());
+        parsed.sort_all_objects();
+        let digest = Digest::of([tool.name.as_bytes(), parsed.to_string().as_bytes()]);
+        format!("call_{}", digest.short())
+    }
+}
+
+/// A tool as the client knows it.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub(crate) struct ToolName {
+    pub(crate) kind: ToolKind,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) namespace: Option<String>,
+    pub(crate) name: String,
+}
+
+impl ToolName {
+    pub(crate) fn search() -> Self {
+        Self { kind: ToolKind::Search, namespace: None, name: "tool_search".to_owned() }
+    }
+}
+
+impl fmt::Display for ToolName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(namespace) = &self.namespace {
+            write!(f, "{namespace}.")?;
+        }
+        f.write_str(&self.name)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum ToolKind {
+    Function,
+    Custom,
+    Search,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Output {
+    pub(crate) call_id: String,
+    pub(crate) content: Content,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Reasoning {
+    pub(crate) text: String,
+    /// The owner tag of the backend that made it, a dot, and what that backend needs to take it back.
+    #[serde(rename = "sealed", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) vendor_state: Option<String>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) origin: Option<TurnId>,
+}
+
+impl Reasoning {
+    /// Makes the value of `vendor_state`.
+    pub(crate) fn tagged(owner_tag: &str, payload: &str) -> String {
+        format!("{owner_tag}.{payload}")
+    }
+
+    /// Returns the tag of the backend that made it, if it has one.
+    pub(crate) fn owner_tag(&self) -> Option<&str> {
+        let (owner_tag, _) = self.vendor_state.as_ref()?.split_once('.')?;
+        Some(owner_tag)
+    }
+
+    /// Returns what the backend with this tag attached, and `None` for any other backend.
+    pub(crate) fn payload_for(&self, owner_tag: &str) -> Option<&str> {
+        self.vendor_state.as_ref()?.strip_prefix(owner_tag)?.strip_prefix('.')
+    }
+}
+
+/// An item that the bridge does not look into, such as a web search that the vendor ran.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Hosted(pub(crate) IndexMap<String, Box<RawValue>>);
+
+impl Hosted {
+    /// Returns a field that is a plain string, and otherwise an empty one.
+    pub(crate) fn text(&self, field: &str) -> &str {
+        self.0.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
+    }
+
+    /// Whether the client acts on it, as on a shell call.
+    pub(crate) fn awaits_client(&self) -> bool {
+        !self.text("call_id").is_empty() || self.text("type") == "mcp_approval_request"
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Content(pub(crate) Vec<Part>);
+
+impl Content {
+    /// The text parts, one to a line.
+    pub(crate) fn text(&self) -> Cow<'_, str> {
+        if let [Part::Text(text)] = self.0.as_slice() {
+            return Cow::Borrowed(text);
+        }
+        let texts = self.0.iter().filter_map(|part| match part {
+            Part::Text(text) => Some(text.as_str()),
+            Part::Attachment(_) => None,
+        });
+        Cow::Owned(texts.collect::<Vec<_>>().join("\n"))
+    }
+
+    pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
+        self.0.iter().filter_map(|part| match part {
+            Part::Attachment(attachment) => Some(attachment),
+            Part::Text(_) => None,
+        })
+    }
+}
+
+impl From<String> for Content {
+    fn from(text: String) -> Self {
+        Self(vec![Part::Text(text)])
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Part {
+    Text(String),
+    Attachment(Attachment),
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Attachment {
+    /// Of the bytes, or of the URL.
+    pub(crate) digest: Digest,
+    pub(crate) filename: String,
+    pub(crate) media_type: String,
+    /// Where to fetch it. Without one, its bytes are a blob.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) url: Option<String>,
+    /// How closely to look at an image, if the client said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) detail: Option<String>,
+}
+
+impl Attachment {
+    pub(crate) fn is_image(&self) -> bool {
+        self.media_type.starts_with("image/")
+    }
+
+    pub(crate) fn data_url(&self, bytes: &[u8]) -> String {
+        format!("data:{};base64,{}", self.media_type, BASE64_STANDARD.encode(bytes))
+    }
+}
+
+/// A source that an answer draws on.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Citation {
+    pub(crate) title: String,
+    pub(crate) url: String,
+    /// The characters of the text that it supports, where the vendor says.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) span: Option<(usize, usize)>,
+    /// A Responses server's own annotation, to show in place of a link.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) native: Option<serde_json::Map<String, serde_json::Value>>,
+}
+
+impl Citation {
+    /// Returns its start and end in a text of this many characters.
+    ///
+    /// Without usable offsets it is empty and at the end, which keeps clients from replacing text with the link.
+    pub(crate) fn span_in(&self, length: usize) -> (usize, usize) {
+        self.span.filter(|(start, end)| start <= end && *end <= length).unwrap_or((length, length))
+    }
+
+    /// Cites a file that has no link. Annotations need a URL, so it gets one that only names it.
+    pub(crate) fn of_file(name: &str) -> Self {
+        let url = format!("urn:knowledge:{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
+        Self { title: name.to_owned(), url, span: None, native: None }
+    }
+}
+
+/// An open call as the vendor's model made it.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SentCall {
+    pub(crate) call_id: String,
+    pub(crate) vendor_id: Option<String>,
+    pub(crate) vendor_name: String,
+}
+
+/// The most calls that one round may have.
+pub(crate) const MAX_OPEN_CALLS: usize = 256;

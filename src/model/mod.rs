@@ -1,0 +1,31 @@
+//! The types that front ends, the engine, vendors and stores share. Nothing here does I/O or knows a wire format.
+
+mod constraint;
+mod digest;
+mod error;
+mod event;
+mod id;
+mod item;
+mod notice;
+mod options;
+mod outcome;
+mod request;
+mod secret;
+pub(crate) mod tokens;
+mod turn;
+
+pub(crate) use self::constraint::{Format, ToolChoice};
+pub(crate) use self::digest::{Blob, Digest};
+pub(crate) use self::error::{Error, ErrorKind, Retry, quoted, shortened};
+pub(crate) use self::event::{Continuity, EventSink, TurnEvent, TurnFacts};
+pub(crate) use self::id::{ConversationId, RequestId, Tenant, TurnId, is_uuid, now_millis, now_seconds};
+pub(crate) use self::item::{
+    Attachment, Call, Citation, Content, Hosted, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role,
+    SentCall, ToolKind, ToolName,
+};
+pub(crate) use self::notice::{Fate, Notice};
+pub(crate) use self::options::{RequestOption, RequestOptions};
+pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
+pub(crate) use self::request::{ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, TurnRequest};
+pub(crate) use self::secret::Secret;
+pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};

@@ -1,0 +1,61 @@
+//! How an answer ended, and what it cost. The serialized form is part of the store's format.
+
+use std::ops::Add;
+
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Outcome {
+    /// When it ended, in seconds since 1970.
+    pub(crate) at: u64,
+    #[serde(rename = "shortfall", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) incomplete: Option<IncompleteReason>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) usage: Option<Usage>,
+}
+
+/// Why an answer stopped before its end.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum IncompleteReason {
+    MaxOutputTokens,
+    ContentFilter,
+}
+
+/// Counts of tokens. `cached` is a part of `input`, and `reasoning` of `output`.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(crate) struct Usage {
+    pub(crate) input: u64,
+    pub(crate) cached: u64,
+    pub(crate) output: u64,
+    pub(crate) reasoning: u64,
+    /// Whether the counts are the bridge's own, because the vendor gave none.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) estimated: bool,
+}
+
+impl Outcome {
+    pub(crate) fn has_estimated_usage(&self) -> bool {
+        self.usage.is_some_and(|usage| usage.estimated)
+    }
+}
+
+impl Usage {
+    pub(crate) fn total(self) -> u64 {
+        self.input.saturating_add(self.output)
+    }
+}
+
+impl Add for Usage {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            input: self.input.saturating_add(other.input),
+            cached: self.cached.saturating_add(other.cached),
+            output: self.output.saturating_add(other.output),
+            reasoning: self.reasoning.saturating_add(other.reasoning),
+            estimated: self.estimated || other.estimated,
+        }
+    }
+}

@@ -1,0 +1,106 @@
+//! What a front end asks of the engine.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{Blob, Error, Format, Item, Notice, RequestOptions, Settings, ToolChoice};
+
+#[derive(Default)]
+pub(crate) struct TurnRequest {
+    pub(crate) purpose: Purpose,
+    /// Whether anyone reads the answer as it is made.
+    pub(crate) stream: bool,
+    pub(crate) continuation: Continuation,
+    pub(crate) input: Input,
+    pub(crate) instructions: Option<String>,
+    /// A tool list, still unparsed, so that one which was seen before is recognised by its digest.
+    pub(crate) tools: Option<Blob>,
+    pub(crate) tool_choice: ToolChoice,
+    pub(crate) format: Format,
+    /// The answer ends before the first of these texts.
+    pub(crate) stop: Vec<String>,
+    /// The count of tokens from which the history is replaced by a summary after the answer.
+    pub(crate) compact_threshold: Option<u64>,
+    pub(crate) settings: Settings,
+    pub(crate) options: RequestOptions,
+    pub(crate) client: ClientTraits,
+    /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
+    pub(crate) inspectable_body: Option<Bytes>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+pub(crate) enum Purpose {
+    #[default]
+    Answer,
+    /// An empty answer, for which no vendor is called and nothing is stored.
+    WarmUp,
+    /// A summary of the history in place of an answer.
+    Summary {
+        /// Whether the output repeats the system messages, for a client that starts again from the output alone.
+        with_system_messages: bool,
+    },
+}
+
+/// How a request names the history that it follows.
+#[derive(Clone, Default)]
+pub(crate) enum Continuation {
+    /// The input is the whole history.
+    #[default]
+    Replay,
+    Response(String),
+    Conversation(String),
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Input {
+    /// Each entry with its index in the request, for errors.
+    pub(crate) entries: Vec<(usize, Entry)>,
+    /// The tool lists that entries bring, each with its entry's index.
+    pub(crate) tool_lists: Vec<(usize, Blob)>,
+    /// The bytes of inline attachments.
+    pub(crate) files: Vec<Blob>,
+}
+
+#[derive(Clone)]
+pub(crate) enum Entry {
+    Item(Item),
+    /// The id of a stored item.
+    Reference(String),
+    /// The encrypted summary of a compacted history.
+    Compaction(String),
+}
+
+/// The limits of the client's API, which the engine must respect.
+#[derive(Clone, Default)]
+pub(crate) struct ClientTraits {
+    /// A reply has room for one message only.
+    pub(crate) single_message: bool,
+    /// Calls have no ids, so both sides derive them with [`super::Call::derived_id`].
+    pub(crate) lacks_call_ids: bool,
+    /// `None` if the API names its fields as the engine does.
+    pub(crate) field_names: Option<Arc<dyn FieldNames>>,
+}
+
+/// Translates the paths in errors and notices, such as `input[3].call_id`, into those of the client's API.
+pub(crate) trait FieldNames: Send + Sync {
+    fn translate(&self, path: &str) -> String;
+}
+
+impl ClientTraits {
+    /// Returns the error with the client's name for its field.
+    pub(crate) fn error(&self, error: Error) -> Error {
+        match &self.field_names {
+            Some(names) => Error { param: names.translate(&error.param), ..error },
+            None => error,
+        }
+    }
+
+    /// Returns the notice with the client's name for its field.
+    pub(crate) fn notice(&self, notice: &Notice) -> Notice {
+        match &self.field_names {
+            Some(names) => Notice::new(&names.translate(&notice.field), notice.fate, notice.reason),
+            None => notice.clone(),
+        }
+    }
+}

@@ -1,0 +1,188 @@
+//! `Idempotency-Key`: one turn for one key and request. A turn that fails leaves the key free.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::Services;
+use crate::engine::{Engine, Sink};
+use crate::model::{
+    Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId, now_millis,
+};
+use crate::seal;
+use crate::store::{Commit, Expect, Key, Lock, Row, StoreError};
+
+/// What a request finds under its key.
+pub(crate) enum Claimed {
+    /// Nothing, so its turn is to run.
+    Fresh(IdempotencyLock),
+    Stored(TurnId),
+    Unstored(Box<FinishedTurn>),
+}
+
+/// The right to run a key's turn. Other requests with that key wait until it is dropped.
+pub(crate) struct IdempotencyLock {
+    key: Key,
+    history: TurnId,
+    /// Made from the key and the request, neither of which is stored.
+    secret: Digest,
+    /// The record as it stands until the turn has answered.
+    unanswered: Bytes,
+    _lock: Lock,
+}
+
+/// Part of the store's format.
+#[derive(Serialize, Deserialize)]
+struct IdempotencyRecord {
+    request: Digest,
+    at: u64,
+    answer: Option<Answer>,
+}
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Answer {
+    Stored(TurnId),
+    /// Under `store: false` the turn is kept so that only the same request can read it.
+    #[serde(rename = "sealed")]
+    Encrypted(String),
+}
+
+impl Services<'_> {
+    /// Looks up a key, and waits while another request with it runs. `request` is the same for each repeat.
+    pub(crate) async fn claim(self, idempotency_key: &[u8], request: Digest) -> Result<Claimed, Error> {
+        let Self { store, tenant, .. } = self;
+        let key = Key::idempotency(Digest::of([b"idempotency", tenant.name().as_bytes(), idempotency_key]));
+        let secret = Digest::of([idempotency_key, &request.0]);
+        loop {
+            let lock = store.lock(tenant, key).await?;
+            let stored = store.row(tenant, key).await?;
+            let answer = match &stored {
+                Some(stored) => IdempotencyRecord::answer_in(stored, secret)?,
+                None => None,
+            };
+            match (answer, lock) {
+                (Some(Answer::Stored(id)), _) => return Ok(Claimed::Stored(id)),
+                (Some(Answer::Encrypted(encrypted)), _) => {
+                    let finished = seal::open(secret, &encrypted).unwrap_or_default();
+                    return Ok(Claimed::Unstored(serde_json::from_slice(&finished).map_err(StoreError::from)?));
+                }
+                (None, Some(lock)) => {
+                    let history = TurnId::mint();
+                    let row = IdempotencyRecord::row(key, secret, None);
+                    let unanswered = row.value.clone();
+                    self.commit(Commit::to(history).expect(key, stored.map_or(Expect::Absent, Expect::Equal)).put(row))
+                        .await?;
+                    return Ok(Claimed::Fresh(IdempotencyLock { key, history, secret, unanswered, _lock: lock }));
+                }
+                (None, None) => tokio::time::sleep(POLL).await,
+            }
+        }
+    }
+
+    /// Frees a key whose turn has failed, so that it may be used with another request too.
+    pub(super) async fn free_key(self, lock: IdempotencyLock) {
+        let removal = Commit { removes: vec![lock.key], ..Commit::to(lock.history) };
+        // A commit that seemed to fail may have answered the key after all.
+        let removal = removal.expect(lock.key, Expect::Equal(lock.unanswered));
+        // If this fails, the same request can still be sent again.
+        self.commit(removal).await.ok();
+    }
+}
+
+impl IdempotencyLock {
+    /// Adds to a commit that the key is answered by this stored turn.
+    pub(super) fn answer_with_id(&self, commit: Commit, id: TurnId) -> Commit {
+        self.answer(commit, Answer::Stored(id))
+    }
+
+    /// A lock can lapse, so the commit also depends on no other turn having claimed the key.
+    fn answer(&self, commit: Commit, answer: Answer) -> Commit {
+        let row = IdempotencyRecord::row(self.key, self.secret, Some(answer));
+        commit.expect(self.key, Expect::Equal(self.unanswered.clone())).put(row)
+    }
+}
+
+impl IdempotencyRecord {
+    fn row(key: Key, secret: Digest, answer: Option<Answer>) -> Row {
+        Row::new(key, &Self { request: secret.then([]), at: now_millis(), answer })
+    }
+
+    /// Reads a stored record's answer, unless it has expired. Fails if the key came with another request.
+    fn answer_in(stored: &[u8], secret: Digest) -> Result<Option<Answer>, Error> {
+        let record: Self = serde_json::from_slice(stored).map_err(StoreError::from)?;
+        if record.at + KEPT_MILLIS <= now_millis() {
+            return Ok(None);
+        }
+        if record.request != secret.then([]) {
+            let message = "this Idempotency-Key came with another body; use a new key for a new request";
+            return Err(Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never));
+        }
+        Ok(record.answer)
+    }
+}
+
+/// Commits a turn's answer under its key, and lets the turn finish without its client, who will ask again.
+pub(crate) struct IdempotentSink {
+    /// `None` once the client has left.
+    client: Option<Box<dyn Sink>>,
+    lock: IdempotencyLock,
+    engine: Arc<Engine>,
+    tenant: Tenant,
+}
+
+impl IdempotentSink {
+    pub(crate) fn new(client: Box<dyn Sink>, lock: IdempotencyLock, engine: Arc<Engine>, tenant: Tenant) -> Self {
+        Self { client: Some(client), lock, engine, tenant }
+    }
+}
+
+impl EventSink for IdempotentSink {
+    fn event(&mut self, event: TurnEvent<'_>) {
+        if let Some(client) = &mut self.client {
+            client.event(event);
+        }
+    }
+}
+
+#[async_trait]
+impl Sink for IdempotentSink {
+    async fn flush(&mut self, facts: &TurnFacts) -> Result<(), Error> {
+        if let Some(client) = &mut self.client
+            && client.flush(facts).await.is_err()
+        {
+            self.client = None;
+        }
+        Ok(())
+    }
+
+    async fn closed(&mut self) -> Error {
+        std::future::pending().await
+    }
+
+    fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+        if turn.header.settings.store {
+            return Ok(self.lock.answer_with_id(commit, turn.header.id));
+        }
+        let encrypted = seal::seal(self.lock.secret, crate::json::bytes(turn))?;
+        Ok(self.lock.answer(commit, Answer::Encrypted(encrypted)))
+    }
+
+    async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
+        let Self { client, lock, engine, tenant } = *self;
+        match ending {
+            Ok(_) => drop(lock),
+            Err(_) => Services::new(&engine, &tenant).free_key(lock).await,
+        }
+        engine.store.settle().await;
+        if let Some(client) = client {
+            client.end(facts, ending).await;
+        }
+    }
+}
+
+const KEPT_MILLIS: u64 = 24 * 3600 * 1000;
+const POLL: Duration = Duration::from_millis(50);

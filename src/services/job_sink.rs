@@ -1,0 +1,214 @@
+//! The sink of a background job. It writes the turn's events to the store instead of to a client.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use serde_json::Value;
+use tokio::sync::{mpsc, oneshot};
+use tokio::task::JoinHandle;
+use tokio::time::timeout;
+
+use super::{END_OF_LOG, IdempotencyLock, JobFailure, Services};
+use crate::engine::{Engine, Sink};
+use crate::model::{Error, EventSink, FinishedTurn, Tenant, TurnEvent, TurnFacts, TurnId};
+use crate::store::{Commit, Expect, Key, Lock, Row, StoreError};
+
+/// Writes events in the form in which a job's readers want them.
+pub(crate) trait JobEncoder: EventSink + Send {
+    /// Returns the bytes of the events since the last call.
+    fn take_bytes(&mut self) -> Vec<u8>;
+
+    /// Returns what readers are to be told of the turn, if it has failed.
+    fn take_failure(&mut self) -> Option<Value>;
+}
+
+/// What the request that started a job is told: the id once readers can find it, or why there is no job.
+pub(crate) struct JobStart {
+    pub(crate) facts: TurnFacts,
+    pub(crate) id: Result<TurnId, Error>,
+}
+
+pub(crate) struct JobSink {
+    engine: Arc<Engine>,
+    tenant: Tenant,
+    encoder: Box<dyn JobEncoder>,
+    /// Known from the turn's first event.
+    id: Option<TurnId>,
+    /// These two are used up by the first flush.
+    start: Option<oneshot::Sender<JobStart>>,
+    idempotency: Option<IdempotencyLock>,
+    /// From the first flush on, unless the turn is a repeat whose log exists already.
+    running: Option<Running>,
+}
+
+struct Running {
+    parts: mpsc::Sender<Part>,
+    writer: JoinHandle<()>,
+    _lock: Option<Lock>,
+}
+
+struct Part {
+    bytes: Vec<u8>,
+    failure: Option<Value>,
+}
+
+impl JobSink {
+    pub(crate) fn new(
+        engine: Arc<Engine>,
+        tenant: Tenant,
+        encoder: Box<dyn JobEncoder>,
+        idempotency: Option<IdempotencyLock>,
+    ) -> (Self, oneshot::Receiver<JobStart>) {
+        let (start, started) = oneshot::channel();
+        (Self { engine, tenant, encoder, id: None, start: Some(start), idempotency, running: None }, started)
+    }
+
+    /// Passes a part on to the log. The first part creates the log, and the client is then told.
+    async fn write(&mut self, part: Part, facts: &TurnFacts) -> Result<(), Error> {
+        if let Some(start) = self.start.take() {
+            let id = self.create_log(part).await;
+            start.send(JobStart { facts: facts.clone(), id: id.clone() }).ok();
+            return id.map(drop);
+        }
+        match &self.running {
+            Some(running) => running.parts.send(part).await.map_err(|_| Error::client_departed()),
+            None => Ok(()),
+        }
+    }
+
+    async fn create_log(&mut self, opening: Part) -> Result<TurnId, Error> {
+        let id = self.id.ok_or_else(|| Error::internal("a job was flushed before it started"))?;
+        let services = Services::new(&self.engine, &self.tenant);
+        let idempotency = self.idempotency.take();
+        let commit = match &idempotency {
+            Some(lock) => lock.answer_with_id(Commit::to(id), id),
+            None => Commit::to(id),
+        };
+        if services.has_log(id).await? {
+            services.commit(commit).await?;
+            return Ok(id);
+        }
+        let lock = services.store.lock(&self.tenant, Key::job_failure(id)).await?;
+        let mut writer = LogWriter { engine: self.engine.clone(), tenant: self.tenant.clone(), id, next_part: 0 };
+        writer.write(opening, commit).await?;
+
+        let (parts, queue) = mpsc::channel(QUEUED_PARTS);
+        self.running = Some(Running { parts, writer: tokio::spawn(writer.run(queue)), _lock: lock });
+        Ok(id)
+    }
+}
+
+impl EventSink for JobSink {
+    fn event(&mut self, event: TurnEvent<'_>) {
+        if let TurnEvent::Started(header) = event {
+            self.id = Some(header.id);
+        }
+        self.encoder.event(event);
+    }
+}
+
+#[async_trait]
+impl Sink for JobSink {
+    async fn flush(&mut self, facts: &TurnFacts) -> Result<(), Error> {
+        let bytes = self.encoder.take_bytes();
+        self.write(Part { bytes, failure: None }, facts).await
+    }
+
+    /// The writer stops when the job is cancelled, or the store fails.
+    async fn closed(&mut self) -> Error {
+        match &self.running {
+            Some(running) => running.parts.closed().await,
+            None => std::future::pending().await,
+        }
+        Error::client_departed()
+    }
+
+    /// A job that has been cancelled must not also have an answer.
+    fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+        Ok(commit.expect(Key::job_failure(turn.header.id), Expect::Absent))
+    }
+
+    async fn end(mut self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
+        if let Err(error) = ending
+            && let Some(start) = self.start.take()
+        {
+            if let Some(lock) = self.idempotency.take() {
+                Services::new(&self.engine, &self.tenant).free_key(lock).await;
+            }
+            start.send(JobStart { facts: facts.clone(), id: Err(error.clone()) }).ok();
+            return;
+        }
+        let bytes = [&self.encoder.take_bytes(), END_OF_LOG].concat();
+        let failure = self.encoder.take_failure();
+        // If the job has been cancelled, its readers are told so without these events.
+        self.write(Part { bytes, failure }, facts).await.ok();
+        // The job counts as alive until its last part is written.
+        if let Some(Running { parts, writer, _lock }) = self.running.take() {
+            drop(parts);
+            writer.await.ok();
+        }
+    }
+}
+
+/// Writes parts on a task of its own, so that those which come during one write share the next.
+struct LogWriter {
+    engine: Arc<Engine>,
+    tenant: Tenant,
+    id: TurnId,
+    next_part: u32,
+}
+
+impl LogWriter {
+    async fn run(mut self, queue: mpsc::Receiver<Part>) {
+        match self.write_all(queue).await {
+            // A conflict means that the job has been cancelled or deleted.
+            Ok(()) | Err(StoreError::Conflict(_)) => {}
+            Err(cause) => tracing::warn!(response_id = %self.id, %cause, "cannot record a background response"),
+        }
+    }
+
+    async fn write_all(&mut self, mut queue: mpsc::Receiver<Part>) -> Result<(), StoreError> {
+        loop {
+            let mut parts = Vec::new();
+            match timeout(CANCEL_POLL, queue.recv_many(&mut parts, QUEUED_PARTS)).await {
+                Ok(0) => return Ok(()),
+                Ok(_) => self.write(Part::joined(parts), Commit::to(self.id)).await?,
+                Err(_) if self.has_been_stopped().await? => return Ok(()),
+                Err(_) => {}
+            }
+        }
+    }
+
+    async fn has_been_stopped(&self) -> Result<bool, StoreError> {
+        Ok(self.engine.store.row(&self.tenant, Key::job_failure(self.id)).await?.is_some())
+    }
+
+    async fn write(&mut self, part: Part, commit: Commit) -> Result<(), StoreError> {
+        let mut commit = commit.expect(Key::job_failure(self.id), Expect::Absent);
+        if self.next_part > 0 {
+            commit = commit.expect(Key::events(self.id, 0), Expect::Present);
+        }
+        if let Some(description) = part.failure {
+            commit = commit.put(Row::new(Key::job_failure(self.id), &JobFailure::Described(description)));
+        }
+        let row = Row { key: Key::events(self.id, self.next_part), parent: None, value: part.bytes.into() };
+        self.engine.commit(&self.tenant, commit.put(row)).await?;
+        self.next_part += 1;
+        Ok(())
+    }
+}
+
+impl Part {
+    fn joined(parts: Vec<Self>) -> Self {
+        let mut joined = Self { bytes: Vec::new(), failure: None };
+        for part in parts {
+            joined.bytes.extend(part.bytes);
+            joined.failure = part.failure;
+        }
+        joined
+    }
+}
+
+const QUEUED_PARTS: usize = 16;
+const CANCEL_POLL: Duration = Duration::from_millis(250);

@@ -1,0 +1,156 @@
+//! Background jobs. A job writes its events to a log in the store, and readers on any replica follow them there.
+//!
+//! A job is alive while its lock is held. It ends with its turn's record or with a failure, and each excludes the other.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+use tokio::time::sleep;
+
+use super::{Services, no_response};
+use crate::model::{Error, FinishedTurn, TurnId};
+use crate::store::{Commit, Expect, Key, Row, StoreError};
+
+/// Ends the last part of a log that its job has finished. Part of the store's format.
+pub(crate) const END_OF_LOG: &[u8] = b"data: [DONE]\n\n";
+
+/// Where a stored turn stands. `opening` is the first part of its job's log.
+pub(crate) enum JobStatus {
+    Finished(Box<FinishedTurn>),
+    Running { opening: Bytes },
+    Failed { opening: Bytes, failure: JobFailure },
+}
+
+/// How a job ended without an answer. Part of the store's format.
+#[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub(crate) enum JobFailure {
+    /// It was ended from outside, so its log has no last events.
+    Stopped { stopped: StopReason },
+    /// Its turn failed, and this is how its encoder described that.
+    Described(Value),
+}
+
+#[derive(Clone, Copy, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum StopReason {
+    Cancelled,
+    /// Its process died, or lost the store.
+    Abandoned,
+}
+
+/// Reads a job's log from its start.
+pub(crate) struct LogReader<'a> {
+    services: Services<'a>,
+    id: TurnId,
+    next_part: u32,
+}
+
+impl<'a> Services<'a> {
+    /// Finds out where a turn stands. A job whose process has gone is recorded as failed on the way.
+    pub(crate) async fn status(self, id: TurnId) -> Result<JobStatus, Error> {
+        let Self { store, tenant, engine } = self;
+        let mut has_finished_log = false;
+        loop {
+            match store.turn(tenant, id).await? {
+                Some(record) if record.hidden => return Err(no_response(id)),
+                Some(record) => return Ok(JobStatus::Finished(Box::new(engine.finished_turn(tenant, record).await?))),
+                None => {}
+            }
+            let opening = store.row(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
+            if let Some(failure) = store.read(tenant, Key::job_failure(id)).await? {
+                return Ok(JobStatus::Failed { opening, failure });
+            }
+            // A record lies in its own history, and so can be evicted before its log.
+            if has_finished_log {
+                return Err(no_response(id));
+            }
+            if self.is_running(id).await? {
+                return Ok(JobStatus::Running { opening });
+            }
+            has_finished_log = store.rows(tenant, id).await?.iter().any(|(_, part)| part.ends_with(END_OF_LOG));
+            if !has_finished_log {
+                self.stop(id, StopReason::Abandoned).await?;
+            }
+        }
+    }
+
+    /// Cancels a job that is running, and returns where it stands then. One that has ended stays as it is.
+    pub(crate) async fn cancel(self, id: TurnId) -> Result<JobStatus, Error> {
+        match self.status(id).await? {
+            JobStatus::Running { .. } => self.stop(id, StopReason::Cancelled).await?,
+            JobStatus::Finished(finished) if !finished.header.settings.background => {
+                return Err(Error::invalid("", "only a response created with background: true can be cancelled"));
+            }
+            ended => return Ok(ended),
+        }
+        // The turn holds its conversation until it has noticed.
+        for _ in 0..MAX_CANCEL_POLLS {
+            if !self.is_running(id).await? {
+                break;
+            }
+            sleep(POLL).await;
+        }
+        self.status(id).await
+    }
+
+    pub(crate) async fn has_log(self, id: TurnId) -> Result<bool, StoreError> {
+        Ok(self.store.row(self.tenant, Key::events(id, 0)).await?.is_some())
+    }
+
+    pub(crate) fn read_log(self, id: TurnId) -> LogReader<'a> {
+        LogReader { services: self, id, next_part: 0 }
+    }
+
+    async fn is_running(self, id: TurnId) -> Result<bool, StoreError> {
+        self.store.is_locked(self.tenant, Key::job_failure(id)).await
+    }
+
+    /// Records that a job has been stopped. Does nothing if it has ended meanwhile.
+    async fn stop(self, id: TurnId, reason: StopReason) -> Result<(), StoreError> {
+        let commit = Commit::to(id)
+            .expect(Key::turn(id), Expect::Absent)
+            .expect(Key::job_failure(id), Expect::Absent)
+            .expect(Key::events(id, 0), Expect::Present)
+            .put(Row::new(Key::job_failure(id), &JobFailure::Stopped { stopped: reason }));
+        match self.commit(commit).await {
+            Err(StoreError::Conflict(_)) => Ok(()),
+            result => result,
+        }
+    }
+}
+
+impl LogReader<'_> {
+    /// Waits for the log's next part. `None` means that the job is over and has written no more.
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Error> {
+        let Services { store, tenant, .. } = self.services;
+        let mut is_over = false;
+        let mut polls = 0;
+        loop {
+            let part = store.row(tenant, Key::events(self.id, self.next_part)).await?;
+            if part.is_some() || is_over {
+                self.next_part += 1;
+                return Ok(part);
+            }
+            polls += 1;
+            if polls % POLLS_PER_STATUS == 0 {
+                is_over = self.is_over().await?;
+            }
+            sleep(POLL).await;
+        }
+    }
+
+    async fn is_over(&self) -> Result<bool, Error> {
+        Ok(match self.services.status(self.id).await? {
+            JobStatus::Running { .. } => false,
+            JobStatus::Finished(_) => !self.services.is_running(self.id).await?,
+            JobStatus::Failed { .. } => true,
+        })
+    }
+}
+
+const POLL: Duration = Duration::from_millis(50);
+const POLLS_PER_STATUS: u32 = 5;
+const MAX_CANCEL_POLLS: u32 = 40;

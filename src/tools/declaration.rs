@@ -1,0 +1,204 @@
+//! Parses a tool list into the tools that a client can run.
+//!
+//! A tool list is a JSON array. Its form is part of the store's format, and is also that of `client_tools` in the
+//! configuration. A front end whose API declares tools otherwise converts them to it.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+use serde_json::{Value, json};
+
+use crate::json::fields::{self, Fields};
+use crate::model::{Error, ToolKind, ToolName, quoted};
+
+#[derive(Default)]
+pub(crate) struct ToolList {
+    /// With the members of namespaces among them.
+    pub(crate) tools: Vec<Tool>,
+    pub(super) hosted: Vec<HostedTool>,
+}
+
+/// A tool of a type that only the vendor can know, such as a web search.
+pub(super) struct HostedTool {
+    pub(super) index: usize,
+    pub(super) kind: String,
+    pub(super) json: Box<RawValue>,
+}
+
+pub(crate) struct Tool {
+    pub(crate) name: ToolName,
+    pub(super) description: Option<String>,
+    pub(super) namespace_description: Option<String>,
+    /// A JSON Schema. Custom tools have none.
+    pub(super) parameters: Option<Value>,
+    /// The syntax and the definition that a custom tool's input should follow.
+    pub(super) grammar: Option<(String, String)>,
+    pub(super) strict: bool,
+    /// Where in its list it was declared, for errors.
+    pub(super) path: String,
+}
+
+impl ToolList {
+    pub(crate) const MAX_TOOLS: usize = 8192;
+
+    pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
+        let array = serde_json::from_slice(json).map_err(Error::internal)?;
+        let mut list = Self::default();
+        fields::each(array, |index, tool| list.add(index, tool))?;
+
+        let mut names = HashSet::new();
+        if let Some(repeated) = list.tools.iter().find(|tool| !names.insert(&tool.name)) {
+            let message = format!("an earlier tool is also named {}; rename one", quoted(&repeated.name.to_string()));
+            return Err(Error::invalid("name", message).within(&repeated.path));
+        }
+        Ok(list)
+    }
+
+    fn add(&mut self, index: usize, json: &RawValue) -> Result<(), Error> {
+        let path = format!("[{index}]");
+        let mut tool = Fields::of(json)?;
+        match kind(&mut tool)?.as_str() {
+            "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
+            "custom" => self.push(Tool::parse(ToolKind::Custom, tool, path)?),
+            "namespace" => self.add_namespace(tool, &path),
+            "tool_search" if tool.optional::<String>("execution")?.as_deref() == Some("client") => {
+                self.push(Tool::parse(ToolKind::Search, tool, path)?)
+            }
+            kind => {
+                self.hosted.push(HostedTool { index, kind: kind.to_owned(), json: json.to_owned() });
+                Ok(())
+            }
+        }
+    }
+
+    fn add_namespace(&mut self, mut namespace: Fields<'_>, path: &str) -> Result<(), Error> {
+        let name = name(&mut namespace)?;
+        let description: Option<String> = namespace.optional("description")?;
+        let add_member = |index, member| {
+            let mut member = Fields::of(member)?;
+            let kind = match kind(&mut member)?.as_str() {
+                "function" => ToolKind::Function,
+                "custom" => ToolKind::Custom,
+                _ => return Err(Error::invalid("type", "a namespace holds only function and custom tools")),
+            };
+            let mut tool = Tool::parse(kind, member, format!("{path}.tools[{index}]"))?;
+            tool.name.namespace = Some(name.clone());
+            // Every member repeats it, so only the first gets a long one.
+            tool.namespace_description = description.as_ref().filter(|text| index == 0 || text.len() <= 256).cloned();
+            self.push(tool)
+        };
+        namespace.required_nested("tools", |members| fields::each(members, add_member))?;
+        Ok(())
+    }
+
+    fn push(&mut self, tool: Tool) -> Result<(), Error> {
+        if self.tools.len() == Self::MAX_TOOLS {
+            return Err(Error::invalid("", format!("a list may have at most {} tools", Self::MAX_TOOLS)));
+        }
+        self.tools.push(tool);
+        Ok(())
+    }
+}
+
+impl HostedTool {
+    /// Whether the application runs it, and so cannot do without it.
+    pub(super) fn runs_at_client(&self) -> bool {
+        matches!(self.kind.as_str(), "local_shell" | "shell" | "apply_patch" | "computer" | "computer_use_preview")
+    }
+}
+
+impl Tool {
+    fn parse(kind: ToolKind, mut tool: Fields<'_>, path: String) -> Result<Self, Error> {
+        if tool.has("function") {
+            let message = "this is the Chat Completions form; move name, description and parameters up beside type";
+            return Err(Error::invalid("function", message));
+        }
+        let name = match kind {
+            ToolKind::Search => ToolName::search(),
+            ToolKind::Function | ToolKind::Custom => ToolName { kind, namespace: None, name: name(&mut tool)? },
+        };
+        Ok(Self {
+            name,
+            description: tool.optional("description")?,
+            namespace_description: None,
+            parameters: tool.nested("parameters", parameters)?.filter(|_| kind != ToolKind::Custom),
+            grammar: tool.nested("format", grammar)?.flatten(),
+            strict: tool.optional("strict")?.unwrap_or(false),
+            path,
+        })
+    }
+}
+
+/// Merges tool lists into one that has only their plain functions. Of two tools with one name, the later counts.
+pub(crate) fn plain_functions_in(lists: &[Bytes]) -> Result<Arc<RawValue>, Error> {
+    let mut tools = IndexMap::new();
+    for list in lists {
+        for tool in ToolList::parse(list)?.tools {
+            tools.insert(tool.name.clone(), tool);
+        }
+    }
+    Ok(plain_functions(tools.values()))
+}
+
+/// Writes the functions that are in no namespace as a tool list, with every field present.
+pub(super) fn plain_functions<'a>(tools: impl Iterator<Item = &'a Tool>) -> Arc<RawValue> {
+    let functions = tools.filter(|tool| tool.name.kind == ToolKind::Function && tool.name.namespace.is_none());
+    let declare = |tool: &Tool| {
+        json!({
+            "type": "function",
+            "name": tool.name.name,
+            "description": tool.description,
+            "parameters": tool.parameters,
+            "strict": tool.strict,
+        })
+    };
+    crate::json::raw(&functions.map(declare).collect::<Value>()).into()
+}
+
+/// Reads the `name` and `namespace` by which a call or a choice refers to a tool.
+pub(crate) fn tool_name(kind: ToolKind, fields: &mut Fields<'_>) -> Result<ToolName, Error> {
+    let namespace = fields.optional::<String>("namespace")?.filter(|namespace| !namespace.is_empty());
+    if namespace.as_ref().is_some_and(|namespace| namespace.len() > MAX_NAME_BYTES) {
+        return Err(bad_name("namespace"));
+    }
+    Ok(ToolName { kind, namespace, name: name(fields)? })
+}
+
+fn kind(tool: &mut Fields<'_>) -> Result<String, Error> {
+    Ok(tool.optional("type")?.unwrap_or_else(|| "function".to_owned()))
+}
+
+fn name(tool: &mut Fields<'_>) -> Result<String, Error> {
+    let name: String = tool.required("name")?;
+    if !(1..=MAX_NAME_BYTES).contains(&name.len()) {
+        return Err(bad_name("name"));
+    }
+    Ok(name)
+}
+
+fn bad_name(field: &str) -> Error {
+    Error::invalid(field, format!("a name has 1 to {MAX_NAME_BYTES} bytes"))
+}
+
+fn parameters(schema: &RawValue) -> Result<Value, Error> {
+    let schema = crate::schema::parse(schema.get().as_bytes())?;
+    let allows_object = match schema.get("type") {
+        Some(Value::Array(kinds)) => kinds.iter().any(|kind| kind == "object"),
+        Some(kind) => kind == "object",
+        None => true,
+    };
+    if !allows_object {
+        return Err(Error::invalid("type", "arguments are an object, so this must be \"object\""));
+    }
+    Ok(schema)
+}
+
+fn grammar(format: &RawValue) -> Result<Option<(String, String)>, Error> {
+    let mut format = Fields::of(format)?;
+    Ok(format.optional("syntax")?.zip(format.optional("definition")?))
+}
+
+const MAX_NAME_BYTES: usize = 512;

@@ -1,0 +1,89 @@
+//! Any Chat Completions server. It keeps nothing, so each turn sends the whole history.
+
+mod decoder;
+mod request;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::request::Completion;
+use super::common::api::{Api, HttpConventions};
+use super::common::call::Call;
+use super::profile::{PROMISES, rule};
+use super::registry::{self, Kind};
+use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use crate::model::Error;
+use crate::model::Fate::{Dropped, Mapped};
+use crate::tools::{ToolLimits, ToolSet};
+use crate::vendors::{BackendSettings, MaxTokensField, SystemPlacement};
+
+pub(super) struct ChatServer {
+    api: Api,
+    system_messages: SystemPlacement,
+    max_tokens_field: MaxTokensField,
+}
+
+pub(super) const KIND: Kind = Kind {
+    profile: &PROFILE,
+    build: |settings| Ok(Arc::new(ChatServer::new(settings)?)),
+    default_url: None,
+    usual_path: "/v1",
+    needs_key: false,
+    own_settings: &["system_messages", "max_tokens_field"],
+    check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
+    takes_request_options: false,
+};
+
+const PROFILE: Profile = Profile {
+    kind: "chat",
+    remembers: false,
+    tool_limits: ToolLimits { max_tools: 128, ..ToolLimits::PLAIN },
+    reports_usage: true,
+    freezes_tools: false,
+    missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
+    option_rules: &[
+        rule(PROMISES, Mapped, "Sent, and verified too, since some servers ignore it."),
+        rule(SAME_NAME, Mapped, "Sent as it is."),
+        rule(&["stop"], Mapped, "Sent, and enforced too, since some servers ignore it."),
+        rule(&["max_output_tokens"], Mapped, "Sent in the backend's `max_tokens_field`."),
+        rule(&["reasoning"], Mapped, "Its `effort` is sent as `reasoning_effort`."),
+        rule(&["text.verbosity"], Mapped, "Sent as `verbosity`."),
+        rule(&["truncation"], Dropped, "Only the server knows its model's limit."),
+    ],
+    own_fields: &["model", "messages", "stream", "tools", "tool_choice", "response_format", "n"],
+};
+
+const SAME_NAME: &[&str] =
+    &["temperature", "top_p", "presence_penalty", "frequency_penalty", "service_tier", "user", "seed", "logit_bias"];
+
+impl ChatServer {
+    fn new(settings: &BackendSettings) -> Result<Self, String> {
+        Ok(Self {
+            api: Api::new(settings, HttpConventions::OPENAI)?,
+            // Many chat templates refuse a system message anywhere but first.
+            system_messages: settings.system_messages.unwrap_or(SystemPlacement::Merged),
+            max_tokens_field: settings.max_tokens_field.unwrap_or(MaxTokensField::MaxTokens),
+        })
+    }
+}
+
+#[async_trait]
+impl Backend for ChatServer {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        Ok(Completion::new(self, *prompt).into_run())
+    }
+
+    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
+        super::responses::find_model(&self.api, target).await
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || decoder::Choice::new(1 << 20));
+}

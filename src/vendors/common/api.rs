@@ -1,0 +1,218 @@
+//! Authenticated calls to a vendor, and what each of its refusals means.
+
+use std::time::{Duration, SystemTime};
+
+use bytes::Bytes;
+use http_body_util::Full;
+use hyper::body::Incoming;
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::http::request::Builder;
+use hyper::{Method, Request, Response, StatusCode};
+use secrecy::ExposeSecret;
+use serde::Serialize;
+use serde_json::{Value, json};
+
+use crate::http::{HttpClient, read_body};
+use crate::model::{Error, ErrorKind, Secret};
+use crate::observe::{Direction, Recorder};
+use crate::vendors::BackendSettings;
+use crate::vendors::Fault;
+use crate::vendors::fault::{is_about_length, rate_limited, reason};
+
+pub(in crate::vendors) struct Api {
+    pub(in crate::vendors) client: HttpClient,
+    pub(in crate::vendors) max_event_bytes: usize,
+    conventions: HttpConventions,
+    base_url: String,
+    url_setting: String,
+    key_setting: String,
+    authorization: Option<HeaderValue>,
+}
+
+/// What every call to one vendor has in common.
+#[derive(Clone, Copy)]
+pub(in crate::vendors) struct HttpConventions {
+    /// As errors name it.
+    pub(in crate::vendors) vendor: &'static str,
+    pub(in crate::vendors) key_scheme: &'static str,
+    pub(in crate::vendors) path_end: &'static str,
+    pub(in crate::vendors) headers: &'static [(&'static str, &'static str)],
+}
+
+impl HttpConventions {
+    pub(in crate::vendors) const OPENAI: Self =
+        Self { vendor: "the vendor", key_scheme: "Bearer", path_end: "", headers: &[] };
+}
+
+pub(in crate::vendors) type Reply = Result<Response<Incoming>, Refusal>;
+
+/// A reply other than 2xx.
+pub(in crate::vendors) struct Refusal {
+    pub(in crate::vendors) status: u16,
+    retry_after: Option<Duration>,
+    /// Null unless it was JSON: an HTML error page is of no use to a client.
+    pub(in crate::vendors) body: Value,
+}
+
+pub(in crate::vendors) const JSON: &str = "application/json";
+
+impl Api {
+    pub(in crate::vendors) fn new(settings: &BackendSettings, conventions: HttpConventions) -> Result<Self, String> {
+        let authorization = |key: &Secret| {
+            let mut header = HeaderValue::try_from(format!("{} {}", conventions.key_scheme, key.value.expose_secret()))
+                .map_err(|_| format!("the key from {} cannot go in a header", key.setting))?;
+            header.set_sensitive(true);
+            Ok::<_, String>(header)
+        };
+        Ok(Self {
+            client: HttpClient::new(settings.ca_file.as_deref(), settings.timeouts.connect)?,
+            max_event_bytes: settings.max_event_bytes,
+            conventions,
+            base_url: settings.base_url.clone(),
+            url_setting: settings.url_setting.clone(),
+            key_setting: settings.key.as_ref().map_or("api_key_env, which is not set", |key| &key.setting).to_owned(),
+            authorization: settings.key.as_ref().map(authorization).transpose()?,
+        })
+    }
+
+    pub(in crate::vendors) fn preview(&self, path: &str, body: &impl Serialize) -> Value {
+        json!({"method": "POST", "url": self.url(path), "body": body})
+    }
+
+    pub(in crate::vendors) async fn get(&self, path: &str) -> Result<Reply, Fault> {
+        self.send(self.request(Method::GET, path), Bytes::new()).await
+    }
+
+    pub(in crate::vendors) async fn post(&self, path: &str, content_type: &str, body: Vec<u8>) -> Result<Reply, Fault> {
+        self.send(self.request(Method::POST, path).header(CONTENT_TYPE, content_type), body.into()).await
+    }
+
+    pub(in crate::vendors) async fn post_keyed(
+        &self,
+        path: &str,
+        json: Bytes,
+        idempotency_key: &str,
+    ) -> Result<Reply, Fault> {
+        let request = self.request(Method::POST, path).header(CONTENT_TYPE, JSON);
+        self.send(request.header("idempotency-key", idempotency_key), json).await
+    }
+
+    /// Succeeds too if there is nothing to delete.
+    pub(in crate::vendors) async fn delete(&self, path: &str) -> Result<(), Error> {
+        match self.send(self.request(Method::DELETE, path), Bytes::new()).await.map_err(|fault| fault.error)? {
+            Ok(_) | Err(Refusal { status: 404, .. }) => Ok(()),
+            Err(refusal) => Err(self.fault(&refusal, "deletion").error),
+        }
+    }
+
+    /// The JSON at a path. `subject` is as for [`Self::fault`].
+    pub(in crate::vendors) async fn fetch(&self, path: &str, subject: &str) -> Result<Value, Fault> {
+        let response = self.get(path).await?.map_err(|refusal| self.fault(&refusal, subject))?;
+        read_json(response).await.map_err(|fault| {
+            let message = format!("{}; check {}", fault.error.message, self.url_setting);
+            Fault::unknown(Error { message, ..fault.error })
+        })
+    }
+
+    /// `subject` is the setting that names what was asked for.
+    pub(in crate::vendors) fn fault(&self, refusal: &Refusal, subject: &str) -> Fault {
+        let Self { key_setting, url_setting, conventions: HttpConventions { vendor, .. }, .. } = self;
+        let (status, reason) = (refusal.status, reason(&refusal.body));
+        let misconfigured = |code, advice: String| Error::vendor(code, format!("{vendor} answered {status}; {advice}"));
+        let is_too_long = is_about_length(&reason) || refusal.body["error"]["code"] == "context_length_exceeded";
+        let error = match status {
+            413 => Error::too_long(format!("{vendor} found the request too large")),
+            400 | 422 if is_too_long => Error::too_long(format!("{vendor} found the input too long")).detail(reason),
+            400 | 422 => Error::invalid("", format!("{vendor} refused the request"))
+                .with_kind(ErrorKind::VendorRefused)
+                .detail(reason),
+            429 => rate_limited(vendor, refusal.retry_after).detail(reason),
+            401 => misconfigured(ErrorKind::VendorKeyRejected, format!("check the key in {key_setting}")),
+            403 => misconfigured(
+                ErrorKind::VendorKeyRejected,
+                format!("check that the key in {key_setting} may use {subject}"),
+            )
+            .detail(reason),
+            404 => misconfigured(ErrorKind::VendorTargetNotFound, format!("check {subject} and {url_setting}")),
+            300..=399 | 405 => {
+                misconfigured(ErrorKind::VendorUrlWrong, format!("check {url_setting}; redirects are not followed"))
+            }
+            _ => Error::vendor(ErrorKind::VendorFailed, format!("{vendor} answered {status}")).detail(reason),
+        };
+        let fault = if matches!(status, 408 | 499..) { Fault::unknown(error) } else { Fault::refused(error) };
+        Fault { unavailable: matches!(status, 429 | 502..=504 | 529), ..fault }
+    }
+
+    pub(in crate::vendors) fn upload_fault(&self, refusal: &Refusal) -> Fault {
+        let mut fault = self.fault(refusal, "file uploads");
+        fault.error.message.insert_str(0, "while uploading a file, ");
+        fault
+    }
+
+    fn url(&self, path: &str) -> String {
+        let Self { base_url, conventions: HttpConventions { path_end, .. }, .. } = self;
+        match path.split_once('?') {
+            Some((path, query)) => format!("{base_url}/{path}{path_end}?{query}"),
+            None => format!("{base_url}/{path}{path_end}"),
+        }
+    }
+
+    fn request(&self, method: Method, path: &str) -> Builder {
+        // Django REST framework answers 406 if only text/event-stream is acceptable.
+        let request = Request::builder().method(method).uri(self.url(path)).header(ACCEPT, "*/*");
+        let request = self.authorization.iter().fold(request, |request, key| request.header(AUTHORIZATION, key));
+        let request = crate::observe::propagate(request);
+        self.conventions.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+    }
+
+    async fn send(&self, request: Builder, body: Bytes) -> Result<Reply, Fault> {
+        let (recorder, request) =
+            (Recorder::current(), request.body(Full::new(body.clone())).map_err(Error::internal)?);
+        let shown = || if body.starts_with(b"{") { body } else { Bytes::new() };
+        recorder.note(Direction::ToVendor, format_args!("{} {}", request.method(), request.uri().path()), shown);
+        let response = self.client.send(request).await?;
+        recorder.note(Direction::FromVendor, response.status(), String::new);
+        if response.status().is_success() {
+            return Ok(Ok(response));
+        }
+        let (head, body) = response.into_parts();
+        let body = tokio::time::timeout(ERROR_BODY_WAIT, read_body(body, MAX_ERROR_BYTES)).await;
+        let body = body.ok().and_then(Result::ok).unwrap_or_default();
+        recorder.note(Direction::FromVendor, "body", || &body);
+        Ok(Err(Refusal {
+            status: head.status.as_u16(),
+            retry_after: head.headers.get(RETRY_AFTER).and_then(retry_after),
+            body: serde_json::from_slice(&body).unwrap_or_default(),
+        }))
+    }
+}
+
+pub(in crate::vendors) async fn read_json(response: Response<Incoming>) -> Result<Value, Fault> {
+    let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|_| Fault::cut_short())?;
+    Recorder::current().note(Direction::FromVendor, "body", || &body);
+    serde_json::from_slice(&body).map_err(Fault::unreadable)
+}
+
+pub(in crate::vendors) fn storage_fault(status: StatusCode) -> Fault {
+    Fault::unknown(Error::vendor(ErrorKind::VendorFailed, format!("the vendor's file storage answered {status}")))
+}
+
+/// A vendor's id, if it is safe to put in a path.
+pub(in crate::vendors) fn id(id: &Value) -> Option<&str> {
+    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
+    id.as_str().filter(|id| (1..=200).contains(&id.len()) && id.bytes().all(is_safe))
+}
+
+pub(in crate::vendors) fn idempotency_key() -> String {
+    format!("{:032x}", rand::random::<u128>())
+}
+
+fn retry_after(header: &HeaderValue) -> Option<Duration> {
+    let text = header.to_str().ok()?.trim();
+    let seconds = text.parse().ok().and_then(|seconds: f64| Duration::try_from_secs_f64(seconds.ceil()).ok());
+    seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+}
+
+const MAX_JSON_BYTES: usize = 16 << 20;
+const MAX_ERROR_BYTES: usize = 64 << 10;
+const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);

@@ -1,0 +1,12 @@
+//! The parts that several vendors' backends are made of.
+
+pub(super) mod api;
+pub(super) mod call;
+pub(super) mod framing;
+pub(super) mod inline;
+pub(super) mod message;
+pub(super) mod prose;
+pub(super) mod reader;
+pub(super) mod results;
+pub(super) mod rounds;
+pub(super) mod sse;

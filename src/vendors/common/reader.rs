@@ -1,0 +1,99 @@
+//! Reads a vendor's reply as it arrives.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::task::Poll;
+use std::time::Duration;
+
+use bytes::Bytes;
+use http_body_util::BodyExt;
+use hyper::Response;
+use hyper::body::{Body, Frame, Incoming};
+use hyper::header::CONTENT_TYPE;
+use tokio::time::{Instant, timeout, timeout_at};
+
+use super::api::{Api, JSON};
+use super::framing::{Decoder, Framed, Progress};
+use crate::http::read_body;
+use crate::vendors::{Fault, Step};
+
+pub(in crate::vendors) struct Reader<D> {
+    /// `None` once the decoder is done.
+    body: Option<Incoming>,
+    pub(in crate::vendors) framed: Framed<D>,
+    lingers_until: Option<Instant>,
+    last_read: Option<Instant>,
+}
+
+impl<D: Decoder> Reader<D> {
+    /// Not every vendor documents its content type, so that counts only where it is plain.
+    pub(in crate::vendors) fn new(api: &Api, response: Response<Incoming>, asked_for_stream: bool, decoder: D) -> Self {
+        let is_event_stream = match response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
+            Some(kind) if kind.starts_with(b"text/event-stream") => true,
+            Some(kind) if kind.starts_with(JSON.as_bytes()) => false,
+            _ => asked_for_stream,
+        };
+        Self {
+            body: Some(response.into_body()),
+            framed: Framed::new(is_event_stream, api.max_event_bytes, decoder),
+            lingers_until: None,
+            last_read: None,
+        }
+    }
+
+    pub(in crate::vendors) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let body = self.body.as_mut().ok_or_else(Fault::cut_short)?;
+        let mut frame = match self.lingers_until {
+            Some(deadline) => timeout_at(deadline, body.frame()).await.ok(),
+            None => Some(body.frame().await),
+        };
+        // Looking for more costs a round of the scheduler, which a slow stream would pay for every frame.
+        let is_burst = self.last_read.replace(Instant::now()).is_none_or(|at| at.elapsed() < BURST_GAP);
+        for room in (0..if is_burst { MAX_BATCH } else { 1 }).rev() {
+            match frame {
+                Some(Some(Ok(frame))) => frame.data_ref().map_or(Ok(()), |chunk| self.framed.feed(chunk, steps))?,
+                Some(None) => return self.framed.finish(steps),
+                Some(Some(Err(_))) | None => return self.framed.stop(steps),
+            }
+            if room == 0 || self.framed.decoder.progress() == Progress::Done {
+                break;
+            }
+            frame = arrived(body).await;
+            if frame.is_none() {
+                break;
+            }
+        }
+        match self.framed.decoder.progress() {
+            Progress::Open => {}
+            Progress::Lingering => self.lingers_until = self.lingers_until.or(Some(Instant::now() + USAGE_WAIT)),
+            // Only a connection whose body was read to its end returns to the pool.
+            Progress::Done => {
+                if let Some(body) = self.body.take().filter(|body| !body.is_end_stream()) {
+                    tokio::spawn(timeout(DRAIN_WAIT, read_body(body, MAX_DRAINED_BYTES)));
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The next frame, if its bytes are here already. hyper's connection hands over one frame each time it runs, so it
+/// gets one more run. That lets a burst leave in one write, and holds nothing back.
+async fn arrived(body: &mut Incoming) -> Option<Option<hyper::Result<Frame<Bytes>>>> {
+    let mut has_yielded = false;
+    poll_fn(|context| match Pin::new(&mut *body).poll_frame(context) {
+        Poll::Ready(frame) => Poll::Ready(Some(frame)),
+        Poll::Pending if std::mem::replace(&mut has_yielded, true) => Poll::Ready(None),
+        Poll::Pending => {
+            context.waker().wake_by_ref();
+            Poll::Pending
+        }
+    })
+    .await
+}
+
+const MAX_BATCH: usize = 64;
+const BURST_GAP: Duration = Duration::from_millis(3);
+const USAGE_WAIT: Duration = Duration::from_secs(2);
+const DRAIN_WAIT: Duration = Duration::from_secs(1);
+const MAX_DRAINED_BYTES: usize = 4096;

@@ -1,0 +1,103 @@
+//! MaiAgent: a chatbot that keeps the history and takes one text message at a time.
+//!
+//! It documents no way to delete a conversation, so retiring one only forgets its id.
+
+mod chatbots;
+mod completion;
+mod decoder;
+mod options;
+mod probe;
+mod upload;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+
+use self::completion::Completion;
+use self::upload::Uploads;
+use super::common::api::{Api, HttpConventions};
+use super::common::call::Call;
+use super::profile::rule;
+use super::registry::{self, Kind};
+use super::{Backend, Fault, NamedTarget, Options, Profile, Prompt, Run, Target};
+use crate::model::Error;
+use crate::model::Fate::Mapped;
+use crate::tools::{Schemas, ToolLimits, ToolSet};
+use crate::vendors::BackendSettings;
+
+pub(super) struct MaiAgent {
+    api: Api,
+    uploads: Uploads,
+}
+
+pub(super) const KIND: Kind = Kind {
+    profile: &PROFILE,
+    build: |settings| Ok(Arc::new(MaiAgent::new(settings)?)),
+    default_url: Some("https://api.maiagent.ai/api/v1"),
+    usual_path: "/api/v1",
+    needs_key: true,
+    own_settings: &[],
+    check_target: |target| registry::check_id(target, "the chatbot's id"),
+    takes_request_options: true,
+};
+
+const PROFILE: Profile = Profile {
+    kind: "maiagent",
+    remembers: true,
+    tool_limits: ToolLimits { max_tools: 20, schemas: Schemas::Recased { max_chars: 4000 }, ..ToolLimits::PLAIN },
+    reports_usage: false,
+    freezes_tools: false,
+    missing_call_hint: "MaiAgent ignores tools unless the assistant is in Agent mode and its model can call tools; \
+                        `responses-bridge check --live` shows the mode",
+    option_rules: &[rule(&["maiagent"], Mapped, "Sent as `sender`, `queryMetadata` and `metadata` on every message.")],
+    own_fields: &[],
+};
+
+impl MaiAgent {
+    fn new(settings: &BackendSettings) -> Result<Self, String> {
+        // Without the final slash the vendor redirects.
+        let conventions = HttpConventions { vendor: "MaiAgent", key_scheme: "Api-Key", path_end: "/", headers: &[] };
+        Ok(Self { api: Api::new(settings, conventions)?, uploads: Uploads::new() })
+    }
+}
+
+#[async_trait]
+impl Backend for MaiAgent {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn options(
+        &self,
+        operator: Option<&Map<String, Value>>,
+        client: Option<&Map<String, Value>>,
+    ) -> Result<Options, Error> {
+        options::combine(operator, client).map_err(|error| error.within(PROFILE.kind))
+    }
+
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        Ok(Completion::new(self, *prompt, thread)?.into_run())
+    }
+
+    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
+        probe::inspect(&self.api, target).await
+    }
+
+    async fn list_targets(&self) -> Result<Vec<NamedTarget>, Error> {
+        chatbots::list(&self.api).await
+    }
+
+    async fn target_name(&self, target: &Target) -> Result<String, Error> {
+        chatbots::name(&self.api, target).await
+    }
+
+    async fn probe(&self, target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
+        probe::probe(&self.api, target).await
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    super::fuzzing::decoding(input, || decoder::Reply::new(None));
+}

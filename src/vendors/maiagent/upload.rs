@@ -1,0 +1,129 @@
+//! Uploads attachments, once per content.
+
+use std::time::Duration;
+
+use http_body_util::Full;
+
+use hyper::Request;
+use hyper::header::CONTENT_TYPE;
+use moka::sync::Cache;
+use serde_json::{Map, Value, json};
+
+use crate::model::{Attachment, Digest, Tenant};
+use crate::vendors::common::api::{self, Api, JSON, Refusal, Reply};
+use crate::vendors::{Fault, Prompt};
+
+/// What to put in `message.attachments`. The name is part of the key, so that one user's never shows to another.
+pub(super) struct Uploads(Cache<(Tenant, Digest, String), Value>);
+
+impl Uploads {
+    pub(super) fn new() -> Self {
+        Self(Cache::builder().max_capacity(10_000).time_to_live(Duration::from_secs(24 * 3600)).build())
+    }
+
+    /// With `afresh`, an earlier upload is not trusted.
+    pub(super) async fn get(
+        &self,
+        api: &Api,
+        prompt: &Prompt<'_>,
+        attachment: &Attachment,
+        afresh: bool,
+    ) -> Result<Value, Fault> {
+        // What a URL serves may change, so it is known by its bytes.
+        let fetched = match attachment.url {
+            Some(_) => Some(prompt.files.read(attachment).await?),
+            None => None,
+        };
+        let digest = fetched.as_deref().map_or(attachment.digest, |bytes| Digest::of([bytes]));
+        let key = (prompt.tenant.clone(), digest, attachment.filename.clone());
+        if let Some(uploaded) = self.0.get(&key).filter(|_| !afresh) {
+            return Ok(uploaded);
+        }
+        let bytes = match fetched {
+            Some(bytes) => bytes,
+            None => prompt.files.read(attachment).await?,
+        };
+        let uploaded = Upload { api, attachment, bytes: &bytes }.send().await?;
+        self.0.insert(key, uploaded.clone());
+        Ok(uploaded)
+    }
+}
+
+struct Upload<'a> {
+    api: &'a Api,
+    attachment: &'a Attachment,
+    bytes: &'a [u8],
+}
+
+impl Upload<'_> {
+    /// The vendor lists only documents for its one-step route, and shows the presigned one for images.
+    async fn send(&self) -> Result<Value, Fault> {
+        let extension = self.attachment.filename.rsplit('.').next().unwrap_or_default().to_lowercase();
+        let presigned = if ONE_STEP_EXTENSIONS.contains(&extension.as_str()) { None } else { self.presigned().await? };
+        let created = match presigned {
+            Some(created) => created,
+            None => {
+                let (content_type, form) = self.form(&Map::new());
+                self.accepted(self.api.post("attachments-upload", &content_type, form).await?).await?
+            }
+        };
+        let field = |name| created.get(name).filter(|value| value.is_string());
+        let (id, file) = field("id").zip(field("file")).ok_or_else(Fault::garbled)?;
+        let (kind, filename) = (json!(self.kind()), json!(self.attachment.filename));
+        Ok(json!({"id": id, "type": kind, "filename": field("filename").unwrap_or(&filename), "file": file}))
+    }
+
+    /// `None` where the deployment has no such route.
+    async fn presigned(&self) -> Result<Option<Value>, Fault> {
+        let filename = &self.attachment.filename;
+        let ask =
+            json!({"filename": filename, "modelName": "attachment", "fieldName": "file", "fileSize": self.bytes.len()});
+        let grant = match self.api.post("upload-presigned-url", JSON, crate::json::bytes(&ask)).await? {
+            Err(Refusal { status: 404 | 405, .. }) => return Ok(None),
+            reply => self.accepted(reply).await?,
+        };
+        let (url, fields) = grant["url"].as_str().zip(grant["fields"].as_object()).ok_or_else(Fault::garbled)?;
+
+        // The storage is another host, so the key stays behind.
+        let (content_type, form) = self.form(fields);
+        let request = Request::post(url)
+            .header(CONTENT_TYPE, content_type)
+            .body(Full::from(form))
+            .map_err(|_| Fault::garbled())?;
+        let status = self.api.client.send(request).await?.status();
+        if !status.is_success() {
+            return Err(api::storage_fault(status));
+        }
+        let register = json!({"file": fields.get("key"), "filename": filename, "type": self.kind()});
+        self.accepted(self.api.post("attachments", JSON, crate::json::bytes(&register)).await?).await.map(Some)
+    }
+
+    async fn accepted(&self, reply: Reply) -> Result<Value, Fault> {
+        api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await
+    }
+
+    fn kind(&self) -> &'static str {
+        match self.attachment.media_type.split('/').next() {
+            Some("image") => "image",
+            Some("audio") => "audio",
+            _ => "other",
+        }
+    }
+
+    /// A multipart form and its content type. S3 ignores fields after the file.
+    fn form(&self, fields: &Map<String, Value>) -> (String, Vec<u8>) {
+        let boundary = format!("{:032x}", rand::random::<u128>());
+        let opening = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name={name:?}");
+        let mut head = String::new();
+        for (name, value) in fields {
+            head += &format!("{}\r\n\r\n{}\r\n", opening(name), value.as_str().unwrap_or_default());
+        }
+        let Attachment { filename, media_type, .. } = self.attachment;
+        head += &format!("{}; filename=\"{filename}\"\r\nContent-Type: {media_type}\r\n\r\n", opening("file"));
+        let body = [head.as_bytes(), self.bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
+        (format!("multipart/form-data; boundary={boundary}"), body)
+    }
+}
+
+const ONE_STEP_EXTENSIONS: [&str; 12] =
+    ["doc", "docx", "txt", "pdf", "md", "xls", "xlsx", "csv", "ppt", "pptx", "json", "jsonl"];

@@ -1,0 +1,115 @@
+//! The vendors, behind one small vocabulary. A backend knows nothing of Responses events or of the store.
+
+mod chat;
+mod maiagent;
+mod rebyte;
+mod rebyte_responses;
+mod responses;
+
+mod common;
+mod fault;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) mod fuzzing;
+mod profile;
+mod prompt;
+mod registry;
+mod settings;
+
+use async_trait::async_trait;
+use serde_json::{Map, Value};
+
+pub(crate) use fault::{Delivery, Fault};
+pub(crate) use profile::{OptionRule, Profile};
+pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
+
+pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
+pub(crate) use settings::{BackendSettings, MaxTokensField, SystemPlacement, Timeouts};
+
+use crate::model::{Citation, Error, Hosted, IncompleteReason, Notice, Phase, Usage};
+use crate::tools::{ToolSet, VendorCall};
+
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    fn profile(&self) -> &'static Profile;
+
+    /// Combines the vendor's own options from the model's configuration and from a request.
+    fn options(
+        &self,
+        operator: Option<&Map<String, Value>>,
+        _client: Option<&Map<String, Value>>,
+    ) -> Result<Options, Error> {
+        Options::body_fields(operator, self.profile())
+    }
+
+    /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
+
+    /// Stops and removes a thread that will never be continued. It may be gone already.
+    async fn retire(&self, _thread: &str) -> Result<(), Error> {
+        Ok(())
+    }
+
+    /// Asks the vendor, without spending a turn, whether the target can serve these tools. Returns what it learned.
+    async fn inspect(&self, target: &Target, tools: &ToolSet) -> Result<String, Error>;
+
+    /// Lists the targets that the key may use, where the vendor has such a list.
+    async fn list_targets(&self) -> Result<Vec<NamedTarget>, Error> {
+        Ok(Vec::new())
+    }
+
+    /// Asks what people call a target. The name is empty where the vendor keeps none.
+    async fn target_name(&self, _target: &Target) -> Result<String, Error> {
+        Ok(String::new())
+    }
+
+    /// Spends a few turns on what the vendor leaves undocumented. The findings hold no secret, id or content.
+    async fn probe(&self, _target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
+        Ok(vec![("probe", "this kind of backend has none".to_owned())])
+    }
+}
+
+pub(crate) struct NamedTarget {
+    pub(crate) id: String,
+    /// As its owner wrote it. It may be empty, or the same as another's.
+    pub(crate) name: String,
+}
+
+/// The first word of a thread's state is the vendor's id for it, and is logged. The rest is the backend's alone.
+pub(crate) fn vendor_id(state: &str) -> &str {
+    state.split(' ').next().unwrap_or_default()
+}
+
+/// One message and its reply.
+#[async_trait]
+pub(crate) trait Run: Send {
+    /// What rendering had to leave out.
+    fn notices(&self) -> Vec<Notice>;
+
+    /// The vendor request, without secrets.
+    fn preview(&self) -> Value;
+
+    /// Waits for the vendor's next bytes, and adds the steps in them, if any. Dropping the run closes its connection.
+    async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault>;
+}
+
+#[derive(Debug)]
+pub(crate) enum Step {
+    /// The state by which the thread can be continued. See [`vendor_id`].
+    Thread(String),
+    /// The text that follows is a message of its own. A vendor whose reply is one message need not say so.
+    MessageStart(Option<Phase>),
+    Text(String),
+    /// The message is whole, so that the items which follow stand after it.
+    MessageEnd,
+    /// The text says why the model will not answer, so there is nothing to correct.
+    Refusal,
+    Reasoning(String),
+    /// Ends the reasoning so far, with what the backend needs to take it back on a later turn.
+    ReasoningEnd(String),
+    Hosted(Hosted),
+    Call(VendorCall),
+    Citation(Citation),
+    Usage(Usage),
+    /// The vendor's own end marker.
+    End(Option<IncompleteReason>),
+}

@@ -1,0 +1,120 @@
+//! A vendor's fixed facts, and the fate of each request field there.
+
+use crate::model::Fate::{self, Dropped, Emulated, Mapped, Refused};
+use crate::model::RequestOption;
+use crate::tools::ToolLimits;
+
+pub(crate) struct Profile {
+    /// Also the name of the table that holds its own options.
+    pub(crate) kind: &'static str,
+    /// Whether the vendor keeps conversations. One that does not gets the whole history each time.
+    pub(crate) remembers: bool,
+    pub(crate) tool_limits: ToolLimits,
+    /// Whether its replies can have token counts.
+    pub(crate) reports_usage: bool,
+    /// Whether a thread's tools are set once, so that none can be withheld for one reply.
+    pub(crate) freezes_tools: bool,
+    /// What to check when a required call never comes.
+    pub(crate) missing_call_hint: &'static str,
+    /// Where it differs from [`COMMON`].
+    pub(super) option_rules: &'static [OptionRule],
+    /// The fields of its request that the operator's table may not set.
+    pub(super) own_fields: &'static [&'static str],
+}
+
+pub(crate) struct OptionRule {
+    fields: &'static [&'static str],
+    pub(crate) fate: Fate,
+    pub(crate) reason: &'static str,
+}
+
+impl Profile {
+    /// Returns what becomes of one of the engine's options at this vendor.
+    pub(crate) fn rule(&self, field: &str) -> &'static OptionRule {
+        self.option_rules.iter().chain(COMMON).find(|rule| rule.fields.contains(&field)).unwrap_or(&UNKNOWN)
+    }
+
+    /// Returns what becomes of an option that a request has set.
+    pub(crate) fn rule_for(&self, option: &RequestOption) -> &'static OptionRule {
+        match option.name.as_str() {
+            name if super::is_vendor_options(name) && name != self.kind => &OTHER_VENDORS,
+            name if option.is_foreign && !super::is_vendor_options(name) => &UNKNOWN,
+            name => self.rule(name),
+        }
+    }
+}
+
+const UNKNOWN: OptionRule = rule(&[], Dropped, "The bridge does not know this field.");
+const OTHER_VENDORS: OptionRule = rule(&[], Dropped, "These are another vendor's options.");
+
+pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'static str) -> OptionRule {
+    OptionRule { fields, fate, reason }
+}
+
+pub(super) const PROMISES: &[&str] = &["tool_choice", "parallel_tool_calls", "tools.strict", "text.format"];
+
+/// Every field that the bridge knows, with its fate at a vendor that offers nothing but text and tools.
+const COMMON: &[OptionRule] = &[
+    rule(&["model", "input", "instructions", "tools", "stream"], Mapped, "Translated for the vendor."),
+    rule(
+        &["previous_response_id", "conversation", "store", "background", "metadata"],
+        Mapped,
+        "Served by the bridge. Not sent.",
+    ),
+    rule(
+        &["user", "safety_identifier", "prompt_cache_key"],
+        Mapped,
+        "Keeps end users in separate vendor conversations. Not sent.",
+    ),
+    rule(
+        &["truncation"],
+        Mapped,
+        "With `auto`, a rebuilt transcript loses its oldest turns to fit `max_message_chars`.",
+    ),
+    rule(PROMISES, Emulated, "Instructed, verified, and corrected at most twice."),
+    rule(
+        &["temperature", "top_p", "presence_penalty", "frequency_penalty", "max_output_tokens"],
+        Dropped,
+        "The vendor takes no such setting from a request.",
+    ),
+    rule(&["reasoning", "text.verbosity", "service_tier"], Dropped, "The vendor takes no such setting from a request."),
+    rule(&["max_tool_calls"], Dropped, "It limits hosted tools, which are dropped."),
+    rule(&["top_logprobs"], Dropped, "The bridge passes on no probabilities."),
+    rule(&["include"], Dropped, "The vendor reports none of the extra data."),
+    rule(&["context_management"], Mapped, "Past the threshold, the bridge has the model summarize the history."),
+    rule(&["stop"], Emulated, "The bridge cuts the answer there, and stops the vendor."),
+    rule(&["seed", "logit_bias"], Dropped, "The vendor takes no such setting from a request."),
+    rule(&["stream_options"], Dropped, "Events are never padded."),
+    rule(&["prompt_cache_options", "prompt_cache_retention"], Dropped, "It steers OpenAI's own service."),
+    rule(&["prompt"], Refused, "Prompt templates live at OpenAI. Send the text as `instructions`."),
+    rule(&["moderation"], Refused, "The bridge cannot moderate. Check the text before you send it."),
+];
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::vendors::KINDS;
+
+    fn fields(fields: &[&str]) -> String {
+        fields.iter().map(|field| format!("`{field}`")).collect::<Vec<_>>().join(", ")
+    }
+
+    fn table(rules: &[OptionRule]) -> String {
+        let rows = rules.iter().map(|rule| format!("| {} | {} | {} |\n", fields(rule.fields), rule.fate, rule.reason));
+        format!("| Field | Fate | Why |\n|---|---|---|\n{}", rows.collect::<String>())
+    }
+
+    #[test]
+    fn the_docs_show_these_tables() {
+        let profiles = KINDS.map(|kind| kind.profile);
+        let sections = profiles.map(|profile| format!("\n## `{}`\n\n{}", profile.kind, table(profile.option_rules)));
+        let tables = format!("## Every kind\n\n{}{}", table(COMMON), sections.concat());
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
+        let page = std::fs::read_to_string(path).unwrap();
+        let current = page.split("## Every kind").next().unwrap().to_owned() + &tables;
+        if std::env::var_os("UPDATE_DOCS").is_some() {
+            return std::fs::write(path, current).unwrap();
+        }
+        assert_eq!(page, current, "run the tests with UPDATE_DOCS=1");
+    }
+}

@@ -1,0 +1,124 @@
+//! What a backend is given to render.
+
+use std::collections::HashSet;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use indexmap::IndexMap;
+use serde_json::value::RawValue;
+use serde_json::{Map, Value};
+
+use super::Profile;
+use crate::json;
+use crate::model::{Attachment, Error, Format, Item, RequestOptions, SentCall, Tenant, ToolChoice, ToolName};
+use crate::tools::{Offer, SentTool, VendorCall};
+
+/// What the model is to be told next.
+#[derive(Clone, Copy)]
+pub(crate) struct Prompt<'a> {
+    pub(crate) tenant: &'a Tenant,
+    pub(crate) target: &'a Target,
+    /// The mark on reasoning that this backend and target made.
+    pub(crate) owner_tag: &'a str,
+    pub(crate) vendor_options: &'a Options,
+    pub(crate) options: &'a RequestOptions,
+    pub(crate) stream: bool,
+    /// All that are in force.
+    pub(crate) instructions: &'a str,
+    /// The same without the system and developer messages that stand among the items.
+    pub(crate) opening_instructions: &'a str,
+    /// Whether the thread has these instructions already. A new thread has empty ones.
+    pub(crate) instructions_heard: bool,
+    /// Items that the thread has. They end with the calls that `unseen` answers.
+    pub(crate) seen: &'a [Item],
+    pub(crate) unseen: &'a [Item],
+    pub(crate) sent_calls: &'a [SentCall],
+    pub(crate) files: &'a dyn FileSource,
+    pub(crate) tools: &'a Offer,
+    pub(crate) tool_choice: &'a ToolChoice,
+    pub(crate) format: &'a Format,
+    /// Whether the reply's messages must be joined into one.
+    pub(crate) single_message: bool,
+    /// What this one reply must do and the vendor does not enforce, as sentences.
+    pub(crate) demands: &'a [String],
+    /// The reply to `unseen`, if it has to be made again.
+    pub(crate) rejected: Option<&'a Rejected>,
+    pub(crate) max_chars: usize,
+    pub(crate) may_truncate: bool,
+}
+
+pub(crate) struct Rejected {
+    pub(crate) text: String,
+    pub(crate) calls: Vec<VendorCall>,
+    /// What was wrong, as sentences.
+    pub(crate) faults: Vec<String>,
+}
+
+/// Who answers at the vendor.
+#[derive(Clone)]
+pub(crate) struct Target {
+    pub(crate) id: String,
+    /// The setting to fix if the vendor does not know it.
+    pub(crate) setting: String,
+}
+
+/// Reads attachments on demand, so that one which the vendor has already costs nothing.
+#[async_trait]
+pub(crate) trait FileSource: Sync {
+    async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error>;
+}
+
+#[derive(Default)]
+pub(crate) struct Options {
+    /// Opaque to all but the backend.
+    pub(super) fields: Map<String, Value>,
+    /// The part that decides what the vendor may show. A thread is continued only under the same scope.
+    pub(crate) scope: String,
+    /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
+    pub(crate) context: String,
+}
+
+impl Options {
+    /// More fields for the request's body, which only the operator can set.
+    pub(super) fn body_fields(operator: Option<&Map<String, Value>>, profile: &Profile) -> Result<Self, Error> {
+        let fields = operator.cloned().unwrap_or_default();
+        match profile.own_fields.iter().find(|field| fields.contains_key(**field)) {
+            Some(field) => Err(Error::invalid(*field, "the bridge writes this field; remove it").within(profile.kind)),
+            None => Ok(Self { scope: json::text(&fields), context: String::new(), fields }),
+        }
+    }
+}
+
+/// The fields of a body beside those that the bridge writes.
+pub(super) type Extras<'a> = IndexMap<&'a str, Box<RawValue>>;
+
+impl<'a> Prompt<'a> {
+    /// The operator's fields, and over them the request's options that have these names at the vendor too.
+    pub(super) fn extras(&self, passed: &[&'a str]) -> Extras<'a> {
+        let defaults = self.vendor_options.fields.iter().map(|(name, value)| (name.as_str(), json::raw(value)));
+        defaults.chain(passed.iter().filter_map(|name| Some((*name, self.options.get(name)?.to_owned())))).collect()
+    }
+
+    /// Few servers know `allowed_tools`, so the other tools are left out instead.
+    pub(super) fn callable_tools(&self) -> impl Iterator<Item = &'a SentTool> {
+        let allowed: Option<HashSet<_>> = match self.tool_choice {
+            ToolChoice::Allowed { tools, .. } => Some(tools.iter().map(|tool| self.entrance(tool)).collect()),
+            _ => None,
+        };
+        self.tools.sent().filter(move |tool| allowed.as_ref().is_none_or(|names| names.contains(&tool.name)))
+    }
+
+    pub(super) fn entrance(&self, tool: &ToolName) -> String {
+        self.tools.entrance(tool).into_owned()
+    }
+
+    pub(super) fn wants_json(&self) -> bool {
+        !matches!(self.format, Format::Text)
+    }
+
+    /// The faults of the rejected reply and the demands, as one message.
+    pub(super) fn correction(&self, rejected: &Rejected) -> String {
+        let sentences = rejected.faults.iter().chain(self.demands).map(String::as_str).collect::<Vec<_>>().join(" ");
+        format!("Your last reply was not accepted, and no tool was run. Reply again, and mend this: {sentences}")
+    }
+}

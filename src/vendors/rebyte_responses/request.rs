@@ -1,0 +1,111 @@
+//! One request of the subset: either the user's next message, or a round's outputs as strings.
+
+use async_trait::async_trait;
+use http_body_util::Full;
+use hyper::Request;
+use hyper::header::CONTENT_TYPE;
+use serde_json::{Value, json};
+
+use crate::json;
+use crate::model::{Attachment, Notice};
+use crate::vendors::common::api::{self, Api, JSON};
+use crate::vendors::common::call::Call;
+use crate::vendors::common::message::Message;
+use crate::vendors::common::reader::Reader;
+use crate::vendors::common::results::Results;
+use crate::vendors::responses::Output;
+use crate::vendors::{Fault, Prompt};
+
+pub(super) struct Creation<'a> {
+    api: &'a Api,
+    prompt: Prompt<'a>,
+    conversation: Option<&'a str>,
+    input: Input<'a>,
+}
+
+enum Input<'a> {
+    Message(Message<'a>),
+    Outputs(Results<'a>),
+}
+
+const PATH: &str = "responses";
+
+impl<'a> Creation<'a> {
+    pub(super) fn new(api: &'a Api, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Fault> {
+        let results = Results::of(&prompt)?;
+        let has_files = results.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
+        let input = if results.outputs.is_empty() {
+            Input::Message(Message::compose(&prompt)?)
+        } else if results.are_all() && prompt.instructions_heard && !has_files {
+            Input::Outputs(results)
+        } else {
+            // What Rebyte does with a message while calls are open is undocumented.
+            return Err(Fault::needs_new_thread("outputs go alone, and as text"));
+        };
+        Ok(Self { api, prompt, conversation, input })
+    }
+
+    fn attachments(&self) -> &[&'a Attachment] {
+        if let Input::Message(message) = &self.input { &message.attachments } else { &[] }
+    }
+
+    fn body(&self, file_ids: Vec<String>) -> Value {
+        let input = match &self.input {
+            Input::Message(message) if file_ids.is_empty() => json!(message.text),
+            Input::Message(message) => {
+                let files = message.attachments.iter().zip(file_ids).map(|(file, id)| match file.is_image() {
+                    true => json!({"type": "input_image", "file_id": id, "detail": "auto"}),
+                    false => json!({"type": "input_file", "file_id": id}),
+                });
+                let parts: Value =
+                    [json!({"type": "input_text", "text": message.text})].into_iter().chain(files).collect();
+                json!([{"role": "user", "content": parts}])
+            }
+            Input::Outputs(results) => (results.outputs.iter())
+                .map(|(id, output)| json!({"type": "function_call_output", "call_id": id, "output": output.text()}))
+                .collect(),
+        };
+        let mut body = json!({"model": self.prompt.target.id, "input": input, "stream": self.prompt.stream});
+        self.conversation.into_iter().for_each(|id| body["conversation"] = json!(id));
+        body
+    }
+
+    async fn upload(&self, file: &Attachment) -> Result<String, Fault> {
+        let bytes = self.prompt.files.read(file).await?;
+        let ask = json::bytes(&json!({"filename": file.filename, "contentType": file.media_type}));
+        let reply = self.api.post("files", JSON, ask).await?;
+        let grant = api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await?;
+        let (id, url) = grant["id"].as_str().zip(grant["uploadUrl"].as_str()).ok_or_else(Fault::garbled)?;
+        // The storage is another host, so the key stays behind.
+        let request = Request::put(url).header(CONTENT_TYPE, &file.media_type).body(Full::new(bytes));
+        let status = self.api.client.send(request.map_err(|_| Fault::garbled())?).await?.status();
+        if status.is_success() { Ok(id.to_owned()) } else { Err(api::storage_fault(status)) }
+    }
+}
+
+#[async_trait]
+impl Call for Creation<'_> {
+    type Decoder = Output;
+
+    fn notices(&self) -> Vec<Notice> {
+        if let Input::Message(message) = &self.input { message.notices() } else { Vec::new() }
+    }
+
+    fn preview(&self) -> Value {
+        self.api.preview(PATH, &self.body(vec!["(after upload)".to_owned(); self.attachments().len()]))
+    }
+
+    async fn send(self) -> Result<Reader<Output>, Fault> {
+        let mut file_ids = Vec::new();
+        for file in self.attachments() {
+            file_ids.push(self.upload(file).await.map_err(Fault::before_message)?);
+        }
+        let body = json::bytes(&self.body(file_ids));
+        let response = self.api.post_keyed(PATH, body.into(), &api::idempotency_key()).await?.map_err(|refusal| {
+            let is_lost =
+                matches!((refusal.status, &self.input), (403 | 404 | 409 | 410, _) | (400, Input::Outputs(_)));
+            self.api.fault(&refusal, &self.prompt.target.setting).lost_if(is_lost && self.conversation.is_some())
+        })?;
+        Ok(Reader::new(self.api, response, self.prompt.stream, Output::new(&self.prompt)))
+    }
+}

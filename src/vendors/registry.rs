@@ -1,0 +1,75 @@
+//! Every kind of vendor that the bridge can talk to.
+
+use std::sync::Arc;
+
+use serde::{Deserialize, Deserializer, de};
+
+use super::{Backend, BackendSettings, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
+
+pub(crate) const KINDS: [&Kind; 5] =
+    [&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
+
+/// The kind that is served without a configuration file.
+pub(crate) const DEFAULT_KIND: &Kind = &maiagent::KIND;
+
+/// What the configuration must know of a vendor, and how to make its backend.
+pub(crate) struct Kind {
+    pub(crate) profile: &'static Profile,
+    pub(crate) build: fn(&BackendSettings) -> Result<Arc<dyn Backend>, String>,
+    /// `None` for an API that many servers speak.
+    pub(crate) default_url: Option<&'static str>,
+    /// The path of a base URL that names only a host.
+    pub(crate) usual_path: &'static str,
+    pub(crate) needs_key: bool,
+    /// The keys of a `[backends]` table that only some kinds take.
+    pub(crate) own_settings: &'static [&'static str],
+    /// Refuses a `target` that cannot be right, and says what to write.
+    pub(crate) check_target: fn(&str) -> Result<(), String>,
+    /// Whether a request may bring options for this vendor, in a field that has the kind's name.
+    pub(crate) takes_request_options: bool,
+}
+
+impl Kind {
+    pub(crate) fn name(&self) -> &'static str {
+        self.profile.kind
+    }
+
+    /// Returns the target without the space around it, if this vendor can have such a target.
+    pub(crate) fn target(&self, target: &str) -> Result<String, String> {
+        let target = target.trim();
+        (self.check_target)(target)?;
+        Ok(target.to_owned())
+    }
+}
+
+impl<'de> Deserialize<'de> for &'static Kind {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let name = String::deserialize(deserializer)?;
+        KINDS.into_iter().find(|kind| kind.name() == name).ok_or_else(|| {
+            let known = KINDS.map(|kind| format!("`{}`", kind.name())).join(", ");
+            de::Error::custom(format!("unknown variant `{name}`, expected one of {known}"))
+        })
+    }
+}
+
+/// Whether a request field holds one vendor's own options. They are inherited even through another vendor's turns.
+pub(crate) fn is_vendor_options(field: &str) -> bool {
+    KINDS.iter().any(|kind| kind.takes_request_options && kind.name() == field)
+}
+
+/// Checks a target that becomes one segment of the vendor's URL. `what` names it for the error.
+pub(super) fn check_id(target: &str, what: &str) -> Result<(), String> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if target.is_empty() || !target.bytes().all(is_legal) {
+        return Err(format!("write {what} alone: letters, digits, - and _"));
+    }
+    Ok(())
+}
+
+/// Checks a target that travels in the body. `what` names it for the error.
+pub(super) fn check_model_name(target: &str, what: &str) -> Result<(), String> {
+    if target.is_empty() || target.contains(char::is_control) {
+        return Err(format!("write {what}"));
+    }
+    Ok(())
+}

@@ -1,0 +1,137 @@
+//! Any Responses server. It is asked to store nothing, so each turn sends the whole history.
+
+mod decoder;
+mod request;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(super) use self::decoder::Output;
+use self::request::Creation;
+pub(super) use self::request::SchemaFormat;
+use super::common::api::{Api, HttpConventions};
+use super::common::call::Call;
+use super::profile::{PROMISES, rule};
+use super::registry::{self, Kind};
+use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use crate::model::Fate::Mapped;
+use crate::model::{Error, ErrorKind, quoted};
+use crate::tools::{ToolLimits, ToolSet};
+use crate::vendors::{BackendSettings, SystemPlacement};
+
+pub(super) struct ResponsesServer {
+    api: Api,
+    system_messages: SystemPlacement,
+}
+
+pub(super) const KIND: Kind = Kind {
+    profile: &PROFILE,
+    build: |settings| Ok(Arc::new(ResponsesServer::new(settings)?)),
+    default_url: None,
+    usual_path: "/v1",
+    needs_key: false,
+    own_settings: &["system_messages"],
+    check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
+    takes_request_options: false,
+};
+
+const PROFILE: Profile = Profile {
+    kind: "responses",
+    remembers: false,
+    tool_limits: ToolLimits { runs_hosted: true, ..ToolLimits::PLAIN },
+    reports_usage: true,
+    freezes_tools: false,
+    missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
+    option_rules: &[
+        rule(PROMISES, Mapped, "Sent, and verified too, since some servers ignore it."),
+        rule(SAME_NAME, Mapped, "Sent as it is."),
+        rule(&["text.verbosity"], Mapped, "Sent as it is."),
+    ],
+    own_fields: &[
+        "model",
+        "input",
+        "instructions",
+        "stream",
+        "store",
+        "background",
+        "tools",
+        "tool_choice",
+        "text",
+        "previous_response_id",
+        "conversation",
+    ],
+};
+
+const SAME_NAME: &[&str] = &[
+    "temperature",
+    "top_p",
+    "presence_penalty",
+    "frequency_penalty",
+    "max_output_tokens",
+    "max_tool_calls",
+    "reasoning",
+    "include",
+    "truncation",
+    "service_tier",
+    "user",
+    "safety_identifier",
+    "prompt_cache_key",
+    "prompt_cache_options",
+    "prompt_cache_retention",
+    "prompt",
+];
+
+impl ResponsesServer {
+    fn new(settings: &BackendSettings) -> Result<Self, String> {
+        let system_messages = settings.system_messages.unwrap_or(SystemPlacement::InPlace);
+        Ok(Self { api: Api::new(settings, HttpConventions::OPENAI)?, system_messages })
+    }
+}
+
+#[async_trait]
+impl Backend for ResponsesServer {
+    fn profile(&self) -> &'static Profile {
+        &PROFILE
+    }
+
+    fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        Ok(Creation::new(self, *prompt).into_run())
+    }
+
+    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
+        find_model(&self.api, target).await
+    }
+}
+
+/// Looks for the target in the server's list of models.
+pub(super) async fn find_model(api: &Api, target: &Target) -> Result<String, Error> {
+    let list = api.fetch("models", "that it lists models").await.map_err(|fault| fault.error)?;
+    let models = list["data"].as_array().map_or(&[][..], Vec::as_slice);
+    let names: Vec<&str> = models.iter().filter_map(|model| model["id"].as_str()).collect();
+    // Ollama adds a tag, and Gemini a folder.
+    let is_target = |name: &&str| {
+        [*name, name.trim_end_matches(":latest"), name.trim_start_matches("models/")].contains(&&*target.id)
+    };
+    match models {
+        _ if names.iter().any(is_target) => Ok("the server answers, and has the model".to_owned()),
+        [only] if only["owned_by"] == "llamacpp" => {
+            Ok("the server answers, with its one model under any name".to_owned())
+        }
+        _ => {
+            let (setting, listed) = (&target.setting, quoted(&names.join(", ")));
+            Err(Error::vendor(
+                ErrorKind::VendorTargetNotFound,
+                format!("the server lacks {setting}; it lists {listed}"),
+            ))
+        }
+    }
+}
+
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) fn fuzz(input: &[u8]) {
+    use super::common::prose::Layout;
+
+    let layout = [Layout::Separate, Layout::Joined, Layout::JoinedWithoutCommentary][input.len() % 3];
+    super::fuzzing::decoding(input, || Output::for_reply(layout, true));
+}

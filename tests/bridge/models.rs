@@ -1,0 +1,68 @@
+//! The names under which models are listed and found.
+
+use crate::rig::*;
+
+fn serve_without_file(home: &tempfile::TempDir, vendor: &Sandbox, variables: &[(&str, &str)]) -> (Process, Client) {
+    let mut command = command(home.path());
+    command.args(["serve", "--listen", "127.0.0.1:0", "--store", "memory:"]);
+    command.env("MAIAGENT_API_KEY", sandbox::KEY).env("MAIAGENT_BASE_URL", vendor.base_url());
+    let process = Process::start(command.envs(variables.iter().copied()));
+    let client = Client::new(&process.address);
+    (process, client)
+}
+
+async fn listed(client: &Client) -> Vec<String> {
+    let list = client.get("/v1/models").await.body;
+    list["data"].as_array().unwrap().iter().map(|model| model["id"].as_str().unwrap().to_owned()).collect()
+}
+
+async fn assert_reaches(client: &Client, vendor: &Sandbox, model: &str, chatbot: &str) {
+    let reply = client.chat(json!({"model": model, "messages": [user("x")]})).await;
+    assert_eq!((&reply.body["model"], reply.notices()), (&json!(model), ""), "{}", reply.body);
+    assert_eq!(vendor.requests().pop().unwrap(), format!("POST chatbots/{chatbot}/completions"));
+}
+
+#[tokio::test]
+async fn without_a_file_every_chatbot_is_listed_by_a_name_that_works() {
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
+    let (_bridge, client) = serve_without_file(&home, &vendor, &[]);
+    // A client may bring a name that it saved before this process started.
+    assert_reaches(&client, &vendor, "常見問題", sandbox::PLAIN_CHATBOT).await;
+    assert_eq!(listed(&client).await, ["Shop assistant", "常見問題"]);
+    assert_reaches(&client, &vendor, "Shop assistant", sandbox::CHATBOT).await;
+    assert_eq!(client.get("/v1/models/Shop%20assistant").await.body["id"], "Shop assistant");
+    assert_has(client.post(json!({"model": "Shop", "input": "x"})).await.refused(404, "model_not_found"), "常見問題");
+}
+
+#[tokio::test]
+async fn with_a_chatbot_id_only_that_one_is_listed_and_serves_every_other_name() {
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
+    let (_bridge, client) = serve_without_file(&home, &vendor, &[("MAIAGENT_CHATBOT_ID", sandbox::CHATBOT)]);
+    assert_eq!(listed(&client).await, ["Shop assistant"]);
+    for name in ["Shop assistant", "常見問題", "gpt-5"] {
+        assert_reaches(&client, &vendor, name, sandbox::CHATBOT).await;
+    }
+    assert_reaches(&client, &vendor, sandbox::PLAIN_CHATBOT, sandbox::PLAIN_CHATBOT).await;
+}
+
+#[tokio::test]
+async fn a_vendor_that_lists_nothing_is_an_error_unless_the_id_is_known() {
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
+    let (_bridge, client) = serve_without_file(&home, &vendor, &[("MAIAGENT_API_KEY", "wrong")]);
+    assert_has(client.get("/v1/models").await.refused(502, "vendor_key_rejected"), "MAIAGENT_API_KEY");
+
+    let variables = [("MAIAGENT_API_KEY", "wrong"), ("MAIAGENT_CHATBOT_ID", sandbox::CHATBOT)];
+    let (_bridge, client) = serve_without_file(&home, &vendor, &variables);
+    assert_eq!(listed(&client).await, [sandbox::CHATBOT]);
+}
+
+#[tokio::test]
+async fn a_name_that_falls_to_the_default_model_gets_a_notice() {
+    let rig = Rig::with(Setup { top: "default_model = 'mai'", ..Setup::default() }).await;
+    for (model, notices) in [(json!("mia"), "model=defaulted"), (json!("mai"), ""), (Value::Null, "")] {
+        assert_eq!(rig.turn(json!({"model": model, "input": "x"}), []).await.notices(), notices);
+    }
+}
