@@ -17,8 +17,8 @@ use super::source::{Source, defined};
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::{
-    Config, DEFAULT_LISTEN, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings, UsageMode,
-    agent_file, tools, values,
+    Config, DEFAULT_LISTEN, HistoryMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings,
+    UsageMode, agent_file, tools, values,
 };
 
 #[derive(Deserialize)]
@@ -75,6 +75,7 @@ struct ModelTable {
     max_message_chars: Option<NonZeroUsize>,
     #[serde(default)]
     usage: UsageMode,
+    history: Option<HistoryMode>,
     maiagent: Option<Map<String, Value>>,
     rebyte: Option<Map<String, Value>>,
     responses: Option<Map<String, Value>>,
@@ -165,6 +166,7 @@ impl Source<'_> {
             client_tools: [agent.tools, tools].concat(),
             ignored_keys: agent.ignored,
             usage: table.usage,
+            history: table.history,
             fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
             max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),

@@ -213,6 +213,8 @@ pub(crate) struct ModelSettings {
     pub(crate) max_tool_rounds: u32,
     pub(crate) max_message_chars: usize,
     pub(crate) usage: UsageMode,
+    /// If it is unset, the request decides.
+    pub(crate) history: Option<HistoryMode>,
     /// The vendor's own options, by backend kind.
     pub(crate) extensions: Map<String, Value>,
     /// Where it was defined, for errors.
@@ -227,6 +229,14 @@ pub(crate) enum UsageMode {
     Estimated,
     /// It is left out.
     Reported,
+}
+
+/// How closely a replay must agree with a thread to continue it.
+#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HistoryMode {
+    Tolerant,
+    Exact,
 }
 
 impl ModelSettings {
@@ -244,6 +254,7 @@ impl ModelSettings {
             max_tool_rounds: 100,
             max_message_chars: 400_000,
             usage: UsageMode::default(),
+            history: None,
             extensions: Map::new(),
         }
     }

@@ -1,105 +1,157 @@
-//! Writes an answered turn to the store: its record, its conversation's new head, and its thread.
+//! Writes a turn to the store in one atomic step: its record, its conversation's new head, its thread and its ending.
 
 use std::sync::Arc;
 
 use super::exchange::Answer;
-use super::history::Placement;
+use super::history::{Placement, RecordedInput};
 use super::plan::Plan;
-use super::route::Route;
-use super::thread_guard::ThreadGuard;
+use super::threads::{self, EndingUpdate};
 use super::turn::Turn;
-use crate::model::{Blob, ConversationId, Error, FinishedTurn, Item, Outcome, Purpose, SentCall, TurnHeader, TurnId};
-use crate::store::{Commit, Conversation, Expect, Key, Kind, Position, Record, Row, StoreError, Thread, Transcript};
-use crate::tools::VendorCall;
+use crate::model::{
+    Blob, ConversationId, Error, ErrorKind, FinishedTurn, IncompleteReason, Item, Outcome, Purpose, TurnHeader, TurnId,
+    now_seconds,
+};
+use crate::store::{
+    Commit, Conversation, Expect, Inherited, Key, Kind, OutlineEntry, Position, Record, Row, StoreError, Thread,
+    Transcript,
+};
 
-/// Commits the answer in one atomic step, and returns it once it is durable.
+/// Commits the answer, and returns it once it is durable.
 pub(super) async fn write(
     turn: &mut Turn<'_>,
     header: Arc<TurnHeader>,
-    mut placement: Placement,
-    answer: Answer,
+    placement: Placement,
+    mut answer: Answer,
 ) -> Result<FinishedTurn, Error> {
-    let Turn { engine, plan, files, .. } = *turn;
-    let Answer { route, output, outcome, calls, thread, .. } = answer;
-    let outcome = Outcome { at: outcome.at.max(header.created_at), ..outcome };
-    let finished = FinishedTurn { header, output, outcome };
+    let (position, outline) = position_after(turn.plan, &answer.output)?;
+    let next_thread = threads::successor(turn.plan, &answer, &position, &outline);
+    if next_thread.is_none() {
+        answer.thread.retire();
+    }
+    let outcome = Outcome { at: answer.outcome.at.max(header.created_at), ..answer.outcome };
+    let finished = FinishedTurn { header, output: answer.output, outcome };
 
+    let continued = answer.thread.taken().map(|taken| &taken.thread);
+    let fetched = turn.files.fetched();
+    let change = Change { plan: turn.plan, finished: &finished, position, fetched, continued, next_thread };
+    change.store(turn, placement).await?;
+    answer.thread.committed();
+    Ok(finished)
+}
+
+/// Stores what is left of a stream that broke off. The turn has failed already, so a second failure is only logged.
+///
+/// The client may bring the text that it has as the model's reply, so that counts as an ending. If the client itself
+/// left, a stored response also keeps the text, and can be continued. A `conversation` stays where it was.
+pub(super) async fn write_unfinished(
+    turn: &mut Turn<'_>,
+    header: Arc<TurnHeader>,
+    placement: Placement,
+    cause: &Error,
+) {
+    let plan = turn.plan;
+    if !plan.stream || !turn.downstream.has_flushed() || plan.purpose != Purpose::Answer {
+        return;
+    }
+    let is_kept = cause.kind == ErrorKind::ClientDeparted && !plan.settings.background && plan.history.lease.is_none();
+    let placement = if is_kept { Placement { lease: None, ..placement } } else { Placement::afresh(false) };
+    let outcome = Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), usage: None };
+    let finished = FinishedTurn { header, output: turn.output.sent_so_far(), outcome };
+
+    let stored = async {
+        let (position, _) = position_after(plan, &finished.output)?;
+        let fetched = turn.files.fetched();
+        let change = Change { plan, finished: &finished, position, fetched, continued: None, next_thread: None };
+        change.store(turn, placement).await
+    };
+    if let Err(error) = stored.await {
+        tracing::warn!(response_id = %plan.id, outcome = error.kind.code(), "unfinished turn not stored");
+    }
+}
+
+/// Returns the position after a turn's output, and the output's outline.
+fn position_after(plan: &Plan, output: &[Item]) -> Result<(Position, Vec<OutlineEntry>), Error> {
     let mut position = match plan.purpose {
         Purpose::Summary { .. } => Position::start(&plan.tenant),
         Purpose::Answer | Purpose::WarmUp => plan.history.position.clone(),
     };
-    for item in &finished.output {
-        position.advance(item)?;
+    let mut outline = Vec::new();
+    for item in output {
+        outline.extend(position.advance(item)?);
     }
-    let fetched = files.fetched();
-    let answered =
-        Answered { plan, route: &route, finished: &finished, calls: &calls, thread: &thread, position, fetched };
-
-    loop {
-        let commit = turn.downstream.sink().amend(answered.commit(&placement), &finished)?;
-        if commit.is_empty() {
-            break;
-        }
-        match engine.commit(&plan.tenant, commit).await {
-            Ok(()) => break,
-            // A request that brought its whole history must not fail because of what was stored.
-            Err(cause) if is_about_parent(&cause) && plan.history.base.is_none() && placement.parent.is_some() => {
-                placement.parent = None;
-                placement.lease = None;
-            }
-            Err(cause) => return Err(cause.into()),
-        }
-    }
-    thread.committed();
-    Ok(finished)
-}
-
-fn is_about_parent(cause: &StoreError) -> bool {
-    match cause {
-        StoreError::TooLarge => true,
-        StoreError::Conflict(key) => !key.is(Kind::JobFailure),
-        _ => false,
-    }
+    Ok((position, outline))
 }
 
 /// All that a commit is made from.
-struct Answered<'a> {
+struct Change<'a> {
     plan: &'a Plan,
-    route: &'a Route,
     finished: &'a FinishedTurn,
-    calls: &'a [VendorCall],
-    thread: &'a ThreadGuard,
-    /// The position after the answer.
+    /// The position after the output.
     position: Position,
     /// The files that were downloaded for this turn.
     fetched: Vec<Blob>,
+    continued: Option<&'a Thread>,
+    next_thread: Option<Thread>,
 }
 
-impl Answered<'_> {
+impl Change<'_> {
+    async fn store(&self, turn: &mut Turn<'_>, mut placement: Placement) -> Result<(), Error> {
+        let Turn { engine, plan, .. } = *turn;
+        let mut ending = EndingUpdate::default();
+        if engine.catalog.has_threads() && self.has_ending() {
+            let thread = self.next_thread.as_ref().filter(|thread| !thread.state.is_empty());
+            ending = EndingUpdate::prepare(engine.store.as_ref(), plan, &self.position.replies, thread).await?;
+        }
+        loop {
+            let mut commit = self.commit(&placement);
+            ending.add_to(&mut commit);
+            if !self.finished.outcome.is_cancelled() {
+                commit = turn.downstream.sink().amend(commit, self.finished)?;
+            }
+            if commit.is_empty() {
+                return Ok(());
+            }
+            match engine.commit(&plan.tenant, commit).await {
+                Ok(()) => return Ok(()),
+                Err(StoreError::Conflict(key)) if ending.yield_to_rival(key) => {}
+                // A request that brought its whole history must not fail because of what was stored.
+                Err(cause) if is_about_parent(&cause) && plan.history.base.is_none() && placement.parent.is_some() => {
+                    placement.parent = None;
+                    placement.lease = None;
+                }
+                Err(cause) => return Err(cause.into()),
+            }
+        }
+    }
+
+    /// Whether a later replay could end with this output, and have nothing better to prove its thread by.
+    fn has_ending(&self) -> bool {
+        let has_reply = self.finished.output.iter().any(Item::is_reply);
+        let has_minted_call = self.position.replies.last_minted_call == Some(self.plan.id);
+        has_reply && !has_minted_call && !self.plan.thread_hints.is_detached
+    }
+
     fn commit(&self, placement: &Placement) -> Commit {
         let plan = self.plan;
         let history = self.history(placement);
         let mut commit = Commit::to(history);
-        commit.continued = self.continued().map(|thread| thread.turn);
-        commit.thread = self.next_thread(history);
+        commit.continued = self.continued.map(|thread| thread.turn);
+        commit.thread = self.next_thread.clone().map(|thread| Thread { history, ..thread });
 
         let parent = placement.parent.as_ref().map(|parent| parent.id);
         if let Some(turn) = parent.or(plan.history.base.as_ref().map(|base| base.id)) {
             commit = commit.expect(Key::turn(turn), Expect::Present);
         }
+        let Some(conversation) = placement.conversation else { return commit };
+        self.add_record(&mut commit, conversation, placement);
+        if self.finished.outcome.is_cancelled() {
+            return commit;
+        }
 
-        let instructions = plan.request_instructions.clone().filter(|_| plan.settings.store).map(Blob::new);
         let lease = plan.history.lease.as_ref().or(placement.lease.as_ref());
-        if let Some(id) = placement.conversation {
-            let named = plan.history.lease.is_some() || lease.is_some_and(|lease| lease.conversation.named);
-            let conversation =
-                Conversation { history, head: Some(plan.id), named, pending: Vec::new(), inherited: None };
-            commit.puts.push(Row::of_turn(&self.record(history, id, placement, instructions.as_ref())));
-            commit.puts.push(Row::new(Key::conversation(id), &conversation));
-        }
-        if plan.settings.store {
-            commit.blobs = plan.blobs.iter().chain(&self.fetched).cloned().chain(instructions).collect();
-        }
+        let named = plan.history.lease.is_some() || lease.is_some_and(|lease| lease.conversation.named);
+        let moved_on = Conversation { history, head: Some(plan.id), named, pending: Vec::new(), inherited: None };
+        commit.puts.push(Row::new(Key::conversation(conversation), &moved_on));
         match lease {
             Some(lease) => lease.guard(commit),
             None => commit,
@@ -112,88 +164,75 @@ impl Answered<'_> {
         let of_parent = placement.parent.as_ref().map(|parent| parent.history);
         let of_conversation = history.lease.as_ref().map(|lease| lease.conversation.history);
         let of_base = history.base.as_ref().map(|base| base.history);
-        let of_thread = self.continued().filter(|_| !self.plan.settings.store).map(|thread| thread.history);
+        let of_thread = self.continued.filter(|_| !self.plan.settings.store).map(|thread| thread.history);
         of_parent.or(of_conversation).or(of_base).or(of_thread).unwrap_or(self.plan.id)
     }
 
-    fn continued(&self) -> Option<&Thread> {
-        self.thread.taken().map(|taken| &taken.thread)
-    }
-
-    fn record(
-        &self,
-        history: TurnId,
-        conversation: ConversationId,
-        placement: &Placement,
-        instructions: Option<&Blob>,
-    ) -> Record {
+    /// Adds the turn's record, and under `store: true` the content that it refers to.
+    fn add_record(&self, commit: &mut Commit, conversation: ConversationId, placement: &Placement) {
         let plan = self.plan;
         let keeps_content = plan.settings.store;
         let parent = placement.parent.as_ref();
-        let (input, input_ids) = match plan.purpose {
-            Purpose::Summary { .. } => Default::default(),
-            Purpose::Answer | Purpose::WarmUp => plan.history.recorded_input(parent, keeps_content),
+        let instructions = plan.request_instructions.clone().filter(|_| keeps_content).map(Blob::new);
+        let transcript = self.transcript(placement, instructions.as_ref());
+
+        let mut inherited = plan.history.inherited().cloned().unwrap_or_default();
+        if keeps_content {
+            commit.blobs = plan.blobs.iter().chain(&self.fetched).cloned().chain(instructions).collect();
+            let later_system_messages = self.add_system_messages(commit, placement);
+            inherited = Inherited { later_system_messages, ..plan.inherited.clone() };
+        }
+        commit.puts.push(Row::of_turn(&Record {
+            id: plan.id,
+            history: commit.history,
+            parent: parent.map(|parent| parent.id),
+            conversation,
+            position: self.position.clone(),
+            inherited,
+            whole: keeps_content && parent.is_none_or(|parent| parent.whole),
+            hidden: !keeps_content,
+            transcript,
+        }));
+    }
+
+    /// Adds the later system messages that are not stored yet. Returns the turn whose row ends their chain.
+    fn add_system_messages(&self, commit: &mut Commit, placement: &Placement) -> Option<TurnId> {
+        // A summary starts a history in which they all are leading ones.
+        if self.plan.purpose != Purpose::Answer {
+            return None;
+        }
+        let parent = placement.parent.as_ref();
+        let Some(row) = self.plan.history.system_messages_row(self.plan.id, parent) else {
+            return parent?.later_system_messages();
         };
-        let transcript = (keeps_content || !input.is_empty()).then(|| Transcript {
-            input,
-            input_ids,
+        commit.puts.push(row);
+        Some(self.plan.id)
+    }
+
+    fn transcript(&self, placement: &Placement, instructions: Option<&Blob>) -> Option<Transcript> {
+        let plan = self.plan;
+        let keeps_content = plan.settings.store;
+        let input = match plan.purpose {
+            Purpose::Summary { .. } => RecordedInput::default(),
+            Purpose::Answer | Purpose::WarmUp => plan.history.recorded_input(placement.parent.as_ref(), keeps_content),
+        };
+        (keeps_content || !input.items.is_empty()).then(|| Transcript {
+            input: input.items,
+            input_ids: input.ids,
             output: if keeps_content { self.finished.output.clone() } else { Vec::new() },
             created_at: self.finished.header.created_at,
             outcome: self.finished.outcome,
             instructions: instructions.map(|blob| blob.digest),
             own_tools: plan.model.client_tools.as_ref().map(|blob| blob.digest),
             settings: if keeps_content { plan.settings.clone() } else { Default::default() },
-        });
-        let inherited = if keeps_content { Some(&plan.inherited) } else { plan.history.inherited() };
-        Record {
-            id: plan.id,
-            history,
-            parent: parent.map(|parent| parent.id),
-            conversation,
-            position: self.position.clone(),
-            inherited: inherited.cloned().unwrap_or_default(),
-            whole: keeps_content && parent.is_none_or(|parent| parent.whole),
-            hidden: !keeps_content,
-            transcript,
-        }
-    }
-
-    /// Makes the thread that stands at the end of this turn, if it leaves one.
-    fn next_thread(&self, history: TurnId) -> Option<Thread> {
-        if !self.plan.keeps_thread(self.route) || self.plan.purpose != Purpose::Answer {
-            return None;
-        }
-        let scope = &self.route.scope;
-        let state = if scope.remembers { self.thread.state()? } else { "" };
-        let continued = self.continued();
-        let key = scope.key(self.position.fingerprint);
-        let has_one_preamble = continued.is_none_or(|thread| thread.preamble == Some(scope.preamble));
-        let preamble = has_one_preamble.then_some(scope.preamble);
-        let mints_call = !self.calls.is_empty() && !self.plan.client.lacks_call_ids;
-        let minted_call = mints_call || continued.is_some_and(|thread| thread.minted_call);
-        Some(Thread {
-            turn: self.plan.id,
-            history,
-            key,
-            alias: Thread::alias(key, minted_call, preamble),
-            backend: self.route.serving_model.vendor.name.clone(),
-            state: state.to_owned(),
-            instructions: self.plan.instructions_digest(),
-            preamble,
-            minted_call,
-            calls: self.sent_calls(),
         })
     }
+}
 
-    fn sent_calls(&self) -> Vec<SentCall> {
-        let calls = self.finished.output.iter().filter_map(Item::as_call);
-        let pairs = calls.zip(self.calls);
-        pairs
-            .map(|(ours, theirs)| SentCall {
-                call_id: ours.call_id.clone(),
-                vendor_id: theirs.id.clone(),
-                vendor_name: theirs.name.clone(),
-            })
-            .collect()
+fn is_about_parent(cause: &StoreError) -> bool {
+    match cause {
+        StoreError::TooLarge => true,
+        StoreError::Conflict(key) => !key.is(Kind::JobFailure),
+        _ => false,
     }
 }

@@ -4,7 +4,7 @@ use super::exchange::{self, Answer};
 use super::history::summary::{self, Reach};
 use super::plan::Plan;
 use super::reply::TextFlow;
-use super::thread_guard::ThreadGuard;
+use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{Engine, usage};
 use crate::model::{Continuation, Entry, Error, ErrorKind, Format, Item, Tenant, ToolChoice, TurnRequest, Usage};

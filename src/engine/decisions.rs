@@ -3,11 +3,9 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::Engine;
 use super::constraints::Violation;
-use super::plan::Plan;
 use super::route::Route;
-use crate::model::{Error, Notice, ToolName};
+use crate::model::{Error, Notice, RebuildReason, ToolName};
 use crate::observe::{Direction, Recorder};
 use crate::tools::{Offer, VendorCall, folded};
 
@@ -29,25 +27,18 @@ pub(super) fn thread_continued(recorder: &Recorder, unseen: usize) {
 }
 
 /// `lost` is what the vendor said of the thread that was taken.
-pub(super) async fn thread_started(
-    recorder: &Recorder,
-    engine: &Engine,
-    plan: &Plan,
-    route: &Route,
-    lost: Option<&Error>,
-) {
-    let title = match lost {
-        _ if !route.scope.remembers => "No thread: this backend keeps nothing, so it gets the whole history".to_owned(),
-        _ if !plan.history.has_past() => "New thread: the model has not spoken in this history".to_owned(),
-        Some(_) => "Thread rebuilt: the vendor has lost its conversation, or that cannot take this turn".to_owned(),
-        None => {
-            let settings = &plan.settings;
-            let why =
-                plan.history.why_threadless(engine.store.as_ref(), &plan.tenant, &settings.model, settings.end_user());
-            format!("Thread rebuilt: {}", why.await.unwrap_or("the store does not say why"))
-        }
+pub(super) fn thread_started(recorder: &Recorder, route: &Route, reason: Option<RebuildReason>, lost: Option<&Error>) {
+    let Some(reason) = reason.map(RebuildReason::text) else {
+        let title = match route.scope.remembers {
+            true => "New thread: the model has not spoken in this history",
+            false => "No thread: this backend keeps nothing, so it gets the whole history",
+        };
+        return recorder.note(Direction::Decision, title, String::new);
     };
-    recorder.note(Direction::Decision, title, || lost.map(Error::to_string).unwrap_or_default());
+    recorder.note(Direction::Decision, format_args!("Thread rebuilt: {}", reason.cause), || match reason.remedy {
+        Some(remedy) => format!("To keep the thread: {remedy}."),
+        None => lost.map(Error::to_string).unwrap_or_default(),
+    });
 }
 
 pub(super) fn correction(recorder: &Recorder, number: u32, violation: &Violation) {

@@ -41,6 +41,10 @@ impl Downstream {
         self.sink.as_mut()
     }
 
+    pub(super) fn has_flushed(&self) -> bool {
+        self.has_flushed
+    }
+
     pub(super) fn has_named_model(&self) -> bool {
         self.has_named_model
     }

@@ -7,14 +7,14 @@ use tokio::time::Instant;
 
 use super::caches::run_blocking;
 use super::constraints::{ValidReply, Violation};
-use super::history::TakenThread;
+use super::instructions::InstructionUpdate;
 use super::output::Remainder;
 use super::reply::{ReplyReader, TextFlow, VendorReply};
 use super::route::Route;
-use super::thread_guard::ThreadGuard;
+use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
 use super::{decisions, usage};
-use crate::model::{Continuity, Error, ErrorKind, Item, Outcome, Purpose, Usage, now_seconds};
+use crate::model::{Continuity, Error, ErrorKind, Item, Outcome, Purpose, RebuildReason, Usage, now_seconds};
 use crate::observe::METRICS;
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
@@ -93,14 +93,16 @@ impl<'x, 't> Exchange<'x, 't> {
     async fn continue_thread(&mut self, taken: &TakenThread) -> Result<VendorReply, Fault> {
         let Turn { plan, files, .. } = *self.turn;
         let thread = &taken.thread;
-        let (seen, unseen) = plan.history.items.split_at(taken.seen());
+        let (seen, unseen) = plan.history.items.split_at(taken.boundary.at);
         self.turn.downstream.facts.continuity = Some(Continuity::Continued);
+        self.turn.report.rebuild_reason = None;
         self.turn.report.vendor_conversation = Some(vendor_id(&thread.state).to_owned());
         decisions::thread_continued(&self.turn.report.recorder, unseen.len());
 
         self.thread.set_state(thread.state.clone());
         let prompt = Prompt {
-            instructions_heard: thread.instructions == plan.instructions_digest(),
+            instructions_heard: taken.instructions == InstructionUpdate::Nothing,
+            changed_instructions: taken.instructions.lines(),
             seen,
             sent_calls: &thread.calls,
             ..self.route.opening_prompt(plan, unseen, files)
@@ -112,15 +114,19 @@ impl<'x, 't> Exchange<'x, 't> {
     async fn start_thread(&mut self, lost: Option<&Error>) -> Result<VendorReply, Fault> {
         let Turn { engine, plan, files, .. } = *self.turn;
         let remembers = self.route.scope.remembers;
-        self.turn.downstream.facts.continuity = Some(match (plan.history.has_past(), remembers) {
+        let continuity = match (plan.history.has_past(), remembers) {
             (false, _) => Continuity::New,
             (true, true) => Continuity::Rebuilt,
             (true, false) => Continuity::Continued,
-        });
+        };
+        let reason = match lost {
+            Some(_) => Some(RebuildReason::LostByVendor),
+            None => self.thread.rebuild_reason().filter(|_| matches!(continuity, Continuity::Rebuilt)),
+        };
+        self.turn.downstream.facts.continuity = Some(continuity);
         self.turn.report.vendor_conversation = None;
-        if self.turn.report.recorder.is_open() {
-            Box::pin(decisions::thread_started(&self.turn.report.recorder, engine, plan, self.route, lost)).await;
-        }
+        self.turn.report.rebuild_reason = reason;
+        decisions::thread_started(&self.turn.report.recorder, self.route, reason, lost);
 
         let items = plan.history.whole(engine.store.as_ref(), &plan.tenant).await?;
         let reply = self.ask(&self.route.opening_prompt(plan, &items, files)).await?;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::exchange::{Answer, Exchange};
 use super::output::OutputBuilder;
 use super::route::Route;
-use super::thread_guard::ThreadGuard;
+use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{decisions, usage};
 use crate::model::{Error, ErrorKind};

@@ -23,6 +23,8 @@ pub(super) fn inherit(
     let remembered_tools = parent.tools.filter(|_| model.settings.remember_tools);
     Ok(Inherited {
         system_messages: system_messages.map(|blob| blob.digest),
+        // The commit sets it, once the parent is known.
+        later_system_messages: None,
         tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
         loaded_tools: loaded_tools(parent.loaded_tools, request)?,
         vendor_options: vendor_options(parent.vendor_options, request)?,

@@ -14,6 +14,7 @@ mod fetcher;
 mod files;
 pub(crate) mod history;
 mod inheritance;
+mod instructions;
 mod output;
 mod plan;
 mod reply;
@@ -22,7 +23,7 @@ mod route;
 mod sink;
 mod stop;
 mod stored;
-mod thread_guard;
+mod threads;
 mod turn;
 mod usage;
 

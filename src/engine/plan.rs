@@ -5,12 +5,13 @@ use std::sync::Arc;
 
 use super::caches::ToolSource;
 use super::catalog::Model;
-use super::history::{Access, History, Placement, Resolved, TakenThread};
+use super::history::{Access, History, Placement, Resolved, ThreadPlace};
 use super::route::Route;
 use super::{Engine, compaction, inheritance, stored};
+use crate::config::HistoryMode;
 use crate::model::{
     Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Purpose,
-    RequestOptions, Settings, Tenant, ToolChoice, TurnHeader, TurnId, TurnRequest,
+    RequestOptions, Settings, Tenant, ThreadHints, ToolChoice, TurnHeader, TurnId, TurnRequest,
 };
 use crate::store::Inherited;
 
@@ -27,7 +28,8 @@ pub(super) struct Plan {
     pub(super) history: History,
     /// The model's instructions, the history's system messages and the request's instructions, joined.
     pub(super) instructions: String,
-    /// The same without the system messages that stand inside the transcript.
+    pub(super) instructions_digest: Digest,
+    /// The instructions without the system messages that stand inside the transcript.
     pub(super) opening_instructions: String,
     pub(super) tool_sources: Vec<ToolSource>,
     /// The input items that only some vendors can take, each with its index in the request.
@@ -48,6 +50,7 @@ pub(super) struct Plan {
     pub(super) settings: Settings,
     pub(super) options: RequestOptions,
     pub(super) client: ClientTraits,
+    pub(super) thread_hints: ThreadHints,
 }
 
 pub(super) enum Auxiliary {
@@ -106,11 +109,13 @@ impl Plan {
         blobs.extend(model.client_tools.clone());
 
         let own_instructions = request.instructions.as_deref().unwrap_or_default();
+        let instructions = join(&model.settings.instructions, system_messages.in_force(), own_instructions);
         Ok(Planned::New(Box::new(Self {
             id: TurnId::mint(),
             tenant: tenant.clone(),
-            instructions: join_instructions(&model, system_messages.in_force(), own_instructions),
-            opening_instructions: join_instructions(&model, system_messages.opening(), own_instructions),
+            instructions_digest: Digest::of([instructions.as_bytes()]),
+            instructions,
+            opening_instructions: join(&model.settings.instructions, system_messages.opening(), own_instructions),
             model,
             history,
             tool_sources,
@@ -127,6 +132,7 @@ impl Plan {
             settings: request.settings,
             options: request.options,
             client: request.client,
+            thread_hints: request.thread_hints,
         })))
     }
 
@@ -143,24 +149,39 @@ impl Plan {
         Ok(())
     }
 
-    pub(super) fn instructions_digest(&self) -> Digest {
-        Digest::of([self.instructions.as_bytes()])
+    /// Joins these system messages with the model's and the request's instructions.
+    pub(super) fn join_instructions<'a>(&'a self, system_messages: impl IntoIterator<Item = Cow<'a, str>>) -> String {
+        let own = self.request_instructions.as_deref().unwrap_or_default();
+        join(&self.model.settings.instructions, system_messages, own)
+    }
+
+    /// Returns the opening instructions without the model's own, which every request to it shares.
+    pub(super) fn client_instructions(&self) -> String {
+        join("", self.history.system_messages.opening(), self.request_instructions.as_deref().unwrap_or_default())
+    }
+
+    /// Whether a replay may continue a thread that has heard more than the replay brings.
+    pub(super) fn is_tolerant(&self) -> bool {
+        match self.model.settings.history {
+            Some(mode) => mode == HistoryMode::Tolerant,
+            None => self.client.replays_loosely || self.thread_hints.chat.is_some(),
+        }
     }
 
     /// Whether the turn takes and leaves a thread.
     ///
     /// Where the vendor keeps nothing, a thread only lets the next replay find its stored parent.
     pub(super) fn keeps_thread(&self, route: &Route) -> bool {
-        let is_replay = self.history.base.is_none() && self.history.lease.is_none();
-        route.scope.remembers || (self.settings.store && is_replay)
+        let has_use = route.scope.remembers || (self.settings.store && self.history.is_replay());
+        has_use && !self.thread_hints.is_detached
     }
 
     /// Decides under which parent, and in which conversation, the turn will be stored.
-    pub(super) async fn placement(&self, engine: &Engine, taken: Option<&TakenThread>) -> Result<Placement, Error> {
+    pub(super) async fn placement(&self, engine: &Engine, thread: ThreadPlace) -> Result<Placement, Error> {
         if let Purpose::Summary { .. } = self.purpose {
             return Ok(Placement::afresh(self.settings.store));
         }
-        Ok(self.history.place(engine.store.as_ref(), &self.tenant, taken, self.settings.store).await?)
+        Ok(self.history.place(engine.store.as_ref(), &self.tenant, thread, self.settings.store).await?)
     }
 
     pub(super) fn header(&self, route: &Route, conversation: Option<ConversationId>) -> TurnHeader {
@@ -187,12 +208,9 @@ impl Auxiliary {
     }
 }
 
-fn join_instructions<'a>(
-    model: &'a Model,
-    system_messages: impl IntoIterator<Item = Cow<'a, str>>,
-    own: &'a str,
-) -> String {
-    let mut texts = vec![Cow::from(&model.settings.instructions)];
+/// Joins the model's instructions, system messages and the request's own instructions.
+fn join<'a>(of_model: &'a str, system_messages: impl IntoIterator<Item = Cow<'a, str>>, own: &'a str) -> String {
+    let mut texts = vec![Cow::from(of_model)];
     // After a compaction, Pydantic AI sends its prompt both ways.
     texts.extend(system_messages.into_iter().filter(|text| text != own));
     texts.push(own.into());

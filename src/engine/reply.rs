@@ -4,7 +4,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::catalog::Model;
 use super::stop::StopFilter;
-use super::thread_guard::ThreadGuard;
+use super::threads::ThreadGuard;
 use super::turn::Turn;
 use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning, Usage};
 use crate::tools::VendorCall;

@@ -7,9 +7,10 @@ use serde_json::Value;
 use super::Engine;
 use super::catalog::Model;
 use super::constraints::Constraints;
-use super::history::Scope;
+use super::instructions;
 use super::plan::{Auxiliary, Plan};
-use crate::model::{Digest, Error, ErrorKind, Fate, Item, Notice, Purpose, Truncation};
+use super::threads::Scope;
+use crate::model::{Error, ErrorKind, Fate, Item, Notice, Purpose, Truncation};
 use crate::tools::Offer;
 use crate::vendors::{FileSource, OptionRule, Options, Profile, Prompt};
 
@@ -21,6 +22,8 @@ pub(super) struct Route {
     pub(super) constraints: Constraints,
     pub(super) notices: Vec<Notice>,
     vendor_options: Options,
+    /// The instructions without repeated lines, for a vendor that gets them all in one message.
+    shortened_instructions: Option<String>,
 }
 
 impl Route {
@@ -38,13 +41,12 @@ impl Route {
         let vendor_options = vendor_options(plan, &serving_model)?;
         let vendor = &serving_model.vendor;
         let destination =
-            [&vendor.name, &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
-        let scope = Scope {
-            route: plan.settings.end_user().then(destination.map(str::as_bytes)),
-            preamble: Digest::of([plan.opening_instructions.as_bytes(), vendor_options.context.as_bytes()]),
-            remembers: profile.remembers,
-        };
-        Ok(Arc::new(Self { serving_model, scope, offer, constraints, notices, vendor_options }))
+            [vendor.name.as_str(), &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
+        let scope = Scope::new(plan, &destination, &vendor_options.context, profile.remembers);
+        let has_later_messages = plan.instructions != plan.opening_instructions;
+        let shortened_instructions =
+            (profile.remembers && has_later_messages).then(|| instructions::without_revised_lines(plan));
+        Ok(Arc::new(Self { serving_model, scope, offer, constraints, notices, vendor_options, shortened_instructions }))
     }
 
     /// Makes the prompt for a vendor conversation that has heard nothing.
@@ -61,9 +63,10 @@ impl Route {
             vendor_options: &self.vendor_options,
             options: &plan.options,
             stream: plan.stream,
-            instructions: &plan.instructions,
+            instructions: self.shortened_instructions.as_deref().unwrap_or(&plan.instructions),
             opening_instructions: &plan.opening_instructions,
             instructions_heard: plan.instructions.is_empty(),
+            changed_instructions: None,
             seen: &[],
             unseen: items,
             sent_calls: &[],

@@ -4,11 +4,12 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use super::downstream::Downstream;
+use super::exchange::Answer;
 use super::files::Files;
 use super::output::{self, OutputBuilder};
 use super::plan::{Plan, Planned};
 use super::route::Route;
-use super::thread_guard::ThreadGuard;
+use super::threads::ThreadGuard;
 use super::{Engine, Sink, commit, compaction, fallback};
 use crate::config::Pacing;
 use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest};
@@ -109,17 +110,28 @@ impl Turn<'_> {
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
         let thread = ThreadGuard::take(engine, plan, &route).await?;
-        let placement = plan.placement(engine, thread.taken()).await?;
+        let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
         self.downstream.event(TurnEvent::Started(&header));
 
+        match self.answer(route, thread).await {
+            Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
+            Err(error) => {
+                Box::pin(commit::write_unfinished(self, header, placement, &error)).await;
+                Err(error)
+            }
+        }
+    }
+
+    /// Gets the vendor's answer, and the summary that goes with it or takes its place.
+    async fn answer(&mut self, route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Error> {
         let mut answer = fallback::answer(self, route, thread).await?;
-        match plan.purpose {
+        match self.plan.purpose {
             Purpose::Summary { with_system_messages } => {
-                compaction::replace_answer(engine, plan, &mut answer, with_system_messages).await?;
+                compaction::replace_answer(self.engine, self.plan, &mut answer, with_system_messages).await?;
             }
             Purpose::Answer | Purpose::WarmUp => Box::pin(compaction::add_if_due(self, &mut answer)).await?,
         }
-        Box::pin(commit::write(self, header, placement, answer)).await
+        Ok(answer)
     }
 }

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_URL_SAFE_NO_PAD;
 use bytes::Bytes;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct Digest(pub(crate) [u8; 32]);
 
 impl Digest {
@@ -29,10 +29,19 @@ impl Digest {
         Self::of([self.0.as_slice()].into_iter().chain(fields))
     }
 
-    /// Eight hex digits, to tell names apart.
+    /// Extends a running hash in such a way that the order of successive additions does not matter.
+    pub(crate) fn plus(self, other: Self) -> Self {
+        Self(std::array::from_fn(|at| self.0[at].wrapping_add(other.0[at])))
+    }
+
+    /// Returns the first 64 bits, for lists that hold many digests.
+    pub(crate) fn prefix(&self) -> u64 {
+        u64::from_be_bytes(std::array::from_fn(|at| self.0[at]))
+    }
+
+    /// Returns eight hex digits, to tell names apart.
     pub(crate) fn short(&self) -> String {
-        let [a, b, c, d, ..] = self.0;
-        format!("{:08x}", u32::from_be_bytes([a, b, c, d]))
+        format!("{:08x}", self.prefix() >> 32)
     }
 }
 

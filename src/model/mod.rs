@@ -9,8 +9,10 @@ mod item;
 mod notice;
 mod options;
 mod outcome;
+mod rebuild;
 mod request;
 mod secret;
+mod sketch;
 pub(crate) mod tokens;
 mod turn;
 
@@ -26,6 +28,10 @@ pub(crate) use self::item::{
 pub(crate) use self::notice::{Fate, Notice};
 pub(crate) use self::options::{RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
-pub(crate) use self::request::{ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, TurnRequest};
+pub(crate) use self::rebuild::RebuildReason;
+pub(crate) use self::request::{
+    ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,
+};
 pub(crate) use self::secret::Secret;
+pub(crate) use self::sketch::Sketch;
 pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};

@@ -20,6 +20,8 @@ pub(crate) struct Outcome {
 pub(crate) enum IncompleteReason {
     MaxOutputTokens,
     ContentFilter,
+    /// The client left while the answer was streamed.
+    Cancelled,
 }
 
 /// Counts of tokens. `cached` is a part of `input`, and `reasoning` of `output`.
@@ -35,6 +37,10 @@ pub(crate) struct Usage {
 }
 
 impl Outcome {
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.incomplete == Some(IncompleteReason::Cancelled)
+    }
+
     pub(crate) fn has_estimated_usage(&self) -> bool {
         self.usage.is_some_and(|usage| usage.estimated)
     }

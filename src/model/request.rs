@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Blob, Error, Format, Item, Notice, RequestOptions, Settings, ToolChoice};
+use super::{Blob, Digest, Error, Format, Item, Notice, RequestOptions, Settings, ToolChoice};
 
 #[derive(Default)]
 pub(crate) struct TurnRequest {
@@ -25,6 +25,7 @@ pub(crate) struct TurnRequest {
     pub(crate) settings: Settings,
     pub(crate) options: RequestOptions,
     pub(crate) client: ClientTraits,
+    pub(crate) thread_hints: ThreadHints,
     /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
     pub(crate) inspectable_body: Option<Bytes>,
 }
@@ -50,6 +51,15 @@ pub(crate) enum Continuation {
     Replay,
     Response(String),
     Conversation(String),
+}
+
+/// What the client says about the chat that a request belongs to.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct ThreadHints {
+    /// A digest of the chat's id.
+    pub(crate) chat: Option<Digest>,
+    /// Whether it is a side request, which takes no thread and leaves none.
+    pub(crate) is_detached: bool,
 }
 
 #[derive(Clone, Default)]
@@ -78,6 +88,8 @@ pub(crate) struct ClientTraits {
     pub(crate) single_message: bool,
     /// Calls have no ids, so both sides derive them with [`super::Call::derived_id`].
     pub(crate) lacks_call_ids: bool,
+    /// The API can only replay, and its applications seldom replay just what they were told.
+    pub(crate) replays_loosely: bool,
     /// `None` if the API names its fields as the engine does.
     pub(crate) field_names: Option<Arc<dyn FieldNames>>,
 }

@@ -15,6 +15,7 @@ pub(crate) struct Metrics {
     registry: Registry,
     turns: Family<Labels<3>, Counter>,
     threads: Family<Labels<2>, Counter>,
+    rebuilds: Family<Labels<2>, Counter>,
     corrections: Family<Labels<1>, Counter>,
     first_token: Family<Labels<1>, Histogram>,
     turn_duration: Family<Labels<1>, Histogram>,
@@ -31,6 +32,7 @@ pub(crate) struct TurnFigures<'a> {
     pub(crate) backend: &'a str,
     pub(crate) outcome: &'static str,
     pub(crate) thread: Option<&'static str>,
+    pub(crate) rebuild_reason: Option<&'static str>,
     pub(crate) corrections: u32,
     pub(crate) first_token: Option<Duration>,
     pub(crate) duration: Duration,
@@ -52,6 +54,7 @@ impl Metrics {
                 "Turns by whether their thread was new, continued or rebuilt",
                 Family::default(),
             ),
+            rebuilds: add(all, "rebuilds", "Turns that rebuilt their thread, by the reason", Family::default()),
             corrections: add(all, "corrections", "Replies that the model was asked to correct", Family::default()),
             first_token: add(all, "first_token_seconds", "From a request to the model's first output", seconds()),
             turn_duration: add(all, "turn_seconds", "From a request to its end", seconds()),
@@ -75,6 +78,9 @@ impl Metrics {
             self.corrections.get_or_create(&by_model).inc_by(turn.corrections.into());
             self.turn_duration.get_or_create(&by_model).observe(turn.duration.as_secs_f64());
             turn.first_token.inspect(|wait| self.first_token.get_or_create(&by_model).observe(wait.as_secs_f64()));
+        }
+        if let Some(reason) = turn.rebuild_reason {
+            self.rebuilds.get_or_create(&[backend.clone(), label("reason", reason)]).inc();
         }
         self.turns.get_or_create(&[model, backend, label("outcome", turn.outcome)]).inc();
     }

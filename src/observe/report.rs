@@ -8,7 +8,9 @@ use serde_json::json;
 use super::metrics::TurnFigures;
 use super::otlp::Span;
 use super::{Direction, Exporter, Inspector, METRICS, Recorder, TraceContext};
-use crate::model::{Continuity, Error, Notice, Outcome, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest};
+use crate::model::{
+    Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest,
+};
 
 /// The optional destinations of a report.
 #[derive(Clone)]
@@ -33,6 +35,7 @@ pub(crate) struct TurnReport {
     pub(crate) corrections: u32,
     /// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
+    pub(crate) rebuild_reason: Option<RebuildReason>,
     request_id: RequestId,
     tenant: Tenant,
     exporter: Option<Exporter>,
@@ -70,6 +73,7 @@ impl TurnReport {
             trace: TraceContext::of_turn(context.trace, observers.traces.is_some()),
             corrections: 0,
             vendor_conversation: None,
+            rebuild_reason: None,
             request_id: context.id,
             tenant: context.tenant,
             exporter: observers.traces.clone(),
@@ -141,6 +145,7 @@ impl TurnReport {
                 Err(error) => error.kind.code(),
             },
             thread: facts.continuity.map(Continuity::name),
+            rebuild_reason: self.rebuild_reason.map(|reason| reason.text().name),
             corrections: self.corrections,
             first_token: self.first_token,
             duration: self.started.elapsed(),
@@ -156,6 +161,7 @@ impl TurnReport {
     fn log(&self, facts: &TurnFacts, figures: &TurnFigures<'_>, ending: Result<Outcome, &Error>) {
         let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
         let error = ending.err();
+        let rebuild = self.rebuild_reason.map(RebuildReason::text);
         tracing::info!(
             request_id = %self.request_id,
             response_id = self.turn.map(tracing::field::display),
@@ -170,6 +176,9 @@ impl TurnReport {
             param = error.map(|error| error.param.as_str()).filter(|param| !param.is_empty()),
             cause = error.and_then(cause),
             thread = figures.thread,
+            rebuild_reason = figures.rebuild_reason,
+            rebuild_cause = rebuild.as_ref().map(|reason| reason.cause),
+            rebuild_remedy = rebuild.as_ref().and_then(|reason| reason.remedy),
             vendor_conversation = self.vendor_conversation,
             corrections = self.corrections,
             notices = (!facts.notices.is_empty()).then(|| Notice::header(&facts.notices)),
@@ -209,6 +218,7 @@ impl TurnReport {
             "bridge.request_id": self.request_id,
             "bridge.tenant": self.tenant.name(),
             "bridge.thread": figures.thread,
+            "bridge.rebuild_reason": figures.rebuild_reason,
             "bridge.corrections": self.corrections,
             "bridge.usage": usage.map(|usage| if usage.estimated { "estimated" } else { "reported" }),
         });

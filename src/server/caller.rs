@@ -13,7 +13,7 @@ use super::body::BodyBudget;
 use super::quota::Share;
 use super::state::{Serving, State};
 use crate::engine::{Engine, Sink};
-use crate::model::{Error, RequestId, Tenant, TurnRequest};
+use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest};
 use crate::observe::{RequestContext, TraceContext, TurnReport};
 use crate::services::Services;
 
@@ -23,6 +23,7 @@ pub(crate) struct Caller {
     serving: Arc<Serving>,
     account: Arc<Account>,
     context: RequestContext,
+    thread_hints: ThreadHints,
 }
 
 /// What one turn occupies, from before its body is read until it ends.
@@ -39,7 +40,7 @@ impl Caller {
         let serving = state.serving();
         let account = serving.access.account(headers)?;
         let context = RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::of(headers) };
-        Ok(Self { state: state.clone(), serving, account, context })
+        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)? })
     }
 
     pub(crate) fn tenant(&self) -> &Tenant {
@@ -85,8 +86,24 @@ impl Caller {
     }
 
     /// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
-    pub(crate) fn spawn_turn(&self, request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
+    pub(crate) fn spawn_turn(&self, mut request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
+        request.thread_hints = self.thread_hints;
         let turn = self.engine().clone().run(request, self.context.clone(), sink);
         tokio::spawn(turn.map(|()| drop(permit)));
     }
 }
+
+/// Reads the headers that name a chat or a side request.
+fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
+    // Open WebUI fills in its templates with nothing where a request belongs to no chat.
+    let value = |name: &str| Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty());
+    let chat = value("x-bridge-chat").or_else(|| value("x-openwebui-chat-id"));
+    let is_detached = match value(THREAD_HEADER) {
+        None => false,
+        Some(value) if value.eq_ignore_ascii_case(b"detached") => true,
+        Some(_) => return Err(Error::invalid(THREAD_HEADER, "in a request, this header can only be \"detached\"")),
+    };
+    Ok(ThreadHints { chat: chat.map(|id| Digest::of([id])), is_detached })
+}
+
+const THREAD_HEADER: &str = "x-bridge-thread";

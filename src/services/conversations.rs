@@ -99,7 +99,9 @@ impl Services<'_> {
                 let message = "a history with turns under store: false cannot be edited";
                 return Err(Error::new(ErrorKind::HistoryNotStored, message));
             }
-            conversation.inherited = Some(Inherited { system_messages: None, ..self.inherited(conversation).await? });
+            let inherited = self.inherited(conversation).await?;
+            conversation.inherited =
+                Some(Inherited { system_messages: None, later_system_messages: None, ..inherited });
             conversation.pending = self.items_of(conversation).await?;
             conversation.head = None;
             retires.push(head);

@@ -67,7 +67,7 @@ impl Services<'_> {
         let (Some(first), Some(last)) = (lineage.first(), lineage.last()) else { return Err(StoreError::Gone) };
         let mut items = Vec::new();
 
-        let system_messages = SystemMessages::load(self.store, self.tenant, last.inherited.system_messages).await?;
+        let system_messages = SystemMessages::load(self.store, self.tenant, &last.inherited).await?;
         for (index, message) in system_messages.leading().iter().enumerate() {
             let item = Item::Message(message.clone());
             items.push(Listed { id: item.id(first.id, format_args!("g{index}")), item });

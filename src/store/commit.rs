@@ -39,18 +39,18 @@ pub(crate) enum Expect {
 }
 
 impl Commit {
+    /// Makes a commit to this history that changes nothing yet.
     pub(crate) fn to(history: TurnId) -> Self {
-        let (expects, puts, removes, blobs, releases, retires) = Default::default();
         Self {
             history,
-            expects,
+            expects: Vec::new(),
             expects_rows: None,
-            puts,
-            removes,
-            blobs,
-            releases,
+            puts: Vec::new(),
+            removes: Vec::new(),
+            blobs: Vec::new(),
+            releases: Vec::new(),
             continued: None,
-            retires,
+            retires: Vec::new(),
             thread: None,
         }
     }

@@ -18,6 +18,10 @@ pub(crate) enum Kind {
     JobFailure = 5,
     /// What became of an idempotency key.
     Idempotency = 6,
+    /// The system messages that one turn added to its history.
+    SystemMessages = 7,
+    /// Which thread has ended with a reply, if only one has.
+    Ending = 8,
 }
 
 impl Key {
@@ -42,7 +46,15 @@ impl Key {
     }
 
     pub(crate) fn idempotency(key: Digest) -> Self {
-        Self::new(std::array::from_fn(|at| key.0[at]), Kind::Idempotency, 0)
+        Self::of_digest(key, Kind::Idempotency)
+    }
+
+    pub(crate) fn system_messages(id: TurnId) -> Self {
+        Self::new(id.to_bytes(), Kind::SystemMessages, 0)
+    }
+
+    pub(crate) fn ending(ending: Digest) -> Self {
+        Self::of_digest(ending, Kind::Ending)
     }
 
     pub(crate) fn is(self, kind: Kind) -> bool {
@@ -51,6 +63,10 @@ impl Key {
 
     pub(crate) fn id(self) -> [u8; 16] {
         std::array::from_fn(|at| self.0[at])
+    }
+
+    fn of_digest(digest: Digest, kind: Kind) -> Self {
+        Self::new(std::array::from_fn(|at| digest.0[at]), kind, 0)
     }
 
     fn new(id: [u8; 16], kind: Kind, part: u32) -> Self {

@@ -10,6 +10,7 @@ mod redis;
 mod sqlite;
 #[cfg(test)]
 mod tests;
+mod thread;
 
 use std::fmt;
 use std::sync::Arc;
@@ -21,7 +22,8 @@ use bytes::Bytes;
 pub(crate) use self::commit::{Commit, Expect, Row};
 pub(crate) use self::key::{Key, Kind};
 pub(crate) use self::reads::{Lease, Leased};
-pub(crate) use self::record::{Conversation, Inherited, Listed, Position, Record, Thread, Transcript};
+pub(crate) use self::record::{Conversation, Inherited, Listed, Position, Record, Replies, Transcript};
+pub(crate) use self::thread::{OutlineEntry, Thread, ThreadDetails};
 
 use crate::config::{StoreLocation, StoreSettings};
 use crate::model::{Digest, Error, ErrorKind, Retry, Tenant, TurnId};
@@ -30,16 +32,18 @@ use crate::model::{Digest, Error, ErrorKind, Retry, Tenant, TurnId};
 /// conversations, threads and blobs.
 #[async_trait]
 pub(crate) trait Store: Send + Sync {
+    /// Returns a row's value, unless its history has expired.
     async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError>;
 
-    /// The row and all its ancestors, newest first, or nothing.
+    /// Returns a row and all its ancestors, newest first. If any of them is missing, it returns nothing.
     async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError>;
 
+    /// Returns all the rows of a history, in no order.
     async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError>;
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError>;
 
-    /// `None` if someone else has it. A lock ends when it is dropped, or with its process.
+    /// Takes a lock, unless someone else has it. A lock ends when it is dropped, or with its process.
     async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError>;
 
     async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError>;
@@ -47,18 +51,20 @@ pub(crate) trait Store: Send + Sync {
     /// Returns once every replica can see that the locks dropped so far have ended.
     async fn settle(&self) {}
 
-    /// The key that seals compaction items. It lasts as long as the store.
+    /// Returns the key that encrypts summaries. It lasts as long as the store.
     async fn secret(&self) -> Result<Digest, StoreError>;
 
-    /// Takes the thread of the first claim that has one, durably, and says which claim that was.
+    /// Returns each thread that a query finds, in the order of the queries. It changes nothing.
+    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError>;
+
+    /// Takes the thread that stands at this turn, durably. Returns false if there is none, or if it is taken already.
     /// Unless it is put back or moved on within `hold`, a sweep retires it.
-    /// Even without a claim it fails if the store is out of reach, which saves a vendor turn that could not be kept.
-    async fn take(
-        &self,
-        tenant: &Tenant,
-        claims: Vec<Claim>,
-        hold: Duration,
-    ) -> Result<Option<(usize, Thread)>, StoreError>;
+    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError>;
+
+    /// Fails if a server that holds the store takes no writes. That saves a vendor turn which could not be kept.
+    async fn check_reachable(&self) -> Result<(), StoreError> {
+        Ok(())
+    }
 
     /// Frees a taken thread where it stood.
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError>;
@@ -75,10 +81,10 @@ pub(crate) trait Store: Send + Sync {
 
 pub(crate) type Lock = Box<dyn Send + Sync>;
 
-/// `passing_secret` serves a store that cannot keep one.
-pub(crate) fn open(settings: &StoreSettings, passing_secret: Digest) -> Result<Arc<dyn Store>, StoreError> {
+/// Opens the store that the settings name. `default_secret` serves a store that cannot keep a secret of its own.
+pub(crate) fn open(settings: &StoreSettings, default_secret: Digest) -> Result<Arc<dyn Store>, StoreError> {
     Ok(match &settings.location {
-        StoreLocation::Memory => Arc::new(memory::Memory::new(settings, passing_secret)),
+        StoreLocation::Memory => Arc::new(memory::Memory::new(settings, default_secret)),
         StoreLocation::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, settings)?),
         StoreLocation::Redis(url) => Arc::new(redis::Redis::open(url, settings)?),
         StoreLocation::Default => {
@@ -87,13 +93,19 @@ pub(crate) fn open(settings: &StoreSettings, passing_secret: Digest) -> Result<A
     })
 }
 
-/// A right to one free thread.
 #[derive(Clone, Copy, Debug)]
-pub(crate) enum Claim {
-    /// The thread that stands at this turn, if it has this key.
-    Own { turn: TurnId, key: Digest },
-    /// The newest thread with this alias.
+pub(crate) enum ThreadQuery {
+    /// The thread that stands at this turn, free or taken.
+    Turn(TurnId),
+    /// The newest free thread with this alias.
     Alias(Digest),
+}
+
+pub(crate) struct FoundThread {
+    /// The index of the query that found it.
+    pub(crate) query: usize,
+    pub(crate) thread: Thread,
+    pub(crate) is_taken: bool,
 }
 
 #[derive(Default)]
@@ -160,12 +172,13 @@ fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).min(1 << 60)
 }
 
-/// `load` gives a row's value and parent.
+/// Follows a row's parents, for [`Store::chain`]. `load` gives a row's value and parent.
 fn walk_chain(
     last: Key,
     load: impl Fn(Key) -> Result<Option<(Bytes, Option<Key>)>, StoreError>,
 ) -> Result<Vec<Bytes>, StoreError> {
-    let (mut chain, mut next) = (Vec::new(), Some(last));
+    let mut chain = Vec::new();
+    let mut next = Some(last);
     while let Some(key) = next {
         let Some((value, parent)) = load(key)? else { return Ok(Vec::new()) };
         chain.push(value);

@@ -29,12 +29,12 @@ impl dyn Store + '_ {
         self.read(tenant, Key::turn(id)).await
     }
 
-    /// A turn that a client may name.
+    /// Returns a turn if a client may name it.
     pub(crate) async fn response(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
         Ok(self.turn(tenant, id).await?.filter(|record| !record.hidden))
     }
 
-    /// The turn and all its ancestors, oldest first, or nothing.
+    /// Returns the turn and all its ancestors, oldest first. If any of them is missing, it returns nothing.
     pub(crate) async fn lineage(&self, tenant: &Tenant, id: TurnId) -> Result<Vec<Record>, StoreError> {
         self.chain(tenant, Key::turn(id))
             .await?
@@ -44,6 +44,7 @@ impl dyn Store + '_ {
             .collect()
     }
 
+    /// Locks a conversation, and reads it.
     pub(crate) async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
         let Some(lock) = self.lock(tenant, Key::conversation(id)).await? else { return Ok(Leased::Busy) };
         self.read_conversation(tenant, id, Some(lock)).await
@@ -63,7 +64,7 @@ impl dyn Store + '_ {
 }
 
 impl Lease {
-    /// A lock can lapse, so the change also depends on the row being as it was.
+    /// Makes a commit depend on the conversation being as it was read, since a lock can lapse.
     pub(crate) fn guard(&self, commit: Commit) -> Commit {
         commit.expect(Key::conversation(self.id), Expect::Equal(self.stored.clone()))
     }

@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{ConversationId, Digest, Item, Outcome, SentCall, Settings, ToolName, TurnId};
+use crate::model::{ConversationId, Digest, Item, Outcome, Settings, ToolName, TurnId};
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -74,14 +74,39 @@ pub(crate) struct Position {
     /// An estimate of the tokens so far, without system messages. The first release recorded none.
     #[serde(default)]
     pub(crate) tokens: Option<u64>,
+    #[serde(default)]
+    pub(crate) replies: Replies,
+}
+
+/// Digests of what the model has said in a history.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+pub(crate) struct Replies {
+    /// The latest text or call since the last user message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last: Option<u64>,
+    /// The last reply before that user message.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) previous: Option<u64>,
+    /// The turn that minted the latest call id.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) last_minted_call: Option<TurnId>,
+    /// All the text that stands beside calls. The fingerprint leaves it out, since some clients drop it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) narration: Option<Digest>,
+    /// If the history ends with the model's text, the fingerprint before it. A call would make that text narration.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(crate) before_text: Option<Digest>,
 }
 
 /// What a turn that continues by id inherits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inherited {
-    /// The system and developer messages.
+    /// The system and developer messages that open the history. The first release kept the later ones here too.
     #[serde(rename = "guidance")]
     pub(crate) system_messages: Option<Digest>,
+    /// The last turn that brought later ones. Each such turn has a row for them, whose parent is the row before.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) later_system_messages: Option<TurnId>,
     /// The request's `tools`.
     pub(crate) tools: Option<Digest>,
     /// The tool lists that input items brought.
@@ -91,29 +116,12 @@ pub(crate) struct Inherited {
     pub(crate) vendor_options: Map<String, Value>,
 }
 
-/// A vendor conversation, and the point in history where it stands. It holds no content.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Thread {
-    /// The last turn that ran on it.
-    pub(crate) turn: TurnId,
-    pub(crate) history: TurnId,
-    /// The fingerprint there, with everything that decides what the vendor may show.
-    pub(crate) key: Digest,
-    /// What a replay without that turn's id must present.
-    pub(crate) alias: Option<Digest>,
-    pub(crate) backend: String,
-    /// Opaque to all but the backend.
-    pub(crate) state: String,
-    /// The instructions that the vendor last heard.
-    pub(crate) instructions: Digest,
-    /// What the vendor heard outside the fingerprint, if that has never changed on this thread.
-    pub(crate) preamble: Option<Digest>,
-    /// Whether the fingerprint covers a call id that was minted on this thread.
-    pub(crate) minted_call: bool,
-    pub(crate) calls: Vec<SentCall>,
-}
-
 impl Record {
+    pub(crate) fn is_cancelled(&self) -> bool {
+        self.transcript.as_ref().is_some_and(|transcript| transcript.outcome.is_cancelled())
+    }
+
+    /// Returns the digests of the blobs that it refers to.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let own = self.transcript.iter().flat_map(|transcript| {
             let files = transcript.input.iter().flat_map(Item::attachments).map(|file| file.digest);
@@ -124,6 +132,7 @@ impl Record {
 }
 
 impl Conversation {
+    /// Returns the digests of the blobs that it refers to.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let files = self.pending.iter().flat_map(|listed| listed.item.attachments()).map(|file| file.digest);
         files.chain(self.inherited.iter().flat_map(Inherited::blobs))

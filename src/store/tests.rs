@@ -43,6 +43,7 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
             rounds: 0,
             recent_tools: vec![],
             tokens: None,
+            replies: Replies::default(),
         },
         inherited: Inherited { tools: Some(blob.digest), ..Inherited::default() },
         whole: false,
@@ -60,6 +61,7 @@ fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
         preamble: None,
         minted_call: false,
         calls: vec![],
+        details: None,
     };
     let mut commit = Commit::to(history).put(Row::of_turn(&record)).put(head(&record));
     commit.expects.extend(parent.map(head).map(|row| (row.key, Expect::Equal(row.value))));
@@ -78,24 +80,49 @@ async fn committed(store: &dyn Store, tenant: &Tenant, parent: Option<&Record>, 
     record
 }
 
-async fn take(store: &dyn Store, tenant: &Tenant, claim: Claim, hold: Duration) -> Option<TurnId> {
-    store.take(tenant, vec![claim], hold).await.unwrap().map(|(_, thread)| thread.turn)
-}
-
-fn own(record: &Record) -> Claim {
-    Claim::Own { turn: record.id, key: digest("key") }
+/// Returns the turn of each thread that is found by this turn or by the alias, and whether it is taken.
+async fn find(store: &dyn Store, tenant: &Tenant, turn: TurnId) -> Vec<(usize, TurnId, bool)> {
+    let queries =
+        vec![ThreadQuery::Alias(digest("other")), ThreadQuery::Turn(turn), ThreadQuery::Alias(digest("alias"))];
+    let found = store.find_threads(tenant, queries).await.unwrap();
+    found.into_iter().map(|found| (found.query, found.thread.turn, found.is_taken)).collect()
 }
 
 #[tokio::test]
 async fn a_thread_is_taken_once_until_it_is_put_back() {
     each_store(HOUR, async |store, tenant| {
-        let record = committed(store, &tenant, None, 100).await;
-        assert_eq!(take(store, &tenant, Claim::Own { turn: record.id, key: digest("other") }, HOUR).await, None);
-        assert_eq!(take(store, &tenant, own(&record), HOUR).await, Some(record.id));
-        assert_eq!(take(store, &tenant, own(&record), HOUR).await, None);
-        assert_eq!(take(store, &tenant, Claim::Alias(digest("alias")), HOUR).await, None);
-        store.put_back(&tenant, record.id).await.unwrap();
-        assert_eq!(take(store, &tenant, Claim::Alias(digest("alias")), HOUR).await, Some(record.id));
+        let id = committed(store, &tenant, None, 100).await.id;
+        assert_eq!(find(store, &tenant, id).await, [(1, id, false), (2, id, false)]);
+        assert!(!store.take(&tenant, TurnId::mint(), HOUR).await.unwrap());
+        assert!(store.take(&tenant, id, HOUR).await.unwrap());
+        assert!(!store.take(&tenant, id, HOUR).await.unwrap());
+        assert_eq!(find(store, &tenant, id).await, [(1, id, true)]);
+        store.put_back(&tenant, id).await.unwrap();
+        assert_eq!(find(store, &tenant, id).await, [(1, id, false), (2, id, false)]);
+        assert!(store.take(&tenant, id, HOUR).await.unwrap());
+    })
+    .await;
+}
+
+#[tokio::test]
+async fn a_long_outline_counts_toward_the_size_until_its_thread_goes() {
+    each_store(HOUR, async |store, tenant| {
+        let with_outline = || {
+            let (mut commit, record) = turn(None, 100);
+            let outline = vec![OutlineEntry::Text(u64::MAX); 20_000];
+            commit.thread.as_mut().unwrap().details = Some(ThreadDetails { outline, ..ThreadDetails::new(record.id) });
+            commit
+        };
+        let first = with_outline();
+        let first_id = first.history;
+        assert!(store.commit(&tenant, first).await.unwrap().is_empty());
+        tokio::time::sleep(Duration::from_millis(2)).await;
+        let second = with_outline();
+        let second_id = second.history;
+        assert_eq!(store.commit(&tenant, second).await.unwrap()[0].turn, first_id);
+        store.commit(&tenant, Commit { retires: vec![second_id], ..Commit::to(second_id) }).await.unwrap();
+        assert!(store.commit(&tenant, with_outline()).await.unwrap().is_empty());
+        assert!(store.turn(&tenant, second_id).await.unwrap().is_some());
     })
     .await;
 }
@@ -109,12 +136,12 @@ async fn another_tenant_finds_nothing_and_frees_nothing() {
         assert!(store.lineage(&other, record.id).await.unwrap().is_empty());
         assert!(store.blob(&other, record.inherited.tools.unwrap()).await.unwrap().is_none());
         assert!(matches!(store.lease(&other, record.conversation).await.unwrap(), Leased::Missing));
-        assert_eq!(take(store, &other, own(&record), HOUR).await, None);
-        assert_eq!(take(store, &other, Claim::Alias(digest("alias")), HOUR).await, None);
+        assert_eq!(find(store, &other, record.id).await, []);
+        assert!(!store.take(&other, record.id, HOUR).await.unwrap());
 
-        assert_eq!(take(store, &tenant, own(&record), HOUR).await, Some(record.id));
+        assert!(store.take(&tenant, record.id, HOUR).await.unwrap());
         store.put_back(&other, record.id).await.unwrap();
-        assert_eq!(take(store, &tenant, own(&record), HOUR).await, None);
+        assert!(!store.take(&tenant, record.id, HOUR).await.unwrap());
     })
     .await;
 }
@@ -157,7 +184,7 @@ async fn the_least_recently_used_history_goes_whole_and_its_threads_are_retired(
         let root = committed(store, &tenant, None, 150_000).await;
         let child = committed(store, &tenant, Some(&root), 150_000).await;
         pause().await;
-        take(store, &tenant, own(&kept), HOUR).await.unwrap();
+        assert!(store.take(&tenant, kept.id, HOUR).await.unwrap());
 
         let retired = store.commit(&tenant, turn(None, 500_000).0).await.unwrap();
         let mut retired: Vec<TurnId> = retired.iter().map(|thread| thread.turn).collect();
@@ -193,8 +220,8 @@ async fn a_sweep_retires_abandoned_threads_only() {
         let abandoned = committed(store, &tenant, None, 100).await;
         let running = committed(store, &tenant, None, 100).await;
         committed(store, &tenant, None, 100).await;
-        take(store, &tenant, own(&abandoned), Duration::ZERO).await.unwrap();
-        take(store, &tenant, own(&running), HOUR).await.unwrap();
+        assert!(store.take(&tenant, abandoned.id, Duration::ZERO).await.unwrap());
+        assert!(store.take(&tenant, running.id, HOUR).await.unwrap());
 
         let swept = store.sweep().await.unwrap();
         assert_eq!(swept.threads.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [abandoned.id]);

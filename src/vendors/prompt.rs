@@ -29,6 +29,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) opening_instructions: &'a str,
     /// Whether the thread has these instructions already. A new thread has empty ones.
     pub(crate) instructions_heard: bool,
+    /// The lines that it lacks, if it has the rest.
+    pub(crate) changed_instructions: Option<&'a str>,
     /// Items that the thread has. They end with the calls that `unseen` answers.
     pub(crate) seen: &'a [Item],
     pub(crate) unseen: &'a [Item],

@@ -6,6 +6,7 @@ mod api;
 mod attachments;
 mod backends;
 mod chat_front;
+mod chats;
 mod commands;
 mod configuration;
 mod endings;

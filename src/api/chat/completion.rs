@@ -91,7 +91,7 @@ pub(super) fn function_call(call: &Call) -> Value {
 pub(super) fn finish_reason(turn: &FinishedTurn, style: Style) -> &'static str {
     let has_call = turn.output.iter().any(|item| item.as_call().is_some());
     match turn.outcome.incomplete {
-        Some(IncompleteReason::MaxOutputTokens) => "length",
+        Some(IncompleteReason::MaxOutputTokens | IncompleteReason::Cancelled) => "length",
         Some(IncompleteReason::ContentFilter) => "content_filter",
         None if has_call && style.legacy_calls => "function_call",
         None if has_call => "tool_calls",

@@ -52,8 +52,12 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
     let include_usage = fields.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
 
     let style = Style { legacy_calls: declared.is_legacy, include_usage: include_usage.flatten().unwrap_or(false) };
-    let client =
-        ClientTraits { single_message: true, lacks_call_ids: declared.is_legacy, field_names: Some(Arc::new(names)) };
+    let client = ClientTraits {
+        single_message: true,
+        replays_loosely: true,
+        lacks_call_ids: declared.is_legacy,
+        field_names: Some(Arc::new(names)),
+    };
     let request = TurnRequest {
         stream: fields.optional("stream")?.unwrap_or(false),
         input,

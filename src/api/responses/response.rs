@@ -33,6 +33,7 @@ impl Status<'_> {
         match self {
             Self::InProgress => ("in_progress", "response.in_progress"),
             Self::Ended(Outcome { incomplete: None, .. }) => ("completed", "response.completed"),
+            Self::Ended(outcome) if outcome.is_cancelled() => ("cancelled", "response.incomplete"),
             Self::Ended(_) => ("incomplete", "response.incomplete"),
             Self::Failed(_) => ("failed", "response.failed"),
         }
@@ -62,8 +63,8 @@ impl Serialize for Response<'_> {
             Status::Ended(outcome) => (Some(outcome), None),
             Status::Failed(error) => (None, Some(stream_error(error))),
         };
-        let incomplete = outcome.and_then(|outcome| outcome.incomplete);
-        let completed_at = outcome.filter(|_| incomplete.is_none()).map(|outcome| outcome.at);
+        let incomplete = outcome.filter(|outcome| !outcome.is_cancelled()).and_then(|outcome| outcome.incomplete);
+        let completed_at = outcome.filter(|outcome| outcome.incomplete.is_none()).map(|outcome| outcome.at);
 
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", id)?;

@@ -141,6 +141,11 @@ impl Catalog {
         self.vendors.get(name)
     }
 
+    /// Whether any vendor keeps conversations.
+    pub(super) fn has_threads(&self) -> bool {
+        self.vendors.values().any(|vendor| vendor.backend.profile().remembers)
+    }
+
     pub(crate) fn log_ignored_keys(&self) {
         for model in self.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
             tracing::warn!(model = model.name, keys = model.settings.ignored_keys.join(", "), "ignored in agent_file");

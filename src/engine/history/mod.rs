@@ -1,5 +1,7 @@
 //! Turns a request into a stored parent and new items. Our transcript is the truth; a vendor's conversation is a cache.
 
+mod digest;
+mod first_release;
 mod order;
 mod overlap;
 mod parent;
@@ -7,18 +9,18 @@ mod position;
 mod references;
 pub(super) mod summary;
 mod system_messages;
-mod threads;
 
 use std::borrow::Cow;
+use std::time::Duration;
 
 use self::overlap::Overlap;
-pub(super) use self::parent::Placement;
-use self::position::Mark;
+pub(super) use self::parent::{Placement, RecordedInput, ThreadPlace};
+pub(super) use self::position::Boundary;
+use self::position::Walk;
 pub(crate) use self::references::expand;
 pub(crate) use self::system_messages::SystemMessages;
-pub(super) use self::threads::{Scope, TakenThread};
-use crate::model::{Continuation, Entry, Error, ErrorKind, Item, Tenant, quoted};
-use crate::store::{Inherited, Lease, Leased, Position, Record, Store};
+use crate::model::{Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnId, now_seconds, quoted};
+use crate::store::{Inherited, Lease, Leased, OutlineEntry, Position, Record, Store};
 
 /// An item and its index in the request.
 type Indexed = (usize, Item);
@@ -49,12 +51,14 @@ pub(super) struct History {
     /// The position after all the items.
     pub(super) position: Position,
     pub(super) system_messages: SystemMessages,
+    /// The latest points where a thread could stand, oldest first.
+    pub(super) boundaries: Vec<Boundary>,
+    /// An entry for each item of the input that counts in the fingerprint.
+    pub(super) outline: Vec<OutlineEntry>,
     /// The index among the items at which the input starts.
     first_input: usize,
     /// The index among the items of each that the conversation had pending, and its id there.
     pending: Vec<(usize, String)>,
-    /// The latest points where a thread could stand, oldest first.
-    marks: Vec<Mark>,
 }
 
 impl History {
@@ -73,7 +77,7 @@ impl History {
         input.extend(expand(store, tenant, "input", entries).await?);
         let mut input = order::by_round(input);
 
-        let Some(mut base) = base else {
+        let Some(base) = base else {
             let mut system_messages = SystemMessages::default();
             if !has_pending {
                 summary::drop_replaced(&mut input, |(_, item)| item);
@@ -81,17 +85,17 @@ impl History {
             }
             return Self::follow(None, lease, Position::start(tenant), system_messages, input);
         };
-        let mut system_messages = SystemMessages::load(store, tenant, base.inherited.system_messages).await?;
+        let mut system_messages = SystemMessages::load(store, tenant, &base.inherited).await?;
         if !has_pending {
             match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
                 Overlap::Prefix(repeated) => system_messages.drop_repeats(&mut input, repeated),
                 Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
             }
         }
-        if base.position.tokens.is_none() {
-            base.position.tokens = Some(count_tokens(store, tenant, &base).await?);
-        }
-        let position = base.position.clone();
+        let position = match base.is_of_first_release() {
+            true => Box::pin(first_release::position_after(store, tenant, &base)).await?,
+            false => base.position.clone(),
+        };
         Self::follow(Some(base), lease, position, system_messages, input)
     }
 
@@ -105,7 +109,10 @@ impl History {
         let transcript = base.as_ref().and_then(|base| base.transcript.as_ref());
         let mut items = transcript.map(|transcript| transcript.output.clone()).unwrap_or_default();
         let first_input = items.len();
-        let marks = position.walk(base.as_ref().map(|base| base.id), first_input, &input)?;
+        let Walk { mut boundaries, outline } = position.walk(first_input, &input)?;
+        if let Some(base) = &base {
+            boundaries.insert(0, base.position.boundary(first_input, Some(base.id)));
+        }
 
         let listed = lease.as_ref().map_or(&[][..], |lease| &lease.conversation.pending);
         let mut pending = Vec::new();
@@ -116,7 +123,8 @@ impl History {
             items.push(item);
         }
         system_messages.add_later(&items[first_input..]);
-        Ok(Resolved::New(Box::new(Self { base, lease, items, position, system_messages, first_input, pending, marks })))
+        let history = Self { base, lease, items, position, system_messages, boundaries, outline, first_input, pending };
+        Ok(Resolved::New(Box::new(history)))
     }
 
     /// Refuses a history that is empty, or that has a call without its output.
@@ -143,6 +151,25 @@ impl History {
     /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
     pub(super) fn has_past(&self) -> bool {
         self.base.is_some() || self.items.iter().any(Item::is_reply)
+    }
+
+    /// Whether the request brings its whole history, and names neither a response nor a conversation.
+    pub(super) fn is_replay(&self) -> bool {
+        self.base.is_none() && self.lease.is_none()
+    }
+
+    /// Returns the boundary after the model's last reply.
+    pub(super) fn last_reply(&self) -> Option<Boundary> {
+        let reply_end = self.items.iter().rposition(Item::is_reply).map_or(0, |index| index + 1);
+        self.boundaries.iter().find(|boundary| boundary.at >= reply_end).copied()
+    }
+
+    pub(super) fn is_last_reply(&self, boundary: Boundary) -> bool {
+        self.last_reply().is_some_and(|last| last.at == boundary.at)
+    }
+
+    pub(super) fn outline_before(&self, boundary: Boundary) -> &[OutlineEntry] {
+        &self.outline[..boundary.outline_at]
     }
 
     /// Returns every item from the start, for a vendor that has seen none.
@@ -194,12 +221,30 @@ async fn load_base(
 
 async fn load_response(store: &dyn Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
     if let Ok(id) = id.parse()
-        && let Some(record) = store.response(tenant, id).await?
+        && let Some(record) = await_turn(store, tenant, id).await?
+        && !record.hidden
     {
         return Ok(record);
     }
-    let message = format!("no finished response has the id {}; it may have expired, or had store: false", quoted(id));
+    let message = format!(
+        "no stored response has the id {}; it may be running, have failed or expired, or have had store: false",
+        quoted(id)
+    );
     Err(Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"))
+}
+
+/// Reads a turn, and waits a moment for a recent one. A client that stops a stream may go on before that is stored.
+async fn await_turn(store: &dyn Store, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, Error> {
+    let mut record = store.turn(tenant, id).await?;
+    let is_recent = now_seconds().abs_diff(id.minted_at()) < RECENT_SECONDS;
+    for millis in [10, 40, 150, 300] {
+        if record.is_some() || !is_recent {
+            break;
+        }
+        tokio::time::sleep(Duration::from_millis(millis)).await;
+        record = store.turn(tenant, id).await?;
+    }
+    Ok(record)
 }
 
 /// Reads a conversation, and unless the access is read-only, locks it.
@@ -225,12 +270,9 @@ fn no_conversation(id: &str) -> Error {
     Error::not_found("conversation", message)
 }
 
-/// Counts the tokens of a history whose last record has no running total. The next record will have one.
-async fn count_tokens(store: &dyn Store, tenant: &Tenant, last: &Record) -> Result<u64, Error> {
-    let items = store.lineage(tenant, last.id).await?.into_iter().flat_map(items_of);
-    Ok(items.map(|item| position::tokens_in(&item)).sum())
-}
-
 fn items_of(record: Record) -> impl Iterator<Item = Item> {
     record.transcript.into_iter().flat_map(|transcript| transcript.input.into_iter().chain(transcript.output))
 }
+
+/// Few streams run for longer.
+const RECENT_SECONDS: u64 = 600;

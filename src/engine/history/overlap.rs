@@ -4,8 +4,9 @@
 //! A user may say the same words twice, so equal text alone is never a repeat: it takes an item that the model
 //! produced, or the open calls that the input goes on to answer.
 
+use super::digest::digest_of;
 use super::{Indexed, items_of};
-use crate::model::{Content, Digest, Item, Tenant, TurnId};
+use crate::model::{Digest, Item, Tenant, TurnId};
 use crate::store::{Record, Store, StoreError};
 
 pub(super) enum Overlap {
@@ -15,7 +16,9 @@ pub(super) enum Overlap {
     Retry,
 }
 
-/// A retry is looked for only if `may_be_retry`. The parent's history is read only when its own record cannot decide.
+/// Compares the input with its parent. A retry is looked for only if `may_be_retry`.
+///
+/// The parent's history is read only when its own record cannot decide.
 pub(super) async fn find(
     store: &dyn Store,
     tenant: &Tenant,
@@ -52,7 +55,7 @@ pub(super) async fn find(
     })
 }
 
-/// How many of the first input items are in `held`, in order. Clients leave items out, so there may be gaps.
+/// Returns how many of the first input items are in `held`, in order. Clients leave items out, so there may be gaps.
 fn subsequence(input: &[Indexed], held: &[Item]) -> usize {
     let mut unmatched = held.iter().map(Likeness::of);
     let is_held = |(_, item): &&Indexed| {
@@ -62,6 +65,8 @@ fn subsequence(input: &[Indexed], held: &[Item]) -> usize {
     input.iter().take_while(is_held).count()
 }
 
+/// Returns how many of the matched items repeat the parent.
+///
 /// A repeated run ends with the question that led to the open calls. Other words are new, even if said before.
 fn before_answers(matched: &[Indexed], held: &[Item]) -> usize {
     let question = held.iter().rfind(|item| item.is_from_user()).map(Likeness::of);
@@ -85,25 +90,13 @@ fn is_spoken(item: &Item) -> bool {
 
 /// What two copies of an item share, whichever client has handled them.
 struct Likeness {
-    digest: Digest,
+    digest: Option<Digest>,
     origin: Option<TurnId>,
 }
 
 impl Likeness {
     fn of(item: &Item) -> Self {
-        let digest = |kind: &str, call_id: &str, content: &Content| {
-            let (text, files) = (content.text(), content.attachments().map(|file| file.digest.0.as_slice()));
-            Digest::of([kind, call_id, text.trim()].map(str::as_bytes).into_iter().chain(files))
-        };
-        let digest = match item {
-            Item::Message(message) if item.is_reply() => digest("reply", "", &message.content),
-            Item::Message(message) if item.is_from_user() => digest("user", "", &message.content),
-            Item::Message(message) => digest("guidance", "", &message.content),
-            Item::Call(call) => digest("call", &call.call_id, &Content::default()),
-            Item::Output(output) => digest("output", &output.call_id, &output.content),
-            Item::Reasoning(_) | Item::Hosted(_) => digest("aside", "", &Content::default()),
-        };
-        Self { digest, origin: item.origin() }
+        Self { digest: digest_of(item), origin: item.origin() }
     }
 
     fn matches(&self, held: &Self) -> bool {

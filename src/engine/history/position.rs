@@ -1,47 +1,72 @@
 //! Walks a history item by item: its fingerprint, its open calls, and the points where a thread could stand.
 
+use super::digest::digest_of;
 use super::{FIRST_PENDING, Indexed};
-use crate::model::{Content, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, Tenant, TurnId, quoted};
-use crate::store::Position;
+use crate::model::{Call, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, Tenant, TurnId, quoted};
+use crate::store::{OutlineEntry, Position, Replies};
 
-/// A point where a turn may have ended.
+/// A point in a history where a turn may have ended.
 #[derive(Clone, Copy)]
-pub(super) struct Mark {
+pub(in crate::engine) struct Boundary {
     /// How many of the history's items come before it.
-    pub(super) at: usize,
-    pub(super) fingerprint: Digest,
+    pub(in crate::engine) at: usize,
+    /// How many entries of the history's outline come before it.
+    pub(in crate::engine) outline_at: usize,
+    pub(in crate::engine) fingerprint: Digest,
+    pub(in crate::engine) replies: Replies,
+    pub(in crate::engine) tokens: u64,
     /// The turn that did end there, if an id says so.
-    pub(super) turn: Option<TurnId>,
+    pub(in crate::engine) turn: Option<TurnId>,
+}
+
+/// What a walk over a turn's input has found.
+#[derive(Default)]
+pub(super) struct Walk {
+    /// The latest boundaries, oldest first.
+    pub(super) boundaries: Vec<Boundary>,
+    pub(super) outline: Vec<OutlineEntry>,
 }
 
 impl Position {
     pub(crate) fn start(tenant: &Tenant) -> Self {
-        let fingerprint = Digest::of([b"history", tenant.name().as_bytes()]);
-        Self { fingerprint, open_calls: Vec::new(), rounds: 0, recent_tools: Vec::new(), tokens: Some(0) }
+        Self {
+            fingerprint: Digest::of([b"history", tenant.name().as_bytes()]),
+            open_calls: Vec::new(),
+            rounds: 0,
+            recent_tools: Vec::new(),
+            tokens: Some(0),
+            replies: Replies::default(),
+        }
     }
 
-    /// Advances over a turn's input, which must leave no call open. `offset` items, ending with `base`, come before it.
-    pub(super) fn walk(&mut self, base: Option<TurnId>, offset: usize, input: &[Indexed]) -> Result<Vec<Mark>, Error> {
-        let mut marks = Vec::from_iter(base.map(|_| Mark { at: offset, fingerprint: self.fingerprint, turn: base }));
-        let base_marks = marks.len();
+    /// Advances over a turn's input. `offset` items of the history come before it.
+    pub(super) fn walk(&mut self, offset: usize, input: &[Indexed]) -> Result<Walk, Error> {
+        let mut walk = Walk::default();
         for (at, (index, item)) in input.iter().enumerate() {
-            self.advance(item).map_err(|error| {
+            let entry = self.advance(item).map_err(|error| {
                 if *index < FIRST_PENDING { error.within(format!("input[{index}]")) } else { error.at("conversation") }
             })?;
+            walk.outline.extend(entry);
             if item.is_auxiliary() {
                 continue;
             }
             let rest = input[at + 1..].iter().map(|(_, next)| next);
             if may_end_turn(item, rest.clone().find(|next| !next.is_auxiliary())) {
-                let own_asides = rest.take_while(|next| {
-                    next.is_auxiliary() && next.origin().is_some() && next.origin() == item.origin()
-                });
-                let at = offset + at + 1 + own_asides.count();
-                marks.push(Mark { at, fingerprint: self.fingerprint, turn: item.origin() });
+                let origin = item.origin();
+                let of_same_turn =
+                    rest.take_while(|next| next.is_auxiliary() && origin.is_some() && next.origin() == origin);
+                let boundary = self.boundary(offset + at + 1 + of_same_turn.count(), origin);
+                walk.boundaries.push(Boundary { outline_at: walk.outline.len(), ..boundary });
             }
         }
-        marks.drain(base_marks..marks.len().saturating_sub(MAX_MARKS).max(base_marks));
-        Ok(marks)
+        walk.boundaries.drain(..walk.boundaries.len().saturating_sub(MAX_BOUNDARIES));
+        Ok(walk)
+    }
+
+    /// Makes the boundary at this position, which has `at` items before it.
+    pub(super) fn boundary(&self, at: usize, turn: Option<TurnId>) -> Boundary {
+        let tokens = self.tokens.unwrap_or(0);
+        Boundary { at, outline_at: 0, fingerprint: self.fingerprint, replies: self.replies, tokens, turn }
     }
 
     pub(super) fn check_no_open_calls(&self) -> Result<(), Error> {
@@ -52,55 +77,96 @@ impl Position {
         Err(Error::new(ErrorKind::MissingToolOutput, message).at("input"))
     }
 
-    /// The fingerprint leaves out what clients rewrite: item ids, argument bytes, text parts, empty answers, asides.
-    pub(crate) fn advance(&mut self, item: &Item) -> Result<(), Error> {
+    /// Moves past one item, and returns its entry in the outline. Fails if it is a call or an output out of place.
+    pub(crate) fn advance(&mut self, item: &Item) -> Result<Option<OutlineEntry>, Error> {
         if item.replaces_history() {
             // A replay starts at the summary, and must arrive at the same fingerprint.
             self.fingerprint = Digest::of([b"summary".as_slice()]);
             self.tokens = Some(0);
+            self.replies = Replies::default();
         }
-        self.tokens = self.tokens.map(|tokens| tokens + tokens_in(item));
-        match item {
-            Item::Message(message) => match message.role {
-                Role::Assistant if message.content.text().is_empty() => {}
-                Role::Assistant => self.hash("assistant", "", &message.content),
-                Role::System | Role::Developer => self.hash("guidance", "", &message.content),
-                Role::User => {
-                    self.rounds = 0;
-                    self.hash("user", "", &message.content);
-                }
-            },
+        // System messages are counted with the instructions instead.
+        if let (Some(tokens), None) = (&mut self.tokens, item.as_system_message()) {
+            *tokens += crate::model::tokens::in_item(item);
+        }
+
+        let Some(digest) = digest_of(item) else { return Ok(None) };
+        let entry = match item {
+            Item::Message(message) if message.role == Role::Assistant => {
+                self.replies.before_text.get_or_insert(self.fingerprint);
+                self.replies.last = Some(digest.prefix());
+                self.fingerprint = self.fingerprint.then([digest.0.as_slice()]);
+                OutlineEntry::Text(digest.prefix())
+            }
+            Item::Message(message) if message.role == Role::User => {
+                self.rounds = 0;
+                self.replies.previous = self.replies.last.take().or(self.replies.previous);
+                self.add_in_order(digest);
+                let size = message.content.text().trim().len() + message.content.attachments().count();
+                OutlineEntry::Question { digest: digest.prefix(), size }
+            }
             Item::Call(call) => {
-                if self.open_calls.contains(&call.call_id) {
-                    return Err(Error::invalid(
-                        "call_id",
-                        format!("two open calls have the id {}", quoted(&call.call_id)),
-                    ));
-                }
-                if self.open_calls.len() == MAX_OPEN_CALLS {
-                    return Err(Error::invalid("", format!("a round may have at most {MAX_OPEN_CALLS} calls")));
-                }
-                self.open_calls.push(call.call_id.clone());
-                self.recent_tools.retain(|tool| *tool != call.tool);
-                self.recent_tools.insert(0, call.tool.clone());
-                self.recent_tools.truncate(MAX_RECENT_TOOLS);
-                self.hash("call", &call.call_id, &Content::default());
+                self.open_call(call)?;
+                self.set_narration_apart();
+                self.replies.last = Some(digest.prefix());
+                self.replies.last_minted_call = item.origin().or(self.replies.last_minted_call);
+                self.add_in_any_order(digest);
+                OutlineEntry::Call(digest.prefix())
             }
             Item::Output(output) => {
-                let open = self.open_calls.iter().position(|id| *id == output.call_id);
-                self.open_calls.remove(open.ok_or_else(|| self.no_such_call(&output.call_id))?);
-                self.rounds += u32::from(self.open_calls.is_empty());
-                self.hash("output", &output.call_id, &output.content);
+                self.close_call(&output.call_id)?;
+                self.add_in_any_order(digest);
+                OutlineEntry::Other(digest.prefix())
             }
-            Item::Reasoning(_) | Item::Hosted(_) => {}
+            Item::Message(_) | Item::Reasoning(_) | Item::Hosted(_) => {
+                self.add_in_order(digest);
+                OutlineEntry::Other(digest.prefix())
+            }
+        };
+        Ok(Some(entry))
+    }
+
+    fn add_in_order(&mut self, digest: Digest) {
+        self.replies.before_text = None;
+        self.fingerprint = self.fingerprint.then([digest.0.as_slice()]);
+    }
+
+    /// Clients split, merge and reorder the calls and outputs between two messages.
+    fn add_in_any_order(&mut self, digest: Digest) {
+        self.replies.before_text = None;
+        self.fingerprint = self.fingerprint.plus(digest);
+    }
+
+    /// Moves the model's latest text from the fingerprint to the narration, since a call follows it.
+    fn set_narration_apart(&mut self) {
+        if let Some(before_text) = self.replies.before_text {
+            let earlier = self.replies.narration.unwrap_or_default();
+            self.replies.narration = Some(earlier.then([self.fingerprint.0.as_slice()]));
+            self.fingerprint = before_text;
         }
+    }
+
+    fn open_call(&mut self, call: &Call) -> Result<(), Error> {
+        if self.open_calls.contains(&call.call_id) {
+            return Err(Error::invalid("call_id", format!("two open calls have the id {}", quoted(&call.call_id))));
+        }
+        if self.open_calls.len() == MAX_OPEN_CALLS {
+            return Err(Error::invalid("", format!("a round may have at most {MAX_OPEN_CALLS} calls")));
+        }
+        self.open_calls.push(call.call_id.clone());
+        self.recent_tools.retain(|tool| *tool != call.tool);
+        self.recent_tools.insert(0, call.tool.clone());
+        self.recent_tools.truncate(MAX_RECENT_TOOLS);
         Ok(())
     }
 
-    fn hash(&mut self, kind: &str, call_id: &str, content: &Content) {
-        let text = content.text();
-        let files = content.attachments().map(|file| file.digest.0.as_slice());
-        self.fingerprint = self.fingerprint.then([kind, call_id, &text].map(str::as_bytes).into_iter().chain(files));
+    fn close_call(&mut self, call_id: &str) -> Result<(), Error> {
+        let index = self.open_calls.iter().position(|open| open == call_id);
+        self.open_calls.remove(index.ok_or_else(|| self.no_such_call(call_id))?);
+        if self.open_calls.is_empty() {
+            self.rounds += 1;
+        }
+        Ok(())
     }
 
     fn no_such_call(&self, call_id: &str) -> Error {
@@ -117,11 +183,6 @@ impl Position {
     }
 }
 
-/// Estimates an item's part of the running total. System messages are counted with the instructions instead.
-pub(super) fn tokens_in(item: &Item) -> u64 {
-    if item.as_system_message().is_some() { 0 } else { crate::model::tokens::in_item(item) }
-}
-
 fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
     match next {
         Some(Item::Call(_)) => false,
@@ -132,6 +193,6 @@ fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
     }
 }
 
-/// Each mark costs a look-up when no thread is found, and a thread further back than this saves little.
-const MAX_MARKS: usize = 16;
+/// Each boundary costs a look-up, and a thread further back than this saves little.
+const MAX_BOUNDARIES: usize = 16;
 const MAX_RECENT_TOOLS: usize = 32;

@@ -7,7 +7,7 @@ use super::{Indexed, summary};
 use crate::model::{Entry, Error, ErrorKind, Item, Tenant, TurnId, quoted};
 use crate::store::Store;
 
-/// `field` is where the entries stand in the request.
+/// Turns entries into items. `field` is where the entries stand in the request.
 pub(crate) async fn expand(
     store: &dyn Store,
     tenant: &Tenant,
@@ -23,13 +23,13 @@ pub(crate) async fn expand(
                 items.push((index, item));
                 continue;
             }
-            Entry::Compaction(sealed) => {
+            Entry::Compaction(encrypted) => {
                 let foreign = || {
                     let message = "this compaction item was altered, or made for another tenant or store; send the messages themselves";
                     Error::invalid(format!("{field}[{index}].encrypted_content"), message)
                         .with_kind(ErrorKind::InvalidEncryptedContent)
                 };
-                items.push((index, summary::decrypt(store, tenant, sealed).await?.ok_or_else(foreign)?));
+                items.push((index, summary::decrypt(store, tenant, encrypted).await?.ok_or_else(foreign)?));
                 continue;
             }
             Entry::Reference(id) => id,

@@ -1,4 +1,6 @@
-//! The system and developer messages of a history, kept together so that a turn need not read its ancestors.
+//! The system and developer messages of a history, stored apart so that a turn need not read its ancestors.
+//!
+//! The leading ones are a blob. The later ones are a chain of rows, to which a turn adds only what it brings.
 
 use std::borrow::Cow;
 use std::collections::HashSet;
@@ -6,14 +8,14 @@ use std::collections::HashSet;
 use serde::{Deserialize, Serialize};
 
 use super::Indexed;
-use crate::model::{Blob, Digest, Item, Message, Tenant};
-use crate::store::{Store, StoreError};
+use crate::model::{Blob, Item, Message, Tenant, TurnId};
+use crate::store::{Inherited, Key, Row, Store, StoreError};
 
 #[derive(Default, Serialize, Deserialize)]
 pub(crate) struct SystemMessages {
     /// Those before the first other item. Applications rewrite them each turn, so they are no part of the transcript.
     leading: Vec<Message>,
-    /// The distinct ones inside the transcript.
+    /// The distinct ones inside the transcript. Only the first release's blobs have any.
     later: Vec<Message>,
 }
 
@@ -25,9 +27,22 @@ impl SystemMessages {
         Self { leading, later: Vec::new() }
     }
 
-    pub(crate) async fn load(store: &dyn Store, tenant: &Tenant, digest: Option<Digest>) -> Result<Self, StoreError> {
-        let Some(digest) = digest else { return Ok(Self::default()) };
-        Ok(serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)?)
+    pub(crate) async fn load(store: &dyn Store, tenant: &Tenant, inherited: &Inherited) -> Result<Self, StoreError> {
+        let mut messages: Self = match inherited.system_messages {
+            Some(digest) => serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)?,
+            None => Self::default(),
+        };
+        if let Some(last) = inherited.later_system_messages {
+            let rows = store.chain(tenant, Key::system_messages(last)).await?;
+            if rows.is_empty() {
+                return Err(StoreError::Gone);
+            }
+            for row in rows.iter().rev() {
+                messages.later.extend(serde_json::from_slice::<Vec<Message>>(row)?);
+            }
+            messages.drop_restated();
+        }
+        Ok(messages)
     }
 
     /// Removes from a continuation its first `repeated` items, and leading messages that only restate the last ones.
@@ -37,62 +52,91 @@ impl SystemMessages {
         let restates = opening.iter().rev().all(|message| held.next() == Some(message.content.text()));
         let dropped = if restates { repeated.max(opening.len()) } else { repeated };
         // An input that repeats the history from its start has the right to a new opening, as in a replay.
-        if repeated > opening.len() && !self.holds_all(opening.iter()) {
+        if repeated > opening.len() && !self.holds_all(&opening) {
             self.leading = opening;
         }
+
         let in_force: HashSet<_> = self.texts().collect();
-        let is_news =
-            |item: &Item| item.as_system_message().is_some_and(|message| !in_force.contains(&message.content.text()));
-        let mut at = 0;
+        let rest = input.split_off(dropped);
         input.retain(|(_, item)| {
-            at += 1;
-            at > dropped || is_news(item)
+            item.as_system_message().is_some_and(|message| !in_force.contains(&message.content.text()))
         });
+        input.extend(rest);
     }
 
     pub(super) fn add_later(&mut self, items: &[Item]) {
         self.later.extend(items.iter().filter_map(Item::as_system_message).cloned());
-        let mut seen = HashSet::new();
-        self.later.reverse();
-        self.later.retain(|message| seen.insert(message.content.text().into_owned()));
-        self.later.reverse();
+        self.drop_restated();
     }
 
-    /// Each text once, where it was last said, since the later of two instructions wins.
+    /// Returns each text once, where it was last said, since the later of two instructions wins.
     pub(crate) fn in_force(&self) -> Vec<Cow<'_, str>> {
-        let restated: HashSet<_> = self.later.iter().map(|message| message.content.text()).collect();
-        let leading = self.opening().filter(|text| !restated.contains(text));
-        leading.chain(self.later.iter().map(|message| message.content.text())).collect()
+        self.messages_in_force().map(|message| message.content.text()).collect()
+    }
+
+    /// Returns where the later messages start in [`Self::in_force`].
+    pub(crate) fn first_later_index(&self) -> usize {
+        self.messages_in_force().count() - self.later.len()
     }
 
     pub(crate) fn leading(&self) -> &[Message] {
         &self.leading
     }
 
-    /// The same instructions, for a history that starts afresh.
-    pub(crate) fn restarted(&self) -> Self {
-        let restated: HashSet<_> = self.later.iter().map(|message| message.content.text()).collect();
-        let stays = |message: &&Message| !restated.contains(&message.content.text());
-        Self { leading: self.leading.iter().filter(stays).chain(&self.later).cloned().collect(), later: Vec::new() }
+    pub(crate) fn later(&self) -> &[Message] {
+        &self.later
     }
 
-    /// The texts that the fingerprint leaves out.
+    /// Returns the same instructions, for a history that starts afresh.
+    pub(crate) fn restarted(&self) -> Self {
+        Self { leading: self.messages_in_force().cloned().collect(), later: Vec::new() }
+    }
+
+    /// Returns the texts that the fingerprint leaves out.
     pub(crate) fn opening(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.leading.iter().map(|message| message.content.text())
     }
 
+    /// Makes the blob of the leading messages, if there are any.
     pub(crate) fn blob(&self) -> Option<Blob> {
-        self.texts().next().map(|_| Blob::new(crate::json::bytes(self)))
+        if self.leading.is_empty() {
+            return None;
+        }
+        Some(Blob::new(crate::json::bytes(&Self { leading: self.leading.clone(), later: Vec::new() })))
     }
 
-    fn holds_all<'a>(&self, mut messages: impl Iterator<Item = &'a Message>) -> bool {
+    fn messages_in_force(&self) -> impl Iterator<Item = &Message> {
+        let restated: HashSet<_> = self.later.iter().map(|message| message.content.text()).collect();
+        self.leading.iter().filter(move |message| !restated.contains(&message.content.text())).chain(&self.later)
+    }
+
+    /// Keeps only the last of equal later messages.
+    fn drop_restated(&mut self) {
+        let mut seen = HashSet::new();
+        self.later.reverse();
+        self.later.retain(|message| seen.insert(message.content.text().into_owned()));
+        self.later.reverse();
+    }
+
+    fn holds_all(&self, messages: &[Message]) -> bool {
         let in_force: HashSet<_> = self.texts().collect();
-        messages.all(|message| in_force.contains(&message.content.text()))
+        messages.iter().all(|message| in_force.contains(&message.content.text()))
     }
 
     fn texts(&self) -> impl Iterator<Item = Cow<'_, str>> {
         self.leading.iter().chain(&self.later).map(|message| message.content.text())
     }
+}
+
+/// Makes a turn's row in the chain of later messages, unless it has none to add.
+pub(super) fn row<'a>(
+    turn: TurnId,
+    previous: Option<TurnId>,
+    messages: impl IntoIterator<Item = &'a Message>,
+) -> Option<Row> {
+    let messages: Vec<&Message> = messages.into_iter().collect();
+    let row = Row { parent: previous.map(Key::system_messages), ..Row::new(Key::system_messages(turn), &messages) };
+    (!messages.is_empty()).then_some(row)
 }
 
 fn leading(input: &[Indexed]) -> impl Iterator<Item = &Message> {

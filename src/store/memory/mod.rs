@@ -10,7 +10,7 @@ use bytes::Bytes;
 
 use self::tables::Tables;
 use super::lock::Locks;
-use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
+use super::{Commit, FoundThread, Key, Lock, Store, StoreError, Swept, Thread, ThreadQuery, millis};
 use crate::config::StoreSettings;
 use crate::model::{Digest, Tenant, TurnId};
 use crate::sync::lock;
@@ -63,13 +63,12 @@ impl Store for Memory {
         Ok(self.secret)
     }
 
-    async fn take(
-        &self,
-        tenant: &Tenant,
-        claims: Vec<Claim>,
-        hold: Duration,
-    ) -> Result<Option<(usize, Thread)>, StoreError> {
-        Ok(self.tables().take(tenant, &claims, millis(hold)))
+    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError> {
+        Ok(self.tables().find_threads(tenant, &queries))
+    }
+
+    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError> {
+        Ok(self.tables().take(tenant, thread, millis(hold)))
     }
 
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError> {

@@ -6,7 +6,7 @@ use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
 use crate::model::{Blob, Digest, Tenant, TurnId, now_millis};
-use crate::store::{Claim, Commit, Key, Row, SWEEP_BATCH, StoreError, Swept, Thread};
+use crate::store::{Commit, FoundThread, Key, Row, SWEEP_BATCH, StoreError, Swept, Thread, ThreadQuery};
 
 #[derive(Default)]
 pub(super) struct Tables {
@@ -63,22 +63,37 @@ impl Tables {
         self.blobs.get(&(tenant.clone(), digest)).map(|(bytes, _)| bytes.clone())
     }
 
-    pub(super) fn take(&mut self, tenant: &Tenant, claims: &[Claim], hold: u64) -> Option<(usize, Thread)> {
-        let (index, thread) =
-            claims.iter().enumerate().find_map(|(index, claim)| Some((index, self.claimed(tenant, claim)?.clone())))?;
-        self.taken.insert(thread.turn, now_millis() + hold);
+    pub(super) fn find_threads(&self, tenant: &Tenant, queries: &[ThreadQuery]) -> Vec<FoundThread> {
+        let mut found = Vec::new();
+        for (index, query) in queries.iter().enumerate() {
+            let thread = match query {
+                ThreadQuery::Turn(turn) => self.thread(tenant, *turn),
+                ThreadQuery::Alias(alias) => self.newest_free_thread(tenant, alias),
+            };
+            if let Some(thread) = thread {
+                let is_taken = self.taken.contains_key(&thread.turn);
+                found.push(FoundThread { query: index, thread: thread.clone(), is_taken });
+            }
+        }
+        found
+    }
+
+    pub(super) fn take(&mut self, tenant: &Tenant, turn: TurnId, hold: u64) -> bool {
+        let Some(thread) = self.thread(tenant, turn).filter(|_| !self.taken.contains_key(&turn)) else { return false };
         self.touch(tenant, thread.history);
-        Some((index, thread))
+        self.taken.insert(turn, now_millis() + hold);
+        true
     }
 
     pub(super) fn put_back(&mut self, tenant: &Tenant, thread: TurnId) {
-        if self.threads.get(&thread).is_some_and(|thread| self.is_live(tenant, thread.history)) {
+        if self.thread(tenant, thread).is_some() {
             self.taken.remove(&thread);
         }
     }
 
     pub(super) fn commit(&mut self, tenant: &Tenant, mut commit: Commit) -> Result<Vec<Thread>, StoreError> {
-        let (id, mut seen) = (commit.history, HashSet::default());
+        let id = commit.history;
+        let mut seen = HashSet::default();
         let has_blob =
             |blob: &Blob| self.histories.get(&id).is_some_and(|history| history.blobs.contains(&blob.digest));
         commit.blobs.retain(|blob| !has_blob(blob) && seen.insert(blob.digest));
@@ -88,17 +103,25 @@ impl Tables {
         history.size += commit.blobs.iter().map(|blob| row_size(&blob.bytes)).sum::<u64>();
         history.blobs.extend(seen);
         history.threads.extend(commit.thread.as_ref().map(|thread| thread.turn));
-        commit.blobs.into_iter().for_each(|blob| self.add_blob(tenant, blob));
+        for blob in commit.blobs {
+            self.add_blob(tenant, blob);
+        }
         for digest in commit.releases {
             if self.touch(tenant, id).blobs.remove(&digest) {
                 self.touch(tenant, id).size -= self.release_blob(tenant, digest);
             }
         }
-        commit.removes.iter().for_each(|key| self.remove_row(*key));
-        commit.puts.into_iter().for_each(|row| self.put(id, row));
-        commit.continued.and_then(|continued| self.remove_thread(continued));
+        for key in &commit.removes {
+            self.remove_row(*key);
+        }
+        for row in commit.puts {
+            self.put(id, row);
+        }
+        if let Some(continued) = commit.continued {
+            self.remove_thread(continued);
+        }
         if let Some(thread) = commit.thread {
-            self.size += THREAD_SIZE;
+            self.size += THREAD_SIZE + thread.details_size();
             self.aliases.extend(thread.alias.map(|alias| (alias.0, thread.turn)));
             self.threads.insert(thread.turn, Box::new(thread));
         }
@@ -134,8 +157,9 @@ impl Tables {
                 return Err(StoreError::Conflict(*key));
             }
         }
-        let (rows, size) =
-            self.histories.get(&commit.history).map_or((0, 0), |history| (history.rows.len(), history.size));
+        let history = self.histories.get(&commit.history);
+        let rows = history.map_or(0, |history| history.rows.len());
+        let size = history.map_or(0, |history| history.size);
         if commit.expects_rows.is_some_and(|expected| expected != rows) {
             return Err(StoreError::Conflict(Key::turn(commit.history)));
         }
@@ -151,18 +175,14 @@ impl Tables {
         history.is_some_and(|history| history.tenant == *tenant && history.used.0 + self.retention > now_millis())
     }
 
-    fn claimed(&self, tenant: &Tenant, claim: &Claim) -> Option<&Thread> {
-        let free = |id: &TurnId| {
-            self.threads.get(id).filter(|thread| !self.taken.contains_key(id) && self.is_live(tenant, thread.history))
-        };
-        let thread = match claim {
-            Claim::Own { turn, key } => free(turn).filter(|thread| thread.key == *key),
-            Claim::Alias(alias) => {
-                let all = (alias.0, TurnId::from_bytes([0; 16]))..=(alias.0, TurnId::from_bytes([u8::MAX; 16]));
-                self.aliases.range(all).rev().find_map(|(_, id)| free(id))
-            }
-        };
-        thread.map(Box::as_ref)
+    fn thread(&self, tenant: &Tenant, turn: TurnId) -> Option<&Thread> {
+        self.threads.get(&turn).map(Box::as_ref).filter(|thread| self.is_live(tenant, thread.history))
+    }
+
+    fn newest_free_thread(&self, tenant: &Tenant, alias: &Digest) -> Option<&Thread> {
+        let all = (alias.0, TurnId::from_bytes([0; 16]))..=(alias.0, TurnId::from_bytes([u8::MAX; 16]));
+        let newest_first = self.aliases.range(all).rev().map(|(_, turn)| *turn);
+        newest_first.filter(|turn| !self.taken.contains_key(turn)).find_map(|turn| self.thread(tenant, turn))
     }
 
     /// Marks a history as just used, and creates it if need be.
@@ -171,8 +191,14 @@ impl Tables {
         let used = (now_millis(), self.uses);
         let history = self.histories.entry(id).or_insert_with(|| {
             self.size += HISTORY_SIZE;
-            let (rows, threads, blobs) = Default::default();
-            History { tenant: tenant.clone(), used, size: 0, rows, threads, blobs }
+            History {
+                tenant: tenant.clone(),
+                used,
+                size: 0,
+                rows: Vec::new(),
+                threads: Vec::new(),
+                blobs: HashSet::default(),
+            }
         });
         self.recency.remove(&(history.used, id));
         self.recency.insert((used, id));
@@ -196,7 +222,9 @@ impl Tables {
         if let Some(history) = self.histories.get_mut(&row.history) {
             history.size -= row_size(&row.value);
             // The row that changes is usually the latest.
-            history.rows.iter().rposition(|other| *other == key).map(|at| history.rows.swap_remove(at));
+            if let Some(at) = history.rows.iter().rposition(|other| *other == key) {
+                history.rows.swap_remove(at);
+            }
         }
     }
 
@@ -209,7 +237,7 @@ impl Tables {
         *users += 1;
     }
 
-    /// Returns its size.
+    /// Notes that a history no longer uses a blob, and returns the blob's size.
     fn release_blob(&mut self, tenant: &Tenant, digest: Digest) -> u64 {
         let key = (tenant.clone(), digest);
         let Some((bytes, users)) = self.blobs.get_mut(&key) else { return 0 };
@@ -226,14 +254,18 @@ impl Tables {
         let Some(history) = self.histories.remove(&id) else { return Vec::new() };
         self.recency.remove(&(history.used, id));
         self.size -= HISTORY_SIZE;
-        history.rows.into_iter().for_each(|key| self.remove_row(key));
-        history.blobs.into_iter().for_each(|digest| _ = self.release_blob(&history.tenant, digest));
+        for key in history.rows {
+            self.remove_row(key);
+        }
+        for digest in history.blobs {
+            self.release_blob(&history.tenant, digest);
+        }
         history.threads.into_iter().filter_map(|thread| self.remove_thread(thread)).collect()
     }
 
     fn remove_thread(&mut self, id: TurnId) -> Option<Thread> {
         let thread = self.threads.remove(&id)?;
-        self.size -= THREAD_SIZE;
+        self.size -= THREAD_SIZE + thread.details_size();
         self.taken.remove(&id);
         if let Some(alias) = thread.alias {
             self.aliases.remove(&(alias.0, id));

@@ -23,7 +23,7 @@ pub(super) struct Link {
 
 type Connecting = Shared<BoxFuture<'static, RedisResult<MultiplexedConnection>>>;
 
-pub(super) struct Reply {
+pub(super) struct ScriptReply {
     pub(super) status: Bytes,
     pub(super) values: std::vec::IntoIter<Bytes>,
 }
@@ -31,37 +31,43 @@ pub(super) struct Reply {
 impl Link {
     /// Connects on first use, so that the bridge starts while Redis is away.
     pub(super) fn new(url: &str, settings: &StoreSettings) -> Result<Self, StoreError> {
-        let (retention, max_size) = (millis(settings.retention), settings.max_size);
-        Ok(Self { client: Client::open(url)?, retention, max_size, connection: Mutex::default() })
+        Ok(Self {
+            client: Client::open(url)?,
+            retention: millis(settings.retention),
+            max_size: settings.max_size,
+            connection: Mutex::default(),
+        })
     }
 
-    /// A call of the script, to which the operation's own arguments are then added.
+    /// Starts a call of the script, to which the operation's own arguments are then added.
     pub(super) fn call(&self, operation: &str, tenant: &str) -> Cmd {
         let mut call = redis::cmd("EVALSHA");
         call.arg((SCRIPT.get_hash(), 0, operation, tenant, self.retention, self.max_size));
         call
     }
 
-    /// A connection that Redis closed while it was idle shows only when it is used, so the call is made once more.
-    pub(super) async fn run(&self, call: &Cmd) -> Result<Reply, StoreError> {
+    /// Makes a call. A connection that Redis closed while it was idle shows only when it is used, so the call is
+    /// then made once more.
+    pub(super) async fn run(&self, call: &Cmd) -> Result<ScriptReply, StoreError> {
         match self.send(call).await {
             Err(cause) if cause.is_connection_dropped() => self.run_once(call).await,
-            sent => Reply::of(sent?),
+            sent => ScriptReply::of(sent?),
         }
     }
 
-    /// A commit that got no answer may have been made. The script knows it by its id, so asking again settles that.
-    pub(super) async fn run_commit(&self, call: &Cmd) -> Result<Reply, StoreError> {
+    /// Makes a commit. One that got no answer may have been made.
+    /// The script knows it by its id, so asking again settles that.
+    pub(super) async fn run_commit(&self, call: &Cmd) -> Result<ScriptReply, StoreError> {
         match self.send(call).await {
             Err(cause) if cause.is_connection_dropped() || cause.is_timeout() => {
                 self.run_once(call).await.map_err(|cause| StoreError::InDoubt(cause.to_string()))
             }
-            sent => Reply::of(sent?),
+            sent => ScriptReply::of(sent?),
         }
     }
 
-    pub(super) async fn run_once(&self, call: &Cmd) -> Result<Reply, StoreError> {
-        Reply::of(self.send(call).await?)
+    pub(super) async fn run_once(&self, call: &Cmd) -> Result<ScriptReply, StoreError> {
+        ScriptReply::of(self.send(call).await?)
     }
 
     async fn send(&self, call: &Cmd) -> RedisResult<Vec<Bytes>> {
@@ -76,7 +82,11 @@ impl Link {
                 sent => sent,
             }
         };
-        sent.await.inspect_err(|_| drop(self.connection().take_if(|current| current.ptr_eq(&connecting))))
+        let sent = sent.await;
+        if sent.is_err() {
+            self.connection().take_if(|current| current.ptr_eq(&connecting));
+        }
+        sent
     }
 
     fn connection(&self) -> MutexGuard<'_, Option<Connecting>> {
@@ -89,7 +99,7 @@ fn connect(client: Client) -> Connecting {
     async move { client.get_multiplexed_async_connection_with_config(&config).await }.boxed().shared()
 }
 
-impl Reply {
+impl ScriptReply {
     fn of(strings: Vec<Bytes>) -> Result<Self, StoreError> {
         let mut values = strings.into_iter();
         let status = values.next().unwrap_or_default();

@@ -11,13 +11,13 @@ use crate::sync::lock;
 
 pub(super) struct Locks {
     link: Arc<Link>,
-    ledger: Mutex<Ledger>,
+    tokens: Mutex<Tokens>,
     /// Held while releases are on their way.
     settling: tokio::sync::Mutex<()>,
 }
 
 #[derive(Default)]
-struct Ledger {
+struct Tokens {
     held: HashMap<Token, Name>,
     dropped: Vec<(Name, Token)>,
 }
@@ -32,20 +32,21 @@ struct Guard {
 
 impl Locks {
     pub(super) fn start(link: Arc<Link>) -> Arc<Self> {
-        let locks = Arc::new(Self { link, ledger: Mutex::default(), settling: tokio::sync::Mutex::default() });
+        let locks = Arc::new(Self { link, tokens: Mutex::default(), settling: tokio::sync::Mutex::default() });
         tokio::spawn(renew(Arc::downgrade(&locks)));
         locks
     }
 
     pub(super) async fn acquire(self: &Arc<Self>, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
-        let (name, token) = (name(tenant, key), rand::random());
+        let name = name(tenant, key);
+        let token = rand::random();
         let mut call = self.link.call("lock", "");
         call.arg(&name).arg(token).arg(millis(LIFETIME));
         // The guard comes first, so that a lock is released even if its answer never arrives.
-        self.ledger().held.insert(token, name);
+        self.tokens().held.insert(token, name);
         let guard = Guard { locks: self.clone(), token };
         if self.link.run(&call).await?.values.next().is_none() {
-            self.ledger().held.remove(&token);
+            self.tokens().held.remove(&token);
             return Ok(None);
         }
         Ok(Some(Box::new(guard)))
@@ -55,13 +56,14 @@ impl Locks {
         Ok(self.link.run(self.link.call("is_locked", "").arg(name(tenant, key))).await?.values.next().is_some())
     }
 
+    /// Releases the locks that have been dropped.
     pub(super) async fn settle(&self) {
         let _settling = self.settling.lock().await;
-        let dropped = std::mem::take(&mut self.ledger().dropped);
+        let dropped = std::mem::take(&mut self.tokens().dropped);
         self.extend(&dropped, Duration::ZERO).await;
     }
 
-    /// If this fails the locks lapse, and what they guard is also guarded by each commit's expectations.
+    /// Gives locks a new lifetime. If this fails they lapse, and what they guard is also guarded by each commit's expectations.
     async fn extend(&self, locks: &[(Name, Token)], lifetime: Duration) {
         if !locks.is_empty() {
             self.link
@@ -71,16 +73,17 @@ impl Locks {
         }
     }
 
-    fn ledger(&self) -> MutexGuard<'_, Ledger> {
-        lock(&self.ledger)
+    fn tokens(&self) -> MutexGuard<'_, Tokens> {
+        lock(&self.tokens)
     }
 }
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        let (locks, mut ledger) = (self.locks.clone(), self.locks.ledger());
-        if let Some(name) = ledger.held.remove(&self.token) {
-            ledger.dropped.push((name, self.token));
+        let locks = self.locks.clone();
+        let mut tokens = self.locks.tokens();
+        if let Some(name) = tokens.held.remove(&self.token) {
+            tokens.dropped.push((name, self.token));
             tokio::spawn(async move { locks.settle().await });
         }
     }
@@ -90,7 +93,7 @@ async fn renew(locks: Weak<Locks>) {
     loop {
         tokio::time::sleep(LIFETIME / 5).await;
         let Some(locks) = locks.upgrade() else { return };
-        let held: Vec<_> = locks.ledger().held.iter().map(|(token, name)| (name.clone(), *token)).collect();
+        let held: Vec<_> = locks.tokens().held.iter().map(|(token, name)| (name.clone(), *token)).collect();
         locks.extend(&held, LIFETIME).await;
     }
 }

@@ -10,9 +10,9 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use redis::{Cmd, ToRedisArgs};
 
-use self::link::{Link, Reply};
+use self::link::{Link, ScriptReply};
 use self::locks::Locks;
-use super::{Claim, Commit, Expect, Key, Lock, Store, StoreError, Swept, Thread, millis};
+use super::{Commit, Expect, FoundThread, Key, Lock, Store, StoreError, Swept, Thread, ThreadQuery, millis};
 use crate::config::StoreSettings;
 use crate::model::{Digest, Tenant, TurnId};
 
@@ -27,11 +27,12 @@ impl Redis {
         Ok(Self { locks: Locks::start(link.clone()), link })
     }
 
-    async fn ask(&self, operation: &str, tenant: &str, argument: &[u8]) -> Result<Reply, StoreError> {
+    /// Runs an operation that takes one argument.
+    async fn ask(&self, operation: &str, tenant: &str, argument: &[u8]) -> Result<ScriptReply, StoreError> {
         self.link.run(self.link.call(operation, tenant).arg(argument)).await
     }
 
-    /// Blobs are mostly there already, so their bytes are left out unless `with_blobs`.
+    /// Writes the call for a commit. Blobs are mostly there already, so their bytes are left out unless `with_blobs`.
     fn commit_call(&self, tenant: &Tenant, commit: &Commit, commit_id: u64, with_blobs: bool) -> Cmd {
         let mut call = self.link.call("commit", tenant.name());
         let rows = commit.expects_rows.map(|rows| rows.to_string()).unwrap_or_default();
@@ -51,7 +52,7 @@ impl Redis {
         list(&mut call, commit.continued.as_slice(), id);
         list(&mut call, commit.thread.as_slice(), |thread| {
             let alias = thread.alias.map_or([0; 32], |alias| alias.0);
-            (id(&thread.turn), [&thread.key.0[..], &alias, &crate::json::bytes(thread)].concat())
+            (id(&thread.turn), [&thread.key.0[..], &alias, &crate::json::bytes(thread)].concat(), thread.details_size())
         });
         list(&mut call, &commit.retires, id);
         list(&mut call, &commit.releases, |digest| &digest.0);
@@ -97,21 +98,28 @@ impl Store for Redis {
         secret.as_ref().try_into().map(Digest).map_err(|_| StoreError::Failed("rb:secret is damaged".to_owned()))
     }
 
-    async fn take(
-        &self,
-        tenant: &Tenant,
-        claims: Vec<Claim>,
-        hold: Duration,
-    ) -> Result<Option<(usize, Thread)>, StoreError> {
-        let mut call = self.link.call("take", tenant.name());
-        list(call.arg(millis(hold)), &claims, |claim| match claim {
-            Claim::Own { turn, key } => (id(turn), &key.0),
-            Claim::Alias(alias) => (Vec::new(), &alias.0),
+    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError> {
+        let mut call = self.link.call("find_threads", tenant.name());
+        list(&mut call, &queries, |query| match query {
+            ThreadQuery::Turn(turn) => ("turn", id(turn)),
+            ThreadQuery::Alias(alias) => ("alias", alias.0.to_vec()),
         });
-        match self.link.run(&call).await?.values.as_slice() {
-            [claim, thread] => Ok(Some((serde_json::from_slice(claim)?, serde_json::from_slice(thread)?))),
-            _ => Ok(None),
+        let reply = self.link.run(&call).await?;
+        let mut found = Vec::new();
+        for [query, state, thread] in reply.values.as_slice().as_chunks().0 {
+            let query = serde_json::from_slice(query)?;
+            found.push(FoundThread { query, thread: serde_json::from_slice(thread)?, is_taken: state == "taken" });
         }
+        Ok(found)
+    }
+
+    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError> {
+        let reply = self.link.run(self.link.call("take", tenant.name()).arg(id(&thread)).arg(millis(hold))).await?;
+        Ok(reply.status == "ok")
+    }
+
+    async fn check_reachable(&self) -> Result<(), StoreError> {
+        self.ping().await
     }
 
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError> {
@@ -148,13 +156,16 @@ impl Store for Redis {
 
 /// Adds a count, and then the arguments of each item.
 fn list<'a, T, A: ToRedisArgs>(call: &mut Cmd, items: &'a [T], arguments: impl Fn(&'a T) -> A) {
-    items.iter().map(arguments).fold(call.arg(items.len()), Cmd::arg);
+    call.arg(items.len());
+    for item in items {
+        call.arg(arguments(item));
+    }
 }
 
 fn id(turn: &TurnId) -> Vec<u8> {
     turn.to_bytes().to_vec()
 }
 
-fn threads(reply: Reply) -> Vec<Thread> {
+fn threads(reply: ScriptReply) -> Vec<Thread> {
     reply.values.filter_map(|thread| serde_json::from_slice(&thread).ok()).collect()
 }

@@ -2,7 +2,8 @@
 -- A reply is a list of strings, of which the first is the status.
 --
 --   rb:format             the version of this layout
---   rb:h:HISTORY          hash: tenant, size, rows, commit, and a field for each row (R), thread (T) and blob (B)
+--   rb:h:HISTORY          hash: tenant, size, rows, commit, and a field for each row (R), thread (T) and blob (B).
+--                         A thread's field holds the size of its details, or nothing
 --   rb:r:KEY              history (16 bytes), parent key (21, or zeros), value
 --   rb:t:TURN             history (16), key (32), alias (32, or zeros), JSON
 --   rb:a:ALIAS TENANT     sorted set of the free threads with this alias
@@ -77,7 +78,7 @@ local function remove_thread(turn)
   local thread = call('GETDEL', 'rb:t:' .. turn)
   if thread then
     local history = 'rb:h:' .. thread:sub(1, 16)
-    growth = growth - THREAD_SIZE
+    growth = growth - THREAD_SIZE - (tonumber(call('HGET', history, 'T' .. turn)) or 0)
     call('ZREM', 'rb:a:' .. thread:sub(49, 80) .. call('HGET', history, 'tenant'), turn)
     call('HDEL', history, 'T' .. turn)
     return thread:sub(81)
@@ -176,22 +177,29 @@ function operations.extend_locks()
   end
 end
 
--- A claim is a turn and its key, or else nothing and an alias.
-function operations.take()
-  operations.ping()
-  local hold = tonumber(argument())
-  for nth, claim in ipairs(list(2)) do
-    local is_own = claim[1] ~= ''
-    local turn = is_own and claim[1] or call('ZRANGE', 'rb:a:' .. claim[2] .. tenant, -1, -1)[1]
-    local thread = turn and not call('ZSCORE', 'rb:taken', turn) and live('rb:t:' .. turn)
-    if thread and (not is_own or thread:sub(17, 48) == claim[2]) then
-      call('ZADD', 'rb:taken', now + hold, turn)
-      call('ZREM', 'rb:a:' .. thread:sub(49, 80) .. tenant, turn)
-      call('ZADD', 'rb:used', now, thread:sub(1, 16))
-      reply = { 'ok', tostring(nth - 1), thread:sub(81) }
-      return
+-- A query is 'turn' and a turn, or 'alias' and an alias. Each thread that is found adds three strings.
+function operations.find_threads()
+  for nth, query in ipairs(list(2)) do
+    local kind, name = unpack(query)
+    local turn = kind == 'turn' and name or call('ZRANGE', 'rb:a:' .. name .. tenant, -1, -1)[1]
+    local thread = turn and live('rb:t:' .. turn)
+    if thread then
+      add(tostring(nth - 1))
+      add(call('ZSCORE', 'rb:taken', turn) and 'taken' or 'free')
+      add(thread:sub(81))
     end
   end
+end
+
+function operations.take()
+  local turn, hold = argument(), tonumber(argument())
+  local thread = live('rb:t:' .. turn)
+  if not thread or call('ZADD', 'rb:taken', 'NX', now + hold, turn) == 0 then
+    reply = { 'not free' }
+    return
+  end
+  call('ZREM', 'rb:a:' .. thread:sub(49, 80) .. tenant, turn)
+  call('ZADD', 'rb:used', now, thread:sub(1, 16))
 end
 
 function operations.put_back()
@@ -269,10 +277,10 @@ local function write(commit)
     remove_thread(turn[1])
   end
   for _, thread in ipairs(commit.threads) do
-    if call('HSET', name, 'T' .. thread[1], '') == 1 then
+    if call('HSET', name, 'T' .. thread[1], thread[3]) == 1 then
       call('SET', 'rb:t:' .. thread[1], history .. thread[2])
       free_thread(thread[1], history .. thread[2])
-      growth = growth + THREAD_SIZE
+      growth = growth + THREAD_SIZE + thread[3]
     end
   end
   for _, turn in ipairs(commit.retires) do
@@ -286,7 +294,7 @@ end
 function operations.commit()
   local commit = { id = argument(), history = argument(), rows = argument() }
   commit.expects, commit.removes, commit.puts, commit.blobs = list(3), list(1), list(3), list(3)
-  commit.continued, commit.threads, commit.retires, commit.releases = list(1), list(2), list(1), list(1)
+  commit.continued, commit.threads, commit.retires, commit.releases = list(1), list(3), list(1), list(1)
   -- The bridge sends a commit again if the connection broke before its answer.
   if call('HGET', 'rb:h:' .. commit.history, 'commit') == commit.id then
     return

@@ -38,9 +38,11 @@ pub(super) fn open(path: &Path) -> Result<Connection, StoreError> {
     Ok(connection)
 }
 
-/// The file holds people's conversations. SQLite gives its journal the same permissions.
+/// Creates the file for its owner alone, since it holds people's conversations.
+/// SQLite gives its journal the same permissions.
 fn create_private(path: &Path) -> io::Result<()> {
-    let (mut directory, mut file) = (DirBuilder::new(), OpenOptions::new());
+    let mut directory = DirBuilder::new();
+    let mut file = OpenOptions::new();
     #[cfg(unix)]
     {
         std::os::unix::fs::DirBuilderExt::mode(&mut directory, 0o700);

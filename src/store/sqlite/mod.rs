@@ -14,7 +14,7 @@ use bytes::Bytes;
 use self::tables::{Bounds, Tables};
 use self::worker::Worker;
 use super::lock::Locks;
-use super::{Claim, Commit, Key, Lock, Store, StoreError, Swept, Thread, millis};
+use super::{Commit, FoundThread, Key, Lock, Store, StoreError, Swept, Thread, ThreadQuery, millis};
 use crate::config::StoreSettings;
 use crate::model::{Digest, Tenant, TurnId};
 
@@ -38,7 +38,8 @@ impl Sqlite {
         tenant: &Tenant,
         operation: impl Fn(Tables<'_>, &str) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
-        let (tenant, bounds) = (tenant.clone(), self.bounds.clone());
+        let tenant = tenant.clone();
+        let bounds = self.bounds.clone();
         self.worker.run(move |connection| operation(Tables::new(connection, &bounds), tenant.name())).await
     }
 }
@@ -77,16 +78,12 @@ impl Store for Sqlite {
             .await
     }
 
-    async fn take(
-        &self,
-        tenant: &Tenant,
-        claims: Vec<Claim>,
-        hold: Duration,
-    ) -> Result<Option<(usize, Thread)>, StoreError> {
-        if claims.is_empty() {
-            return Ok(None);
-        }
-        self.run(tenant, move |tables, tenant| tables.take(tenant, &claims, millis(hold))).await
+    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError> {
+        self.run(tenant, move |tables, tenant| tables.find_threads(tenant, &queries)).await
+    }
+
+    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError> {
+        self.run(tenant, move |tables, tenant| tables.take(tenant, thread, millis(hold))).await
     }
 
     async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError> {

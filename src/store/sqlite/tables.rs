@@ -4,11 +4,11 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use bytes::Bytes;
 use rusqlite::types::FromSql;
-use rusqlite::{Connection, OptionalExtension, Params, params};
+use rusqlite::{Connection, OptionalExtension, Params};
 
 use crate::json;
 use crate::model::{Blob, Digest, TurnId, now_millis};
-use crate::store::{Claim, Commit, Key, SWEEP_BATCH, StoreError, Swept, Thread};
+use crate::store::{Commit, FoundThread, Key, SWEEP_BATCH, StoreError, Swept, Thread, ThreadQuery};
 
 pub(super) struct Bounds {
     retention: u64,
@@ -22,7 +22,8 @@ impl Bounds {
     pub(super) fn new(connection: &Connection, retention: u64, max_size: u64) -> Result<Self, StoreError> {
         let page_size = connection.pragma_query_value(None, "page_size", |row| row.get::<_, u32>(0))?.into();
         let bounds = Self { retention, max_size, page_size, ceiling: AtomicU64::default() };
-        Tables::new(connection, &bounds).lower_ceiling().map(|()| bounds)
+        Tables::new(connection, &bounds).lower_ceiling()?;
+        Ok(bounds)
     }
 }
 
@@ -42,7 +43,7 @@ impl<'a> Tables<'a> {
         Self { connection, bounds, now, cutoff: now - bounds.retention.cast_signed() }
     }
 
-    /// Its value and parent.
+    /// Returns a row's value and parent.
     pub(super) fn row(&self, tenant: &str, key: Key) -> Result<Option<(Bytes, Option<Key>)>, StoreError> {
         let sql = "SELECT value, parent FROM entries JOIN histories ON id = history WHERE key = ? AND tenant = ? AND used_at > ?";
         let read =
@@ -64,36 +65,44 @@ impl<'a> Tables<'a> {
         Ok(bytes.map(Bytes::from))
     }
 
-    pub(super) fn take(
-        &self,
-        tenant: &str,
-        claims: &[Claim],
-        hold: u64,
-    ) -> Result<Option<(usize, Thread)>, StoreError> {
-        for (index, claim) in claims.iter().enumerate() {
-            let Some(thread) = self.claimed(tenant, claim)? else { continue };
-            let thread: Thread = serde_json::from_str(&thread)?;
-            let retire_at = self.now + hold.cast_signed();
-            self.execute("UPDATE threads SET retire_at = ? WHERE turn = ?", (retire_at, thread.turn.to_bytes()))?;
-            self.touch(tenant, thread.history)?;
-            return Ok(Some((index, thread)));
+    pub(super) fn find_threads(&self, tenant: &str, queries: &[ThreadQuery]) -> Result<Vec<FoundThread>, StoreError> {
+        let mut found = Vec::new();
+        for (index, query) in queries.iter().enumerate() {
+            if let Some((json, is_taken)) = self.find_thread(tenant, query)? {
+                found.push(FoundThread { query: index, thread: serde_json::from_str(&json)?, is_taken });
+            }
         }
-        Ok(None)
+        Ok(found)
     }
 
-    fn claimed(&self, tenant: &str, claim: &Claim) -> Result<Option<String>, StoreError> {
-        match claim {
-            Claim::Own { turn, key } => self.one(
-                "SELECT thread FROM threads JOIN histories h ON h.id = history
-                 WHERE turn = ? AND key = ? AND retire_at IS NULL AND tenant = ? AND used_at > ?",
-                params![turn.to_bytes(), key.0, tenant, self.cutoff],
+    /// Returns a thread's JSON, and whether it is taken.
+    fn find_thread(&self, tenant: &str, query: &ThreadQuery) -> Result<Option<(String, bool)>, StoreError> {
+        let (sql, name) = match query {
+            ThreadQuery::Turn(turn) => (
+                "SELECT thread, retire_at IS NOT NULL FROM threads JOIN histories h ON h.id = history
+                 WHERE turn = ? AND tenant = ? AND used_at > ?",
+                turn.to_bytes().to_vec(),
             ),
-            Claim::Alias(alias) => self.one(
-                "SELECT thread FROM threads JOIN histories h ON h.id = history
+            ThreadQuery::Alias(alias) => (
+                "SELECT thread, FALSE FROM threads JOIN histories h ON h.id = history
                  WHERE alias = ? AND retire_at IS NULL AND tenant = ? AND used_at > ? ORDER BY turn DESC LIMIT 1",
-                params![alias.0, tenant, self.cutoff],
+                alias.0.to_vec(),
             ),
-        }
+        };
+        let mut statement = self.connection.prepare_cached(sql)?;
+        Ok(statement.query_row((name, tenant, self.cutoff), |row| row.try_into()).optional()?)
+    }
+
+    pub(super) fn take(&self, tenant: &str, thread: TurnId, hold: u64) -> Result<bool, StoreError> {
+        let sql = "UPDATE threads SET retire_at = ? WHERE turn = ? AND retire_at IS NULL
+                   AND EXISTS (SELECT 1 FROM histories WHERE id = history AND tenant = ? AND used_at > ?)
+                   RETURNING history";
+        let retire_at = self.now + hold.cast_signed();
+        let Some(history) = self.one(sql, (retire_at, thread.to_bytes(), tenant, self.cutoff))? else {
+            return Ok(false);
+        };
+        self.touch(tenant, TurnId::from_bytes(history))?;
+        Ok(true)
     }
 
     pub(super) fn put_back(&self, tenant: &str, thread: TurnId) -> Result<(), StoreError> {
@@ -179,7 +188,8 @@ impl<'a> Tables<'a> {
             "DELETE FROM threads WHERE turn IN (SELECT turn FROM threads WHERE retire_at <= ? LIMIT ?) RETURNING thread",
             (self.now, batch),
         )?;
-        let (abandoned, mut removed) = (threads.len(), 0);
+        let abandoned = threads.len();
+        let mut removed = 0;
         while removed < SWEEP_BATCH {
             let cutoff = if self.size()? > self.bounds.max_size { i64::MAX } else { self.cutoff };
             let sql = "SELECT id FROM histories WHERE used_at <= ? ORDER BY used_at LIMIT 1";
@@ -192,10 +202,12 @@ impl<'a> Tables<'a> {
     }
 
     fn lower_ceiling(&self) -> Result<(), StoreError> {
-        self.size().map(|size| self.bounds.ceiling.store(size.max(self.bounds.max_size), Ordering::Relaxed))
+        let ceiling = self.size()?.max(self.bounds.max_size);
+        self.bounds.ceiling.store(ceiling, Ordering::Relaxed);
+        Ok(())
     }
 
-    /// The bytes of the pages in use. Freed pages are reused, so the file levels off near the cap.
+    /// Returns the bytes of the pages in use. Freed pages are reused, so the file levels off near the cap.
     pub(super) fn size(&self) -> Result<u64, StoreError> {
         let pragma = |sql| Ok::<_, StoreError>(self.one::<u32>(sql, [])?.map_or(0, u64::from));
         Ok(pragma("PRAGMA page_count")?.saturating_sub(pragma("PRAGMA freelist_count")?) * self.bounds.page_size)

@@ -11,7 +11,7 @@ use crate::store::StoreError;
 pub(super) struct Worker(mpsc::Sender<Box<dyn Job>>);
 
 trait Job: Send {
-    /// It runs again if its transaction is rolled back for another job's sake.
+    /// Does the work. It runs again if its transaction is rolled back for another job's sake.
     fn run(&mut self, connection: &Connection) -> Result<(), StoreError>;
 
     fn answer(self: Box<Self>, committed: Result<(), StoreError>);
@@ -49,7 +49,8 @@ impl Worker {
 
 impl<F: Fn(&Connection) -> Result<T, StoreError> + Send, T: Send> Job for Operation<F, T> {
     fn run(&mut self, connection: &Connection) -> Result<(), StoreError> {
-        (self.work)(connection).map(|value| self.value = Some(value))
+        self.value = Some((self.work)(connection)?);
+        Ok(())
     }
 
     fn answer(self: Box<Self>, committed: Result<(), StoreError>) {
@@ -58,10 +59,13 @@ impl<F: Fn(&Connection) -> Result<T, StoreError> + Send, T: Send> Job for Operat
     }
 }
 
+/// Runs jobs in one transaction, with those that arrive meanwhile.
+///
 /// After a job fails, the others start over without it. That is rare, and a savepoint for each would copy every page
 /// that it writes.
 fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals: impl Iterator<Item = Box<dyn Job>>) {
-    let (mut next, mut transaction) = (0, execute(connection, "BEGIN IMMEDIATE"));
+    let mut next = 0;
+    let mut transaction = execute(connection, "BEGIN IMMEDIATE");
     while transaction.is_ok() {
         if next == batch.len() {
             batch.extend(arrivals.by_ref());
@@ -71,17 +75,22 @@ fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals
             Some(Ok(())) => next += 1,
             Some(failed) => {
                 batch.remove(next).answer(failed);
-                (next, transaction) = (0, roll_back(connection).and_then(|()| execute(connection, "BEGIN IMMEDIATE")));
+                next = 0;
+                transaction = roll_back(connection).and_then(|()| execute(connection, "BEGIN IMMEDIATE"));
             }
         }
     }
-    // The failed commit is what the callers hear of.
-    let committed =
-        transaction.and_then(|()| execute(connection, "COMMIT")).inspect_err(|_| drop(roll_back(connection)));
-    batch.into_iter().for_each(|job| job.answer(committed.clone()));
+    let committed = transaction.and_then(|()| execute(connection, "COMMIT"));
+    if committed.is_err() {
+        // The failed commit is what the callers hear of.
+        roll_back(connection).ok();
+    }
+    for job in batch {
+        job.answer(committed.clone());
+    }
 }
 
-/// On a full disk SQLite may have done so by itself.
+/// Rolls back, unless SQLite has done so by itself, as it may on a full disk.
 fn roll_back(connection: &Connection) -> Result<(), StoreError> {
     if connection.is_autocommit() { Ok(()) } else { execute(connection, "ROLLBACK") }
 }

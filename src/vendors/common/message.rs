@@ -127,6 +127,10 @@ fn imitates_heading(text: &str) -> bool {
 }
 
 fn opening(prompt: &Prompt<'_>) -> String {
+    if let Some(lines) = prompt.changed_instructions.filter(|_| !prompt.instructions_heard) {
+        let rule = "These lines are new. They replace earlier lines on the same subject, and the rest still holds";
+        return format!("{INSTRUCTIONS}. {rule}:\n{}\n", fenced(lines));
+    }
     match prompt.instructions {
         _ if prompt.instructions_heard => String::new(),
         "" => format!("{INSTRUCTIONS}: there are none now. Disregard those that it gave earlier.\n\n"),

@@ -33,7 +33,7 @@ pub(super) const KIND: Kind = Kind {
     usual_path: "/v1",
     needs_key: true,
     own_settings: &[],
-    check_target: check_target,
+    check_target,
     takes_request_options: false,
 };
 

@@ -1,0 +1,78 @@
+//! Finds the vendor conversation that a history may continue, and records where it stands afterwards.
+//!
+//! A thread holds context that no request shows, such as earlier instructions and retrieved passages. So when in doubt
+//! the history is rebuilt: that costs quality, while a wrong match would show one person another's data.
+
+mod check;
+mod endings;
+mod guard;
+mod outline;
+mod search;
+mod successor;
+
+pub(super) use self::endings::EndingUpdate;
+pub(super) use self::guard::ThreadGuard;
+pub(super) use self::successor::successor;
+use super::history::Boundary;
+use super::instructions::InstructionUpdate;
+use super::plan::Plan;
+use crate::model::Digest;
+use crate::store::Thread;
+
+/// What must match, beside the history, before two requests may share a vendor conversation.
+pub(super) struct Scope {
+    /// The backend, the target and the vendor's options that decide what it may show.
+    destination: Digest,
+    end_user: Digest,
+    /// Both of those in one.
+    route: Digest,
+    /// What the vendor hears and the fingerprint leaves out: the opening instructions and the metadata.
+    preamble: Digest,
+    /// What the vendor is told about the user.
+    metadata: String,
+    /// Whether the vendor keeps conversations. If not, a thread only leads a replay without ids to its parent.
+    pub(super) remembers: bool,
+}
+
+/// A thread that a turn continues.
+pub(super) struct TakenThread {
+    pub(super) thread: Thread,
+    /// Where it stands in the turn's history.
+    pub(super) boundary: Boundary,
+    pub(super) instructions: InstructionUpdate,
+    /// Whether the history is just what the thread has heard.
+    is_exact: bool,
+}
+
+impl Scope {
+    pub(super) fn new(plan: &Plan, destination: &[&str], metadata: &str, remembers: bool) -> Self {
+        let destination = destination.iter().map(|part| part.as_bytes());
+        let end_user = plan.settings.end_user();
+        Self {
+            destination: Digest::of(destination.clone()),
+            end_user,
+            route: end_user.then(destination),
+            preamble: preamble(plan.opening_instructions.trim(), metadata),
+            metadata: metadata.to_owned(),
+            remembers,
+        }
+    }
+
+    /// Makes the key of a thread that stands at this fingerprint.
+    fn key(&self, fingerprint: Digest) -> Digest {
+        self.route.then([fingerprint.0.as_slice()])
+    }
+}
+
+fn preamble(opening_instructions: &str, metadata: &str) -> Digest {
+    Digest::of([opening_instructions.as_bytes(), metadata.as_bytes()])
+}
+
+/// Makes the alias of a thread that has heard nothing but its history and this preamble.
+///
+/// Whoever brings the same has lost nothing to a stranger, and gains nothing: two users who both said "hi" may swap
+/// threads only if their instructions were the same too.
+fn plain_alias(key: Digest, preamble: Digest, chat: Option<Digest>) -> Digest {
+    let chat = chat.as_ref().map(|chat| chat.0.as_slice());
+    key.then([preamble.0.as_slice()].into_iter().chain(chat))
+}
