@@ -95,10 +95,6 @@ impl Recorder {
         CURRENT.scope(self, work)
     }
 
-    pub(crate) fn is_open(&self) -> bool {
-        self.0.strong_count() > 0
-    }
-
     /// Adds to the turn's line in the list. `facts` gives an object that holds no content.
     pub(crate) fn describe(&self, facts: impl FnOnce() -> Value) {
         if let Some(recording) = self.0.upgrade()
