@@ -228,15 +228,13 @@ async fn an_instruction_that_returns_to_an_earlier_value_is_the_last_word() {
     let rig = Rig::start().await;
     for by_id in [true, false] {
         let (mut previous, mut all) = (Value::Null, Vec::new());
-        for (language, in_force) in
-            [("French", "French"), ("German", "French\n\nGerman"), ("French", "German\n\nFrench")]
-        {
+        for (language, sent) in [("French", "French"), ("German", "German"), ("French", "German\n\nFrench")] {
             let new = [system(language), user("q")];
             all.extend(new.clone());
             let body =
                 if by_id { json!({"previous_response_id": previous, "input": new}) } else { json!({"input": all}) };
             let reply = rig.turn(body, [say("a")]).await;
-            assert_has(&rig.sent_text(), &format!("```\n{in_force}\n```"));
+            assert_has(&rig.sent_text(), &format!("```\n{sent}\n```"));
             all.extend_from_slice(reply.output());
             previous = reply.id().clone();
         }

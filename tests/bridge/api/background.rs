@@ -19,7 +19,7 @@ async fn a_background_turn_is_polled_and_then_continued_on_every_kind() {
         assert_eq!(rig.client.get(&started.path("")).await.body["status"], "in_progress");
         rig.post(json!({"previous_response_id": started.id(), "input": "x"}))
             .await
-            .invalid("previous_response_id", "finished");
+            .invalid("previous_response_id", "may be running");
         release.notify_one();
 
         let done = settled(&rig, &started).await.completed();

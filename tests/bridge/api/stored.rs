@@ -59,7 +59,8 @@ async fn a_deleted_response_is_gone_and_its_content_goes_with_its_last_descendan
     rig.client.delete(&second.path("")).await;
     rig.vendor_got("DELETE", 1).await;
     let store = rusqlite::Connection::open(rig.store_path()).unwrap();
-    assert_eq!(store.query_row("SELECT count(*) FROM histories", [], |row| row.get(0)), Ok(0));
+    let with_content = "SELECT count(*) FROM entries WHERE value LIKE '%transcript%'";
+    assert_eq!(store.query_row(with_content, [], |row| row.get(0)), Ok(0));
 }
 
 #[tokio::test]

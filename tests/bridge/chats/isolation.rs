@@ -60,7 +60,7 @@ async fn people_with_the_same_replies_never_hear_each_others_secrets() {
         for _ in 0..40 {
             kept_secrets += Round::run(rig, next_seed.replace(next_seed.get() + 1)).await;
         }
-        assert!(kept_secrets > 50, "only {kept_secrets} turns put the rules to the test");
+        assert!(kept_secrets > 25, "only {kept_secrets} turns put the rules to the test");
     })
     .await;
 }

@@ -44,7 +44,9 @@ pub(super) fn events(events: &[Value]) {
         }
         None => {
             let ended = reader.take("response.incomplete").unwrap_or_else(|| reader.expect("response.completed"));
-            assert_eq!(ended["type"], format!("response.{}", ended["response"]["status"].as_str().unwrap()));
+            // The specification has no event of its own for a cancelled response.
+            let status = ended["response"]["status"].as_str().unwrap().replace("cancelled", "incomplete");
+            assert_eq!(ended["type"], format!("response.{status}"));
             ended
         }
     };
