@@ -35,7 +35,8 @@ struct Person {
     secret_place: SecretPlace,
     /// How many of the latest messages the application sends.
     window: usize,
-    history: Vec<Value>,
+    /// The items that the application has kept of each turn.
+    history: Vec<Vec<Value>>,
 }
 
 struct Round<'a> {
@@ -44,7 +45,7 @@ struct Round<'a> {
     random: StdRng,
     /// It is part of every stock text, so that one round's endings do not use up the next round's.
     name: String,
-    /// A tool round with an id of the bridge, which opens everyone's history as an example. It may be empty.
+    /// A tool round with an id of the bridge, which the application puts after everyone's first question, or nothing.
     example: Vec<Value>,
     /// All that each vendor conversation has heard.
     heard: HashMap<String, String>,
@@ -74,7 +75,7 @@ impl<'a> Round<'a> {
         if round.random.random_bool(0.2) {
             let call =
                 kept(&rig.turn(json!({"input": "Example", "tools": [get_order()]}), [order_call()]).await).remove(0);
-            round.example = vec![user("Example"), call.clone(), output(&call, "shipped")];
+            round.example = vec![call.clone(), output(&call, "shipped")];
         }
 
         let mut people = round.people();
@@ -107,11 +108,11 @@ impl<'a> Round<'a> {
     }
 
     async fn act(&mut self, person: &mut Person) {
-        let answer = format!("Answer {} of {}", self.random.random_range(0..3), self.name);
+        let answer = format!("Answer {} of {}", self.random.random_range(0..2), self.name);
         let is_first = person.history.is_empty();
         let is_regenerate = !is_first && self.random.random_bool(0.15);
         if is_regenerate {
-            person.history.truncate(person.history.len() - 2);
+            person.history.pop();
         }
         let mut turn = vec![user("Go on.")];
         match person.secret_place {
@@ -122,6 +123,9 @@ impl<'a> Round<'a> {
             _ => {}
         }
         let question = if person.secret_place == SecretPlace::FirstQuestion { turn[0].clone() } else { user("Go on.") };
+
+        let example = if person.history.is_empty() { self.example.clone() } else { Vec::new() };
+        turn.extend(example.clone());
 
         // An application may write a reply itself. Under one name for all, nothing could tell that from the model's.
         let may_write_reply = match person.identity {
@@ -138,21 +142,22 @@ impl<'a> Round<'a> {
             let failure = self.random.random_bool(0.2).then_some(Beat::Fail);
             self.send(person, &turn, [say(&answer)].into_iter().chain(failure).collect()).await;
         }
-        person.history.extend([question, assistant(&answer)]);
+        person.history.push([vec![question], example, vec![assistant(&answer)]].concat());
     }
 
     async fn send(&mut self, person: &Person, turn: &[Value], beats: Vec<Beat>) -> Outcome {
         let has_note = person.secret_place == SecretPlace::Prompt && self.random.random_bool(0.5);
         let note = if has_note { &person.secret } else { "" };
         let prompt = system(&format!("You serve the customers of a tea shop in {}.\n{note}", self.name));
-        let window = &person.history[person.history.len().saturating_sub(person.window - 1)..];
+        let history = person.history.concat();
+        let window = &history[history.len().saturating_sub(person.window - 1)..];
         let own_name = format!("{} of {}", person.secret.replace("secret", "person"), self.name);
         let end_user = match person.identity {
             Identity::Anonymous => None,
             Identity::OneUserForAll | Identity::OwnChat => Some(&self.name),
             Identity::OwnUser => Some(&own_name),
         };
-        let input = [&[prompt], &self.example[..], window, turn].concat();
+        let input = [&[prompt], window, turn].concat();
         let body = json!({"input": input, "user": end_user, "tools": [get_order()], "stream": true, "store": false});
         let chat = if person.identity == Identity::OwnChat { &own_name } else { "" };
 
