@@ -10,7 +10,7 @@ use crate::env::variable;
 #[derive(Default)]
 pub(super) struct Agent {
     pub(super) instructions: String,
-    /// In the form of a request's `tools`.
+    /// The client tools, in the form of a request's `tools`.
     pub(super) tools: Vec<Value>,
     /// The keys that mean something only at Rebyte.
     pub(super) ignored: Vec<String>,
@@ -27,9 +27,8 @@ pub(super) fn read(path: &Path, inputs: &Inputs) -> Result<Agent, String> {
 }
 
 fn parse(manifest: Map<String, Value>, directory: &Path, inputs: &Inputs) -> Result<Agent, String> {
-    if let [first, second, ..] =
-        manifest.keys().filter(|key| INSTRUCTIONS.contains(&key.as_str())).collect::<Vec<_>>()[..]
-    {
+    let instruction_keys: Vec<_> = manifest.keys().filter(|key| INSTRUCTIONS.contains(&key.as_str())).collect();
+    if let [first, second, ..] = instruction_keys[..] {
         return Err(format!("{first} and {second} both give instructions; keep one"));
     }
     let mut agent = Agent::default();
@@ -43,7 +42,7 @@ fn parse(manifest: Map<String, Value>, directory: &Path, inputs: &Inputs) -> Res
                 for (index, tool) in list.into_iter().enumerate() {
                     let path = format!("{key}[{index}]");
                     let Value::Object(tool) = tool else { return Err(format!("{path}: write a table")) };
-                    let tool = if key == "tools" { agent.second_generation(tool, &path) } else { Ok(Some(tool)) };
+                    let tool = if key == "tools" { agent.convert_tool(tool, &path) } else { Ok(Some(tool)) };
                     let tool = tool.and_then(|tool| tool.as_ref().map(tools::checked).transpose());
                     agent.tools.extend(tool.map_err(|cause| format!("{path}.{cause}"))?);
                 }
@@ -58,24 +57,26 @@ fn parse(manifest: Map<String, Value>, directory: &Path, inputs: &Inputs) -> Res
 }
 
 impl Agent {
-    /// `None` for a tool that Rebyte runs itself. Functions of this generation are not held to the strict subset.
-    fn second_generation(
-        &mut self,
-        mut tool: Map<String, Value>,
-        path: &str,
-    ) -> Result<Option<Map<String, Value>>, String> {
+    /// Converts an entry of the newer manifest's `tools` to a client tool. Returns `None` if Rebyte runs it itself.
+    ///
+    /// Functions of this generation are not held to the strict subset.
+    fn convert_tool(&mut self, mut tool: Map<String, Value>, path: &str) -> Result<Option<Map<String, Value>>, String> {
         if let Some(kind) = tool.get("type").and_then(Value::as_str).filter(|kind| *kind != "function") {
             self.ignored.push(format!("{path} ({kind})"));
             return Ok(None);
         }
-        self.ignored.extend(tool.shift_remove("defer_loading").map(|_| format!("{path}.defer_loading")));
+        if tool.shift_remove("defer_loading").is_some() {
+            self.ignored.push(format!("{path}.defer_loading"));
+        }
         tool.entry("strict").or_insert(false.into());
-        tool.iter_mut().try_for_each(|(key, value)| substitute(value).map_err(|cause| format!("{key}: {cause}")))?;
+        for (key, value) in &mut tool {
+            substitute(value).map_err(|cause| format!("{key}: {cause}"))?;
+        }
         Ok(Some(tool))
     }
 }
 
-/// A string that is exactly `${NAME}` stands for that environment variable.
+/// Replaces each string that is exactly `${NAME}` with the value of that environment variable.
 fn substitute(value: &mut Value) -> Result<(), String> {
     match value {
         Value::String(text) => {

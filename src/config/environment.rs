@@ -1,4 +1,4 @@
-//! The configuration that `MAIAGENT_API_KEY` alone gives.
+//! Makes the configuration from `MAIAGENT_API_KEY` and its companions, when there is no file.
 
 use indexmap::IndexMap;
 
@@ -14,10 +14,8 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
         .read_variable("MAIAGENT_API_KEY")
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
     let base_url = variable("MAIAGENT_BASE_URL").or(DEFAULT_KIND.default_url.map(str::to_owned)).unwrap_or_default();
-    let mut config = one_backend(
-        key,
-        values::base_url(&base_url, DEFAULT_KIND).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?,
-    );
+    let base_url = values::base_url(&base_url, DEFAULT_KIND).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?;
+    let mut config = one_backend(key, base_url);
     config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
         let id = DEFAULT_KIND.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
@@ -27,6 +25,7 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
     Ok(config)
 }
 
+/// Makes a configuration with one backend, no model, and the defaults for all else.
 pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
     let backend = BackendSettings {
         kind: DEFAULT_KIND,

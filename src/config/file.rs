@@ -1,7 +1,6 @@
-//! The configuration file. Unknown keys are mistakes.
+//! Parses the configuration file. An unknown key is an error.
 
 use std::num::{NonZeroU32, NonZeroUsize};
-
 use std::path::Path;
 use std::time::Duration;
 
@@ -86,7 +85,7 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
     let text = &inputs.read(path)?;
     let source = Source { path, text, keys, inputs };
     // toml's own rendering quotes the line, which may hold a key that someone pasted there.
-    let file: File = toml::from_str(text).map_err(|cause| source.unreadable(&cause))?;
+    let file: File = toml::from_str(text).map_err(|cause| source.parse_error(&cause))?;
     if file.models.is_empty() {
         return Err(format!(
             "{}: there is no model to serve; add a [models.NAME] table with backend and target",
@@ -151,9 +150,11 @@ impl Source<'_> {
         agent.tools.retain(|tool| tools.iter().all(|own| own["name"] != tool["name"]));
         let instructions =
             [agent.instructions.as_str(), &table.instructions].into_iter().filter(|text| !text.is_empty());
-        let fallback = |other: &str| match other == name.get_ref() {
-            true => Err("a model cannot be its own fallback".to_owned()),
-            false => defined(other, "models", &file.models),
+        let fallback = |other: &str| {
+            if other == name.get_ref() {
+                return Err("a model cannot be its own fallback".to_owned());
+            }
+            defined(other, "models", &file.models)
         };
         let extensions = [
             ("maiagent", &table.maiagent),

@@ -24,29 +24,39 @@ pub(super) struct InspectorTable {
 
 impl InspectorTable {
     pub(super) fn checked(&self, source: &Source<'_>) -> Result<InspectorSettings, String> {
-        let named = self.api_key_env.as_ref().or(self.api_key_file.as_ref());
-        let owner = named.map(|name| Spanned::new(name.span(), "inspector".to_owned()));
-        let key = owner.map(|owner| source.key(&owner, &self.api_key_env, &self.api_key_file)).transpose()?;
-        Ok(InspectorSettings { key, is_demo: false })
+        let Some(key_setting) = self.api_key_env.as_ref().or(self.api_key_file.as_ref()) else {
+            return Ok(InspectorSettings::default());
+        };
+        let owner = Spanned::new(key_setting.span(), "inspector".to_owned());
+        let key = source.key(&owner, &self.api_key_env, &self.api_key_file)?;
+        Ok(InspectorSettings { key: Some(key), is_demo: false })
     }
 }
 
 impl InspectorSettings {
-    pub(super) fn with_variable(self, keys: Keys) -> Result<Self, String> {
-        let key = variable(KEY_VARIABLE).map(|_| keys.read_variable(KEY_VARIABLE)).transpose()?;
-        Ok(Self { key: key.or(self.key), ..self })
+    /// Takes the key from `BRIDGE_INSPECTOR_KEY`, if that is set.
+    pub(super) fn with_variable(mut self, keys: Keys) -> Result<Self, String> {
+        if variable(KEY_VARIABLE).is_some() {
+            self.key = Some(keys.read_variable(KEY_VARIABLE)?);
+        }
+        Ok(self)
     }
 
-    /// It shows every tenant's turns. Any address beyond loopback has tenants.
+    /// Requires a key of its own wherever there are tenants, since the inspector shows the turns of them all.
+    ///
+    /// That covers any address beyond loopback, which cannot be used without tenants.
     pub(super) fn check(&self, config: &Config) -> Result<(), String> {
         let Some(own) = &self.key else {
-            let way_out = format!("set {KEY_VARIABLE}, or api_key_env under [inspector]");
-            let refusal = format!("where clients need a key, the inspector needs one of its own; {way_out}");
-            return if config.tenants.is_empty() { Ok(()) } else { Err(refusal) };
+            if config.tenants.is_empty() {
+                return Ok(());
+            }
+            let hint = format!("set {KEY_VARIABLE}, or api_key_env under [inspector]");
+            return Err(format!("where clients need a key, the inspector needs one of its own; {hint}"));
         };
-        config.keys().find(|key| key.equals(own)).map_or(Ok(()), |key| {
-            Err(format!("{} and {} hold the same key; give the inspector its own", key.setting, own.setting))
-        })
+        if let Some(key) = config.keys().find(|key| key.equals(own)) {
+            return Err(format!("{} and {} hold the same key; give the inspector its own", key.setting, own.setting));
+        }
+        Ok(())
     }
 }
 

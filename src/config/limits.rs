@@ -13,7 +13,7 @@ use crate::tools::ToolList;
 pub(crate) struct Limits {
     #[serde(deserialize_with = "values::size")]
     pub(crate) body_size: usize,
-    /// Of all the requests that are being read or answered.
+    /// The total size of all the requests that are being read or answered.
     #[serde(deserialize_with = "values::size")]
     pub(crate) all_bodies_size: usize,
     #[serde(deserialize_with = "values::size")]
@@ -28,7 +28,7 @@ pub(crate) struct Limits {
     pub(crate) connections: usize,
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
     pub(crate) turns: usize,
-    /// Also how long an idle connection stays open.
+    /// How long a request's headers may take, which is also how long an idle connection stays open.
     #[serde(deserialize_with = "values::wait")]
     pub(crate) header_wait: Duration,
     #[serde(deserialize_with = "values::wait")]
@@ -66,7 +66,7 @@ pub(crate) struct Shutdown {
 }
 
 impl Default for Shutdown {
-    /// Within the 30 s that Kubernetes grants by default.
+    /// Ends within the 30 s that Kubernetes grants by default.
     fn default() -> Self {
         Self { delay: Duration::ZERO, drain: Duration::from_secs(25) }
     }

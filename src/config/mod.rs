@@ -1,7 +1,6 @@
-//! From a file and the environment to checked settings. Knows nothing of HTTP.
+//! Reads and checks the settings, from a file, flags and the environment. Knows nothing of HTTP.
 
 mod agent_file;
-
 mod backend;
 mod environment;
 mod file;
@@ -68,16 +67,18 @@ pub(crate) struct Flags {
 pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 impl Config {
-    /// An error says where the mistake is, and the way out. Either way, `inputs` gets the files that were read.
+    /// Loads the configuration. An error says where the mistake is and how to fix it.
+    ///
+    /// `inputs` gets the files that were read, also after an error.
     pub(crate) fn load(flags: &Flags, keys: Keys, inputs: &Inputs) -> Result<Self, String> {
-        match &flags.file {
+        let config = match &flags.file {
             Some(path) => file::parse(path, keys, inputs)?,
             None => environment::config(keys)?,
-        }
-        .overridden(flags, keys)
+        };
+        config.with_overrides(flags, keys)
     }
 
-    /// One model, `demo`, on the sandbox at `base_url`.
+    /// Makes a configuration with one model, `demo`, on the sandbox at `base_url`.
     pub(crate) fn demo(base_url: &str, key: &str, target: &str, listen: String) -> Result<Self, String> {
         let mut config = environment::one_backend(secret::checked(key, "the demo".to_owned())?, base_url.to_owned());
         config
@@ -85,14 +86,18 @@ impl Config {
             .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
         config.default_model = Some("demo".to_owned());
         let flags = Flags { listen: Some(listen), store: Some("memory:".to_owned()), ..Flags::default() };
-        let mut config = config.overridden(&flags, Keys::Read)?;
+        let mut config = config.with_overrides(&flags, Keys::Read)?;
         let inspector =
             InspectorSettings { is_demo: true, ..InspectorSettings::default() }.with_variable(Keys::Read)?;
-        config.inspector = Some(inspector).filter(|inspector| inspector.key.is_some() || config.tenants.is_empty());
-        config.check_access().map(|()| config)
+        if inspector.key.is_some() || config.tenants.is_empty() {
+            config.inspector = Some(inspector);
+        }
+        config.check_access()?;
+        Ok(config)
     }
 
-    fn overridden(mut self, flags: &Flags, keys: Keys) -> Result<Self, String> {
+    /// Applies the flags and variables, which win over the file.
+    fn with_overrides(mut self, flags: &Flags, keys: Keys) -> Result<Self, String> {
         if let Some(listen) = &flags.listen {
             self.listen = address(listen).map_err(|cause| format!("--listen or BRIDGE_LISTEN: {cause}"))?;
         }
@@ -104,7 +109,7 @@ impl Config {
             if !self.tenants.iter().any(|settings| settings.tenant.name() == Tenant::DEFAULT) {
                 self.tenants.push(TenantSettings::unrestricted(Tenant::DEFAULT));
             }
-            for default in self.tenants.iter_mut().filter(|settings| settings.tenant.name() == Tenant::DEFAULT) {
+            if let Some(default) = self.tenants.iter_mut().find(|settings| settings.tenant.name() == Tenant::DEFAULT) {
                 default.keys.push(keys.read_variable("BRIDGE_API_KEY")?);
             }
         }
@@ -116,7 +121,7 @@ impl Config {
         Ok(self)
     }
 
-    /// A secret that is the same at each start with the same keys.
+    /// Derives a secret from the keys. It is the same at each start with the same keys.
     pub(crate) fn key_digest(&self) -> Digest {
         Digest::of(self.keys().map(|key| key.value.expose_secret().as_bytes()))
     }
@@ -127,15 +132,19 @@ impl Config {
         Some(self.keys().chain(&inspector.key).cloned().collect())
     }
 
-    /// The keys of the backends and the tenants.
+    /// Returns the keys of the backends and the tenants.
     pub(crate) fn keys(&self) -> impl Iterator<Item = &Secret> {
         let of_backends = self.backends.values().filter_map(|backend| backend.key.as_ref());
         of_backends.chain(self.tenants.iter().flat_map(|tenant| &tenant.keys))
     }
 
+    /// Refuses a public address that needs no key, and a key that two parties share.
     pub(crate) fn check_access(&self) -> Result<(), String> {
         tenant::check(&self.tenants, self.listen)?;
-        self.inspector.iter().try_for_each(|inspector| inspector.check(self))
+        if let Some(inspector) = &self.inspector {
+            inspector.check(self)?;
+        }
+        Ok(())
     }
 }
 
@@ -150,7 +159,7 @@ pub(crate) struct StoreSettings {
 pub(crate) enum StoreLocation {
     Memory,
     Sqlite(PathBuf),
-    /// It may hold a password, so it is never shown.
+    /// The server's URL. It may hold a password, so it is never shown.
     Redis(String),
     /// SQLite in the user's state directory, which is looked up only if the store is opened.
     Default,
@@ -181,6 +190,7 @@ impl StoreLocation {
     }
 }
 
+/// The `[stream]` table: when a stream starts, and how often an idle one gets a heartbeat.
 #[derive(Clone, Copy, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Pacing {
@@ -201,9 +211,10 @@ impl Default for Pacing {
 pub(crate) struct ModelSettings {
     pub(crate) backend: String,
     pub(crate) target: String,
+    /// The setting that gave the target, for errors.
     pub(crate) target_setting: String,
     pub(crate) instructions: String,
-    /// In the form of a request's `tools`.
+    /// The tools that every turn has, in the form of a request's `tools`.
     pub(crate) client_tools: Vec<Value>,
     /// The names of other models, whose backends and targets answer when this one's cannot.
     pub(crate) fallbacks: Vec<String>,

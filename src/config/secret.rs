@@ -15,10 +15,12 @@ pub(crate) enum Keys {
 
 impl Keys {
     pub(super) fn read_variable(self, name: &str) -> Result<Secret, String> {
+        if self == Self::Skip {
+            return Ok(unread());
+        }
         // People paste the key itself where its variable's name belongs.
         let is_name = name.bytes().all(|byte| byte.is_ascii_uppercase() || byte.is_ascii_digit() || byte == b'_');
         match variable(name) {
-            _ if self == Self::Skip => Ok(unread()),
             Some(value) => checked(&value, name.to_owned()),
             None if is_name => Err(format!("the environment variable {name} is not set; set it to the key")),
             None => Err("no environment variable has this name; give the variable's name here, not the key".to_owned()),

@@ -17,6 +17,7 @@ pub(super) struct Source<'a> {
 }
 
 impl Source<'_> {
+    /// Reads the key of the table `owner`, which must name either a variable or a file.
     pub(super) fn key(
         &self,
         owner: &Spanned<String>,
@@ -32,6 +33,7 @@ impl Source<'_> {
         }
     }
 
+    /// Runs `check` on a setting, and puts the setting's position before its error.
     pub(super) fn checked<T>(
         &self,
         value: &Spanned<String>,
@@ -40,6 +42,7 @@ impl Source<'_> {
         check(value.get_ref()).map_err(|cause| self.mistake(value.span(), &cause))
     }
 
+    /// Does the same for a setting that may be absent.
     pub(super) fn optional<T>(
         &self,
         value: &Option<Spanned<String>>,
@@ -48,28 +51,34 @@ impl Source<'_> {
         value.as_ref().map(|value| self.checked(value, check)).transpose()
     }
 
-    /// Relative paths count from the file, so that the working directory does not matter.
+    /// Returns the file's directory. Relative paths count from it, so that the working directory does not matter.
     pub(super) fn directory(&self) -> &Path {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    pub(super) fn unreadable(&self, cause: &toml::de::Error) -> String {
+    /// Writes a TOML error, with a hint for the usual causes.
+    pub(super) fn parse_error(&self, cause: &toml::de::Error) -> String {
         let span = cause.span().unwrap_or(0..0);
         let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();
         let splits_name = line.starts_with("[models.") && line.matches('.').count() == 2 && line.ends_with('.');
-        let hint = match cause.message() {
-            _ if splits_name => "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]",
-            _ if line.contains('\\') && line.contains('"') => "; write a Windows path in 'single quotes'",
-            unknown if unknown.starts_with("unknown field `api_key`") => "; keys never go in this file",
-            _ => "",
+        let hint = if splits_name {
+            "; a name with a dot needs quotes, like [models.\"gpt-4.1\"]"
+        } else if line.contains('\\') && line.contains('"') {
+            "; write a Windows path in 'single quotes'"
+        } else if cause.message().starts_with("unknown field `api_key`") {
+            "; keys never go in this file"
+        } else {
+            ""
         };
         self.mistake(span, cause.message()) + hint
     }
 
+    /// Writes an error that starts with its position.
     pub(super) fn mistake(&self, span: Range<usize>, cause: &str) -> String {
         format!("{}: {}", self.place(span), cause.trim())
     }
 
+    /// Writes a position as `path:line:column`.
     pub(super) fn place(&self, span: Range<usize>) -> String {
         let before = self.text.get(..span.start).unwrap_or_default();
         let column = before.chars().rev().take_while(|&c| c != '\n').count() + 1;
@@ -77,6 +86,7 @@ impl Source<'_> {
     }
 }
 
+/// Checks that a section has a table of this name, and returns the name.
 pub(super) fn defined<T>(name: &str, section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<String, String> {
     let names: Vec<&str> = tables.keys().map(|name| name.get_ref().as_str()).collect();
     match names.as_slice() {

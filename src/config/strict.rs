@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use serde_json::{Map, Value};
 
-/// An error starts with the path into the schema.
+/// Checks that a schema keeps to the subset. An error starts with the path into the schema.
 pub(super) fn check(schema: &Value) -> Result<(), String> {
     if schema.get("type").is_none_or(|kind| kind != "object") {
         return Err("parameters.type: the root must have type \"object\"".to_owned());
@@ -142,7 +142,7 @@ impl Checker<'_> {
     }
 }
 
-/// The one type beside null.
+/// Reads `type`, and returns the one type that it names beside null.
 fn value_type(kind: &Value) -> Result<&str, String> {
     let single = match kind.as_array().map(Vec::as_slice) {
         Some([null, other] | [other, null]) if null == "null" && other != "null" => other,
@@ -172,11 +172,11 @@ fn children<'a>(node: &'a Node, path: &'a str) -> impl Iterator<Item = (String, 
     named.chain(branches.map(move |(index, branch)| (format!("{path}.anyOf[{index}]"), branch))).chain(items)
 }
 
-fn require(holds: bool, way_out: impl Into<String>) -> Result<(), String> {
-    if holds { Ok(()) } else { Err(way_out.into()) }
+fn require(holds: bool, hint: impl Into<String>) -> Result<(), String> {
+    if holds { Ok(()) } else { Err(hint.into()) }
 }
 
-/// Rebyte counts as JavaScript does.
+/// Counts UTF-16 code units, as JavaScript and therefore Rebyte do.
 fn characters(text: &str) -> usize {
     text.encode_utf16().count()
 }

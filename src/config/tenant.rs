@@ -14,7 +14,7 @@ use crate::model::{Secret, Tenant};
 pub(crate) struct TenantSettings {
     pub(crate) tenant: Tenant,
     pub(crate) keys: Vec<Secret>,
-    /// `None` allows every model.
+    /// The models that it may use. `None` allows every model.
     pub(crate) models: Option<Vec<String>>,
     pub(crate) turns_per_minute: Option<NonZeroU32>,
     pub(crate) concurrent_turns: Option<NonZeroUsize>,
@@ -35,8 +35,8 @@ impl TenantSettings {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TenantTable {
-    api_key_env: Option<Spanned<Several>>,
-    api_key_file: Option<Spanned<Several>>,
+    api_key_env: Option<Spanned<OneOrMany>>,
+    api_key_file: Option<Spanned<OneOrMany>>,
     models: Option<Vec<Spanned<String>>>,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroUsize>,
@@ -66,6 +66,7 @@ impl TenantTable {
     }
 }
 
+/// Refuses a public address without tenants, and a key that two tenants share.
 pub(super) fn check(tenants: &[TenantSettings], listen: SocketAddr) -> Result<(), String> {
     if tenants.is_empty() && !listen.ip().is_loopback() {
         return Err(format!(
@@ -86,7 +87,8 @@ pub(super) fn check(tenants: &[TenantSettings], listen: SocketAddr) -> Result<()
     Ok(())
 }
 
-fn each(names: &Option<Spanned<Several>>) -> impl Iterator<Item = Spanned<String>> {
+/// Lists the names in a setting, each with the setting's position.
+fn each(names: &Option<Spanned<OneOrMany>>) -> impl Iterator<Item = Spanned<String>> {
     names
         .iter()
         .flat_map(|names| names.get_ref().as_slice().iter().map(|name| Spanned::new(names.span(), name.clone())))
@@ -94,12 +96,12 @@ fn each(names: &Option<Spanned<Several>>) -> impl Iterator<Item = Spanned<String
 
 #[derive(Deserialize)]
 #[serde(untagged, expecting = "write a string, or a list of strings")]
-enum Several {
+enum OneOrMany {
     One(String),
     More(Vec<String>),
 }
 
-impl Several {
+impl OneOrMany {
     fn as_slice(&self) -> &[String] {
         match self {
             Self::One(name) => std::slice::from_ref(name),

@@ -4,7 +4,7 @@ use serde_json::{Map, Value};
 
 use super::strict;
 
-/// The tool as a request would declare it. An error starts with the path inside the tool.
+/// Checks a tool, and returns it as a request would declare it. An error starts with the path inside the tool.
 pub(super) fn checked(tool: &Map<String, Value>) -> Result<Value, String> {
     let mut tool = tool.clone();
     let known: &[&str] = match tool.get("type").and_then(Value::as_str) {

@@ -19,7 +19,7 @@ pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     resolved.ok_or_else(|| format!("{text:?} is not an address; write a host and a port, like 127.0.0.1:8080"))
 }
 
-/// Where this machine reaches a listener.
+/// Returns the address at which this machine reaches a listener.
 pub(crate) fn reachable(listen: SocketAddr) -> SocketAddr {
     match listen {
         _ if !listen.ip().is_unspecified() => listen,
@@ -28,7 +28,7 @@ pub(crate) fn reachable(listen: SocketAddr) -> SocketAddr {
     }
 }
 
-/// A relative path counts from `directory`.
+/// Parses a store's URL. A relative path counts from `directory`.
 pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String> {
     match url.trim().split_once(':').map(|(scheme, rest)| (scheme, rest.strip_prefix("//").unwrap_or(rest))) {
         Some(("memory", "") | ("sqlite", ":memory:")) => Ok(StoreLocation::Memory),
@@ -44,6 +44,8 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
     }
 }
 
+/// Checks and completes a backend's base URL.
+///
 /// A host alone gets the usual path. A server that has none is named by the whole URL of its route.
 pub(super) fn base_url(url: &str, kind: &Kind) -> Result<String, String> {
     let url = url.trim().trim_end_matches('/');
@@ -91,16 +93,19 @@ pub(super) fn count<'de, D: Deserializer<'de>, const MAX: usize>(deserializer: D
     count.ok_or_else(|| D::Error::custom(format!("write a whole number from 1 to {MAX}")))
 }
 
+/// Reads a time of up to a day, which may be zero.
 pub(super) fn pause<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let pause = humantime_serde::deserialize(deserializer).ok().filter(|pause| *pause <= MAX_WAIT);
     pause.ok_or_else(|| D::Error::custom("write a time from \"0s\" to \"24h\" with its unit"))
 }
 
+/// Reads a time of up to a day, which must be above zero.
 pub(super) fn wait<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let wait = duration(deserializer)?;
     if wait > MAX_WAIT { Err(D::Error::custom("a wait may last at most \"24h\"")) } else { Ok(wait) }
 }
 
+/// Reads any time above zero.
 pub(super) fn duration<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Duration, D::Error> {
     let duration = humantime_serde::deserialize(deserializer).ok().filter(|duration: &Duration| !duration.is_zero());
     duration

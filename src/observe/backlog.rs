@@ -1,4 +1,4 @@
-//! Log lines on their way to standard error. A thread writes them, so that a reader who stops cannot stop the bridge.
+//! Queues log lines for a thread that writes them to standard error, so that a stalled reader cannot stop the bridge.
 
 use std::io::Write;
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
@@ -14,10 +14,16 @@ static BACKLOG: Mutex<Backlog> = Mutex::new(Backlog { lines: Vec::new(), dropped
 static CHANGED: Condvar = Condvar::new();
 
 pub(super) fn start_writing() -> std::io::Result<()> {
-    let write = || loop {
+    std::thread::Builder::new().name("log".to_owned()).spawn(write_forever)?;
+    Ok(())
+}
+
+fn write_forever() {
+    loop {
         let mut backlog =
             CHANGED.wait_while(lock(), |backlog| backlog.lines.is_empty()).unwrap_or_else(PoisonError::into_inner);
-        let (lines, dropped) = (std::mem::take(&mut backlog.lines), std::mem::take(&mut backlog.dropped));
+        let lines = std::mem::take(&mut backlog.lines);
+        let dropped = std::mem::take(&mut backlog.dropped);
         backlog.is_writing = true;
         drop(backlog);
         std::io::stderr().write_all(&lines).ok();
@@ -26,22 +32,24 @@ pub(super) fn start_writing() -> std::io::Result<()> {
         }
         lock().is_writing = false;
         CHANGED.notify_all();
-        std::thread::sleep(GATHERING);
-    };
-    std::thread::Builder::new().name("log".to_owned()).spawn(write).map(drop)
+        std::thread::sleep(BATCH_DELAY);
+    }
 }
 
+/// Queues a line, or drops it if the queue is full.
 pub(super) fn push(line: &[u8]) {
     let mut backlog = lock();
-    match backlog.lines.len() {
-        0 => CHANGED.notify_all(),
-        MAX_BYTES.. => return backlog.dropped += 1,
-        _ => {}
+    if backlog.lines.len() >= MAX_BYTES {
+        backlog.dropped += 1;
+        return;
+    }
+    if backlog.lines.is_empty() {
+        CHANGED.notify_all();
     }
     backlog.lines.extend_from_slice(line);
 }
 
-/// Gives the last lines a moment to leave.
+/// Waits up to half a second for the queued lines to be written.
 pub(crate) fn flush_log() {
     let has_more = |backlog: &mut Backlog| backlog.is_writing || !backlog.lines.is_empty();
     CHANGED.wait_timeout_while(lock(), Duration::from_millis(500), has_more).ok();
@@ -52,5 +60,5 @@ fn lock() -> MutexGuard<'static, Backlog> {
 }
 
 const MAX_BYTES: usize = 4 << 20;
-/// Under load, the lines of this long share one write.
-const GATHERING: Duration = Duration::from_millis(10);
+/// The pause after each write, so that under load many lines share the next one.
+const BATCH_DELAY: Duration = Duration::from_millis(10);

@@ -18,33 +18,30 @@ tokio::task_local! {
 }
 
 impl TraceContext {
-    /// A header that is malformed counts as absent.
-    pub(crate) fn of(headers: &HeaderMap) -> Option<Self> {
+    /// Reads `traceparent` and `tracestate`. A malformed header counts as absent.
+    pub(crate) fn from_headers(headers: &HeaderMap) -> Option<Self> {
         let mut fields = headers.get("traceparent")?.to_str().ok()?.split('-');
-        let mut hex = |digits: usize| {
-            let is_hex =
-                |field: &&str| field.len() == digits && field.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f'));
-            u128::from_str_radix(fields.next().filter(is_hex)?, 16).ok()
-        };
-        let (version, trace, span, flags) = (hex(2)?, hex(32)?, hex(16)? as u64, hex(2)? as u8);
+        let version = parse_hex(fields.next()?, 2)?;
+        let trace = parse_hex(fields.next()?, 32)?;
+        let span = parse_hex(fields.next()?, 16)? as u64;
+        let flags = parse_hex(fields.next()?, 2)? as u8;
+        // Only later versions may have more fields.
         let is_valid = version != 0xff && trace != 0 && span != 0 && (version > 0 || fields.next().is_none());
         let state = headers.get("tracestate").filter(|state| state.len() <= MAX_STATE_BYTES).cloned();
         is_valid.then_some(Self { trace, span, parent: None, flags, state })
     }
 
+    /// Makes the context for a turn's calls to vendors.
+    ///
     /// Unless the turn's own span `is_exported`, the vendor's spans belong directly under the client's.
     pub(crate) fn of_turn(client: Option<Self>, is_exported: bool) -> Option<Self> {
-        let span = || rand::random_range(1..=u64::MAX);
+        if !is_exported {
+            return client;
+        }
+        let span = rand::random_range(1..=u64::MAX);
         Some(match client {
-            _ if !is_exported => return client,
-            Some(client) => Self { span: span(), parent: Some(client.span), ..client },
-            None => Self {
-                trace: rand::random_range(1..=u128::MAX),
-                span: span(),
-                parent: None,
-                flags: SAMPLED,
-                state: None,
-            },
+            Some(client) => Self { span, parent: Some(client.span), ..client },
+            None => Self { trace: rand::random_range(1..=u128::MAX), span, parent: None, flags: SAMPLED, state: None },
         })
     }
 
@@ -53,7 +50,7 @@ impl TraceContext {
         CURRENT.scope(context, work)
     }
 
-    /// The context of the running turn, for work that it hands to another task.
+    /// Returns the context of the running turn, for work that it hands to another task.
     pub(crate) fn current() -> Option<Self> {
         CURRENT.try_get().ok().flatten()
     }
@@ -67,10 +64,22 @@ impl TraceContext {
     }
 }
 
+/// Adds the running turn's trace headers to a request.
 pub(crate) fn propagate(request: Builder) -> Builder {
     let Some(TraceContext { trace, span, flags, state, .. }) = TraceContext::current() else { return request };
     let request = request.header("traceparent", format!("00-{trace:032x}-{span:016x}-{flags:02x}"));
-    state.into_iter().fold(request, |request, state| request.header("tracestate", state))
+    match state {
+        Some(state) => request.header("tracestate", state),
+        None => request,
+    }
+}
+
+/// Parses a number that has exactly this many lower-case hexadecimal digits.
+fn parse_hex(field: &str, digits: usize) -> Option<u128> {
+    if field.len() != digits || !field.bytes().all(|c| matches!(c, b'0'..=b'9' | b'a'..=b'f')) {
+        return None;
+    }
+    u128::from_str_radix(field, 16).ok()
 }
 
 const SAMPLED: u8 = 1;

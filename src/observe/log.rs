@@ -15,8 +15,10 @@ use super::backlog;
 use crate::env::variable;
 
 pub(crate) fn start_logging() -> Result<(), String> {
-    let level = variable("BRIDGE_LOG").map_or(Ok(LevelFilter::INFO), |level| level.parse());
-    let level = level.map_err(|_| "BRIDGE_LOG must be off, error, warn, info, debug or trace")?;
+    let level = match variable("BRIDGE_LOG") {
+        Some(level) => level.parse().map_err(|_| "BRIDGE_LOG must be off, error, warn, info, debug or trace")?,
+        None => LevelFilter::INFO,
+    };
     backlog::start_writing().map_err(|cause| cause.to_string())?;
     tracing::subscriber::set_global_default(Log(level)).map_err(|cause| cause.to_string())
 }
@@ -24,7 +26,7 @@ pub(crate) fn start_logging() -> Result<(), String> {
 struct Log(LevelFilter);
 
 impl Subscriber for Log {
-    /// Libraries stay silent, since what they log may hold headers and bodies.
+    /// Accepts only the bridge's own events, since what libraries log may hold headers and bodies.
     fn enabled(&self, metadata: &Metadata<'_>) -> bool {
         *metadata.level() <= self.0 && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
     }
@@ -51,9 +53,11 @@ impl Subscriber for Log {
 struct Line(Vec<u8>);
 
 impl Line {
-    /// Names are identifiers, and need no escaping.
+    /// Appends a field. Names are identifiers, and need no escaping.
     fn add(&mut self, name: &str, value: &impl Serialize) {
-        [",\"", name, "\":"].iter().for_each(|piece| self.0.extend_from_slice(piece.as_bytes()));
+        self.0.extend_from_slice(b",\"");
+        self.0.extend_from_slice(name.as_bytes());
+        self.0.extend_from_slice(b"\":");
         crate::json::write(&mut self.0, value);
     }
 }

@@ -26,8 +26,9 @@ pub(crate) struct Metrics {
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
+/// What the metrics record of one turn.
 pub(crate) struct TurnFigures<'a> {
-    /// Empty if the turn was refused before it had one. So is the backend.
+    /// The model's name. It is empty if the turn was refused before it had a model, and so is the backend's.
     pub(crate) model: &'a str,
     pub(crate) backend: &'a str,
     pub(crate) outcome: &'static str,
@@ -38,6 +39,7 @@ pub(crate) struct TurnFigures<'a> {
     pub(crate) duration: Duration,
 }
 
+/// Counts a stream as open until it is dropped.
 pub(crate) struct OpenStream(&'static Gauge);
 
 impl Metrics {
@@ -71,13 +73,16 @@ impl Metrics {
     }
 
     pub(crate) fn turn_ended(&self, turn: &TurnFigures<'_>) {
-        let (model, backend) = (label("model", turn.model), label("backend", turn.backend));
+        let model = label("model", turn.model);
+        let backend = label("backend", turn.backend);
         if let Some(thread) = turn.thread {
             let by_model = [model.clone()];
             self.threads.get_or_create(&[backend.clone(), label("thread", thread)]).inc();
             self.corrections.get_or_create(&by_model).inc_by(turn.corrections.into());
             self.turn_duration.get_or_create(&by_model).observe(turn.duration.as_secs_f64());
-            turn.first_token.inspect(|wait| self.first_token.get_or_create(&by_model).observe(wait.as_secs_f64()));
+            if let Some(wait) = turn.first_token {
+                self.first_token.get_or_create(&by_model).observe(wait.as_secs_f64());
+            }
         }
         if let Some(reason) = turn.rebuild_reason {
             self.rebuilds.get_or_create(&[backend.clone(), label("reason", reason)]).inc();
@@ -98,10 +103,11 @@ impl Metrics {
         OpenStream(&self.open_streams)
     }
 
-    /// In the OpenMetrics text format.
+    /// Writes every metric in the OpenMetrics text format.
     pub(crate) fn render(&self) -> Result<String, std::fmt::Error> {
         let mut text = String::new();
-        prometheus_client::encoding::text::encode(&mut text, &self.registry).map(|()| text)
+        prometheus_client::encoding::text::encode(&mut text, &self.registry)?;
+        Ok(text)
     }
 }
 

@@ -28,27 +28,22 @@ struct Collector {
     sending: tokio::sync::Mutex<()>,
 }
 
-/// It ends now.
+/// A span that ends at the moment when it is exported.
 pub(crate) struct Span {
     pub(crate) name: String,
     pub(crate) duration: Duration,
     pub(crate) has_failed: bool,
-    /// An object. Nulls are left out.
+    /// A JSON object of the attributes. Those that are null are left out.
     pub(crate) attributes: Value,
 }
 
 impl Exporter {
-    /// `None` unless OpenTelemetry's own variables name a collector.
+    /// Starts exporting, if OpenTelemetry's own variables name a collector.
     pub(crate) fn start() -> Result<Option<Self>, String> {
-        let common = variable("OTEL_EXPORTER_OTLP_ENDPOINT")
-            .map(|url| format!("{}/v1/traces", url.trim().trim_end_matches('/')));
-        let is_off = variable("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none");
-        let Some(url) = variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or(common).filter(|_| !is_off) else {
-            return Ok(None);
-        };
+        let Some(url) = collector_url() else { return Ok(None) };
         let url = url.trim().parse().ok().filter(|url: &Uri| matches!(url.scheme_str(), Some("http" | "https")));
         let headers = variable("OTEL_EXPORTER_OTLP_HEADERS").unwrap_or_default();
-        let headers: Option<_> = headers.split(',').filter(|pair| !pair.trim().is_empty()).map(header).collect();
+        let headers: Option<_> = headers.split(',').filter(|pair| !pair.trim().is_empty()).map(parse_header).collect();
         let exporter = Self(Arc::new(Collector {
             client: HttpClient::new(None, WAIT)?,
             url: url.ok_or("OTEL_EXPORTER_OTLP_ENDPOINT must be an OTLP/HTTP URL, like http://collector:4318")?,
@@ -62,16 +57,17 @@ impl Exporter {
         Ok(Some(exporter))
     }
 
+    /// Queues a span, unless its trace is not sampled or the queue is full.
     pub(crate) fn export(&self, context: &TraceContext, span: impl FnOnce() -> Span) {
         let mut unsent = self.unsent();
-        match unsent.len() {
-            _ if !context.is_sampled() => return,
-            MAX_UNSENT => return,
-            BATCH => self.0.has_batch.notify_one(),
-            _ => {}
+        if !context.is_sampled() || unsent.len() == MAX_UNSENT {
+            return;
         }
-        let (Span { name, duration, has_failed, attributes }, now) =
-            (span(), SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default());
+        if unsent.len() == BATCH {
+            self.0.has_batch.notify_one();
+        }
+        let Span { name, duration, has_failed, attributes } = span();
+        let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
         unsent.push(json!({
             "traceId": context.trace_id(),
             "spanId": format!("{:016x}", context.span),
@@ -85,12 +81,14 @@ impl Exporter {
         }));
     }
 
+    /// Sends the queued spans. A failure is logged, and loses them.
     pub(crate) async fn flush(&self) {
         let _sending = self.0.sending.lock().await;
         let spans = std::mem::take(&mut *self.unsent());
         if spans.is_empty() {
             return;
-        } else if spans.len() == MAX_UNSENT {
+        }
+        if spans.len() == MAX_UNSENT {
             tracing::warn!("spans are being dropped, because the collector is slow");
         }
         let sent = tokio::time::timeout(WAIT, self.send(&spans)).await;
@@ -125,13 +123,25 @@ impl Exporter {
     }
 }
 
-fn header(pair: &str) -> Option<(HeaderName, HeaderValue)> {
+fn collector_url() -> Option<String> {
+    if variable("OTEL_TRACES_EXPORTER").is_some_and(|exporter| exporter == "none") {
+        return None;
+    }
+    variable("OTEL_EXPORTER_OTLP_TRACES_ENDPOINT").or_else(|| {
+        let base_url = variable("OTEL_EXPORTER_OTLP_ENDPOINT")?;
+        Some(format!("{}/v1/traces", base_url.trim().trim_end_matches('/')))
+    })
+}
+
+/// Parses `name=value`, whose value is percent-encoded.
+fn parse_header(pair: &str) -> Option<(HeaderName, HeaderValue)> {
     let (name, value) = pair.split_once('=')?;
     let mut value = HeaderValue::from_bytes(&percent_decode_str(value.trim()).collect::<Vec<_>>()).ok()?;
     value.set_sensitive(true);
     Some((name.trim().parse().ok()?, value))
 }
 
+/// Converts a JSON object to OTLP's list of typed attributes.
 fn key_values(attributes: &Value) -> Value {
     let typed = |value: &Value| match value {
         Value::Null => None,

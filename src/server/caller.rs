@@ -39,7 +39,8 @@ impl Caller {
     pub(crate) fn authenticate(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
         let serving = state.serving();
         let account = serving.access.account(headers)?;
-        let context = RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::of(headers) };
+        let context =
+            RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::from_headers(headers) };
         Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)? })
     }
 

@@ -28,6 +28,7 @@ pub(crate) use settings::{BackendSettings, MaxTokensField, SystemPlacement, Time
 use crate::model::{Citation, Error, Hosted, IncompleteReason, Notice, Phase, Usage};
 use crate::tools::{ToolSet, VendorCall};
 
+/// Speaks one vendor's protocol, at one address and with one key.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
     fn profile(&self) -> &'static Profile;
@@ -70,11 +71,11 @@ pub(crate) trait Backend: Send + Sync {
 
 pub(crate) struct NamedTarget {
     pub(crate) id: String,
-    /// As its owner wrote it. It may be empty, or the same as another's.
+    /// The name as its owner wrote it. It may be empty, or the same as another's.
     pub(crate) name: String,
 }
 
-/// The first word of a thread's state is the vendor's id for it, and is logged. The rest is the backend's alone.
+/// Returns the vendor's id for a thread, which is the first word of its state and is logged. The rest is private.
 pub(crate) fn vendor_id(state: &str) -> &str {
     state.split(' ').next().unwrap_or_default()
 }
@@ -82,16 +83,17 @@ pub(crate) fn vendor_id(state: &str) -> &str {
 /// One message and its reply.
 #[async_trait]
 pub(crate) trait Run: Send {
-    /// What rendering had to leave out.
+    /// Lists what rendering had to leave out.
     fn notices(&self) -> Vec<Notice>;
 
-    /// The vendor request, without secrets.
+    /// Returns the request to the vendor, without secrets.
     fn preview(&self) -> Value;
 
     /// Waits for the vendor's next bytes, and adds the steps in them, if any. Dropping the run closes its connection.
     async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault>;
 }
 
+/// One piece of a vendor's reply, in the form that every decoder gives.
 #[derive(Debug)]
 pub(crate) enum Step {
     /// The state by which the thread can be continued. See [`vendor_id`].

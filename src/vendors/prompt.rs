@@ -23,7 +23,7 @@ pub(crate) struct Prompt<'a> {
     pub(crate) vendor_options: &'a Options,
     pub(crate) options: &'a RequestOptions,
     pub(crate) stream: bool,
-    /// All that are in force.
+    /// All the instructions that are in force.
     pub(crate) instructions: &'a str,
     /// The same without the system and developer messages that stand among the items.
     pub(crate) opening_instructions: &'a str,
@@ -33,7 +33,9 @@ pub(crate) struct Prompt<'a> {
     pub(crate) changed_instructions: Option<&'a str>,
     /// Items that the thread has. They end with the calls that `unseen` answers.
     pub(crate) seen: &'a [Item],
+    /// Items that the thread has yet to hear.
     pub(crate) unseen: &'a [Item],
+    /// The calls of the thread's last reply, with the vendor's ids and names for them.
     pub(crate) sent_calls: &'a [SentCall],
     pub(crate) files: &'a dyn FileSource,
     pub(crate) tools: &'a Offer,
@@ -49,6 +51,7 @@ pub(crate) struct Prompt<'a> {
     pub(crate) may_truncate: bool,
 }
 
+/// A reply that broke a constraint.
 pub(crate) struct Rejected {
     pub(crate) text: String,
     pub(crate) calls: Vec<VendorCall>,
@@ -70,6 +73,7 @@ pub(crate) trait FileSource: Sync {
     async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error>;
 }
 
+/// The options that only one vendor has, from the configuration and the request.
 #[derive(Default)]
 pub(crate) struct Options {
     /// Opaque to all but the backend.
@@ -81,7 +85,7 @@ pub(crate) struct Options {
 }
 
 impl Options {
-    /// More fields for the request's body, which only the operator can set.
+    /// Takes the operator's options as more fields for the request's body. A client cannot set them.
     pub(super) fn body_fields(operator: Option<&Map<String, Value>>, profile: &Profile) -> Result<Self, Error> {
         let fields = operator.cloned().unwrap_or_default();
         match profile.own_fields.iter().find(|field| fields.contains_key(**field)) {
@@ -95,13 +99,13 @@ impl Options {
 pub(super) type Extras<'a> = IndexMap<&'a str, Box<RawValue>>;
 
 impl<'a> Prompt<'a> {
-    /// The operator's fields, and over them the request's options that have these names at the vendor too.
+    /// Returns the operator's fields, overlaid with the request's options that are named in `passed`.
     pub(super) fn extras(&self, passed: &[&'a str]) -> Extras<'a> {
         let defaults = self.vendor_options.fields.iter().map(|(name, value)| (name.as_str(), json::raw(value)));
         defaults.chain(passed.iter().filter_map(|name| Some((*name, self.options.get(name)?.to_owned())))).collect()
     }
 
-    /// Few servers know `allowed_tools`, so the other tools are left out instead.
+    /// Lists the tools that `tool_choice` allows. Few servers know `allowed_tools`, so the others are left out instead.
     pub(super) fn callable_tools(&self) -> impl Iterator<Item = &'a SentTool> {
         let allowed: Option<HashSet<_>> = match self.tool_choice {
             ToolChoice::Allowed { tools, .. } => Some(tools.iter().map(|tool| self.entrance(tool)).collect()),
@@ -110,6 +114,7 @@ impl<'a> Prompt<'a> {
         self.tools.sent().filter(move |tool| allowed.as_ref().is_none_or(|names| names.contains(&tool.name)))
     }
 
+    /// Returns the name under which the model calls a tool.
     pub(super) fn entrance(&self, tool: &ToolName) -> String {
         self.tools.entrance(tool).into_owned()
     }
@@ -118,7 +123,7 @@ impl<'a> Prompt<'a> {
         !matches!(self.format, Format::Text)
     }
 
-    /// The faults of the rejected reply and the demands, as one message.
+    /// Writes what was wrong with the rejected reply, and the demands, as one message.
     pub(super) fn correction(&self, rejected: &Rejected) -> String {
         let sentences = rejected.faults.iter().chain(self.demands).map(String::as_str).collect::<Vec<_>>().join(" ");
         format!("Your last reply was not accepted, and no tool was run. Reply again, and mend this: {sentences}")

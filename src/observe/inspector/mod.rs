@@ -16,7 +16,7 @@ use crate::sync::lock;
 #[derive(Default)]
 pub(crate) struct Inspector(Mutex<VecDeque<Arc<Mutex<Recording>>>>);
 
-/// The way into one turn's recording. A turn that has dropped out of the latest keeps nothing alive.
+/// Adds notes to one turn's recording. It does nothing once newer turns have replaced that recording.
 #[derive(Clone, Default)]
 pub(crate) struct Recorder(Weak<Mutex<Recording>>);
 
@@ -37,11 +37,12 @@ struct Recording {
     notes: Vec<Note>,
     /// How many notes had no room.
     omitted: usize,
+    /// The bytes that each direction may still use.
     #[serde(skip)]
-    room: [usize; 5],
+    bytes_left: [usize; 5],
     #[serde(skip)]
     started: Instant,
-    /// `None` under `store: false`, when no content is kept.
+    /// What to hide in the content. It is `None` under `store: false`, when no content is kept.
     #[serde(skip)]
     secrets: Option<Secrets>,
 }
@@ -60,37 +61,45 @@ tokio::task_local! {
 }
 
 impl Inspector {
+    /// Starts a turn's recording, which replaces the oldest if the list is full.
     pub(crate) fn begin(&self, id: RequestId, keeps_content: bool, keys: &Arc<[Secret]>) -> Recorder {
         let facts = Map::from_iter([
             ("id".to_owned(), json!(id)),
             ("started_at".to_owned(), json!(now_millis())),
             ("keeps_content".to_owned(), json!(keeps_content)),
         ]);
-        let (started, secrets) = (Instant::now(), keeps_content.then(|| Secrets(keys.clone())));
-        let recording =
-            Recording { facts, notes: Vec::new(), omitted: 0, room: [BYTES_PER_DIRECTION; 5], started, secrets };
-        let (recording, mut turns) = (Arc::new(Mutex::new(recording)), lock(&self.0));
+        let recording = Arc::new(Mutex::new(Recording {
+            facts,
+            notes: Vec::new(),
+            omitted: 0,
+            bytes_left: [BYTES_PER_DIRECTION; 5],
+            started: Instant::now(),
+            secrets: keeps_content.then(|| Secrets(keys.clone())),
+        }));
+        let mut turns = lock(&self.0);
         turns.truncate(MAX_TURNS - 1);
         turns.push_front(recording.clone());
         Recorder(Arc::downgrade(&recording))
     }
 
-    /// The facts of each turn, newest first.
+    /// Lists the facts of each turn, newest first.
     pub(crate) fn turns(&self) -> Value {
         lock(&self.0).iter().map(|turn| Value::from(lock(turn).facts.clone())).collect()
     }
 
+    /// Returns the whole recording of the request with this id.
     pub(crate) fn turn(&self, id: &str) -> Option<Value> {
         lock(&self.0).iter().map(|turn| lock(turn)).find(|turn| turn.facts["id"] == id).map(|turn| json!(*turn))
     }
 }
 
 impl Recorder {
-    /// The running turn's.
+    /// Returns the running turn's recorder.
     pub(crate) fn current() -> Self {
         CURRENT.try_get().unwrap_or_default()
     }
 
+    /// Runs `work` with this as its current recorder.
     pub(crate) fn scope<F: Future>(self, work: F) -> impl Future<Output = F::Output> {
         CURRENT.scope(self, work)
     }
@@ -104,7 +113,7 @@ impl Recorder {
         }
     }
 
-    /// The title is shown even under `store: false`, so it has only the bridge's own words.
+    /// Adds a note. Its title is shown even under `store: false`, so it has only the bridge's own words.
     pub(crate) fn note<C: AsRef<[u8]>>(
         &self,
         direction: Direction,
@@ -113,17 +122,19 @@ impl Recorder {
     ) {
         let Some(recording) = self.0.upgrade() else { return };
         let mut recording = lock(&recording);
-        let Some(room) = recording.room[direction as usize].checked_sub(NOTE_OVERHEAD) else {
-            return recording.omitted += 1;
+        let Some(bytes_left) = recording.bytes_left[direction as usize].checked_sub(NOTE_OVERHEAD) else {
+            recording.omitted += 1;
+            return;
         };
-        let content = recording.secrets.as_ref().map(|secrets| cut(secrets.hidden_in(content().as_ref()), room / 2));
-        recording.room[direction as usize] = room.saturating_sub(content.as_ref().map_or(0, String::len));
+        let content = recording.secrets.as_ref().map(|secrets| secrets.redact(content().as_ref()));
+        let content = content.map(|content| truncate(content, bytes_left / 2));
+        recording.bytes_left[direction as usize] = bytes_left.saturating_sub(content.as_ref().map_or(0, String::len));
         let at_ms = recording.started.elapsed().as_secs_f64() * 1000.0;
         recording.notes.push(Note { at_ms, direction, title: title.to_string(), content });
     }
 }
 
-fn cut(text: String, max_bytes: usize) -> String {
+fn truncate(text: String, max_bytes: usize) -> String {
     match text.split_at_checked(text.floor_char_boundary(max_bytes)) {
         Some((kept, rest)) if !rest.is_empty() => format!("{kept}… ({} more bytes)", rest.len()),
         _ => text,
@@ -131,6 +142,6 @@ fn cut(text: String, max_bytes: usize) -> String {
 }
 
 const MAX_TURNS: usize = 50;
-/// Each direction has its own, so that a long stream crowds out no decision.
+/// Each direction has its own budget, so that a long stream crowds out no decision.
 const BYTES_PER_DIRECTION: usize = 256 << 10;
 const NOTE_OVERHEAD: usize = 128;

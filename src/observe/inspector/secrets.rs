@@ -11,13 +11,16 @@ pub(super) struct Secrets(pub(super) Arc<[Secret]>);
 
 impl Secrets {
     /// Hides the configured keys, which a vendor's error may quote, and the credentials of hosted tools.
-    pub(super) fn hidden_in(&self, content: &[u8]) -> String {
+    pub(super) fn redact(&self, content: &[u8]) -> String {
         let mut text = String::from_utf8_lossy(content).into_owned();
-        // Only then is it rewritten, since that rounds large numbers.
+        // Rewriting JSON rounds large numbers, so it is done only where there may be a credential.
         if CREDENTIALS.iter().any(|field| text.contains(&format!("\"{field}\""))) {
             text = serde_json::from_str(&text).map_or(HIDDEN.to_owned(), |json| without_credentials(json).to_string());
         }
-        self.0.iter().fold(text, |text, key| text.replace(key.value.expose_secret(), HIDDEN))
+        for key in self.0.iter() {
+            text = text.replace(key.value.expose_secret(), HIDDEN);
+        }
+        text
     }
 }
 

@@ -6,10 +6,12 @@ use serde_json::Value;
 use crate::model::{Citation, Phase, Usage};
 use crate::vendors::{Prompt, Step};
 
+/// Turns one kind of text in a reply, its answer or its reasoning, into steps.
 pub(in crate::vendors) struct Prose {
+    /// Makes the step for a piece of this text.
     step: fn(String) -> Step,
     layout: Layout,
-    /// A client that gave the vendor hosted tools can fetch the files that they cite.
+    /// Whether file citations keep the vendor's ids. A client that gave it hosted tools can fetch those files.
     pub(in crate::vendors) keeps_files: bool,
     /// The phase of the item that is being read.
     phase: Option<Phase>,
@@ -17,7 +19,7 @@ pub(in crate::vendors) struct Prose {
     is_at_start: bool,
     /// What deltas have brought of items that are not finished yet.
     open: String,
-    /// The length of the text that we are adding to.
+    /// The length so far of the output item that the text goes into. Citations count from it.
     chars: usize,
 }
 
@@ -71,13 +73,14 @@ impl Prose {
         self.is_at_start = true;
     }
 
-    /// Notes that what follows belongs to another item of ours.
+    /// Notes that what follows goes into another output item.
     pub(in crate::vendors) fn restart(&mut self) {
         self.chars = 0;
     }
 
+    /// Adds a streamed piece of text.
     pub(in crate::vendors) fn delta(&mut self, delta: String, steps: &mut Vec<Step>) {
-        if !self.is_muted() {
+        if !self.is_skipped() {
             self.open.push_str(&delta);
             self.emit(delta, steps);
         }
@@ -89,7 +92,7 @@ impl Prose {
             self.begin(item);
         }
         let mut agrees = true;
-        if !self.is_muted() {
+        if !self.is_skipped() {
             for part in parts.as_array().into_iter().flatten() {
                 agrees &= self.finish_part(part, steps);
             }
@@ -125,7 +128,7 @@ impl Prose {
         agrees
     }
 
-    fn is_muted(&self) -> bool {
+    fn is_skipped(&self) -> bool {
         self.layout == Layout::JoinedWithoutCommentary && self.phase == Some(Phase::Commentary)
     }
 
@@ -146,7 +149,7 @@ impl Prose {
     }
 }
 
-/// An annotation of a text that starts `start` characters into the answer.
+/// Converts an annotation of a text that starts `start` characters into the answer.
 pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files: bool) -> Option<Citation> {
     let text = |field: &str| annotation[field].as_str();
     let index = |field: &str| usize::try_from(annotation[field].as_u64()?).ok()?.checked_add(start);
@@ -159,18 +162,18 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
         }),
         None if keeps_files => {
             let mut native = annotation.as_object()?.clone();
-            native.extend(
-                ["index", "start_index", "end_index"]
-                    .into_iter()
-                    .filter_map(|field| Some((field.to_owned(), index(field)?.into()))),
-            );
+            for field in ["index", "start_index", "end_index"] {
+                if let Some(index) = index(field) {
+                    native.insert(field.to_owned(), index.into());
+                }
+            }
             Some(Citation { native: Some(native), ..Citation::of_file(text("filename").unwrap_or_default()) })
         }
         None => text("filename").map(Citation::of_file),
     }
 }
 
-/// A `usage` object whose two counts have these names.
+/// Reads a `usage` object whose two counts have these names.
 pub(in crate::vendors) fn usage(usage: &Value, [input, output]: [&str; 2]) -> Option<Usage> {
     let detail = |total: &str, part: &str| usage[format!("{total}_details")][part].as_u64().unwrap_or(0);
     Some(Usage {

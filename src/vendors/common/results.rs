@@ -6,7 +6,7 @@ use crate::model::{Content, Item};
 use crate::vendors::{Fault, Prompt};
 
 pub(in crate::vendors) struct Results<'a> {
-    /// By the vendor's call id.
+    /// Each output, with the vendor's id for its call.
     pub(in crate::vendors) outputs: Vec<(&'a str, Cow<'a, Content>)>,
     /// The calls were wrong, and each output says how.
     pub(in crate::vendors) are_corrections: bool,
@@ -15,6 +15,7 @@ pub(in crate::vendors) struct Results<'a> {
 }
 
 impl<'a> Results<'a> {
+    /// Takes the outputs from the start of the prompt's new items. Fails unless they answer every open call.
     pub(in crate::vendors) fn of(prompt: &Prompt<'a>) -> Result<Self, Fault> {
         let unmatched = || Fault::needs_new_thread("its open calls cannot be answered first");
         if let Some(rejected) = prompt.rejected {
@@ -35,7 +36,7 @@ impl<'a> Results<'a> {
         Ok(Self { outputs: outputs.collect::<Option<_>>().ok_or_else(unmatched)?, are_corrections: false, rest })
     }
 
-    /// Whether there is nothing else to say.
+    /// Whether the results are all that the thread has to hear.
     pub(in crate::vendors) fn are_all(&self) -> bool {
         !self.outputs.is_empty()
             && self.rest.iter().all(|item| item.is_auxiliary() || item.as_system_message().is_some())
