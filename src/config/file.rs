@@ -19,6 +19,7 @@ use super::{
     Config, DEFAULT_LISTEN, HistoryMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings,
     UsageMode, agent_file, tools, values,
 };
+use crate::model::Language;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -72,6 +73,8 @@ struct ModelTable {
     remember_tools: Option<bool>,
     max_tool_rounds: Option<NonZeroU32>,
     max_message_chars: Option<NonZeroUsize>,
+    #[serde(default)]
+    language: Language,
     #[serde(default)]
     usage: UsageMode,
     history: Option<HistoryMode>,
@@ -166,6 +169,7 @@ impl Source<'_> {
             instructions: instructions.collect::<Vec<_>>().join("\n\n").replace("\r\n", "\n"),
             client_tools: [agent.tools, tools].concat(),
             ignored_keys: agent.ignored,
+            language: table.language,
             usage: table.usage,
             history: table.history,
             fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,

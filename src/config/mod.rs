@@ -34,7 +34,7 @@ pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, reachable};
 
 use crate::env::variable;
-use crate::model::{Digest, Secret, Tenant};
+use crate::model::{Digest, Language, Secret, Tenant};
 use crate::vendors::BackendSettings;
 
 pub(crate) struct Config {
@@ -223,6 +223,8 @@ pub(crate) struct ModelSettings {
     pub(crate) remember_tools: bool,
     pub(crate) max_tool_rounds: u32,
     pub(crate) max_message_chars: usize,
+    /// The language of the headings and corrections that the bridge writes.
+    pub(crate) language: Language,
     pub(crate) usage: UsageMode,
     /// If it is unset, the request decides.
     pub(crate) history: Option<HistoryMode>,
@@ -264,6 +266,7 @@ impl ModelSettings {
             remember_tools: true,
             max_tool_rounds: 100,
             max_message_chars: 400_000,
+            language: Language::default(),
             usage: UsageMode::default(),
             history: None,
             extensions: Map::new(),

@@ -5,7 +5,7 @@ use serde_json::Value;
 
 use super::constraints::Violation;
 use super::route::Route;
-use crate::model::{Error, Notice, RebuildReason, ToolName};
+use crate::model::{ENGLISH, Error, Notice, RebuildReason, ToolName};
 use crate::observe::{Direction, Recorder};
 use crate::tools::{Offer, VendorCall, folded};
 
@@ -43,7 +43,9 @@ pub(super) fn thread_started(recorder: &Recorder, route: &Route, reason: Option<
 
 pub(super) fn correction(recorder: &Recorder, number: u32, violation: &Violation) {
     let field = violation.constraint.field();
-    recorder.note(Direction::Decision, format_args!("Correction {number} for {field}"), || violation.faults.join("\n"));
+    recorder.note(Direction::Decision, format_args!("Correction {number} for {field}"), || {
+        violation.sentences(&ENGLISH).join("\n")
+    });
 }
 
 /// Shows each call as the model made it and as the client gets it.

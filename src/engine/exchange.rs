@@ -158,7 +158,8 @@ impl<'x, 't> Exchange<'x, 't> {
             self.turn.output.cite(&mut reply.citations);
             self.turn.output.streamed_text().clone_into(&mut text);
         }
-        let rejected = Rejected { text, calls: reply.calls, faults: violation.faults };
+        let faults = violation.sentences(self.turn.plan.phrases());
+        let rejected = Rejected { text, calls: reply.calls, faults };
         let items = std::mem::take(&mut self.resent_items);
         let prompt = Prompt {
             instructions_heard: true,

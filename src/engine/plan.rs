@@ -10,8 +10,8 @@ use super::route::Route;
 use super::{Engine, compaction, inheritance, stored};
 use crate::config::HistoryMode;
 use crate::model::{
-    Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Purpose,
-    RequestOptions, Settings, Tenant, ThreadHints, ToolChoice, TurnHeader, TurnId, TurnRequest,
+    Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Phrasebook,
+    Purpose, RequestOptions, Settings, Tenant, ThreadHints, ToolChoice, TurnHeader, TurnId, TurnRequest,
 };
 use crate::store::Inherited;
 
@@ -59,6 +59,11 @@ pub(super) enum Auxiliary {
 }
 
 impl Plan {
+    /// Returns the phrases in the requested model's language, which holds at its fallbacks too.
+    pub(super) fn phrases(&self) -> &'static Phrasebook {
+        self.model.settings.language.phrasebook()
+    }
+
     /// Plans a turn that is to run. If the request names a conversation, the plan holds its lease.
     pub(super) async fn make(engine: &Engine, tenant: &Tenant, request: Box<TurnRequest>) -> Result<Planned, Error> {
         if request.purpose == Purpose::WarmUp {

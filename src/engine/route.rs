@@ -80,6 +80,7 @@ impl Route {
                 || plan.purpose != Purpose::Answer,
             demands: self.constraints.unenforced_demands(),
             rejected: None,
+            phrases: plan.phrases(),
             max_chars: self.serving_model.settings.max_message_chars,
             may_truncate: plan.settings.truncation == Truncation::Auto,
         }

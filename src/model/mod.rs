@@ -6,9 +6,11 @@ mod error;
 mod event;
 mod id;
 mod item;
+mod mistake;
 mod notice;
 mod options;
 mod outcome;
+mod phrasebook;
 mod rebuild;
 mod request;
 mod secret;
@@ -25,9 +27,11 @@ pub(crate) use self::item::{
     Attachment, Call, Citation, Content, Hosted, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role,
     SentCall, ToolKind, ToolName,
 };
+pub(crate) use self::mistake::{JsonMistake, MismatchPlace, Mistake};
 pub(crate) use self::notice::{Fate, Notice};
 pub(crate) use self::options::{RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
+pub(crate) use self::phrasebook::{ENGLISH, Heading, Language, Phrasebook};
 pub(crate) use self::rebuild::RebuildReason;
 pub(crate) use self::request::{
     ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,

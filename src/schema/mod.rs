@@ -9,7 +9,7 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
-use crate::model::{Error, shortened};
+use crate::model::{Error, JsonMistake, MismatchPlace, shortened};
 
 pub(crate) fn parse(json: &[u8]) -> Result<Value, Error> {
     if json.len() > MAX_BYTES {
@@ -64,21 +64,29 @@ impl Compiler {
 }
 
 impl Validator {
-    /// Says what is wrong with the JSON text, in words for the model.
-    pub(crate) fn check(&self, json: &str) -> Result<(), String> {
-        let value: Value = serde_json::from_str(json).map_err(|cause| cause.to_string())?;
+    /// Checks a JSON text against the schema.
+    pub(crate) fn check(&self, json: &str) -> Result<(), JsonMistake> {
+        let value: Value = serde_json::from_str(json).map_err(|cause| JsonMistake::Syntax(cause.to_string()))?;
         if depth(&value) > MAX_DEPTH {
-            return Err(format!("it nests more than {MAX_DEPTH} levels"));
+            return Err(JsonMistake::TooDeep(MAX_DEPTH));
         }
         if self.compiled.is_valid(&value) {
             return Ok(());
         }
-        let fault = cost::can_explain(&self.schema, &value).then(|| self.compiled.validate(&value).err()).flatten();
-        Err(fault.map_or("it does not match the schema".to_owned(), |fault| {
-            let fault = innermost(&fault);
-            let place = shortened(fault.instance_path().as_str(), 200);
-            format!("at #{place}, {}", shortened(&fault.masked().to_string(), 500))
-        }))
+        Err(JsonMistake::Mismatch { place: self.find_mismatch(&value), keys_respelled: false })
+    }
+
+    /// Finds where a value differs from the schema, unless that would cost too much.
+    fn find_mismatch(&self, value: &Value) -> Option<MismatchPlace> {
+        if !cost::can_explain(&self.schema, value) {
+            return None;
+        }
+        let error = self.compiled.validate(value).err()?;
+        let error = innermost(&error);
+        Some(MismatchPlace {
+            pointer: shortened(error.instance_path().as_str(), 200),
+            reason: shortened(&error.masked().to_string(), 500),
+        })
     }
 }
 

@@ -1,4 +1,4 @@
-//! One tool in the first form that is provably reversible, and the way back from a call to it.
+//! Fits one tool to a vendor in the first form that is provably reversible, and reads the calls to it.
 
 use std::borrow::Cow;
 
@@ -10,15 +10,17 @@ use super::declaration::Tool;
 use super::keys::Spellings;
 use super::{Schemas, ToolLimits, direct};
 use crate::json;
-use crate::model::{Error, Fate, Notice, ToolKind, ToolName};
+use crate::model::{Error, Fate, JsonMistake, Notice, ToolKind, ToolName};
 use crate::schema::{Compiler, Validator};
 
-pub(crate) struct Fitted {
+/// A declared tool, with the form in which one vendor gets it.
+pub(crate) struct FittedTool {
     pub(crate) name: ToolName,
     pub(crate) sent: SentTool,
     form: Form,
-    /// Its line in the dispatcher's catalogue.
+    /// Its line in the dispatcher's description.
     pub(super) listing: String,
+    /// Only a strict tool has one.
     validator: Option<Validator>,
 }
 
@@ -32,7 +34,9 @@ pub(crate) struct SentTool {
 }
 
 enum Form {
+    /// The schema is sent as it was declared.
     Verbatim,
+    /// The schema keeps its shape, and the keys in a call get their declared spellings back.
     Direct(Spellings),
     /// One string property holds the arguments as JSON text, because vendors do not rewrite values.
     Packed,
@@ -40,7 +44,8 @@ enum Form {
     Text,
 }
 
-impl Fitted {
+impl FittedTool {
+    /// Chooses the tool's form, and adds a notice for each thing that had to change.
     pub(super) fn new(
         tool: &Tool,
         sent_name: String,
@@ -49,22 +54,12 @@ impl Fitted {
         notices: &mut Vec<Notice>,
     ) -> Result<Self, Error> {
         let mut description = describe(tool, &sent_name);
-        let declared = match (&tool.parameters, tool.name.kind) {
-            (_, ToolKind::Custom) => {
-                Cow::Owned(string_properties(&[("input", "The tool's whole input, as plain text.")]))
-            }
-            (Some(parameters), _) => Cow::Borrowed(parameters),
-            (None, _) if tool.strict => {
-                Cow::Owned(json!({"type": "object", "properties": {}, "additionalProperties": false}))
-            }
-            (None, _) => Cow::Owned(json!({"type": "object", "properties": {}})),
-        };
+        let declared = declared_schema(tool);
         let listing = json!({"name": sent_name, "description": description, "parameters": declared}).to_string();
         let fitted = match limits.schemas {
             Schemas::Verbatim => Ok((object_schema(&declared), Form::Verbatim)),
-            Schemas::Recased { max_chars } => {
-                direct::fit(&declared, tool.strict, max_chars).map(|(schema, keys)| (schema, Form::Direct(keys)))
-            }
+            Schemas::Recased { max_chars } => direct::fit(&declared, tool.strict, max_chars)
+                .map(|(schema, spellings)| (schema, Form::Direct(spellings))),
         };
         let strict = tool.strict && tool.name.kind != ToolKind::Custom;
         let (schema, form) = match fitted {
@@ -87,7 +82,7 @@ impl Fitted {
             sent: SentTool { name: sent_name, description, schema: json::raw(&schema), strict },
             form,
             listing,
-            validator: strict.then(|| compiler.compile(&declared)).transpose()?,
+            validator: if strict { Some(compiler.compile(&declared)?) } else { None },
         })
     }
 
@@ -104,60 +99,80 @@ impl Fitted {
         }
     }
 
+    /// Estimates its size in memory.
     pub(super) fn weight(&self) -> usize {
         512 + self.listing.len() * if self.is_strict() { 16 } else { 5 }
     }
 
-    /// The arguments of a call to the tool itself, as the client expects them. An error is meant for the model.
-    pub(super) fn read(&self, input: &RawValue) -> Result<String, String> {
+    /// Reads the input of a call to this tool, and returns the arguments as the client expects them.
+    pub(super) fn read(&self, input: &RawValue) -> Result<String, JsonMistake> {
         match self.form {
             Form::Packed => self.read_declared(&unpack(input, &[])?),
             Form::Verbatim | Form::Direct(_) | Form::Text => self.read_declared(input),
         }
     }
 
-    /// The same for arguments that have the declared shape already.
-    pub(super) fn read_declared(&self, arguments: &RawValue) -> Result<String, String> {
+    /// Does the same for arguments that have the declared shape already.
+    pub(super) fn read_declared(&self, arguments: &RawValue) -> Result<String, JsonMistake> {
         #[derive(Deserialize)]
         struct Custom {
             input: String,
         }
 
         if !arguments.get().starts_with('{') {
-            return Err("the arguments must be a JSON object".to_owned());
+            return Err(JsonMistake::ArgumentsNotAnObject);
         }
         let arguments = match &self.form {
             Form::Direct(spellings) => spellings.restore(arguments).get().to_owned(),
             Form::Verbatim | Form::Packed => arguments.get().to_owned(),
             Form::Text => {
-                let custom = serde_json::from_str::<Custom>(arguments.get());
-                return custom.map(|custom| custom.input).map_err(|_| "`input` must be a string".to_owned());
+                let custom: Custom = serde_json::from_str(arguments.get()).map_err(|_| JsonMistake::InputNotText)?;
+                return Ok(custom.input);
             }
         };
-        // The fault has the declared spelling, and the model was shown another.
-        let aside =
-            if matches!(self.form, Form::Direct(_)) { " (case and underscores in keys do not matter)" } else { "" };
-        self.validator.iter().try_for_each(|validator| validator.check(&arguments).map_err(|fault| fault + aside))?;
+        if let Some(validator) = &self.validator
+            && let Err(mut mistake) = validator.check(&arguments)
+        {
+            if let JsonMistake::Mismatch { keys_respelled, .. } = &mut mistake {
+                *keys_respelled = matches!(self.form, Form::Direct(_));
+            }
+            return Err(mistake);
+        }
         Ok(arguments)
     }
 }
 
-/// The JSON text in an input's `arguments` property. `others` are the properties that may stand beside it.
-pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>, String> {
-    // An object there, or an argument beside it, has been through the vendor's rewrite and cannot be trusted.
-    let misplaced = || "every argument must be inside `arguments`, which is a string of JSON text".to_owned();
-    let mut input: Map<String, Value> = serde_json::from_str(input.get()).map_err(|_| misplaced())?;
-    let text = match input.remove("arguments") {
-        _ if input.keys().any(|key| !others.contains(&key.as_str())) => return Err(misplaced()),
+/// Parses the JSON text in an input's `arguments` property. `others` are the properties that may stand beside it.
+pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>, JsonMistake> {
+    let mut input: Map<String, Value> =
+        serde_json::from_str(input.get()).map_err(|_| JsonMistake::ArgumentsNotPacked)?;
+    let packed = input.remove("arguments");
+    // An argument beside the string, or an object in its place, has been through the vendor's rewrite of keys.
+    if input.keys().any(|key| !others.contains(&key.as_str())) {
+        return Err(JsonMistake::ArgumentsNotPacked);
+    }
+    let text = match packed {
         Some(Value::String(text)) if !text.trim().is_empty() => text,
         Some(Value::Object(object)) if object.is_empty() => "{}".to_owned(),
         Some(Value::String(_) | Value::Null) | None => "{}".to_owned(),
-        Some(_) => return Err(misplaced()),
+        Some(_) => return Err(JsonMistake::ArgumentsNotPacked),
     };
-    serde_json::from_str(&text).map_err(|cause| format!("`arguments` is not valid JSON: {cause}"))
+    serde_json::from_str(&text).map_err(|cause| JsonMistake::PackedSyntax(cause.to_string()))
 }
 
-/// Servers refuse parameters that leave out either keyword.
+/// Returns the schema of a tool's arguments, or makes one for a tool that declares none.
+fn declared_schema<'a>(tool: &'a Tool) -> Cow<'a, Value> {
+    if tool.name.kind == ToolKind::Custom {
+        return Cow::Owned(string_properties(&[("input", "The tool's whole input, as plain text.")]));
+    }
+    match &tool.parameters {
+        Some(parameters) => Cow::Borrowed(parameters),
+        None if tool.strict => Cow::Owned(json!({"type": "object", "properties": {}, "additionalProperties": false})),
+        None => Cow::Owned(json!({"type": "object", "properties": {}})),
+    }
+}
+
+/// Adds `type` and `properties`, since servers refuse parameters that leave out either.
 fn object_schema(declared: &Value) -> Value {
     let mut schema = declared.as_object().cloned().unwrap_or_default();
     schema.insert("type".to_owned(), json!("object"));
@@ -165,23 +180,30 @@ fn object_schema(declared: &Value) -> Value {
     schema.into()
 }
 
-/// An object schema of required strings, whose one-word names no rewrite touches.
+/// Makes an object schema of required strings from their names and descriptions. No rewrite touches a one-word name.
 pub(super) fn string_properties(properties: &[(&str, &str)]) -> Value {
     let schemas = properties.iter().map(|(name, text)| (*name, json!({"type": "string", "description": text})));
     let names: Vec<&str> = properties.iter().map(|(name, _)| *name).collect();
     json!({"type": "object", "properties": schemas.collect::<Value>(), "required": names})
 }
 
+/// Writes a tool's description, followed by what else the declaration says that the vendor has no field for.
 fn describe(tool: &Tool, sent_name: &str) -> String {
-    let ToolName { namespace, name, .. } = &tool.name;
-    let paragraphs = [
-        tool.description.clone(),
-        // Instructions call the tool by the name that the application knows.
-        (!sent_name.ends_with(name)).then(|| format!("Also known as {}.", tool.name)),
-        namespace.as_ref().zip(tool.namespace_description.as_ref()).map(|(name, text)| format!("About {name}: {text}")),
-        tool.grammar.as_ref().map(|(syntax, rules)| format!("The input must follow this {syntax} grammar:\n{rules}")),
-    ];
-    paragraphs.into_iter().flatten().filter(|text| !text.is_empty()).collect::<Vec<_>>().join("\n\n")
+    let mut paragraphs = Vec::new();
+    if let Some(description) = tool.description.as_ref().filter(|text| !text.is_empty()) {
+        paragraphs.push(description.clone());
+    }
+    // Instructions call the tool by the name that the application knows.
+    if !sent_name.ends_with(&tool.name.name) {
+        paragraphs.push(format!("Also known as {}.", tool.name));
+    }
+    if let (Some(namespace), Some(description)) = (&tool.name.namespace, &tool.namespace_description) {
+        paragraphs.push(format!("About {namespace}: {description}"));
+    }
+    if let Some((syntax, rules)) = &tool.grammar {
+        paragraphs.push(format!("The input must follow this {syntax} grammar:\n{rules}"));
+    }
+    paragraphs.join("\n\n")
 }
 
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";

@@ -16,7 +16,7 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
 pub(crate) use declaration::{ToolList, plain_functions_in, tool_name};
-pub(crate) use form::{Fitted, SentTool};
+pub(crate) use form::{FittedTool, SentTool};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
 
@@ -77,7 +77,7 @@ impl Source {
 
 /// Every tool of a turn, fitted to one vendor. It depends on nothing but its sources, so it can be cached by digest.
 pub(crate) struct ToolSet {
-    tools: IndexMap<ToolName, Fitted>,
+    tools: IndexMap<ToolName, FittedTool>,
     by_sent_name: HashMap<String, usize>,
     pub(crate) limits: ToolLimits,
     /// As the client declared them, if the vendor runs them.
@@ -124,7 +124,7 @@ impl ToolSet {
         let mut compiler = Compiler::default();
         let mut tools = IndexMap::with_capacity(declared.len());
         for (tool, sent_name) in declared.values().zip(sent_names) {
-            let fitted = Fitted::new(tool, sent_name, limits, &mut compiler, &mut notices)
+            let fitted = FittedTool::new(tool, sent_name, limits, &mut compiler, &mut notices)
                 .map_err(|error| error.within("parameters").within(&tool.path))?;
             tools.insert(tool.name.clone(), fitted);
         }
@@ -133,31 +133,31 @@ impl ToolSet {
         let weight = 1024
             + compiler.weight()
             + hosted.iter().map(|tool| tool.get().len()).sum::<usize>()
-            + tools.values().map(Fitted::weight).sum::<usize>();
+            + tools.values().map(FittedTool::weight).sum::<usize>();
         Ok(Self { tools, by_sent_name, limits, hosted, plain_functions, tokens, notices, weight })
     }
 
-    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &Fitted> {
+    pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &FittedTool> {
         self.tools.values()
     }
 
     pub(crate) fn has_strict(&self) -> bool {
-        self.iter().any(Fitted::is_strict)
+        self.iter().any(FittedTool::is_strict)
     }
 
-    pub(crate) fn get(&self, name: &ToolName) -> Option<&Fitted> {
+    pub(crate) fn get(&self, name: &ToolName) -> Option<&FittedTool> {
         self.tools.get(name)
     }
 
     /// The tool that `tool_choice` means. It has no field for a namespace, so a name that is unique is enough.
-    pub(crate) fn chosen(&self, name: &ToolName) -> Option<&Fitted> {
+    pub(crate) fn chosen(&self, name: &ToolName) -> Option<&FittedTool> {
         self.get(name).or_else(|| {
             let mut namesakes = self.iter().filter(|tool| name.namespace.is_none() && tool.name.name == name.name);
             namesakes.next().filter(|_| namesakes.next().is_none())
         })
     }
 
-    fn by_sent_name(&self, sent_name: &str) -> Option<&Fitted> {
+    fn by_sent_name(&self, sent_name: &str) -> Option<&FittedTool> {
         self.tools.get_index(*self.by_sent_name.get(sent_name)?).map(|(_, tool)| tool)
     }
 }

@@ -8,11 +8,11 @@ use serde::Deserialize;
 use serde_json::json;
 use serde_json::value::RawValue;
 
-use super::form::{self, Fitted, SentTool};
+use super::form::{self, FittedTool, SentTool};
 use super::names::{self, DISPATCHER};
 use super::{Owner, ToolSet};
 use crate::json;
-use crate::model::{Call, ToolKind, ToolName, quoted};
+use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, quoted};
 
 #[derive(Clone)]
 pub(crate) struct Offer {
@@ -77,14 +77,16 @@ impl Offer {
 
     /// Each tool's declared name, sent name and form.
     pub(crate) fn forms(&self) -> impl Iterator<Item = (&ToolName, &str, &'static str)> {
-        let form = |tool: &Fitted| if self.is_dispatched(&tool.name) { "dispatched" } else { tool.form_name() };
+        let form = |tool: &FittedTool| if self.is_dispatched(&tool.name) { "dispatched" } else { tool.form_name() };
         self.set.iter().map(move |tool| (&tool.name, tool.sent.name.as_str(), form(tool)))
     }
 
-    /// How to name a tool to the model.
-    pub(crate) fn mention(&self, tool: &Fitted) -> String {
-        let name = &tool.sent.name;
-        if self.is_dispatched(&tool.name) { format!("{name} (through {DISPATCHER})") } else { name.clone() }
+    /// Returns the words that name a tool to the model.
+    pub(crate) fn mention(&self, tool: &FittedTool, phrases: &Phrasebook) -> String {
+        if self.is_dispatched(&tool.name) {
+            return (phrases.demands.through_dispatcher)(&tool.sent.name, DISPATCHER);
+        }
+        tool.sent.name.clone()
     }
 
     /// The name under which the model calls a tool.
@@ -108,8 +110,8 @@ impl Offer {
         }
     }
 
-    /// The tool that a call means, and its arguments as declared. An error is meant for the model.
-    pub(crate) fn read(&self, call: &VendorCall) -> Result<(ToolName, String), String> {
+    /// Returns the tool that a call means, and its arguments as the client declared them.
+    pub(crate) fn read(&self, call: &VendorCall) -> Result<(ToolName, String), Mistake> {
         #[derive(Deserialize)]
         struct Dispatch {
             name: String,
@@ -119,22 +121,20 @@ impl Offer {
             let agents_own = ToolName { kind: ToolKind::Function, namespace: None, name: call.name.clone() };
             return Ok((agents_own, call.arguments().into_owned()));
         }
-        let find =
-            |name: &str| self.set.by_sent_name(name).ok_or_else(|| format!("There is no tool named {}.", quoted(name)));
-        let (tool, arguments) = if call.name == DISPATCHER {
-            let dispatch = serde_json::from_str::<Dispatch>(call.input.get());
-            let tool = find(
-                &dispatch.map_err(|_| format!("A call to {DISPATCHER} needs the `name` of a listed tool."))?.name,
-            )?;
-            (tool, form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments)))
+        let find = |name: &str| self.set.by_sent_name(name).ok_or_else(|| Mistake::UnknownTool(quoted(name)));
+        let tool;
+        let arguments;
+        if call.name == DISPATCHER {
+            let dispatch: Dispatch =
+                serde_json::from_str(call.input.get()).map_err(|_| Mistake::NoNameForDispatcher(DISPATCHER))?;
+            tool = find(&dispatch.name)?;
+            arguments = form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments));
         } else {
-            let tool = find(&call.name)?;
-            (tool, tool.read(&call.input))
-        };
-        Ok((
-            tool.name.clone(),
-            arguments.map_err(|fault| format!("The call to {} is wrong: {fault}.", tool.sent.name))?,
-        ))
+            tool = find(&call.name)?;
+            arguments = tool.read(&call.input);
+        }
+        let arguments = arguments.map_err(|cause| Mistake::Arguments { tool: tool.sent.name.clone(), cause })?;
+        Ok((tool.name.clone(), arguments))
     }
 }
 

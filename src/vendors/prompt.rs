@@ -10,7 +10,9 @@ use serde_json::{Map, Value};
 
 use super::Profile;
 use crate::json;
-use crate::model::{Attachment, Error, Format, Item, RequestOptions, SentCall, Tenant, ToolChoice, ToolName};
+use crate::model::{
+    Attachment, Error, Format, Item, Phrasebook, RequestOptions, SentCall, Tenant, ToolChoice, ToolName,
+};
 use crate::tools::{Offer, SentTool, VendorCall};
 
 /// What the model is to be told next.
@@ -47,6 +49,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) demands: &'a [String],
     /// The reply to `unseen`, if it has to be made again.
     pub(crate) rejected: Option<&'a Rejected>,
+    /// The bridge's own words, in the model's `language`.
+    pub(crate) phrases: &'static Phrasebook,
     pub(crate) max_chars: usize,
     pub(crate) may_truncate: bool,
 }
@@ -125,7 +129,9 @@ impl<'a> Prompt<'a> {
 
     /// Writes what was wrong with the rejected reply, and the demands, as one message.
     pub(super) fn correction(&self, rejected: &Rejected) -> String {
-        let sentences = rejected.faults.iter().chain(self.demands).map(String::as_str).collect::<Vec<_>>().join(" ");
-        format!("Your last reply was not accepted, and no tool was run. Reply again, and mend this: {sentences}")
+        let heading = self.phrases.headings.correction.to_string();
+        let mut sentences = vec![heading.as_str()];
+        sentences.extend(rejected.faults.iter().chain(self.demands).map(String::as_str));
+        sentences.join(self.phrases.space)
     }
 }

@@ -14,6 +14,7 @@ mod fallbacks;
 mod front_end;
 mod history;
 mod inspector;
+mod language;
 mod layers;
 mod models;
 mod operations;

@@ -3,7 +3,7 @@
 use serde_json::value::RawValue;
 
 use super::{Constraints, RequiredJson};
-use crate::model::{Error, ErrorKind, ToolName};
+use crate::model::{ENGLISH, Error, ErrorKind, JsonMistake, Mistake, Phrasebook, ToolName};
 use crate::tools::{Offer, VendorCall};
 
 pub(in crate::engine) struct ValidReply {
@@ -16,8 +16,7 @@ pub(in crate::engine) struct ValidReply {
 pub(in crate::engine) struct Violation {
     /// The first constraint that was broken.
     pub(in crate::engine) constraint: Constraint,
-    /// What was wrong, as sentences for the model.
-    pub(in crate::engine) faults: Vec<String>,
+    mistakes: Vec<Mistake>,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -38,19 +37,19 @@ impl Constraints {
         is_sent: bool,
         calls: &[VendorCall],
     ) -> Result<ValidReply, Violation> {
-        let mut faults = Vec::new();
+        let mut mistakes = Vec::new();
         let mut valid = ValidReply { text: text.to_owned(), calls: Vec::new() };
         for call in calls {
             match self.check_call(offer, call) {
                 Ok(call) => valid.calls.push(call),
-                Err(fault) => faults.push(fault),
+                Err(mistake) => mistakes.push(mistake),
             }
         }
         if self.needs_call && calls.is_empty() {
-            faults.push((Constraint::RequiredCall, "It called no tool.".to_owned()));
+            mistakes.push((Constraint::RequiredCall, Mistake::NoCall));
         }
         if self.single_call && calls.len() > 1 {
-            faults.push((Constraint::SingleCall, format!("It made {} calls, and only one is allowed.", calls.len())));
+            mistakes.push((Constraint::SingleCall, Mistake::TooManyCalls(calls.len())));
         }
         match self.json.as_ref().map(|json| json.extract(text, is_sent)) {
             None => {}
@@ -58,29 +57,34 @@ impl Constraints {
             Some(Ok(bare)) => valid.text = bare,
             // The SDKs parse every text as the format, even a remark beside a call.
             Some(Err(_)) if !calls.is_empty() || self.needs_call => valid.text.clear(),
-            Some(Err(fault)) => faults.push((Constraint::Format, format!("It is not the required JSON: {fault}."))),
+            Some(Err(mistake)) => mistakes.push((Constraint::Format, Mistake::Format(mistake))),
         }
 
-        let Some(&(constraint, _)) = faults.first() else { return Ok(valid) };
-        faults.dedup();
-        let faults = faults.into_iter().take(MAX_FAULTS).map(|(_, fault)| fault).collect();
-        Err(Violation { constraint, faults })
+        let Some(&(constraint, _)) = mistakes.first() else { return Ok(valid) };
+        mistakes.dedup();
+        let mistakes = mistakes.into_iter().take(MAX_MISTAKES).map(|(_, mistake)| mistake).collect();
+        Err(Violation { constraint, mistakes })
     }
 
-    fn check_call(&self, offer: &Offer, call: &VendorCall) -> Result<(ToolName, String), (Constraint, String)> {
+    fn check_call(&self, offer: &Offer, call: &VendorCall) -> Result<(ToolName, String), (Constraint, Mistake)> {
         if self.allowed.as_ref().is_some_and(Vec::is_empty) {
-            return Err((Constraint::AllowedTools, "No tool may be called now. Answer in text.".to_owned()));
+            return Err((Constraint::AllowedTools, Mistake::NoToolAllowed));
         }
-        let (tool, arguments) = offer.read(call).map_err(|fault| (Constraint::Arguments, fault))?;
+        let (tool, arguments) = offer.read(call).map_err(|mistake| (Constraint::Arguments, mistake))?;
         if self.allowed.as_ref().is_some_and(|allowed| !allowed.contains(&tool)) {
             let name = offer.set.get(&tool).map_or(&tool.name, |fitted| &fitted.sent.name);
-            return Err((Constraint::AllowedTools, format!("The tool {name} may not be called now.")));
+            return Err((Constraint::AllowedTools, Mistake::ToolNotAllowed(name.clone())));
         }
         Ok((tool, arguments))
     }
 }
 
 impl Violation {
+    /// Says what was wrong, with one entry for each mistake.
+    pub(in crate::engine) fn sentences(&self, phrases: &Phrasebook) -> Vec<String> {
+        self.mistakes.iter().map(phrases.mistake).collect()
+    }
+
     pub(in crate::engine) fn is_about_text(&self) -> bool {
         self.constraint == Constraint::Format
     }
@@ -92,7 +96,7 @@ impl Violation {
             return error(format!("the model made no call, even after {corrections} corrections. {missing_call_hint}"));
         }
         error(format!("the model's reply was still wrong after {corrections} corrections"))
-            .detail(self.faults.join(" "))
+            .detail(self.sentences(&ENGLISH).join(" "))
     }
 }
 
@@ -110,16 +114,16 @@ impl Constraint {
 
 impl RequiredJson {
     /// Returns the JSON in a reply, bare. Models put a fence and remarks around it whatever they are told.
-    fn extract(&self, text: &str, must_be_bare: bool) -> Result<String, String> {
+    fn extract(&self, text: &str, must_be_bare: bool) -> Result<String, JsonMistake> {
         let parse = |text| serde_json::from_str::<&RawValue>(text).map(RawValue::get);
         let json = match (parse(text), inside_fence(text)) {
             (Err(_), Some(inside)) if !must_be_bare => parse(inside),
             (parsed, _) => parsed,
         };
-        let json = json.map_err(|cause| cause.to_string())?;
+        let json = json.map_err(|cause| JsonMistake::Syntax(cause.to_string()))?;
         match self {
             Self::Schema(schema) => schema.validator.check(json)?,
-            Self::AnyObject if !json.starts_with('{') => return Err("it must be an object".to_owned()),
+            Self::AnyObject if !json.starts_with('{') => return Err(JsonMistake::NotAnObject),
             Self::AnyObject => {}
         }
         Ok(json.to_owned())
@@ -134,4 +138,4 @@ fn inside_fence(text: &str) -> Option<&str> {
     Some(inside.strip_prefix("json").or(inside.strip_prefix("JSON")).unwrap_or(inside))
 }
 
-const MAX_FAULTS: usize = 8;
+const MAX_MISTAKES: usize = 8;

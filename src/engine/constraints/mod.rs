@@ -72,7 +72,7 @@ impl Constraints {
             needs_call,
             json,
         };
-        constraints.demands = demands::write(&constraints, &offer, &plan.format, may_call);
+        constraints.demands = demands::write(&constraints, &offer, &plan.format, may_call, plan.phrases());
         Ok((offer, constraints))
     }
 

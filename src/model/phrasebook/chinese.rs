@@ -1,0 +1,120 @@
+//! The phrases in Traditional Chinese, with the terms and punctuation that are usual in Taiwan.
+
+use std::sync::LazyLock;
+
+use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT};
+use crate::model::{JsonMistake, MismatchPlace, Mistake};
+
+pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
+    space: "",
+    comma: "、",
+    headings: HEADINGS,
+    letters_of,
+    guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
+    history: HISTORY,
+    demands: DEMANDS,
+    mistake,
+};
+
+const INSTRUCTIONS: &str = "來自應用程式的指示";
+const TRANSCRIPT: &str = "到目前為止的對話紀錄";
+
+/// A character that is new in a heading's name needs its other forms in [`letters_of`].
+const HEADINGS: Headings = Headings {
+    instructions: Heading::new(INSTRUCTIONS, "。從現在起請遵循以下內容，並以此取代應用程式先前給過的指示："),
+    changed_instructions: Heading::new(
+        INSTRUCTIONS,
+        "。以下各行是新的內容，會取代先前相同主題的內容，其餘指示仍然有效：",
+    ),
+    no_instructions: Heading::new(INSTRUCTIONS, "：目前沒有任何指示。請忽略應用程式先前給過的指示。"),
+    transcript: Heading::new(TRANSCRIPT, "："),
+    truncated_transcript: Heading::new(TRANSCRIPT, "（已省略最早的幾輪）："),
+    transcript_end: Heading::new("對話紀錄到此結束", "。"),
+    user: Heading::new("來自使用者的訊息", "："),
+    assistant: Heading::new("你先前的回覆", "："),
+    call: Heading::new("你先前呼叫的工具", ""),
+    result: RESULT,
+    correction: Heading::new("你的上一則回覆未被接受", "，也沒有執行任何工具。請修正下列問題後重新回覆："),
+    demands: Heading::new("僅適用於這次回覆的要求", "："),
+};
+
+const HISTORY: HistoryPhrases = HistoryPhrases {
+    please_continue: "請繼續。",
+    answers_call_to: |tool| format!("以上是你用下列參數呼叫 {tool} 的結果："),
+    answers_call_number: |number| format!("以上是你上一則回覆中第 {number} 個呼叫的結果。"),
+    attached_file: |filename| format!("附件：{filename:?}"),
+};
+
+const DEMANDS: DemandPhrases = DemandPhrases {
+    call_nothing: "請勿呼叫任何工具。",
+    call_any: "你必須呼叫應用程式提供的其中一個工具。",
+    call_this: |tool| format!("你必須呼叫工具 {tool}，且不得呼叫其他工具。"),
+    call_one_of: |tools| format!("你必須呼叫下列其中一個工具，且不得呼叫其他工具：{tools}。"),
+    call_only_among: |tools| format!("若要呼叫工具，只能從下列工具中選擇：{tools}。"),
+    through_dispatcher: |tool, dispatcher| format!("{tool}（透過 {dispatcher}）"),
+    call_at_most_once: "最多只能呼叫一次工具。",
+    json_only: "請只回覆 JSON，不要加上其他文字，也不要使用 Markdown 程式碼區塊。",
+    json_or_call: "除非要呼叫工具，否則請只回覆 JSON，不要加上其他文字，也不要使用 Markdown 程式碼區塊。",
+    json_description: |description| format!("這份 JSON 的說明是 {description:?}。"),
+    json_schema: |schema| format!("內容必須符合這份 JSON Schema：{schema}"),
+    json_object: "內容必須是單一物件。",
+};
+
+fn mistake(mistake: &Mistake) -> String {
+    match mistake {
+        Mistake::NoCall => "回覆中沒有呼叫任何工具。".to_owned(),
+        Mistake::TooManyCalls(calls) => format!("回覆中呼叫了 {calls} 次工具，但只允許呼叫一次。"),
+        Mistake::NoToolAllowed => "目前不能呼叫任何工具，請直接以文字回答。".to_owned(),
+        Mistake::ToolNotAllowed(tool) => format!("目前不能呼叫工具 {tool}。"),
+        Mistake::UnknownTool(name) => format!("沒有名為 {name} 的工具。"),
+        Mistake::NoNameForDispatcher(dispatcher) => {
+            format!("呼叫 {dispatcher} 時，必須以 `name` 指定清單中的工具。")
+        }
+        Mistake::Arguments { tool, cause } => format!("呼叫 {tool} 的方式有誤：{}。", json_mistake(cause)),
+        Mistake::Format(cause) => format!("回覆不是所要求的 JSON：{}。", json_mistake(cause)),
+    }
+}
+
+fn json_mistake(mistake: &JsonMistake) -> String {
+    match mistake {
+        JsonMistake::Syntax(cause) => format!("JSON 語法錯誤（{cause}）"),
+        JsonMistake::NotAnObject => "內容必須是物件".to_owned(),
+        JsonMistake::TooDeep(limit) => format!("巢狀結構超過 {limit} 層"),
+        JsonMistake::Mismatch { place, keys_respelled } => {
+            let hint = if *keys_respelled { "；欄位名稱的大小寫與底線不影響判斷" } else { "" };
+            match place {
+                Some(MismatchPlace { pointer, reason }) => format!("位置 #{pointer} 不符合 schema（{reason}）{hint}"),
+                None => format!("內容不符合 schema{hint}"),
+            }
+        }
+        JsonMistake::ArgumentsNotAnObject => "參數必須是 JSON 物件".to_owned(),
+        JsonMistake::InputNotText => "`input` 必須是字串".to_owned(),
+        JsonMistake::ArgumentsNotPacked => "所有參數都必須放在 `arguments` 中，而它的值必須是 JSON 字串".to_owned(),
+        JsonMistake::PackedSyntax(cause) => format!("`arguments` 不是有效的 JSON（{cause}）"),
+    }
+}
+
+/// Keeps the Han characters. A model reads Simplified and variant forms as the same word, so those are replaced.
+fn letters_of(text: &str) -> String {
+    let han = text.chars().filter(|c| ('\u{4e00}'..='\u{9fff}').contains(c));
+    let usual_forms = han.map(|c| match c {
+        '来' => '來',
+        '应' => '應',
+        '为' | '爲' => '為',
+        '对' => '對',
+        '话' => '話',
+        '纪' | '记' | '記' => '紀',
+        '录' | '録' => '錄',
+        '结' => '結',
+        '讯' => '訊',
+        '您' | '妳' => '你',
+        '复' | '復' | '複' => '覆',
+        '则' => '則',
+        '仅' => '僅',
+        '适' => '適',
+        '于' => '於',
+        '这' => '這',
+        other => other,
+    });
+    usual_forms.collect()
+}

@@ -1,0 +1,101 @@
+//! The phrases in English.
+
+use std::sync::LazyLock;
+
+use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT};
+use crate::model::{JsonMistake, MismatchPlace, Mistake};
+
+pub(crate) static ENGLISH: Phrasebook = Phrasebook {
+    space: " ",
+    comma: ", ",
+    headings: HEADINGS,
+    letters_of,
+    guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
+    history: HISTORY,
+    demands: DEMANDS,
+    mistake,
+};
+
+const INSTRUCTIONS: &str = "Instructions from the application";
+const TRANSCRIPT: &str = "Transcript of the conversation so far";
+
+const HEADINGS: Headings = Headings {
+    instructions: Heading::new(INSTRUCTIONS, ". Follow them from now on, in place of any that it gave earlier:"),
+    changed_instructions: Heading::new(
+        INSTRUCTIONS,
+        ". These lines are new. They replace earlier lines on the same subject, and the rest still holds:",
+    ),
+    no_instructions: Heading::new(INSTRUCTIONS, ": there are none now. Disregard those that it gave earlier."),
+    transcript: Heading::new(TRANSCRIPT, ":"),
+    truncated_transcript: Heading::new(TRANSCRIPT, ", without its oldest turns:"),
+    transcript_end: Heading::new("End of the transcript", "."),
+    user: Heading::new("Message from the user", ":"),
+    assistant: Heading::new("Your earlier reply", ":"),
+    call: Heading::new("Your earlier call to tool", ""),
+    result: RESULT,
+    correction: Heading::new("Your last reply was not accepted", ", and no tool was run. Reply again, and mend this:"),
+    demands: Heading::new("Requirements for this reply only", ":"),
+};
+
+const HISTORY: HistoryPhrases = HistoryPhrases {
+    please_continue: "Please continue.",
+    answers_call_to: |tool| format!("That answers your call to {tool} with:"),
+    answers_call_number: |number| format!("That answers call {number} of your last reply."),
+    attached_file: |filename| format!("Attached: {filename:?}"),
+};
+
+const DEMANDS: DemandPhrases = DemandPhrases {
+    call_nothing: "Call no tool.",
+    call_any: "You must call one of the application's tools.",
+    call_this: |tool| format!("You must call the tool {tool}, and no other."),
+    call_one_of: |tools| format!("You must call one of these tools, and no other: {tools}."),
+    call_only_among: |tools| format!("If you call a tool, it must be one of: {tools}."),
+    through_dispatcher: |tool, dispatcher| format!("{tool} (through {dispatcher})"),
+    call_at_most_once: "Make at most one tool call.",
+    json_only: "Reply with JSON alone, with no other text and no Markdown fence.",
+    json_or_call: "Unless you call a tool, reply with JSON alone, with no other text and no Markdown fence.",
+    json_description: |description| format!("It is described as {description:?}."),
+    json_schema: |schema| format!("It must match this JSON Schema: {schema}"),
+    json_object: "It must be one object.",
+};
+
+fn mistake(mistake: &Mistake) -> String {
+    match mistake {
+        Mistake::NoCall => "It called no tool.".to_owned(),
+        Mistake::TooManyCalls(calls) => format!("It made {calls} calls, and only one is allowed."),
+        Mistake::NoToolAllowed => "No tool may be called now. Answer in text.".to_owned(),
+        Mistake::ToolNotAllowed(tool) => format!("The tool {tool} may not be called now."),
+        Mistake::UnknownTool(name) => format!("There is no tool named {name}."),
+        Mistake::NoNameForDispatcher(dispatcher) => {
+            format!("A call to {dispatcher} needs the `name` of a listed tool.")
+        }
+        Mistake::Arguments { tool, cause } => format!("The call to {tool} is wrong: {}.", json_mistake(cause)),
+        Mistake::Format(cause) => format!("It is not the required JSON: {}.", json_mistake(cause)),
+    }
+}
+
+fn json_mistake(mistake: &JsonMistake) -> String {
+    match mistake {
+        JsonMistake::Syntax(cause) => cause.clone(),
+        JsonMistake::NotAnObject => "it must be an object".to_owned(),
+        JsonMistake::TooDeep(limit) => format!("it nests more than {limit} levels"),
+        JsonMistake::Mismatch { place, keys_respelled } => {
+            let hint = if *keys_respelled { " (case and underscores in keys do not matter)" } else { "" };
+            match place {
+                Some(MismatchPlace { pointer, reason }) => format!("at #{pointer}, {reason}{hint}"),
+                None => format!("it does not match the schema{hint}"),
+            }
+        }
+        JsonMistake::ArgumentsNotAnObject => "the arguments must be a JSON object".to_owned(),
+        JsonMistake::InputNotText => "`input` must be a string".to_owned(),
+        JsonMistake::ArgumentsNotPacked => {
+            "every argument must be inside `arguments`, which is a string of JSON text".to_owned()
+        }
+        JsonMistake::PackedSyntax(cause) => format!("`arguments` is not valid JSON: {cause}"),
+    }
+}
+
+/// Keeps the ASCII letters, in lower case.
+fn letters_of(text: &str) -> String {
+    text.chars().filter(char::is_ascii_alphabetic).map(|letter| letter.to_ascii_lowercase()).collect()
+}
