@@ -37,10 +37,14 @@ pub(crate) struct Failure {
 type BoxError = Box<dyn std::error::Error + Send + Sync>;
 
 impl HttpClient {
+    /// Makes a client that trusts the system's roots, and those in `ca_file` too.
     pub(crate) fn new(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<Self, String> {
         let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
-        let mut roots = ca_file.map_or(Ok(RootCertStore::empty()), private_roots)?;
+        let mut roots = match ca_file {
+            Some(path) => private_roots(path)?,
+            None => RootCertStore::empty(),
+        };
         let tls = LazyLock::new(Box::new(move || {
             roots.extend(SYSTEM_ROOTS.roots.iter().cloned());
             let to_proxy = builder.with_root_certificates(roots).with_no_client_auth();
@@ -58,7 +62,7 @@ impl HttpClient {
         Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE).build(connector)))
     }
 
-    /// hyper resends a request only if it never left a pooled connection.
+    /// Sends a request, and returns when the headers arrive. hyper resends it only if it never left a pooled connection.
     pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
         let agent = HeaderValue::from_static(concat!("responses-bridge/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
@@ -73,6 +77,7 @@ impl HttpClient {
     }
 }
 
+/// Reads a whole body. One over `max_bytes` is an error.
 pub(crate) async fn read_body(body: Incoming, max_bytes: usize) -> Result<Bytes, BoxError> {
     Ok(Limited::new(body, max_bytes).collect().await?.to_bytes())
 }
@@ -92,12 +97,14 @@ fn private_roots(path: &Path) -> Result<RootCertStore, String> {
     let unreadable = |cause| format!("cannot read ca_file {}: {cause}", path.display());
     let certificates: Vec<_> = CertificateDer::pem_file_iter(path).and_then(Iterator::collect).map_err(unreadable)?;
     let mut roots = RootCertStore::empty();
-    match roots.add_parsable_certificates(certificates) {
-        (0, _) => Err(format!("ca_file {} holds no PEM certificate", path.display())),
-        _ => Ok(roots),
+    let (added, _) = roots.add_parsable_certificates(certificates);
+    if added == 0 {
+        return Err(format!("ca_file {} holds no PEM certificate", path.display()));
     }
+    Ok(roots)
 }
 
+/// Opens the connections of one client.
 #[derive(Clone)]
 struct Connector {
     tcp: HttpConnector,
@@ -145,7 +152,8 @@ impl Service<Uri> for Connector {
     }
 
     fn call(&mut self, uri: Uri) -> Self::Future {
-        let (limit, connecting) = (self.timeout, self.clone().connect(uri));
+        let limit = self.timeout;
+        let connecting = self.clone().connect(uri);
         Box::pin(async move { tokio::time::timeout(limit, connecting).await.map_err(|_| ConnectTimeout(limit))? })
     }
 }

@@ -7,7 +7,8 @@ use crate::model::Error;
 
 pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), String> {
     let catalog = Catalog::new(config)?;
-    let (count, version) = (catalog.models().count(), env!("CARGO_PKG_VERSION"));
+    let count = catalog.models().count();
+    let version = env!("CARGO_PKG_VERSION");
     print(format_args!("responses-bridge {version}: the configuration is valid, with {count} named model(s)"));
     for model in catalog.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
         print(format_args!("{}: ignored in agent_file: {}", model.name, model.settings.ignored_keys.join(", ")));
@@ -34,6 +35,7 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
     if failed == 0 { Ok(()) } else { Err(format!("{failed} of {count} model(s) failed")) }
 }
 
+/// Asks one model's vendor, and prints what it finds.
 async fn ask(model: &Model, name: &str, probe: bool) -> Result<(), Error> {
     print(format_args!("{name}: {}", model.backend().inspect(&model.target, &model.own_tools()?).await?));
     if probe {

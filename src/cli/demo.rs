@@ -49,6 +49,7 @@ pub(super) async fn run(once: bool, listen: Option<String>) -> Result<(), String
     serving.await.map_err(|cause| cause.to_string())
 }
 
+/// The client that the demo plays.
 struct Application<'a> {
     client: HttpClient,
     base_url: &'a str,
@@ -81,6 +82,7 @@ impl Application<'_> {
         Ok(())
     }
 
+    /// Posts one request to the bridge, prints its four hops, and returns the response.
     async fn turn(&self, body: Value) -> Result<Value, String> {
         let request = Request::post(format!("{}/responses", self.base_url))
             .header(AUTHORIZATION, format!("Bearer {}", self.key))
@@ -112,18 +114,25 @@ fn show(hop: &str, remark: &str, body: &Value) {
     print(format_args!("\n{hop}  ({remark})\n  {}", layout(body, 2)));
 }
 
-/// JSON with each value on one line where that line stays short.
+/// Formats JSON, with each value on one line where that line stays short.
 fn layout(value: &Value, indent: usize) -> String {
-    let (compact, inner) = (value.to_string(), " ".repeat(indent + 2));
-    let (open, lines, close): (_, Vec<String>, _) = match value {
-        _ if indent + compact.len() <= 90 => return compact,
+    let compact = value.to_string();
+    if indent + compact.len() <= 90 {
+        return compact;
+    }
+    let outer = " ".repeat(indent);
+    let indented = |lines: Vec<String>| format!("\n{outer}  {}\n{outer}", lines.join(&format!(",\n{outer}  ")));
+    match value {
         Value::Object(fields) => {
-            ('{', fields.iter().map(|(key, value)| format!("{key:?}: {}", layout(value, indent + 2))).collect(), '}')
+            let lines = fields.iter().map(|(key, value)| format!("{key:?}: {}", layout(value, indent + 2)));
+            format!("{{{}}}", indented(lines.collect()))
         }
-        Value::Array(items) => ('[', items.iter().map(|item| layout(item, indent + 2)).collect(), ']'),
-        _ => return compact,
-    };
-    format!("{open}\n{inner}{}\n{}{close}", lines.join(&format!(",\n{inner}")), " ".repeat(indent))
+        Value::Array(items) => {
+            let lines = items.iter().map(|item| layout(item, indent + 2));
+            format!("[{}]", indented(lines.collect()))
+        }
+        _ => compact,
+    }
 }
 
 const INTRODUCTION: &str = "\

@@ -42,5 +42,6 @@ fn read(path: &Path) -> std::io::Result<Vec<u8>> {
         return std::fs::read(path);
     }
     let mut body = Vec::new();
-    std::io::stdin().read_to_end(&mut body).map(|_| body)
+    std::io::stdin().read_to_end(&mut body)?;
+    Ok(body)
 }

@@ -11,15 +11,7 @@ use crate::config::{self, Config, Keys};
 use crate::http::HttpClient;
 
 pub(super) async fn run(setup: &Setup) -> Result<(), String> {
-    let address = config::reachable(match (given(&setup.listen), given(&setup.config)) {
-        (listen, Some(_)) => match setup.load(Keys::Skip) {
-            Ok(config) => probed(&config)?,
-            // A bridge goes on serving after a bad edit of its file.
-            Err(cause) => config::address(&listen.ok_or(cause)?)?,
-        },
-        (Some(listen), None) => config::address(&listen)?,
-        (None, None) => config::DEFAULT_LISTEN,
-    });
+    let address = config::reachable(address_of(setup)?);
     let request =
         Request::get(format!("http://{address}/readyz")).body(Full::default()).map_err(|cause| cause.to_string())?;
     match tokio::time::timeout(WAIT, HttpClient::new(None, WAIT)?.send(request)).await {
@@ -32,9 +24,29 @@ pub(super) async fn run(setup: &Setup) -> Result<(), String> {
     }
 }
 
-fn probed(config: &Config) -> Result<SocketAddr, &'static str> {
-    let plain = config.admin_listen.or(config.tls.is_none().then_some(config.listen));
-    plain.ok_or("with [tls], set admin_listen too, so that probes need no certificate")
+/// Works out where the running bridge answers probes.
+fn address_of(setup: &Setup) -> Result<SocketAddr, String> {
+    let listen = given(&setup.listen);
+    if given(&setup.config).is_some() {
+        match setup.load(Keys::Skip) {
+            Ok(config) => return plain_http_address(&config),
+            Err(cause) if listen.is_none() => return Err(cause),
+            // A bridge goes on serving after a bad edit of its file.
+            Err(_) => {}
+        }
+    }
+    match listen {
+        Some(listen) => config::address(&listen),
+        None => Ok(config::DEFAULT_LISTEN),
+    }
+}
+
+fn plain_http_address(config: &Config) -> Result<SocketAddr, String> {
+    match config.admin_listen {
+        Some(address) => Ok(address),
+        None if config.tls.is_none() => Ok(config.listen),
+        None => Err("with [tls], set admin_listen too, so that probes need no certificate".to_owned()),
+    }
 }
 
 const WAIT: Duration = Duration::from_secs(3);

@@ -111,31 +111,32 @@ impl Setup {
     }
 }
 
-/// Compose passes a variable that it lacks as an empty one.
+/// Treats an empty value as unset, since Compose passes a variable that it lacks as an empty one.
 fn given(value: &Option<String>) -> Option<String> {
     value.clone().filter(|value| !value.is_empty())
 }
 
 /// Runs the `responses-bridge` command.
 pub fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    match run_on_runtime(Cli::parse().command) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(cause) => {
+            writeln!(std::io::stderr(), "error: {cause}").ok();
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run_on_runtime(command: Command) -> Result<(), String> {
     // One thread does all the proxying: a sidecar's load fits, and hops between threads would double its cost.
     let mut builder = tokio::runtime::Builder::new_current_thread();
     // Schemas are compiled and checked on other threads, by recursion as deep as their limits allow.
     builder.thread_stack_size(32 << 20);
-    let outcome = builder.enable_all().build().map_err(|cause| cause.to_string()).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
-        runtime.shutdown_background();
-        crate::observe::flush_log();
-        outcome
-    });
-    outcome.map_or_else(
-        |cause| {
-            writeln!(std::io::stderr(), "error: {cause}").ok();
-            ExitCode::FAILURE
-        },
-        |()| ExitCode::SUCCESS,
-    )
+    let runtime = builder.enable_all().build().map_err(|cause| cause.to_string())?;
+    let outcome = runtime.block_on(run(command));
+    runtime.shutdown_background();
+    crate::observe::flush_log();
+    outcome
 }
 
 async fn run(command: Command) -> Result<(), String> {
@@ -159,7 +160,7 @@ async fn run(command: Command) -> Result<(), String> {
     }
 }
 
-/// Unlike `println!`, this does not panic when the reader has closed the pipe.
+/// Prints a line. Unlike `println!`, this does not panic when the reader has closed the pipe.
 fn print(text: impl std::fmt::Display) {
     writeln!(std::io::stdout(), "{text}").ok();
 }

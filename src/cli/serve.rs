@@ -20,13 +20,18 @@ pub(super) async fn run(flags: Flags) -> Result<(), String> {
     Ok(())
 }
 
+/// Prints what a person needs to connect a client.
 fn greet(config: &Config, address: SocketAddr) {
     let site = format!("{}://{}", if config.tls.is_some() { "https" } else { "http" }, config::reachable(address));
-    let others = [
-        config.any_chatbot.as_ref().map(|_| "any chatbot id"),
-        config.default_model.as_ref().map(|_| "any other name"),
-    ];
-    let models: Vec<&str> = config.models.keys().map(String::as_str).chain(others.into_iter().flatten()).collect();
+    let mut models: Vec<&str> = config.models.keys().map(String::as_str).collect();
+    if config.any_chatbot.is_some() {
+        models.push("any chatbot's name or id");
+    }
+    if config.default_model.is_some() {
+        models.push("any other name");
+    }
     print(format_args!("Base URL   {site}/v1\nModels     {}\nStore      {}", models.join(", "), config.store.location));
-    config.inspector.iter().for_each(|_| print(format_args!("Inspector  {site}/inspect")));
+    if config.inspector.is_some() {
+        print(format_args!("Inspector  {site}/inspect"));
+    }
 }

@@ -36,9 +36,10 @@ impl ToolSource {
     }
 }
 
+/// The compiled schema of a reply's format.
 pub(super) struct FormatSchema {
     pub(super) validator: Validator,
-    /// On one line.
+    /// The schema on one line, as the model is shown it.
     pub(super) text: String,
     weight: usize,
 }
@@ -58,6 +59,7 @@ impl Caches {
         }
     }
 
+    /// Returns the tools of these lists, fitted to the vendor. Stored lists are read only if the cache lacks them.
     pub(super) async fn tool_set(
         &self,
         store: &dyn Store,
@@ -86,6 +88,7 @@ impl Caches {
         Ok(set)
     }
 
+    /// Returns a format's schema, compiled.
     pub(super) async fn format(&self, schema: &Blob) -> Result<Arc<FormatSchema>, Error> {
         let cached = self.formats.get(&schema.digest);
         METRICS.cache_read("formats", cached.is_some());
@@ -94,7 +97,8 @@ impl Caches {
         }
         let json = schema.bytes.clone();
         let compile = move || {
-            let (schema, mut compiler) = (schema::parse(&json)?, Compiler::default());
+            let schema = schema::parse(&json)?;
+            let mut compiler = Compiler::default();
             let validator = compiler.compile(&schema)?;
             Ok(Arc::new(FormatSchema {
                 validator,

@@ -30,6 +30,7 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Parses a URL, and refuses it unless its host is listed.
     fn allowed(&self, url: &str) -> Result<Uri, Error> {
         let uri: Uri = url.parse().map_err(|_| Error::invalid("", "not a URL"))?;
         // The whole authority must match, so a user name or another port does not get through.
@@ -40,11 +41,8 @@ impl Fetcher {
             return Ok(uri);
         }
         let host = quoted(host.rsplit('@').next().unwrap_or_default());
-        Err(Error::invalid(
-            "",
-            format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts"),
-        )
-        .with_kind(ErrorKind::UrlNotAllowed))
+        let message = format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts");
+        Err(Error::invalid("", message).with_kind(ErrorKind::UrlNotAllowed))
     }
 
     pub(super) async fn fetch(&self, url: &str) -> Result<Bytes, Error> {

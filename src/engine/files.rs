@@ -15,7 +15,7 @@ use crate::vendors::FileSource;
 pub(super) struct Files<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
-    /// Under the digest of their URL.
+    /// The files downloaded for this turn, each under the digest of its URL.
     fetched: Mutex<Vec<Blob>>,
 }
 
@@ -29,6 +29,7 @@ impl<'a> Files<'a> {
         lock(&self.fetched).clone()
     }
 
+    /// Downloads a file. If that fails, a copy that an earlier turn stored is used.
     async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {
         let bytes = match self.engine.fetcher.fetch(url).await {
             Ok(bytes) => bytes,

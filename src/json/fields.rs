@@ -23,7 +23,9 @@ impl<'a> Fields<'a> {
 
     /// Reads a request's body, which must be one object that nests at most `max_nesting` levels deep.
     pub(crate) fn of_body(body: &'a [u8], max_nesting: usize) -> Result<Self, Error> {
-        check_nesting(body, max_nesting)?;
+        if nests_deeper(body, max_nesting) {
+            return Err(Error::invalid("", format!("the body may nest {max_nesting} levels deep (limits.nesting)")));
+        }
         let invalid = |cause: &dyn fmt::Display| {
             let cause = shortened(&cause.to_string(), MAX_CAUSE_CHARS);
             Error::new(ErrorKind::InvalidJson, format!("the body must be a JSON object: {cause}"))
@@ -133,26 +135,24 @@ pub(crate) fn is_object(value: &RawValue) -> bool {
     value.get().starts_with('{')
 }
 
-/// Refuses a body that nests too deep. serde_json skips unparsed values without counting their depth.
-fn check_nesting(body: &[u8], limit: usize) -> Result<(), Error> {
-    let has_enough_brackets = memchr::memchr2_iter(b'[', b'{', body).nth(limit).is_some();
+/// Whether a JSON text nests more than `limit` levels. serde_json skips unparsed values without counting their depth.
+pub(crate) fn nests_deeper(json: &[u8], limit: usize) -> bool {
+    let has_enough_brackets = memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_some();
     if !has_enough_brackets {
-        return Ok(());
+        return false;
     }
     let mut depth = 0_usize;
-    let mut bytes = body.iter();
+    let mut bytes = json.iter();
     while let Some(byte) = bytes.next() {
         match byte {
             b'"' => bytes = after_string(bytes.as_slice()).iter(),
-            b'[' | b'{' if depth == limit => {
-                return Err(Error::invalid("", format!("the body may nest {limit} levels deep (limits.nesting)")));
-            }
+            b'[' | b'{' if depth == limit => return true,
             b'[' | b'{' => depth += 1,
             b']' | b'}' => depth = depth.saturating_sub(1),
             _ => {}
         }
     }
-    Ok(())
+    false
 }
 
 /// Skips the rest of a string whose opening quote has been read.

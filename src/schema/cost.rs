@@ -8,10 +8,12 @@ use super::{children, resolve};
 use crate::model::Error;
 
 /// Refuses a schema that is unsafe to compile or to check with. Adds its patterns to `patterns`.
-pub(super) fn admit(root: &Value, patterns: &mut HashSet<String>) -> Result<(), Error> {
+pub(super) fn check_limits(root: &Value, patterns: &mut HashSet<String>) -> Result<(), Error> {
     let is_draft_04 = root.get("$schema").and_then(Value::as_str).is_some_and(|dialect| dialect.contains("draft-04"));
     let id_keyword = if is_draft_04 { "id" } else { "$id" };
-    let (mut references, mut has_inner_id, mut chains) = (0, false, HashMap::new());
+    let mut references = 0;
+    let mut has_inner_id = false;
+    let mut chain_lengths = HashMap::new();
     let mut pending = vec![root];
     while let Some(node) = pending.pop() {
         pending.extend(children(node));
@@ -23,12 +25,11 @@ pub(super) fn admit(root: &Value, patterns: &mut HashSet<String>) -> Result<(), 
         if let Some(reference) = text("$ref") {
             references += 1;
             let target = resolve(root, reference).ok_or_else(|| unresolved(reference))?;
-            chain(root, target, 1, &mut chains).ok_or_else(|| {
-                Error::invalid(
-                    "",
-                    format!("a $ref leads back to itself, or through more than {MAX_CHAIN} schemas for one value"),
-                )
-            })?;
+            if chain_length(root, target, 1, &mut chain_lengths).is_none() {
+                let message =
+                    format!("a $ref leads back to itself, or through more than {MAX_CHAIN} schemas for one value");
+                return Err(Error::invalid("", message));
+            }
         }
         let keyed = node.get("patternProperties").and_then(Value::as_object).into_iter().flat_map(|map| map.keys());
         for pattern in keyed.map(String::as_str).chain(text("pattern")) {
@@ -60,34 +61,43 @@ fn unresolved(reference: &str) -> Error {
     Error::invalid("", format!("the $ref {} {why}; point it at an entry of $defs", crate::model::quoted(reference)))
 }
 
-/// The longest run of schemas that apply to one value, from `node` on. `None` past the limit, as for a cycle.
-fn chain(root: &Value, node: &Value, depth: usize, known: &mut HashMap<*const Value, usize>) -> Option<usize> {
+/// Measures the longest chain of schemas that apply to one value, from `node` on.
+///
+/// Returns `None` past the limit, and so for a cycle. `known` has the nodes that were measured before.
+fn chain_length(root: &Value, node: &Value, depth: usize, known: &mut HashMap<*const Value, usize>) -> Option<usize> {
     let length = match known.get(&std::ptr::from_ref(node)) {
         Some(&length) => length,
         None if depth > MAX_CHAIN => return None,
         None => {
-            1 + in_place(root, node)
-                .try_fold(0, |longest, next| Some(chain(root, next, depth + 1, known)?.max(longest)))?
+            let mut longest = 0;
+            for next in for_the_same_value(root, node) {
+                longest = longest.max(chain_length(root, next, depth + 1, known)?);
+            }
+            1 + longest
         }
     };
     known.insert(node, length);
     (depth + length <= MAX_CHAIN + 1).then_some(length)
 }
 
-/// Whether the reason for a mismatch is cheap to find. The verdict is, because the validator memoizes it, but
-/// its error holds the error of every branch of every union, which can double with each level.
+/// Whether the reason for a mismatch is cheap to find.
+///
+/// The validator memoizes whether a value matches. Its error, though, holds the error of every branch of every union,
+/// and so can double with each level.
 pub(super) fn can_explain(root: &Value, value: &Value) -> bool {
     let mut pending = vec![(root, value)];
     let mut visits = 0;
     while let Some((node, value)) = pending.pop() {
         let before = pending.len();
-        pending.extend(in_place(root, node).map(|next| (next, value)));
+        pending.extend(for_the_same_value(root, node).map(|next| (next, value)));
         let named = value.as_object().into_iter().flatten();
         pending.extend(named.filter_map(|(key, member)| Some((node.get("properties")?.get(key)?, member))));
-        for schema in subschemas(node, &FOR_ANY_MEMBER).take_while(|_| children(value).next().is_some()) {
-            pending.extend(children(value).map(|member| (schema, member)));
-            if pending.len() > MAX_EXPLAINED_VISITS {
-                return false;
+        if children(value).next().is_some() {
+            for schema in subschemas(node, &FOR_ANY_MEMBER) {
+                pending.extend(children(value).map(|member| (schema, member)));
+                if pending.len() > MAX_EXPLAINED_VISITS {
+                    return false;
+                }
             }
         }
         visits += pending.len() - before + children(value).count();
@@ -98,17 +108,24 @@ pub(super) fn can_explain(root: &Value, value: &Value) -> bool {
     true
 }
 
-fn in_place<'a>(root: &'a Value, node: &'a Value) -> impl Iterator<Item = &'a Value> {
+/// Lists the schemas that `node` applies to its own value, rather than to a member of it.
+fn for_the_same_value<'a>(root: &'a Value, node: &'a Value) -> impl Iterator<Item = &'a Value> {
     let target = node.get("$ref").and_then(Value::as_str).and_then(|reference| resolve(root, reference));
-    subschemas(node, &FOR_THE_SAME_VALUE).chain(target)
+    subschemas(node, &FOR_THE_SAME_VALUE).into_iter().chain(target)
 }
 
-fn subschemas<'a>(node: &'a Value, keywords: &'static [&'static str]) -> impl Iterator<Item = &'a Value> {
-    keywords.iter().filter_map(|keyword| Some((*keyword, node.get(keyword)?))).flat_map(|(keyword, value)| {
-        let holds_many =
-            value.is_array() || matches!(keyword, "dependencies" | "dependentSchemas" | "patternProperties");
-        children(value).take_while(move |_| holds_many).chain((!holds_many).then_some(value))
-    })
+/// Lists the schemas under these keywords.
+fn subschemas<'a>(node: &'a Value, keywords: &[&str]) -> Vec<&'a Value> {
+    let mut schemas = Vec::new();
+    for &keyword in keywords {
+        let Some(value) = node.get(keyword) else { continue };
+        if value.is_array() || matches!(keyword, "dependencies" | "dependentSchemas" | "patternProperties") {
+            schemas.extend(children(value));
+        } else {
+            schemas.push(value);
+        }
+    }
+    schemas
 }
 
 const FOR_THE_SAME_VALUE: [&str; 9] =

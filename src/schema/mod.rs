@@ -9,27 +9,31 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
+use crate::json::fields::nests_deeper;
 use crate::model::{Error, JsonMistake, MismatchPlace, shortened};
 
+/// Parses a schema, which must be an object within the limits on size and depth.
 pub(crate) fn parse(json: &[u8]) -> Result<Value, Error> {
     if json.len() > MAX_BYTES {
         return Err(Error::invalid("", format!("a schema of {} bytes; the limit is {MAX_BYTES}", json.len())));
     }
-    let too_deep = || Error::invalid("", format!("a schema may nest at most {MAX_DEPTH} levels of JSON"));
+    if nests_deeper(json, MAX_DEPTH) {
+        return Err(Error::invalid("", format!("a schema may nest at most {MAX_DEPTH} levels of JSON")));
+    }
     match serde_json::from_slice(json) {
-        Ok(schema) if depth(&schema) > MAX_DEPTH => Err(too_deep()),
         Ok(schema @ Value::Object(_)) => Ok(schema),
         Ok(_) => Err(Error::invalid("", "expected a JSON Schema object")),
-        Err(cause) if cause.to_string().starts_with("recursion limit") => Err(too_deep()),
         Err(cause) => Err(Error::invalid("", format!("not a readable schema: {cause}"))),
     }
 }
 
-/// What a local `$ref` points to. Nothing is ever fetched.
+/// Returns what a local `$ref` points to. Nothing is ever fetched.
 pub(crate) fn resolve<'a>(root: &'a Value, reference: &str) -> Option<&'a Value> {
-    root.pointer(&percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?)
+    let pointer = percent_encoding::percent_decode_str(reference.strip_prefix('#')?).decode_utf8().ok()?;
+    root.pointer(&pointer)
 }
 
+/// A compiled schema.
 pub(crate) struct Validator {
     compiled: jsonschema::Validator,
     schema: Value,
@@ -44,20 +48,21 @@ pub(crate) struct Compiler {
 
 impl Compiler {
     pub(crate) fn compile(&mut self, schema: &Value) -> Result<Validator, Error> {
-        cost::admit(schema, &mut self.patterns)?;
+        cost::check_limits(schema, &mut self.patterns)?;
         let mut schema = schema.clone();
-        patterns::modernize(&mut schema);
+        patterns::rewrite_all(&mut schema);
         // Zod's e-mail pattern has look-aheads. Patterns without them still run in linear time on this engine.
         let patterns = PatternOptions::fancy_regex().backtrack_limit(MAX_BACKTRACKS).size_limit(MAX_PATTERN_BYTES);
         let options = jsonschema::options().offline().should_validate_formats(true).with_pattern_options(patterns);
         let compiled = options.with_pattern_cache(self.compiled_patterns.clone()).build(&schema).map_err(|cause| {
-            let (place, cause) = (shortened(cause.instance_path().as_str(), 200), shortened(&cause.to_string(), 300));
+            let place = shortened(cause.instance_path().as_str(), 200);
+            let cause = shortened(&cause.to_string(), 300);
             Error::invalid("", format!("this schema cannot be checked, at #{place}: {cause}"))
         })?;
         Ok(Validator { compiled, schema })
     }
 
-    /// What a cache should charge for the compiled patterns.
+    /// Estimates the memory that the compiled patterns take.
     pub(crate) fn weight(&self) -> usize {
         self.patterns.len() * (64 << 10)
     }
@@ -66,10 +71,10 @@ impl Compiler {
 impl Validator {
     /// Checks a JSON text against the schema.
     pub(crate) fn check(&self, json: &str) -> Result<(), JsonMistake> {
-        let value: Value = serde_json::from_str(json).map_err(|cause| JsonMistake::Syntax(cause.to_string()))?;
-        if depth(&value) > MAX_DEPTH {
+        if nests_deeper(json.as_bytes(), MAX_DEPTH) {
             return Err(JsonMistake::TooDeep(MAX_DEPTH));
         }
+        let value: Value = serde_json::from_str(json).map_err(|cause| JsonMistake::Syntax(cause.to_string()))?;
         if self.compiled.is_valid(&value) {
             return Ok(());
         }
@@ -90,21 +95,20 @@ impl Validator {
     }
 }
 
-/// "No branch matches" does not help a model. It meant a branch of the right type and tag, and the one that got furthest.
-fn innermost<'a, 'v>(fault: &'a ValidationError<'v>) -> &'a ValidationError<'v> {
-    let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = fault.kind() else { return fault };
+/// Finds the error in the branch of a union that the model most likely meant, since "no branch matches" is no help.
+///
+/// That is a branch of the right type and tag, and among those the one whose error lies deepest.
+fn innermost<'a, 'v>(error: &'a ValidationError<'v>) -> &'a ValidationError<'v> {
+    let (Kind::AnyOf { context } | Kind::OneOfNotValid { context }) = error.kind() else { return error };
     let likelihood = |inner: &&ValidationError| {
-        let wrong_type = matches!(inner.kind(), Kind::Type { .. }) && inner.instance_path() == fault.instance_path();
+        let wrong_type = matches!(inner.kind(), Kind::Type { .. }) && inner.instance_path() == error.instance_path();
         let wrong_tag = matches!(inner.kind(), Kind::Constant { .. } | Kind::Enum { .. });
         (!wrong_type, !wrong_tag, inner.instance_path().iter().count())
     };
-    context.iter().flatten().map(innermost).rev().max_by_key(likelihood).unwrap_or(fault)
+    context.iter().flatten().map(innermost).rev().max_by_key(likelihood).unwrap_or(error)
 }
 
-fn depth(node: &Value) -> usize {
-    usize::from(node.is_object() || node.is_array()) + children(node).map(depth).max().unwrap_or(0)
-}
-
+/// Lists the members of an object or an array.
 fn children(node: &Value) -> impl Iterator<Item = &Value> {
     node.as_object().into_iter().flat_map(|map| map.values()).chain(node.as_array().into_iter().flatten())
 }

@@ -16,7 +16,7 @@ use crate::model::{Error, ToolKind, ToolName, quoted};
 
 #[derive(Default)]
 pub(crate) struct ToolList {
-    /// With the members of namespaces among them.
+    /// The tools that the client runs, including the members of namespaces.
     pub(crate) tools: Vec<Tool>,
     pub(super) hosted: Vec<HostedTool>,
 }

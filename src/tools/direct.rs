@@ -15,10 +15,11 @@ const COLLISION: Unfit = "It has keys that differ only in case or underscores, w
 const TOO_LARGE: Unfit = "Its schema is recursive, or larger than the vendor takes.";
 const UNTRANSLATABLE: Unfit = "Its schema has a keyword or $ref that the vendor's key rewriting would break.";
 
+/// Writes a schema in the direct form, and records the declared spellings of its keys.
 pub(super) fn fit(declared: &Value, strict: bool, max_chars: usize) -> Result<(Value, Spellings), Unfit> {
     let mut spellings = Spellings::default();
-    let mut sent =
-        Translator { root: declared, budget: max_chars, fills_nulls: strict }.node(declared, &mut spellings, 0)?;
+    let mut translator = Translator { root: declared, budget: max_chars, fills_nulls: strict };
+    let mut sent = translator.node(declared, &mut spellings, 0)?;
     sent.insert("type".to_owned(), json!("object"));
     sent.entry("properties").or_insert_with(|| json!({}));
     let sent = Value::Object(sent);
@@ -41,6 +42,7 @@ struct Flat<'a> {
 }
 
 impl<'a> Translator<'a> {
+    /// Translates one schema with all below it.
     fn node(&mut self, node: &'a Value, spellings: &mut Spellings, depth: usize) -> Result<Map<String, Value>, Unfit> {
         let mut flat = Flat::default();
         self.flatten(node, &mut flat, depth)?;
@@ -76,7 +78,7 @@ impl<'a> Translator<'a> {
         Ok(sent)
     }
 
-    /// `None` for a keyword that means nothing once `$ref`s are inlined.
+    /// Translates the value of one keyword. Returns `None` for a keyword that means nothing once `$ref`s are inlined.
     fn keyword(
         &mut self,
         keyword: &str,
@@ -126,6 +128,7 @@ impl<'a> Translator<'a> {
         }))
     }
 
+    /// Adds the keywords of `node` to `flat`, and those of the schemas that it merely wraps.
     fn flatten(&mut self, node: &'a Value, flat: &mut Flat<'a>, depth: usize) -> Result<(), Unfit> {
         let node = node.as_object().ok_or(FREE_FORM)?;
         self.charge(2 + node.len())?;
@@ -156,7 +159,7 @@ impl<'a> Translator<'a> {
 }
 
 impl<'a> Flat<'a> {
-    /// An outer annotation replaces an inner one. Two different constraints would need both.
+    /// Adds a keyword. An outer annotation replaces an inner one, but two different constraints cannot be merged.
     fn add(&mut self, keyword: &'a str, value: &'a Value) -> Result<(), Unfit> {
         let outer = *self.keywords.entry(keyword).or_insert(value);
         let is_annotation =
@@ -164,6 +167,7 @@ impl<'a> Flat<'a> {
         if is_annotation || std::ptr::eq(outer, value) || outer == value { Ok(()) } else { Err(UNTRANSLATABLE) }
     }
 
+    /// Whether a value that matches may hold keys that the schema does not name.
     fn has_unlisted_keys(&self, is_root: bool) -> bool {
         let has = |keyword| self.keywords.contains_key(keyword);
         let lists_keys = has("additionalProperties")
@@ -182,6 +186,7 @@ impl<'a> Flat<'a> {
     }
 }
 
+/// Lists the declared keys that are required and may be null.
 fn required_nullables(flat: &Flat<'_>, sent: &Map<String, Value>) -> Vec<String> {
     let is_nullable = |key: &&str| {
         let kinds = sent.get("properties").and_then(|all| all.get(keys::sent(key))?.get("type")?.as_array());
@@ -195,6 +200,7 @@ fn is_null(schema: &Value) -> bool {
     schema.get("type").is_some_and(|kind| kind == "null")
 }
 
+/// Widens a translated schema to take null too.
 fn allow_null(sent: &mut Map<String, Value>) {
     if let Some(constant) = sent.shift_remove("const") {
         sent.insert("enum".to_owned(), json!([constant]));
@@ -213,6 +219,7 @@ fn allow_null(sent: &mut Map<String, Value>) {
     }
 }
 
+/// Whether a value has an object with keys in it, which the vendor would rewrite.
 fn holds_keys(value: &Value) -> bool {
     match value {
         Value::Object(object) => !object.is_empty(),

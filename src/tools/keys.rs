@@ -60,12 +60,13 @@ impl Spellings {
     }
 }
 
-/// A lower snake_case spelling that the inbound rewrite leaves alone, so that `required` still matches it.
+/// Spells a key in a snake_case that the inbound rewrite leaves alone, so that `required` still matches it.
 pub(super) fn sent(key: &str) -> String {
     let chars: Vec<char> = key.chars().collect();
     let mut sent = String::with_capacity(key.len() + 2);
     for (at, &c) in chars.iter().enumerate() {
-        let (previous, next) = (at.checked_sub(1).map(|at| chars[at]), chars.get(at + 1));
+        let previous = at.checked_sub(1).map(|at| chars[at]);
+        let next = chars.get(at + 1);
         let starts_word = match previous {
             Some(previous) if c.is_uppercase() && previous.is_uppercase() => next.is_some_and(|c| c.is_lowercase()),
             Some(previous) if c.is_uppercase() => previous.is_alphanumeric(),
@@ -74,11 +75,15 @@ pub(super) fn sent(key: &str) -> String {
             }
             _ => false,
         };
-        sent.extend(starts_word.then_some('_').into_iter().chain(c.to_lowercase()));
+        if starts_word {
+            sent.push('_');
+        }
+        sent.extend(c.to_lowercase());
     }
     sent
 }
 
+/// Reduces a key to what both rewrites keep: its characters in lower case, without underscores.
 pub(crate) fn folded(key: &str) -> String {
     key.chars().filter(|&c| c != '_').flat_map(char::to_lowercase).collect()
 }

@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use super::keys;
 
-/// How MaiAgent counts is unknown. This is the longest likely form: Python's `json.dumps` after the inbound rewrite.
+/// Counts a value's characters in the longest likely form: Python's `json.dumps` after the inbound rewrite.
+///
+/// How MaiAgent itself counts is unknown.
 pub(super) fn vendor_length(value: &Value) -> usize {
     let text = |text: &str| {
         let escaped = |c: char| match c {

@@ -34,13 +34,13 @@ pub(crate) struct ToolLimits {
     pub(crate) runs_hosted: bool,
 }
 
+/// What a vendor does to a tool's schema.
 #[derive(Clone, Copy)]
 pub(crate) enum Schemas {
+    /// The vendor leaves a schema as it is.
     Verbatim,
     /// The vendor changes the case of keys, and takes this many characters.
-    Recased {
-        max_chars: usize,
-    },
+    Recased { max_chars: usize },
 }
 
 /// Who decides which tools the model has.
@@ -80,11 +80,11 @@ pub(crate) struct ToolSet {
     tools: IndexMap<ToolName, FittedTool>,
     by_sent_name: HashMap<String, usize>,
     pub(crate) limits: ToolLimits,
-    /// As the client declared them, if the vendor runs them.
+    /// The hosted tools as the client declared them, if the vendor runs such tools.
     pub(crate) hosted: Vec<Box<RawValue>>,
-    /// The plain functions among them, as a tool list.
+    /// The functions that are in no namespace, as a tool list.
     pub(crate) plain_functions: Arc<RawValue>,
-    /// An estimate of what they add to a prompt.
+    /// An estimate of the tokens that the tools add to a prompt.
     pub(crate) tokens: u64,
     pub(crate) notices: Vec<Notice>,
     /// Roughly its size in memory.
@@ -92,15 +92,16 @@ pub(crate) struct ToolSet {
 }
 
 impl ToolSet {
-    /// Where sources share a name, the later one's tool counts.
+    /// Parses the tool lists and fits each tool to the vendor. Where lists share a name, the later one's tool counts.
     pub(crate) fn fit(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
         let mut declared: IndexMap<ToolName, Tool> = IndexMap::new();
-        let (mut hosted, mut notices) = (Vec::new(), Vec::new());
+        let mut hosted = Vec::new();
+        let mut notices = Vec::new();
         for Source { path, json } in sources {
             let list = ToolList::parse(json).map_err(|error| error.within(path))?;
             for tool in list.hosted {
                 let path = format!("{path}[{}]", tool.index);
-                match hosted_fate(&tool, limits).map_err(|error| error.within(&path))? {
+                match reason_to_drop(&tool, limits).map_err(|error| error.within(&path))? {
                     Some(reason) => notices.push(Notice::new(&path, Fate::Dropped, reason)),
                     None => hosted.push(tool.json),
                 }
@@ -149,12 +150,15 @@ impl ToolSet {
         self.tools.get(name)
     }
 
-    /// The tool that `tool_choice` means. It has no field for a namespace, so a name that is unique is enough.
+    /// Finds the tool that `tool_choice` means. That has no field for a namespace, so a name that is unique is enough.
     pub(crate) fn chosen(&self, name: &ToolName) -> Option<&FittedTool> {
-        self.get(name).or_else(|| {
-            let mut namesakes = self.iter().filter(|tool| name.namespace.is_none() && tool.name.name == name.name);
-            namesakes.next().filter(|_| namesakes.next().is_none())
-        })
+        let exact = self.get(name);
+        if exact.is_some() || name.namespace.is_some() {
+            return exact;
+        }
+        let mut namesakes = self.iter().filter(|tool| tool.name.name == name.name);
+        let first = namesakes.next()?;
+        namesakes.next().is_none().then_some(first)
     }
 
     fn by_sent_name(&self, sent_name: &str) -> Option<&FittedTool> {
@@ -162,8 +166,8 @@ impl ToolSet {
     }
 }
 
-/// Why the tool is dropped, if it is.
-fn hosted_fate(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
+/// Says why a hosted tool is dropped, if it is. One that the application could not do without is refused.
+fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
     match tool.kind.as_str() {
         "tool_search" => Ok(Some("Every tool is offered at once, so there is none to search for.")),
         _ if limits.runs_hosted => Ok(None),

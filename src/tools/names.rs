@@ -9,7 +9,7 @@ pub(super) const DISPATCHER: &str = "call_listed_tool";
 
 const MAX_CHARS: usize = 64;
 
-/// One distinct, legal name for each tool.
+/// Gives each tool a distinct name that the vendor accepts, and returns the names in the tools' order.
 pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, is_reserved: fn(&str) -> bool) -> Vec<String> {
     let mut tools: Vec<(usize, &ToolName)> = tools.enumerate().collect();
     let mut names = vec![String::new(); tools.len()];
@@ -17,17 +17,21 @@ pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, is_reserved:
     // A plain tool keeps its own name even if a namespaced one flattens to the same.
     tools.sort_by_key(|(_, tool)| tool.namespace.is_some());
     for (index, tool) in tools {
-        let natural = Some(join(tool.namespace.as_deref().unwrap_or_default(), &tool.name))
-            .filter(|name| name.len() <= MAX_CHARS && name.chars().all(is_legal));
-        // A vendor may reserve a whole prefix.
-        let aliases = (0..).map(|attempt| alias(if attempt == 0 { "" } else { "app_" }, tool, attempt));
-        let mut candidates = natural.into_iter().chain(aliases);
-        names[index] = candidates.find(|name| !is_reserved(name) && used.insert(name.clone())).unwrap_or_default();
+        let mut name = join(tool.namespace.as_deref().unwrap_or_default(), &tool.name);
+        let mut attempt = 0;
+        while name.len() > MAX_CHARS || !name.chars().all(is_legal) || is_reserved(&name) || used.contains(&name) {
+            // A vendor may reserve a whole prefix.
+            let prefix = if attempt == 0 { "" } else { "app_" };
+            name = alias(prefix, tool, attempt);
+            attempt += 1;
+        }
+        used.insert(name.clone());
+        names[index] = name;
     }
     names
 }
 
-/// As much of the name as fits, then of the namespace, and a digest of both.
+/// Makes a name from as much of the tool's name as fits, then of its namespace, and a digest of both.
 fn alias(prefix: &str, tool: &ToolName, attempt: u32) -> String {
     let namespace = tool.namespace.as_deref().unwrap_or_default();
     let suffix = Digest::of([namespace.as_bytes(), tool.name.as_bytes(), &attempt.to_be_bytes()]).short();

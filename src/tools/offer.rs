@@ -14,6 +14,7 @@ use super::{Owner, ToolSet};
 use crate::json;
 use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, quoted};
 
+/// The tools that a vendor is sent. Past its limit, one more tool, the dispatcher, lists the rest and takes their calls.
 #[derive(Clone)]
 pub(crate) struct Offer {
     pub(crate) set: Arc<ToolSet>,
@@ -33,7 +34,8 @@ pub(crate) struct VendorCall {
 impl Offer {
     /// `preferred` tools get a place first. The rest go in declared order, so the choice changes only when they do.
     pub(crate) fn new<'a>(set: Arc<ToolSet>, preferred: impl Iterator<Item = &'a ToolName>) -> Self {
-        let (all, max_tools) = (0..set.tools.len(), set.limits.max_tools);
+        let all = 0..set.tools.len();
+        let max_tools = set.limits.max_tools;
         if all.len() <= max_tools {
             return Self { set, placed: all.collect(), dispatcher: None };
         }
@@ -58,7 +60,7 @@ impl Offer {
         Self { set, placed, dispatcher: Some(dispatcher) }
     }
 
-    /// An offer of nothing, for `tool_choice: "none"`.
+    /// Makes an offer of nothing, for `tool_choice: "none"`.
     pub(crate) fn withheld(set: Arc<ToolSet>) -> Self {
         Self { set, placed: Vec::new(), dispatcher: None }
     }
@@ -75,7 +77,7 @@ impl Offer {
         self.has_dispatcher() && self.set.tools.get_index_of(tool).is_some_and(|index| !self.placed.contains(&index))
     }
 
-    /// Each tool's declared name, sent name and form.
+    /// Lists each tool's declared name, sent name and form.
     pub(crate) fn forms(&self) -> impl Iterator<Item = (&ToolName, &str, &'static str)> {
         let form = |tool: &FittedTool| if self.is_dispatched(&tool.name) { "dispatched" } else { tool.form_name() };
         self.set.iter().map(move |tool| (&tool.name, tool.sent.name.as_str(), form(tool)))
@@ -89,7 +91,7 @@ impl Offer {
         tool.sent.name.clone()
     }
 
-    /// The name under which the model calls a tool.
+    /// Returns the name under which the model calls a tool.
     pub(crate) fn entrance(&self, tool: &ToolName) -> Cow<'_, str> {
         match self.set.get(tool) {
             _ if self.is_dispatched(tool) => DISPATCHER.into(),
@@ -98,7 +100,7 @@ impl Offer {
         }
     }
 
-    /// An earlier call's arguments, as the model would write them under this offer. Servers want a JSON object.
+    /// Writes an earlier call's arguments as the model would under this offer. Servers want a JSON object.
     pub(crate) fn arguments<'a>(&self, call: &'a Call) -> Cow<'a, str> {
         let arguments = match call.tool.kind {
             ToolKind::Custom => json!({"input": call.arguments}).to_string().into(),
@@ -150,6 +152,7 @@ impl VendorCall {
     }
 }
 
+/// Returns the text if it is a JSON object, and otherwise wraps it in one.
 fn as_object(text: &str) -> Cow<'_, str> {
     match serde_json::from_str::<&RawValue>(text) {
         Ok(json) if json.get().starts_with('{') => text.into(),

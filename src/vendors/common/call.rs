@@ -8,7 +8,7 @@ use super::reader::Reader;
 use crate::model::Notice;
 use crate::vendors::{Fault, Run, Step};
 
-/// A message whose reply is the answer.
+/// One HTTP request to a vendor, whose reply holds the whole answer.
 #[async_trait]
 pub(in crate::vendors) trait Call: Send + Sync + Sized {
     type Decoder: Decoder;
@@ -29,6 +29,7 @@ pub(in crate::vendors) trait Call: Send + Sync + Sized {
     }
 }
 
+/// Sends a [`Call`] when the first steps are asked for, and then reads its reply.
 struct OneCall<C: Call> {
     unsent: Option<C>,
     reader: Option<Reader<C::Decoder>>,
