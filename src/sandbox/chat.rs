@@ -2,15 +2,17 @@
 
 use serde_json::{Map, Value, json};
 
-use super::playback::{self, Voice};
-use super::visit::{HttpReply, Visit, error, is_tool_name, list, reply, require, text, words};
+use super::http::{HttpReply, HttpRequest, error, is_tool_name, list, reply, require, text, words};
+use super::playback::{self, ReplyEncoder};
 use super::{Beat, MODEL, Message, Shared};
 
-pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
-    let body = &visit.json;
-    match (visit.method(), visit.route().as_slice()) {
+pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
+    let body = &request.json;
+    match (request.method(), request.route().as_slice()) {
         // Like a local server, it needs no key.
-        _ if !visit.has_bearer_key() && !visit.header("authorization").is_empty() => error(401, "Incorrect API key."),
+        _ if !request.has_bearer_key() && !request.header("authorization").is_empty() => {
+            error(401, "Incorrect API key.")
+        }
         ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
         ("POST", ["chat", "completions"]) if body["model"] == MODEL => complete(body, state).await,
         _ => error(404, "No such model or route."),
@@ -26,15 +28,16 @@ async fn complete(body: &Value, state: &Shared) -> HttpReply {
     let accepted =
         state.lock().accept(Message { kind: "chat", heard, tools, body: body.clone(), ..Message::default() });
     let stream = body["stream"] == true;
-    let voice = Chunks { stream, with_usage: body["stream_options"]["include_usage"] == true, ..Chunks::default() };
+    let encoder = Chunks { stream, with_usage: body["stream_options"]["include_usage"] == true, ..Chunks::default() };
     match accepted {
-        Ok((beats, record)) => playback::start(beats.unwrap_or_default(), voice, stream, record).await,
+        Ok((beats, record)) => playback::start(beats.unwrap_or_default(), encoder, stream, record).await,
         Err(refusal) => *refusal,
     }
 }
 
 fn check_options(body: &Value) -> Result<(), String> {
-    let (tools, has) = (list(&body["tools"]), |field| body.get(field).is_some());
+    let tools = list(&body["tools"]);
+    let has = |field| body.get(field).is_some();
     let names_tools = ["tools", "tool_choice", "parallel_tool_calls"].into_iter().any(has);
     require(!names_tools || (1..=128).contains(&tools.len()), "Tool options need 1 to 128 tools.")?;
     let is_function = |tool: &Value| tool["type"] == "function" && is_tool_name(&tool["function"]["name"]);
@@ -45,7 +48,8 @@ fn check_options(body: &Value) -> Result<(), String> {
 fn check_messages(messages: &[Value]) -> Result<(), String> {
     let mut open_calls: Vec<&Value> = Vec::new();
     for (at, message) in messages.iter().enumerate() {
-        let (role, calls) = (text(&message["role"]), list(&message["tool_calls"]));
+        let role = text(&message["role"]);
+        let calls = list(&message["tool_calls"]);
         require(["system", "user", "assistant", "tool"].contains(&role), "Unknown role.")?;
         require(role != "system" || at == 0, "A system message must come first.")?;
         require(!message["content"].is_null() || !calls.is_empty(), "A message needs content or calls.")?;
@@ -78,8 +82,8 @@ struct Chunks {
     calls: Vec<Value>,
 }
 
-impl Voice for Chunks {
-    fn say(&mut self, beat: Beat) -> String {
+impl ReplyEncoder for Chunks {
+    fn encode(&mut self, beat: Beat) -> String {
         let delta = |delta: Value| frame(&json!({"choices": [{"index": 0, "delta": delta, "finish_reason": null}]}));
         match beat {
             Beat::Text(text) => {

@@ -4,12 +4,12 @@
 //! hide in the other.
 
 mod chat;
+mod http;
 mod maiagent;
 mod playback;
 mod rebyte;
 mod rebyte_responses;
 mod responses;
-mod visit;
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -25,8 +25,8 @@ use tokio::net::TcpListener;
 use tokio::sync::Notify;
 use tokio::task::{JoinHandle, JoinSet};
 
+use self::http::{HttpReply, HttpRequest};
 pub use self::maiagent::{camelize, underscoreize};
-use self::visit::{HttpReply, Visit};
 use crate::sync::lock;
 
 /// The one key that the sandbox accepts.
@@ -56,10 +56,11 @@ pub enum Reply {
     Raw { status: u16, headers: Vec<(&'static str, String)>, body: String },
 }
 
+/// One step of a scripted reply.
 #[derive(Clone)]
 pub enum Beat {
     Text(String),
-    /// MaiAgent shows none.
+    /// The model's reasoning. MaiAgent shows none.
     Reasoning(String),
     /// A finished output item, for the vendors that have such.
     Item(Value),
@@ -137,7 +138,8 @@ struct State {
 impl Sandbox {
     pub async fn start() -> std::io::Result<Self> {
         let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).await?;
-        let (address, state) = (listener.local_addr()?, Shared::default());
+        let address = listener.local_addr()?;
+        let state = Shared::default();
         Ok(Self { address, server: tokio::spawn(serve(listener, address, state.clone())), state })
     }
 
@@ -145,12 +147,12 @@ impl Sandbox {
         self.address
     }
 
-    /// For a backend of this kind.
+    /// Returns the base URL for a backend of this kind.
     pub fn url(&self, kind: &str) -> String {
         if kind == "maiagent" { self.base_url() } else { format!("http://{}/{kind}/v1", self.address) }
     }
 
-    /// For MaiAgent.
+    /// Returns the base URL for MaiAgent.
     pub fn base_url(&self) -> String {
         format!("http://{}/api/v1", self.address)
     }
@@ -208,21 +210,21 @@ async fn serve(listener: TcpListener, address: SocketAddr, state: Shared) {
         let state = state.clone();
         let service = service_fn(move |request| {
             let state = state.clone();
-            async move { Ok::<_, Infallible>(route(Visit::read(request, address).await, &state).await) }
+            async move { Ok::<_, Infallible>(route(HttpRequest::read(request, address).await, &state).await) }
         });
         connections.spawn(http1::Builder::new().serve_connection(TokioIo::new(stream), service));
     }
 }
 
-async fn route(visit: Visit, state: &Shared) -> HttpReply {
-    remember(&mut state.lock().requests, format!("{} {}", visit.method(), visit.route().join("/")));
-    match visit.site() {
-        "chat" => chat::handle(&visit, state).await,
-        "responses" => responses::handle(&visit, state).await,
-        "rebyte" => rebyte::handle(&visit, state),
-        "rebyte-responses" => rebyte_responses::handle(&visit, state).await,
-        "api" | "storage" => maiagent::handle(&visit, state).await,
-        _ => visit::error(404, "No vendor lives here."),
+async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
+    push_bounded(&mut state.lock().requests, format!("{} {}", request.method(), request.route().join("/")));
+    match request.vendor() {
+        "chat" => chat::handle(&request, state).await,
+        "responses" => responses::handle(&request, state).await,
+        "rebyte" => rebyte::handle(&request, state),
+        "rebyte-responses" => rebyte_responses::handle(&request, state).await,
+        "api" | "storage" => maiagent::handle(&request, state).await,
+        _ => http::error(404, "No vendor lives here."),
     }
 }
 
@@ -238,9 +240,9 @@ impl State {
     /// Logs a valid message, and takes its reply from the script: the beats to play, if any are queued, or a refusal.
     fn accept(&mut self, message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
         let record = Arc::new(Mutex::new(message));
-        remember(&mut self.messages, record.clone());
+        push_bounded(&mut self.messages, record.clone());
         match self.script.pop_front() {
-            Some(Reply::Raw { status, headers, body }) => Err(Box::new(visit::raw(status, &headers, body))),
+            Some(Reply::Raw { status, headers, body }) => Err(Box::new(http::raw(status, &headers, body))),
             Some(Reply::Beats(beats)) => Ok((Some(beats), record)),
             None => Ok((None, record)),
         }
@@ -257,8 +259,8 @@ impl State {
     }
 }
 
-/// Keeps the latest entries only, since `demo` may run for long.
-fn remember<T>(log: &mut VecDeque<T>, entry: T) {
+/// Adds to a log that keeps only its latest entries, since `demo` may run for long.
+fn push_bounded<T>(log: &mut VecDeque<T>, entry: T) {
     if log.len() == 1000 {
         log.pop_front();
     }

@@ -1,4 +1,4 @@
-//! Plays beats as the body of a reply, in one vendor's voice.
+//! Plays beats as the body of a reply, in one vendor's format.
 
 use std::collections::VecDeque;
 use std::io;
@@ -8,37 +8,37 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use hyper::body::{Body, Frame};
 
-use super::visit::{self, HttpReply};
+use super::http::{self, HttpReply};
 use super::{Beat, Record, lock};
 
-/// A plain reply gathers everything for its end.
-pub(super) trait Voice: Send + Unpin + 'static {
-    /// The events for a beat that has content.
-    fn say(&mut self, beat: Beat) -> String;
-    /// The last events, or the whole body. `how` is [`Beat::Length`], [`Beat::Fail`], or nothing for success.
+/// Writes beats in one vendor's format. For a plain reply, it gathers everything for the end.
+pub(super) trait ReplyEncoder: Send + Unpin + 'static {
+    /// Returns the events for a beat that has content.
+    fn encode(&mut self, beat: Beat) -> String;
+    /// Returns the last events, or the whole body. `how` is [`Beat::Length`], [`Beat::Fail`], or nothing for success.
     fn end(&mut self, how: Option<Beat>) -> String;
 }
 
 struct Playback<V> {
     beats: VecDeque<Beat>,
-    voice: V,
+    encoder: V,
     stream: bool,
     waiting: Option<Pin<Box<dyn Future<Output = ()> + Send>>>,
     ended: bool,
     record: Record,
 }
 
-/// Waits out the pauses and gates that come before the headers.
-pub(super) async fn start(beats: Vec<Beat>, voice: impl Voice, stream: bool, record: Record) -> HttpReply {
-    let mut playback = Playback { beats: beats.into(), voice, stream, waiting: None, ended: false, record };
+/// Starts a reply, after the pauses and gates that come before its headers.
+pub(super) async fn start(beats: Vec<Beat>, encoder: impl ReplyEncoder, stream: bool, record: Record) -> HttpReply {
+    let mut playback = Playback { beats: beats.into(), encoder, stream, waiting: None, ended: false, record };
     while let Some(beat) = playback.beats.pop_front_if(|beat| matches!(beat, Beat::Pause(_) | Beat::Gate(_))) {
         wait(beat).await;
     }
-    visit::flowing(stream, playback)
+    http::chunked(stream, playback)
 }
 
-impl<V: Voice> Playback<V> {
-    /// The bytes that a beat sends.
+impl<V: ReplyEncoder> Playback<V> {
+    /// Plays a beat, or the end for `None`, and returns the bytes to send.
     fn play(&mut self, beat: Option<Beat>) -> Vec<u8> {
         match beat {
             Some(Beat::Bytes(bytes)) => return bytes,
@@ -46,9 +46,14 @@ impl<V: Voice> Playback<V> {
             Some(Beat::Stop | Beat::Cut) => self.ended = true,
             None | Some(Beat::Length | Beat::Fail) => {
                 self.ended = true;
-                return self.voice.end(beat).into();
+                return self.encoder.end(beat).into();
             }
-            Some(beat) => return Some(self.voice.say(beat)).filter(|_| self.stream).unwrap_or_default().into(),
+            Some(beat) => {
+                let events = self.encoder.encode(beat);
+                if self.stream {
+                    return events.into();
+                }
+            }
         }
         Vec::new()
     }
@@ -62,7 +67,7 @@ pub(super) async fn wait(beat: Beat) {
     }
 }
 
-impl<V: Voice> Body for Playback<V> {
+impl<V: ReplyEncoder> Body for Playback<V> {
     type Data = Bytes;
     type Error = io::Error;
 

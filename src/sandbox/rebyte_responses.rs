@@ -2,29 +2,30 @@
 
 use serde_json::{Value, json};
 
+use super::http::{HttpReply, HttpRequest, error, list, only_fields, raw, reply, require, text};
 use super::responses::{Events, heard};
-use super::visit::{HttpReply, Visit, error, list, only_fields, raw, reply, require, text};
-use super::{AGENT, Beat, Message, Shared, State, Upload, lock, playback, remember};
+use super::{AGENT, Beat, Message, Shared, State, Upload, lock, playback, push_bounded};
 
-pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
-    let body = &visit.json;
-    match (visit.method(), visit.route().as_slice()) {
-        ("PUT", ["storage", id, filename]) if visit.header("authorization").is_empty() => {
+pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
+    let body = &request.json;
+    match (request.method(), request.route().as_slice()) {
+        ("PUT", ["storage", id, filename]) if request.header("authorization").is_empty() => {
             let upload = Upload {
                 id: (*id).to_owned(),
                 filename: (*filename).to_owned(),
-                bytes: visit.bytes.to_vec(),
+                bytes: request.bytes.to_vec(),
                 presigned: true,
             };
-            remember(&mut state.lock().uploads, upload);
+            push_bounded(&mut state.lock().uploads, upload);
             raw(200, &[], String::new())
         }
-        _ if !visit.has_bearer_key() => error(401, "Incorrect API key."),
+        _ if !request.has_bearer_key() => error(401, "Incorrect API key."),
         ("GET", ["agents", AGENT]) => reply(200, &json!({"agent": {"id": AGENT, "clientTools": [{"name": TOOL}]}})),
         ("POST", ["responses"]) if body["model"] == AGENT => create(body, state).await,
         ("POST", ["files"]) => {
-            let (id, filename) = (state.lock().issue_id(), text(&body["filename"]));
-            let url = format!("http://{}/rebyte-responses/v1/storage/{id}/{filename}", visit.address);
+            let id = state.lock().issue_id();
+            let filename = text(&body["filename"]);
+            let url = format!("http://{}/rebyte-responses/v1/storage/{id}/{filename}", request.address);
             reply(200, &json!({"id": id, "uploadUrl": url}))
         }
         ("POST", ["sessions", _, "interrupt"]) => reply(200, &json!({"status": "no_turn"})),
@@ -45,7 +46,9 @@ async fn create(body: &Value, state: &Shared) -> HttpReply {
         if let Err(reason) = check(body, open_calls, &state) {
             return error(400, &reason);
         }
-        let (kind, heard, tools) = ("rebyte-responses", heard(&body["input"]), vec![TOOL.to_owned()]);
+        let kind = "rebyte-responses";
+        let heard = heard(&body["input"]);
+        let tools = vec![TOOL.to_owned()];
         let (beats, record) =
             match state.accept(Message { kind, heard, tools, body: body.clone(), ..Message::default() }) {
                 Ok((beats, record)) => (beats.unwrap_or_default(), record),
@@ -57,9 +60,9 @@ async fn create(body: &Value, state: &Shared) -> HttpReply {
         (beats, record, conversation)
     };
     let stream = body["stream"] == true;
-    let voice = Events::new(stream, Some(&conversation));
+    let encoder = Events::new(stream, Some(&conversation));
     lock(&record).conversation = Some(conversation);
-    playback::start(beats, voice, stream, record).await
+    playback::start(beats, encoder, stream, record).await
 }
 
 fn check(body: &Value, mut open_calls: Vec<String>, state: &State) -> Result<(), String> {

@@ -1,15 +1,15 @@
-//! A Responses server that stores nothing, and the voice that Rebyte's earlier API shares with it.
+//! A Responses server that stores nothing, and the encoder that Rebyte's earlier API shares with it.
 
 use serde_json::{Value, json};
 
-use super::playback::{self, Voice};
-use super::visit::{HttpReply, Visit, error, is_tool_name, list, reply, require, text, words};
+use super::http::{HttpReply, HttpRequest, error, is_tool_name, list, reply, require, text, words};
+use super::playback::{self, ReplyEncoder};
 use super::{Beat, MODEL, Message, Shared};
 
-pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
-    let body = &visit.json;
-    match (visit.method(), visit.route().as_slice()) {
-        _ if !visit.has_bearer_key() => error(401, "Incorrect API key."),
+pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
+    let body = &request.json;
+    match (request.method(), request.route().as_slice()) {
+        _ if !request.has_bearer_key() => error(401, "Incorrect API key."),
         ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
         ("POST", ["responses"]) if body["model"] == MODEL => create(body, state).await,
         _ => error(404, "No such model or route."),
@@ -21,8 +21,8 @@ async fn create(body: &Value, state: &Shared) -> HttpReply {
         return error(400, &reason);
     }
     let name = |tool: &Value| text(tool.get("name").unwrap_or(&tool["type"])).to_owned();
-    let (heard, tools) =
-        (words(&body["instructions"]) + &heard(&body["input"]), list(&body["tools"]).iter().map(name).collect());
+    let heard = words(&body["instructions"]) + &heard(&body["input"]);
+    let tools = list(&body["tools"]).iter().map(name).collect();
     let accepted =
         state.lock().accept(Message { kind: "responses", heard, tools, body: body.clone(), ..Message::default() });
     let stream = body["stream"] == true;
@@ -46,7 +46,8 @@ fn check(body: &Value) -> Result<(), String> {
     require(body["store"] == false && !refers_back, "Nothing is stored here.")?;
     let is_legal = |tool: &Value| tool["type"] != "function" || is_tool_name(&tool["name"]);
     require(list(&body["tools"]).iter().all(is_legal), "A function needs a legal name.")?;
-    let (input, mut open_calls) = (list(&body["input"]), Vec::new());
+    let input = list(&body["input"]);
+    let mut open_calls = Vec::new();
     for (at, item) in input.iter().enumerate() {
         match text(&item["type"]) {
             "item_reference" => return Err("Nothing is stored here.".to_owned()),
@@ -75,8 +76,8 @@ pub(super) struct Events {
     unsent: String,
 }
 
-impl Voice for Events {
-    fn say(&mut self, beat: Beat) -> String {
+impl ReplyEncoder for Events {
+    fn encode(&mut self, beat: Beat) -> String {
         match beat {
             Beat::Text(text) => self.grow("message", "output_text", &text),
             Beat::Reasoning(text) => self.grow("reasoning", "reasoning_summary_text", &text),
@@ -97,7 +98,9 @@ impl Voice for Events {
             None => ("completed", "error", Value::Null),
         };
         let mut response = self.response.take();
-        (response["status"], response["output"], response[field]) = (json!(status), json!(self.done), value);
+        response["status"] = json!(status);
+        response["output"] = json!(self.done);
+        response[field] = value;
         if !self.stream {
             return response.to_string();
         }

@@ -20,7 +20,8 @@ pub fn underscoreize(key: &str) -> String {
     let mut rewritten = String::new();
     let mut previous_split = false;
     for (at, &c) in chars.iter().enumerate() {
-        let (previous, next) = (at.checked_sub(1).map_or(' ', |at| chars[at]), chars.get(at + 1).copied());
+        let previous = at.checked_sub(1).map_or(' ', |at| chars[at]);
+        let next = chars.get(at + 1).copied();
         let may_start_word = c.is_ascii_uppercase()
             || c.is_ascii_digit()
                 && next.is_none_or(|next| {
@@ -30,7 +31,10 @@ pub fn underscoreize(key: &str) -> String {
         let ends_word = is_lower_or_digit(previous) && !previous_split;
         let word_follows = next.map_or(c.is_ascii_digit(), is_lower_or_digit);
         previous_split = may_start_word && (ends_word || word_follows);
-        rewritten.extend(previous_split.then_some('_').into_iter().chain([c]));
+        if previous_split {
+            rewritten.push('_');
+        }
+        rewritten.push(c);
     }
     rewritten.to_lowercase()
 }

@@ -1,35 +1,36 @@
 //! The routes of MaiAgent's API that the bridge uses.
 
 mod case;
-mod improviser;
+mod default_reply;
+mod frames;
 mod rules;
-mod voice;
 
 use memchr::memmem;
 use serde_json::{Value, json};
 
 pub use self::case::{camelize, underscoreize};
-use self::voice::Frames;
-use super::visit::{HttpReply, Visit, list, raw, reply, text};
-use super::{CHATBOT, KEY, Message, PLAIN_CHATBOT, Shared, State, Upload, lock, playback, remember};
+use self::frames::Frames;
+use super::http::{HttpReply, HttpRequest, list, raw, reply, text};
+use super::{CHATBOT, KEY, Message, PLAIN_CHATBOT, Shared, State, Upload, lock, playback, push_bounded};
 
-pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
-    let (Visit { bytes: body, json: fields, address, .. }, path) = (visit, visit.head.uri.path());
+pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
+    let HttpRequest { bytes: body, json: fields, address, .. } = request;
+    let path = request.head.uri.path();
     if path == "/storage" {
-        return store_file(body, visit.header("authorization"), &mut state.lock());
+        return store_file(body, request.header("authorization"), &mut state.lock());
     } else if !path.ends_with('/') {
         return reply(301, &Value::Null);
-    } else if visit.header("authorization") != format!("Api-Key {KEY}") {
+    } else if request.header("authorization") != format!("Api-Key {KEY}") {
         return reply(401, &json!({"detail": "No valid credentials were given."}));
-    } else if visit.header("accept") == "text/event-stream" {
+    } else if request.header("accept") == "text/event-stream" {
         return reply(406, &json!({"detail": "No acceptable type."}));
     }
 
-    match (visit.method(), visit.route().as_slice()) {
+    match (request.method(), request.route().as_slice()) {
         ("POST", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT), "completions"]) => {
             complete(fields, *id == CHATBOT, state).await
         }
-        ("GET", ["chatbots"]) => list_chatbots(visit),
+        ("GET", ["chatbots"]) => list_chatbots(request),
         ("GET", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT)]) => {
             let mode = if *id == CHATBOT { "agent" } else { "normal" };
             reply(200, &json!({"id": id, "name": name_of(id), "replyMode": mode, "agentMode": "normal"}))
@@ -56,10 +57,10 @@ pub(super) async fn handle(visit: &Visit, state: &Shared) -> HttpReply {
 }
 
 /// Lists one chatbot to a page, as a server may that limits `pageSize`.
-fn list_chatbots(visit: &Visit) -> HttpReply {
-    let is_second_page = visit.head.uri.query().unwrap_or_default().split('&').any(|pair| pair == "page=2");
+fn list_chatbots(request: &HttpRequest) -> HttpReply {
+    let is_second_page = request.head.uri.query().unwrap_or_default().split('&').any(|pair| pair == "page=2");
     let id = if is_second_page { PLAIN_CHATBOT } else { CHATBOT };
-    let next = (!is_second_page).then(|| format!("http://{}/api/v1/chatbots/?page=2", visit.address));
+    let next = (!is_second_page).then(|| format!("http://{}/api/v1/chatbots/?page=2", request.address));
     reply(200, &json!({"count": 2, "next": next, "results": [{"id": id, "name": name_of(id)}]}))
 }
 
@@ -86,15 +87,15 @@ async fn complete(body: &Value, agent_mode: bool, state: &Shared) -> HttpReply {
         (beats, record, request["conversation"].as_str().map_or_else(|| state.issue_id(), str::to_owned))
     };
     lock(&record).conversation = Some(conversation.clone());
-    let (beats, stream) =
-        (beats.unwrap_or_else(|| improviser::reply(message, agent_mode)), request["is_streaming"] == true);
+    let beats = beats.unwrap_or_else(|| default_reply::reply(message, agent_mode));
+    let stream = request["is_streaming"] == true;
     playback::start(beats, Frames::new(conversation, stream), stream, record).await
 }
 
 fn store_file(form: &[u8], authorization: &str, state: &mut State) -> HttpReply {
     match (form_part(form, "key"), form_part(form, "policy"), form_part(form, "file"), authorization) {
         (Some((_, key)), Some(_), Some((_, bytes)), "") => {
-            remember(&mut state.stored, (String::from_utf8_lossy(key).into_owned(), bytes.to_vec()));
+            push_bounded(&mut state.stored, (String::from_utf8_lossy(key).into_owned(), bytes.to_vec()));
             raw(204, &[], String::new())
         }
         _ => raw(400, &[], "A signed form without credentials is required.".to_owned()),
@@ -105,7 +106,7 @@ fn register(filename: &str, bytes: Vec<u8>, presigned: bool, state: &mut State) 
     let id = state.issue_id();
     let created =
         json!({"id": id, "type": "other", "filename": filename, "file": format!("https://files.invalid/{id}")});
-    remember(&mut state.uploads, Upload { id, filename: filename.to_owned(), bytes, presigned });
+    push_bounded(&mut state.uploads, Upload { id, filename: filename.to_owned(), bytes, presigned });
     reply(201, &created)
 }
 

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use serde_json::{Value, json};
 
 use crate::sandbox::State;
-use crate::sandbox::visit::is_tool_name;
+use crate::sandbox::http::is_tool_name;
 
 /// `request` has been through the inbound rewrite.
 pub(super) fn check(request: &Value, state: &State) -> Result<(), Value> {

@@ -5,27 +5,27 @@ mod session;
 use serde_json::{Value, json};
 
 pub(super) use self::session::Session;
+use super::http::{HttpReply, HttpRequest, error, is_tool_name, list, only_fields, reply, require, text, words};
 use super::responses::heard;
-use super::visit::{HttpReply, Visit, error, is_tool_name, list, only_fields, reply, require, text, words};
 use super::{AGENT, Beat, MODEL, Message, Record, Shared, State, lock};
 
-pub(super) fn handle(visit: &Visit, shared: &Shared) -> HttpReply {
+pub(super) fn handle(request: &HttpRequest, shared: &Shared) -> HttpReply {
     let state = &mut *shared.lock();
-    if !visit.has_bearer_key() {
+    if !request.has_bearer_key() {
         return error(401, "Incorrect API key.");
-    } else if visit.header("openai-beta") != "agents=v1" {
+    } else if request.header("openai-beta") != "agents=v1" {
         return error(400, "The beta header is missing.");
-    } else if let Some(receipt) = state.receipts.get(visit.header("idempotency-key")) {
+    } else if let Some(receipt) = state.receipts.get(request.header("idempotency-key")) {
         return reply(200, receipt);
     }
-    let answer = match (visit.method(), visit.route().as_slice()) {
+    let answer = match (request.method(), request.route().as_slice()) {
         ("GET", ["agents"]) => Ok(reply(200, &json!({"data": [saved_agent()], "has_more": false}))),
         ("GET", ["agents", AGENT]) => Ok(reply(200, &saved_agent())),
-        ("POST", ["agents", "sessions"]) => create(visit, state, shared),
+        ("POST", ["agents", "sessions"]) => create(request, state, shared),
         ("DELETE", ["agents", "sessions", id]) if state.sessions.remove(*id).is_some() => Ok(reply(200, &json!({}))),
-        ("POST", ["agents", "sessions", id, "events"]) => post(visit, id, state, shared),
+        ("POST", ["agents", "sessions", id, "events"]) => post(request, id, state, shared),
         ("GET", ["agents", "sessions", id, rest @ ..]) => {
-            Ok(state.sessions.get_mut(*id).map_or_else(not_found, |session| read(visit, session, rest)))
+            Ok(state.sessions.get_mut(*id).map_or_else(not_found, |session| read(request, session, rest)))
         }
         _ => Ok(not_found()),
     };
@@ -41,14 +41,16 @@ fn not_found() -> HttpReply {
     error(404, "No such agent, session or route.")
 }
 
-fn create(visit: &Visit, state: &mut State, shared: &Shared) -> Result<HttpReply, String> {
-    let body = &visit.json;
+fn create(request: &HttpRequest, state: &mut State, shared: &Shared) -> Result<HttpReply, String> {
+    let body = &request.json;
     only_fields(body, "agent agent_id environment input metadata stream")?;
     let mut agent = if body["agent_id"] == AGENT { saved_agent() } else { json!({}) };
     if let Some(given) = body.get("agent") {
         only_fields(given, "model instructions tools reasoning text service_tier")?;
         list(&given["tools"]).iter().try_for_each(check_tool)?;
-        given.as_object().into_iter().flatten().for_each(|(field, value)| agent[field] = value.clone());
+        for (field, value) in given.as_object().into_iter().flatten() {
+            agent[field] = value.clone();
+        }
     }
     if agent["model"] != MODEL {
         return Ok(not_found());
@@ -65,7 +67,7 @@ fn create(visit: &Visit, state: &mut State, shared: &Shared) -> Result<HttpReply
     session.announce("created");
     session.begin_turn();
     session.run(beats, record, shared);
-    keep_receipt(visit, state, session.view());
+    keep_receipt(request, state, session.view());
     state.sessions.insert(session.id.clone(), session);
     Ok(answer)
 }
@@ -89,17 +91,20 @@ fn check_input(input: &Value) -> Result<(), String> {
     require(!list(input).is_empty() && list(input).iter().all(is_legal), "Send a user's text and images.")
 }
 
-fn post(visit: &Visit, id: &str, state: &mut State, shared: &Shared) -> Result<HttpReply, String> {
+fn post(request: &HttpRequest, id: &str, state: &mut State, shared: &Shared) -> Result<HttpReply, String> {
     let Some(session) = state.sessions.get(id) else { return Ok(not_found()) };
-    let (mut waiting, mut heard_now, mut cancels, mut has_message) =
-        (session.actions.clone(), String::new(), false, false);
-    for event in list(&visit.json["events"]) {
+    let mut waiting = session.actions.clone();
+    let mut heard_now = String::new();
+    let mut cancels = false;
+    let mut has_message = false;
+    for event in list(&request.json["events"]) {
         match text(&event["type"]).trim_start_matches("agent.session.input.") {
             "cancel" => cancels = true,
             "message" => {
                 check_input(&event["input"])?;
                 require(!session.is_busy(), "This message would queue behind the active turn.")?;
-                (has_message, heard_now) = (true, heard_now + &heard(&event["input"]));
+                has_message = true;
+                heard_now += &heard(&event["input"]);
             }
             "tool_result" => {
                 let answers = |action: &Value| ["call_id", "turn_id"].iter().all(|field| action[field] == event[field]);
@@ -109,8 +114,9 @@ fn post(visit: &Visit, id: &str, state: &mut State, shared: &Shared) -> Result<H
             _ => return Err("Unknown event.".to_owned()),
         }
     }
-    let (runs, tools) = (!cancels && waiting.is_empty(), session.tools.clone());
-    let accepted = match runs.then(|| accept(state, &visit.json, heard_now.clone(), &tools)).transpose() {
+    let runs = !cancels && waiting.is_empty();
+    let tools = session.tools.clone();
+    let accepted = match runs.then(|| accept(state, &request.json, heard_now.clone(), &tools)).transpose() {
         Ok(accepted) => accepted,
         Err(refusal) => return Ok(*refusal),
     };
@@ -119,14 +125,18 @@ fn post(visit: &Visit, id: &str, state: &mut State, shared: &Shared) -> Result<H
     match accepted {
         Some((beats, record)) => {
             lock(&record).heard.insert_str(0, &std::mem::take(&mut session.unread));
-            has_message.then(|| session.begin_turn());
+            if has_message {
+                session.begin_turn();
+            }
             session.run(beats, record, shared);
         }
         None => session.unread += &heard_now,
     }
-    cancels.then(|| session.cancel());
+    if cancels {
+        session.cancel();
+    }
     let receipt = json!({"turn_id": session.turn["id"]});
-    keep_receipt(visit, state, receipt.clone());
+    keep_receipt(request, state, receipt.clone());
     Ok(reply(202, &receipt))
 }
 
@@ -140,12 +150,14 @@ fn accept(
     state.accept(message).map(|(beats, record)| (beats.unwrap_or_default(), record))
 }
 
-fn keep_receipt(visit: &Visit, state: &mut State, receipt: Value) {
-    let key = Some(visit.header("idempotency-key")).filter(|key| !key.is_empty());
-    state.receipts.extend(key.map(|key| (key.to_owned(), receipt)));
+fn keep_receipt(request: &HttpRequest, state: &mut State, receipt: Value) {
+    let key = request.header("idempotency-key");
+    if !key.is_empty() {
+        state.receipts.insert(key.to_owned(), receipt);
+    }
 }
 
-fn read(visit: &Visit, session: &mut Session, rest: &[&str]) -> HttpReply {
+fn read(request: &HttpRequest, session: &mut Session, rest: &[&str]) -> HttpReply {
     match rest {
         [] => reply(200, &session.view()),
         ["events"] => session.subscribe(),
@@ -153,7 +165,7 @@ fn read(visit: &Visit, session: &mut Session, rest: &[&str]) -> HttpReply {
         ["turns", id] if session.turn["id"] == *id => reply(200, &session.turn),
         // Pages are short, and not filtered by turn, as in Rebyte's older releases.
         ["items"] => {
-            let after = visit.query("after").and_then(|id| session.items.iter().position(|item| item["id"] == id));
+            let after = request.query("after").and_then(|id| session.items.iter().position(|item| item["id"] == id));
             let rest = &session.items[after.map_or(0, |at| at + 1)..];
             reply(200, &json!({"data": rest[..rest.len().min(2)], "has_more": rest.len() > 2}))
         }

@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 
-use crate::sandbox::visit::{self, HttpReply};
+use crate::sandbox::http::{self, HttpReply};
 use crate::sandbox::{Beat, Record, Shared, lock, playback};
 
 #[derive(Default)]
 pub(in crate::sandbox) struct Session {
     pub(super) id: String,
     pub(super) tools: Vec<String>,
-    /// The latest.
+    /// The latest turn.
     pub(super) turn: Value,
     pub(super) items: Vec<Value>,
     pub(super) actions: Vec<Value>,
@@ -53,7 +53,7 @@ impl Session {
     pub(super) fn subscribe(&mut self) -> HttpReply {
         let (listener, events) = mpsc::unbounded_channel();
         self.listeners.push(listener);
-        visit::flowing(true, Listening(events))
+        http::chunked(true, EventBody(events))
     }
 
     pub(super) fn begin_turn(&mut self) {
@@ -64,8 +64,10 @@ impl Session {
 
     pub(super) fn run(&mut self, beats: Vec<Beat>, record: Record, shared: &Shared) {
         lock(&record).conversation = Some(self.id.clone());
-        (self.running, self.turn["status"]) = (Some(record), json!("in_progress"));
-        let (id, shared) = (self.id.clone(), shared.clone());
+        self.running = Some(record);
+        self.turn["status"] = json!("in_progress");
+        let id = self.id.clone();
+        let shared = shared.clone();
         self.player.spawn(async move {
             for beat in beats.into_iter().map(Some).chain([None]) {
                 playback::wait(beat.clone().unwrap_or(Beat::Stop)).await;
@@ -80,7 +82,9 @@ impl Session {
 
     pub(super) fn cancel(&mut self) {
         self.player.abort_all();
-        self.running.iter().for_each(|record| lock(record).abandoned = true);
+        if let Some(record) = &self.running {
+            lock(record).abandoned = true;
+        }
         self.actions.clear();
         if self.is_busy() {
             self.end_turn("cancelled", "error", Value::Null);
@@ -113,8 +117,9 @@ impl Session {
             }
             None => {
                 self.close();
-                (self.actions, self.running, self.turn["status"]) =
-                    (std::mem::take(&mut self.calls), None, json!("waiting"));
+                self.actions = std::mem::take(&mut self.calls);
+                self.running = None;
+                self.turn["status"] = json!("waiting");
                 self.announce("requires_action");
             }
             Some(_) => {}
@@ -146,14 +151,16 @@ impl Session {
 
     fn add(&mut self, mut item: Value) {
         self.close();
-        (item["id"], item["turn_id"]) = (json!(format!("item_{}", self.items.len())), self.turn["id"].clone());
+        item["id"] = json!(format!("item_{}", self.items.len()));
+        item["turn_id"] = self.turn["id"].clone();
         self.emit("turn.item.done", "item", item.clone());
         self.items.push(item);
     }
 
     fn end_turn(&mut self, status: &str, field: &str, value: Value) {
         self.close();
-        (self.turn["status"], self.running) = (json!(status), None);
+        self.turn["status"] = json!(status);
+        self.running = None;
         self.turn[field] = value;
         self.emit(&format!("turn.{status}"), "turn", self.turn.clone());
         self.announce("idle");
@@ -169,9 +176,9 @@ impl Session {
     }
 }
 
-struct Listening(mpsc::UnboundedReceiver<Bytes>);
+struct EventBody(mpsc::UnboundedReceiver<Bytes>);
 
-impl Body for Listening {
+impl Body for EventBody {
     type Data = Bytes;
     type Error = io::Error;
 

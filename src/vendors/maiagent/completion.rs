@@ -6,7 +6,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::MaiAgent;
-use super::decoder::Reply;
+use super::decoder::CompletionDecoder;
 use crate::model::{Error, Notice};
 use crate::vendors::common::api::{JSON, Refusal};
 use crate::vendors::common::call::Call;
@@ -79,6 +79,7 @@ impl<'a> Completion<'a> {
         }
     }
 
+    /// Whether a refusal may mean that MaiAgent no longer has the conversation. It documents no status for that.
     fn has_lost_conversation(&self, refusal: &Refusal) -> bool {
         // A plain string under that name is only some server's way to say anything.
         let is_about_message =
@@ -90,7 +91,7 @@ impl<'a> Completion<'a> {
 
 #[async_trait]
 impl Call for Completion<'_> {
-    type Decoder = Reply;
+    type Decoder = CompletionDecoder;
 
     fn notices(&self) -> Vec<Notice> {
         self.message.notices()
@@ -102,27 +103,32 @@ impl Call for Completion<'_> {
         self.backend.api.preview(&self.path(), &self.body(pending.collect()))
     }
 
-    async fn send(self) -> Result<Reader<Reply>, Fault> {
+    async fn send(self) -> Result<Reader<CompletionDecoder>, Fault> {
         let MaiAgent { api, uploads } = self.backend;
-        let mut afresh = false;
+        let mut upload_again = false;
         loop {
             let mut attachments = Vec::new();
             for attachment in &self.message.attachments {
-                attachments
-                    .push(uploads.get(api, &self.prompt, attachment, afresh).await.map_err(Fault::before_message)?);
+                let uploaded = uploads.get(api, &self.prompt, attachment, upload_again).await;
+                attachments.push(uploaded.map_err(Fault::before_message)?);
             }
             let refusal = match api.post(&self.path(), JSON, crate::json::bytes(&self.body(attachments))).await? {
                 Ok(response) => {
-                    return Ok(Reader::new(api, response, self.prompt.stream, Reply::new(self.conversation)));
+                    return Ok(Reader::new(
+                        api,
+                        response,
+                        self.prompt.stream,
+                        CompletionDecoder::new(self.conversation),
+                    ));
                 }
                 Err(refusal) => refusal,
             };
             // Whether an upload can be attached twice is undocumented.
-            if afresh || refusal.status != 400 || refusal.body.pointer("/message/attachments").is_none() {
+            if upload_again || refusal.status != 400 || refusal.body.pointer("/message/attachments").is_none() {
                 let fault = api.fault(&refusal, &self.prompt.target.setting);
                 return Err(fault.lost_if(self.has_lost_conversation(&refusal)));
             }
-            afresh = true;
+            upload_again = true;
         }
     }
 }

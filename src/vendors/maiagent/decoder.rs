@@ -14,7 +14,7 @@ use crate::vendors::fault::reason;
 use crate::vendors::{Fault, Step};
 
 #[derive(Default)]
-pub(super) struct Reply {
+pub(super) struct CompletionDecoder {
     /// The conversation that the message was sent to.
     expected: Option<String>,
     named_conversation: bool,
@@ -25,7 +25,9 @@ pub(super) struct Reply {
     done: bool,
 }
 
-/// Sources disagree on whether streams are camel-cased, so both spellings are read. What is rare is boxed.
+/// One event of a stream, or a whole plain reply.
+///
+/// Sources disagree on whether streams are camel-cased, so both spellings are read. Rare fields are boxed.
 #[derive(Deserialize)]
 #[serde(rename_all = "camelCase")]
 struct Frame<'a> {
@@ -52,13 +54,13 @@ struct ToolCall<'a> {
     input: Option<&'a RawValue>,
 }
 
-impl Decoder for Reply {
+impl Decoder for CompletionDecoder {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.frame(event.data, steps)
+        self.read_frame(event.data, steps)
     }
 
     fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.frame(body, steps)
+        self.read_frame(body, steps)
     }
 
     fn progress(&self) -> Progress {
@@ -66,34 +68,38 @@ impl Decoder for Reply {
     }
 }
 
-impl Reply {
+impl CompletionDecoder {
     pub(super) fn new(conversation: Option<&str>) -> Self {
         Self { expected: conversation.map(str::to_owned), ..Self::default() }
     }
 
-    fn frame(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn read_frame(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         let frame: Frame = parse(json)?;
         let is_failure = |error: &Value| *error != false && !reason(error).is_empty();
-        if let Some(error) =
-            frame.error.or(frame.detail.filter(|_| frame.done.is_none())).filter(|error| is_failure(error))
+        // Django REST framework names its errors `detail`.
+        let detail = frame.detail.filter(|_| frame.done.is_none());
+        if let Some(error) = frame.error.or(detail)
+            && is_failure(&error)
         {
             return Err(Fault::reported(&error));
         }
         let done = frame.done == Some(true);
         if !self.named_conversation {
-            self.conversation(frame.conversation_id, steps)?;
+            self.read_conversation(frame.conversation_id, steps)?;
         }
-        self.text(frame.content.unwrap_or_default(), done, steps);
+        self.read_text(frame.content.unwrap_or_default(), done, steps);
         if let Some(payload) = frame.content_payload {
-            self.calls(payload, done, steps)?;
+            self.read_calls(payload, done, steps)?;
         }
-        self.citations(frame.citations.as_deref(), frame.citation_nodes.as_deref(), steps);
+        self.read_citations(frame.citations.as_deref(), frame.citation_nodes.as_deref(), steps);
         self.done = done;
-        steps.extend(done.then_some(Step::End(None)));
+        if done {
+            steps.push(Step::End(None));
+        }
         Ok(())
     }
 
-    fn conversation(&mut self, id: Option<&RawValue>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn read_conversation(&mut self, id: Option<&RawValue>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let id = id.and_then(|id| serde_json::from_str::<String>(id.get()).ok());
         let Some(id) = id.filter(|id| (1..=MAX_ID_BYTES).contains(&id.len())) else { return Ok(()) };
         if self.expected.as_ref().is_some_and(|expected| *expected != id) {
@@ -106,7 +112,7 @@ impl Reply {
         Ok(())
     }
 
-    fn text(&mut self, mut content: String, done: bool, steps: &mut Vec<Step>) {
+    fn read_text(&mut self, mut content: String, done: bool, steps: &mut Vec<Step>) {
         // The last event is documented as empty. Should it hold the whole answer, only the unsent end is new.
         if done && content.starts_with(&self.text) {
             content.drain(..self.text.len());
@@ -119,7 +125,7 @@ impl Reply {
         }
     }
 
-    fn calls(&mut self, payload: &RawValue, done: bool, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn read_calls(&mut self, payload: &RawValue, done: bool, steps: &mut Vec<Step>) -> Result<(), Fault> {
         #[derive(Deserialize)]
         struct Payload<'a> {
             #[serde(borrow)]
@@ -148,14 +154,16 @@ impl Reply {
             if done && self.calls.contains(&identity) {
                 continue;
             }
-            self.calls.extend((!done).then_some(identity));
+            if !done {
+                self.calls.push(identity);
+            }
             steps.push(Step::Call(VendorCall { id, name: call.name, input }));
         }
         Ok(())
     }
 
-    /// `citations` lists files and `citationNodes` the passages in them. Each file is cited once.
-    fn citations(&mut self, files: Option<&Value>, nodes: Option<&Value>, steps: &mut Vec<Step>) {
+    /// Cites each file once. `citations` lists files, and `citationNodes` the passages in them.
+    fn read_citations(&mut self, files: Option<&Value>, nodes: Option<&Value>, steps: &mut Vec<Step>) {
         let files = files.and_then(Value::as_array).into_iter().flatten();
         let nodes = nodes.and_then(Value::as_array).into_iter().flatten();
         let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
@@ -173,13 +181,15 @@ impl Reply {
     }
 }
 
-/// `input` is documented as an object. Nothing, or an object written as text, is read as one.
+/// Reads a call's `input`. It is documented as an object, but nothing, or an object written as text, is taken too.
 fn input_object(input: Option<&RawValue>) -> Box<RawValue> {
     let Some(input) = input else { return crate::json::raw(&serde_json::Map::new()) };
-    let text = Some(input.get())
-        .filter(|json| json.starts_with('"'))
-        .and_then(|json| serde_json::from_str::<String>(json).ok());
-    text.and_then(|text| serde_json::from_str(&text).ok()).unwrap_or_else(|| input.to_owned())
+    if let Ok(text) = serde_json::from_str::<String>(input.get())
+        && let Ok(inner) = serde_json::from_str(&text)
+    {
+        return inner;
+    }
+    input.to_owned()
 }
 
 const CALL_TYPE: &str = "client_tool_call";

@@ -99,5 +99,5 @@ impl Backend for MaiAgent {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    super::fuzzing::decoding(input, || decoder::Reply::new(None));
+    super::fuzzing::decoding(input, || decoder::CompletionDecoder::new(None));
 }

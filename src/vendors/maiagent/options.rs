@@ -5,6 +5,8 @@ use serde_json::{Map, Value};
 use crate::model::{Error, quoted, shortened};
 use crate::vendors::Options;
 
+/// Merges the operator's options with the request's.
+///
 /// A request may add to what the operator set, but not change it: `sender` and `queryMetadata` decide what is shown.
 pub(super) fn combine(
     operator: Option<&Map<String, Value>>,
@@ -46,7 +48,9 @@ fn add_metadata(set: &mut Map<String, Value>, added: &Map<String, Value>) -> Res
     let fixed: Map<String, Value> = set.iter().map(|(key, value)| (crate::tools::folded(key), value.clone())).collect();
     for (key, value) in added {
         match fixed.get(&crate::tools::folded(key)) {
-            None => drop(set.insert(key.clone(), value.clone())),
+            None => {
+                set.insert(key.clone(), value.clone());
+            }
             Some(fixed) if fixed == value => {}
             Some(_) => {
                 let message = format!("the model's configuration sets {}, and a request cannot change it", quoted(key));

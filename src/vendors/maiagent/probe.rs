@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use super::decoder::Reply;
+use super::decoder::CompletionDecoder;
 use crate::http::read_body;
 use crate::model::{Error, ErrorKind, quoted};
 use crate::vendors::common::api::{Api, JSON};
@@ -13,6 +13,7 @@ use crate::vendors::common::framing::Framed;
 use crate::vendors::common::sse::{SseDecoder, SseEvent};
 use crate::vendors::{Fault, Step, Target};
 
+/// Checks that the key works and the chatbot is in Agent mode.
 pub(super) async fn inspect(api: &Api, target: &Target) -> Result<String, Error> {
     let chatbot = api.fetch(&format!("chatbots/{}", target.id), &target.setting).await.map_err(|fault| fault.error)?;
     match chatbot.get("replyMode").or_else(|| chatbot.get("reply_mode")).and_then(Value::as_str) {
@@ -29,7 +30,7 @@ pub(super) async fn inspect(api: &Api, target: &Target) -> Result<String, Error>
     }
 }
 
-/// Three turns: a plain call, its result, and a streamed call.
+/// Spends three turns, on a plain call, its result and a streamed call, and lists what they show.
 pub(super) async fn probe(api: &Api, target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
     let plain = Sample::take(api, target, None, false, ASK).await.map_err(|fault| fault.error)?;
     let Some(call) = plain.input() else {
@@ -90,6 +91,7 @@ fn inbound(input: &Value) -> String {
     .to_owned()
 }
 
+/// The reply to one turn of the probe.
 struct Sample {
     content_type: String,
     body: bytes::Bytes,
@@ -115,7 +117,8 @@ impl Sample {
         let content_type =
             response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok()).unwrap_or("none").to_owned();
         let body = read_body(response.into_body(), MAX_REPLY_BYTES).await.map_err(|_| Fault::cut_short())?;
-        let mut decoder = Framed::new(!body.trim_ascii_start().starts_with(b"{"), usize::MAX, Reply::new(None));
+        let mut decoder =
+            Framed::new(!body.trim_ascii_start().starts_with(b"{"), usize::MAX, CompletionDecoder::new(None));
         let mut steps = Vec::new();
         decoder.feed(&body, &mut steps)?;
         decoder.finish(&mut steps)?;
@@ -139,9 +142,10 @@ impl Sample {
             .collect()
     }
 
-    /// How many events the body has, and the names of their top-level keys.
+    /// Counts the body's events, and lists their top-level keys.
     fn event_keys(&self) -> (usize, String) {
-        let (mut events, mut keys) = (0, BTreeSet::new());
+        let mut events = 0;
+        let mut keys = BTreeSet::new();
         let mut count = |event: SseEvent<'_>| {
             events += 1;
             let fields: serde_json::Map<String, Value> = serde_json::from_slice(event.data).unwrap_or_default();

@@ -13,7 +13,9 @@ use crate::model::{Attachment, Digest, Tenant};
 use crate::vendors::common::api::{self, Api, JSON, Refusal, Reply};
 use crate::vendors::{Fault, Prompt};
 
-/// What to put in `message.attachments`. The name is part of the key, so that one user's never shows to another.
+/// The entries for `message.attachments` of the files that were uploaded lately.
+///
+/// The file's name is part of the key, so that one user's name for it never shows to another.
 pub(super) struct Uploads(Cache<(Tenant, Digest, String), Value>);
 
 impl Uploads {
@@ -21,13 +23,13 @@ impl Uploads {
         Self(Cache::builder().max_capacity(10_000).time_to_live(Duration::from_secs(24 * 3600)).build())
     }
 
-    /// With `afresh`, an earlier upload is not trusted.
+    /// Returns an attachment's entry, and uploads it if there is none or `upload_again` is set.
     pub(super) async fn get(
         &self,
         api: &Api,
         prompt: &Prompt<'_>,
         attachment: &Attachment,
-        afresh: bool,
+        upload_again: bool,
     ) -> Result<Value, Fault> {
         // What a URL serves may change, so it is known by its bytes.
         let fetched = match attachment.url {
@@ -36,7 +38,7 @@ impl Uploads {
         };
         let digest = fetched.as_deref().map_or(attachment.digest, |bytes| Digest::of([bytes]));
         let key = (prompt.tenant.clone(), digest, attachment.filename.clone());
-        if let Some(uploaded) = self.0.get(&key).filter(|_| !afresh) {
+        if let Some(uploaded) = self.0.get(&key).filter(|_| !upload_again) {
             return Ok(uploaded);
         }
         let bytes = match fetched {
@@ -56,7 +58,7 @@ struct Upload<'a> {
 }
 
 impl Upload<'_> {
-    /// The vendor lists only documents for its one-step route, and shows the presigned one for images.
+    /// Uploads the file. The vendor lists only documents for its one-step route, and shows the presigned one for images.
     async fn send(&self) -> Result<Value, Fault> {
         let extension = self.attachment.filename.rsplit('.').next().unwrap_or_default().to_lowercase();
         let presigned = if ONE_STEP_EXTENSIONS.contains(&extension.as_str()) { None } else { self.presigned().await? };
@@ -69,16 +71,17 @@ impl Upload<'_> {
         };
         let field = |name| created.get(name).filter(|value| value.is_string());
         let (id, file) = field("id").zip(field("file")).ok_or_else(Fault::garbled)?;
-        let (kind, filename) = (json!(self.kind()), json!(self.attachment.filename));
+        let kind = json!(self.kind());
+        let filename = json!(self.attachment.filename);
         Ok(json!({"id": id, "type": kind, "filename": field("filename").unwrap_or(&filename), "file": file}))
     }
 
-    /// `None` where the deployment has no such route.
+    /// Uploads the file through a presigned URL. Returns `None` where the deployment has no such route.
     async fn presigned(&self) -> Result<Option<Value>, Fault> {
         let filename = &self.attachment.filename;
-        let ask =
+        let description =
             json!({"filename": filename, "modelName": "attachment", "fieldName": "file", "fileSize": self.bytes.len()});
-        let grant = match self.api.post("upload-presigned-url", JSON, crate::json::bytes(&ask)).await? {
+        let grant = match self.api.post("upload-presigned-url", JSON, crate::json::bytes(&description)).await? {
             Err(Refusal { status: 404 | 405, .. }) => return Ok(None),
             reply => self.accepted(reply).await?,
         };
@@ -110,7 +113,7 @@ impl Upload<'_> {
         }
     }
 
-    /// A multipart form and its content type. S3 ignores fields after the file.
+    /// Returns the content type and the body of a multipart form. S3 ignores fields after the file.
     fn form(&self, fields: &Map<String, Value>) -> (String, Vec<u8>) {
         let boundary = format!("{:032x}", rand::random::<u128>());
         let opening = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name={name:?}");

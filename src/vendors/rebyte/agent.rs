@@ -23,11 +23,11 @@ impl Settings {
         let settings = json!({
             "instructions": prompt.instructions,
             "tools": tools.collect::<Value>(),
-            "reasoning": given(json!({"effort": reasoning["effort"], "summary": reasoning["summary"]})),
-            "text": given(json!({"format": format, "verbosity": asked("text.verbosity")})),
+            "reasoning": without_empty_fields(json!({"effort": reasoning["effort"], "summary": reasoning["summary"]})),
+            "text": without_empty_fields(json!({"format": format, "verbosity": asked("text.verbosity")})),
             "service_tier": asked("service_tier"),
         });
-        Self(given(settings))
+        Self(without_empty_fields(settings))
     }
 
     pub(super) fn digest(&self) -> String {
@@ -38,19 +38,19 @@ impl Settings {
         self.0.is_empty()
     }
 
-    /// The fields of a new session that say who answers. `saved` is the agent as Rebyte has it, or null.
+    /// Writes the fields of a new session that say who answers. `saved` is the agent as Rebyte has it, or null.
     pub(super) fn for_session(&self, target: &Target, saved: &Value) -> Map<String, Value> {
         let mut agent: Map<String, Value> =
             self.0.iter().map(|(field, ours)| (field.clone(), merged(&saved[field], ours, field))).collect();
         if is_saved(target) {
-            return given(json!({"agent_id": target.id, "agent": agent}));
+            return without_empty_fields(json!({"agent_id": target.id, "agent": agent}));
         }
         agent.shift_insert(0, "model".to_owned(), json!(target.id));
-        given(json!({"agent": agent}))
+        without_empty_fields(json!({"agent": agent}))
     }
 }
 
-/// Nothing of the saved agent's is lost, except a function that has the name of one of ours.
+/// Adds our value for a field to the saved agent's. Only a saved function with the name of one of ours is lost.
 fn merged(saved: &Value, ours: &Value, field: &str) -> Value {
     match (saved, ours) {
         // An `agent_file` brings the saved instructions a second time.
@@ -61,7 +61,9 @@ fn merged(saved: &Value, ours: &Value, field: &str) -> Value {
             let stays = |tool: &&Value| ours.iter().all(|own| own["name"] != tool["name"]);
             saved.iter().filter(stays).map(without_nulls).chain(ours.iter().cloned()).collect()
         }
-        (Value::Object(_), Value::Object(ours)) => given(saved.clone()).into_iter().chain(ours.clone()).collect(),
+        (Value::Object(_), Value::Object(ours)) => {
+            without_empty_fields(saved.clone()).into_iter().chain(ours.clone()).collect()
+        }
         _ => ours.clone(),
     }
 }
@@ -76,14 +78,14 @@ fn without_nulls(tool: &Value) -> Value {
         .collect()
 }
 
-/// The fields of an object that are neither null nor empty.
-fn given(object: Value) -> Map<String, Value> {
+/// Returns the fields of an object that are neither null nor empty.
+fn without_empty_fields(object: Value) -> Map<String, Value> {
     let Value::Object(mut fields) = object else { return Map::new() };
     fields.retain(|_, value| ![Value::Null, json!(""), json!([]), json!({})].contains(value));
     fields
 }
 
-/// Any other target is a model id.
+/// Whether the target is a saved agent. Any other is a model id.
 pub(super) fn is_saved(target: &Target) -> bool {
     target.id.starts_with("agent_")
 }

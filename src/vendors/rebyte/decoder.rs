@@ -15,14 +15,14 @@ use crate::vendors::common::prose::{self, Layout, Prose};
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::{Fault, Step};
 
-pub(super) struct Follower {
+pub(super) struct TurnDecoder {
     pub(super) state: State,
     /// The turn before ours, whose last events may still come.
     pub(super) earlier_turn: String,
     /// The calls that were just answered. The session may go on listing them for a moment.
     answered: HashSet<String>,
     text: Prose,
-    thought: Prose,
+    reasoning: Prose,
     progress: Progress,
 }
 
@@ -72,7 +72,7 @@ struct Action<'a> {
     arguments: Option<&'a RawValue>,
 }
 
-impl Decoder for Follower {
+impl Decoder for TurnDecoder {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let event: Event = parse(event.data)?;
         self.name_session(event.session.as_ref().map_or(&event.session_id, |session| &session.id), steps);
@@ -83,17 +83,19 @@ impl Decoder for Follower {
         }
         match (kind, event.delta, event.session) {
             ("turn.output_text.delta", Value::String(delta), _) => {
-                self.end_thought(steps);
+                self.end_reasoning(steps);
                 self.text.delta(delta, steps);
             }
-            ("turn.reasoning_summary_text.delta", Value::String(delta), _) => self.thought.delta(delta, steps),
-            ("turn.reasoning_summary_part.added", ..) => self.thought.begin(&Value::Null),
+            ("turn.reasoning_summary_text.delta", Value::String(delta), _) => self.reasoning.delta(delta, steps),
+            ("turn.reasoning_summary_part.added", ..) => self.reasoning.begin(&Value::Null),
             ("turn.item.added", ..) if event.item["role"] == "assistant" => self.text.begin(&event.item),
             // Some models give every call the same id.
             ("turn.item.added", ..) if event.item["type"] == "function_call" => {
                 self.answered.retain(|id| event.item["call_id"] != *id)
             }
-            ("turn.item.done", ..) => drop(self.item(&event.item, steps)),
+            ("turn.item.done", ..) => {
+                self.finish_item(&event.item, steps);
+            }
             ("requires_action", _, Some(session)) => {
                 let calls = self.calls(&session)?;
                 self.wait_for(calls, steps);
@@ -120,19 +122,22 @@ impl Decoder for Follower {
     }
 }
 
-impl Follower {
+impl TurnDecoder {
     pub(super) fn new(state: State, answered: HashSet<String>, layout: Layout) -> Self {
-        let (text, thought) = (Prose::answer(layout), Prose::reasoning());
-        Self { state, earlier_turn: String::new(), answered, text, thought, progress: Progress::Open }
+        let text = Prose::answer(layout);
+        let reasoning = Prose::reasoning();
+        Self { state, earlier_turn: String::new(), answered, text, reasoning, progress: Progress::Open }
     }
 
-    /// A message starts a turn, whose id may not be known yet.
+    /// Moves on to the turn that a posted message starts, whose id may not be known yet.
     pub(super) fn expect_turn(&mut self, id: Option<String>) {
         let earlier = std::mem::take(&mut self.state.turn);
         self.state.turn = id.filter(|id| *id != earlier).unwrap_or_default();
-        (self.earlier_turn, self.state.delivered) = (earlier, String::new());
+        self.earlier_turn = earlier;
+        self.state.delivered.clear();
     }
 
+    /// Whether this is the turn being decoded. While that is unknown, the first new id is taken for it.
     pub(super) fn follows(&mut self, turn_id: &Value) -> bool {
         let Some(id) = api::id(turn_id) else { return false };
         if self.state.turn.is_empty() && id != self.earlier_turn {
@@ -141,23 +146,27 @@ impl Follower {
         id == self.state.turn
     }
 
-    /// Returns false if the item contradicts its deltas. Built-in tools show as calls too, so no call item counts.
-    pub(super) fn item(&mut self, item: &Value, steps: &mut Vec<Step>) -> bool {
+    /// Adds what a finished item has beyond its deltas. Returns false if it contradicts them.
+    ///
+    /// Built-in tools show as calls too, so no call item counts.
+    pub(super) fn finish_item(&mut self, item: &Value, steps: &mut Vec<Step>) -> bool {
         let agrees = if item["role"] == "assistant" {
-            self.end_thought(steps);
+            self.end_reasoning(steps);
             self.text.finish(item, &item["content"], steps)
         } else if item["type"] == "reasoning" {
-            self.thought.finish(item, &item["summary"], steps);
-            self.end_thought(steps);
+            self.reasoning.finish(item, &item["summary"], steps);
+            self.end_reasoning(steps);
             true
         } else {
             return true;
         };
-        api::id(&item["id"]).into_iter().for_each(|id| id.clone_into(&mut self.state.delivered));
+        if let Some(id) = api::id(&item["id"]) {
+            id.clone_into(&mut self.state.delivered);
+        }
         agrees
     }
 
-    /// The calls that the session newly waits for.
+    /// Lists the calls that the session newly waits for.
     pub(super) fn calls(&mut self, session: &SessionView<'_>) -> Result<Vec<VendorCall>, Fault> {
         if session.status == "failed" {
             return Err(Fault::reported(&session.error));
@@ -186,7 +195,7 @@ impl Follower {
     }
 
     pub(super) fn complete(&mut self, usage: &Value, steps: &mut Vec<Step>) {
-        self.end_thought(steps);
+        self.end_reasoning(steps);
         steps.extend(prose::usage(usage, prose::TOKENS).map(Step::Usage));
         steps.extend([Step::Thread(self.state.to_string()), Step::End(None)]);
         self.progress = Progress::Done;
@@ -199,9 +208,9 @@ impl Follower {
         }
     }
 
-    fn end_thought(&mut self, steps: &mut Vec<Step>) {
-        if self.thought.has_begun() {
-            self.thought.restart();
+    fn end_reasoning(&mut self, steps: &mut Vec<Step>) {
+        if self.reasoning.has_begun() {
+            self.reasoning.restart();
             steps.push(Step::ReasoningEnd(String::new()));
         }
     }

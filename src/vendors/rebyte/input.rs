@@ -18,7 +18,7 @@ impl<'a> Input<'a> {
         let results = Results::of(prompt)?;
         // A session takes only user messages, so missed turns go as a transcript. Instructions have a field.
         let rest = Prompt { instructions_heard: true, seen: &[], unseen: results.rest, sent_calls: &[], ..*prompt };
-        let message = (!results.are_all()).then(|| Message::compose(&rest)).transpose()?;
+        let message = if results.are_all() { None } else { Some(Message::compose(&rest)?) };
         let input = Self { results, message };
         match input.attachments().into_iter().find(|file| !file.is_image() && !inline::is_text(file)) {
             Some(file) => {
@@ -34,13 +34,13 @@ impl<'a> Input<'a> {
         in_results.chain(self.message.iter().flat_map(|message| message.attachments.iter().copied())).collect()
     }
 
-    /// The `input` of a new session or of a message event.
+    /// Writes the `input` of a new session or of a message event.
     pub(super) fn messages(&self, files: &Inlined) -> Option<Value> {
         let message = self.message.as_ref()?;
         Some(json!([{"role": "user", "content": parts(&message.text, &message.attachments, files)}]))
     }
 
-    /// The batch that answers the waiting turn. A message would queue behind that turn, so before one it is cancelled.
+    /// Writes the events that answer the waiting turn. If a message follows, they cancel the turn, which would hold it up.
     pub(super) fn result_events(&self, turn: &str, files: &Inlined) -> Option<Vec<Value>> {
         let results = self.results.outputs.iter().map(|(call_id, output)| {
             let attachments: Vec<&Attachment> = output.attachments().collect();
@@ -50,7 +50,14 @@ impl<'a> Input<'a> {
             let field = if success { "output" } else { "error" };
             json!({"type": "agent.session.input.tool_result", "turn_id": turn, "call_id": call_id, "success": success, field: value})
         });
-        (results.len() > 0).then(|| results.chain(self.message.is_some().then(cancel_event)).collect())
+        let mut events: Vec<Value> = results.collect();
+        if events.is_empty() {
+            return None;
+        }
+        if self.message.is_some() {
+            events.push(cancel_event());
+        }
+        Some(events)
     }
 }
 
@@ -60,9 +67,16 @@ pub(super) fn cancel_event() -> Value {
 
 fn parts(text: &str, attachments: &[&Attachment], files: &Inlined) -> Value {
     let text_part = |text: &str| json!({"type": "input_text", "text": text});
-    let attached = attachments.iter().map(|file| match file.is_image() {
-        true => json!({"type": "input_image", "image_url": files.data_url(file)}),
-        false => text_part(&files.text(file)),
-    });
-    (!text.is_empty()).then(|| text_part(text)).into_iter().chain(attached).collect()
+    let mut parts = Vec::new();
+    if !text.is_empty() {
+        parts.push(text_part(text));
+    }
+    for file in attachments {
+        if file.is_image() {
+            parts.push(json!({"type": "input_image", "image_url": files.data_url(file)}));
+        } else {
+            parts.push(text_part(&files.text(file)));
+        }
+    }
+    parts.into()
 }

@@ -112,6 +112,6 @@ impl Backend for Rebyte {
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
     super::fuzzing::decoding(input, || {
-        decoder::Follower::new(State::default(), Default::default(), super::common::prose::Layout::Separate)
+        decoder::TurnDecoder::new(State::default(), Default::default(), super::common::prose::Layout::Separate)
     });
 }

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::time::timeout;
 
 use super::agent::{self, Settings};
-use super::decoder::Follower;
+use super::decoder::TurnDecoder;
 use super::input::Input;
 use super::recovery::recover;
 use super::session::{self, SESSIONS, Session, State};
@@ -28,7 +28,7 @@ pub(super) struct SessionRun<'a> {
     settings: Settings,
     input: Input<'a>,
     thread: Option<State>,
-    reader: Option<Reader<Follower>>,
+    reader: Option<Reader<TurnDecoder>>,
     is_stream_broken: bool,
 }
 
@@ -49,52 +49,57 @@ impl<'a> SessionRun<'a> {
         body.into()
     }
 
-    fn follower(&self, state: State) -> Follower {
+    fn decoder(&self, state: State) -> TurnDecoder {
         let answered = self.input.results.outputs.iter().map(|(id, _)| (*id).to_owned()).collect();
-        Follower::new(state, answered, Layout::of(&self.prompt))
+        TurnDecoder::new(state, answered, Layout::of(&self.prompt))
     }
 
+    /// Creates a session. Returns its reader, and how the first read of its stream went.
     async fn create(
         &self,
         files: &Inlined,
         steps: &mut Vec<Step>,
-    ) -> Result<(Reader<Follower>, Result<(), Fault>), Fault> {
+    ) -> Result<(Reader<TurnDecoder>, Result<(), Fault>), Fault> {
         let target = self.prompt.target;
-        let saved = match agent::is_saved(target) && !self.settings.is_empty() {
-            true => agent::fetch(self.api, target).await.map_err(Fault::before_message)?,
-            false => Value::Null,
+        let saved = if agent::is_saved(target) && !self.settings.is_empty() {
+            agent::fetch(self.api, target).await.map_err(Fault::before_message)?
+        } else {
+            Value::Null
         };
-        let follower = self.follower(State { settings: self.settings.digest(), ..State::default() });
+        let decoder = self.decoder(State { settings: self.settings.digest(), ..State::default() });
         let body = json::bytes(&self.creation(&saved, files));
         // A task of its own, so that a session is deleted even if the client leaves before its id is known.
-        let opening = timeout(MAX_OPENING, Opening::start(self.api.clone(), body, target.setting.clone(), follower));
-        let opening = tokio::spawn(Recorder::current().scope(TraceContext::scope(TraceContext::current(), opening)));
-        let mut opening = opening.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())??;
-        opening.unclaimed.session.clear();
-        steps.append(&mut opening.steps);
-        Ok((opening.reader, opening.read))
+        let creation =
+            timeout(MAX_CREATION, NewSession::create(self.api.clone(), body, target.setting.clone(), decoder));
+        let task = tokio::spawn(Recorder::current().scope(TraceContext::scope(TraceContext::current(), creation)));
+        let mut session = task.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())??;
+        session.guard.disarm();
+        steps.append(&mut session.steps);
+        Ok((session.reader, session.read))
     }
 
-    async fn resume(&self, state: State, files: &Inlined) -> Result<Reader<Follower>, Fault> {
+    /// Subscribes to an existing session, and posts the results and the message.
+    async fn resume(&self, state: State, files: &Inlined) -> Result<Reader<TurnDecoder>, Fault> {
         let session = Session::new(self.api, &state.session);
         let stream = session.subscribe().await.map_err(Fault::before_message)?;
         let results = self.input.result_events(&state.turn, files);
-        let (mut follower, has_results) = (self.follower(state), results.is_some());
+        let mut decoder = self.decoder(state);
+        let has_results = results.is_some();
         if let Some(results) = results {
             session.post(results, true).await?;
         }
         if let Some(input) = self.input.messages(files) {
-            let posted =
-                session.post(vec![json!({"type": "agent.session.input.message", "input": input})], false).await;
-            // Once the results are in, the session no longer stands where it stood.
-            let moved = |fault: &Fault| has_results && fault.delivery == Delivery::Refused;
-            follower.expect_turn(
-                posted.map_err(
-                    |fault| if moved(&fault) { Fault { delivery: Delivery::Unknown, ..fault } } else { fault },
-                )?,
-            );
+            let event = json!({"type": "agent.session.input.message", "input": input});
+            match session.post(vec![event], false).await {
+                Ok(turn) => decoder.expect_turn(turn),
+                // The results have changed the session, so the thread cannot be put back as it was.
+                Err(fault) if has_results && fault.delivery == Delivery::Refused => {
+                    return Err(Fault { delivery: Delivery::Unknown, ..fault });
+                }
+                Err(fault) => return Err(fault),
+            }
         }
-        Ok(Reader::new(self.api, stream, true, follower))
+        Ok(Reader::new(self.api, stream, true, decoder))
     }
 }
 
@@ -131,20 +136,23 @@ impl Run for SessionRun<'_> {
     }
 }
 
-/// A creation that has been read until it named its session, or failed.
-struct Opening {
-    reader: Reader<Follower>,
+/// A new session, whose stream has been read until it named the session or failed.
+struct NewSession {
+    reader: Reader<TurnDecoder>,
     steps: Vec<Step>,
     read: Result<(), Fault>,
-    unclaimed: Unclaimed,
+    guard: RetireOnDrop,
 }
 
-impl Opening {
-    async fn start(api: Arc<Api>, body: Vec<u8>, subject: String, follower: Follower) -> Result<Self, Fault> {
-        let (fault, key, body) =
-            (|refusal: &_| api.fault(refusal, &subject), api::idempotency_key(), Bytes::from(body));
+impl NewSession {
+    async fn create(api: Arc<Api>, body: Vec<u8>, subject: String, decoder: TurnDecoder) -> Result<Self, Fault> {
+        let fault = |refusal: &_| api.fault(refusal, &subject);
+        let key = api::idempotency_key();
+        let body = Bytes::from(body);
         let response = session::post_at_most_once(&api, SESSIONS, body.clone(), &key, fault).await?;
-        let (mut reader, mut steps, mut read) = (Reader::new(&api, response, true, follower), Vec::new(), Ok(()));
+        let mut reader = Reader::new(&api, response, true, decoder);
+        let mut steps = Vec::new();
+        let mut read = Ok(());
         let mut may_repeat = true;
         while read.is_ok() && steps.is_empty() {
             read = reader.next(&mut steps).await;
@@ -154,27 +162,35 @@ impl Opening {
                 && std::mem::take(&mut may_repeat)
                 && let Ok(Ok(response)) = api.post_keyed(SESSIONS, body.clone(), &key).await
             {
-                (reader, read) = (Reader::new(&api, response, true, reader.framed.decoder), Ok(()));
+                reader = Reader::new(&api, response, true, reader.framed.decoder);
+                read = Ok(());
             }
         }
-        let unclaimed = Unclaimed { session: reader.framed.decoder.state.session.clone(), api };
-        Ok(Self { reader, steps, read, unclaimed })
+        let guard = RetireOnDrop { session: reader.framed.decoder.state.session.clone(), api };
+        Ok(Self { reader, steps, read, guard })
     }
 }
 
-/// Retires its session when dropped, unless the id has been cleared.
-struct Unclaimed {
+/// Retires a session when dropped, unless it was disarmed.
+struct RetireOnDrop {
     api: Arc<Api>,
     session: String,
 }
 
-impl Drop for Unclaimed {
+impl RetireOnDrop {
+    fn disarm(&mut self) {
+        self.session.clear();
+    }
+}
+
+impl Drop for RetireOnDrop {
     fn drop(&mut self) {
         if !self.session.is_empty() {
-            let (api, id) = (self.api.clone(), std::mem::take(&mut self.session));
-            tokio::spawn(timeout(MAX_OPENING, async move { Session::new(&api, &id).retire().await }));
+            let api = self.api.clone();
+            let id = std::mem::take(&mut self.session);
+            tokio::spawn(timeout(MAX_CREATION, async move { Session::new(&api, &id).retire().await }));
         }
     }
 }
 
-const MAX_OPENING: Duration = Duration::from_secs(300);
+const MAX_CREATION: Duration = Duration::from_secs(300);

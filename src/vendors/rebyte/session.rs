@@ -15,7 +15,9 @@ use crate::json;
 use crate::model::Error;
 use crate::vendors::{Delivery, Fault};
 
-/// Stored as words, so this is part of the store's format. Each is empty while it is not known.
+/// What the bridge remembers of a session. Each field is empty while it is not known.
+///
+/// It is stored as words in this order, so that is part of the store's format.
 #[derive(Clone, Default)]
 pub(super) struct State {
     pub(super) session: String,
@@ -30,8 +32,8 @@ pub(super) struct State {
 impl State {
     pub(super) fn parse(state: &str) -> Self {
         let mut words = state.split(' ');
-        let [session, settings, turn, delivered] = [(); 4].map(|()| words.next().unwrap_or_default().to_owned());
-        Self { session, settings, turn, delivered }
+        let mut word = || words.next().unwrap_or_default().to_owned();
+        Self { session: word(), settings: word(), turn: word(), delivered: word() }
     }
 }
 
@@ -53,14 +55,15 @@ impl<'a> Session<'a> {
         Self { api, path: format!("{SESSIONS}/{id}") }
     }
 
-    /// The stream is live only, so this must return before anything is posted.
+    /// Opens the stream of events. It is live only, so this must return before anything is posted.
     pub(super) async fn subscribe(&self) -> Result<Response<Incoming>, Fault> {
         self.api.get(&format!("{}/events", self.path)).await?.map_err(|refusal| self.fault(&refusal, false))
     }
 
-    /// Returns the turn that the events belong to, where Rebyte says.
+    /// Posts input events. Returns the turn that the events belong to, where Rebyte says.
     pub(super) async fn post(&self, events: Vec<Value>, are_results: bool) -> Result<Option<String>, Fault> {
-        let (path, body) = (format!("{}/events", self.path), json::bytes(&json!({"events": events})));
+        let path = format!("{}/events", self.path);
+        let body = json::bytes(&json!({"events": events}));
         let key = api::idempotency_key();
         let response =
             post_at_most_once(self.api, &path, body.into(), &key, |refusal| self.fault(refusal, are_results)).await?;
@@ -69,20 +72,21 @@ impl<'a> Session<'a> {
         Ok(api::id(&receipt["turn_id"]).map(str::to_owned))
     }
 
-    /// The session itself, unparsed, so that the arguments of its calls keep their bytes.
+    /// Reads the session itself, unparsed, so that the arguments of its calls keep their bytes.
     pub(super) async fn read(&self) -> Result<Bytes, Fault> {
         let response = self.api.get(&self.path).await?.map_err(|refusal| self.fault(&refusal, false))?;
         read_body(response.into_body(), self.api.max_event_bytes).await.map_err(|_| Fault::cut_short())
     }
 
-    /// What is at `rest` below the session.
+    /// Reads what is at `rest` below the session.
     pub(super) async fn fetch(&self, rest: &str) -> Result<Value, Fault> {
         self.api.fetch(&format!("{}{rest}", self.path), "sessions").await
     }
 
-    /// The turn's items after the one named, oldest first. Rebyte has not always filtered by turn.
+    /// Lists the turn's items after the one named, oldest first. Rebyte has not always filtered by turn.
     pub(super) async fn items(&self, turn: &str, after: &str) -> Result<Vec<Value>, Fault> {
-        let (mut items, mut cursor) = (Vec::new(), after.to_owned());
+        let mut items = Vec::new();
+        let mut cursor = after.to_owned();
         for _ in 0..MAX_PAGES {
             let from = if cursor.is_empty() { String::new() } else { format!("&after={cursor}") };
             let page = self.fetch(&format!("/items?order=asc&limit=100&turn_id={turn}{from}")).await?;
@@ -97,7 +101,7 @@ impl<'a> Session<'a> {
         Err(Fault::garbled())
     }
 
-    /// Closing a stream cancels nothing, and a session stays until it is deleted.
+    /// Cancels and deletes the session. Closing its stream would do neither.
     pub(super) async fn retire(&self) -> Result<(), Error> {
         let cancel = json::bytes(&json!({"events": [cancel_event()]}));
         // Whether anything was running does not matter to the deletion.
@@ -105,14 +109,14 @@ impl<'a> Session<'a> {
         self.api.delete(&self.path).await
     }
 
-    /// Results are refused once their turn has expired or was cancelled.
+    /// Makes the fault for a refusal. Results are refused once their turn has expired or was cancelled.
     fn fault(&self, refusal: &Refusal, are_results: bool) -> Fault {
         let is_lost = matches!(refusal.status, 403 | 404 | 409 | 410) || (are_results && refusal.status == 400);
         self.api.fault(refusal, "sessions").lost_if(is_lost)
     }
 }
 
-/// A post whose answer was lost is repeated under the same key, which Rebyte carries out only once.
+/// Posts a body. If the answer is lost, the post is repeated under the same key, which Rebyte carries out only once.
 pub(super) async fn post_at_most_once(
     api: &Api,
     path: &str,

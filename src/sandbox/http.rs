@@ -16,7 +16,7 @@ use super::KEY;
 
 pub(super) type HttpReply = Response<UnsyncBoxBody<Bytes, io::Error>>;
 
-pub(super) struct Visit {
+pub(super) struct HttpRequest {
     pub(super) head: Parts,
     pub(super) bytes: Bytes,
     /// Null unless the body is JSON.
@@ -24,7 +24,7 @@ pub(super) struct Visit {
     pub(super) address: SocketAddr,
 }
 
-impl Visit {
+impl HttpRequest {
     pub(super) async fn read(request: Request<Incoming>, address: SocketAddr) -> Self {
         let (head, body) = request.into_parts();
         let bytes = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
@@ -35,11 +35,11 @@ impl Visit {
         self.head.method.as_str()
     }
 
-    pub(super) fn site(&self) -> &str {
+    pub(super) fn vendor(&self) -> &str {
         self.head.uri.path().split('/').nth(1).unwrap_or_default()
     }
 
-    /// The segments after `/SITE/v1`.
+    /// Returns the segments after `/VENDOR/v1`.
     pub(super) fn route(&self) -> Vec<&str> {
         let mut segments = self.head.uri.path().trim_matches('/').split('/').skip(1);
         if segments.next() == Some("v1") { segments.collect() } else { Vec::new() }
@@ -58,17 +58,18 @@ impl Visit {
     }
 }
 
-/// The error is the reason for a 400.
+/// Fails with `rule`, as the reason for a 400, unless it holds.
 pub(super) fn require(holds: bool, rule: &str) -> Result<(), String> {
     if holds { Ok(()) } else { Err(rule.to_owned()) }
 }
 
-/// `allowed` has the names, separated by spaces.
+/// Refuses an object with a field that is not among the names in `allowed`, which spaces separate.
 pub(super) fn only_fields(object: &Value, allowed: &str) -> Result<(), String> {
     let mut names = object.as_object().ok_or("An object is required.")?.keys();
-    names
-        .find(|name| !allowed.split_whitespace().any(|known| known == *name))
-        .map_or(Ok(()), |name| Err(format!("Unknown parameter: {name}.")))
+    match names.find(|name| !allowed.split_whitespace().any(|known| known == *name)) {
+        Some(name) => Err(format!("Unknown parameter: {name}.")),
+        None => Ok(()),
+    }
 }
 
 pub(super) fn is_tool_name(name: &Value) -> bool {
@@ -84,13 +85,13 @@ pub(super) fn list(value: &Value) -> &[Value] {
     value.as_array().map_or(&[], Vec::as_slice)
 }
 
-/// A string, or the texts of its parts.
+/// Returns the text of a string or of a list of parts, with a line break after each.
 pub(super) fn words(content: &Value) -> String {
     let parts = list(content).iter().filter_map(|part| part["text"].as_str());
     content.as_str().into_iter().chain(parts).map(|text| format!("{text}\n")).collect()
 }
 
-/// In OpenAI's shape.
+/// Makes an error reply in OpenAI's shape.
 pub(super) fn error(status: u16, message: &str) -> HttpReply {
     reply(status, &json!({"error": {"message": message, "type": "invalid_request_error", "code": null}}))
 }
@@ -108,7 +109,7 @@ pub(super) fn raw(status: u16, headers: &[(&str, String)], body: String) -> Http
     reply
 }
 
-pub(super) fn flowing(is_stream: bool, body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static) -> HttpReply {
+pub(super) fn chunked(is_stream: bool, body: impl Body<Data = Bytes, Error = io::Error> + Send + 'static) -> HttpReply {
     let content_type = if is_stream { "text/event-stream" } else { "application/json" };
     raw(200, &[("content-type", content_type.to_owned())], String::new()).map(|_| body.boxed_unsync())
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 
 use super::case;
 use crate::sandbox::Beat;
-use crate::sandbox::playback::Voice;
+use crate::sandbox::playback::ReplyEncoder;
 
 #[derive(Default)]
 pub(super) struct Frames {
@@ -16,14 +16,15 @@ pub(super) struct Frames {
     fields: Map<String, Value>,
 }
 
-impl Voice for Frames {
-    fn say(&mut self, beat: Beat) -> String {
+impl ReplyEncoder for Frames {
+    fn encode(&mut self, beat: Beat) -> String {
         match beat {
             Beat::Text(text) => self.text += &text,
             Beat::Call { id, name, input } => {
                 let input = RawValue::from_string(input.clone())
                     .map_or(input, |input| case::rewrite_keys(&input, case::camelize));
-                let (id, name) = (json!(id), json!(name));
+                let id = json!(id);
+                let name = json!(name);
                 self.calls.push(format!(
                     r#"{{"type":"client_tool_call","toolCallId":{id},"name":{name},"input":{input},"startTimestamp":null}}"#
                 ));
@@ -48,7 +49,8 @@ impl Frames {
     }
 
     fn frame(&mut self, done: bool) -> String {
-        let (conversation, text) = (json!(self.conversation), json!(std::mem::take(&mut self.text)));
+        let conversation = json!(self.conversation);
+        let text = json!(std::mem::take(&mut self.text));
         let mut frame = format!(r#"{{"conversationId":{conversation},"content":{text},"done":{done}"#);
         if !self.calls.is_empty() {
             frame += &format!(r#","contentPayload":{{"items":[{}]}}"#, std::mem::take(&mut self.calls).join(","));
