@@ -60,7 +60,8 @@ async fn an_agent_moves_to_maiagent_without_retyping() {
 
 #[tokio::test]
 async fn a_mistake_in_a_manifest_names_its_place() {
-    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
     Setup { model: "agent_file = 'agent.toml'", ..Setup::default() }.write(&home, &vendor);
     let loose = FIRST_GENERATION.replace("prompt_file", "prompt").replace("additionalProperties = false", "");
     for (manifest, words) in [

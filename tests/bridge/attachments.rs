@@ -104,7 +104,8 @@ async fn file_host() -> String {
 
 #[tokio::test]
 async fn urls_are_fetched_only_from_listed_hosts_and_never_through_a_redirect() {
-    let (host, unlisted) = (file_host().await, Sandbox::start().await.unwrap());
+    let host = file_host().await;
+    let unlisted = Sandbox::start().await.unwrap();
     let rig = Rig::with(Setup { top: &format!("fetch_hosts = ['{host}']"), ..Setup::default() }).await;
     let ask = |url: String| json!({"input": [user("x"), message(json!([{"type": "input_image", "image_url": url}]))]});
     for query in ["", "?signature=1"] {

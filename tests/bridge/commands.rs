@@ -63,7 +63,8 @@ async fn demo_keeps_serving() {
 
 #[tokio::test]
 async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
-    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
     let bridge = Process::start(without_file(&home, &vendor).arg("serve"));
     let client = Client::new(&bridge.address);
     for model in ["gpt-5", "../messages", &format!("{}/completions/?", sandbox::CHATBOT)] {
@@ -129,7 +130,8 @@ async fn health_tells_whether_the_bridge_is_ready() {
 
 #[tokio::test]
 async fn check_live_finds_a_wrong_key_a_wrong_id_and_the_wrong_mode_without_spending_a_turn() {
-    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
     assert!(run(without_file(&home, &vendor).arg("check")).await.0);
     assert_eq!(vendor.connections(), 0);
     for (key, chatbot, passes, words) in [
@@ -150,7 +152,8 @@ async fn check_live_finds_a_wrong_key_a_wrong_id_and_the_wrong_mode_without_spen
 
 #[tokio::test]
 async fn the_probe_reports_how_the_vendor_behaves_and_nothing_private() {
-    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
     let probe = async || {
         run(without_file(&home, &vendor)
             .args(["check", "--live", "--probe"])

@@ -47,7 +47,8 @@ async fn every_example_in_config_is_valid() {
 #[tokio::test]
 async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
     let changed = |from: &str, to: &str| BASE.replace(from, to);
-    let (before, after) = (|text: &str| format!("{text}\n{BASE}"), |text: &str| format!("{BASE}{text}"));
+    let before = |text: &str| format!("{text}\n{BASE}");
+    let after = |text: &str| format!("{BASE}{text}");
     let tool = |fields: &str| after(&format!("[[models.m.client_tools]]\n{fields}"));
     for (config, place, words) in [
         (String::new(), "b.toml:", "add a [models.NAME] table"),
@@ -105,7 +106,8 @@ async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
 
 #[tokio::test]
 async fn a_file_saved_on_windows_works_with_paths_relative_to_itself() {
-    let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
     let folder = home.path().join("etc");
     let config = format!("\u{feff}store.url = 'sqlite:state/b.db'\n{BASE}instructions = '''\none\ntwo'''\n")
         .replace("api_key_env = 'VENDOR_KEY'", "api_key_file = 'key.txt'")

@@ -47,7 +47,8 @@ async fn a_reply_without_the_end_marker_fails_and_spends_its_thread() {
 #[tokio::test]
 async fn a_quick_failure_keeps_its_status_and_only_a_refusal_keeps_the_thread() {
     let rig = Rig::with(Setup { top: "[stream]\nhold = '1m'\nheartbeat = '1m'", ..Setup::default() }).await;
-    let (html, json) = ("text/html", "application/json");
+    let html = "text/html";
+    let json = "application/json";
     for (vendor, kind, body, status, code, words, retry, thread) in [
         (502, html, "<html>Bad gateway</html>", 502, "vendor_error", "answered 502", "false", "rebuilt"),
         (200, json, "<html>Sign in</html>", 502, "vendor_garbled", "not the JSON", "false", "rebuilt"),
@@ -199,7 +200,8 @@ async fn a_healthy_stream_outlasts_the_limits_on_silence() {
 #[tokio::test]
 async fn heartbeats_are_events_and_cover_the_wait_for_the_vendors_headers() {
     let rig = Rig::with(Setup { top: "[stream]\nhold = '1h'\nheartbeat = '20ms'", ..Setup::default() }).await;
-    let ((before, start), (between, resume)) = (gate(), gate());
+    let (before, start) = gate();
+    let (between, resume) = gate();
     rig.script([before, say("Hel"), between, say("lo")]);
     let mut pending = rig.client.begin(json!({"input": "x", "stream": true})).await;
     pending.read_until("event: response.in_progress", 3).await;

@@ -101,7 +101,8 @@ async fn a_parent_evicted_during_a_turn_fails_an_id_but_not_a_replay() {
         for by_id in [true, false] {
             let first = rig.turn(json!({"input": "one"}), [say("a")]).await;
             let replay = json!({"input": [user("one"), first.output()[0], user("two")]});
-            let ((wait, release), before) = (gate(), rig.vendor.messages().len());
+            let (wait, release) = gate();
+            let before = rig.vendor.messages().len();
             rig.script([wait, say("b")]);
             let running = rig.client.spawn(if by_id {
                 json!({"previous_response_id": first.id(), "input": "two"})
@@ -155,8 +156,9 @@ async fn a_history_expires_after_its_retention() {
 async fn a_file_that_this_release_cannot_read_is_refused_and_left_alone() {
     let mut rig = Rig::start().await;
     rig.process.kill();
-    let (newer, foreign, garbage) =
-        (rig.store_path(), rig.directory.path().join("foreign.db"), rig.directory.path().join("garbage.db"));
+    let newer = rig.store_path();
+    let foreign = rig.directory.path().join("foreign.db");
+    let garbage = rig.directory.path().join("garbage.db");
     rusqlite::Connection::open(&newer).unwrap().pragma_update(None, "user_version", 99).unwrap();
     rusqlite::Connection::open(&foreign).unwrap().execute_batch("CREATE TABLE theirs (x)").unwrap();
     std::fs::write(&garbage, "not a database ".repeat(100)).unwrap();

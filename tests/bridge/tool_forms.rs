@@ -20,7 +20,8 @@ fn dispatch(name: &str, arguments: &str) -> Beat {
 #[tokio::test]
 async fn keys_come_back_as_declared_at_every_depth_and_values_keep_their_bytes() {
     let rig = Rig::start().await;
-    let (text, number) = (json!({"type": "string"}), json!({"type": "number"}));
+    let text = json!({"type": "string"});
+    let number = json!({"type": "number"});
     let line = object(json!({"unitPrice": number, "SKU": text, "_private": number}));
     let schema = object(
         json!({"order_id": text, "line1": text, "X-Api-Key": text, "HTTPStatus": number, "訂單_id": {"type": "array", "items": {"type": "array", "items": line}}}),
@@ -201,7 +202,8 @@ async fn namespaced_and_custom_tools_return_in_the_form_declared() {
 async fn long_illegal_reserved_and_colliding_names_get_stable_aliases() {
     let rig = Rig::start().await;
     let tool = |name: &str| json!({"type": "function", "name": name});
-    let (namespace, long) = ("n".repeat(40), "f".repeat(29));
+    let namespace = "n".repeat(40);
+    let long = "f".repeat(29);
     let tools = json!([
         {"type": "namespace", "name": namespace, "tools": [tool(&format!("{long}a")), tool(&format!("{long}b"))]},
         {"type": "namespace", "name": "a", "tools": [tool("b")]},

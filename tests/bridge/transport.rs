@@ -27,8 +27,8 @@ impl Tls {
         let mut config = builder.with_single_cert(vec![issued.cert.into()], issued.signing_key.into()).unwrap();
         config.alpn_protocols = vec![if http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
 
-        let (acceptor, listener) =
-            (tokio_rustls::TlsAcceptor::from(Arc::new(config)), TcpListener::bind("127.0.0.1:0").await.unwrap());
+        let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
+        let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
         let base_url = format!("https://localhost:{}/api/v1", listener.local_addr().unwrap().port());
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
@@ -61,8 +61,10 @@ impl Tls {
 
 /// A proxy to loopback ports. Returns its address and the CONNECT requests that it has seen.
 async fn proxy() -> (SocketAddr, Arc<Mutex<Vec<String>>>) {
-    let (listener, seen) = (TcpListener::bind("127.0.0.1:0").await.unwrap(), Arc::<Mutex<Vec<String>>>::default());
-    let (address, log) = (listener.local_addr().unwrap(), seen.clone());
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let seen = Arc::<Mutex<Vec<String>>>::default();
+    let address = listener.local_addr().unwrap();
+    let log = seen.clone();
     tokio::spawn(async move {
         while let Ok((mut stream, _)) = listener.accept().await {
             let mut head = String::new();
@@ -99,7 +101,8 @@ async fn a_private_ca_is_trusted_only_through_ca_file() {
 async fn https_proxy_is_used_with_its_credentials_unless_no_proxy_matches() {
     for (no_proxy, tunnels) in [("other.example", 1), ("localhost", 0)] {
         let vendor = Sandbox::start().await.unwrap();
-        let (tls, (address, seen)) = (Tls::before(vendor.address(), false).await, proxy().await);
+        let tls = Tls::before(vendor.address(), false).await;
+        let (address, seen) = proxy().await;
         let env = [("HTTPS_PROXY", &*format!("http://me:pw@{address}")), ("NO_PROXY", no_proxy)];
         let rig = Rig::around(
             vendor,
@@ -131,7 +134,8 @@ async fn connections_are_reused_but_not_after_five_idle_seconds() {
 
 #[tokio::test]
 async fn a_redirect_is_not_followed() {
-    let (rig, elsewhere) = (Rig::start().await, Sandbox::start().await.unwrap());
+    let rig = Rig::start().await;
+    let elsewhere = Sandbox::start().await.unwrap();
     rig.vendor.script(Reply::Raw {
         status: 307,
         headers: vec![("location", elsewhere.base_url())],

@@ -29,7 +29,8 @@ async fn one_key_and_body_make_one_turn_however_they_are_sent() {
 #[tokio::test]
 async fn a_keyed_turn_outlives_its_client() {
     let rig = Rig::start().await;
-    let (keyed, (wait, release)) = (rig.client.header("idempotency-key", "k"), gate());
+    let keyed = rig.client.header("idempotency-key", "k");
+    let (wait, release) = gate();
     rig.script([say("Hel"), wait, say("lo")]);
     drop(keyed.begin(json!({"input": "x", "stream": true})).await);
     let again = keyed.spawn(json!({"input": "x", "stream": true}));

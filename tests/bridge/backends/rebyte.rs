@@ -103,7 +103,8 @@ async fn sessions_go_with_their_evicted_histories() {
 async fn a_post_whose_answer_is_lost_is_repeated_under_its_key_and_runs_once() {
     use tokio::io::AsyncReadExt;
     let vendor = Sandbox::start().await.unwrap();
-    let (lossy, address) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), vendor.address());
+    let lossy = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let address = vendor.address();
     let tail = format!(
         "[backends.lossy]\nkind = 'rebyte'\nbase_url = 'http://{}/rebyte/v1'\napi_key_env = 'VENDOR_KEY'\n\
          [models.lossy]\nbackend = 'lossy'\ntarget = '{}'",
@@ -112,8 +113,8 @@ async fn a_post_whose_answer_is_lost_is_repeated_under_its_key_and_runs_once() {
     );
     tokio::spawn(async move {
         for nth in 0.. {
-            let (mut near, mut far) =
-                (lossy.accept().await.unwrap().0, tokio::net::TcpStream::connect(address).await.unwrap());
+            let mut near = lossy.accept().await.unwrap().0;
+            let mut far = tokio::net::TcpStream::connect(address).await.unwrap();
             tokio::spawn(async move {
                 if nth > 0 {
                     return drop(tokio::io::copy_bidirectional(&mut near, &mut far).await);

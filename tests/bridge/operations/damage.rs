@@ -64,7 +64,8 @@ async fn the_sweep_catches_up_with_a_lowered_cap() {
     let redis = has_redis().then(RedisServer::start);
     for url in ["sqlite:capped.db".to_owned()].into_iter().chain(redis.as_ref().map(RedisServer::url)) {
         let env = &[("BRIDGE_STORE", url.as_str())];
-        let (mut rig, mut turns) = (Rig::with(Setup { env, ..Setup::default() }).await, Vec::new());
+        let mut rig = Rig::with(Setup { env, ..Setup::default() }).await;
+        let mut turns = Vec::new();
         for _ in 0..12 {
             turns.push(rig.turn(json!({"input": "x".repeat(100_000)}), []).await);
         }

@@ -44,11 +44,13 @@ async fn weather(redis: Option<RedisServer>) {
     use futures_util::StreamExt;
 
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
-    let (turns, seed) = (setting("FAULT_TURNS", 200), setting("FAULT_SEED", 1));
+    let turns = setting("FAULT_TURNS", 200);
+    let seed = setting("FAULT_SEED", 1);
     let url = redis.as_ref().map_or("sqlite:storm.db".to_owned(), RedisServer::url);
     let setup = Setup { backend: "timeouts.idle = '300ms'", env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
     let (replies, acknowledged, whole_answers, heard) = Default::default();
-    let (rig, dice) = (Rig::with(setup).await.into(), StdRng::seed_from_u64(seed).into());
+    let rig = Rig::with(setup).await.into();
+    let dice = StdRng::seed_from_u64(seed).into();
     let storm = Storm { rig, redis: redis.into(), setup, dice, seed, replies, acknowledged, whole_answers, heard };
 
     let chats = futures_util::stream::iter(0..turns / TURNS_EACH).map(|chat| storm.converse(chat));
@@ -67,7 +69,8 @@ impl Storm<'_> {
 
     /// Returns each question with its acknowledged response.
     async fn converse(&self, chat: u64) -> Vec<(String, Outcome)> {
-        let (mut dice, mut turns) = (StdRng::seed_from_u64(self.seed << 32 | chat), Vec::<(String, Outcome)>::new());
+        let mut dice = StdRng::seed_from_u64(self.seed << 32 | chat);
+        let mut turns = Vec::<(String, Outcome)>::new();
         for turn in 0..TURNS_EACH {
             let question = format!("<q{chat}.{turn}>");
             let body = match (chat % 3, turns.last()) {
@@ -111,7 +114,8 @@ impl Storm<'_> {
     }
 
     fn script_a_reply(&self) {
-        let (rig, mut dice) = (self.rig.borrow(), self.dice.borrow_mut());
+        let rig = self.rig.borrow();
+        let mut dice = self.dice.borrow_mut();
         self.heard.borrow_mut().extend(rig.vendor.take_messages());
         let start = format!("<a{}", self.replies.replace(self.replies.get() + 1));
         let pause = Beat::Pause(Duration::from_millis(dice.random_range(0..10)));

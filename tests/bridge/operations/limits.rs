@@ -102,7 +102,8 @@ async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits(
     let mut rig = Rig::start().await;
     // This caps address space, of which the allocator reserves 1 GiB. The use of memory is checked below.
     rig.restart_under("ulimit -d 1310720", Setup::default());
-    let (almost, mut senders) = (vec![b' '; (32 << 20) - 1], Vec::new());
+    let almost = vec![b' '; (32 << 20) - 1];
+    let mut senders = Vec::new();
     for _ in 0..48 {
         senders.push(begin_post(&rig, 32 << 20, &almost).await);
     }

@@ -51,7 +51,8 @@ async fn a_conversation_and_an_idempotency_key_are_held_across_replicas() {
     }
     let Fleet { rig, other, .. } = &fleet().await;
     let first = rig.turn(json!({"input": "one"}), []).await;
-    let (body, (wait, release)) = (json!({"conversation": first.conversation(), "input": "two"}), gate());
+    let body = json!({"conversation": first.conversation(), "input": "two"});
+    let (wait, release) = gate();
     rig.script([wait, say("b")]);
     let original = rig.client.header("idempotency-key", "k").spawn(body.clone());
     rig.vendor_has(2).await;

@@ -14,10 +14,13 @@ type Seen = Arc<Mutex<Vec<(HeaderMap, Value)>>>;
 
 /// A server that keeps each request, and answers as MaiAgent would.
 async fn recorder() -> (String, Seen) {
-    let (listener, seen) = (tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap(), Seen::default());
-    let (url, log) = (format!("http://{}", listener.local_addr().unwrap()), seen.clone());
+    let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let seen = Seen::default();
+    let url = format!("http://{}", listener.local_addr().unwrap());
+    let log = seen.clone();
     let service = hyper::service::service_fn(move |request: hyper::Request<hyper::body::Incoming>| {
-        let (log, (head, body)) = (log.clone(), request.into_parts());
+        let log = log.clone();
+        let (head, body) = request.into_parts();
         async move {
             let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
             log.lock().unwrap().push((head.headers, body));
@@ -105,7 +108,8 @@ async fn without_a_collector_a_valid_trace_context_passes_through_unchanged() {
 
 #[tokio::test]
 async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content() {
-    let ((vendor, calls), (collector, exports)) = (recorder().await, recorder().await);
+    let (vendor, calls) = recorder().await;
+    let (collector, exports) = recorder().await;
     let env = &[
         ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector),
         ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b"),

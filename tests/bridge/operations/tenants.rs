@@ -52,7 +52,8 @@ async fn past_its_rate_a_tenant_is_told_when_to_come_back_even_after_a_reload() 
 #[tokio::test]
 async fn a_background_turn_counts_as_concurrent_until_it_ends() {
     let rig = rig_where_a_has("concurrent_turns = 1").await;
-    let (a, (wait, release)) = (rig.tenant("a"), gate());
+    let a = rig.tenant("a");
+    let (wait, release) = gate();
     rig.script([wait, say("late")]);
     let job = a.post(json!({"input": "x", "background": true})).await;
     rig.vendor_has(1).await;
@@ -70,7 +71,8 @@ async fn a_background_turn_counts_as_concurrent_until_it_ends() {
 #[tokio::test]
 async fn on_every_route_another_tenants_id_reads_like_an_invented_one() {
     let rig = Rig::with(TWO_TENANTS).await;
-    let (a, b) = (rig.tenant("a"), rig.tenant("b"));
+    let a = rig.tenant("a");
+    let b = rig.tenant("b");
     let turn = a.post(json!({"input": "x", "background": true, "stream": true})).await.completed();
     let real = [turn.id(), turn.conversation(), &turn.output()[0]["id"]].map(|id| id.as_str().unwrap().to_owned());
     let mut seen = [Vec::new(), Vec::new()];

@@ -23,7 +23,8 @@ async fn turn_trusting(root: &CertificateDer<'static>, address: &str) -> std::io
         builder.with_safe_default_protocol_versions().unwrap().with_root_certificates(roots).with_no_client_auth();
     let connector = tokio_rustls::TlsConnector::from(Arc::new(config));
     let mut stream = connector.connect("localhost".try_into().unwrap(), TcpStream::connect(address).await?).await?;
-    let (body, mut reply) = (r#"{"model":"mai","input":"x","stream":true}"#, String::new());
+    let body = r#"{"model":"mai","input":"x","stream":true}"#;
+    let mut reply = String::new();
     let head = format!("POST /v1/responses HTTP/1.1\r\nconnection: close\r\ncontent-length: {}\r\n\r\n", body.len());
     stream.write_all((head + body).as_bytes()).await?;
     stream.read_to_string(&mut reply).await.map(|_| reply)
@@ -32,7 +33,8 @@ async fn turn_trusting(root: &CertificateDer<'static>, address: &str) -> std::io
 #[tokio::test]
 async fn it_serves_https_with_plain_probes_and_takes_a_renewed_certificate() {
     let files = tempfile::tempdir().unwrap();
-    let (old, at) = (issue(files.path()), files.path().display());
+    let old = issue(files.path());
+    let at = files.path().display();
     let top = format!("admin_listen = '127.0.0.1:0'\n[tls]\ncert_file = '{at}/cert.pem'\nkey_file = '{at}/key.pem'");
     let rig = Rig::with(Setup { top: &top, ..Setup::default() }).await;
     assert!(rig.client.try_post(json!({"input": "x"})).await.is_none(), "plain HTTP is not served");

@@ -127,7 +127,8 @@ fn arguments_survive_both_rewrites_in_every_form() {
 
         // The model answers from the schema as it stands after the inbound rewrite. The sandbox does the outbound one.
         let notices = rig.turn(request.clone(), []).await.notices().to_owned();
-        let (arguments, sent) = (shape.value(None), rig.sent()["clientTools"][0]["inputSchema"].take());
+        let arguments = shape.value(None);
+        let sent = rig.sent()["clientTools"][0]["inputSchema"].take();
         let (form, beat) = if crowded {
             ("dispatched", call("call_listed_tool", json!({"name": "f", "arguments": arguments.to_string()})))
         } else if notices.contains("packed") {

@@ -188,7 +188,8 @@ impl Pending {
 impl Outcome {
     /// A turn as a WebSocket gave it. An error in place of the events has the status that HTTP would.
     pub(super) fn of_messages(events: Vec<Value>) -> Self {
-        let (headers, last) = (HeaderMap::new(), events.last().unwrap());
+        let headers = HeaderMap::new();
+        let last = events.last().unwrap();
         if let Some(status) = last["status"].as_u64() {
             checker::error(&last["error"]);
             return Self { status: status as u16, headers, body: last.clone(), events };

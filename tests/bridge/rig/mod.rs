@@ -50,7 +50,8 @@ impl Setup<'_> {
     pub(crate) fn write(&self, directory: &TempDir, vendor: &Sandbox) -> PathBuf {
         let Setup { top, backend, model, tail, .. } = self;
         let kinds: String = KINDS.iter().filter(|_| self.kinds).map(|kind| kind_tables(kind, vendor)).collect();
-        let (base_url, target) = (self.base_url.map_or_else(|| vendor.base_url(), str::to_owned), sandbox::CHATBOT);
+        let base_url = self.base_url.map_or_else(|| vendor.base_url(), str::to_owned);
+        let target = sandbox::CHATBOT;
         let config = format!(
             "{top}\n[backends.mai]\nkind = 'maiagent'\nbase_url = '{base_url}'\napi_key_env = 'VENDOR_KEY'\n{backend}\n\
              [models.mai]\nbackend = 'mai'\ntarget = '{target}'\n{model}\n{kinds}\n{tail}\n"
@@ -72,7 +73,8 @@ pub(crate) fn target_of(kind: &str) -> &'static str {
 }
 
 fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
-    let (url, target) = (vendor.url(kind), target_of(kind));
+    let url = vendor.url(kind);
+    let target = target_of(kind);
     let tools = Some(with(get_order(), json!({"strict": false}))).filter(|_| kind == "rebyte-responses");
     let tools = toml::Value::try_from(tools.as_slice()).unwrap();
     format!(
