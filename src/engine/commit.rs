@@ -55,7 +55,7 @@ pub(super) async fn write_unfinished(
     }
     let is_kept = cause.kind == ErrorKind::ClientDeparted && !plan.settings.background && plan.history.lease.is_none();
     let placement = if is_kept { Placement { lease: None, ..placement } } else { Placement::afresh(false) };
-    let outcome = Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), usage: None };
+    let outcome = Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), ..Outcome::default() };
     let finished = FinishedTurn { header, output: turn.output.sent_so_far(), outcome };
 
     let stored = async {

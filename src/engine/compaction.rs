@@ -7,7 +7,9 @@ use super::reply::TextFlow;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{Engine, usage};
-use crate::model::{Continuation, Entry, Error, ErrorKind, Format, Item, Tenant, ToolChoice, TurnRequest, Usage};
+use crate::model::{
+    Continuation, Entry, Error, ErrorKind, Format, Item, Message, Role, Tenant, ToolChoice, TurnRequest, Usage,
+};
 use crate::tools::Offer;
 use crate::vendors::Prompt;
 
@@ -47,16 +49,42 @@ pub(super) async fn replace_answer(
     answer.thread.retire();
     let index = answer.output.iter().position(Item::is_reply).unwrap_or(answer.output.len());
     let text = match answer.output.split_off(index).first() {
-        Some(Item::Message(message)) => message.content.text().into_owned(),
+        Some(Item::Message(message)) if !message.is_refusal => message.content.text().into_owned(),
         _ => String::new(),
     };
     let text = usable(&text, answer.outcome.incomplete.is_some())?;
     if with_system_messages {
         let system_messages = plan.history.system_messages.restarted();
         answer.output.extend(system_messages.leading().iter().cloned().map(Item::Message));
+        answer.output.extend(latest_user_messages(engine, plan).await?);
     }
     answer.output.push(summary::encrypt(engine.store.as_ref(), &plan.tenant, text, Reach::Itself).await?);
     Ok(())
+}
+
+/// Returns the text of the user's latest messages, which OpenAI keeps word for word beside a summary.
+async fn latest_user_messages(engine: &Engine, plan: &Plan) -> Result<Vec<Item>, Error> {
+    let history = match plan.history.whole(engine.store.as_ref(), &plan.tenant).await {
+        Ok(history) => history,
+        Err(error) if error.kind == ErrorKind::HistoryNotStored => return Ok(Vec::new()),
+        Err(error) => return Err(error),
+    };
+    let mut kept = Vec::new();
+    let mut bytes = 0;
+    // The last item is our request for the summary.
+    for item in history.iter().rev().skip(1) {
+        let Item::Message(message @ Message { role: Role::User, encrypted_summary: None, .. }) = item else { continue };
+        let text = message.content.text();
+        bytes += text.len();
+        if bytes > MAX_KEPT_BYTES {
+            break;
+        }
+        if !text.is_empty() {
+            kept.push(Item::Message(Message::new(Role::User, text.into_owned().into())));
+        }
+    }
+    kept.reverse();
+    Ok(kept)
 }
 
 /// Adds a summary to the answer if the history has passed the request's threshold. It stands before any call.
@@ -125,13 +153,16 @@ async fn summarize(turn: &mut Turn<'_>, answer: &mut Answer, answered: usize) ->
     };
     let reply = exchange::send(turn, &route, &mut thread, answer.deadline, &prompt, TextFlow::Private).await;
     let reply = reply.map_err(|fault| fault.error)?;
-    let text = usable(&reply.held, reply.incomplete.is_some() || !reply.calls.is_empty())?;
+    let text = usable(&reply.held, reply.incomplete.is_some() || reply.is_refusal || !reply.calls.is_empty())?;
     summary::encrypt(engine.store.as_ref(), &plan.tenant, text, Reach::AllBefore).await
 }
 
 fn usable(summary: &str, is_cut: bool) -> Result<&str, Error> {
     if is_cut || summary.trim().is_empty() {
-        return Err(Error::vendor(ErrorKind::VendorFailed, "the model's summary was empty or cut short"));
+        return Err(Error::vendor(ErrorKind::VendorFailed, "the model's summary was empty, refused or cut short"));
     }
     Ok(summary.trim())
 }
+
+/// Without a limit, a history of long user messages would never get shorter.
+const MAX_KEPT_BYTES: usize = 32 << 10;

@@ -14,7 +14,9 @@ use super::route::Route;
 use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
 use super::{decisions, usage};
-use crate::model::{Continuity, Error, ErrorKind, Item, Outcome, Purpose, RebuildReason, Usage, now_seconds};
+use crate::model::{
+    Continuity, Error, ErrorKind, Fate, InForce, Item, Outcome, Purpose, RebuildReason, Usage, now_seconds,
+};
 use crate::observe::METRICS;
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
@@ -52,8 +54,8 @@ impl<'x, 't> Exchange<'x, 't> {
     pub(super) async fn run(mut self) -> Result<Answer, Fault> {
         let mut reply = self.first_reply().await?;
         loop {
-            // The text of a reply that was cut short stands unchecked, and its calls may be half written.
-            if reply.incomplete.is_some() {
+            // A refusal stands unchecked. So does the text of a reply that was cut short, whose calls may be half written.
+            if reply.incomplete.is_some() || (reply.is_refusal && reply.calls.is_empty()) {
                 let text = std::mem::take(&mut reply.held);
                 return Ok(self.into_answer(ValidReply { text, calls: Vec::new() }, reply));
             }
@@ -138,10 +140,6 @@ impl<'x, 't> Exchange<'x, 't> {
 
     /// Tells the model what was wrong with its reply, and reads the next one.
     async fn correct(&mut self, mut reply: VendorReply, violation: Violation) -> Result<VendorReply, Fault> {
-        if reply.is_refusal {
-            let refusal = Error::new(ErrorKind::ModelRefused, "the model refused").at("input");
-            return Err(Fault::unknown(refusal.detail(reply.held)));
-        }
         let was_streamed = reply.text_flow == TextFlow::Streamed;
         let can_ask = self.thread.state().is_some() || !self.route.scope.remembers;
         let has_sent_wrong_text = was_streamed && violation.is_about_text();
@@ -206,6 +204,8 @@ impl<'x, 't> Exchange<'x, 't> {
         let mut remainder = Remainder {
             text: valid.text,
             citations: reply.citations,
+            phase: reply.phase,
+            is_refusal: reply.is_refusal,
             calls: valid.calls,
             is_cut: reply.incomplete.is_some(),
             derives_call_ids: turn.plan.client.lacks_call_ids,
@@ -217,12 +217,12 @@ impl<'x, 't> Exchange<'x, 't> {
             remainder.text.clear();
             remainder.citations.clear();
         }
-        if !remainder.text.is_empty() && !turn.output.streamed_text().is_empty() {
-            remainder.text.insert_str(0, "\n\n");
-        }
         let output = turn.output.assemble(remainder);
         let usage = usage::of_turn(turn.plan, route, self.usage, &output);
-        let outcome = Outcome { at: now_seconds(), incomplete: reply.incomplete, usage };
+        let profile = route.serving_model.backend().profile();
+        let sent = InForce::requested(&turn.plan.options, |option| profile.rule(option).fate == Fate::Mapped);
+        let in_force = reply.in_force.or(sent);
+        let outcome = Outcome { at: now_seconds(), incomplete: reply.incomplete, usage, in_force };
         Answer { route: route.clone(), output, outcome, calls: reply.calls, thread, deadline }
     }
 }

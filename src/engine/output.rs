@@ -14,13 +14,17 @@ pub(super) struct OutputBuilder {
     deferred: Vec<Item>,
     /// The phase of the next message.
     phase: Option<Phase>,
+    /// Whether more text is a refusal.
+    is_refusal: bool,
+    /// Whether more reasoning starts another part.
+    is_between_parts: bool,
 }
 
 #[derive(Default)]
 enum Open {
     #[default]
     Nothing,
-    Reasoning(String),
+    Reasoning(Reasoning),
     Message(MessageDraft),
 }
 
@@ -29,6 +33,7 @@ struct MessageDraft {
     text: String,
     citations: Vec<Citation>,
     phase: Option<Phase>,
+    is_refusal: bool,
     /// Whether the vendor has said that it is whole. It is finished when another item starts.
     has_ended: bool,
 }
@@ -36,9 +41,11 @@ struct MessageDraft {
 /// The end of an answer, which was held back for its check.
 #[derive(Default)]
 pub(super) struct Remainder {
-    /// It follows the streamed text.
+    /// It follows the streamed text, as another paragraph.
     pub(super) text: String,
     pub(super) citations: Vec<Citation>,
+    pub(super) phase: Option<Phase>,
+    pub(super) is_refusal: bool,
     /// Each call's tool and arguments.
     pub(super) calls: Vec<(ToolName, String)>,
     /// An answer that was cut short ends with its message.
@@ -48,7 +55,15 @@ pub(super) struct Remainder {
 
 impl OutputBuilder {
     pub(super) fn new(turn: TurnId) -> Self {
-        Self { turn, finished: Vec::new(), open: Open::Nothing, deferred: Vec::new(), phase: None }
+        Self {
+            turn,
+            finished: Vec::new(),
+            open: Open::Nothing,
+            deferred: Vec::new(),
+            phase: None,
+            is_refusal: false,
+            is_between_parts: false,
+        }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -70,6 +85,19 @@ impl OutputBuilder {
         self.phase = phase;
     }
 
+    /// Sets the phase of the open message, or else of the next.
+    pub(super) fn set_phase(&mut self, phase: Phase) {
+        match &mut self.open {
+            Open::Message(draft) => draft.phase = Some(phase),
+            Open::Nothing | Open::Reasoning(_) => self.phase = Some(phase),
+        }
+    }
+
+    /// Makes the text that follows a refusal, which is a message of its own.
+    pub(super) fn start_refusal(&mut self) {
+        self.is_refusal = true;
+    }
+
     pub(super) fn end_message(&mut self) {
         if let Open::Message(draft) = &mut self.open {
             draft.has_ended = true;
@@ -81,8 +109,12 @@ impl OutputBuilder {
             return;
         }
         self.finish_open_reasoning(events);
+        if matches!(&self.open, Open::Message(draft) if draft.is_refusal != self.is_refusal) {
+            self.start_message(None, events);
+        }
         if let Open::Nothing = self.open {
-            let draft = MessageDraft { phase: self.phase.take(), ..MessageDraft::default() };
+            let draft =
+                MessageDraft { phase: self.phase.take(), is_refusal: self.is_refusal, ..MessageDraft::default() };
             events.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &self.message(draft.clone()) });
             self.open = Open::Message(draft);
         }
@@ -99,22 +131,34 @@ impl OutputBuilder {
         }
     }
 
+    /// Makes the reasoning that follows another part of its item.
+    pub(super) fn end_reasoning_part(&mut self) {
+        self.is_between_parts = true;
+    }
+
     pub(super) fn add_reasoning(&mut self, delta: &str, events: &mut dyn EventSink) {
         if delta.is_empty() {
             return;
         }
         self.finish_ended_message(events);
         if let Open::Nothing = self.open {
-            let item = &self.reasoning(String::new(), None);
+            let item = &Item::Reasoning(self.empty_reasoning());
             events.event(TurnEvent::ItemStarted { index: self.finished.len(), item });
-            self.open = Open::Reasoning(String::new());
+            self.open = Open::Reasoning(self.empty_reasoning());
         }
-        if let Open::Reasoning(text) = &mut self.open {
-            text.push_str(delta);
-            events.event(TurnEvent::ReasoningDelta(delta));
-        } else {
-            self.edit_deferred_reasoning(|reasoning| reasoning.text.push_str(delta));
+        let starts_part = std::mem::take(&mut self.is_between_parts);
+        let append = |reasoning: &mut Reasoning| {
+            if starts_part {
+                reasoning.start_part();
+            }
+            reasoning.text.push_str(delta);
+        };
+        let Open::Reasoning(reasoning) = &mut self.open else { return self.edit_deferred_reasoning(append) };
+        if starts_part && !reasoning.text.is_empty() {
+            events.event(TurnEvent::ReasoningPartFinished(reasoning.last_part()));
         }
+        append(reasoning);
+        events.event(TurnEvent::ReasoningDelta(delta));
     }
 
     /// Finishes the reasoning so far. If there was none, the item holds the vendor's state alone.
@@ -122,24 +166,30 @@ impl OutputBuilder {
         self.finish_ended_message(events);
         match &mut self.open {
             Open::Message(_) => self.edit_deferred_reasoning(|reasoning| reasoning.vendor_state = vendor_state),
-            Open::Nothing => self.push(self.reasoning(String::new(), vendor_state), events),
-            Open::Reasoning(text) => {
-                let text = std::mem::take(text);
-                self.finish_open(self.reasoning(text, vendor_state), events);
+            Open::Nothing => self.push(Item::Reasoning(Reasoning { vendor_state, ..self.empty_reasoning() }), events),
+            Open::Reasoning(reasoning) => {
+                let reasoning = Reasoning { vendor_state, ..std::mem::take(reasoning) };
+                self.finish_open(Item::Reasoning(reasoning), events);
             }
         }
     }
 
     pub(super) fn add_hosted(&mut self, hosted: Hosted, events: &mut dyn EventSink) {
         self.finish_open_reasoning(events);
-        if !hosted.awaits_client() {
-            self.finish_ended_message(events);
+        if hosted.awaits_client() {
+            return self.deferred.push(Item::Hosted(hosted));
         }
-        if hosted.awaits_client() || matches!(self.open, Open::Message(_)) {
-            self.deferred.push(Item::Hosted(hosted));
-        } else {
-            self.push(Item::Hosted(hosted), events);
+        self.finish_ended_message(events);
+        if let Open::Message(_) = self.open {
+            return self.deferred.push(Item::Hosted(hosted));
         }
+        // A call that the vendor answers itself was not for the client after all.
+        let is_answered = |item: &Item| matches!(item, Item::Hosted(call) if hosted.answers(call));
+        if let Some(index) = self.deferred.iter().rposition(is_answered) {
+            let call = self.deferred.remove(index);
+            self.push(call, events);
+        }
+        self.push(Item::Hosted(hosted), events);
     }
 
     /// Returns the whole output, to be committed and then passed to [`Self::finish`].
@@ -149,11 +199,20 @@ impl OutputBuilder {
         let mut draft = match &self.open {
             Open::Message(draft) => draft.clone(),
             Open::Nothing => MessageDraft::default(),
-            Open::Reasoning(text) => {
-                output.push(self.reasoning(text.clone(), None));
+            Open::Reasoning(reasoning) => {
+                output.push(Item::Reasoning(reasoning.clone()));
                 MessageDraft::default()
             }
         };
+        if remainder.is_refusal && !draft.is_refusal && !draft.text.is_empty() && !remainder.text.is_empty() {
+            output.push(self.message(std::mem::take(&mut draft)));
+        }
+        if draft.text.is_empty() {
+            draft.phase = remainder.phase;
+            draft.is_refusal = remainder.is_refusal;
+        } else if !remainder.text.is_empty() {
+            draft.text.push_str("\n\n");
+        }
         draft.text.push_str(&remainder.text);
         draft.citations.extend(remainder.citations);
 
@@ -181,7 +240,7 @@ impl OutputBuilder {
     pub(super) fn finish(self, turn: &FinishedTurn, events: &mut dyn EventSink) {
         let mut sent_bytes = match &self.open {
             Open::Nothing => None,
-            Open::Reasoning(text) | Open::Message(MessageDraft { text, .. }) => Some(text.len()),
+            Open::Reasoning(Reasoning { text, .. }) | Open::Message(MessageDraft { text, .. }) => Some(text.len()),
         };
         for (index, item) in turn.output.iter().enumerate().skip(self.finished.len()) {
             send_item(index, item, sent_bytes.take(), turn.is_cut(index), events);
@@ -198,7 +257,7 @@ impl OutputBuilder {
     pub(super) fn sent_so_far(&self) -> Vec<Item> {
         let open = match &self.open {
             Open::Nothing => None,
-            Open::Reasoning(text) => Some(self.reasoning(text.clone(), None)),
+            Open::Reasoning(reasoning) => Some(Item::Reasoning(reasoning.clone())),
             Open::Message(draft) => Some(self.message(MessageDraft { citations: Vec::new(), ..draft.clone() })),
         };
         self.finished.iter().cloned().chain(open).collect()
@@ -215,9 +274,11 @@ impl OutputBuilder {
         let Open::Message(draft @ MessageDraft { has_ended: true, .. }) = &mut self.open else { return };
         let draft = std::mem::take(draft);
         self.finish_open(self.message(draft), events);
-        let ready: Vec<Item> = self.deferred.extract_if(.., |item| !awaits_client(item)).collect();
-        for item in ready {
-            self.push(item, events);
+        for item in std::mem::take(&mut self.deferred) {
+            match item {
+                Item::Hosted(hosted) => self.add_hosted(hosted, events),
+                item => self.push(item, events),
+            }
         }
     }
 
@@ -239,18 +300,18 @@ impl OutputBuilder {
         if let Some(Item::Reasoning(reasoning @ Reasoning { vendor_state: None, .. })) = self.deferred.last_mut() {
             return edit(reasoning);
         }
-        let mut reasoning = Reasoning { text: String::new(), vendor_state: None, origin: Some(self.turn) };
+        let mut reasoning = self.empty_reasoning();
         edit(&mut reasoning);
         self.deferred.push(Item::Reasoning(reasoning));
     }
 
-    fn message(&self, MessageDraft { text, citations, phase, .. }: MessageDraft) -> Item {
+    fn message(&self, MessageDraft { text, citations, phase, is_refusal, .. }: MessageDraft) -> Item {
         let message = Message::new(Role::Assistant, Content::from(text));
-        Item::Message(Message { origin: Some(self.turn), citations, phase, ..message })
+        Item::Message(Message { origin: Some(self.turn), citations, phase, is_refusal, ..message })
     }
 
-    fn reasoning(&self, text: String, vendor_state: Option<String>) -> Item {
-        Item::Reasoning(Reasoning { text, vendor_state, origin: Some(self.turn) })
+    fn empty_reasoning(&self) -> Reasoning {
+        Reasoning { origin: Some(self.turn), ..Reasoning::default() }
     }
 
     /// Replaces a hosted item's id with one of ours. Its prefix stays, since OpenAI checks that when it comes back.
@@ -282,9 +343,14 @@ fn send_item(index: usize, item: &Item, sent_bytes: Option<usize>, is_cut: bool,
                 events.event(TurnEvent::TextDelta(unsent));
             }
         }
-        Item::Reasoning(reasoning) => {
-            if let Some(unsent) = reasoning.text.get(sent_bytes..).filter(|unsent| !unsent.is_empty()) {
-                events.event(TurnEvent::ReasoningDelta(unsent));
+        // Reasoning is never held back in part.
+        Item::Reasoning(reasoning) if sent_bytes == 0 => {
+            let mut parts = reasoning.parts().peekable();
+            while let Some(part) = parts.next() {
+                events.event(TurnEvent::ReasoningDelta(part));
+                if parts.peek().is_some() {
+                    events.event(TurnEvent::ReasoningPartFinished(part));
+                }
             }
         }
         _ => {}

@@ -6,7 +6,7 @@ use super::catalog::Model;
 use super::stop::StopFilter;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
-use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning, Usage};
+use crate::model::{Citation, Error, ErrorKind, InForce, IncompleteReason, MAX_OPEN_CALLS, Phase, Reasoning, Usage};
 use crate::tools::VendorCall;
 use crate::vendors::{Fault, Run, Step, vendor_id};
 
@@ -16,10 +16,13 @@ pub(super) struct VendorReply {
     pub(super) text_flow: TextFlow,
     /// The text that was not streamed.
     pub(super) held: String,
+    /// What that text is for.
+    pub(super) phase: Option<Phase>,
     pub(super) calls: Vec<VendorCall>,
     /// Those that no streamed message has taken.
     pub(super) citations: Vec<Citation>,
     pub(super) usage: Option<Usage>,
+    pub(super) in_force: InForce,
     pub(super) incomplete: Option<IncompleteReason>,
     pub(super) is_refusal: bool,
 }
@@ -133,7 +136,9 @@ impl<'r, 't> ReplyReader<'r, 't> {
                     return Progress::Ended;
                 }
             }
+            Step::Phase(phase) => self.reply.phase = Some(phase),
             Step::Refusal => self.reply.is_refusal = true,
+            Step::InForce(in_force) => self.reply.in_force = in_force,
             Step::Call(call) => self.reply.calls.push(call),
             Step::Citation(citation) => self.reply.citations.push(citation),
             Step::Usage(usage) => self.reply.usage = Some(usage),
@@ -161,6 +166,7 @@ impl<'r, 't> ReplyReader<'r, 't> {
                 output.end_message();
             }
             (Step::Reasoning(delta), _) => output.add_reasoning(&delta, *downstream),
+            (Step::ReasoningPart, _) => output.end_reasoning_part(),
             (Step::ReasoningEnd(payload), _) => {
                 output.end_reasoning(Some(Reasoning::tagged(&self.model.owner_tag, &payload)), *downstream);
             }
@@ -178,25 +184,31 @@ impl<'r, 't> ReplyReader<'r, 't> {
                 Some(_) => TextFlow::Held,
             };
         }
-        if self.reply.text_flow == TextFlow::Streamed {
-            self.turn.output.add_text(text, self.turn.downstream);
-        } else {
-            self.reply.held.push_str(text);
+        if self.reply.text_flow != TextFlow::Streamed {
+            return self.reply.held.push_str(text);
         }
+        if let Some(phase) = self.reply.phase.take() {
+            self.turn.output.set_phase(phase);
+        }
+        if self.reply.is_refusal {
+            self.turn.output.start_refusal();
+        }
+        self.turn.output.add_text(text, self.turn.downstream);
     }
 
     /// Counts a step against the limits on one reply.
     fn charge(&mut self, step: &Step) -> Result<(), Error> {
         self.bytes += match step {
             Step::Text(text) | Step::Reasoning(text) => text.len(),
-            Step::MessageStart(_) => ITEM_BYTES,
+            Step::MessageStart(_) | Step::ReasoningPart => ITEM_BYTES,
             Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
             Step::Hosted(item) => {
                 ITEM_BYTES + item.0.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>()
             }
             Step::Call(call) => call.name.len() + call.input.get().len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
-            Step::Thread(_) | Step::MessageEnd | Step::Refusal | Step::Usage(_) | Step::End(_) => 0,
+            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::Usage(_) | Step::InForce(_) | Step::End(_) => 0,
         };
         let max_bytes = self.model.vendor.max_reply_bytes;
         let is_one_call_too_many = matches!(step, Step::Call(_)) && self.reply.calls.len() == MAX_OPEN_CALLS;

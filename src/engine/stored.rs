@@ -48,6 +48,6 @@ pub(super) async fn warm_up(engine: &Engine, tenant: &Tenant, request: TurnReque
         settings: request.settings,
     };
     let usage = (model.settings.usage == UsageMode::Estimated).then(Usage::default);
-    let outcome = Outcome { at: id.minted_at(), incomplete: None, usage };
+    let outcome = Outcome { at: id.minted_at(), usage, ..Outcome::default() };
     Ok(FinishedTurn { header: Arc::new(header), output: Vec::new(), outcome })
 }

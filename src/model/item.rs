@@ -5,12 +5,10 @@ use std::fmt;
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
-use indexmap::IndexMap;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
-use serde_json::value::RawValue;
 
-use super::{Digest, TurnId};
+use super::{Digest, Hosted, TurnId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -110,6 +108,9 @@ pub(crate) struct Message {
     pub(crate) citations: Vec<Citation>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) phase: Option<Phase>,
+    /// Whether the text says why the model will not answer.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_refusal: bool,
     /// Set on the summary that stands for a compacted history. Clients see only this.
     #[serde(rename = "sealed", default, skip_serializing_if = "Option::is_none")]
     pub(crate) encrypted_summary: Option<String>,
@@ -126,6 +127,7 @@ impl Message {
             origin: None,
             citations: Vec::new(),
             phase: None,
+            is_refusal: false,
             encrypted_summary: None,
             replaces_history: false,
         }
@@ -206,9 +208,13 @@ pub(crate) struct Output {
     pub(crate) content: Content,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Reasoning {
+    /// Its parts, with an empty line between them.
     pub(crate) text: String,
+    /// The byte in the text at which each part after the first starts.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) part_starts: Vec<usize>,
     /// The owner tag of the backend that made it, a dot, and what that backend needs to take it back.
     #[serde(rename = "sealed", default, skip_serializing_if = "Option::is_none")]
     pub(crate) vendor_state: Option<String>,
@@ -217,6 +223,29 @@ pub(crate) struct Reasoning {
 }
 
 impl Reasoning {
+    const PART_BREAK: &str = "\n\n";
+
+    /// Ends the last part, if there is one, so that more text belongs to the next.
+    pub(crate) fn start_part(&mut self) {
+        if !self.last_part().is_empty() {
+            self.text.push_str(Self::PART_BREAK);
+            self.part_starts.push(self.text.len());
+        }
+    }
+
+    /// Returns the parts that have text.
+    pub(crate) fn parts(&self) -> impl Iterator<Item = &str> {
+        let starts = [0].into_iter().chain(self.part_starts.iter().copied());
+        let ends = self.part_starts.iter().map(|start| start.saturating_sub(Self::PART_BREAK.len()));
+        let spans = starts.zip(ends.chain([self.text.len()]));
+        spans.filter_map(|(start, end)| self.text.get(start..end)).filter(|part| !part.is_empty())
+    }
+
+    pub(crate) fn last_part(&self) -> &str {
+        let start = self.part_starts.last().copied().unwrap_or(0);
+        self.text.get(start..).unwrap_or_default()
+    }
+
     /// Makes the value of `vendor_state`.
     pub(crate) fn tagged(owner_tag: &str, payload: &str) -> String {
         format!("{owner_tag}.{payload}")
@@ -231,22 +260,6 @@ impl Reasoning {
     /// Returns what the backend with this tag attached, and `None` for any other backend.
     pub(crate) fn payload_for(&self, owner_tag: &str) -> Option<&str> {
         self.vendor_state.as_ref()?.strip_prefix(owner_tag)?.strip_prefix('.')
-    }
-}
-
-/// An item that the bridge does not look into, such as a web search that the vendor ran.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Hosted(pub(crate) IndexMap<String, Box<RawValue>>);
-
-impl Hosted {
-    /// Returns a field that is a plain string, and otherwise an empty one.
-    pub(crate) fn text(&self, field: &str) -> &str {
-        self.0.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
-    }
-
-    /// Whether the client acts on it, as on a shell call.
-    pub(crate) fn awaits_client(&self) -> bool {
-        !self.text("call_id").is_empty() || self.text("type") == "mcp_approval_request"
     }
 }
 

@@ -4,7 +4,9 @@ mod constraint;
 mod digest;
 mod error;
 mod event;
+mod hosted;
 mod id;
+mod in_force;
 mod item;
 mod mistake;
 mod notice;
@@ -22,10 +24,12 @@ pub(crate) use self::constraint::{Format, ToolChoice};
 pub(crate) use self::digest::{Blob, Digest};
 pub(crate) use self::error::{Error, ErrorKind, Retry, quoted, shortened};
 pub(crate) use self::event::{Continuity, EventSink, TurnEvent, TurnFacts};
+pub(crate) use self::hosted::Hosted;
 pub(crate) use self::id::{ConversationId, RequestId, Tenant, TurnId, is_uuid, now_millis, now_seconds};
+pub(crate) use self::in_force::InForce;
 pub(crate) use self::item::{
-    Attachment, Call, Citation, Content, Hosted, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role,
-    SentCall, ToolKind, ToolName,
+    Attachment, Call, Citation, Content, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role, SentCall,
+    ToolKind, ToolName,
 };
 pub(crate) use self::mistake::{JsonMistake, MismatchPlace, Mistake};
 pub(crate) use self::notice::{Fate, Notice};

@@ -4,6 +4,8 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
+use super::InForce;
+
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
     /// When it ended, in seconds since 1970.
@@ -12,6 +14,8 @@ pub(crate) struct Outcome {
     pub(crate) incomplete: Option<IncompleteReason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
+    #[serde(default, skip_serializing_if = "InForce::is_unset")]
+    pub(crate) in_force: InForce,
 }
 
 /// Why an answer stopped before its end.

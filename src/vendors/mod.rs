@@ -25,7 +25,7 @@ pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
 pub(crate) use settings::{BackendSettings, MaxTokensField, SystemPlacement, Timeouts};
 
-use crate::model::{Citation, Error, Hosted, IncompleteReason, Notice, Phase, Usage};
+use crate::model::{Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, Usage};
 use crate::tools::{ToolSet, VendorCall};
 
 /// Speaks one vendor's protocol, at one address and with one key.
@@ -100,18 +100,23 @@ pub(crate) enum Step {
     Thread(String),
     /// The text that follows is a message of its own. A vendor whose reply is one message need not say so.
     MessageStart(Option<Phase>),
+    /// What the text is for, where a reply's messages are joined into one. The last counts.
+    Phase(Phase),
     Text(String),
     /// The message is whole, so that the items which follow stand after it.
     MessageEnd,
-    /// The text says why the model will not answer, so there is nothing to correct.
+    /// The text that follows says why the model will not answer, so there is nothing to correct.
     Refusal,
     Reasoning(String),
+    /// The reasoning that follows is another part of the same item.
+    ReasoningPart,
     /// Ends the reasoning so far, with what the backend needs to take it back on a later turn.
     ReasoningEnd(String),
     Hosted(Hosted),
     Call(VendorCall),
     Citation(Citation),
     Usage(Usage),
+    InForce(InForce),
     /// The vendor's own end marker.
     End(Option<IncompleteReason>),
 }

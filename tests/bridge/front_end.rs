@@ -97,7 +97,7 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
         (json!({"input": [user("x"), {"role": "user"}]}), "input[1].content", "required"),
         (part(json!({"type": "input_text", "text": 1})), "input[0].content[1].text", "expected a string"),
         (part(json!({"type": "input_audio"})), "input[0].content[1].type", "not supported"),
-        (json!({"input": [{"type": "function_call_output", "output": "x"}]}), "input[0].call_id", "required"),
+        (json!({"input": [{"type": "function_call", "name": "f"}]}), "input[0].call_id", "required"),
         (json!({"input": [{"type": "compaction", "encrypted_content": "x"}]}), "input[0].encrypted_content", "altered"),
         (json!({"model": null}), "model", "choose from mai"),
         (json!({"stream": "yes"}), "stream", "expected a boolean"),

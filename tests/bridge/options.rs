@@ -115,5 +115,5 @@ async fn thousands_of_keys_or_system_messages_are_merged_whole() {
     let input: Value = numbered('a').chain([user("x")]).chain(numbered('b')).collect();
     rig.script([say("The gist.")]);
     let compacted = rig.client.post_to("/v1/responses/compact", json!({"model": "mai", "input": input})).await;
-    assert_eq!(compacted.output().len(), 20_001);
+    assert_eq!(compacted.output().len(), 20_002);
 }

@@ -74,7 +74,7 @@ def test_a_background_stream_outlives_its_client_and_resumes(vendor, seen):
 
 def test_a_response_is_compacted_by_its_id(vendor, seen):
     vendor.script += [ANSWERS[0], [SUMMARY], ANSWERS[1]]
-    assert seen("compact") == {"types": ["compaction"], "text": RETURNS}
+    assert seen("compact") == {"types": ["message", "compaction"], "text": RETURNS}
     before, after = vendor.conversations.values()
     assert_heard(before, [QUESTION], [])
     assert_heard(after, [SUMMARY, FOLLOW_UP])

@@ -33,11 +33,13 @@ pub(super) fn completion(turn: &FinishedTurn, style: Style) -> Value {
 
 fn message(turn: &FinishedTurn, style: Style) -> Value {
     let mut texts = Vec::new();
+    let mut refusal = None;
     let mut thoughts = Vec::new();
     let mut cited = Vec::new();
     let mut calls = Vec::new();
     for item in &turn.output {
         match item {
+            Item::Message(message) if message.is_refusal => refusal = Some(message.content.text()),
             Item::Message(message) => {
                 texts.push(message.content.text());
                 cited.extend(annotations(message));
@@ -47,9 +49,9 @@ fn message(turn: &FinishedTurn, style: Style) -> Value {
             _ => {}
         }
     }
-    // Some clients index `content`, so it is always there. Beside calls it may be null.
-    let content = (!texts.is_empty() || calls.is_empty()).then(|| texts.join(PARAGRAPH_BREAK));
-    let mut message = json!({"role": "assistant", "content": content, "refusal": null, "annotations": cited});
+    // Some clients index `content`, so it is always there. Beside calls or a refusal it may be null.
+    let content = (!texts.is_empty() || (calls.is_empty() && refusal.is_none())).then(|| texts.join(PARAGRAPH_BREAK));
+    let mut message = json!({"role": "assistant", "content": content, "refusal": refusal, "annotations": cited});
     if !thoughts.is_empty() {
         message["reasoning_content"] = thoughts.join(PARAGRAPH_BREAK).into();
     }

@@ -18,8 +18,10 @@ pub(super) struct ChatEncoder {
     created: u64,
     model: String,
     has_reasoned: bool,
-    /// Whether the next reasoning is that of a later item, and so starts a paragraph.
+    /// Whether the next reasoning is that of a later item or part, and so starts a paragraph.
     needs_break: bool,
+    /// Whether the message that has started is a refusal.
+    is_refusal: bool,
     calls: usize,
 }
 
@@ -47,6 +49,7 @@ struct Choice<'a> {
 enum Delta<'a> {
     Opening { role: &'static str, content: &'static str },
     Text { content: &'a str },
+    Refusal { refusal: &'a str },
     Reasoning { reasoning_content: &'a str },
     Annotations { annotations: Vec<Value> },
     ToolCall { tool_calls: [Value; 1] },
@@ -65,7 +68,12 @@ impl Encoder for ChatEncoder {
             }
             // A comment would not reset LangChain's idle timer.
             TurnEvent::Heartbeat => self.push(Delta::Empty {}, frames),
-            TurnEvent::ItemStarted { .. } => self.needs_break = self.has_reasoned,
+            TurnEvent::ItemStarted { item, .. } => {
+                self.needs_break = self.has_reasoned;
+                self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
+            }
+            TurnEvent::ReasoningPartFinished(_) => self.needs_break = true,
+            TurnEvent::TextDelta(refusal) if self.is_refusal => self.push(Delta::Refusal { refusal }, frames),
             TurnEvent::TextDelta(content) => self.push(Delta::Text { content }, frames),
             TurnEvent::ReasoningDelta(text) => self.push_reasoning(text, frames),
             TurnEvent::ItemFinished { item: Item::Message(message), .. } if !message.citations.is_empty() => {
@@ -93,6 +101,7 @@ impl ChatEncoder {
             model: String::new(),
             has_reasoned: false,
             needs_break: false,
+            is_refusal: false,
             calls: 0,
         }
     }

@@ -16,21 +16,25 @@ use crate::model::{Error, EventSink, TurnEvent, TurnId, TurnRequest};
 use crate::server::{Caller, HttpResponse, LAST_WAIT, TurnPermit, response};
 use crate::services::{END_OF_LOG, IdempotencyLock, JobEncoder, JobFailure, JobSink, JobStart, JobStatus, StopReason};
 
-/// Starts a job, and then answers as a request for its response would be answered.
+/// Starts a job, and answers with its stream, or with its response as it was queued.
 pub(super) async fn start(
     caller: &Caller,
     request: Box<TurnRequest>,
     permit: TurnPermit,
     idempotency: Option<IdempotencyLock>,
 ) -> Result<HttpResponse, Error> {
-    let first_event = request.stream.then_some(0);
+    let is_streamed = request.stream;
     let encoder = Box::<LogEncoder>::default();
     let (sink, started) = JobSink::new(caller.engine().clone(), caller.tenant().clone(), encoder, idempotency);
     caller.spawn_turn(request, Box::new(sink), permit);
 
     let JobStart { facts, id } = started.await.map_err(Error::internal)?;
     let response = match id {
-        Ok(id) => stored::send(caller, id, first_event).await?,
+        Ok(id) if is_streamed => stored::send(caller, id, Some(0)).await?,
+        Ok(id) => match caller.services().status(id).await? {
+            JobStatus::Running { opening } => response::json(&first_response_in(&opening)),
+            ended => stored::as_body(&ended),
+        },
         Err(error) => response::error(&error),
     };
     Ok(with_facts(response, &facts))
@@ -72,7 +76,7 @@ pub(super) fn response_object(status: &JobStatus) -> Value {
     };
     match status {
         JobStatus::Finished(finished) => json!(Response::of(finished)),
-        JobStatus::Running { opening } => first_response_in(opening),
+        JobStatus::Running { opening } => opened_with(opening, json!({"status": "in_progress"})),
         JobStatus::Failed { failure: JobFailure::Described(response), .. } => response.clone(),
         JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Cancelled }, opening } => {
             opened_with(opening, json!({"status": "cancelled"}))

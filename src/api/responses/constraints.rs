@@ -56,13 +56,15 @@ pub(super) fn echo_tool_choice(choice: &ToolChoice) -> Option<Value> {
 }
 
 /// Writes a format as a response shows it. Returns `None` for the default.
-pub(super) fn echo_format(format: &Format) -> Option<Value> {
-    match format {
+pub(super) fn echo_format(format: &Format) -> Result<Option<Value>, Error> {
+    Ok(match format {
         Format::Text => None,
         Format::JsonObject => Some(json!({"type": "json_object"})),
-        // The Open Responses schema allows only null for an echoed `schema`.
-        Format::JsonSchema { name, description, strict, .. } => Some(
-            json!({"type": "json_schema", "name": name, "description": description, "schema": null, "strict": strict}),
-        ),
-    }
+        Format::JsonSchema { name, description, schema, strict } => {
+            let mut echo = json!({"type": "json_schema", "name": name, "description": description, "strict": strict});
+            // The Open Responses schema allows only null here, but OpenAI's clients need the object.
+            echo["schema"] = crate::schema::parse(&schema.bytes).map_err(|error| error.within("text.format.schema"))?;
+            Some(echo)
+        }
+    })
 }

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::event::{Event, Payload, Place, stream_error};
-use super::output::{ItemStatus, OutputItem, SummaryPart, TextPart};
+use super::output::{ItemStatus, MessagePart, OutputItem, SummaryPart};
 use super::response::{self, Response, Status};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
@@ -18,6 +18,8 @@ pub(super) struct ResponsesEncoder {
     place: Place,
     /// Reasoning may have no text, so its part is announced with its first delta.
     has_summary_part: bool,
+    /// Whether the open item is a refusal, whose deltas have another name.
+    is_refusal: bool,
 }
 
 /// Numbers events and hands them to a transport.
@@ -51,6 +53,12 @@ impl ResponsesEncoder {
         let in_progress = Response { header, status: Status::InProgress, output: &[] };
         let mut emitter = Emitter { next_number: &mut self.next_number, write };
         match event {
+            TurnEvent::Started(_) if header.settings.background => {
+                let queued = Response { header, status: Status::Queued, output: &[] };
+                emitter.emit("response.created", Payload::Lifecycle { response: &queued });
+                emitter.status(&queued);
+                emitter.status(&in_progress);
+            }
             TurnEvent::Started(_) => {
                 emitter.emit("response.created", Payload::Lifecycle { response: &in_progress });
                 emitter.status(&in_progress);
@@ -60,6 +68,10 @@ impl ResponsesEncoder {
             TurnEvent::ItemStarted { index, item } => {
                 self.place = emitter.start_item(OutputItem::new(header.id, index, item, ItemStatus::InProgress), index);
                 self.has_summary_part = false;
+                self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
+            }
+            TurnEvent::TextDelta(delta) if self.is_refusal => {
+                emitter.emit_at("response.refusal.delta", &self.place, Payload::Delta { delta });
             }
             TurnEvent::TextDelta(delta) => {
                 emitter.emit_at("response.output_text.delta", &self.place, Payload::TextDelta { delta, logprobs: [] });
@@ -75,6 +87,11 @@ impl ResponsesEncoder {
                     self.has_summary_part = true;
                 }
                 emitter.emit_at("response.reasoning_summary_text.delta", &self.place, Payload::Delta { delta });
+            }
+            TurnEvent::ReasoningPartFinished(text) => {
+                emitter.finish_summary_part(text, &self.place);
+                self.place.summary_index = self.place.summary_index.map(|index| index + 1);
+                self.has_summary_part = false;
             }
             TurnEvent::ItemFinished { index, item, is_cut } => {
                 emitter.finish_item(OutputItem::new(header.id, index, item, ItemStatus::at_end(is_cut)), &self.place);
@@ -102,9 +119,13 @@ impl Emitter<'_> {
         self.emit("response.output_item.added", Payload::Item { output_index, item: &item });
         let mut place = Place { item_id: item.id, output_index, content_index: None, summary_index: None };
         match item.item {
-            Item::Message(Message { encrypted_summary: None, .. }) => {
+            Item::Message(message @ Message { encrypted_summary: None, .. }) => {
                 place.content_index = Some(0);
-                self.emit_at("response.content_part.added", &place, Payload::Part { part: &TextPart::new("", &[]) });
+                self.emit_at(
+                    "response.content_part.added",
+                    &place,
+                    Payload::Part { part: &MessagePart::empty(message) },
+                );
             }
             Item::Reasoning(_) => place.summary_index = Some(0),
             _ => {}
@@ -116,13 +137,7 @@ impl Emitter<'_> {
         match item.item {
             Item::Message(message @ Message { encrypted_summary: None, .. }) => self.finish_text(message, place),
             Item::Reasoning(reasoning) if !reasoning.text.is_empty() => {
-                let text = &reasoning.text;
-                self.emit_at("response.reasoning_summary_text.done", place, Payload::SummaryDone { text });
-                self.emit_at(
-                    "response.reasoning_summary_part.done",
-                    place,
-                    Payload::SummaryPart { part: SummaryPart { text } },
-                );
+                self.finish_summary_part(reasoning.last_part(), place);
             }
             Item::Call(call) => self.send_arguments(call, place),
             _ => {}
@@ -132,16 +147,26 @@ impl Emitter<'_> {
 
     fn finish_text(&mut self, message: &Message, place: &Place) {
         let text = message.content.text();
-        let part = &TextPart::new(&text, &message.citations);
-        for (annotation_index, annotation) in part.annotations.iter().enumerate() {
-            self.emit_at(
-                "response.output_text.annotation.added",
-                place,
-                Payload::Annotation { annotation_index, annotation },
-            );
+        let part = &MessagePart::new(&text, message);
+        match part {
+            MessagePart::OutputText { text, annotations, .. } => {
+                for (annotation_index, annotation) in annotations.iter().enumerate() {
+                    let payload = Payload::Annotation { annotation_index, annotation };
+                    self.emit_at("response.output_text.annotation.added", place, payload);
+                }
+                self.emit_at("response.output_text.done", place, Payload::TextDone { text, logprobs: [] });
+            }
+            MessagePart::Refusal { refusal } => {
+                self.emit_at("response.refusal.done", place, Payload::RefusalDone { refusal });
+            }
         }
-        self.emit_at("response.output_text.done", place, Payload::TextDone { text: &text, logprobs: [] });
         self.emit_at("response.content_part.done", place, Payload::Part { part });
+    }
+
+    fn finish_summary_part(&mut self, text: &str, place: &Place) {
+        let part = SummaryPart { text };
+        self.emit_at("response.reasoning_summary_text.done", place, Payload::SummaryDone { text });
+        self.emit_at("response.reasoning_summary_part.done", place, Payload::SummaryPart { part });
     }
 
     fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, place: &Place) {

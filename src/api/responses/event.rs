@@ -2,7 +2,7 @@
 
 use serde::Serialize;
 
-use super::output::{Annotation, OutputItem, SummaryPart, TextPart};
+use super::output::{Annotation, MessagePart, OutputItem, SummaryPart};
 use super::response::Response;
 use crate::model::{Error, ErrorKind};
 use crate::server::response::ErrorBody;
@@ -48,7 +48,7 @@ pub(super) enum Payload<'a> {
         item: &'a OutputItem<'a>,
     },
     Part {
-        part: &'a TextPart<'a>,
+        part: &'a MessagePart<'a>,
     },
     TextDelta {
         delta: &'a str,
@@ -57,6 +57,9 @@ pub(super) enum Payload<'a> {
     TextDone {
         text: &'a str,
         logprobs: [(); 0],
+    },
+    RefusalDone {
+        refusal: &'a str,
     },
     Annotation {
         annotation_index: usize,

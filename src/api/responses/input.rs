@@ -53,7 +53,11 @@ impl Parser {
         let default_kind = if is_bare_id { "item_reference" } else { "message" };
         let item = match kind.as_deref().unwrap_or(default_kind) {
             "item_reference" => return Ok(Some(Entry::Reference(item.required("id")?))),
-            "compaction" => return Ok(Some(Entry::Compaction(item.required("encrypted_content")?))),
+            "compaction" => return compaction(&mut item).map(Some),
+            // Codex has had these names for it too.
+            "compaction_summary" | "context_compaction" if item.has("encrypted_content") => {
+                return compaction(&mut item).map(Some);
+            }
             "compaction_trigger" => {
                 self.parsed.has_compaction_trigger = true;
                 return Ok(None);
@@ -63,13 +67,11 @@ impl Parser {
                 return Ok(None);
             }
             "message" => self.message(&mut item)?,
+            "agent_message" if !has_ciphertext(json) => self.agent_message(&mut item)?,
             "reasoning" => reasoning(&mut item)?,
             "function_call" => call(&mut item, ToolKind::Function, "arguments")?,
             "custom_tool_call" => call(&mut item, ToolKind::Custom, "input")?,
-            "function_call_output" | "custom_tool_call_output" => Item::Output(Output {
-                call_id: call_id(&mut item)?,
-                content: item.required_nested("output", |output| self.output(output))?,
-            }),
+            "function_call_output" | "custom_tool_call_output" => self.call_output(&mut item)?,
             "tool_search_call" if is_client_search(&mut item)? => Item::Call(Call {
                 call_id: call_id(&mut item)?,
                 tool: ToolName::search(),
@@ -93,6 +95,13 @@ impl Parser {
     fn message(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
         let role: Role = item.required("role")?;
         let content = item.nested("content", |content| self.content(content))?;
+        if role != Role::User && content.as_ref().is_some_and(|content| content.attachments().next().is_some()) {
+            let message = match role {
+                Role::Assistant => "an assistant's message is text; attach files to a user message",
+                _ => "instructions are text; attach files to a user message",
+            };
+            return Err(Error::unsupported("content", message));
+        }
         if role == Role::Assistant {
             // A phase that we do not know says nothing that a vendor could use.
             let phase = item.optional("phase").ok().flatten();
@@ -100,10 +109,32 @@ impl Parser {
             return Ok(Item::Message(Message { origin: origin(item)?, phase, ..message }));
         }
         let content = content.ok_or_else(|| Error::missing("content"))?;
-        if role != Role::User && content.attachments().next().is_some() {
-            return Err(Error::unsupported("content", "instructions are text; attach files to a user message"));
-        }
         Ok(Item::Message(Message::new(role, content)))
+    }
+
+    /// Reads what one of Codex's agents sends to another, such as a task. Vendors have no role for it but the user's.
+    fn agent_message(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
+        let heading = match item.optional::<String>("author")? {
+            Some(author) => format!("Message from the agent {}:", quoted(&author)),
+            None => "Message from another agent:".to_owned(),
+        };
+        let content = item.required_nested("content", |content| self.content(content))?;
+        Ok(user_message_under(heading, content))
+    }
+
+    /// Reads the output of a call. One without `call_id` answers none: Codex reports events from outside in this way.
+    fn call_output(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
+        let call_id = item.optional::<String>("call_id")?;
+        let content = item.required_nested("output", |output| self.output(output))?;
+        if let Some(call_id) = call_id.filter(|id| !id.is_empty()) {
+            return Ok(Item::Output(Output { call_id, content }));
+        }
+        let tool = if item.has("name") {
+            format!("the tool {}", quoted(&tool_name(ToolKind::Function, item)?.to_string()))
+        } else {
+            "a tool".to_owned()
+        };
+        Ok(user_message_under(format!("Output of {tool}, which answers no call of yours:"), content))
     }
 
     /// Reads a tool's output. A result that the application forgot to serialize reads the same as one that it did.
@@ -127,6 +158,7 @@ impl Parser {
                 part.required_nested("text", fields::text).map(Part::Text)
             }
             Some("refusal") => part.required_nested("refusal", fields::text).map(Part::Text),
+            Some("encrypted_content") => part.required_nested("encrypted_content", readable_text).map(Part::Text),
             Some("input_image") => self.attachments.image(part, "image_url"),
             Some("input_file") => self.attachments.file(part),
             Some(other) => {
@@ -149,7 +181,37 @@ fn is_list_of_parts(output: &RawValue) -> bool {
         let first = *fields::elements(output).ok()?.first()?;
         Fields::of(first).ok()?.required::<String>("type").ok()
     };
-    first_type().is_some_and(|kind| kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text"))
+    first_type().is_some_and(|kind| {
+        kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text" | "encrypted_content")
+    })
+}
+
+fn user_message_under(heading: String, mut content: Content) -> Item {
+    content.0.insert(0, Part::Text(heading));
+    Item::Message(Message::new(Role::User, content))
+}
+
+/// Reads an `encrypted_content` part. Codex puts plain text there, unless a model of OpenAI's wrote it.
+fn readable_text(text: &RawValue) -> Result<String, Error> {
+    if is_ciphertext(text) {
+        return Err(Error::unsupported("", "only OpenAI can read this; send it as input_text"));
+    }
+    fields::text(text)
+}
+
+fn has_ciphertext(message: &RawValue) -> bool {
+    let field = |object, name| Fields::of(object).ok()?.raw(name);
+    let parts = field(message, "content").and_then(|content| fields::elements(content).ok());
+    parts.into_iter().flatten().filter_map(|part| field(part, "encrypted_content")).any(is_ciphertext)
+}
+
+/// OpenAI's tokens start with a version byte and a timestamp, which come out as these letters in base64.
+fn is_ciphertext(text: &RawValue) -> bool {
+    text.get().starts_with("\"gAAAAA")
+}
+
+fn compaction(item: &mut Fields<'_>) -> Result<Entry, Error> {
+    item.required("encrypted_content").map(Entry::Compaction)
 }
 
 /// Reads which turn of ours made an item, if the client kept its id.
@@ -169,7 +231,12 @@ fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
         texts = texts_in("content")?;
     }
     let vendor_state = item.optional("encrypted_content")?;
-    Ok(Item::Reasoning(Reasoning { text: texts.join("\n\n"), vendor_state, origin: origin(item)? }))
+    let mut reasoning = Reasoning { vendor_state, origin: origin(item)?, ..Reasoning::default() };
+    for text in texts.iter().filter(|text| !text.is_empty()) {
+        reasoning.start_part();
+        reasoning.text.push_str(text);
+    }
+    Ok(Item::Reasoning(reasoning))
 }
 
 fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {

@@ -38,7 +38,7 @@ impl<'a> OutputItem<'a> {
             return map.serialize_entry("encrypted_content", encrypted);
         }
         let text = message.content.text();
-        let part = (self.status != ItemStatus::InProgress).then(|| TextPart::new(&text, &message.citations));
+        let part = (self.status != ItemStatus::InProgress).then(|| MessagePart::new(&text, message));
         map.serialize_entry("type", "message")?;
         map.serialize_entry("role", "assistant")?;
         // The schema does not allow null here.
@@ -69,10 +69,12 @@ impl<'a> OutputItem<'a> {
 
     /// The text goes out as a summary, since the two specifications name the events of raw reasoning differently.
     fn reasoning<M: SerializeMap>(&self, reasoning: &Reasoning, map: &mut M) -> Result<(), M::Error> {
-        let part = Some(SummaryPart { text: &reasoning.text });
-        let part = part.filter(|part| self.status != ItemStatus::InProgress && !part.text.is_empty());
+        let mut parts = Vec::new();
+        if self.status != ItemStatus::InProgress {
+            parts.extend(reasoning.parts().map(|text| SummaryPart { text }));
+        }
         map.serialize_entry("type", "reasoning")?;
-        map.serialize_entry("summary", part.as_slice())?;
+        map.serialize_entry("summary", &parts)?;
         if let Some(state) = &reasoning.vendor_state {
             map.serialize_entry("encrypted_content", state)?;
         }
@@ -98,16 +100,25 @@ impl Serialize for OutputItem<'_> {
     }
 }
 
+/// The one part of a message.
 #[derive(Serialize)]
-#[serde(tag = "type", rename = "output_text")]
-pub(super) struct TextPart<'a> {
-    text: &'a str,
-    pub(super) annotations: Vec<Annotation<'a>>,
-    logprobs: [(); 0],
+#[serde(tag = "type", rename_all = "snake_case")]
+pub(super) enum MessagePart<'a> {
+    OutputText { text: &'a str, annotations: Vec<Annotation<'a>>, logprobs: [(); 0] },
+    Refusal { refusal: &'a str },
 }
 
-impl<'a> TextPart<'a> {
-    pub(super) fn new(text: &'a str, citations: &'a [Citation]) -> Self {
+impl<'a> MessagePart<'a> {
+    /// Makes the part as it is announced, before any of its text.
+    pub(super) fn empty(message: &Message) -> Self {
+        if message.is_refusal { Self::Refusal { refusal: "" } } else { Self::text("", &[]) }
+    }
+
+    pub(super) fn new(text: &'a str, message: &'a Message) -> Self {
+        if message.is_refusal { Self::Refusal { refusal: text } } else { Self::text(text, &message.citations) }
+    }
+
+    fn text(text: &'a str, citations: &'a [Citation]) -> Self {
         let length = if citations.is_empty() { 0 } else { text.chars().count() };
         let annotate = |citation: &'a Citation| match &citation.native {
             Some(native) => Annotation::Native(native),
@@ -116,7 +127,7 @@ impl<'a> TextPart<'a> {
                 Annotation::UrlCitation { url: &citation.url, title: &citation.title, start_index, end_index }
             }
         };
-        Self { text, annotations: citations.iter().map(annotate).collect(), logprobs: [] }
+        Self::OutputText { text, annotations: citations.iter().map(annotate).collect(), logprobs: [] }
     }
 }
 

@@ -10,7 +10,9 @@ use super::{constraints, input};
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::model::{Blob, Continuation, Error, ErrorKind, Format, Purpose, RequestOptions, TurnRequest, quoted};
+use crate::model::{
+    Blob, Continuation, Error, ErrorKind, Format, InForce, Purpose, RequestOptions, TurnRequest, quoted,
+};
 
 pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let request = parse_without_requiring_input(body, limits)?;
@@ -50,12 +52,14 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
     if let Some(choice) = constraints::echo_tool_choice(&tool_choice) {
         echo.insert("tool_choice".to_owned(), choice);
     }
-    if let Some(format) = constraints::echo_format(&format) {
+    if let Some(format) = constraints::echo_format(&format)? {
         echo.insert("format".to_owned(), format);
     }
+    echo_options(echo, &options);
 
     let parsed = fields.nested("input", |input| input::parse(input, limits))?.unwrap_or_default();
     let purpose = match fields.optional("generate")? {
+        _ if is_prewarm(&options) => Purpose::WarmUp,
         Some(false) => Purpose::WarmUp,
         _ if parsed.has_compaction_trigger => Purpose::Summary { with_system_messages: false },
         _ => Purpose::Answer,
@@ -82,7 +86,7 @@ fn add_options(options: &mut RequestOptions, fields: &Fields<'_>, prefix: &str) 
     for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, value)) {
         match name {
             "model" | "input" | "instructions" | "tools" | "text" | "stream" | "store" => {}
-            "previous_response_id" | "conversation" | "type" | "generate" => {}
+            "previous_response_id" | "conversation" | "type" | "generate" | "stream_id" => {}
             // The engine knows these from Chat Completions.
             "stop" | "seed" | "logit_bias" => options.add_foreign(&format!("{prefix}{name}"), value),
             _ => options.add(&format!("{prefix}{name}"), value),
@@ -110,6 +114,24 @@ fn echo_field<T: DeserializeOwned + Serialize>(
         echo.insert(name.to_owned(), json!(value));
     }
     Ok(())
+}
+
+/// Keeps the options that a response repeats, where they have a value that OpenAI's clients know.
+fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
+    let verbosity = options.get("text.verbosity").and_then(|level| fields::parse::<&str>(level).ok());
+    if let Some(level @ ("low" | "medium" | "high")) = verbosity {
+        echo.insert("verbosity".to_owned(), json!(level));
+    }
+    let requested = InForce::requested(options, |_| true);
+    if !requested.is_unset() {
+        echo.insert("requested".to_owned(), json!(requested));
+    }
+}
+
+/// Whether the request only prepares OpenAI's prompt cache, and wants no answer.
+pub(super) fn is_prewarm(options: &RequestOptions) -> bool {
+    let cache_options = options.get("prompt_cache_options").and_then(|json| Fields::of(json).ok());
+    cache_options.and_then(|mut fields| fields.raw("prewarm")).is_some_and(|prewarm| prewarm.get() == "true")
 }
 
 fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {

@@ -1,13 +1,13 @@
 //! The response object. One serializer serves the plain body and every lifecycle event.
 
 use serde::ser::SerializeMap;
-use serde::{Serialize, Serializer};
+use serde::{Deserialize, Serialize, Serializer};
 use serde_json::{Value, json};
 
 use super::event::stream_error;
 use super::listing;
 use super::output::{ItemStatus, OutputItem};
-use crate::model::{Error, FinishedTurn, Item, Outcome, Settings, TurnHeader, Usage};
+use crate::model::{Error, FinishedTurn, InForce, Item, Outcome, Settings, TurnHeader, Usage};
 use crate::services::ShownItem;
 
 pub(super) struct Response<'a> {
@@ -18,6 +18,8 @@ pub(super) struct Response<'a> {
 
 #[derive(Clone, Copy)]
 pub(super) enum Status<'a> {
+    /// How a background response starts.
+    Queued,
     InProgress,
     Ended(Outcome),
     Failed(&'a Error),
@@ -31,6 +33,7 @@ impl Status<'_> {
 
     fn name_and_event_kind(self) -> (&'static str, &'static str) {
         match self {
+            Self::Queued => ("queued", "response.queued"),
             Self::InProgress => ("in_progress", "response.in_progress"),
             Self::Ended(Outcome { incomplete: None, .. }) => ("completed", "response.completed"),
             Self::Ended(outcome) if outcome.is_cancelled() => ("cancelled", "response.incomplete"),
@@ -59,7 +62,7 @@ impl Serialize for Response<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let TurnHeader { id, created_at, conversation, instructions, tools, settings } = self.header;
         let (outcome, error) = match self.status {
-            Status::InProgress => (None, None),
+            Status::Queued | Status::InProgress => (None, None),
             Status::Ended(outcome) => (Some(outcome), None),
             Status::Failed(error) => (None, Some(stream_error(error))),
         };
@@ -81,6 +84,7 @@ impl Serialize for Response<'_> {
         map.serialize_entry("instructions", instructions)?;
         map.serialize_entry("tools", tools)?;
         serialize_settings(settings, &mut map)?;
+        serialize_in_force(outcome.map_or_else(|| requested(settings), |outcome| outcome.in_force), &mut map)?;
         map.end()
     }
 }
@@ -102,17 +106,28 @@ fn serialize_settings<M: SerializeMap>(settings: &Settings, map: &mut M) -> Resu
     for (name, default) in &echoed {
         map.serialize_entry(name, settings.echo.get(*name).unwrap_or(default))?;
     }
-    let format = settings.echo.get("format").cloned().unwrap_or_else(|| json!({"type": "text"}));
-    map.serialize_entry("text", &json!({"format": format}))?;
+    let plain_text = json!({"type": "text"});
+    let format = settings.echo.get("format").unwrap_or(&plain_text);
+    map.serialize_entry("text", &TextBody { format, verbosity: settings.echo.get("verbosity") })?;
     map.serialize_entry("parallel_tool_calls", &settings.parallel_tool_calls)?;
     map.serialize_entry("truncation", &settings.truncation)?;
-    map.serialize_entry("reasoning", &())?;
     map.serialize_entry("store", &settings.store)?;
     map.serialize_entry("background", &settings.background)?;
-    map.serialize_entry("service_tier", "default")?;
     map.serialize_entry("user", &settings.user)?;
     map.serialize_entry("safety_identifier", &settings.safety_identifier)?;
     map.serialize_entry("prompt_cache_key", &settings.prompt_cache_key)
+}
+
+/// Returns what the request asked for, which a response shows until the vendor has answered.
+fn requested(settings: &Settings) -> InForce {
+    settings.echo.get("requested").and_then(|requested| InForce::deserialize(requested).ok()).unwrap_or_default()
+}
+
+fn serialize_in_force<M: SerializeMap>(in_force: InForce, map: &mut M) -> Result<(), M::Error> {
+    let InForce { service_tier, effort, summary } = in_force;
+    let has_reasoning = effort.is_some() || summary.is_some();
+    map.serialize_entry("reasoning", &has_reasoning.then(|| json!({"effort": effort, "summary": summary})))?;
+    map.serialize_entry("service_tier", &service_tier.unwrap_or_default())
 }
 
 /// Shows a turn as the compaction route does. Its `usage` may not be null.
@@ -125,6 +140,13 @@ pub(super) fn compaction(turn: &FinishedTurn) -> Value {
     }
     let usage = UsageBody::from(turn.outcome.usage.unwrap_or_default());
     json!({"id": id, "object": "response.compaction", "created_at": created_at, "output": output, "usage": usage})
+}
+
+#[derive(Serialize)]
+struct TextBody<'a> {
+    format: &'a Value,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    verbosity: Option<&'a Value>,
 }
 
 #[derive(Serialize)]

@@ -44,7 +44,7 @@ pub(super) async fn send(caller: &Caller, id: TurnId, first_event: Option<u64>) 
     }
 }
 
-fn as_body(status: &JobStatus) -> HttpResponse {
+pub(super) fn as_body(status: &JobStatus) -> HttpResponse {
     match status {
         JobStatus::Finished(finished) => turn::repeat(finished, ResponsesEncoder::default(), false),
         unfinished => response::json(&background::response_object(unfinished)),

@@ -1,22 +1,19 @@
 //! The routes that take a turn's request: create, compact and count.
 
+use bytes::Bytes;
 use serde_json::json;
 
 use super::encoder::{CompactionEncoder, ResponsesEncoder};
 use super::{background, request, stored};
 use crate::api::common::sinks::with_facts;
 use crate::api::common::turn::{self, Admitted};
-use crate::model::{Error, Purpose, TurnFacts};
+use crate::config::Limits;
+use crate::model::{Error, Purpose, TurnFacts, TurnRequest};
 use crate::server::{Caller, HttpRequest, HttpResponse, response};
 use crate::services::Claimed;
 
 pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let parse = |body: &_| match request::parse(body, &caller.engine().limits)? {
-        request if request.purpose == Purpose::WarmUp => {
-            Err(Error::unsupported("generate", "a warm-up needs a WebSocket"))
-        }
-        request => Ok(request),
-    };
+    let parse = |body: &_| parse_create(body, &caller.engine().limits);
     let Admitted { parsed: request, permit, claimed } = turn::admit(caller, http, &["stream"], parse).await?;
     let idempotency = match claimed {
         None => None,
@@ -30,6 +27,19 @@ pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpRes
         return Box::pin(background::start(caller, request, permit, idempotency)).await;
     }
     turn::run(caller, request, ResponsesEncoder::default(), permit, idempotency).await
+}
+
+fn parse_create(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+    let mut request = request::parse(body, limits)?;
+    if request.purpose == Purpose::WarmUp {
+        if !request::is_prewarm(&request.options) {
+            return Err(Error::unsupported("generate", "a warm-up needs a WebSocket"));
+        }
+        // It is answered at once and never stored, and the response says so.
+        request.settings.store = false;
+        request.settings.background = false;
+    }
+    Ok(request)
 }
 
 pub(super) async fn compact(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {

@@ -6,21 +6,25 @@ use serde_json::Value;
 use crate::model::{Citation, Phase, Usage};
 use crate::vendors::{Prompt, Step};
 
-/// Turns one kind of text in a reply, its answer or its reasoning, into steps.
+/// Reads one kind of text, the answer or the reasoning, and passes each piece of it on once.
 pub(in crate::vendors) struct Prose {
-    /// Makes the step for a piece of this text.
-    step: fn(String) -> Step,
-    layout: Layout,
-    /// Whether file citations keep the vendor's ids. A client that gave it hosted tools can fetch those files.
+    kind: Kind,
+    /// A client that gave the vendor hosted tools can fetch the files that they cite.
     pub(in crate::vendors) keeps_files: bool,
     /// The phase of the item that is being read.
     phase: Option<Phase>,
-    /// Whether the next text is the first of its item.
+    /// Whether the next text is the first of its message, or of its part of the reasoning.
     is_at_start: bool,
     /// What deltas have brought of items that are not finished yet.
     open: String,
-    /// The length so far of the output item that the text goes into. Citations count from it.
+    /// The length of the text that we are adding to.
     chars: usize,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+enum Kind {
+    Answer(Layout),
+    Reasoning,
 }
 
 /// What becomes of a reply that has several items of text.
@@ -48,19 +52,15 @@ impl Layout {
 
 impl Prose {
     pub(in crate::vendors) fn answer(layout: Layout) -> Self {
-        Self {
-            step: Step::Text,
-            layout,
-            keeps_files: false,
-            phase: None,
-            is_at_start: true,
-            open: String::new(),
-            chars: 0,
-        }
+        Self::new(Kind::Answer(layout))
     }
 
     pub(in crate::vendors) fn reasoning() -> Self {
-        Self { step: Step::Reasoning, ..Self::answer(Layout::Joined) }
+        Self::new(Kind::Reasoning)
+    }
+
+    fn new(kind: Kind) -> Self {
+        Self { kind, keeps_files: false, phase: None, is_at_start: true, open: String::new(), chars: 0 }
     }
 
     pub(in crate::vendors) fn has_begun(&self) -> bool {
@@ -73,14 +73,13 @@ impl Prose {
         self.is_at_start = true;
     }
 
-    /// Notes that what follows goes into another output item.
+    /// Notes that what follows belongs to another item of ours.
     pub(in crate::vendors) fn restart(&mut self) {
         self.chars = 0;
     }
 
-    /// Adds a streamed piece of text.
     pub(in crate::vendors) fn delta(&mut self, delta: String, steps: &mut Vec<Step>) {
-        if !self.is_skipped() {
+        if !self.is_muted() {
             self.open.push_str(&delta);
             self.emit(delta, steps);
         }
@@ -92,13 +91,14 @@ impl Prose {
             self.begin(item);
         }
         let mut agrees = true;
-        if !self.is_skipped() {
-            for part in parts.as_array().into_iter().flatten() {
+        if !self.is_muted() {
+            // Some servers write a single part without the array around it.
+            for part in parts.as_array().map_or(std::slice::from_ref(parts), Vec::as_slice) {
                 agrees &= self.finish_part(part, steps);
             }
         }
         // Deltas that have run ahead of this item are in the same message of ours, which therefore goes on.
-        if self.layout == Layout::Separate && !self.is_at_start && self.open.is_empty() {
+        if self.kind == Kind::Answer(Layout::Separate) && !self.is_at_start && self.open.is_empty() {
             steps.push(Step::MessageEnd);
         }
         self.begin(&Value::Null);
@@ -106,10 +106,14 @@ impl Prose {
     }
 
     fn finish_part(&mut self, part: &Value, steps: &mut Vec<Step>) -> bool {
-        if part["refusal"].is_string() {
-            steps.push(Step::Refusal);
+        let refusal = part["refusal"].as_str().filter(|refusal| !refusal.is_empty());
+        let Some(text) = refusal.or(part["text"].as_str()).or(part.as_str()) else { return true };
+        match self.kind {
+            Kind::Answer(_) if refusal.is_some() => steps.push(Step::Refusal),
+            Kind::Answer(_) if part["type"] == "reasoning_text" => return true,
+            Kind::Reasoning if self.open.is_empty() => self.is_at_start = true,
+            Kind::Answer(_) | Kind::Reasoning => {}
         }
-        let text = part["text"].as_str().or(part["refusal"].as_str()).unwrap_or_default();
         let streamed = std::mem::take(&mut self.open);
         let mut agrees = true;
         if let Some(later) = streamed.strip_prefix(text) {
@@ -128,8 +132,8 @@ impl Prose {
         agrees
     }
 
-    fn is_skipped(&self) -> bool {
-        self.layout == Layout::JoinedWithoutCommentary && self.phase == Some(Phase::Commentary)
+    fn is_muted(&self) -> bool {
+        self.kind == Kind::Answer(Layout::JoinedWithoutCommentary) && self.phase == Some(Phase::Commentary)
     }
 
     fn emit(&mut self, mut text: String, steps: &mut Vec<Step>) {
@@ -137,19 +141,26 @@ impl Prose {
             return;
         }
         if std::mem::take(&mut self.is_at_start) {
-            if self.layout == Layout::Separate {
-                self.restart();
-                steps.push(Step::MessageStart(self.phase));
-            } else if self.has_begun() {
-                text.insert_str(0, "\n\n");
+            match self.kind {
+                Kind::Answer(Layout::Separate) => {
+                    self.restart();
+                    steps.push(Step::MessageStart(self.phase));
+                }
+                Kind::Answer(Layout::Joined | Layout::JoinedWithoutCommentary) => {
+                    steps.extend(self.phase.map(Step::Phase));
+                    if self.has_begun() {
+                        text.insert_str(0, "\n\n");
+                    }
+                }
+                Kind::Reasoning => steps.push(Step::ReasoningPart),
             }
         }
         self.chars += text.chars().count();
-        steps.push((self.step)(text));
+        steps.push(if self.kind == Kind::Reasoning { Step::Reasoning(text) } else { Step::Text(text) });
     }
 }
 
-/// Converts an annotation of a text that starts `start` characters into the answer.
+/// Reads an annotation of a text that starts `start` characters into the answer.
 pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files: bool) -> Option<Citation> {
     let text = |field: &str| annotation[field].as_str();
     let index = |field: &str| usize::try_from(annotation[field].as_u64()?).ok()?.checked_add(start);
@@ -163,8 +174,8 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
         None if keeps_files => {
             let mut native = annotation.as_object()?.clone();
             for field in ["index", "start_index", "end_index"] {
-                if let Some(index) = index(field) {
-                    native.insert(field.to_owned(), index.into());
+                if let Some(moved) = index(field) {
+                    native.insert(field.to_owned(), moved.into());
                 }
             }
             Some(Citation { native: Some(native), ..Citation::of_file(text("filename").unwrap_or_default()) })
@@ -173,7 +184,7 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
     }
 }
 
-/// Reads a `usage` object whose two counts have these names.
+/// A `usage` object whose two counts have these names.
 pub(in crate::vendors) fn usage(usage: &Value, [input, output]: [&str; 2]) -> Option<Usage> {
     let detail = |total: &str, part: &str| usage[format!("{total}_details")][part].as_u64().unwrap_or(0);
     Some(Usage {

@@ -43,10 +43,11 @@ impl<'a> Rounds<'a> {
         let is_merged = system_messages == SystemPlacement::Merged;
         let instructions = if is_merged { prompt.instructions } else { prompt.opening_instructions };
         let mut history = Self { instructions, rounds: Vec::new() };
+        // Where each call without a result stands: the index of its round, and its index there.
         let mut open_calls = HashMap::new();
         let mut used_ids = HashMap::new();
         // A result ends its reply, so the model's next words start another.
-        let mut ended = 0;
+        let mut ended_rounds = 0;
         for item in prompt.unseen {
             match item {
                 Item::Message(_) if is_merged && item.as_system_message().is_some() => {}
@@ -54,36 +55,39 @@ impl<'a> Rounds<'a> {
                     history.rounds.push(Round::Said(message.role, Cow::Borrowed(&message.content)));
                 }
                 Item::Message(message) => {
-                    let text = Some(message.content.text()).filter(|text| !text.is_empty());
-                    history.add_to_reply(ended, |reply| {
-                        reply.pieces.extend(text.map(|text| Piece::Text(text, message.phase)))
-                    });
+                    let text = message.content.text();
+                    let piece = (!text.is_empty()).then_some(Piece::Text(text, message.phase));
+                    history.add_to_reply(ended_rounds, |reply| reply.pieces.extend(piece));
                 }
                 Item::Reasoning(_) | Item::Hosted(_) => {
-                    history.add_to_reply(ended, |reply| reply.pieces.push(Piece::Auxiliary(item)));
+                    history.add_to_reply(ended_rounds, |reply| reply.pieces.push(Piece::Auxiliary(item)));
                 }
                 Item::Call(call) => {
-                    let (name, arguments) = (prompt.tools.entrance(&call.tool), prompt.tools.arguments(call));
-                    let id = legal_id(&call.call_id, &mut used_ids);
-                    let answered = Answered { id, name, arguments, result: Cow::default() };
-                    let mut nth = 0;
-                    history.add_to_reply(ended, |reply| {
-                        nth = reply.calls.len();
+                    let answered = Answered {
+                        id: legal_id(&call.call_id, &mut used_ids),
+                        name: prompt.tools.entrance(&call.tool),
+                        arguments: prompt.tools.arguments(call),
+                        result: Cow::default(),
+                    };
+                    let index = history.add_to_reply(ended_rounds, |reply| {
                         reply.calls.push(answered);
+                        reply.calls.len() - 1
                     });
-                    open_calls.insert(&call.call_id, (history.rounds.len() - 1, nth));
+                    open_calls.insert(&call.call_id, (history.rounds.len() - 1, index));
                 }
                 Item::Output(output) => {
-                    ended = history.rounds.len();
-                    if let Some((round, nth)) = open_calls.remove(&output.call_id)
+                    ended_rounds = history.rounds.len();
+                    if let Some((round, index)) = open_calls.remove(&output.call_id)
                         && let Round::Reply(reply) = &mut history.rounds[round]
                     {
-                        reply.calls[nth].result = Cow::Borrowed(&output.content);
+                        reply.calls[index].result = Cow::Borrowed(&output.content);
                     }
                 }
             }
         }
-        prompt.rejected.iter().for_each(|rejected| history.add_correction(rejected, prompt.correction(rejected)));
+        if let Some(rejected) = prompt.rejected {
+            history.add_correction(rejected, prompt.correction(rejected));
+        }
         history
     }
 
@@ -96,16 +100,17 @@ impl<'a> Rounds<'a> {
     }
 
     /// Adds to the last round if that is a reply and not among the first `ended`, and otherwise to a new reply.
-    fn add_to_reply(&mut self, ended: usize, add: impl FnOnce(&mut Reply<'a>)) {
+    fn add_to_reply<T>(&mut self, ended: usize, add: impl FnOnce(&mut Reply<'a>) -> T) -> T {
         if let [.., Round::Reply(reply)] = &mut self.rounds[ended..] {
             return add(reply);
         }
         let mut reply = Reply::default();
-        add(&mut reply);
+        let added = add(&mut reply);
         self.rounds.push(Round::Reply(reply));
+        added
     }
 
-    /// Calls are answered with the correction, since nothing else may follow them.
+    /// Adds a rejected reply and what was wrong with it. Its calls are answered with that, since nothing else may follow them.
     fn add_correction(&mut self, rejected: &'a Rejected, correction: String) {
         let correction = Cow::<Content>::Owned(correction.into());
         let calls = rejected.calls.iter().enumerate().map(|(nth, call)| Answered {
@@ -116,7 +121,9 @@ impl<'a> Rounds<'a> {
         });
         let text = (!rejected.text.is_empty()).then(|| Piece::Text(rejected.text.as_str().into(), None));
         self.rounds.push(Round::Reply(Reply { pieces: text.into_iter().collect(), calls: calls.collect() }));
-        self.rounds.extend(rejected.calls.is_empty().then_some(Round::Said(Role::User, correction)));
+        if rejected.calls.is_empty() {
+            self.rounds.push(Round::Said(Role::User, correction));
+        }
     }
 }
 

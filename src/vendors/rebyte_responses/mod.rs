@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::request::Creation;
+use self::request::ResponseRequest;
 use super::common::api::{Api, HttpConventions, JSON};
 use super::common::call::Call;
 use super::profile::rule;
@@ -56,7 +56,7 @@ impl Backend for RebyteResponses {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        Ok(Creation::new(&self.api, *prompt, thread)?.into_run())
+        Ok(ResponseRequest::new(&self.api, *prompt, thread)?.into_run())
     }
 
     async fn retire(&self, conversation: &str) -> Result<(), Error> {

@@ -13,10 +13,10 @@ use crate::vendors::common::call::Call;
 use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::results::Results;
-use crate::vendors::responses::Output;
+use crate::vendors::responses::ResponseDecoder;
 use crate::vendors::{Fault, Prompt};
 
-pub(super) struct Creation<'a> {
+pub(super) struct ResponseRequest<'a> {
     api: &'a Api,
     prompt: Prompt<'a>,
     conversation: Option<&'a str>,
@@ -30,7 +30,7 @@ enum Input<'a> {
 
 const PATH: &str = "responses";
 
-impl<'a> Creation<'a> {
+impl<'a> ResponseRequest<'a> {
     pub(super) fn new(api: &'a Api, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Fault> {
         let results = Results::of(&prompt)?;
         let has_files = results.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
@@ -53,12 +53,14 @@ impl<'a> Creation<'a> {
         let input = match &self.input {
             Input::Message(message) if file_ids.is_empty() => json!(message.text),
             Input::Message(message) => {
-                let files = message.attachments.iter().zip(file_ids).map(|(file, id)| match file.is_image() {
-                    true => json!({"type": "input_image", "file_id": id, "detail": "auto"}),
-                    false => json!({"type": "input_file", "file_id": id}),
-                });
-                let parts: Value =
-                    [json!({"type": "input_text", "text": message.text})].into_iter().chain(files).collect();
+                let mut parts = vec![json!({"type": "input_text", "text": message.text})];
+                for (file, id) in message.attachments.iter().zip(file_ids) {
+                    parts.push(if file.is_image() {
+                        json!({"type": "input_image", "file_id": id, "detail": "auto"})
+                    } else {
+                        json!({"type": "input_file", "file_id": id})
+                    });
+                }
                 json!([{"role": "user", "content": parts}])
             }
             Input::Outputs(results) => (results.outputs.iter())
@@ -66,16 +68,20 @@ impl<'a> Creation<'a> {
                 .collect(),
         };
         let mut body = json!({"model": self.prompt.target.id, "input": input, "stream": self.prompt.stream});
-        self.conversation.into_iter().for_each(|id| body["conversation"] = json!(id));
+        if let Some(id) = self.conversation {
+            body["conversation"] = json!(id);
+        }
         body
     }
 
+    /// Uploads a file, and returns its id.
     async fn upload(&self, file: &Attachment) -> Result<String, Fault> {
         let bytes = self.prompt.files.read(file).await?;
-        let ask = json::bytes(&json!({"filename": file.filename, "contentType": file.media_type}));
-        let reply = self.api.post("files", JSON, ask).await?;
+        let description = json::bytes(&json!({"filename": file.filename, "contentType": file.media_type}));
+        let reply = self.api.post("files", JSON, description).await?;
         let grant = api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await?;
-        let (id, url) = grant["id"].as_str().zip(grant["uploadUrl"].as_str()).ok_or_else(Fault::garbled)?;
+        let id = grant["id"].as_str().ok_or_else(Fault::garbled)?;
+        let url = grant["uploadUrl"].as_str().ok_or_else(Fault::garbled)?;
         // The storage is another host, so the key stays behind.
         let request = Request::put(url).header(CONTENT_TYPE, &file.media_type).body(Full::new(bytes));
         let status = self.api.client.send(request.map_err(|_| Fault::garbled())?).await?.status();
@@ -84,8 +90,8 @@ impl<'a> Creation<'a> {
 }
 
 #[async_trait]
-impl Call for Creation<'_> {
-    type Decoder = Output;
+impl Call for ResponseRequest<'_> {
+    type Decoder = ResponseDecoder;
 
     fn notices(&self) -> Vec<Notice> {
         if let Input::Message(message) = &self.input { message.notices() } else { Vec::new() }
@@ -95,7 +101,7 @@ impl Call for Creation<'_> {
         self.api.preview(PATH, &self.body(vec!["(after upload)".to_owned(); self.attachments().len()]))
     }
 
-    async fn send(self) -> Result<Reader<Output>, Fault> {
+    async fn send(self) -> Result<Reader<ResponseDecoder>, Fault> {
         let mut file_ids = Vec::new();
         for file in self.attachments() {
             file_ids.push(self.upload(file).await.map_err(Fault::before_message)?);
@@ -106,6 +112,6 @@ impl Call for Creation<'_> {
                 matches!((refusal.status, &self.input), (403 | 404 | 409 | 410, _) | (400, Input::Outputs(_)));
             self.api.fault(&refusal, &self.prompt.target.setting).lost_if(is_lost && self.conversation.is_some())
         })?;
-        Ok(Reader::new(self.api, response, self.prompt.stream, Output::new(&self.prompt)))
+        Ok(Reader::new(self.api, response, self.prompt.stream, ResponseDecoder::new(self.api, &self.prompt)))
     }
 }

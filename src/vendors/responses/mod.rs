@@ -1,14 +1,16 @@
 //! Any Responses server. It is asked to store nothing, so each turn sends the whole history.
 
+mod calls;
 mod decoder;
+mod ending;
 mod request;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-pub(super) use self::decoder::Output;
-use self::request::Creation;
+pub(super) use self::decoder::ResponseDecoder;
+use self::request::ResponseRequest;
 pub(super) use self::request::SchemaFormat;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
@@ -63,6 +65,7 @@ const PROFILE: Profile = Profile {
     ],
 };
 
+/// The options that have the same name and meaning at the server.
 const SAME_NAME: &[&str] = &[
     "temperature",
     "top_p",
@@ -96,7 +99,7 @@ impl Backend for ResponsesServer {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        Ok(Creation::new(self, *prompt).into_run())
+        Ok(ResponseRequest::new(self, *prompt).into_run())
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
@@ -119,11 +122,8 @@ pub(super) async fn find_model(api: &Api, target: &Target) -> Result<String, Err
             Ok("the server answers, with its one model under any name".to_owned())
         }
         _ => {
-            let (setting, listed) = (&target.setting, quoted(&names.join(", ")));
-            Err(Error::vendor(
-                ErrorKind::VendorTargetNotFound,
-                format!("the server lacks {setting}; it lists {listed}"),
-            ))
+            let message = format!("the server lacks {}; it lists {}", target.setting, quoted(&names.join(", ")));
+            Err(Error::vendor(ErrorKind::VendorTargetNotFound, message))
         }
     }
 }
@@ -133,5 +133,5 @@ pub(crate) fn fuzz(input: &[u8]) {
     use super::common::prose::Layout;
 
     let layout = [Layout::Separate, Layout::Joined, Layout::JoinedWithoutCommentary][input.len() % 3];
-    super::fuzzing::decoding(input, || Output::for_reply(layout, true));
+    super::fuzzing::decoding(input, || ResponseDecoder::with(layout, true, 1 << 20));
 }

@@ -8,18 +8,18 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decoder::{ENCRYPTED, PLAIN_TEXT};
-use super::{Output, ResponsesServer, SAME_NAME};
+use super::{ResponseDecoder, ResponsesServer, SAME_NAME};
 use crate::json;
 use crate::model::{Content, Digest, Format, Hosted, Item, Part, Phase, Reasoning, Role, ToolChoice};
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
-use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
+use crate::vendors::common::rounds::{Piece, Reply, Round, Rounds};
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt};
 
-pub(super) struct Creation<'a> {
+pub(super) struct ResponseRequest<'a> {
     server: &'a ResponsesServer,
     prompt: Prompt<'a>,
     history: Rounds<'a>,
@@ -30,7 +30,7 @@ struct Body<'a> {
     model: &'a str,
     #[serde(skip_serializing_if = "str::is_empty")]
     instructions: &'a str,
-    input: Vec<Entry<'a>>,
+    input: Vec<InputItem<'a>>,
     stream: bool,
     store: bool,
     #[serde(skip_serializing_if = "Vec::is_empty")]
@@ -41,10 +41,10 @@ struct Body<'a> {
 
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
-enum Entry<'a> {
+enum InputItem<'a> {
     Message {
         role: Role,
-        content: Words<'a>,
+        content: ItemContent<'a>,
         #[serde(skip_serializing_if = "Option::is_none")]
         phase: Option<Phase>,
     },
@@ -55,7 +55,7 @@ enum Entry<'a> {
     },
     FunctionCallOutput {
         call_id: &'a str,
-        output: Words<'a>,
+        output: ItemContent<'a>,
     },
     #[serde(untagged)]
     Reasoning(Value),
@@ -65,7 +65,7 @@ enum Entry<'a> {
 
 #[derive(Serialize)]
 #[serde(untagged)]
-enum Words<'a> {
+enum ItemContent<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<Value>),
 }
@@ -96,8 +96,8 @@ pub(in crate::vendors) struct SchemaFormat<'a> {
 impl<'a> SchemaFormat<'a> {
     pub(in crate::vendors) fn of(format: &'a Format) -> Option<Self> {
         let Format::JsonSchema { name, description, schema, strict } = format else { return None };
-        let (name, schema) =
-            (if name.is_empty() { "output" } else { name }, serde_json::from_slice(&schema.bytes).ok()?);
+        let name = if name.is_empty() { "output" } else { name };
+        let schema = serde_json::from_slice(&schema.bytes).ok()?;
         Some(Self { name, description: description.as_deref(), schema, strict: *strict })
     }
 }
@@ -105,26 +105,32 @@ impl<'a> SchemaFormat<'a> {
 const PATH: &str = "responses";
 
 #[async_trait]
-impl Call for Creation<'_> {
-    type Decoder = Output;
+impl Call for ResponseRequest<'_> {
+    type Decoder = ResponseDecoder;
 
     fn preview(&self) -> Value {
         self.server.api.preview(PATH, &self.body(&Inlined::default()))
     }
 
-    async fn send(self) -> Result<Reader<Output>, Fault> {
-        let (api, prompt, mut decoder) = (&self.server.api, self.prompt, Output::new(&self.prompt));
-        decoder.max_tokens =
-            prompt.extras(&["max_output_tokens"]).get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
-        let body = json::bytes(&self.body(&Inlined::load(prompt.files, self.history.attachments()).await?));
+    async fn send(self) -> Result<Reader<ResponseDecoder>, Fault> {
+        let api = &self.server.api;
+        let prompt = self.prompt;
+        let files = Inlined::load(prompt.files, self.history.attachments()).await?;
+        let body = self.body(&files);
+        let mut decoder = ResponseDecoder::new(api, &prompt);
+        decoder.max_tokens = body.extras.get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
+        let body = json::bytes(&body);
+        // Neither is needed while the vendor answers.
+        drop(files);
         drop(self);
-        let reply = api.post(PATH, JSON, body).await?;
-        let response = reply.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
+
+        let response = api.post(PATH, JSON, body).await?;
+        let response = response.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
         Ok(Reader::new(api, response, prompt.stream, decoder))
     }
 }
 
-impl<'a> Creation<'a> {
+impl<'a> ResponseRequest<'a> {
     pub(super) fn new(server: &'a ResponsesServer, prompt: Prompt<'a>) -> Self {
         Self { server, prompt, history: Rounds::of(&prompt, server.system_messages) }
     }
@@ -134,68 +140,79 @@ impl<'a> Creation<'a> {
         for round in &self.history.rounds {
             match round {
                 Round::Said(role, content) => {
-                    input.push(Entry::Message { role: *role, content: words(content, files), phase: None })
+                    input.push(InputItem::Message { role: *role, content: item_content(content, files), phase: None })
                 }
                 Round::Reply(reply) => self.add_reply(reply, files, &mut input),
             }
         }
-        let (tools, mut extras) = (self.tools(), self.prompt.extras(SAME_NAME));
-        extras.extend(self.text().map(|text| ("text", text)));
-        if !tools.is_empty() {
-            extras.extend(self.tool_choice().map(|choice| ("tool_choice", json::raw(&choice))));
-            extras.extend(
-                self.prompt.options.get("parallel_tool_calls").map(|may| ("parallel_tool_calls", may.to_owned())),
-            );
+        let tools = self.tools();
+        let mut extras = self.prompt.extras(SAME_NAME);
+        if let Some(text) = self.text() {
+            extras.insert("text", text);
         }
-        let (model, instructions, stream) = (&self.prompt.target.id, self.history.instructions, self.prompt.stream);
-        Body { model, instructions, input, stream, store: false, tools, extras }
+        if !tools.is_empty() {
+            if let Some(choice) = self.tool_choice() {
+                extras.insert("tool_choice", json::raw(&choice));
+            }
+            if let Some(parallel) = self.prompt.options.get("parallel_tool_calls") {
+                extras.insert("parallel_tool_calls", parallel.to_owned());
+            }
+        }
+        Body {
+            model: &self.prompt.target.id,
+            instructions: self.history.instructions,
+            input,
+            stream: self.prompt.stream,
+            store: false,
+            tools,
+            extras,
+        }
     }
 
-    fn add_reply<'r>(&self, reply: &'r Reply<'_>, files: &Inlined, input: &mut Vec<Entry<'r>>) {
-        let start = input.len();
-        input.extend(reply.pieces.iter().filter_map(|piece| match piece {
-            Piece::Text(text, phase) => Some(Entry::Message {
-                role: Role::Assistant,
-                content: Words::Text(text.as_ref().into()),
-                phase: *phase,
-            }),
-            Piece::Auxiliary(Item::Reasoning(reasoning)) => self.reasoning(reasoning).map(Entry::Reasoning),
+    fn add_reply<'r>(&self, reply: &'r Reply<'_>, files: &Inlined, input: &mut Vec<InputItem<'r>>) {
+        let mut items: Vec<InputItem> = reply.pieces.iter().filter_map(|piece| self.piece(piece)).collect();
+        let ends_with_reasoning = |items: &[InputItem]| matches!(items, [.., InputItem::Reasoning(_)]);
+        // OpenAI refuses reasoning that leads to nothing. If messages were joined, it led to the end of the one message.
+        if reply.calls.is_empty() && ends_with_reasoning(&items) {
+            items.sort_by_key(|item| matches!(item, InputItem::Message { .. }));
+            while ends_with_reasoning(&items) {
+                items.pop();
+            }
+        }
+        input.append(&mut items);
+        for call in &reply.calls {
+            input.push(InputItem::FunctionCall { call_id: &call.id, name: &call.name, arguments: &call.arguments });
+        }
+        for call in &reply.calls {
+            input.push(InputItem::FunctionCallOutput { call_id: &call.id, output: item_content(&call.result, files) });
+        }
+    }
+
+    fn piece<'r>(&self, piece: &'r Piece<'_>) -> Option<InputItem<'r>> {
+        match piece {
+            Piece::Text(text, phase) => {
+                let content = ItemContent::Text(text.as_ref().into());
+                Some(InputItem::Message { role: Role::Assistant, content, phase: *phase })
+            }
+            Piece::Auxiliary(Item::Reasoning(reasoning)) => self.reasoning(reasoning).map(InputItem::Reasoning),
             Piece::Auxiliary(Item::Hosted(hosted)) if !self.prompt.tools.set.hosted.is_empty() => {
-                Some(Entry::Hosted(hosted))
+                Some(InputItem::Hosted(hosted))
             }
             Piece::Auxiliary(_) => None,
-        }));
-        // OpenAI refuses reasoning that leads to nothing. The last led to the words that were joined to the one message.
-        if let [.., Entry::Reasoning(_)] = input[start..]
-            && reply.calls.is_empty()
-        {
-            input[start..].sort_by_key(|entry| matches!(entry, Entry::Message { .. }));
         }
-        while reply.calls.is_empty() && matches!(input[start..], [.., Entry::Reasoning(_)]) {
-            input.pop();
-        }
-        let calls = reply.calls.iter();
-        input.extend(calls.clone().map(|Answered { id, name, arguments, .. }| Entry::FunctionCall {
-            call_id: id,
-            name,
-            arguments,
-        }));
-        input.extend(
-            calls.map(|call| Entry::FunctionCallOutput { call_id: &call.id, output: words(&call.result, files) }),
-        );
     }
 
-    /// Reasoning goes back only to the backend that made it, in the form in which it came.
+    /// Writes reasoning in the form in which it came, and only for the backend that made it.
     fn reasoning(&self, reasoning: &Reasoning) -> Option<Value> {
-        let (payload, text) = (reasoning.payload_for(self.prompt.owner_tag)?, &reasoning.text);
+        let payload = reasoning.payload_for(self.prompt.owner_tag)?;
+        let parts = |kind: &str| reasoning.parts().map(|text| json!({"type": kind, "text": text})).collect::<Value>();
         if payload == PLAIN_TEXT {
             // vLLM requires an id.
-            let id = format!("rs_{}", Digest::of([text.as_bytes()]).short());
-            let content = json!([{"type": "reasoning_text", "text": text}]);
-            return Some(json!({"type": "reasoning", "id": id, "summary": [], "content": content}));
+            let id = format!("rs_{}", Digest::of([reasoning.text.as_bytes()]).short());
+            return Some(json!({"type": "reasoning", "id": id, "summary": [], "content": parts("reasoning_text")}));
         }
-        let summary = Vec::from_iter((!text.is_empty()).then(|| json!({"type": "summary_text", "text": text})));
-        Some(json!({"type": "reasoning", "summary": summary, "encrypted_content": payload.strip_prefix(ENCRYPTED)?}))
+        let encrypted = payload.strip_prefix(ENCRYPTED)?;
+        Some(json!({"type": "reasoning", "summary": parts("summary_text"), "encrypted_content": encrypted}))
     }
 
     fn tools(&self) -> Vec<Tool<'a>> {
@@ -213,9 +230,8 @@ impl<'a> Creation<'a> {
             }
             _ => true,
         };
-        functions
-            .chain(self.prompt.tools.set.hosted.iter().map(Box::as_ref).filter(is_allowed).map(Tool::Hosted))
-            .collect()
+        let hosted = self.prompt.tools.set.hosted.iter().map(Box::as_ref).filter(is_allowed).map(Tool::Hosted);
+        functions.chain(hosted).collect()
     }
 
     fn tool_choice(&self) -> Option<Value> {
@@ -239,24 +255,30 @@ impl<'a> Creation<'a> {
             Format::JsonObject => Some(Typed::JsonObject),
             format => SchemaFormat::of(format).map(Typed::JsonSchema),
         };
-        let verbosity = self.prompt.options.get("text.verbosity").map(|level| ("verbosity", level.to_owned()));
-        let text: Extras = format.map(|format| ("format", json::raw(&format))).into_iter().chain(verbosity).collect();
+        let mut text = Extras::new();
+        if let Some(format) = format {
+            text.insert("format", json::raw(&format));
+        }
+        if let Some(verbosity) = self.prompt.options.get("text.verbosity") {
+            text.insert("verbosity", verbosity.to_owned());
+        }
         (!text.is_empty()).then(|| json::raw(&text))
     }
 }
 
-fn words<'c>(content: &'c Content, files: &Inlined) -> Words<'c> {
+fn item_content<'c>(content: &'c Content, files: &Inlined) -> ItemContent<'c> {
     if content.attachments().next().is_none() {
-        return Words::Text(content.text());
+        return ItemContent::Text(content.text());
     }
     let parts = content.0.iter().map(|part| match part {
         Part::Text(text) => json!({"type": "input_text", "text": text}),
         Part::Attachment(file) if file.is_image() => {
-            json!({"type": "input_image", "image_url": files.data_url(file), "detail": file.detail.as_deref().unwrap_or("auto")})
+            let detail = file.detail.as_deref().unwrap_or("auto");
+            json!({"type": "input_image", "image_url": files.data_url(file), "detail": detail})
         }
         Part::Attachment(file) => {
             json!({"type": "input_file", "filename": file.filename, "file_data": files.data_url(file)})
         }
     });
-    Words::Parts(parts.collect())
+    ItemContent::Parts(parts.collect())
 }

@@ -1,4 +1,4 @@
-//! Replacing a history with a sealed summary.
+//! Replacing a history with an encrypted summary.
 
 use crate::rig::*;
 
@@ -27,7 +27,24 @@ async fn the_summary_stands_for_the_history_on_every_kind() {
         };
         rig.turn(next, []).await;
         rig.assert_heard_once(&["Be brief.", "The gist.", "And then?"]);
-        assert!(!rig.context().contains("A long story."), "{kind}");
+        assert!(!rig.context().contains("Go on."), "{kind}");
+        assert_eq!(rig.context().contains("A long story."), !by_trigger, "{kind}");
+    }
+}
+
+#[tokio::test]
+async fn the_route_keeps_the_latest_user_messages_before_the_summary() {
+    let rig = Rig::start().await;
+    let long = "word ".repeat(7000);
+    let input =
+        [system("Be brief."), user("one"), user(&long), assistant("a"), user("two"), assistant("b"), user("three")];
+    rig.script([say("The gist.")]);
+    let first = rig.client.post_to(ROUTE, json!({"model": "mai", "input": input})).await;
+    rig.script([say("The gist again.")]);
+    let second = rig.client.post_to(ROUTE, json!({"model": "mai", "input": first.output()})).await;
+    for compacted in [first, second] {
+        let shown = compacted.output().iter().map(|item| item["content"][0]["text"].as_str().or(item["type"].as_str()));
+        assert_eq!(shown.flatten().collect::<Vec<_>>(), ["Be brief.", "two", "three", "compaction"]);
     }
 }
 

@@ -79,7 +79,7 @@ async fn compact(rig: &Rig) -> Outcome {
 #[tokio::test]
 async fn compact_response() {
     let reply = compact(&Rig::start().await).await;
-    assert_eq!((&reply.body["object"], reply.types()), (&json!("response.compaction"), vec!["compaction"]));
+    assert_eq!((&reply.body["object"], reply.types()), (&json!("response.compaction"), vec!["message", "compaction"]));
     assert!(reply.body["usage"]["total_tokens"].is_u64() && reply.call()["encrypted_content"].is_string());
 }
 

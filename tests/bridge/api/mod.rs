@@ -1,10 +1,12 @@
 //! The Responses API beyond one plain turn.
 
 mod background;
+mod codex_input;
 mod compaction;
 mod compliance;
 mod conversations;
 mod idempotency;
+mod like_openai;
 mod routes;
 mod socket;
 mod stored;

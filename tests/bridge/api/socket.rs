@@ -105,3 +105,71 @@ async fn what_a_connection_remembers_counts_toward_the_memory_for_bodies() {
         sockets.push(socket);
     }
 }
+
+#[tokio::test]
+async fn lanes_run_side_by_side_and_each_in_order() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let (wait, gate) = gate();
+    rig.script([wait, say("slow")]);
+    socket.create(json!({"stream_id": "a", "input": "one"})).await;
+    rig.vendor_has(1).await;
+    rig.script([say("quick")]);
+    rig.script([say("after")]);
+    socket.create(json!({"stream_id": "a", "input": "two"})).await;
+    socket.create(json!({"stream_id": "b", "input": "three"})).await;
+
+    let mut answers = Vec::new();
+    while answers.len() < 3 {
+        let message = socket.message().await;
+        let lane = message["stream_id"].as_str().expect("every event names its lane");
+        if message["type"] == "response.completed" {
+            answers
+                .push(format!("{lane} {}", message["response"]["output"][0]["content"][0]["text"].as_str().unwrap()));
+            gate.notify_one();
+        }
+    }
+    assert_eq!(answers, ["b quick", "a slow", "a after"]);
+}
+
+#[tokio::test]
+async fn a_lane_can_fork_the_unstored_response_of_another_which_keeps_it() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let first = socket.turn(json!({"stream_id": "main", "input": "root", "store": false})).await.completed();
+    let next = |lane, input| json!({"stream_id": lane, "previous_response_id": first.id(), "input": input});
+
+    let failed = socket.turn(next("fork", json!([output(&json!({"call_id": "none"}), "x")]))).await;
+    assert_eq!((failed.status, &failed.body["stream_id"]), (400, &json!("fork")));
+    for (lane, words, other) in [("fork", "left", "right"), ("main", "right", "left")] {
+        socket.turn(next(lane, json!(words))).await.completed();
+        assert!(rig.context().contains("root") && rig.sent_text().contains(words) && !rig.context().contains(other));
+    }
+}
+
+#[tokio::test]
+async fn stream_ids_are_checked_and_counted() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let warm_up = |id: Value| json!({"stream_id": id, "generate": false, "metadata": {"warm-up": "yes"}});
+    for id in [json!(""), json!("a b"), json!(7), json!("x".repeat(257))] {
+        socket.turn(warm_up(id)).await.refused(400, "invalid_stream_id");
+    }
+    for number in 0..32 {
+        socket.turn(warm_up(json!(format!("lane.{number}")))).await.completed();
+    }
+    socket.turn(warm_up(json!("more"))).await.refused(400, "websocket_stream_limit_reached");
+    socket.turn(warm_up(json!("lane.0"))).await.completed();
+    assert!(socket.turn(warm_up(Value::Null)).await.completed().events[0].get("stream_id").is_none());
+}
+
+#[tokio::test]
+async fn steering_is_refused_at_once_with_its_input() {
+    let rig = Rig::start().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    let steer = json!({"previous_response_id": "resp_1", "input": [user("Shorter.")]});
+    socket.send(&with(steer.clone(), json!({"type": "response.steer"})).to_string()).await;
+    let refusal = socket.message().await;
+    assert_eq!([&refusal["type"], &refusal["error"]["code"]], ["response.steer.failed", "steering_not_supported"]);
+    assert_eq!(refusal["steer"], steer);
+}

@@ -164,13 +164,3 @@ async fn calls_after_a_finish_reason_and_reasoning_after_the_text_are_kept() {
     let reply = rig.turn(chat(json!({"input": "x", "tools": [get_order()], "stream": true})), beats).await;
     assert_eq!(reply.types(), ["message", "reasoning", "function_call", "function_call"]);
 }
-
-#[tokio::test]
-async fn a_refusal_under_a_promise_is_not_corrected() {
-    let rig = Rig::of_all_kinds().await;
-    rig.script(chunks(&[json!({"refusal": "I will not."})], "stop"));
-    let reply =
-        rig.post(chat(json!({"input": "x", "stream": true, "text": {"format": {"type": "json_object"}}}))).await;
-    assert_has(reply.refused(400, "refusal"), "I will not.");
-    assert_eq!(rig.vendor.messages().len(), 1);
-}

@@ -6,5 +6,6 @@ mod moves;
 mod rebyte;
 mod rebyte_responses;
 mod responses;
+mod responses_replies;
 
 pub(crate) const PNG: &str = "data:image/png;base64,iVBORw0KGgo=";

@@ -40,7 +40,7 @@ pub(super) fn stream(wire: &str) -> (Vec<Value>, Value) {
     assert_eq!(choice["finish_reason"].is_null(), has_failed, "a stream has a finish reason or an error");
     if !has_failed {
         let message = &mut choice["message"];
-        if message["content"].is_null() && message.get("tool_calls").or(message.get("function_call")).is_none() {
+        if ["content", "refusal", "tool_calls", "function_call"].iter().all(|field| message[field].is_null()) {
             message["content"] = json!("");
         }
         self::completion(&completion);
@@ -81,7 +81,7 @@ fn add_delta(message: &mut Value, delta: &Value) {
     let Some((field, value)) = delta.iter().next() else { return };
     assert!(field == "tool_calls" || message.get("tool_calls").is_none(), "calls come last");
     match field.as_str() {
-        "content" | "reasoning_content" => {
+        "content" | "refusal" | "reasoning_content" => {
             message[field] = json!(message[field].as_str().unwrap_or_default().to_owned() + value.as_str().unwrap());
         }
         "annotations" => {

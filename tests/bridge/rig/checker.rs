@@ -21,10 +21,16 @@ pub(super) fn events(events: &[Value]) {
             assert_eq!(object[field], lifecycle[0][field]);
         }
     }
-    assert_eq!([&events[0]["type"], &events[1]["type"]], ["response.created", "response.in_progress"]);
+    let opening: &[(&str, &str)] = match events[1]["type"] == "response.queued" {
+        true => &[("created", "queued"), ("queued", "queued"), ("in_progress", "in_progress")],
+        false => &[("created", "in_progress"), ("in_progress", "in_progress")],
+    };
+    for (event, (kind, status)) in events.iter().zip(opening) {
+        assert_eq!([&event["type"], &event["response"]["status"]], [&format!("response.{kind}"), *status]);
+    }
 
-    let mut reader =
-        Reader { events: events[2..].iter().filter(|event| event["type"] != "response.in_progress").collect() };
+    let rest = events[opening.len()..].iter().filter(|event| event["type"] != "response.in_progress");
+    let mut reader = Reader { events: rest.collect() };
     reader.events.reverse();
     let mut output = Vec::new();
     while let Some(added) = reader.take("response.output_item.added") {
@@ -82,7 +88,7 @@ impl<'a> Reader<'a> {
     fn item(&mut self, added: &Value, index: usize) -> Value {
         let mut item = added["item"].clone();
         assert_eq!(added["output_index"], index);
-        if item["type"] == "web_search_call" {
+        if is_hosted(&item) {
             assert_eq!(self.expect("response.output_item.done")["item"], item);
             return item;
         }
@@ -105,13 +111,13 @@ impl<'a> Reader<'a> {
             "reasoning" => {}
             "function_call" => self.call(&mut item, "response.function_call_arguments", "arguments"),
             "custom_tool_call" => self.call(&mut item, "response.custom_tool_call_input", "input"),
-            other => assert!(matches!(other, "tool_search_call" | "compaction")),
+            _ => {}
         }
         let done = self.expect("response.output_item.done");
         let is_cut = item["type"] == "message" && self.events.last().unwrap()["type"] == "response.incomplete";
         item["status"] = json!(if is_cut { "incomplete" } else { "completed" });
-        if let Some(sealed) = done["item"].get("encrypted_content") {
-            item["encrypted_content"] = sealed.clone();
+        if let Some(encrypted) = done["item"].get("encrypted_content") {
+            item["encrypted_content"] = encrypted.clone();
         }
         assert_eq!((&done["output_index"], &done["item"]), (&json!(index), &item));
         item
@@ -119,6 +125,14 @@ impl<'a> Reader<'a> {
 
     fn part(&mut self) -> (Value, bool) {
         let mut part = self.expect("response.content_part.added")["part"].clone();
+        if part["type"] == "refusal" {
+            assert_eq!(part["refusal"], "");
+            part["refusal"] = json!(self.deltas("response.refusal.delta").concat());
+            let Some(done) = self.take("response.refusal.done") else { return (part, false) };
+            assert_eq!(done["refusal"], part["refusal"]);
+            assert_eq!(self.expect("response.content_part.done")["part"], part);
+            return (part, true);
+        }
         assert_eq!(part, json!({"type": "output_text", "text": "", "annotations": [], "logprobs": []}));
         part["text"] = json!(self.deltas("response.output_text.delta").concat());
         while let Some(event) = self.take("response.output_text.annotation.added") {
@@ -138,13 +152,19 @@ impl<'a> Reader<'a> {
     /// Returns whether the item was closed.
     fn summary(&mut self, item: &mut Value) -> bool {
         assert_eq!(item["summary"], json!([]));
-        let Some(added) = self.take("response.reasoning_summary_part.added") else { return true };
-        let part =
-            with(added["part"].clone(), json!({"text": self.deltas("response.reasoning_summary_text.delta").concat()}));
-        item["summary"] = json!([part]);
-        let Some(done) = self.take("response.reasoning_summary_text.done") else { return false };
-        assert_eq!((&done["text"], &done["summary_index"]), (&part["text"], &json!(0)));
-        assert_eq!(self.expect("response.reasoning_summary_part.done")["part"], part);
+        let parts = item["summary"].as_array_mut().unwrap();
+        while let Some(added) = self.take("response.reasoning_summary_part.added") {
+            let index = json!(parts.len());
+            let text = self.deltas("response.reasoning_summary_text.delta").concat();
+            let part = with(added["part"].clone(), json!({"text": text}));
+            parts.push(part.clone());
+            let Some(done) = self.take("response.reasoning_summary_text.done") else { return false };
+            assert_eq!(
+                [&done["text"], &done["summary_index"], &added["summary_index"]],
+                [&part["text"], &index, &index]
+            );
+            assert_eq!(self.expect("response.reasoning_summary_part.done")["part"], part);
+        }
         true
     }
 
@@ -178,13 +198,21 @@ pub(super) fn response(response: &Value) {
     let completed = response["status"] == "completed";
     assert_eq!(response["completed_at"].is_u64(), completed);
     assert!(!completed || !output.is_empty() || response["metadata"]["warm-up"] == "yes");
-    let is_unphased_message = |item: &&Value| item["type"] == "message" && item.get("phase").is_none();
-    assert!(output.iter().filter(is_unphased_message).count() <= 1, "only a vendor's own phases make more messages");
-    let mut from_first_call = output.iter().skip_while(|item| item["call_id"].is_null());
-    assert!(from_first_call.all(|item| item["call_id"].is_string()), "calls come last");
+    let is_call = |item: &Value| item["call_id"].is_string() && !is_hosted(item);
+    assert!(output.iter().skip_while(|item| !is_call(item)).all(is_call), "calls come last");
     let mut ids = HashSet::new();
-    for id in output.iter().flat_map(|item| [&item["id"], &item["call_id"]]).filter_map(Value::as_str) {
+    let call_ids = output.iter().filter(|item| is_call(item)).map(|call| &call["call_id"]);
+    for id in output.iter().map(|item| &item["id"]).chain(call_ids).filter_map(Value::as_str) {
         assert!(id.len() <= 64 && ids.insert(id), "{id} is too long or repeated");
+    }
+}
+
+/// Whether an item is the vendor's own, and is sent whole.
+fn is_hosted(item: &Value) -> bool {
+    match item["type"].as_str().unwrap() {
+        "message" | "reasoning" | "function_call" | "custom_tool_call" | "compaction" => false,
+        "tool_search_call" => item["execution"] != "client",
+        _ => true,
     }
 }
 

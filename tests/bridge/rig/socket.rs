@@ -43,9 +43,13 @@ impl Socket {
                 || event["response"]["status"].as_str().is_some_and(|status| status != "in_progress")
         };
         while !events.last().is_some_and(is_last) {
-            events.push(serde_json::from_slice(&self.0.next().await.unwrap().unwrap().into_data()).unwrap());
+            events.push(self.message().await);
         }
         Outcome::of_messages(events)
+    }
+
+    pub(crate) async fn message(&mut self) -> Value {
+        serde_json::from_slice(&self.0.next().await.unwrap().unwrap().into_data()).unwrap()
     }
 
     pub(crate) async fn is_closed(&mut self) -> bool {

@@ -1,7 +1,7 @@
-//! A connection's latest response, if the store lacks it. A turn that names it gets its whole history as input.
+//! A lane's latest response, if the store lacks it. A turn that names it gets its whole history as input.
 
 use crate::engine::is_vendor_options;
-use crate::model::{Blob, Continuation, Entry, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
+use crate::model::{Blob, Continuation, Entry, Error, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
 use crate::server::{BodyBudget, Caller};
 
 pub(super) struct Latest {
@@ -57,6 +57,20 @@ impl Latest {
         self.input.entries.extend(output.into_iter().map(|item| (0, Entry::Item(item))));
         self.budget.charge(0, self.bytes).ok()?;
         Some(self)
+    }
+
+    /// Copies it for a turn of another lane.
+    pub(super) fn copy(&self, mut budget: BodyBudget) -> Result<Self, Error> {
+        budget.charge(0, self.bytes)?;
+        Ok(Self {
+            id: self.id.clone(),
+            continuation: self.continuation.clone(),
+            input: self.input.clone(),
+            tools: self.tools.clone(),
+            vendor_options: self.vendor_options.clone(),
+            budget,
+            ..*self
+        })
     }
 
     pub(super) fn is_parent_of(&self, request: &TurnRequest) -> bool {

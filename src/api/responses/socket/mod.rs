@@ -1,9 +1,11 @@
-//! WebSocket mode. A connection runs its turns in order, each under the same checks as a request of its own.
+//! WebSocket mode. A connection runs the turns of each lane in order, and its lanes side by side. Every turn passes
+//! the same checks as a request of its own.
 
+mod lane;
 mod latest;
+mod message;
 mod sink;
 
-use std::collections::VecDeque;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +15,6 @@ use hyper::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEB
 use hyper::upgrade::Upgraded;
 use hyper::{HeaderMap, StatusCode};
 use hyper_util::rt::TokioIo;
-use serde::Deserialize;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
 use tokio_tungstenite::WebSocketStream;
@@ -21,11 +22,12 @@ use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{self, Message};
 
+use self::lane::{Lanes, Queued, RunningTurn};
 use self::latest::Latest;
-use self::sink::{Batch, SocketSink, error_message};
-use super::request;
+use self::message::{ClientMessage, error_message};
+use self::sink::SocketSink;
 use crate::config::Limits;
-use crate::model::{Error, ErrorKind, RequestId, TurnRequest, quoted};
+use crate::model::{Error, ErrorKind, RequestId};
 use crate::server::response::QUEUED_CHUNKS;
 use crate::server::{BodyBudget, Caller, HttpRequest, HttpResponse, State, body_too_large};
 
@@ -51,7 +53,7 @@ pub(super) fn upgrade(caller: &Caller, mut request: HttpRequest) -> Result<HttpR
         let limit = Some(limits.body_size);
         let config = WebSocketConfig::default().read_buffer_size(4096).max_message_size(limit).max_frame_size(limit);
         let socket = WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Server, Some(config)).await;
-        Connection { state, limits, headers, socket, waiting: VecDeque::new(), latest: None }.serve().await.ok();
+        Connection { state, limits, headers, socket, lanes: Lanes::default() }.serve().await.ok();
     });
     response.body(http_body_util::Either::Left(Default::default())).map_err(Error::internal)
 }
@@ -62,89 +64,100 @@ struct Connection {
     /// Checked again for each turn, so that a key which is withdrawn stops working here too.
     headers: HeaderMap,
     socket: WebSocketStream<TokioIo<Upgraded>>,
-    /// What arrived during a turn.
-    waiting: VecDeque<Result<(Bytes, BodyBudget), Error>>,
-    latest: Option<Latest>,
+    lanes: Lanes,
 }
 
 impl Connection {
     async fn serve(mut self) -> Result<(), Closed> {
         let closes_at = Instant::now() + LIFETIME;
-        while Instant::now() < closes_at {
-            if self.state.draining.is_cancelled() {
-                return self.close(&Error::shutting_down()).await;
-            } else if let Some(message) = self.waiting.pop_front() {
-                self.answer(message).await?;
-                continue;
-            }
-            tokio::select! {
-                received = self.socket.next() => self.receive(received).await?,
-                () = self.state.draining.cancelled() => {}
-                () = sleep_until(closes_at) => {}
-            }
-        }
-        let message = "a connection lasts 60 minutes; open a new one";
-        self.close(&Error::new(ErrorKind::SocketExpired, message)).await
-    }
-
-    async fn answer(&mut self, message: Result<(Bytes, BodyBudget), Error>) -> Result<(), Closed> {
-        let caller = match Caller::authenticate(&self.state, &self.headers, RequestId::mint()) {
-            Ok(caller) => caller,
-            Err(error) => return self.close(&error).await,
-        };
-        let admitted = message.and_then(|(message, budget)| {
-            let permit = caller.admit_turn()?;
-            Ok((parse(&message, &self.limits)?, message.len(), budget, permit))
-        });
-        let (mut request, message_bytes, _budget, permit) = match admitted {
-            Ok(admitted) => admitted,
-            Err(error) => {
-                caller.report_refusal(&error);
-                return self.send(vec![error_message(&error)]).await;
-            }
-        };
-        // The parent is taken, so that a continuation which fails has evicted it.
-        let prepended = match self.latest.take_if(|latest| latest.is_parent_of(&request)) {
-            Some(parent) => Some(parent.prepend_to(&mut request, &caller).await),
-            None => None,
-        };
-        let bytes = message_bytes + prepended.as_ref().map_or(0, |(bytes, _budget)| *bytes);
-        let mut draft = Latest::of(&request, bytes, caller.body_budget());
-
-        let (batches, mut outgoing) = mpsc::channel::<Batch>(QUEUED_CHUNKS);
-        caller.spawn_turn(request, Box::new(SocketSink::new(batches)), permit);
         loop {
+            // A connection that is due to close starts no turn, and lets those that are running end.
+            let closing = self.reason_to_close(closes_at);
+            match &closing {
+                None => self.start_turns().await?,
+                Some(reason) if self.lanes.is_idle() => return self.close(reason).await,
+                Some(_) => {}
+            }
+            let has_room = self.lanes.has_room(self.limits.body_size);
             tokio::select! {
-                batch = outgoing.recv() => {
-                    let Some(Batch { messages, answer }) = batch else { return Ok(()) };
-                    if let Some((id, output)) = answer {
-                        self.latest = draft.take().and_then(|draft| draft.answered(id, output));
-                    }
-                    self.send(messages).await?;
-                }
-                received = self.socket.next(), if self.has_room() => self.receive(received).await?,
+                messages = self.lanes.next_messages() => self.send(messages).await?,
+                received = self.socket.next(), if has_room => self.receive(received).await?,
+                () = self.state.draining.cancelled(), if closing.is_none() => {}
+                () = sleep_until(closes_at), if closing.is_none() => {}
             }
         }
     }
 
-    fn has_room(&self) -> bool {
-        self.waiting.len() < MAX_WAITING
-            && self.waiting.iter().flatten().map(|(message, _)| message.len()).sum::<usize>() < self.limits.body_size
+    fn reason_to_close(&self, closes_at: Instant) -> Option<Error> {
+        if self.state.draining.is_cancelled() {
+            return Some(Error::shutting_down());
+        }
+        let expired = || Error::new(ErrorKind::SocketExpired, "a connection lasts 60 minutes; open a new one");
+        (Instant::now() >= closes_at).then(expired)
+    }
+
+    /// Starts the next turn of each lane that has none running.
+    async fn start_turns(&mut self) -> Result<(), Closed> {
+        while let Some((lane, queued)) = self.lanes.take_ready() {
+            let caller = match Caller::authenticate(&self.state, &self.headers, RequestId::mint()) {
+                Ok(caller) => caller,
+                Err(error) => return self.close(&error).await,
+            };
+            if let Err(error) = self.start_turn(&caller, lane, queued).await {
+                caller.report_refusal(&error);
+                self.send(vec![error_message(&error, self.lanes.stream_id(lane))]).await?;
+            }
+        }
+        Ok(())
+    }
+
+    async fn start_turn(&mut self, caller: &Caller, lane: usize, queued: Queued) -> Result<(), Error> {
+        let (body, body_budget) = queued?;
+        let permit = caller.admit_turn()?;
+        let mut request = message::parse_create(&body, &self.limits)?;
+
+        let mut bytes = body.len();
+        let mut budgets = vec![body_budget];
+        if let Some(parent) = self.lanes.parent_of(&request, lane, caller)? {
+            let (parent_bytes, parent_budget) = parent.prepend_to(&mut request, caller).await;
+            bytes += parent_bytes;
+            budgets.push(parent_budget);
+        }
+        let draft = Latest::of(&request, bytes, caller.body_budget());
+
+        let (sender, batches) = mpsc::channel(QUEUED_CHUNKS);
+        let sink = SocketSink::new(sender, self.lanes.stream_id(lane).map(str::to_owned));
+        caller.spawn_turn(request, Box::new(sink), permit);
+        self.lanes.set_running(lane, RunningTurn { batches, draft, _budgets: budgets });
+        Ok(())
     }
 
     async fn receive(&mut self, received: Option<Result<Message, tungstenite::Error>>) -> Result<(), Closed> {
         match received {
-            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => {
-                let mut budget = BodyBudget::new(&self.state, self.limits);
-                let charged = budget.charge(0, message.len());
-                self.waiting.push_back(charged.map(|()| (message.into_data(), budget)));
-            }
+            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.accept(message.into_data()).await,
             // The next read answers a ping or a close.
-            Some(Ok(_)) => {}
-            Some(Err(tungstenite::Error::Capacity(_))) => return self.close(&body_too_large(&self.limits)).await,
-            Some(Err(_)) | None => return Err(Closed),
+            Some(Ok(_)) => Ok(()),
+            Some(Err(tungstenite::Error::Capacity(_))) => self.close(&body_too_large(&self.limits)).await,
+            Some(Err(_)) | None => Err(Closed),
         }
-        Ok(())
+    }
+
+    /// Puts a message in its lane, or answers it at once if it has none.
+    async fn accept(&mut self, body: Bytes) -> Result<(), Closed> {
+        let message = ClientMessage::read(&body);
+        if let Some(refusal) = message.steering_refusal() {
+            return self.send(vec![refusal]).await;
+        }
+        let stream_id = match message.stream_id() {
+            Ok(stream_id) => stream_id,
+            Err(error) => return self.send(vec![error_message(&error, None)]).await,
+        };
+        let mut budget = BodyBudget::new(&self.state, self.limits);
+        let checked = message.check_type().and_then(|()| budget.charge(0, body.len()));
+        match self.lanes.push(stream_id.as_deref(), checked.map(|()| (body, budget))) {
+            Ok(()) => Ok(()),
+            Err(error) => self.send(vec![error_message(&error, stream_id.as_deref())]).await,
+        }
     }
 
     async fn send(&mut self, messages: Vec<String>) -> Result<(), Closed> {
@@ -153,28 +166,10 @@ impl Connection {
     }
 
     async fn close(&mut self, why: &Error) -> Result<(), Closed> {
-        self.send(vec![error_message(why)]).await?;
+        self.send(vec![error_message(why, None)]).await?;
         self.socket.close(None).await.ok();
         Err(Closed)
     }
 }
 
-fn parse(message: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
-    #[derive(Deserialize)]
-    struct Typed {
-        r#type: Option<String>,
-    }
-    let kind = serde_json::from_slice(message).map(|typed: Typed| typed.r#type.unwrap_or_default());
-    if let Some(kind) = kind.ok().filter(|kind| kind != "response.create") {
-        return Err(Error::unsupported("type", format!("{} is not supported; send response.create", quoted(&kind))));
-    }
-    let mut request = request::parse(message, limits)?;
-    if request.settings.background {
-        return Err(Error::unsupported("background", "use POST for a background response"));
-    }
-    request.stream = true;
-    Ok(request)
-}
-
 const LIFETIME: Duration = Duration::from_secs(3600);
-const MAX_WAITING: usize = 16;

@@ -1,17 +1,17 @@
 //! Sends a turn's events to its connection as WebSocket messages.
 
 use async_trait::async_trait;
-use serde_json::json;
 use tokio::sync::mpsc;
 
+use super::message::{error_message, in_lane};
 use crate::api::responses::encoder::ResponsesEncoder;
 use crate::engine::Sink;
 use crate::model::{Error, EventSink, FinishedTurn, Item, TurnEvent, TurnFacts, TurnId};
 use crate::observe::{Direction, Recorder};
-use crate::server::response::ErrorBody;
 
 pub(super) struct SocketSink {
     encoder: ResponsesEncoder,
+    stream_id: Option<String>,
     unsent: Vec<String>,
     has_flushed: bool,
     batches: mpsc::Sender<Batch>,
@@ -24,8 +24,8 @@ pub(super) struct Batch {
 }
 
 impl SocketSink {
-    pub(super) fn new(batches: mpsc::Sender<Batch>) -> Self {
-        Self { encoder: ResponsesEncoder::default(), unsent: Vec::new(), has_flushed: false, batches }
+    pub(super) fn new(batches: mpsc::Sender<Batch>, stream_id: Option<String>) -> Self {
+        Self { encoder: ResponsesEncoder::default(), stream_id, unsent: Vec::new(), has_flushed: false, batches }
     }
 
     async fn send(&mut self, answer: Option<(TurnId, Vec<Item>)>) -> Result<(), Error> {
@@ -38,7 +38,7 @@ impl SocketSink {
 impl EventSink for SocketSink {
     fn event(&mut self, event: TurnEvent<'_>) {
         self.encoder.encode_with(event, &mut |event| {
-            let message = crate::json::text(event);
+            let message = in_lane(event, self.stream_id.as_deref());
             Recorder::current().note(Direction::ToClient, event.kind, || &message);
             self.unsent.push(message);
         });
@@ -60,14 +60,9 @@ impl Sink for SocketSink {
         if let Err(error) = ending
             && !self.has_flushed
         {
-            self.unsent = vec![error_message(error)];
+            self.unsent = vec![error_message(error, self.stream_id.as_deref())];
         }
         let answer = ending.ok().map(|turn| (turn.header.id, turn.output.clone()));
         self.send(answer).await.ok();
     }
-}
-
-/// Writes the message that stands for an HTTP error.
-pub(super) fn error_message(error: &Error) -> String {
-    json!({"type": "error", "status": error.kind.status(), "error": ErrorBody::of(error)}).to_string()
 }

@@ -1,0 +1,215 @@
+//! Assembles a reply's calls from every place that shows them: the announced item, the events for its arguments, the
+//! finished item, and the output of the last event. Servers leave out any of these, or leave it empty.
+
+use serde_json::{Value, json};
+
+use crate::model::MAX_OPEN_CALLS;
+use crate::tools::VendorCall;
+use crate::vendors::Fault;
+use crate::vendors::common::sse::TooLarge;
+
+pub(super) struct Calls {
+    drafts: Vec<Draft>,
+    /// How many more bytes the drafts may take.
+    room: usize,
+}
+
+/// How an event names its item. Some servers change the id from one event to the next, and some give no index.
+#[derive(Clone, Copy)]
+pub(super) struct Address<'a> {
+    pub(super) item_id: &'a Value,
+    pub(super) output_index: Option<u64>,
+}
+
+/// A call as far as it is known. A field that has not come is empty.
+#[derive(Default)]
+struct Draft {
+    item_id: String,
+    output_index: Option<u64>,
+    call_id: String,
+    name: String,
+    /// The deltas, joined.
+    streamed: String,
+    /// The arguments as an event or an item has stated them whole.
+    stated: String,
+    is_finished: bool,
+}
+
+impl Calls {
+    pub(super) fn new(max_bytes: usize) -> Self {
+        Self { drafts: Vec::new(), room: max_bytes }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.drafts.is_empty()
+    }
+
+    /// Reads the item of `output_item.added`.
+    pub(super) fn announce(&mut self, item: &Value, output_index: Option<u64>) -> Result<(), Fault> {
+        let announced = Draft::of(item, output_index);
+        let is_repeat = |draft: &Draft| !draft.is_finished && draft.has_identity_of(&announced);
+        let index = self.drafts.iter().position(is_repeat);
+        self.merge(index, announced)
+    }
+
+    pub(super) fn add_delta(&mut self, address: Address<'_>, delta: String) -> Result<(), Fault> {
+        let news = Draft { streamed: delta, ..Draft::at(address) };
+        self.merge(self.addressed(&news), news)
+    }
+
+    /// Reads `function_call_arguments.done`.
+    pub(super) fn state_arguments(
+        &mut self,
+        address: Address<'_>,
+        name: &Value,
+        arguments: &Value,
+    ) -> Result<(), Fault> {
+        let news = Draft { name: text(name), stated: text(arguments), ..Draft::at(address) };
+        self.merge(self.addressed(&news), news)
+    }
+
+    /// Reads the item of `output_item.done`.
+    pub(super) fn finish(&mut self, item: &Value, output_index: Option<u64>) -> Result<(), Fault> {
+        let finished = Draft { is_finished: true, ..Draft::of(item, output_index) };
+        let open = |matches: &dyn Fn(&Draft) -> bool| {
+            self.drafts
+                .iter()
+                .position(|draft| !draft.is_finished && draft.may_be_named(&finished.name) && matches(draft))
+        };
+        let is_repeat = |draft: &Draft| {
+            draft.has_identity_of(&finished) && (is_placeholder(&finished.stated) || draft.stated == finished.stated)
+        };
+        let index = open(&|draft| agree(&draft.item_id, &finished.item_id))
+            .or_else(|| open(&|draft| agree(&draft.call_id, &finished.call_id)))
+            .or_else(|| self.drafts.iter().position(is_repeat))
+            .or_else(|| open(&|draft| draft.output_index.is_some() && draft.output_index == output_index))
+            .or_else(|| open(&|draft| draft.output_index.is_none() || output_index.is_none()));
+        self.merge(index, finished)
+    }
+
+    /// Returns the calls in the order of the last event's output, and after them those that it leaves out.
+    pub(super) fn complete(&mut self, listed: &[Value]) -> Result<Vec<VendorCall>, Fault> {
+        // The engine refuses a reply with one call too many.
+        let listed: Vec<Draft> = listed.iter().take(MAX_OPEN_CALLS + 1).map(|item| Draft::of(item, None)).collect();
+        let mut drafts = std::mem::take(&mut self.drafts);
+        let mut take = |matches: &dyn Fn(&Draft) -> bool| drafts.iter().position(matches).map(|at| drafts.remove(at));
+        let by_id: Vec<Option<Draft>> = (listed.iter())
+            .map(|call| take(&|draft| agree(&draft.call_id, &call.call_id) && draft.may_be_named(&call.name)))
+            .collect();
+
+        let mut calls = Vec::new();
+        for (call, by_id) in listed.into_iter().zip(by_id) {
+            let by_name = || take(&|draft| draft.may_be_named(&call.name));
+            let mut draft = by_id.or_else(by_name).unwrap_or_default();
+            draft.absorb(call);
+            calls.push(draft);
+        }
+        calls.into_iter().chain(drafts).map(Draft::into_call).collect()
+    }
+
+    /// Finds the call that an event about arguments belongs to.
+    fn addressed(&self, news: &Draft) -> Option<usize> {
+        let latest = |matches: &dyn Fn(&Draft) -> bool| self.drafts.iter().rposition(matches);
+        let is_same_index = |draft: &Draft| news.output_index.is_some() && draft.output_index == news.output_index;
+        latest(&|draft| agree(&draft.item_id, &news.item_id) && is_same_index(draft))
+            .or_else(|| latest(&|draft| agree(&draft.item_id, &news.item_id)))
+            .or_else(|| latest(&|draft| agree(&draft.call_id, &news.item_id)))
+            .or_else(|| latest(&|draft| !draft.is_finished && is_same_index(draft)))
+            .or_else(|| {
+                latest(&|draft| !draft.is_finished && (draft.output_index.is_none() || news.output_index.is_none()))
+            })
+    }
+
+    /// Adds what an event says to the draft at this index, or else starts another.
+    fn merge(&mut self, index: Option<usize>, news: Draft) -> Result<(), Fault> {
+        let before = index.map_or(0, |index| self.drafts[index].bytes());
+        let index = index.unwrap_or_else(|| {
+            self.drafts.push(Draft::default());
+            self.drafts.len() - 1
+        });
+        self.drafts[index].absorb(news);
+        self.room = (self.room + before).checked_sub(self.drafts[index].bytes()).ok_or(TooLarge)?;
+        if self.drafts.len() > MAX_OPEN_CALLS {
+            return Err(TooLarge.into());
+        }
+        Ok(())
+    }
+}
+
+impl Draft {
+    fn at(address: Address<'_>) -> Self {
+        Self { item_id: text(address.item_id), output_index: address.output_index, ..Self::default() }
+    }
+
+    /// Reads an item. Every tool was sent as a function, so a call of another type is read as a call to that function.
+    fn of(item: &Value, output_index: Option<u64>) -> Self {
+        let kind = item["type"].as_str().unwrap_or("function_call");
+        let name = match kind {
+            "function_call" | "custom_tool_call" => text(&item["name"]),
+            other => other.trim_end_matches("_call").to_owned(),
+        };
+        let stated = match kind {
+            "custom_tool_call" => json!({"input": item["input"]}).to_string(),
+            _ => text(&item["arguments"]),
+        };
+        let address = Address { item_id: &item["id"], output_index };
+        Self { call_id: text(&item["call_id"]), name, stated, ..Self::at(address) }
+    }
+
+    fn absorb(&mut self, news: Self) {
+        for (known, new) in
+            [(&mut self.item_id, news.item_id), (&mut self.call_id, news.call_id), (&mut self.name, news.name)]
+        {
+            if !new.is_empty() {
+                *known = new;
+            }
+        }
+        if !is_placeholder(&news.stated) {
+            self.stated = news.stated;
+        }
+        self.streamed.push_str(&news.streamed);
+        self.output_index = self.output_index.or(news.output_index);
+        self.is_finished |= news.is_finished;
+    }
+
+    fn has_identity_of(&self, other: &Self) -> bool {
+        let has_id = !self.item_id.is_empty() || !self.call_id.is_empty();
+        let is_same_place = self.item_id == other.item_id && self.output_index == other.output_index;
+        has_id && is_same_place && self.call_id == other.call_id && self.name == other.name
+    }
+
+    fn may_be_named(&self, name: &str) -> bool {
+        self.name.is_empty() || name.is_empty() || self.name == name
+    }
+
+    fn bytes(&self) -> usize {
+        self.item_id.len() + self.call_id.len() + self.name.len() + self.streamed.len().max(self.stated.len())
+    }
+
+    fn into_call(self) -> Result<VendorCall, Fault> {
+        if self.name.is_empty() {
+            return Err(Fault::garbled());
+        }
+        let arguments = if self.stated.is_empty() { &self.streamed } else { &self.stated };
+        let id = Some(self.call_id).filter(|id| !id.is_empty());
+        Ok(VendorCall::from_text(id, self.name, arguments))
+    }
+}
+
+/// Reads a string as it is, null as nothing, and any other value as its JSON.
+fn text(value: &Value) -> String {
+    match value {
+        Value::String(text) => text.clone(),
+        Value::Null => String::new(),
+        other => other.to_string(),
+    }
+}
+
+fn agree(id: &str, other: &str) -> bool {
+    !id.is_empty() && id == other
+}
+
+/// Whether arguments are what a server writes when it has sent the real ones elsewhere.
+fn is_placeholder(arguments: &str) -> bool {
+    matches!(arguments.trim(), "" | "{}")
+}
