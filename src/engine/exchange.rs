@@ -178,13 +178,30 @@ impl<'x, 't> Exchange<'x, 't> {
             None if constraints.trusts_json() && prompt.stream => TextFlow::StreamedIfJson,
             _ => TextFlow::Held,
         };
-        let reply = send(self.turn, self.route, &mut self.thread, self.deadline, prompt, text_flow).await?;
+        let reply = match send(self.turn, self.route, &mut self.thread, self.deadline, prompt, text_flow).await {
+            Ok(reply) => reply,
+            Err(fault) => self.thrown_away(fault, text_flow)?,
+        };
         self.usage = usage::sum(self.usage, reply.usage);
         Ok(reply)
     }
 
+    /// Makes an empty reply to correct, if the vendor has thrown its model's reply away. Passes any other fault on.
+    fn thrown_away(&self, fault: Fault, text_flow: TextFlow) -> Result<VendorReply, Fault> {
+        let violation = Violation::reported(&fault.error);
+        if violation.is_none() || self.route.scope.remembers {
+            return Err(fault);
+        }
+        let was_streamed = text_flow != TextFlow::Held && !self.turn.output.streamed_text().is_empty();
+        let text_flow = if was_streamed { TextFlow::Streamed } else { TextFlow::Held };
+        Ok(VendorReply { text_flow, violation, ..VendorReply::default() })
+    }
+
     /// Checks a reply against the request's constraints, and hands it back.
     async fn check(&mut self, mut reply: VendorReply) -> Result<(Result<ValidReply, Violation>, VendorReply), Error> {
+        if let Some(violation) = reply.violation.take() {
+            return Ok((Err(violation), reply));
+        }
         let route = self.route.clone();
         let is_streamed_json = reply.text_flow == TextFlow::Streamed && route.constraints.holds_text();
         if is_streamed_json {

@@ -3,6 +3,7 @@
 use tokio::time::{Instant, timeout_at};
 
 use super::catalog::Model;
+use super::constraints::Violation;
 use super::stop::StopFilter;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
@@ -25,6 +26,8 @@ pub(super) struct VendorReply {
     pub(super) in_force: InForce,
     pub(super) incomplete: Option<IncompleteReason>,
     pub(super) is_refusal: bool,
+    /// What was wrong, if the vendor has checked the reply itself and thrown it away.
+    pub(super) violation: Option<Violation>,
 }
 
 /// What becomes of a reply's text.

@@ -51,6 +51,11 @@ pub(crate) enum ErrorKind {
 
     // The model or the vendor is at fault.
     ConstraintViolated,
+    /// The vendor checked its model's call, and threw it away.
+    CallRejected,
+    /// The vendor checked its model's JSON answer, and threw it away.
+    JsonRejected,
+    QuotaSpent,
     VendorRefused,
     VendorFailed,
     VendorGarbled,
@@ -213,7 +218,8 @@ impl ErrorKind {
             Self::SocketExpired => (400, "websocket_connection_limit_reached"),
             Self::ClientDeparted => (408, "client_departed"),
             Self::RateLimited => (429, "rate_limit_exceeded"),
-            Self::ConstraintViolated => (400, "promise_not_kept"),
+            Self::ConstraintViolated | Self::CallRejected | Self::JsonRejected => (400, "promise_not_kept"),
+            Self::QuotaSpent => (429, "insufficient_quota"),
             Self::VendorRefused => (400, "vendor_refused"),
             Self::VendorFailed => (502, "vendor_error"),
             Self::VendorGarbled => (502, "vendor_garbled"),

@@ -14,6 +14,8 @@ pub(crate) enum Mistake {
         cause: JsonMistake,
     },
     Format(JsonMistake),
+    /// The vendor threw the reply away. It holds the vendor's own words.
+    Reported(String),
 }
 
 /// What can be wrong with a call's arguments, or with a reply that must be JSON.

@@ -28,11 +28,13 @@ pub(crate) enum IncompleteReason {
     Cancelled,
 }
 
-/// Counts of tokens. `cached` is a part of `input`, and `reasoning` of `output`.
+/// Counts of tokens. `cached` and `cache_write` are parts of `input`, and `reasoning` of `output`.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Usage {
     pub(crate) input: u64,
     pub(crate) cached: u64,
+    #[serde(default, skip_serializing_if = "is_zero")]
+    pub(crate) cache_write: u64,
     pub(crate) output: u64,
     pub(crate) reasoning: u64,
     /// Whether the counts are the bridge's own, because the vendor gave none.
@@ -63,9 +65,14 @@ impl Add for Usage {
         Self {
             input: self.input.saturating_add(other.input),
             cached: self.cached.saturating_add(other.cached),
+            cache_write: self.cache_write.saturating_add(other.cache_write),
             output: self.output.saturating_add(other.output),
             reasoning: self.reasoning.saturating_add(other.reasoning),
             estimated: self.estimated || other.estimated,
         }
     }
+}
+
+fn is_zero(count: &u64) -> bool {
+    *count == 0
 }

@@ -32,6 +32,7 @@ impl<'a> ErrorBody<'a> {
     pub(crate) fn of(error: &'a Error) -> Self {
         let category = match error.kind {
             ErrorKind::RateLimited => "rate_limit_error",
+            ErrorKind::QuotaSpent => "insufficient_quota",
             kind if kind.is_server_failure() => "server_error",
             _ => "invalid_request_error",
         };

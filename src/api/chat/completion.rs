@@ -109,6 +109,9 @@ pub(super) fn usage(usage: Usage) -> Value {
         "prompt_tokens_details": {"cached_tokens": usage.cached},
         "completion_tokens_details": {"reasoning_tokens": usage.reasoning},
     });
+    if usage.cache_write > 0 {
+        object["prompt_tokens_details"]["cache_write_tokens"] = usage.cache_write.into();
+    }
     // Our own field. A stream's headers may leave before it is known whether the vendor counts.
     if usage.estimated {
         object["estimated"] = true.into();

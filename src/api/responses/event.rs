@@ -99,7 +99,7 @@ impl<'a> Payload<'a> {
 /// Makes the error inside a stream. Its code comes from OpenAI's closed list, which decides whether Codex retries.
 pub(super) fn stream_error(error: &Error) -> ErrorBody<'_> {
     let code = match error.kind {
-        ErrorKind::RateLimited | ErrorKind::ContextLengthExceeded => error.kind.code(),
+        ErrorKind::RateLimited | ErrorKind::QuotaSpent | ErrorKind::ContextLengthExceeded => error.kind.code(),
         kind if kind.is_server_failure() => "server_error",
         _ => "invalid_prompt",
     };

@@ -80,6 +80,19 @@ impl Constraints {
 }
 
 impl Violation {
+    /// Returns the violation that a vendor's error reports, if it reports one.
+    pub(in crate::engine) fn reported(error: &Error) -> Option<Self> {
+        let constraint = match error.kind {
+            ErrorKind::CallRejected => Constraint::Arguments,
+            ErrorKind::JsonRejected => Constraint::Format,
+            _ => return None,
+        };
+        Some(Self {
+            constraint,
+            mistakes: vec![Mistake::Reported(error.detail.clone().unwrap_or_else(|| error.message.clone()))],
+        })
+    }
+
     /// Says what was wrong, with one entry for each mistake.
     pub(in crate::engine) fn sentences(&self, phrases: &Phrasebook) -> Vec<String> {
         self.mistakes.iter().map(phrases.mistake).collect()

@@ -63,6 +63,7 @@ const DEMANDS: DemandPhrases = DemandPhrases {
 fn mistake(mistake: &Mistake) -> String {
     match mistake {
         Mistake::NoCall => "回覆中沒有呼叫任何工具。".to_owned(),
+        Mistake::Reported(words) => words.clone(),
         Mistake::TooManyCalls(calls) => format!("回覆中呼叫了 {calls} 次工具，但只允許呼叫一次。"),
         Mistake::NoToolAllowed => "目前不能呼叫任何工具，請直接以文字回答。".to_owned(),
         Mistake::ToolNotAllowed(tool) => format!("目前不能呼叫工具 {tool}。"),

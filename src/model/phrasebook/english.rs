@@ -62,6 +62,7 @@ const DEMANDS: DemandPhrases = DemandPhrases {
 fn mistake(mistake: &Mistake) -> String {
     match mistake {
         Mistake::NoCall => "It called no tool.".to_owned(),
+        Mistake::Reported(words) => words.clone(),
         Mistake::TooManyCalls(calls) => format!("It made {calls} calls, and only one is allowed."),
         Mistake::NoToolAllowed => "No tool may be called now. Answer in text.".to_owned(),
         Mistake::ToolNotAllowed(tool) => format!("The tool {tool} may not be called now."),

@@ -1,109 +1,90 @@
 //! Turns Chat Completions chunks, or one whole completion, into steps.
 
-use serde::Deserialize;
-use serde_json::Value;
-use serde_json::value::RawValue;
+use std::borrow::Cow;
 
-use crate::model::{IncompleteReason, MAX_OPEN_CALLS, Usage};
-use crate::tools::VendorCall;
+use serde_json::{Value, json};
+
+use super::calls::{Calls, Piece};
+use super::ending::Ending;
+use super::lenient::{Json, Object};
+use crate::model::{Citation, IncompleteReason, Usage, shortened};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::prose;
-use crate::vendors::common::sse::{self, SseEvent};
+use crate::vendors::common::sse::SseEvent;
+use crate::vendors::common::think::{Split, ThinkSplitter};
+use crate::vendors::common::{prose, usage};
+use crate::vendors::fault::reason;
 use crate::vendors::{Fault, Step};
 
 /// Servers disagree on the name.
-pub(super) const REASONING_FIELDS: [&str; 2] = ["reasoning_content", "reasoning"];
+pub(super) const REASONING_FIELDS: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_text", "thinking"];
+/// OpenRouter's list of reasoning blocks, with their signatures.
+const REASONING_DETAILS: &str = "reasoning_details";
+/// Stands for Mistral's reasoning, which is a part of `content`.
+const THINKING_PART: &str = "content";
 
-#[derive(Default)]
-pub(super) struct Choice {
+pub(super) struct ChatDecoder<'a> {
     progress: Progress,
-    /// The field in which the open reasoning came.
+    calls: Calls<'a>,
+    think_tags: ThinkSplitter,
+    /// Where the open reasoning came: the name of a field, or a tag.
     reasoning: Option<&'static str>,
-    calls: Vec<PartialCall>,
-    call_bytes: usize,
-    max_call_bytes: usize,
-    incomplete: Option<IncompleteReason>,
+    has_text: bool,
+    has_deltas: bool,
+    /// The worst that any choice has given.
+    ending: Option<Ending>,
     usage: Option<Usage>,
+    /// Whether the latest chunk had usage and no content, as only the last one of a stream does.
+    has_closing_usage: bool,
+    /// The limit that was sent, if any.
+    max_tokens: Option<u64>,
+    /// The latest list of sources for the whole answer, as JSON. Perplexity repeats it in every chunk.
+    sources: String,
 }
 
-#[derive(Default)]
-struct PartialCall {
-    index: Option<u64>,
-    id: Option<String>,
-    name: String,
-    arguments: String,
+/// How the calls and the text of a chunk relate to those before it.
+#[derive(Clone, Copy, PartialEq)]
+enum Shape {
+    Delta,
+    Message,
 }
 
-/// What is rare is boxed, so that each chunk is small to move.
-#[derive(Deserialize)]
-struct Chunk<'a> {
-    #[serde(borrow)]
-    choices: Option<Vec<ChunkChoice<'a>>>,
-    usage: Option<Box<Value>>,
-    error: Option<Box<Value>>,
-}
-
-#[derive(Deserialize)]
-struct ChunkChoice<'a> {
-    #[serde(borrow)]
-    delta: Option<Delta<'a>>,
-    #[serde(borrow)]
-    message: Option<Box<Delta<'a>>>,
-    finish_reason: Option<String>,
-}
-
-#[derive(Deserialize)]
-struct Delta<'a> {
-    content: Option<Value>,
-    refusal: Option<String>,
-    reasoning_content: Option<Box<Value>>,
-    reasoning: Option<Box<Value>>,
-    #[serde(borrow)]
-    tool_calls: Option<Vec<CallDelta<'a>>>,
-    annotations: Option<Vec<Value>>,
-}
-
-#[derive(Deserialize)]
-struct CallDelta<'a> {
-    index: Option<u64>,
-    id: Option<String>,
-    #[serde(borrow)]
-    function: Option<FunctionDelta<'a>>,
-}
-
-#[derive(Default, Deserialize)]
-struct FunctionDelta<'a> {
-    name: Option<String>,
-    #[serde(borrow)]
-    arguments: Option<&'a RawValue>,
-}
-
-impl Decoder for Choice {
+impl Decoder for ChatDecoder<'_> {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.whole(event.data, steps)
+        let chunk: Object = parse(event.data)?;
+        let follows_ending = self.progress == Progress::Lingering;
+        let has_usage = self.read_envelope(&chunk)?;
+
+        let size_before = (steps.len(), self.calls.bytes_left());
+        for choice in choices(&chunk) {
+            self.read_streamed_choice(&choice, steps)?;
+        }
+        let has_content = size_before != (steps.len(), self.calls.bytes_left());
+        self.has_closing_usage = !has_content && (has_usage || self.has_closing_usage);
+
+        if follows_ending && self.has_closing_usage && has_usage {
+            self.conclude(steps)?;
+        }
+        Ok(())
     }
 
-    fn whole(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let chunk: Chunk = parse(json)?;
-        if let Some(error) = chunk.error {
-            return Err(Fault::reported(&error));
+    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let completion: Object = parse(body)?;
+        self.read_envelope(&completion)?;
+        // Only one choice is ever asked for. GitHub Copilot gives the text in one, and each call in another.
+        for choice in choices(&completion) {
+            let message = choice.object("message");
+            let is_whole = message.is_some();
+            if let Some(message) = message.or_else(|| choice.object("delta")) {
+                self.read_message(&message, Shape::Message, steps)?;
+            }
+            self.read_ending(&choice)?;
+            if is_whole {
+                self.progress = Progress::Lingering;
+            }
         }
-        let usage = chunk.usage.and_then(|usage| prose::usage(&usage, ["prompt_tokens", "completion_tokens"]));
-        self.usage = usage.or(self.usage);
-        let is_trailer = self.progress == Progress::Lingering;
-        // Some servers give a finish reason with each call, and some repeat the whole message at the end.
-        if let Some(choice) =
-            chunk.choices.into_iter().flatten().next().filter(|choice| !is_trailer || choice.delta.is_some())
-        {
-            let is_whole = choice.delta.is_none();
-            choice
-                .delta
-                .or_else(|| choice.message.map(|message| *message))
-                .map_or(Ok(()), |delta| self.delta(delta, is_whole, steps))?;
-            self.finish_reason(choice.finish_reason.as_deref().unwrap_or_default())?;
-        }
-        if is_trailer && usage.is_some() {
-            self.conclude(steps);
+        if self.progress == Progress::Open && completion.get("choices").is_none() {
+            // Some servers answer 200 with an error of their own shape.
+            return Err(Fault::reported(&completion.value()));
         }
         Ok(())
     }
@@ -112,96 +93,247 @@ impl Decoder for Choice {
         self.progress
     }
 
-    fn conclude(&mut self, steps: &mut Vec<Step>) {
+    /// Snowflake gives no finish reason. Usage after the last word shows that the model had finished all the same.
+    fn done_marker(&mut self) {
+        if self.has_closing_usage && (self.has_text || !self.calls.is_empty()) {
+            self.progress = Progress::Lingering;
+        }
+    }
+
+    fn conclude(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let held = self.think_tags.finish();
+        self.add_split(held, steps);
         self.end_reasoning(steps);
-        let calls = self.calls.drain(..).map(|call| VendorCall::from_text(call.id, call.name, &call.arguments));
-        steps.extend(calls.map(Step::Call).chain(self.usage.map(Step::Usage)).chain([Step::End(self.incomplete)]));
+        self.check_calls_came()?;
+        steps.extend(sources(&self.sources).map(Step::Citation));
+        steps.extend(self.calls.take().map(Step::Call));
+        steps.extend(self.usage.map(Step::Usage));
+        steps.push(Step::End(self.incomplete()));
         self.progress = Progress::Done;
+        Ok(())
     }
 }
 
-impl Choice {
-    pub(super) fn new(max_call_bytes: usize) -> Self {
-        Self { max_call_bytes, ..Self::default() }
+impl<'a> ChatDecoder<'a> {
+    pub(super) fn new(calls: Calls<'a>, max_tokens: Option<u64>) -> Self {
+        Self {
+            progress: Progress::Open,
+            calls,
+            think_tags: ThinkSplitter::default(),
+            reasoning: None,
+            has_text: false,
+            has_deltas: false,
+            ending: None,
+            usage: None,
+            has_closing_usage: false,
+            max_tokens,
+            sources: String::new(),
+        }
     }
 
-    fn delta(&mut self, delta: Delta<'_>, is_whole: bool, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        // Some servers put the same reasoning in both fields.
-        let thoughts = [delta.reasoning_content, delta.reasoning].map(|thought| text(thought.map(|thought| *thought)));
-        if let Some((field, thought)) = REASONING_FIELDS.into_iter().zip(thoughts).find(|(_, text)| !text.is_empty()) {
-            self.reasoning = Some(field);
-            steps.push(Step::Reasoning(thought));
+    /// Reads what stands beside the choices. Returns whether that includes usage.
+    fn read_envelope(&mut self, chunk: &Object<'_>) -> Result<bool, Fault> {
+        let groq = chunk.object("x_groq").unwrap_or_default();
+        check_error(chunk)?;
+        check_error(&groq)?;
+        if chunk.text("object") == "error" {
+            return Err(Fault::reported(&chunk.value()));
         }
-        steps.extend(delta.refusal.iter().filter(|words| !words.is_empty()).map(|_| Step::Refusal));
-        for words in [text(delta.content), delta.refusal.unwrap_or_default()] {
-            if !words.is_empty() {
-                self.end_reasoning(steps);
-                steps.push(Step::Text(words));
-            }
+        if let Some(sources) = chunk.get("search_results").or_else(|| chunk.get("citations")) {
+            sources.source().clone_into(&mut self.sources);
         }
-        let citations =
-            delta.annotations.iter().flatten().filter_map(|note| prose::citation(&note["url_citation"], 0, false));
-        steps.extend(citations.map(Step::Citation));
-        delta.tool_calls.into_iter().flatten().try_for_each(|call| self.call(call, is_whole))
+        Ok(self.read_usage(chunk) || self.read_usage(&groq))
     }
 
-    /// `index` and `id` are hints: servers leave either out, and some give every call the same.
-    fn call(&mut self, delta: CallDelta<'_>, is_whole: bool) -> Result<(), Fault> {
-        let FunctionDelta { name, arguments } = delta.function.unwrap_or_default();
-        let (id, name) = (delta.id.filter(|id| !id.is_empty()), name.unwrap_or_default());
-        let arguments = arguments.map_or(String::new(), |arguments| {
-            serde_json::from_str(arguments.get()).unwrap_or_else(|_| arguments.get().to_owned())
-        });
-        let has_id = |call: &PartialCall| id.is_some() && call.id == id;
-        let at_index = |call: &PartialCall| delta.index.is_none() || call.index == delta.index;
-        let candidate = self.calls.iter().rposition(|call| at_index(call) && has_id(call));
-        let candidate = candidate.or_else(|| self.calls.iter().rposition(at_index));
-        let goes_on = |at: &usize| {
-            let call = &self.calls[*at];
-            let is_twin = || arguments.starts_with('{') && serde_json::from_str::<&RawValue>(&call.arguments).is_ok();
-            let is_same = call.name == name && (id.is_none() || has_id(call)) && !is_twin();
-            !is_whole && (name.is_empty() || call.name.is_empty() || is_same)
-        };
-        let at = candidate.filter(goes_on).unwrap_or(self.calls.len());
+    fn read_usage(&mut self, holder: &Object<'_>) -> bool {
+        // Some servers fill the field with zeros until they know.
+        let usage = holder.get("usage").and_then(|usage| usage::read(&usage.value())).filter(|usage| usage.total() > 0);
+        self.usage = usage.or(self.usage);
+        usage.is_some()
+    }
 
-        self.call_bytes += name.len() + arguments.len() + id.as_ref().map_or(0, String::len);
-        if at > MAX_OPEN_CALLS || self.call_bytes > self.max_call_bytes {
-            return Err(sse::TooLarge.into());
-        } else if at == self.calls.len() {
-            self.calls.push(PartialCall { index: delta.index, id, ..PartialCall::default() });
+    fn read_streamed_choice(&mut self, choice: &Object<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        let had_ended = self.ending.is_some();
+        if let Some(delta) = choice.object("delta") {
+            self.has_deltas = true;
+            self.read_message(&delta, Shape::Delta, steps)?;
         }
-        let call = &mut self.calls[at];
-        call.arguments += &arguments;
-        if call.name.is_empty() {
-            call.name = name;
+        self.read_ending(choice)?;
+        let Some(message) = choice.object("message") else { return Ok(()) };
+        if !self.has_deltas && !had_ended {
+            return self.read_message(&message, Shape::Message, steps);
+        }
+        // Some servers repeat the whole message at the end. Only what the deltas never brought is new.
+        if self.ending.is_some() && !self.has_text {
+            self.read_content(&message, steps);
+        }
+        if self.ending.is_some() && self.calls.is_empty() {
+            self.read_calls(&message, Shape::Message)?;
         }
         Ok(())
     }
 
-    fn finish_reason(&mut self, reason: &str) -> Result<(), Fault> {
-        self.incomplete = match reason {
-            "" => return Ok(()),
-            "length" | "model_length" => Some(IncompleteReason::MaxOutputTokens),
-            "content_filter" => Some(IncompleteReason::ContentFilter),
-            "error" | "abort" | "insufficient_system_resource" => {
-                return Err(Fault::reported(&format!("it finished with the reason {reason}").into()));
+    fn read_message(&mut self, message: &Object<'_>, shape: Shape, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        if let Some((field, text)) = reasoning_in(message) {
+            // A server that has a field for reasoning leaves no tags in the answer, unless the model meant them.
+            self.think_tags.disable();
+            self.add_reasoning(field, text.into_owned(), steps);
+        }
+        self.read_content(message, steps);
+        for annotation in message.elements("annotations") {
+            let annotation = annotation.value();
+            let citation = prose::citation(annotation.get("url_citation").unwrap_or(&annotation), 0, false);
+            steps.extend(citation.map(Step::Citation));
+        }
+        self.read_calls(message, shape)
+    }
+
+    /// Reads `content`, which is a string or a list of parts, and then `refusal`.
+    fn read_content(&mut self, message: &Object<'_>, steps: &mut Vec<Step>) {
+        for part in message.elements("content") {
+            let Some(typed) = part.object().filter(|part| part.get("type").or(part.get("text")).is_some()) else {
+                self.add_text(part.text().into_owned(), steps);
+                continue;
+            };
+            match typed.text("type").as_ref() {
+                "thinking" => self.add_reasoning(THINKING_PART, texts(&typed.elements("thinking")), steps),
+                "refusal" => self.add_refusal(&typed, steps),
+                _ => self.add_text(typed.text("text").into_owned(), steps),
             }
-            _ => None,
-        };
-        self.progress = Progress::Lingering;
+        }
+        self.add_refusal(message, steps);
+    }
+
+    fn read_calls(&mut self, message: &Object<'_>, shape: Shape) -> Result<(), Fault> {
+        let mut entries = message.elements("tool_calls");
+        // A gateway that fills both fields means one call.
+        if entries.is_empty() {
+            entries.extend(message.get("function_call"));
+        }
+        for entry in entries {
+            let piece = match entry.object() {
+                Some(entry) => Piece::read(&entry),
+                None if matches!(entry.text().as_ref(), "" | "false") => continue,
+                // To go on would lose a call.
+                None => return Err(Fault::garbled()),
+            };
+            match shape {
+                Shape::Delta => self.calls.add_piece(piece)?,
+                Shape::Message => self.calls.add_whole(piece)?,
+            }
+        }
         Ok(())
+    }
+
+    /// Reads a choice's finish reason. Some servers give one with each call, so more may follow it.
+    fn read_ending(&mut self, choice: &Object<'_>) -> Result<(), Fault> {
+        check_error(choice)?;
+        // Moonshot puts the usage here.
+        self.read_usage(choice);
+        // OpenRouter may say `stop` where the model's own reason says more.
+        for reason in ["finish_reason", "native_finish_reason"].map(|field| choice.text(field)) {
+            let Some(ending) = Ending::of(&reason) else { return Ok(()) };
+            if ending == Ending::Failed {
+                let message = format!("it finished with the reason {}", shortened(&reason, 64));
+                return Err(Fault::reported(&json!({"code": reason, "message": message})));
+            }
+            self.ending = self.ending.max(Some(ending));
+            self.progress = Progress::Lingering;
+        }
+        Ok(())
+    }
+
+    fn add_text(&mut self, text: String, steps: &mut Vec<Step>) {
+        let split = self.think_tags.feed(text);
+        self.add_split(split, steps);
+    }
+
+    fn add_split(&mut self, split: Split, steps: &mut Vec<Step>) {
+        if let Some((tag, text)) = split.reasoning {
+            self.add_reasoning(tag.open, text, steps);
+        }
+        if !split.answer.is_empty() {
+            self.end_reasoning(steps);
+            self.has_text = true;
+            steps.push(Step::Text(split.answer));
+        }
+    }
+
+    fn add_refusal(&mut self, holder: &Object<'_>, steps: &mut Vec<Step>) {
+        let Some(text) = holder.get("refusal").and_then(Json::string).filter(|text| !text.is_empty()) else { return };
+        self.end_reasoning(steps);
+        self.has_text = true;
+        steps.extend([Step::Refusal, Step::Text(text.into_owned())]);
+    }
+
+    fn add_reasoning(&mut self, place: &'static str, text: String, steps: &mut Vec<Step>) {
+        if !text.is_empty() {
+            self.reasoning = Some(place);
+            steps.push(Step::Reasoning(text));
+        }
     }
 
     fn end_reasoning(&mut self, steps: &mut Vec<Step>) {
-        steps.extend(self.reasoning.take().map(|field| Step::ReasoningEnd(field.to_owned())));
+        steps.extend(self.reasoning.take().map(|place| Step::ReasoningEnd(place.to_owned())));
+    }
+
+    /// Fails a reply whose ending speaks of a call that is not there, so that the model is asked again.
+    fn check_calls_came(&self) -> Result<(), Fault> {
+        let is_lost = match self.ending {
+            Some(Ending::MalformedCall) => true,
+            Some(Ending::Called) => self.calls.is_empty() && !self.has_text,
+            _ => false,
+        };
+        if is_lost { Err(Fault::unreadable_call()) } else { Ok(()) }
+    }
+
+    fn incomplete(&self) -> Option<IncompleteReason> {
+        let is_at_limit = self.usage.zip(self.max_tokens).is_some_and(|(usage, limit)| usage.output >= limit);
+        match self.ending {
+            Some(Ending::Cut) => Some(IncompleteReason::MaxOutputTokens),
+            Some(Ending::Filtered) => Some(IncompleteReason::ContentFilter),
+            None if is_at_limit => Some(IncompleteReason::MaxOutputTokens),
+            _ => None,
+        }
     }
 }
 
-/// A string, or the text parts that some servers send in its place.
-fn text(content: Option<Value>) -> String {
-    match content {
-        Some(Value::String(text)) => text,
-        Some(Value::Array(parts)) => parts.iter().filter_map(|part| part["text"].as_str()).collect(),
-        _ => String::new(),
+fn choices<'a>(chunk: &Object<'a>) -> impl Iterator<Item = Object<'a>> {
+    chunk.elements("choices").into_iter().filter_map(Json::object)
+}
+
+/// Fails if `holder` has an error. Servers also write `false`, `""` and `{}` for none.
+fn check_error(holder: &Object<'_>) -> Result<(), Fault> {
+    match holder.get("error").map(Json::value) {
+        Some(error) if error != false && !reason(&error).is_empty() => Err(Fault::reported(&error)),
+        _ => Ok(()),
     }
+}
+
+/// Returns a message's reasoning, and the field that has it. Some servers put the same text in two.
+fn reasoning_in<'a>(message: &Object<'a>) -> Option<(&'static str, Cow<'a, str>)> {
+    let fields = REASONING_FIELDS.into_iter().chain([REASONING_DETAILS]);
+    fields.filter_map(|field| Some((field, message.get(field)?))).find_map(|(field, value)| {
+        let text = value.string().unwrap_or_else(|| texts(&value.elements()).into());
+        (!text.is_empty()).then_some((field, text))
+    })
+}
+
+/// Joins the texts of parts, each of which is a string or an object with a `text` or a `summary`.
+fn texts(parts: &[Json<'_>]) -> String {
+    let text = |part: &Json<'_>| {
+        let holder = part.object().unwrap_or_default();
+        let text = holder.get("text").or(holder.get("summary")).unwrap_or(*part);
+        text.string().map(Cow::into_owned)
+    };
+    parts.iter().filter_map(text).collect()
+}
+
+/// Reads a list of sources, each of which is a URL or an object that has one.
+fn sources(json: &str) -> impl Iterator<Item = Citation> {
+    let sources: Vec<Value> = serde_json::from_str(json).unwrap_or_default();
+    sources.into_iter().filter_map(|source| match source {
+        Value::String(url) => prose::citation(&json!({"url": url}), 0, false),
+        object => prose::citation(&object, 0, false),
+    })
 }

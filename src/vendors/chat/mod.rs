@@ -1,6 +1,9 @@
 //! Any Chat Completions server. It keeps nothing, so each turn sends the whole history.
 
+mod calls;
 mod decoder;
+mod ending;
+mod lenient;
 mod request;
 
 use std::sync::Arc;
@@ -85,5 +88,5 @@ impl Backend for ChatServer {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    super::fuzzing::decoding(input, || decoder::Choice::new(1 << 20));
+    super::fuzzing::decoding(input, || decoder::ChatDecoder::new(calls::Calls::new(vec!["get_order"], 1 << 20), None));
 }

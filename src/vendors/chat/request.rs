@@ -7,7 +7,8 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::decoder::{Choice, REASONING_FIELDS};
+use super::calls::Calls;
+use super::decoder::{ChatDecoder, REASONING_FIELDS};
 use super::{ChatServer, SAME_NAME};
 use crate::json;
 use crate::model::{Attachment, Content, Format, Item, Part, Role, ToolChoice};
@@ -86,20 +87,22 @@ struct Invocation<'a> {
 const PATH: &str = "chat/completions";
 
 #[async_trait]
-impl Call for Completion<'_> {
-    type Decoder = Choice;
+impl<'a> Call for Completion<'a> {
+    type Decoder = ChatDecoder<'a>;
 
     fn preview(&self) -> Value {
         self.server.api.preview(PATH, &self.body(&Inlined::default()))
     }
 
-    async fn send(self) -> Result<Reader<Choice>, Fault> {
+    async fn send(self) -> Result<Reader<ChatDecoder<'a>>, Fault> {
         let (api, prompt) = (&self.server.api, self.prompt);
         let body = json::bytes(&self.body(&Inlined::load(prompt.files, self.history.attachments()).await?));
         drop(self);
         let reply = api.post(PATH, JSON, body).await?;
         let response = reply.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
-        Ok(Reader::new(api, response, prompt.stream, Choice::new(api.max_event_bytes)))
+        let calls = Calls::new(prompt.tools.sent().map(|tool| tool.name.as_str()).collect(), api.max_event_bytes);
+        let max_tokens = prompt.options.get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
+        Ok(Reader::new(api, response, prompt.stream, ChatDecoder::new(calls, max_tokens)))
     }
 }
 
@@ -202,7 +205,7 @@ impl<'a> Completion<'a> {
                     if !reply.calls.is_empty() && !reasoning.text.is_empty() =>
                 {
                     let field = reasoning.payload_for(self.prompt.owner_tag);
-                    let slot = REASONING_FIELDS.iter().position(|known| Some(*known) == field);
+                    let slot = REASONING_FIELDS[..2].iter().position(|known| Some(*known) == field);
                     slot.into_iter().for_each(|slot| thoughts[slot].push(reasoning.text.as_str()));
                 }
                 Piece::Auxiliary(_) => {}

@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderValue, RETRY_AFTER};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response, StatusCode};
 use secrecy::ExposeSecret;
@@ -17,7 +17,7 @@ use crate::model::{Error, ErrorKind, Secret};
 use crate::observe::{Direction, Recorder};
 use crate::vendors::BackendSettings;
 use crate::vendors::Fault;
-use crate::vendors::fault::{is_about_length, rate_limited, reason};
+use crate::vendors::fault::{Cause, describe, reason};
 
 pub(in crate::vendors) struct Api {
     pub(in crate::vendors) client: HttpClient,
@@ -50,7 +50,7 @@ pub(in crate::vendors) type Reply = Result<Response<Incoming>, Refusal>;
 pub(in crate::vendors) struct Refusal {
     pub(in crate::vendors) status: u16,
     retry_after: Option<Duration>,
-    /// Null unless it was JSON: an HTML error page is of no use to a client.
+    /// JSON, or plain text as a string. An HTML error page is of no use to a client, and gives null.
     pub(in crate::vendors) body: Value,
 }
 
@@ -114,33 +114,38 @@ impl Api {
         })
     }
 
-    /// `subject` is the setting that names what was asked for.
+    /// Makes the fault that a refusal stands for. `subject` is the setting that names what was asked for.
     pub(in crate::vendors) fn fault(&self, refusal: &Refusal, subject: &str) -> Fault {
-        let Self { key_setting, url_setting, conventions: HttpConventions { vendor, .. }, .. } = self;
-        let (status, reason) = (refusal.status, reason(&refusal.body));
-        let misconfigured = |code, advice: String| Error::vendor(code, format!("{vendor} answered {status}; {advice}"));
-        let is_too_long = is_about_length(&reason) || refusal.body["error"]["code"] == "context_length_exceeded";
-        let error = match status {
-            413 => Error::too_long(format!("{vendor} found the request too large")),
-            400 | 422 if is_too_long => Error::too_long(format!("{vendor} found the input too long")).detail(reason),
-            400 | 422 => Error::invalid("", format!("{vendor} refused the request"))
-                .with_kind(ErrorKind::VendorRefused)
-                .detail(reason),
-            429 => rate_limited(vendor, refusal.retry_after).detail(reason),
-            401 => misconfigured(ErrorKind::VendorKeyRejected, format!("check the key in {key_setting}")),
-            403 => misconfigured(
-                ErrorKind::VendorKeyRejected,
-                format!("check that the key in {key_setting} may use {subject}"),
-            )
-            .detail(reason),
-            404 => misconfigured(ErrorKind::VendorTargetNotFound, format!("check {subject} and {url_setting}")),
-            300..=399 | 405 => {
-                misconfigured(ErrorKind::VendorUrlWrong, format!("check {url_setting}; redirects are not followed"))
-            }
-            _ => Error::vendor(ErrorKind::VendorFailed, format!("{vendor} answered {status}")).detail(reason),
+        let cause = Cause::of_refusal(refusal.status, &refusal.body);
+        let described = describe(cause, self.conventions.vendor, refusal.retry_after);
+        let mut error = described.unwrap_or_else(|| self.operators_error(cause, refusal.status, subject));
+        // Servers quote a part of the key that they reject.
+        if cause != Cause::KeyRejected {
+            error = error.detail(reason(&refusal.body));
+        }
+        let fault = match refusal.status {
+            // The message may have arrived.
+            408 | 499.. => Fault::unknown(error),
+            _ if cause == Cause::Overloaded => Fault::refused(error).retryable(),
+            _ => Fault::refused(error),
         };
-        let fault = if matches!(status, 408 | 499..) { Fault::unknown(error) } else { Fault::refused(error) };
-        Fault { unavailable: matches!(status, 429 | 502..=504 | 529), ..fault }
+        Fault { unavailable: cause.is_unavailability(), ..fault }
+    }
+
+    /// Makes the error for a refusal that no client can mend. It names the setting to check, where there is one.
+    fn operators_error(&self, cause: Cause, status: u16, subject: &str) -> Error {
+        let Self { key_setting, url_setting, .. } = self;
+        let answered = format!("{} answered {status}", self.conventions.vendor);
+        let (kind, advice) = match cause {
+            Cause::KeyRejected => (ErrorKind::VendorKeyRejected, format!("the key in {key_setting}")),
+            Cause::Forbidden => {
+                (ErrorKind::VendorKeyRejected, format!("that the key in {key_setting} may use {subject}"))
+            }
+            Cause::NotFound => (ErrorKind::VendorTargetNotFound, format!("{subject} and {url_setting}")),
+            Cause::WrongUrl => (ErrorKind::VendorUrlWrong, format!("{url_setting}; redirects are not followed")),
+            _ => return Error::vendor(ErrorKind::VendorFailed, answered),
+        };
+        Error::vendor(kind, format!("{answered}; check {advice}"))
     }
 
     pub(in crate::vendors) fn upload_fault(&self, refusal: &Refusal) -> Fault {
@@ -181,14 +186,14 @@ impl Api {
         recorder.note(Direction::FromVendor, "body", || &body);
         Ok(Err(Refusal {
             status: head.status.as_u16(),
-            retry_after: head.headers.get(RETRY_AFTER).and_then(retry_after),
-            body: serde_json::from_slice(&body).unwrap_or_default(),
+            retry_after: retry_after(&head.headers),
+            body: error_body(&body),
         }))
     }
 }
 
 pub(in crate::vendors) async fn read_json(response: Response<Incoming>) -> Result<Value, Fault> {
-    let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|_| Fault::cut_short())?;
+    let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|cause| Fault::broken(&*cause))?;
     Recorder::current().note(Direction::FromVendor, "body", || &body);
     serde_json::from_slice(&body).map_err(Fault::unreadable)
 }
@@ -207,10 +212,29 @@ pub(in crate::vendors) fn idempotency_key() -> String {
     format!("{:032x}", rand::random::<u128>())
 }
 
-fn retry_after(header: &HeaderValue) -> Option<Duration> {
-    let text = header.to_str().ok()?.trim();
-    let seconds = text.parse().ok().and_then(|seconds: f64| Duration::try_from_secs_f64(seconds.ceil()).ok());
-    seconds.or_else(|| httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok())
+/// Reads the body of a refusal. A server that was asked for a stream may send it as one event.
+fn error_body(body: &[u8]) -> Value {
+    let text = String::from_utf8_lossy(body);
+    let text = text.trim();
+    let event = text.lines().find_map(|line| line.strip_prefix("data:"));
+    match serde_json::from_str(event.unwrap_or(text)) {
+        Ok(json) => json,
+        Err(_) if text.contains('<') => Value::Null,
+        Err(_) => text.into(),
+    }
+}
+
+/// Reads how long the vendor asks us to wait. Azure may say so in milliseconds alone.
+fn retry_after(headers: &HeaderMap) -> Option<Duration> {
+    let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
+    let whole_seconds = |seconds: f64| Duration::try_from_secs_f64(seconds.ceil()).ok();
+    let Some(text) = header("retry-after") else {
+        return whole_seconds(header("retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
+    };
+    match text.parse() {
+        Ok(seconds) => whole_seconds(seconds),
+        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
+    }
 }
 
 const MAX_JSON_BYTES: usize = 16 << 20;

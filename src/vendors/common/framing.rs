@@ -4,22 +4,30 @@ use serde::Deserialize;
 use serde_json::Value;
 
 use super::sse::{self, SseDecoder, SseEvent};
+use super::surrogates::{self, SurrogateJoiner};
 use crate::observe::{Direction, Recorder};
 use crate::vendors::{Fault, Step};
 
 /// Turns a vendor's JSON into steps, without I/O. Strict about the end marker and tolerant of the rest.
 pub(in crate::vendors) trait Decoder: Send {
+    /// Decodes one event of a stream.
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
 
+    /// Decodes a reply that is one JSON body.
     fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
 
     fn progress(&self) -> Progress;
 
-    /// No more is coming, and the progress is [`Progress::Lingering`].
-    fn conclude(&mut self, _steps: &mut Vec<Step>) {}
+    /// Notes that the stream has said `[DONE]`. By itself that proves nothing: gateways add it to a broken stream too.
+    fn done_marker(&mut self) {}
+
+    /// Adds the last steps. No more is coming, and the progress is [`Progress::Lingering`].
+    fn conclude(&mut self, _steps: &mut Vec<Step>) -> Result<(), Fault> {
+        Ok(())
+    }
 }
 
-/// Checking the encoding once is cheaper than serde_json's check of each key.
+/// Parses a vendor's JSON. Checking the encoding once is cheaper than serde_json's check of each key.
 pub(in crate::vendors) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
     let cut_or_garbled =
         |cause: std::str::Utf8Error| cause.error_len().map_or_else(Fault::cut_short, |_| Fault::garbled());
@@ -38,88 +46,117 @@ pub(in crate::vendors) enum Progress {
 /// A decoder behind its framing.
 pub(in crate::vendors) struct Framed<D> {
     framing: Framing,
+    max_bytes: usize,
     pub(in crate::vendors) decoder: D,
+    surrogates: SurrogateJoiner,
     recorder: Recorder,
 }
 
 enum Framing {
+    /// Nothing but space has come. Servers label their replies wrongly, so the first byte has a say.
+    Unknown {
+        expects_events: bool,
+    },
     Events(SseDecoder),
     /// One JSON object, collected so far.
-    Whole {
-        body: Vec<u8>,
-        max_bytes: usize,
-    },
+    Whole(Vec<u8>),
 }
 
 impl<D: Decoder> Framed<D> {
-    pub(in crate::vendors) fn new(is_event_stream: bool, max_bytes: usize, decoder: D) -> Self {
-        let framing = match is_event_stream {
-            true => Framing::Events(SseDecoder::new(max_bytes)),
-            false => Framing::Whole { body: Vec::new(), max_bytes },
-        };
-        Self { framing, decoder, recorder: Recorder::current() }
+    pub(in crate::vendors) fn new(expects_events: bool, max_bytes: usize, decoder: D) -> Self {
+        Self {
+            framing: Framing::Unknown { expects_events },
+            max_bytes,
+            decoder,
+            surrogates: SurrogateJoiner::default(),
+            recorder: Recorder::current(),
+        }
     }
 
+    /// Decodes the next bytes of the body.
     pub(in crate::vendors) fn feed(&mut self, chunk: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
-            Framing::Events(events) => {
-                events.feed(chunk, &mut |event| dispatch(&mut self.decoder, &self.recorder, event, steps))
+        let Self { framing, decoder, surrogates, recorder, .. } = self;
+        match framing {
+            Framing::Unknown { expects_events } => {
+                let chunk = chunk.trim_ascii_start();
+                let is_event_stream = match chunk.first() {
+                    None => return Ok(()),
+                    Some(b'{') => false,
+                    // The start of `data:`, `event:` or a comment.
+                    Some(b'd' | b'e' | b':') => true,
+                    Some(_) => *expects_events,
+                };
+                *framing = if is_event_stream {
+                    Framing::Events(SseDecoder::new(self.max_bytes))
+                } else {
+                    Framing::Whole(Vec::new())
+                };
+                self.feed(chunk, steps)
             }
-            Framing::Whole { body, max_bytes } if body.len() + chunk.len() > *max_bytes => Err(sse::TooLarge.into()),
-            Framing::Whole { body, .. } => {
+            Framing::Events(events) => {
+                events.feed(chunk, &mut |event| dispatch(decoder, surrogates, recorder, event, steps))
+            }
+            Framing::Whole(body) if body.len() + chunk.len() > self.max_bytes => Err(sse::TooLarge.into()),
+            Framing::Whole(body) => {
                 body.extend_from_slice(chunk);
                 Ok(())
             }
         }
     }
 
-    /// The body has ended.
+    /// Decodes what is left of a body that has ended.
     pub(in crate::vendors) fn finish(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        match &mut self.framing {
+        let Self { framing, decoder, surrogates, recorder, .. } = self;
+        match framing {
+            Framing::Unknown { .. } => {}
             Framing::Events(events) => {
-                events.finish(&mut |event| dispatch(&mut self.decoder, &self.recorder, event, steps))?
+                events.finish(&mut |event| dispatch(decoder, surrogates, recorder, event, steps))?;
             }
-            Framing::Whole { body, .. } => {
-                self.recorder.note(Direction::FromVendor, "body", || &body);
-                self.decoder.whole(body, steps)?;
+            Framing::Whole(body) => {
+                recorder.note(Direction::FromVendor, "body", || &body);
+                decoder.whole(&surrogates::replace_unpaired(body), steps)?;
             }
         }
         self.stop(steps)
     }
 
+    /// Ends the reply where it stands. That is a failure unless the answer has ended.
     pub(in crate::vendors) fn stop(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match self.decoder.progress() {
-            Progress::Open => return Err(Fault::cut_short()),
+            Progress::Open => Err(Fault::cut_short()),
             Progress::Lingering => self.decoder.conclude(steps),
-            Progress::Done => {}
+            Progress::Done => Ok(()),
         }
-        Ok(())
     }
 }
 
+/// Deals with the events that mean the same at every vendor, and hands the others to the decoder.
 fn dispatch(
     decoder: &mut impl Decoder,
+    surrogates: &mut SurrogateJoiner,
     recorder: &Recorder,
     event: SseEvent<'_>,
     steps: &mut Vec<Step>,
 ) -> Result<(), Fault> {
     recorder.note(Direction::FromVendor, "event", || event.data);
     let is_filler = |word: &[u8]| FILLERS.iter().any(|filler| filler.as_bytes() == word);
-    match decoder.progress() {
-        Progress::Done => Ok(()),
-        Progress::Lingering if event.data == b"[DONE]" => {
-            decoder.conclude(steps);
-            Ok(())
-        }
-        _ if is_filler(event.name) || is_filler(event.data) => Ok(()),
-        _ if event.name == b"error" => {
-            let text = || String::from_utf8_lossy(event.data).into();
-            let body: Value = serde_json::from_slice(event.data).unwrap_or_else(|_| text());
-            Err(Fault::reported(body.get("error").filter(|error| !error.is_null()).unwrap_or(&body)))
-        }
-        _ => decoder.event(event, steps),
+    if decoder.progress() == Progress::Done || is_filler(event.name) || is_filler(event.data) {
+        return Ok(());
     }
+    if event.data == b"[DONE]" {
+        decoder.done_marker();
+        if decoder.progress() == Progress::Lingering {
+            decoder.conclude(steps)?;
+        }
+        return Ok(());
+    }
+    let data = surrogates.join(event.data);
+    if event.name == b"error" {
+        let as_text = |_| Value::from(String::from_utf8_lossy(&data));
+        return Err(Fault::reported(&serde_json::from_slice(&data).unwrap_or_else(as_text)));
+    }
+    decoder.event(SseEvent { name: event.name, data: &data }, steps)
 }
 
 /// Event names and data that say nothing.
-const FILLERS: [&str; 6] = ["ping", "keepalive", "keep-alive", "heartbeat", "null", "[DONE]"];
+const FILLERS: [&str; 5] = ["ping", "keepalive", "keep-alive", "heartbeat", "null"];

@@ -14,8 +14,10 @@ use crate::vendors::FileSource;
 pub(in crate::vendors) struct Inlined(HashMap<Digest, Bytes>);
 
 impl Inlined {
+    /// Reads each attachment once. Every mention counts against the limit, since each is written out.
     pub(in crate::vendors) async fn load(files: &dyn FileSource, attachments: Vec<&Attachment>) -> Result<Self, Error> {
-        let (mut loaded, mut total) = (HashMap::<_, Bytes>::new(), 0);
+        let mut loaded = HashMap::<Digest, Bytes>::new();
+        let mut total = 0;
         for attachment in attachments {
             if let Entry::Vacant(slot) = loaded.entry(attachment.digest) {
                 slot.insert(files.read(attachment).await?);
@@ -32,7 +34,7 @@ impl Inlined {
         self.0.get(&file.digest).map_or_else(|| file.data_url(&[]) + "…", |bytes| file.data_url(bytes))
     }
 
-    /// A file that [`is_text`], under its name.
+    /// Quotes a file that [`is_text`], under its name.
     pub(in crate::vendors) fn text(&self, file: &Attachment) -> String {
         let text = self.0.get(&file.digest).map_or("…".into(), |bytes| String::from_utf8_lossy(bytes));
         format!("The file {:?}:\n{}", file.filename, fenced(&text))

@@ -10,3 +10,6 @@ pub(super) mod reader;
 pub(super) mod results;
 pub(super) mod rounds;
 pub(super) mod sse;
+mod surrogates;
+pub(super) mod think;
+pub(super) mod usage;

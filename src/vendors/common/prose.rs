@@ -3,7 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use crate::model::{Citation, Phase, Usage};
+use crate::model::{Citation, Phase};
 use crate::vendors::{Prompt, Step};
 
 /// Reads one kind of text, the answer or the reasoning, and passes each piece of it on once.
@@ -183,17 +183,3 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
         None => text("filename").map(Citation::of_file),
     }
 }
-
-/// A `usage` object whose two counts have these names.
-pub(in crate::vendors) fn usage(usage: &Value, [input, output]: [&str; 2]) -> Option<Usage> {
-    let detail = |total: &str, part: &str| usage[format!("{total}_details")][part].as_u64().unwrap_or(0);
-    Some(Usage {
-        input: usage[input].as_u64()?,
-        cached: detail(input, "cached_tokens"),
-        output: usage[output].as_u64()?,
-        reasoning: detail(output, "reasoning_tokens"),
-        estimated: false,
-    })
-}
-
-pub(in crate::vendors) const TOKENS: [&str; 2] = ["input_tokens", "output_tokens"];

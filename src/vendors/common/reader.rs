@@ -21,6 +21,7 @@ pub(in crate::vendors) struct Reader<D> {
     /// `None` once the decoder is done.
     body: Option<Incoming>,
     pub(in crate::vendors) framed: Framed<D>,
+    /// How long to wait for the usage of an answer that has ended.
     lingers_until: Option<Instant>,
     last_read: Option<Instant>,
 }
@@ -41,39 +42,48 @@ impl<D: Decoder> Reader<D> {
         }
     }
 
+    /// Waits for the next bytes, and decodes them with any others that have arrived.
     pub(in crate::vendors) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let body = self.body.as_mut().ok_or_else(Fault::cut_short)?;
         let mut frame = match self.lingers_until {
-            Some(deadline) => timeout_at(deadline, body.frame()).await.ok(),
-            None => Some(body.frame().await),
+            None => body.frame().await,
+            Some(deadline) => match timeout_at(deadline, body.frame()).await {
+                Ok(frame) => frame,
+                Err(_) => return self.framed.stop(steps),
+            },
         };
         // Looking for more costs a round of the scheduler, which a slow stream would pay for every frame.
         let is_burst = self.last_read.replace(Instant::now()).is_none_or(|at| at.elapsed() < BURST_GAP);
-        for room in (0..if is_burst { MAX_BATCH } else { 1 }).rev() {
+        let mut frames_left = if is_burst { MAX_BATCH } else { 1 };
+        loop {
             match frame {
-                Some(Some(Ok(frame))) => frame.data_ref().map_or(Ok(()), |chunk| self.framed.feed(chunk, steps))?,
-                Some(None) => return self.framed.finish(steps),
-                Some(Some(Err(_))) | None => return self.framed.stop(steps),
+                Some(Ok(frame)) => self.framed.feed(&frame.into_data().unwrap_or_default(), steps)?,
+                Some(Err(cause)) if self.framed.decoder.progress() == Progress::Open => {
+                    return Err(Fault::broken(&cause));
+                }
+                Some(Err(_)) => return self.framed.stop(steps),
+                None => return self.framed.finish(steps),
             }
-            if room == 0 || self.framed.decoder.progress() == Progress::Done {
+            frames_left -= 1;
+            if frames_left == 0 || self.framed.decoder.progress() == Progress::Done {
                 break;
             }
-            frame = arrived(body).await;
-            if frame.is_none() {
-                break;
-            }
+            let Some(next) = arrived(body).await else { break };
+            frame = next;
         }
         match self.framed.decoder.progress() {
             Progress::Open => {}
             Progress::Lingering => self.lingers_until = self.lingers_until.or(Some(Instant::now() + USAGE_WAIT)),
-            // Only a connection whose body was read to its end returns to the pool.
-            Progress::Done => {
-                if let Some(body) = self.body.take().filter(|body| !body.is_end_stream()) {
-                    tokio::spawn(timeout(DRAIN_WAIT, read_body(body, MAX_DRAINED_BYTES)));
-                }
-            }
+            Progress::Done => self.release_connection(),
         }
         Ok(())
+    }
+
+    /// Reads the rest of the body in the background, since only then does its connection return to the pool.
+    fn release_connection(&mut self) {
+        if let Some(body) = self.body.take().filter(|body| !body.is_end_stream()) {
+            tokio::spawn(timeout(DRAIN_WAIT, read_body(body, MAX_DRAINED_BYTES)));
+        }
     }
 }
 

@@ -23,6 +23,7 @@ impl SseDecoder {
         Self { max_event_bytes, ..Self::default() }
     }
 
+    /// Reads the next bytes, and calls `handle` for each event that they complete.
     pub(in crate::vendors) fn feed<E: From<TooLarge>>(
         &mut self,
         mut chunk: &[u8],
@@ -69,6 +70,9 @@ impl SseDecoder {
             self.data.push(b'\n');
         } else if let Some(name) = line.strip_prefix(b"event:") {
             name.trim_ascii().clone_into(&mut self.name);
+        } else if let Some(error) = error_line(line) {
+            b"error".as_slice().clone_into(&mut self.name);
+            error.clone_into(&mut self.data);
         } else if line.is_empty() {
             let data = self.data.trim_ascii();
             if !data.is_empty() {
@@ -81,6 +85,12 @@ impl SseDecoder {
     }
 }
 
+/// Returns the error on a line that the standard would ignore: llama.cpp has an `error` field, and proxies write bare JSON.
+fn error_line(line: &[u8]) -> Option<&[u8]> {
+    line.strip_prefix(b"error:").or_else(|| line.starts_with(b"{\"error\"").then_some(line))
+}
+
+/// An event or a body has passed `limits.vendor_event_size`.
 pub(in crate::vendors) struct TooLarge;
 
 impl From<TooLarge> for crate::vendors::Fault {

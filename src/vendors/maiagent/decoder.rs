@@ -56,11 +56,16 @@ struct ToolCall<'a> {
 
 impl Decoder for CompletionDecoder {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.read_frame(event.data, steps)
+        self.read_frame(parse(event.data)?, steps)
     }
 
     fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.read_frame(body, steps)
+        let mut frame: Frame = parse(body)?;
+        // One of MaiAgent's pages shows a whole reply without `done`.
+        if frame.done.is_none() && (frame.content.is_some() || frame.content_payload.is_some()) {
+            frame.done = Some(true);
+        }
+        self.read_frame(frame, steps)
     }
 
     fn progress(&self) -> Progress {
@@ -73,8 +78,7 @@ impl CompletionDecoder {
         Self { expected: conversation.map(str::to_owned), ..Self::default() }
     }
 
-    fn read_frame(&mut self, json: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let frame: Frame = parse(json)?;
+    fn read_frame(&mut self, frame: Frame<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let is_failure = |error: &Value| *error != false && !reason(error).is_empty();
         // Django REST framework names its errors `detail`.
         let detail = frame.detail.filter(|_| frame.done.is_none());

@@ -11,9 +11,9 @@ use crate::model::{Error, ErrorKind, quoted};
 use crate::tools::VendorCall;
 use crate::vendors::common::api;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::prose::{self, Layout, Prose};
+use crate::vendors::common::prose::{Layout, Prose};
 use crate::vendors::common::sse::SseEvent;
-use crate::vendors::{Fault, Step};
+use crate::vendors::{Fault, Step, common};
 
 pub(super) struct TurnDecoder {
     pub(super) state: State,
@@ -196,7 +196,7 @@ impl TurnDecoder {
 
     pub(super) fn complete(&mut self, usage: &Value, steps: &mut Vec<Step>) {
         self.end_reasoning(steps);
-        steps.extend(prose::usage(usage, prose::TOKENS).map(Step::Usage));
+        steps.extend(common::usage::read(usage).map(Step::Usage));
         steps.extend([Step::Thread(self.state.to_string()), Step::End(None)]);
         self.progress = Progress::Done;
     }

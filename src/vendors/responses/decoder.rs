@@ -14,8 +14,9 @@ use super::ending;
 use crate::model::{Hosted, InForce, IncompleteReason};
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::prose::{self, Layout, Prose};
+use crate::vendors::common::prose::{Layout, Prose};
 use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::usage;
 use crate::vendors::{Fault, Prompt, Step};
 
 /// The payload of reasoning whose own text the server showed.
@@ -183,7 +184,7 @@ impl ResponseDecoder {
         }
         self.end_reasoning(None, steps);
 
-        let usage = prose::usage(&response["usage"], prose::TOKENS);
+        let usage = usage::read(&response["usage"]);
         // llama.cpp calls an answer complete that the limit has cut.
         let has_used_limit = usage.is_some_and(|usage| Some(usage.output) == self.max_tokens);
         if has_used_limit && listed_calls.is_empty() && self.calls.is_empty() {

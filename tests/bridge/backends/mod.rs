@@ -1,6 +1,8 @@
 //! One suite for every kind of backend, and what is particular to each. The other tests cover MaiAgent's particulars.
 
 mod chat;
+mod chat_replies;
+mod errors;
 mod every_kind;
 mod moves;
 mod rebyte;

@@ -1,0 +1,217 @@
+//! Puts calls together from their pieces.
+//!
+//! `index` and `id` are only hints. Servers leave either out, give every call the same, or make up a new id for each
+//! piece. They split names, repeat them, and repeat arguments.
+
+use std::borrow::Cow;
+
+use serde_json::value::RawValue;
+
+use super::lenient::Object;
+use crate::model::MAX_OPEN_CALLS;
+use crate::tools::VendorCall;
+use crate::vendors::common::sse::TooLarge;
+
+pub(super) struct Calls<'a> {
+    calls: Vec<PartialCall>,
+    /// The names that the model was offered. Only they tell the second half of a name from a second call.
+    tool_names: Vec<&'a str>,
+    bytes_left: usize,
+}
+
+/// One entry of `tool_calls`. What it lacks is empty.
+pub(super) struct Piece<'a> {
+    index: Cow<'a, str>,
+    id: Cow<'a, str>,
+    name: Cow<'a, str>,
+    arguments: Cow<'a, str>,
+}
+
+#[derive(Default)]
+struct PartialCall {
+    index: String,
+    id: String,
+    name: String,
+    arguments: Arguments,
+}
+
+impl<'a> Piece<'a> {
+    /// Reads an entry of `tool_calls`, or the older `function_call`, which has its name and arguments at the top.
+    pub(super) fn read(entry: &Object<'a>) -> Self {
+        let nested = entry.object("function");
+        let function = nested.as_ref().unwrap_or(entry);
+        Self {
+            index: entry.text("index"),
+            id: entry.text("id"),
+            name: function.text("name"),
+            arguments: function.text("arguments"),
+        }
+    }
+}
+
+impl<'a> Calls<'a> {
+    pub(super) fn new(tool_names: Vec<&'a str>, max_bytes: usize) -> Self {
+        Self { calls: Vec::new(), tool_names, bytes_left: max_bytes }
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.calls.iter().all(PartialCall::is_blank)
+    }
+
+    /// Returns a number that falls with each piece that brings anything.
+    pub(super) fn bytes_left(&self) -> usize {
+        self.bytes_left
+    }
+
+    /// Adds a call of a whole message.
+    pub(super) fn add_whole(&mut self, piece: Piece<'_>) -> Result<(), TooLarge> {
+        self.add_at(self.calls.len(), piece)
+    }
+
+    /// Adds a piece of a stream to the call that it continues, or else starts a call with it.
+    pub(super) fn add_piece(&mut self, piece: Piece<'_>) -> Result<(), TooLarge> {
+        let continued = self.candidate(&piece).filter(|at| self.continues(&self.calls[*at], &piece));
+        self.add_at(continued.unwrap_or(self.calls.len()), piece)
+    }
+
+    pub(super) fn take(&mut self) -> impl Iterator<Item = VendorCall> {
+        self.calls.drain(..).filter(|call| !call.is_blank()).map(|call| {
+            let id = Some(call.id).filter(|id| !id.is_empty());
+            VendorCall::from_text(id, call.name, call.arguments.text())
+        })
+    }
+
+    /// Finds the latest call that the piece's hints point to.
+    fn candidate(&self, piece: &Piece<'_>) -> Option<usize> {
+        let has_index = |call: &PartialCall| piece.index.is_empty() || call.index == piece.index;
+        let has_id = |call: &PartialCall| !piece.id.is_empty() && call.id == piece.id;
+        let latest = |matches: &dyn Fn(&PartialCall) -> bool| self.calls.iter().rposition(matches);
+        let by_index = latest(&|call| has_index(call) && has_id(call)).or_else(|| latest(&has_index));
+        if by_index.is_some() || !piece.name.is_empty() {
+            return by_index;
+        }
+        // Some servers count pieces where they should count calls. A piece with no name and no new id starts nothing.
+        latest(&|call| has_id(call) || (piece.id.is_empty() && !call.name.is_empty() && !call.arguments.is_closed()))
+    }
+
+    fn continues(&self, call: &PartialCall, piece: &Piece<'_>) -> bool {
+        if piece.name.is_empty() || call.name.is_empty() {
+            return true;
+        }
+        let has_new_id = !piece.id.is_empty() && !call.id.is_empty() && piece.id != call.id;
+        if piece.name != call.name {
+            return !has_new_id && self.longer_name(call, &piece.name).is_some();
+        }
+        if call.arguments.is_closed() {
+            let is_copy = !piece.id.is_empty() && call.arguments.is_repeated_by(&piece.arguments);
+            return !has_new_id && (is_copy || piece.arguments.trim().is_empty());
+        }
+        !has_new_id || !call.arguments.is_empty()
+    }
+
+    /// Returns the call's name so far, if `name` is more of it: either the next part, or all of it again.
+    fn longer_name(&self, call: &PartialCall, name: &str) -> Option<String> {
+        if !call.arguments.is_empty() {
+            return None;
+        }
+        let starts_a_tool = |start: &str| self.tool_names.iter().any(|tool| tool.starts_with(start));
+        let joined = format!("{}{name}", call.name);
+        if starts_a_tool(&joined) {
+            return Some(joined);
+        }
+        let is_unfinished = !self.tool_names.contains(&call.name.as_str());
+        (is_unfinished && name.starts_with(&call.name)).then(|| name.to_owned())
+    }
+
+    fn add_at(&mut self, at: usize, piece: Piece<'_>) -> Result<(), TooLarge> {
+        let bytes = piece.index.len() + piece.id.len() + piece.name.len() + piece.arguments.len();
+        self.bytes_left = self.bytes_left.checked_sub(bytes).filter(|_| at <= MAX_OPEN_CALLS).ok_or(TooLarge)?;
+        if at == self.calls.len() {
+            self.calls.push(PartialCall { index: piece.index.into_owned(), ..PartialCall::default() });
+        }
+        if !piece.name.is_empty() && piece.name != self.calls[at].name {
+            self.calls[at].name = self.longer_name(&self.calls[at], &piece.name).unwrap_or(piece.name.into_owned());
+        }
+        let call = &mut self.calls[at];
+        if call.id.is_empty() {
+            call.id = piece.id.into_owned();
+        }
+        call.arguments.push(&piece.arguments);
+        Ok(())
+    }
+}
+
+impl PartialCall {
+    /// Whether it is only an empty entry, such as Snowflake puts on every message.
+    fn is_blank(&self) -> bool {
+        self.name.is_empty() && self.arguments.is_empty()
+    }
+}
+
+/// A call's arguments so far. It follows their brackets, so that asking whether they have ended costs nothing.
+#[derive(Default)]
+struct Arguments {
+    text: String,
+    /// Where the latest piece starts.
+    latest: usize,
+    /// Whether some piece did not start with the one before it. Until then, each may be all the text so far.
+    has_true_delta: bool,
+    depth: usize,
+    in_string: bool,
+    after_backslash: bool,
+}
+
+impl Arguments {
+    fn is_empty(&self) -> bool {
+        self.text.is_empty()
+    }
+
+    fn is_closed(&self) -> bool {
+        !self.is_empty() && self.depth == 0 && !self.in_string
+    }
+
+    /// Whether a piece says again what these closed arguments say, or what their `{}` stood in for.
+    fn is_repeated_by(&self, piece: &str) -> bool {
+        self.text == piece || self.text == "{}" || piece == "{}"
+    }
+
+    fn push(&mut self, piece: &str) {
+        let is_outside_json = self.is_empty() || self.is_closed();
+        if piece.is_empty() || (is_outside_json && piece.trim().is_empty()) {
+            return;
+        }
+        // Some servers send `{}` before the arguments or after them, and some send them all again at the end.
+        if self.text == "{}" {
+            *self = Self::default();
+        } else if self.is_closed() && self.is_repeated_by(piece) {
+            return;
+        }
+        self.has_true_delta |= !piece.starts_with(self.latest_piece());
+        self.latest = self.text.len();
+        self.text.push_str(piece);
+        for byte in piece.bytes() {
+            self.follow(byte);
+        }
+    }
+
+    fn follow(&mut self, byte: u8) {
+        match byte {
+            _ if self.after_backslash => self.after_backslash = false,
+            b'\\' => self.after_backslash = true,
+            b'"' => self.in_string = !self.in_string,
+            b'{' | b'[' if !self.in_string => self.depth += 1,
+            b'}' | b']' if !self.in_string => self.depth = self.depth.saturating_sub(1),
+            _ => {}
+        }
+    }
+
+    fn latest_piece(&self) -> &str {
+        self.text.get(self.latest..).unwrap_or_default()
+    }
+
+    fn text(&self) -> &str {
+        let is_json = |text| serde_json::from_str::<&RawValue>(text).is_ok();
+        let text = if self.has_true_delta || is_json(&self.text) { &self.text } else { self.latest_piece() };
+        if text == "null" { "" } else { text }
+    }
+}
