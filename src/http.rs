@@ -24,6 +24,7 @@ use rustls::{ClientConfig, RootCertStore};
 use tokio::net::TcpStream;
 use tower_service::Service;
 
+#[derive(Clone)]
 pub(crate) struct HttpClient(Client<Connector, Full<Bytes>>);
 
 /// A request that got no reply.

@@ -13,6 +13,11 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
     for model in catalog.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
         print(format_args!("{}: ignored in agent_file: {}", model.name, model.settings.ignored_keys.join(", ")));
     }
+    for (name, backend) in &config.backends {
+        if let Some(dialect) = &backend.dialect.name {
+            print(format_args!("backends.{name}: the dialect is {dialect}"));
+        }
+    }
     if !live {
         return Ok(());
     }

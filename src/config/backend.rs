@@ -1,5 +1,6 @@
 //! The `[backends]` tables.
 
+use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -7,10 +8,14 @@ use std::time::Duration;
 use serde::Deserialize;
 use toml::Spanned;
 
+use super::headers::{self, HeadersTable};
 use super::source::Source;
 use super::{Limits, values};
-use crate::model::Secret;
-use crate::vendors::{BackendSettings, KINDS, Kind, MaxTokensField, SystemPlacement, Timeouts};
+use crate::model::{Secret, VendorFields};
+use crate::vendors::{
+    BackendSettings, CallIdForm, Dialect, KINDS, Kind, MaxTokensField, Promise, Query, ReturnedReasoning,
+    SystemPlacement, Timeouts,
+};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -19,11 +24,23 @@ pub(super) struct BackendTable {
     base_url: Option<Spanned<String>>,
     api_key_env: Option<Spanned<String>>,
     api_key_file: Option<Spanned<String>>,
+    api_key_header: Option<Spanned<String>>,
+    #[serde(default)]
+    headers: HeadersTable,
     ca_file: Option<PathBuf>,
     #[serde(default)]
     timeouts: TimeoutsTable,
+    dialect: Option<Spanned<String>>,
     system_messages: Option<Spanned<SystemPlacement>>,
     max_tokens_field: Option<Spanned<MaxTokensField>>,
+    call_ids: Option<Spanned<CallIdForm>>,
+    foreign_call_fields: Option<Spanned<VendorFields>>,
+    return_reasoning: Option<Spanned<ReturnedReasoning>>,
+    alternate_roles: Option<Spanned<bool>>,
+    file_parts: Option<Spanned<bool>>,
+    omit_fields: Option<Spanned<Vec<String>>>,
+    emulate: Option<Spanned<Vec<Promise>>>,
+    context_tokens: Option<Spanned<NonZeroUsize>>,
 }
 
 #[derive(Default, Deserialize)]
@@ -46,8 +63,19 @@ impl BackendTable {
         limits: &Limits,
     ) -> Result<BackendSettings, String> {
         let key = self.key(name, source)?;
-        self.check_own_setting("system_messages", self.system_messages.as_ref().map(Spanned::span), source)?;
-        self.check_own_setting("max_tokens_field", self.max_tokens_field.as_ref().map(Spanned::span), source)?;
+        let mut dialect = self.dialect(source)?;
+        let (base_url, query) = self.base_url(name, &dialect, source)?;
+        if dialect.v1_takes_bearer && base_url.ends_with("/v1") {
+            dialect.api_key_header = None;
+        }
+        if let Some(header) = source.optional(&self.api_key_header, headers::header_name)? {
+            if key.is_none() {
+                return Err(source.mistake(name.span(), "api_key_header needs api_key_env or api_key_file"));
+            }
+            dialect.api_key_header = Some(header.to_string());
+        }
+        let key_header = key.as_ref().map(|_| dialect.api_key_header.as_deref().unwrap_or("authorization"));
+        let (headers, header_secrets) = self.headers.checked(source, key_header)?;
 
         let ca_file = self.ca_file.as_ref().map(|path| source.directory().join(path));
         if let Some(path) = &ca_file {
@@ -56,21 +84,81 @@ impl BackendTable {
         }
         Ok(BackendSettings {
             kind: self.kind,
-            base_url: self.base_url(name, source)?,
+            base_url,
+            query,
             url_setting: format!("backends.{name}.base_url"),
             key,
             ca_file,
             timeouts: self.timeouts.or_default(),
             max_event_bytes: limits.vendor_event_size,
-            system_messages: self.system_messages.as_ref().map(|setting| *setting.get_ref()),
-            max_tokens_field: self.max_tokens_field.as_ref().map(|setting| *setting.get_ref()),
+            headers,
+            header_secrets,
+            dialect,
             place: format!("{}: backends.{name}", source.place(name.span())),
         })
     }
 
-    fn base_url(&self, name: &Spanned<String>, source: &Source<'_>) -> Result<String, String> {
-        let given = source.optional(&self.base_url, |url| values::base_url(url, self.kind))?;
-        given.or(self.kind.default_url.map(str::to_owned)).ok_or_else(|| {
+    /// Returns the dialect that the table names or its host implies, with each fact that the table sets itself.
+    fn dialect(&self, source: &Source<'_>) -> Result<Dialect, String> {
+        self.check_own_setting("dialect", self.dialect.as_ref().map(Spanned::span), source)?;
+        let mut dialect = match (&self.dialect, &self.base_url) {
+            (Some(name), _) => source.checked(name, Dialect::named)?,
+            (None, Some(url)) if self.kind.own_settings.contains(&"dialect") => source.checked(url, Dialect::of_url)?,
+            (None, _) => Dialect::default(),
+        };
+        if let Some(placement) = self.own("system_messages", &self.system_messages, source)? {
+            dialect.system_messages = Some(placement);
+        }
+        if let Some(field) = self.own("max_tokens_field", &self.max_tokens_field, source)? {
+            dialect.max_tokens_field = field;
+        }
+        if let Some(form) = self.own("call_ids", &self.call_ids, source)? {
+            dialect.call_ids = form;
+        }
+        if let Some(fields) = self.own("foreign_call_fields", &self.foreign_call_fields, source)? {
+            dialect.foreign_call_fields = fields;
+        }
+        if let Some(returned) = self.own("return_reasoning", &self.return_reasoning, source)? {
+            dialect.return_reasoning = returned;
+        }
+        if let Some(alternates) = self.own("alternate_roles", &self.alternate_roles, source)? {
+            dialect.alternate_roles = alternates;
+        }
+        if let Some(takes_files) = self.own("file_parts", &self.file_parts, source)? {
+            dialect.file_parts = Some(takes_files);
+        }
+        if let Some(fields) = self.own("omit_fields", &self.omit_fields, source)? {
+            dialect.omit_fields = fields;
+        }
+        if let Some(promises) = self.own("emulate", &self.emulate, source)? {
+            dialect.emulate = promises;
+        }
+        if let Some(limit) = self.own("context_tokens", &self.context_tokens, source)? {
+            dialect.context_tokens = Some(limit.get());
+        }
+        Ok(dialect)
+    }
+
+    /// Returns the value of a setting that only some kinds take, if the table has it.
+    fn own<T: Clone>(
+        &self,
+        setting: &str,
+        given: &Option<Spanned<T>>,
+        source: &Source<'_>,
+    ) -> Result<Option<T>, String> {
+        self.check_own_setting(setting, given.as_ref().map(Spanned::span), source)?;
+        Ok(given.as_ref().map(|value| value.get_ref().clone()))
+    }
+
+    fn base_url(
+        &self,
+        name: &Spanned<String>,
+        dialect: &Dialect,
+        source: &Source<'_>,
+    ) -> Result<(String, Query), String> {
+        let usual_path = dialect.usual_path.as_deref().unwrap_or(self.kind.usual_path);
+        let given = source.optional(&self.base_url, |url| values::base_url(url, usual_path))?;
+        given.or(self.kind.default_url.map(|url| (url.to_owned(), Query::default()))).ok_or_else(|| {
             source.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""))
         })
     }

@@ -5,7 +5,7 @@ use indexmap::IndexMap;
 use super::{Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, values};
 use crate::env::variable;
 use crate::model::Secret;
-use crate::vendors::{BackendSettings, DEFAULT_KIND};
+use crate::vendors::{BackendSettings, DEFAULT_KIND, Query};
 
 pub(super) const BACKEND: &str = "maiagent";
 
@@ -14,8 +14,9 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
         .read_variable("MAIAGENT_API_KEY")
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
     let base_url = variable("MAIAGENT_BASE_URL").or(DEFAULT_KIND.default_url.map(str::to_owned)).unwrap_or_default();
-    let base_url = values::base_url(&base_url, DEFAULT_KIND).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?;
-    let mut config = one_backend(key, base_url);
+    let (base_url, query) =
+        values::base_url(&base_url, DEFAULT_KIND.usual_path).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?;
+    let mut config = one_backend(key, base_url, query);
     config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
         let id = DEFAULT_KIND.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
@@ -26,15 +27,17 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
 }
 
 /// Makes a configuration with one backend, no model, and the defaults for all else.
-pub(super) fn one_backend(key: Secret, base_url: String) -> Config {
+pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config {
     let backend = BackendSettings {
         kind: DEFAULT_KIND,
         base_url,
         url_setting: "MAIAGENT_BASE_URL".to_owned(),
         key: Some(key),
         ca_file: None,
-        system_messages: None,
-        max_tokens_field: None,
+        query,
+        headers: Default::default(),
+        header_secrets: Vec::new(),
+        dialect: Default::default(),
         timeouts: Default::default(),
         max_event_bytes: Limits::default().vendor_event_size,
         place: "the environment".to_owned(),

@@ -4,6 +4,7 @@ mod agent_file;
 mod backend;
 mod environment;
 mod file;
+mod headers;
 mod inputs;
 mod inspector;
 mod limits;
@@ -80,7 +81,11 @@ impl Config {
 
     /// Makes a configuration with one model, `demo`, on the sandbox at `base_url`.
     pub(crate) fn demo(base_url: &str, key: &str, target: &str, listen: String) -> Result<Self, String> {
-        let mut config = environment::one_backend(secret::checked(key, "the demo".to_owned())?, base_url.to_owned());
+        let mut config = environment::one_backend(
+            secret::checked(key, "the demo".to_owned())?,
+            base_url.to_owned(),
+            Default::default(),
+        );
         config
             .models
             .insert("demo".to_owned(), ModelSettings::new(environment::BACKEND, target, "the demo".to_owned()));
@@ -129,7 +134,8 @@ impl Config {
     /// Returns the keys that the inspector must hide, if it is on.
     pub(crate) fn inspected_keys(&self) -> Option<Arc<[Secret]>> {
         let inspector = self.inspector.as_ref()?;
-        Some(self.keys().chain(&inspector.key).cloned().collect())
+        let of_backends = self.backends.values().flat_map(BackendSettings::secrets);
+        Some(of_backends.chain(self.keys().chain(&inspector.key).cloned()).collect())
     }
 
     /// Returns the keys of the backends and the tenants.

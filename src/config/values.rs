@@ -11,7 +11,7 @@ use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
 use super::StoreLocation;
-use crate::vendors::Kind;
+use crate::vendors::Query;
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     // For `localhost`, IPv4 is what every client tries.
@@ -44,15 +44,19 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
     }
 }
 
-/// Checks and completes a backend's base URL.
+/// Checks and completes a backend's base URL, and takes its query off.
 ///
 /// A host alone gets the usual path. A server that has none is named by the whole URL of its route.
-pub(super) fn base_url(url: &str, kind: &Kind) -> Result<String, String> {
-    let url = url.trim().trim_end_matches('/');
+pub(super) fn base_url(whole: &str, usual_path: &str) -> Result<(String, Query), String> {
+    let whole = whole.trim();
+    let (url, query) = Query::split_from(whole);
+    let url = url.trim_end_matches('/');
     let is_plain =
         |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
-    if url.contains(['@', '?', '#']) || !url.parse().is_ok_and(is_plain) {
-        return Err("write an http or https URL with no user or query, like https://api.maiagent.ai/api/v1".to_owned());
+    if url.contains('@') || whole.contains('#') || !whole.parse().is_ok_and(is_plain) {
+        return Err(
+            "write an http or https URL with no user or fragment, like https://api.maiagent.ai/api/v1".to_owned()
+        );
     }
     if url.contains("/chatbots/") {
         return Err("write only the part before /chatbots/; the chatbot's id is a setting of its own".to_owned());
@@ -60,12 +64,12 @@ pub(super) fn base_url(url: &str, kind: &Kind) -> Result<String, String> {
     if let Some(base) =
         ["/chat/completions", "/responses", "/agents/sessions"].iter().find_map(|route| url.strip_suffix(route))
     {
-        return Ok(base.to_owned());
+        return Ok((base.to_owned(), query));
     }
     // A URL that stops partway through the usual path gets the rest of it.
     let path = url.splitn(4, '/').nth(3).map(|path| format!("/{path}")).unwrap_or_default();
-    let rest = kind.usual_path.strip_prefix(&path).filter(|rest| rest.starts_with('/'));
-    Ok(format!("{url}{}", rest.unwrap_or_default()))
+    let rest = usual_path.strip_prefix(&path).filter(|rest| rest.starts_with('/'));
+    Ok((format!("{url}{}", rest.unwrap_or_default()), query))
 }
 
 pub(super) fn host(host: &str) -> Result<String, String> {

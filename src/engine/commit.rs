@@ -2,9 +2,11 @@
 
 use std::sync::Arc;
 
+use super::Engine;
 use super::exchange::Answer;
 use super::history::{Placement, RecordedInput};
 use super::plan::Plan;
+use super::reply_states;
 use super::threads::{self, EndingUpdate};
 use super::turn::Turn;
 use crate::model::{
@@ -28,12 +30,14 @@ pub(super) async fn write(
     if next_thread.is_none() {
         answer.thread.retire();
     }
+    let reply_state = reply_states::row(turn.plan, &answer)?;
     let outcome = Outcome { at: answer.outcome.at.max(header.created_at), ..answer.outcome };
     let finished = FinishedTurn { header, output: answer.output, outcome };
 
     let continued = answer.thread.taken().map(|taken| &taken.thread);
     let fetched = turn.files.fetched();
-    let change = Change { plan: turn.plan, finished: &finished, position, fetched, continued, next_thread };
+    let change =
+        Change { plan: turn.plan, finished: &finished, position, fetched, continued, next_thread, reply_state };
     change.store(turn, placement).await?;
     answer.thread.committed();
     Ok(finished)
@@ -61,7 +65,15 @@ pub(super) async fn write_unfinished(
     let stored = async {
         let (position, _) = position_after(plan, &finished.output)?;
         let fetched = turn.files.fetched();
-        let change = Change { plan, finished: &finished, position, fetched, continued: None, next_thread: None };
+        let change = Change {
+            plan,
+            finished: &finished,
+            position,
+            fetched,
+            continued: None,
+            next_thread: None,
+            reply_state: None,
+        };
         change.store(turn, placement).await
     };
     if let Err(error) = stored.await {
@@ -92,6 +104,7 @@ struct Change<'a> {
     fetched: Vec<Blob>,
     continued: Option<&'a Thread>,
     next_thread: Option<Thread>,
+    reply_state: Option<Row>,
 }
 
 impl Change<'_> {
@@ -109,8 +122,10 @@ impl Change<'_> {
                 commit = turn.downstream.sink().amend(commit, self.finished)?;
             }
             if commit.is_empty() {
+                self.store_reply_state_alone(engine).await;
                 return Ok(());
             }
+            commit.puts.extend(self.reply_state.clone());
             match engine.commit(&plan.tenant, commit).await {
                 Ok(()) => return Ok(()),
                 Err(StoreError::Conflict(key)) if ending.yield_to_rival(key) => {}
@@ -121,6 +136,16 @@ impl Change<'_> {
                 }
                 Err(cause) => return Err(cause.into()),
             }
+        }
+    }
+
+    /// Stores the vendor's state for a turn that stores nothing else. Most vendors can do without, so this may fail.
+    async fn store_reply_state_alone(&self, engine: &Engine) {
+        let Some(row) = self.reply_state.clone() else { return };
+        // The turn's id opens the row, so it must not name the history.
+        let commit = Commit::to(TurnId::mint()).put(row);
+        if let Err(cause) = engine.commit(&self.plan.tenant, commit).await {
+            tracing::warn!(%cause, "vendor state not stored");
         }
     }
 

@@ -4,9 +4,10 @@ use super::files::Files;
 use super::history::Access;
 use super::plan::{Plan, Planned};
 use super::route::Route;
-use super::{Engine, usage};
+use super::{Engine, reply_states, usage};
 use crate::model::{Error, Notice, Tenant, TurnRequest};
 use crate::tools::Offer;
+use crate::vendors::Prompt;
 
 /// What a request would become on a new vendor conversation.
 pub(crate) struct Explanation {
@@ -24,7 +25,8 @@ impl Engine {
             let route = Route::make(self, &plan, plan.model.clone()).await?;
             let items = plan.history.whole(self.store.as_ref(), tenant).await?;
             let files = Files::new(self, &plan);
-            let prompt = route.opening_prompt(&plan, &items, &files);
+            let states = reply_states::load(self.store.as_ref(), tenant, &route, &items).await;
+            let prompt = Prompt { reply_states: &states, ..route.opening_prompt(&plan, &items, &files) };
             let run = plan.model.backend().run(&prompt, None).map_err(|fault| fault.error)?;
             let notices = route.notices.iter().chain(&run.notices()).map(|notice| client.notice(notice)).collect();
             Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })

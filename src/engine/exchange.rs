@@ -13,9 +13,10 @@ use super::reply::{ReplyReader, TextFlow, VendorReply};
 use super::route::Route;
 use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
-use super::{decisions, usage};
+use super::{decisions, reply_states, usage};
 use crate::model::{
-    Continuity, Error, ErrorKind, Fate, InForce, Item, Outcome, Purpose, RebuildReason, Usage, now_seconds,
+    Continuity, Error, ErrorKind, InForce, Item, Outcome, Purpose, RebuildReason, ReplyStates, Usage, VendorFields,
+    now_seconds,
 };
 use crate::observe::METRICS;
 use crate::tools::VendorCall;
@@ -29,6 +30,7 @@ pub(super) struct Exchange<'x, 't> {
     deadline: Instant,
     /// What a correction must bring again: the whole history, for a vendor that keeps none.
     resent_items: Cow<'t, [Item]>,
+    resent_states: ReplyStates,
     corrections: u32,
     /// The sum of what the vendor has reported.
     usage: Option<Usage>,
@@ -41,6 +43,8 @@ pub(super) struct Answer {
     pub(super) outcome: Outcome,
     /// The calls in `output`, as the model made them.
     pub(super) calls: Vec<VendorCall>,
+    /// What the vendor put on its message.
+    pub(super) fields: VendorFields,
     pub(super) thread: ThreadGuard,
     pub(super) deadline: Instant,
 }
@@ -48,7 +52,16 @@ pub(super) struct Answer {
 impl<'x, 't> Exchange<'x, 't> {
     pub(super) fn new(turn: &'x mut Turn<'t>, route: &'x Arc<Route>, thread: ThreadGuard) -> Self {
         let deadline = Instant::now() + route.serving_model.vendor.timeouts.overall;
-        Self { turn, route, thread, deadline, resent_items: Cow::default(), corrections: 0, usage: None }
+        Self {
+            turn,
+            route,
+            thread,
+            deadline,
+            resent_items: Cow::default(),
+            resent_states: ReplyStates::new(),
+            corrections: 0,
+            usage: None,
+        }
     }
 
     pub(super) async fn run(mut self) -> Result<Answer, Fault> {
@@ -131,9 +144,12 @@ impl<'x, 't> Exchange<'x, 't> {
         decisions::thread_started(&self.turn.report.recorder, self.route, reason, lost);
 
         let items = plan.history.whole(engine.store.as_ref(), &plan.tenant).await?;
-        let reply = self.ask(&self.route.opening_prompt(plan, &items, files)).await?;
+        let states = reply_states::load(engine.store.as_ref(), &plan.tenant, self.route, &items).await;
+        let reply =
+            self.ask(&Prompt { reply_states: &states, ..self.route.opening_prompt(plan, &items, files) }).await?;
         if !remembers {
             self.resent_items = items;
+            self.resent_states = states;
         }
         Ok(reply)
     }
@@ -157,17 +173,20 @@ impl<'x, 't> Exchange<'x, 't> {
             self.turn.output.streamed_text().clone_into(&mut text);
         }
         let faults = violation.sentences(self.turn.plan.phrases());
-        let rejected = Rejected { text, calls: reply.calls, faults };
+        let rejected = Rejected { text, calls: reply.calls, fields: reply.fields, faults };
         let items = std::mem::take(&mut self.resent_items);
+        let states = std::mem::take(&mut self.resent_states);
         let prompt = Prompt {
             instructions_heard: true,
             rejected: Some(&rejected),
+            reply_states: &states,
             demands: &self.route.constraints.demands,
             single_message: true,
             ..self.route.opening_prompt(self.turn.plan, &items, self.turn.files)
         };
         let reply = self.ask(&prompt).await;
         self.resent_items = items;
+        self.resent_states = states;
         reply
     }
 
@@ -236,11 +255,11 @@ impl<'x, 't> Exchange<'x, 't> {
         }
         let output = turn.output.assemble(remainder);
         let usage = usage::of_turn(turn.plan, route, self.usage, &output);
-        let profile = route.serving_model.backend().profile();
-        let sent = InForce::requested(&turn.plan.options, |option| profile.rule(option).fate == Fate::Mapped);
+        let rules = route.serving_model.option_rules(route.offer.has_tools());
+        let sent = InForce::requested(&turn.plan.options, |option| rules.is_mapped(option));
         let in_force = reply.in_force.or(sent);
         let outcome = Outcome { at: now_seconds(), incomplete: reply.incomplete, usage, in_force };
-        Answer { route: route.clone(), output, outcome, calls: reply.calls, thread, deadline }
+        Answer { route: route.clone(), output, outcome, calls: reply.calls, fields: reply.fields, thread, deadline }
     }
 }
 
@@ -263,7 +282,7 @@ pub(super) async fn send(
     METRICS.vendor_answered(&model.vendor.name, started.elapsed());
     reply.map_err(|fault| {
         let fault = if route.scope.remembers { fault } else { safe_to_repeat(fault) };
-        fault.scrubbed(model.vendor.key.as_ref())
+        fault.scrubbed(&model.vendor.secrets)
     })
 }
 

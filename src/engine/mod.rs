@@ -18,6 +18,7 @@ mod instructions;
 mod output;
 mod plan;
 mod reply;
+mod reply_states;
 mod retirement;
 mod route;
 mod sink;

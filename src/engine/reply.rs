@@ -7,7 +7,10 @@ use super::constraints::Violation;
 use super::stop::StopFilter;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
-use crate::model::{Citation, Error, ErrorKind, InForce, IncompleteReason, MAX_OPEN_CALLS, Phase, Reasoning, Usage};
+use crate::json;
+use crate::model::{
+    Citation, Error, ErrorKind, InForce, IncompleteReason, MAX_OPEN_CALLS, Phase, Reasoning, Usage, VendorFields,
+};
 use crate::tools::VendorCall;
 use crate::vendors::{Fault, Run, Step, vendor_id};
 
@@ -20,6 +23,8 @@ pub(super) struct VendorReply {
     /// What that text is for.
     pub(super) phase: Option<Phase>,
     pub(super) calls: Vec<VendorCall>,
+    /// What the vendor put on its message.
+    pub(super) fields: VendorFields,
     /// Those that no streamed message has taken.
     pub(super) citations: Vec<Citation>,
     pub(super) usage: Option<Usage>,
@@ -143,6 +148,7 @@ impl<'r, 't> ReplyReader<'r, 't> {
             Step::Refusal => self.reply.is_refusal = true,
             Step::InForce(in_force) => self.reply.in_force = in_force,
             Step::Call(call) => self.reply.calls.push(call),
+            Step::Fields(fields) => self.reply.fields = fields,
             Step::Citation(citation) => self.reply.citations.push(citation),
             Step::Usage(usage) => self.reply.usage = Some(usage),
             Step::End(incomplete) => {
@@ -208,7 +214,8 @@ impl<'r, 't> ReplyReader<'r, 't> {
             Step::Hosted(item) => {
                 ITEM_BYTES + item.0.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>()
             }
-            Step::Call(call) => call.name.len() + call.input.get().len(),
+            Step::Call(call) => call.name.len() + call.input.get().len() + json::bytes(&call.fields).len(),
+            Step::Fields(fields) => json::bytes(fields).len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
             Step::Usage(_) | Step::InForce(_) | Step::End(_) => 0,

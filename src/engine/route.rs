@@ -7,12 +7,12 @@ use serde_json::Value;
 use super::Engine;
 use super::catalog::Model;
 use super::constraints::Constraints;
-use super::instructions;
 use super::plan::{Auxiliary, Plan};
 use super::threads::Scope;
+use super::{instructions, reply_states};
 use crate::model::{Error, ErrorKind, Fate, Item, Notice, Purpose, Truncation};
 use crate::tools::Offer;
-use crate::vendors::{FileSource, OptionRule, Options, Profile, Prompt};
+use crate::vendors::{FileSource, OptionRule, OptionRules, Options, Prompt};
 
 pub(super) struct Route {
     /// The model whose backend and target answer: the requested one, or one of its fallbacks.
@@ -29,13 +29,14 @@ pub(super) struct Route {
 impl Route {
     pub(super) async fn make(engine: &Engine, plan: &Plan, serving_model: Arc<Model>) -> Result<Arc<Self>, Error> {
         let profile = serving_model.backend().profile();
-        let mut notices = option_notices(engine, plan, profile)?;
-
         let store = engine.store.as_ref();
         let tools =
             engine.caches.tool_set(store, &plan.tenant, profile, &plan.tool_sources, engine.limits.tools).await?;
-        let (offer, constraints) = Constraints::of(plan, profile, tools, &engine.caches).await?;
-        notices.extend(tool_notices(&offer, profile)?);
+        let (offer, constraints) = Constraints::of(plan, &serving_model, tools, &engine.caches).await?;
+
+        let rules = serving_model.option_rules(offer.has_tools());
+        let mut notices = option_notices(engine, plan, rules)?;
+        notices.extend(tool_notices(&offer, rules)?);
         notices.extend(input_notices(plan, &serving_model, &offer));
 
         let vendor_options = vendor_options(plan, &serving_model)?;
@@ -70,6 +71,7 @@ impl Route {
             seen: &[],
             unseen: items,
             sent_calls: &[],
+            reply_states: &reply_states::NONE,
             files,
             tools: &self.offer,
             tool_choice: &self.constraints.choice,
@@ -78,7 +80,7 @@ impl Route {
             single_message: plan.client.single_message
                 || self.constraints.holds_text()
                 || plan.purpose != Purpose::Answer,
-            demands: self.constraints.unenforced_demands(),
+            demands: &self.constraints.unenforced_demands,
             rejected: None,
             phrases: plan.phrases(),
             max_chars: self.serving_model.settings.max_message_chars,
@@ -97,21 +99,21 @@ fn vendor_options(plan: &Plan, serving_model: &Model) -> Result<Options, Error> 
     serving_model.backend().options(Some(&configured), requested)
 }
 
-fn option_notices(engine: &Engine, plan: &Plan, profile: &Profile) -> Result<Vec<Notice>, Error> {
+fn option_notices(engine: &Engine, plan: &Plan, rules: OptionRules<'_>) -> Result<Vec<Notice>, Error> {
     let mut notices = Vec::new();
     if engine.catalog.falls_to_default(&plan.settings.model) {
         notices.push(Notice::new("model", Fate::Defaulted, DEFAULTED));
     }
     for option in plan.options.0.iter().filter(|option| option.value.get() != "{}") {
-        notices.extend(notice(&option.name, profile.rule_for(option))?);
+        notices.extend(notice(&option.name, rules.rule_for(option))?);
     }
     Ok(notices)
 }
 
-fn tool_notices(offer: &Offer, profile: &Profile) -> Result<Vec<Notice>, Error> {
+fn tool_notices(offer: &Offer, rules: OptionRules<'_>) -> Result<Vec<Notice>, Error> {
     let mut notices = Vec::new();
     if offer.set.has_strict() {
-        notices.extend(notice("tools.strict", profile.rule("tools.strict"))?);
+        notices.extend(notice("tools.strict", rules.rule("tools.strict"))?);
     }
     if offer.has_dispatcher() {
         notices.push(Notice::new("tools", Fate::Dispatched, DISPATCHED));

@@ -4,31 +4,42 @@ use serde_json::{Map, Value, json};
 
 use super::http::{HttpReply, HttpRequest, error, is_tool_name, list, reply, require, text, words};
 use super::playback::{self, ReplyEncoder};
-use super::{Beat, MODEL, Message, Shared};
+use super::{Beat, MODEL, Message, Shared, dialects};
 
 pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
     let body = &request.json;
+    let server = dialects::NAMES.into_iter().find(|name| *name == request.site()).unwrap_or("chat");
     match (request.method(), request.route().as_slice()) {
+        (_, []) if server == "azure" => match dialects::azure_deployments(request) {
+            Some(answer) => answer,
+            None => complete(server, body, state).await,
+        },
+        ("GET", ["models"]) if server == "anthropic" => dialects::anthropic_models(request),
         // Like a local server, it needs no key.
         _ if !request.has_bearer_key() && !request.header("authorization").is_empty() => {
             error(401, "Incorrect API key.")
         }
         ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
-        ("POST", ["chat", "completions"]) if body["model"] == MODEL => complete(body, state).await,
+        ("POST", ["chat", "completions"]) if body["model"] == MODEL => complete(server, body, state).await,
         _ => error(404, "No such model or route."),
     }
 }
 
-async fn complete(body: &Value, state: &Shared) -> HttpReply {
+async fn complete(server: &'static str, body: &Value, state: &Shared) -> HttpReply {
     if let Err(reason) = check_options(body).and_then(|()| check_messages(list(&body["messages"]))) {
         return error(400, &reason);
+    }
+    if let Err(reason) = dialects::check(server, body) {
+        return error(if server == "mistral" { 422 } else { 400 }, &reason);
     }
     let heard = list(&body["messages"]).iter().map(|message| words(&message["content"])).collect();
     let tools = list(&body["tools"]).iter().map(|tool| text(&tool["function"]["name"]).to_owned()).collect();
     let accepted =
-        state.lock().accept(Message { kind: "chat", heard, tools, body: body.clone(), ..Message::default() });
+        state.lock().accept(Message { kind: server, heard, tools, body: body.clone(), ..Message::default() });
     let stream = body["stream"] == true;
-    let encoder = Chunks { stream, with_usage: body["stream_options"]["include_usage"] == true, ..Chunks::default() };
+    let with_usage = body["stream_options"]["include_usage"] == true || server == "mistral";
+    let encoder =
+        Chunks { server, stream, with_usage, can_call: dialects::can_call(server, body), ..Chunks::default() };
     match accepted {
         Ok((beats, record)) => playback::start(beats.unwrap_or_default(), encoder, stream, record).await,
         Err(refusal) => *refusal,
@@ -75,6 +86,8 @@ fn check_messages(messages: &[Value]) -> Result<(), String> {
 
 #[derive(Default)]
 struct Chunks {
+    server: &'static str,
+    can_call: bool,
     stream: bool,
     with_usage: bool,
     text: String,
@@ -92,12 +105,15 @@ impl ReplyEncoder for Chunks {
             }
             Beat::Reasoning(text) => {
                 self.reasoning += &text;
-                delta(json!({"reasoning_content": text}))
+                delta(dialects::reasoning(self.server, &text))
             }
-            Beat::Call { id, name, input } => {
+            Beat::Call { id, name, input } if self.can_call => {
                 let index = self.calls.len();
-                self.calls.push(json!({"id": id, "type": "function", "function": {"name": name, "arguments": input}}));
-                let opening = json!({"index": index, "id": id, "function": {"name": name, "arguments": ""}});
+                let mut opening = dialects::call(self.server, id, &name, index == 0);
+                let mut whole = opening.clone();
+                whole["function"]["arguments"] = input.as_str().into();
+                self.calls.push(whole);
+                opening["index"] = index.into();
                 let pieces =
                     input.split_inclusive(':').map(|piece| json!({"index": index, "function": {"arguments": piece}}));
                 [opening].into_iter().chain(pieces).map(|call| delta(json!({"tool_calls": [call]}))).collect()
@@ -118,12 +134,41 @@ impl ReplyEncoder for Chunks {
         };
         let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15});
         if !self.stream {
-            let message = json!({"role": "assistant", "content": self.text, "reasoning_content": self.reasoning, "tool_calls": self.calls});
-            return json!({"choices": [{"index": 0, "message": message, "finish_reason": reason}], "usage": usage})
-                .to_string();
+            let choice = json!({"index": 0, "message": self.message(), "finish_reason": reason});
+            return json!({"choices": [choice], "usage": usage}).to_string();
         }
+        let mut last_delta = json!({});
+        if self.signs_reasoning() {
+            last_delta["reasoning_details"] = json!([dialects::signing_detail(&self.reasoning)]);
+        }
+        let ending = frame(&json!({"choices": [{"index": 0, "delta": last_delta, "finish_reason": reason}]}));
         let usage = if self.with_usage { frame(&json!({"choices": [], "usage": usage})) } else { String::new() };
-        frame(&json!({"choices": [{"index": 0, "delta": {}, "finish_reason": reason}]})) + &usage + "data: [DONE]\n\n"
+        ending + &usage + "data: [DONE]\n\n"
+    }
+}
+
+impl Chunks {
+    /// Writes the whole reply as one message.
+    fn message(&self) -> Value {
+        let mut message = json!({});
+        if !self.reasoning.is_empty() {
+            message = dialects::reasoning(self.server, &self.reasoning);
+        }
+        if self.signs_reasoning() {
+            message["reasoning_details"][0]["signature"] =
+                dialects::signing_detail(&self.reasoning)["signature"].take();
+        }
+        match &mut message["content"] {
+            Value::Array(parts) => parts.push(json!({"type": "text", "text": self.text})),
+            content => *content = self.text.as_str().into(),
+        }
+        message["role"] = "assistant".into();
+        message["tool_calls"] = self.calls.clone().into();
+        message
+    }
+
+    fn signs_reasoning(&self) -> bool {
+        self.server == "openrouter" && !self.reasoning.is_empty()
     }
 }
 

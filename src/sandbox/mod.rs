@@ -4,6 +4,7 @@
 //! hide in the other.
 
 mod chat;
+mod dialects;
 mod http;
 mod maiagent;
 mod playback;
@@ -224,6 +225,7 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
+        site if dialects::NAMES.contains(&site) => chat::handle(&request, state).await,
         _ => http::error(404, "No vendor lives here."),
     }
 }

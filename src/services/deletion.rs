@@ -96,7 +96,7 @@ fn pruning(history: TurnId, rows: &[(Key, Bytes)], target: Target) -> Result<Com
     }
     for id in unneeded.into_keys() {
         commit.retires.push(id);
-        commit.removes.extend([Key::turn(id), Key::system_messages(id)]);
+        commit.removes.extend([Key::turn(id), Key::system_messages(id), Key::reply_state(id)]);
     }
     if needed.is_empty() {
         commit.removes.extend(rows.iter().map(|(key, _)| *key).filter(|key| key.is(Kind::Idempotency)));

@@ -22,6 +22,8 @@ pub(crate) enum Kind {
     SystemMessages = 7,
     /// Which thread has ended with a reply, if only one has.
     Ending = 8,
+    /// What a vendor attached to a turn's reply, encrypted.
+    ReplyState = 9,
 }
 
 impl Key {
@@ -55,6 +57,11 @@ impl Key {
 
     pub(crate) fn ending(ending: Digest) -> Self {
         Self::of_digest(ending, Kind::Ending)
+    }
+
+    /// The turn's id opens this row, so the key has only a digest of it.
+    pub(crate) fn reply_state(id: TurnId) -> Self {
+        Self::of_digest(Digest::of([b"reply state key".as_slice(), &id.to_bytes()]), Kind::ReplyState)
     }
 
     pub(crate) fn is(self, kind: Kind) -> bool {

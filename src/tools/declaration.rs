@@ -37,6 +37,7 @@ pub(crate) struct Tool {
     /// The syntax and the definition that a custom tool's input should follow.
     pub(super) grammar: Option<(String, String)>,
     pub(super) strict: bool,
+    pub(super) leaves_strict_unset: bool,
     /// Where in its list it was declared, for errors.
     pub(super) path: String,
 }
@@ -120,13 +121,15 @@ impl Tool {
             ToolKind::Search => ToolName::search(),
             ToolKind::Function | ToolKind::Custom => ToolName { kind, namespace: None, name: name(&mut tool)? },
         };
+        let strict: Option<bool> = tool.optional("strict")?;
         Ok(Self {
             name,
             description: tool.optional("description")?,
             namespace_description: None,
             parameters: tool.nested("parameters", parameters)?.filter(|_| kind != ToolKind::Custom),
             grammar: tool.nested("format", grammar)?.flatten(),
-            strict: tool.optional("strict")?.unwrap_or(false),
+            strict: strict.unwrap_or(false),
+            leaves_strict_unset: strict.is_none() && kind == ToolKind::Function,
             path,
         })
     }

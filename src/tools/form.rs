@@ -31,6 +31,8 @@ pub(crate) struct SentTool {
     pub(crate) description: String,
     pub(crate) schema: Box<RawValue>,
     pub(crate) strict: bool,
+    /// Whether the client left `strict` out. A Responses server then makes the tool strict if its schema allows.
+    pub(crate) leaves_strict_unset: bool,
 }
 
 enum Form {
@@ -79,7 +81,13 @@ impl FittedTool {
         }
         Ok(Self {
             name: tool.name.clone(),
-            sent: SentTool { name: sent_name, description, schema: json::raw(&schema), strict },
+            sent: SentTool {
+                name: sent_name,
+                description,
+                schema: json::raw(&schema),
+                strict,
+                leaves_strict_unset: tool.leaves_strict_unset,
+            },
             form,
             listing,
             validator: if strict { Some(compiler.compile(&declared)?) } else { None },

@@ -12,7 +12,7 @@ use super::form::{self, FittedTool, SentTool};
 use super::names::{self, DISPATCHER};
 use super::{Owner, ToolSet};
 use crate::json;
-use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, quoted};
+use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, VendorFields, quoted};
 
 /// The tools that a vendor is sent. Past its limit, one more tool, the dispatcher, lists the rest and takes their calls.
 #[derive(Clone)]
@@ -29,6 +29,8 @@ pub(crate) struct VendorCall {
     pub(crate) id: Option<String>,
     pub(crate) name: String,
     pub(crate) input: Box<RawValue>,
+    /// What else the vendor put on it, such as a signature.
+    pub(crate) fields: VendorFields,
 }
 
 impl Offer {
@@ -56,6 +58,7 @@ impl Offer {
             description: lines.join("\n"),
             schema: json::raw(&schema),
             strict: false,
+            leaves_strict_unset: false,
         };
         Self { set, placed, dispatcher: Some(dispatcher) }
     }
@@ -67,6 +70,10 @@ impl Offer {
 
     pub(crate) fn sent(&self) -> impl Iterator<Item = &SentTool> {
         self.placed.iter().map(|&index| &self.set.tools[index].sent).chain(&self.dispatcher)
+    }
+
+    pub(crate) fn has_tools(&self) -> bool {
+        self.sent().next().is_some()
     }
 
     pub(crate) fn has_dispatcher(&self) -> bool {
@@ -144,7 +151,12 @@ impl VendorCall {
     /// Text that is no JSON is kept as a string, which no tool accepts, so that the model is asked again.
     pub(crate) fn from_text(id: Option<String>, name: String, arguments: &str) -> Self {
         let arguments = if arguments.trim().is_empty() { "{}" } else { arguments };
-        Self { id, name, input: serde_json::from_str(arguments).unwrap_or_else(|_| json::raw(&arguments)) }
+        Self {
+            id,
+            name,
+            fields: VendorFields::new(),
+            input: serde_json::from_str(arguments).unwrap_or_else(|_| json::raw(&arguments)),
+        }
     }
 
     pub(crate) fn arguments(&self) -> Cow<'_, str> {

@@ -7,25 +7,29 @@ mod rebyte_responses;
 mod responses;
 
 mod common;
+mod dialect;
 mod fault;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
 mod profile;
 mod prompt;
+mod query;
 mod registry;
 mod settings;
 
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
+pub(crate) use dialect::{CallIdForm, Dialect, MaxTokensField, Promise, ReturnedReasoning, SystemPlacement};
 pub(crate) use fault::{Delivery, Fault};
-pub(crate) use profile::{OptionRule, Profile};
+pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
+pub(crate) use query::Query;
 
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
-pub(crate) use settings::{BackendSettings, MaxTokensField, SystemPlacement, Timeouts};
+pub(crate) use settings::{BackendSettings, Timeouts};
 
-use crate::model::{Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, Usage};
+use crate::model::{Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, Usage, VendorFields};
 use crate::tools::{ToolSet, VendorCall};
 
 /// Speaks one vendor's protocol, at one address and with one key.
@@ -114,6 +118,8 @@ pub(crate) enum Step {
     ReasoningEnd(String),
     Hosted(Hosted),
     Call(VendorCall),
+    /// What the vendor put on its message beside the content, and wants back with it.
+    Fields(VendorFields),
     Citation(Citation),
     Usage(Usage),
     InForce(InForce),

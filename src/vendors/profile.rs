@@ -1,5 +1,6 @@
 //! A vendor's fixed facts, and the fate of each request field there.
 
+use super::Dialect;
 use crate::model::Fate::{self, Dropped, Emulated, Mapped, Refused};
 use crate::model::RequestOption;
 use crate::tools::ToolLimits;
@@ -28,19 +29,34 @@ pub(crate) struct OptionRule {
     pub(crate) reason: &'static str,
 }
 
-impl Profile {
-    /// Returns what becomes of one of the engine's options at this vendor.
+/// The fates of one request's options at one backend.
+#[derive(Clone, Copy)]
+pub(crate) struct OptionRules<'a> {
+    pub(crate) profile: &'static Profile,
+    pub(crate) dialect: &'a Dialect,
+    /// Whether the vendor is offered tools. Some take no format then.
+    pub(crate) has_tools: bool,
+}
+
+impl OptionRules<'_> {
+    /// Returns what becomes of one of the engine's options.
     pub(crate) fn rule(&self, field: &str) -> &'static OptionRule {
-        self.option_rules.iter().chain(COMMON).find(|rule| rule.fields.contains(&field)).unwrap_or(&UNKNOWN)
+        let own_rules = if self.dialect.withholds(field, self.has_tools) { &[] } else { self.profile.option_rules };
+        own_rules.iter().chain(COMMON).find(|rule| rule.fields.contains(&field)).unwrap_or(&UNKNOWN)
     }
 
     /// Returns what becomes of an option that a request has set.
     pub(crate) fn rule_for(&self, option: &RequestOption) -> &'static OptionRule {
         match option.name.as_str() {
-            name if super::is_vendor_options(name) && name != self.kind => &OTHER_VENDORS,
+            name if super::is_vendor_options(name) && name != self.profile.kind => &OTHER_VENDORS,
             name if option.is_foreign && !super::is_vendor_options(name) => &UNKNOWN,
             name => self.rule(name),
         }
+    }
+
+    /// Whether the option is served in the vendor's own terms.
+    pub(crate) fn is_mapped(&self, field: &str) -> bool {
+        self.rule(field).fate == Mapped
     }
 }
 

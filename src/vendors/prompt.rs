@@ -11,7 +11,8 @@ use serde_json::{Map, Value};
 use super::Profile;
 use crate::json;
 use crate::model::{
-    Attachment, Error, Format, Item, Phrasebook, RequestOptions, SentCall, Tenant, ToolChoice, ToolName,
+    Attachment, Error, Format, Item, Phrasebook, ReplyStates, RequestOptions, SentCall, Tenant, ToolChoice, ToolName,
+    VendorFields,
 };
 use crate::tools::{Offer, SentTool, VendorCall};
 
@@ -39,6 +40,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) unseen: &'a [Item],
     /// The calls of the thread's last reply, with the vendor's ids and names for them.
     pub(crate) sent_calls: &'a [SentCall],
+    /// What this backend and target attached to the replies among the items, if it keeps no history itself.
+    pub(crate) reply_states: &'a ReplyStates,
     pub(crate) files: &'a dyn FileSource,
     pub(crate) tools: &'a Offer,
     pub(crate) tool_choice: &'a ToolChoice,
@@ -59,6 +62,7 @@ pub(crate) struct Prompt<'a> {
 pub(crate) struct Rejected {
     pub(crate) text: String,
     pub(crate) calls: Vec<VendorCall>,
+    pub(crate) fields: VendorFields,
     /// What was wrong, as sentences.
     pub(crate) faults: Vec<String>,
 }

@@ -3,40 +3,41 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
-use serde::Deserialize;
+use hyper::header::HeaderMap;
+use secrecy::ExposeSecret;
 
-use super::Kind;
+use super::{Dialect, Kind, Query};
 use crate::model::Secret;
 
 pub(crate) struct BackendSettings {
     pub(crate) kind: &'static Kind,
-    /// Without a final slash.
+    /// Without a final slash or a query.
     pub(crate) base_url: String,
+    pub(crate) query: Query,
     /// The setting that gave the URL, for errors.
     pub(crate) url_setting: String,
     pub(crate) key: Option<Secret>,
+    pub(crate) headers: HeaderMap,
+    /// The secrets among the headers' values.
+    pub(crate) header_secrets: Vec<Secret>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) timeouts: Timeouts,
     pub(crate) max_event_bytes: usize,
-    pub(crate) system_messages: Option<SystemPlacement>,
-    pub(crate) max_tokens_field: Option<MaxTokensField>,
+    /// With the table's own settings in place of the dialect's.
+    pub(crate) dialect: Dialect,
     /// Where it was defined, for errors.
     pub(crate) place: String,
 }
 
-/// Where system and developer messages go when they stand inside a history.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub(crate) enum SystemPlacement {
-    Merged,
-    InPlace,
-}
-
-#[derive(Clone, Copy, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum MaxTokensField {
-    MaxTokens,
-    MaxCompletionTokens,
+impl BackendSettings {
+    /// Returns all that must never be shown: the key, and the secrets in the headers and the query.
+    pub(crate) fn secrets(&self) -> Vec<Secret> {
+        let mut secrets = self.query.secrets(&self.url_setting);
+        secrets.extend(self.key.iter().chain(&self.header_secrets).cloned());
+        // One secret may contain another, which must not be hidden first.
+        secrets.sort_by_key(|secret| std::cmp::Reverse(secret.value.expose_secret().len()));
+        secrets
+    }
 }
 
 #[derive(Clone, Copy)]

@@ -138,7 +138,7 @@ def follow(terminal, command):
 @pytest.mark.parametrize("block", CONFIGURATIONS)
 def test_a_shown_configuration_is_valid(block, terminal, configure):
     configure(block)
-    for variable in re.findall(r'api_key_env = "(\w+)"', block):
+    for variable in re.findall(r'env = "(\w+)"', block):
         terminal.export(f"export {variable}=key-in-{variable}")
     assert "is valid" in terminal.run("responses-bridge check --config bridge.toml")
 

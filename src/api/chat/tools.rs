@@ -64,7 +64,12 @@ fn unwrap_tool(tool: &RawValue, names: &mut ChatFieldNames) -> Result<Box<RawVal
 /// Keeps the fields of a function as they were written. Some clients add others, such as a `type` of their own.
 fn function(function: &Fields<'_>) -> Result<Box<RawValue>, Error> {
     let known = function.iter().filter(|(name, _)| matches!(*name, "name" | "description" | "parameters" | "strict"));
-    Ok(crate::json::raw(&known.collect::<indexmap::IndexMap<_, _>>()))
+    let mut known: indexmap::IndexMap<&str, &RawValue> = known.collect();
+    // In this API a tool is not strict unless it says so, and in Responses it is.
+    if known.get("strict").is_none_or(|strict| strict.get() == "null") {
+        known.insert("strict", RawValue::FALSE);
+    }
+    Ok(crate::json::raw(&known))
 }
 
 fn custom_tool(mut tool: Fields<'_>) -> Result<Box<RawValue>, Error> {

@@ -12,7 +12,7 @@ use self::directory::Directory;
 use crate::config::{Config, ModelSettings};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid, quoted};
 use crate::tools::{Source, ToolList, ToolSet};
-use crate::vendors::{Backend, BackendSettings, Target, Timeouts};
+use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Target, Timeouts};
 
 pub(crate) struct Catalog {
     vendors: IndexMap<String, Arc<Vendor>>,
@@ -35,7 +35,8 @@ pub(crate) struct Vendor {
     pub(crate) base_url: String,
     pub(crate) timeouts: Timeouts,
     pub(crate) max_reply_bytes: usize,
-    pub(crate) key: Option<Secret>,
+    pub(crate) secrets: Vec<Secret>,
+    pub(crate) dialect: Dialect,
     pub(crate) backend: Arc<dyn Backend>,
 }
 
@@ -187,7 +188,8 @@ impl Vendor {
             base_url: settings.base_url.clone(),
             timeouts: settings.timeouts,
             max_reply_bytes: settings.max_event_bytes,
-            key: settings.key.clone(),
+            secrets: settings.secrets(),
+            dialect: settings.dialect.clone(),
             backend: (settings.kind.build)(settings)?,
         })
     }
@@ -196,6 +198,11 @@ impl Vendor {
 impl Model {
     pub(crate) fn backend(&self) -> &dyn Backend {
         self.vendor.backend.as_ref()
+    }
+
+    /// Returns the fates of the options of a request that offers the vendor tools, or none.
+    pub(super) fn option_rules(&self, has_tools: bool) -> OptionRules<'_> {
+        OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools }
     }
 
     /// Returns one kind of vendor's own options, as the operator set them.

@@ -4,24 +4,10 @@ use super::{Constraints, RequiredJson};
 use crate::model::{Format, Phrasebook};
 use crate::tools::Offer;
 
-pub(super) fn write(
-    constraints: &Constraints,
-    offer: &Offer,
-    format: &Format,
-    may_call: bool,
-    phrases: &Phrasebook,
-) -> Vec<String> {
-    let mut demands = Vec::new();
-    if offer.sent().next().is_some() {
-        demands.extend(about_calls(constraints, offer, phrases));
+pub(super) fn about_calls(constraints: &Constraints, offer: &Offer, phrases: &Phrasebook) -> Vec<String> {
+    if !offer.has_tools() {
+        return Vec::new();
     }
-    if let Some(json) = constraints.json.as_ref().filter(|_| !constraints.needs_call) {
-        demands.push(about_format(json, format, may_call, phrases));
-    }
-    demands
-}
-
-fn about_calls(constraints: &Constraints, offer: &Offer, phrases: &Phrasebook) -> Vec<String> {
     let words = &phrases.demands;
     let mention = |name| offer.set.get(name).map(|tool| offer.mention(tool, phrases));
     let names: Option<Vec<String>> =
@@ -41,7 +27,13 @@ fn about_calls(constraints: &Constraints, offer: &Offer, phrases: &Phrasebook) -
     demands
 }
 
-fn about_format(json: &RequiredJson, format: &Format, may_call: bool, phrases: &Phrasebook) -> String {
+pub(super) fn about_format(
+    constraints: &Constraints,
+    format: &Format,
+    may_call: bool,
+    phrases: &Phrasebook,
+) -> Option<String> {
+    let json = constraints.json.as_ref().filter(|_| !constraints.needs_call)?;
     let words = &phrases.demands;
     let opening = if may_call { words.json_or_call } else { words.json_only };
     let mut sentences = vec![opening.to_owned()];
@@ -52,5 +44,5 @@ fn about_format(json: &RequiredJson, format: &Format, may_call: bool, phrases: &
         RequiredJson::Schema(schema) => (words.json_schema)(&schema.text),
         RequiredJson::AnyObject => words.json_object.to_owned(),
     });
-    sentences.join(phrases.space)
+    Some(sentences.join(phrases.space))
 }

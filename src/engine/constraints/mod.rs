@@ -7,18 +7,20 @@ use std::sync::Arc;
 
 pub(super) use self::check::{ValidReply, Violation};
 use super::caches::{Caches, FormatSchema};
+use super::catalog::Model;
 use super::plan::Plan;
-use crate::model::{Error, Fate, Format, ToolChoice, ToolName, quoted};
+use crate::model::{Error, Format, ToolChoice, ToolName, quoted};
 use crate::tools::{Offer, ToolSet, VendorCall};
-use crate::vendors::Profile;
 
 pub(super) struct Constraints {
     /// The constraints as sentences for the model.
     pub(super) demands: Vec<String>,
+    /// Those that the vendor is not told in its own terms, so that the first prompt must spell them out.
+    pub(super) unenforced_demands: Vec<String>,
     /// The request's choice, with each tool's whole name.
     pub(super) choice: ToolChoice,
-    /// Whether the vendor is told in its own terms, so that the demands are needed only in a correction.
-    is_native: bool,
+    /// Whether the vendor is told the format in its own terms.
+    is_format_native: bool,
     /// The tools that may be called. `None` allows every tool.
     allowed: Option<Vec<ToolName>>,
     needs_call: bool,
@@ -36,7 +38,7 @@ impl Constraints {
     /// Works out the constraints, and with them which of the tools the vendor is offered.
     pub(super) async fn of(
         plan: &Plan,
-        profile: &Profile,
+        model: &Model,
         tools: Arc<ToolSet>,
         caches: &Caches,
     ) -> Result<(Offer, Self), Error> {
@@ -48,7 +50,7 @@ impl Constraints {
             let message = "a call is required, but there is no client tool to call; add one to tools";
             return Err(Error::invalid("tool_choice", message));
         }
-        let offer = if may_call || profile.freezes_tools {
+        let offer = if may_call || model.backend().profile().freezes_tools {
             Offer::new(tools, allowed.iter().flatten().chain(&plan.history.position.recent_tools))
         } else {
             Offer::withheld(tools)
@@ -62,9 +64,11 @@ impl Constraints {
                 Some(RequiredJson::Schema(schema))
             }
         };
+        let rules = model.option_rules(offer.has_tools());
         let mut constraints = Self {
+            unenforced_demands: Vec::new(),
             demands: Vec::new(),
-            is_native: profile.rule("tool_choice").fate == Fate::Mapped,
+            is_format_native: rules.is_mapped("text.format"),
             single_call: !plan.settings.parallel_tool_calls || matches!(choice, ToolChoice::Named(_)),
             is_strict_json: matches!(plan.format, Format::JsonSchema { strict: true, .. }),
             choice,
@@ -72,18 +76,23 @@ impl Constraints {
             needs_call,
             json,
         };
-        constraints.demands = demands::write(&constraints, &offer, &plan.format, may_call, plan.phrases());
+        let about_calls = demands::about_calls(&constraints, &offer, plan.phrases());
+        let about_format = demands::about_format(&constraints, &plan.format, may_call, plan.phrases());
+        let sends_single_call = !constraints.single_call || rules.is_mapped("parallel_tool_calls");
+        if !rules.is_mapped("tool_choice") || !sends_single_call {
+            constraints.unenforced_demands.clone_from(&about_calls);
+        }
+        if !constraints.is_format_native {
+            constraints.unenforced_demands.extend(about_format.clone());
+        }
+        constraints.demands = about_calls;
+        constraints.demands.extend(about_format);
         Ok((offer, constraints))
-    }
-
-    /// Returns the demands that the first prompt must spell out.
-    pub(super) fn unenforced_demands(&self) -> &[String] {
-        if self.is_native { &[] } else { &self.demands }
     }
 
     /// Whether text that starts as bare JSON may stream, since the vendor holds its model to the schema.
     pub(super) fn trusts_json(&self) -> bool {
-        self.is_native && self.is_strict_json && !self.needs_call
+        self.is_format_native && self.is_strict_json && !self.needs_call
     }
 
     /// Whether text must wait for the check, because the client could not take back a wrong answer.

@@ -7,8 +7,10 @@ use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
+use super::attached;
 use super::lenient::Object;
-use crate::model::MAX_OPEN_CALLS;
+use crate::json;
+use crate::model::{MAX_OPEN_CALLS, VendorFields};
 use crate::tools::VendorCall;
 use crate::vendors::common::sse::TooLarge;
 
@@ -25,6 +27,7 @@ pub(super) struct Piece<'a> {
     id: Cow<'a, str>,
     name: Cow<'a, str>,
     arguments: Cow<'a, str>,
+    fields: VendorFields,
 }
 
 #[derive(Default)]
@@ -33,6 +36,7 @@ struct PartialCall {
     id: String,
     name: String,
     arguments: Arguments,
+    fields: VendorFields,
 }
 
 impl<'a> Piece<'a> {
@@ -45,6 +49,7 @@ impl<'a> Piece<'a> {
             id: entry.text("id"),
             name: function.text("name"),
             arguments: function.text("arguments"),
+            fields: attached::of_call(entry),
         }
     }
 }
@@ -77,7 +82,7 @@ impl<'a> Calls<'a> {
     pub(super) fn take(&mut self) -> impl Iterator<Item = VendorCall> {
         self.calls.drain(..).filter(|call| !call.is_blank()).map(|call| {
             let id = Some(call.id).filter(|id| !id.is_empty());
-            VendorCall::from_text(id, call.name, call.arguments.text())
+            VendorCall { fields: call.fields, ..VendorCall::from_text(id, call.name, call.arguments.text()) }
         })
     }
 
@@ -124,7 +129,10 @@ impl<'a> Calls<'a> {
     }
 
     fn add_at(&mut self, at: usize, piece: Piece<'_>) -> Result<(), TooLarge> {
-        let bytes = piece.index.len() + piece.id.len() + piece.name.len() + piece.arguments.len();
+        let mut bytes = piece.index.len() + piece.id.len() + piece.name.len() + piece.arguments.len();
+        if !piece.fields.is_empty() {
+            bytes += json::bytes(&piece.fields).len();
+        }
         self.bytes_left = self.bytes_left.checked_sub(bytes).filter(|_| at <= MAX_OPEN_CALLS).ok_or(TooLarge)?;
         if at == self.calls.len() {
             self.calls.push(PartialCall { index: piece.index.into_owned(), ..PartialCall::default() });
@@ -137,6 +145,7 @@ impl<'a> Calls<'a> {
             call.id = piece.id.into_owned();
         }
         call.arguments.push(&piece.arguments);
+        attached::merge_fields(&mut call.fields, piece.fields);
         Ok(())
     }
 }

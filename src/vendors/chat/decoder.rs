@@ -4,6 +4,7 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
+use super::attached::MessageFields;
 use super::calls::{Calls, Piece};
 use super::ending::Ending;
 use super::lenient::{Json, Object};
@@ -18,13 +19,14 @@ use crate::vendors::{Fault, Step};
 /// Servers disagree on the name.
 pub(super) const REASONING_FIELDS: [&str; 4] = ["reasoning_content", "reasoning", "reasoning_text", "thinking"];
 /// OpenRouter's list of reasoning blocks, with their signatures.
-const REASONING_DETAILS: &str = "reasoning_details";
+pub(super) const REASONING_DETAILS: &str = "reasoning_details";
 /// Stands for Mistral's reasoning, which is a part of `content`.
-const THINKING_PART: &str = "content";
+pub(super) const THINKING_PART: &str = "content";
 
 pub(super) struct ChatDecoder<'a> {
     progress: Progress,
     calls: Calls<'a>,
+    fields: MessageFields,
     think_tags: ThinkSplitter,
     /// Where the open reasoning came: the name of a field, or a tag.
     reasoning: Option<&'static str>,
@@ -106,6 +108,7 @@ impl Decoder for ChatDecoder<'_> {
         self.end_reasoning(steps);
         self.check_calls_came()?;
         steps.extend(sources(&self.sources).map(Step::Citation));
+        steps.push(Step::Fields(self.fields.take()));
         steps.extend(self.calls.take().map(Step::Call));
         steps.extend(self.usage.map(Step::Usage));
         steps.push(Step::End(self.incomplete()));
@@ -115,10 +118,11 @@ impl Decoder for ChatDecoder<'_> {
 }
 
 impl<'a> ChatDecoder<'a> {
-    pub(super) fn new(calls: Calls<'a>, max_tokens: Option<u64>) -> Self {
+    pub(super) fn new(tool_names: Vec<&'a str>, max_tokens: Option<u64>, max_bytes: usize) -> Self {
         Self {
             progress: Progress::Open,
-            calls,
+            calls: Calls::new(tool_names, max_bytes),
+            fields: MessageFields::new(max_bytes),
             think_tags: ThinkSplitter::default(),
             reasoning: None,
             has_text: false,
@@ -185,6 +189,7 @@ impl<'a> ChatDecoder<'a> {
             let citation = prose::citation(annotation.get("url_citation").unwrap_or(&annotation), 0, false);
             steps.extend(citation.map(Step::Citation));
         }
+        self.fields.add(message)?;
         self.read_calls(message, shape)
     }
 

@@ -55,6 +55,10 @@ impl<'a> Object<'a> {
         self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| *value)
     }
 
+    pub(super) fn members(&self) -> impl Iterator<Item = (&str, Json<'a>)> {
+        self.0.iter().map(|(name, value)| (name.as_ref(), *value))
+    }
+
     /// Returns a member as [`Json::text`] does, or an empty text.
     pub(super) fn text(&self, name: &str) -> Cow<'a, str> {
         self.get(name).map(Json::text).unwrap_or_default()

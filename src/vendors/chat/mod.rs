@@ -1,9 +1,11 @@
 //! Any Chat Completions server. It keeps nothing, so each turn sends the whole history.
 
+mod attached;
 mod calls;
 mod decoder;
 mod ending;
 mod lenient;
+mod messages;
 mod request;
 
 use std::sync::Arc;
@@ -13,18 +15,18 @@ use async_trait::async_trait;
 use self::request::Completion;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
+use super::common::model_list;
 use super::profile::{PROMISES, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Error;
 use crate::model::Fate::{Dropped, Mapped};
 use crate::tools::{ToolLimits, ToolSet};
-use crate::vendors::{BackendSettings, MaxTokensField, SystemPlacement};
+use crate::vendors::{BackendSettings, Dialect};
 
 pub(super) struct ChatServer {
     api: Api,
-    system_messages: SystemPlacement,
-    max_tokens_field: MaxTokensField,
+    dialect: Dialect,
 }
 
 pub(super) const KIND: Kind = Kind {
@@ -33,7 +35,19 @@ pub(super) const KIND: Kind = Kind {
     default_url: None,
     usual_path: "/v1",
     needs_key: false,
-    own_settings: &["system_messages", "max_tokens_field"],
+    own_settings: &[
+        "dialect",
+        "system_messages",
+        "max_tokens_field",
+        "call_ids",
+        "foreign_call_fields",
+        "return_reasoning",
+        "alternate_roles",
+        "file_parts",
+        "omit_fields",
+        "emulate",
+        "context_tokens",
+    ],
     check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
     takes_request_options: false,
 };
@@ -62,12 +76,7 @@ const SAME_NAME: &[&str] =
 
 impl ChatServer {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
-        Ok(Self {
-            api: Api::new(settings, HttpConventions::OPENAI)?,
-            // Many chat templates refuse a system message anywhere but first.
-            system_messages: settings.system_messages.unwrap_or(SystemPlacement::Merged),
-            max_tokens_field: settings.max_tokens_field.unwrap_or(MaxTokensField::MaxTokens),
-        })
+        Ok(Self { api: Api::new(settings, HttpConventions::OPENAI)?, dialect: settings.dialect.clone() })
     }
 }
 
@@ -78,15 +87,15 @@ impl Backend for ChatServer {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        Ok(Completion::new(self, *prompt).into_run())
+        Ok(Completion::new(self, *prompt)?.into_run())
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
-        super::responses::find_model(&self.api, target).await
+        model_list::find(&self.api, &self.dialect, target).await
     }
 }
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    super::fuzzing::decoding(input, || decoder::ChatDecoder::new(calls::Calls::new(vec!["get_order"], 1 << 20), None));
+    super::fuzzing::decoding(input, || decoder::ChatDecoder::new(vec!["get_order"], None, 1 << 20));
 }

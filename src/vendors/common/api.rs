@@ -5,7 +5,7 @@ use std::time::{Duration, SystemTime};
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
-use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderValue};
+use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Builder;
 use hyper::{Method, Request, Response, StatusCode};
 use secrecy::ExposeSecret;
@@ -15,18 +15,23 @@ use serde_json::{Value, json};
 use crate::http::{HttpClient, read_body};
 use crate::model::{Error, ErrorKind, Secret};
 use crate::observe::{Direction, Recorder};
-use crate::vendors::BackendSettings;
-use crate::vendors::Fault;
+use crate::vendors::dialect::ModelList;
 use crate::vendors::fault::{Cause, describe, reason};
+use crate::vendors::{BackendSettings, Fault, Query};
 
+#[derive(Clone)]
 pub(in crate::vendors) struct Api {
     pub(in crate::vendors) client: HttpClient,
     pub(in crate::vendors) max_event_bytes: usize,
     conventions: HttpConventions,
     base_url: String,
+    query: Query,
     url_setting: String,
     key_setting: String,
-    authorization: Option<HeaderValue>,
+    key: Option<Secret>,
+    /// Those of the vendor's conventions, the key's, and the operator's.
+    headers: HeaderMap,
+    secrets: Vec<Secret>,
 }
 
 /// What every call to one vendor has in common.
@@ -58,25 +63,64 @@ pub(in crate::vendors) const JSON: &str = "application/json";
 
 impl Api {
     pub(in crate::vendors) fn new(settings: &BackendSettings, conventions: HttpConventions) -> Result<Self, String> {
-        let authorization = |key: &Secret| {
-            let mut header = HeaderValue::try_from(format!("{} {}", conventions.key_scheme, key.value.expose_secret()))
-                .map_err(|_| format!("the key from {} cannot go in a header", key.setting))?;
-            header.set_sensitive(true);
-            Ok::<_, String>(header)
-        };
-        Ok(Self {
+        let credential = settings.key.as_ref().or(settings.header_secrets.first());
+        let mut api = Self {
             client: HttpClient::new(settings.ca_file.as_deref(), settings.timeouts.connect)?,
             max_event_bytes: settings.max_event_bytes,
             conventions,
             base_url: settings.base_url.clone(),
+            query: settings.query.clone(),
             url_setting: settings.url_setting.clone(),
-            key_setting: settings.key.as_ref().map_or("api_key_env, which is not set", |key| &key.setting).to_owned(),
-            authorization: settings.key.as_ref().map(authorization).transpose()?,
-        })
+            key_setting: credential.map_or("api_key_env, which is not set", |key| &key.setting).to_owned(),
+            key: settings.key.clone(),
+            headers: HeaderMap::new(),
+            secrets: settings.secrets(),
+        };
+        // Django REST framework answers 406 if only text/event-stream is acceptable.
+        api.set_header(ACCEPT.as_str(), "*/*")?;
+        for (name, value) in conventions.headers {
+            api.set_header(name, value)?;
+        }
+        api.set_key_header(settings.dialect.api_key_header.as_deref())?;
+        api.headers.extend(settings.headers.clone());
+        Ok(api)
+    }
+
+    /// Makes a copy for the server's list of models, which may have its own address and headers.
+    pub(super) fn for_model_list(&self, list: &ModelList) -> Result<Self, String> {
+        let mut api = self.clone();
+        if let Some(end) = list.above.as_ref().and_then(|part| self.base_url.find(part)) {
+            api.base_url.truncate(end);
+        }
+        for (name, value) in list.headers.iter().filter(|(name, _)| !self.headers.contains_key(*name)) {
+            api.set_header(name, value)?;
+        }
+        if let Some(name) = &list.api_key_header {
+            api.set_key_header(Some(name))?;
+        }
+        Ok(api)
+    }
+
+    /// Puts the key, if there is one, bare in the named header, or else in `Authorization` after its scheme.
+    fn set_key_header(&mut self, name: Option<&str>) -> Result<(), String> {
+        let Some(key) = self.key.clone() else { return Ok(()) };
+        let key = key.value.expose_secret();
+        match name {
+            Some(name) => self.set_header(name, key),
+            None => self.set_header(AUTHORIZATION.as_str(), &format!("{} {key}", self.conventions.key_scheme)),
+        }
+    }
+
+    fn set_header(&mut self, name: &str, value: &str) -> Result<(), String> {
+        let name = HeaderName::try_from(name).map_err(|cause| cause.to_string())?;
+        let mut value = HeaderValue::try_from(value).map_err(|_| format!("the header {name} cannot take its value"))?;
+        value.set_sensitive(name != ACCEPT);
+        self.headers.insert(name, value);
+        Ok(())
     }
 
     pub(in crate::vendors) fn preview(&self, path: &str, body: &impl Serialize) -> Value {
-        json!({"method": "POST", "url": self.url(path), "body": body})
+        json!({"method": "POST", "url": self.url(path, &self.query.hidden()), "body": body})
     }
 
     pub(in crate::vendors) async fn get(&self, path: &str) -> Result<Reply, Fault> {
@@ -129,7 +173,7 @@ impl Api {
             _ if cause == Cause::Overloaded => Fault::refused(error).retryable(),
             _ => Fault::refused(error),
         };
-        Fault { unavailable: cause.is_unavailability(), ..fault }
+        Fault { unavailable: cause.is_unavailability(), ..fault }.scrubbed(&self.secrets)
     }
 
     /// Makes the error for a refusal that no client can mend. It names the setting to check, where there is one.
@@ -154,20 +198,23 @@ impl Api {
         fault
     }
 
-    fn url(&self, path: &str) -> String {
-        let Self { base_url, conventions: HttpConventions { path_end, .. }, .. } = self;
-        match path.split_once('?') {
-            Some((path, query)) => format!("{base_url}/{path}{path_end}?{query}"),
-            None => format!("{base_url}/{path}{path_end}"),
+    /// Writes the URL of a path, which may have a query of its own.
+    fn url(&self, path: &str, base_query: &str) -> String {
+        let (path, own_query) = path.split_once('?').unwrap_or((path, ""));
+        let url = format!("{}/{path}{}", self.base_url, self.conventions.path_end);
+        match (base_query, own_query) {
+            ("", "") => url,
+            (query, "") | ("", query) => format!("{url}?{query}"),
+            _ => format!("{url}?{base_query}&{own_query}"),
         }
     }
 
     fn request(&self, method: Method, path: &str) -> Builder {
-        // Django REST framework answers 406 if only text/event-stream is acceptable.
-        let request = Request::builder().method(method).uri(self.url(path)).header(ACCEPT, "*/*");
-        let request = self.authorization.iter().fold(request, |request, key| request.header(AUTHORIZATION, key));
-        let request = crate::observe::propagate(request);
-        self.conventions.headers.iter().fold(request, |request, (name, value)| request.header(*name, *value))
+        let mut request = Request::builder().method(method).uri(self.url(path, self.query.expose()));
+        if let Some(headers) = request.headers_mut() {
+            headers.clone_from(&self.headers);
+        }
+        crate::observe::propagate(request)
     }
 
     async fn send(&self, request: Builder, body: Bytes) -> Result<Reply, Fault> {

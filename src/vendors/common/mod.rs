@@ -2,9 +2,11 @@
 
 pub(super) mod api;
 pub(super) mod call;
+mod call_ids;
 pub(super) mod framing;
 pub(super) mod inline;
 pub(super) mod message;
+pub(super) mod model_list;
 pub(super) mod prose;
 pub(super) mod reader;
 pub(super) mod results;

@@ -3,13 +3,13 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
-use crate::model::{Attachment, Content, Digest, Item, Phase, Role};
-use crate::vendors::SystemPlacement;
-use crate::vendors::{Prompt, Rejected};
+use super::call_ids::{CallIds, is_plain};
+use crate::model::{Attachment, Content, Item, Phase, ReplyState, Role, VendorFields};
+use crate::vendors::{CallIdForm, Prompt, Rejected, SystemPlacement};
 
 pub(in crate::vendors) struct Rounds<'a> {
     /// What goes before all else.
-    pub(in crate::vendors) instructions: &'a str,
+    pub(in crate::vendors) instructions: Cow<'a, str>,
     pub(in crate::vendors) rounds: Vec<Round<'a>>,
 }
 
@@ -24,6 +24,9 @@ pub(in crate::vendors) struct Reply<'a> {
     /// In the order in which they came.
     pub(in crate::vendors) pieces: Vec<Piece<'a>>,
     pub(in crate::vendors) calls: Vec<Answered<'a>>,
+    /// What this server put on the message.
+    pub(in crate::vendors) fields: Option<&'a VendorFields>,
+    state: Option<&'a ReplyState>,
 }
 
 pub(in crate::vendors) enum Piece<'a> {
@@ -32,23 +35,26 @@ pub(in crate::vendors) enum Piece<'a> {
 }
 
 pub(in crate::vendors) struct Answered<'a> {
-    pub(in crate::vendors) id: Cow<'a, str>,
+    pub(in crate::vendors) id: String,
     pub(in crate::vendors) name: Cow<'a, str>,
     pub(in crate::vendors) arguments: Cow<'a, str>,
+    /// What this server put on the call.
+    pub(in crate::vendors) fields: Option<&'a VendorFields>,
     pub(in crate::vendors) result: Cow<'a, Content>,
 }
 
 impl<'a> Rounds<'a> {
-    pub(in crate::vendors) fn of(prompt: &Prompt<'a>, system_messages: SystemPlacement) -> Self {
+    pub(in crate::vendors) fn of(prompt: &Prompt<'a>, system_messages: SystemPlacement, id_form: CallIdForm) -> Self {
         let is_merged = system_messages == SystemPlacement::Merged;
         let instructions = if is_merged { prompt.instructions } else { prompt.opening_instructions };
-        let mut history = Self { instructions, rounds: Vec::new() };
+        let mut history = Self { instructions: instructions.into(), rounds: Vec::new() };
         // Where each call without a result stands: the index of its round, and its index there.
         let mut open_calls = HashMap::new();
-        let mut used_ids = HashMap::new();
+        let mut ids = CallIds::new(id_form);
         // A result ends its reply, so the model's next words start another.
         let mut ended_rounds = 0;
         for item in prompt.unseen {
+            let state = item.origin().and_then(|turn| prompt.reply_states.get(&turn));
             match item {
                 Item::Message(_) if is_merged && item.as_system_message().is_some() => {}
                 Item::Message(message) if message.role != Role::Assistant => {
@@ -57,20 +63,26 @@ impl<'a> Rounds<'a> {
                 Item::Message(message) => {
                     let text = message.content.text();
                     let piece = (!text.is_empty()).then_some(Piece::Text(text, message.phase));
-                    history.add_to_reply(ended_rounds, |reply| reply.pieces.extend(piece));
+                    history.add_to_reply(ended_rounds, |reply| {
+                        reply.pieces.extend(piece);
+                        reply.state = state.or(reply.state);
+                    });
                 }
                 Item::Reasoning(_) | Item::Hosted(_) => {
                     history.add_to_reply(ended_rounds, |reply| reply.pieces.push(Piece::Auxiliary(item)));
                 }
                 Item::Call(call) => {
+                    let as_made = state.and_then(|state| state.call(&call.call_id));
                     let answered = Answered {
-                        id: legal_id(&call.call_id, &mut used_ids),
+                        id: ids.next(&call.call_id, as_made.and_then(|call| call.vendor_id.as_deref())),
+                        fields: as_made.map(|call| &call.fields),
                         name: prompt.tools.entrance(&call.tool),
                         arguments: prompt.tools.arguments(call),
                         result: Cow::default(),
                     };
                     let index = history.add_to_reply(ended_rounds, |reply| {
                         reply.calls.push(answered);
+                        reply.state = state.or(reply.state);
                         reply.calls.len() - 1
                     });
                     open_calls.insert(&call.call_id, (history.rounds.len() - 1, index));
@@ -85,8 +97,14 @@ impl<'a> Rounds<'a> {
                 }
             }
         }
-        if let Some(rejected) = prompt.rejected {
-            history.add_correction(rejected, prompt.correction(rejected));
+        for round in &mut history.rounds {
+            if let Round::Reply(reply) = round {
+                reply.restore();
+            }
+        }
+        match prompt.rejected {
+            Some(rejected) => history.add_correction(rejected, prompt.correction(rejected), &mut ids),
+            None => history.add_demands(prompt),
         }
         history
     }
@@ -110,37 +128,57 @@ impl<'a> Rounds<'a> {
         added
     }
 
+    /// Adds what the server is not told in its own terms. A user's message may not follow a result everywhere.
+    fn add_demands(&mut self, prompt: &Prompt<'_>) {
+        if prompt.demands.is_empty() {
+            return;
+        }
+        let instructions = self.instructions.to_mut();
+        if !instructions.is_empty() {
+            instructions.push_str("\n\n");
+        }
+        instructions.push_str(&prompt.demands.join(prompt.phrases.space));
+    }
+
     /// Adds a rejected reply and what was wrong with it. Its calls are answered with that, since nothing else may follow them.
-    fn add_correction(&mut self, rejected: &'a Rejected, correction: String) {
+    fn add_correction(&mut self, rejected: &'a Rejected, correction: String, ids: &mut CallIds) {
         let correction = Cow::<Content>::Owned(correction.into());
         let calls = rejected.calls.iter().enumerate().map(|(nth, call)| Answered {
-            id: format!("call_rejected_{nth}").into(),
-            name: call.name.chars().map(|c| if is_legal(c) { c } else { '_' }).take(64).collect::<String>().into(),
+            id: ids.next(&format!("call_rejected_{nth}"), call.id.as_deref()),
+            fields: Some(&call.fields),
+            name: call.name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(64).collect::<String>().into(),
             arguments: call.arguments(),
             result: correction.clone(),
         });
         let text = (!rejected.text.is_empty()).then(|| Piece::Text(rejected.text.as_str().into(), None));
-        self.rounds.push(Round::Reply(Reply { pieces: text.into_iter().collect(), calls: calls.collect() }));
+        self.rounds.push(Round::Reply(Reply {
+            pieces: text.into_iter().collect(),
+            calls: calls.collect(),
+            fields: Some(&rejected.fields),
+            state: None,
+        }));
         if rejected.calls.is_empty() {
             self.rounds.push(Round::Said(Role::User, correction));
         }
     }
 }
 
-/// Returns an id that servers accept: at most 40 plain characters, and used once in the history.
-///
-/// A client may bring ids from anywhere. `uses` counts how often each has come before.
-fn legal_id<'a>(id: &'a str, uses: &mut HashMap<&'a str, u32>) -> Cow<'a, str> {
-    let count = uses.entry(id).or_default();
-    *count += 1;
-    let digest = match *count {
-        1 if id.len() <= 40 && id.chars().all(is_legal) => return id.into(),
-        1 => Digest::of([id.as_bytes()]),
-        repeat => Digest::of([id.as_bytes(), &repeat.to_be_bytes()]),
-    };
-    format!("call_{digest}").chars().take(40).collect()
-}
+impl Reply<'_> {
+    /// Puts back what the server attached to this reply and the client has dropped.
+    fn restore(&mut self) {
+        let Some(state) = self.state else { return };
+        self.fields = Some(&state.fields);
 
-fn is_legal(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '-'
+        let is_returned_reasoning = |piece: &Piece| match piece {
+            Piece::Auxiliary(Item::Reasoning(reasoning)) => reasoning.payload_for(&state.owner_tag).is_some(),
+            _ => false,
+        };
+        if !self.pieces.iter().any(is_returned_reasoning) {
+            self.pieces.splice(..0, state.reasoning.iter().map(Piece::Auxiliary));
+        }
+        let last_text = self.pieces.iter_mut().rfind(|piece| matches!(piece, Piece::Text(..)));
+        if let Some(Piece::Text(_, phase @ None)) = last_text {
+            *phase = state.phase;
+        }
+    }
 }

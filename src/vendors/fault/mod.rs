@@ -102,11 +102,11 @@ impl Fault {
         self
     }
 
-    /// Takes our key and the vendor's ids out of the vendor's words.
-    pub(crate) fn scrubbed(mut self, key: Option<&Secret>) -> Self {
+    /// Takes our secrets and the vendor's ids out of the vendor's words.
+    pub(crate) fn scrubbed(mut self, secrets: &[Secret]) -> Self {
         if let Some(detail) = &mut self.error.detail {
-            if let Some(key) = key {
-                *detail = detail.replace(key.value.expose_secret(), HIDDEN);
+            for secret in secrets {
+                *detail = detail.replace(secret.value.expose_secret(), HIDDEN);
             }
             *detail = shortened(&without_ids(&shortened(detail, 10 * MAX_DETAIL_CHARS)), MAX_DETAIL_CHARS);
         }

@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use crate::model::{Citation, Error, ErrorKind};
+use crate::model::{Citation, Error, ErrorKind, VendorFields};
 use crate::tools::VendorCall;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::sse::SseEvent;
@@ -161,7 +161,7 @@ impl CompletionDecoder {
             if !done {
                 self.calls.push(identity);
             }
-            steps.push(Step::Call(VendorCall { id, name: call.name, input }));
+            steps.push(Step::Call(VendorCall { id, name: call.name, input, fields: VendorFields::new() }));
         }
         Ok(())
     }

@@ -3,7 +3,8 @@
 
 use serde_json::{Value, json};
 
-use crate::model::MAX_OPEN_CALLS;
+use crate::json;
+use crate::model::{MAX_OPEN_CALLS, VendorFields};
 use crate::tools::VendorCall;
 use crate::vendors::Fault;
 use crate::vendors::common::sse::TooLarge;
@@ -32,6 +33,9 @@ struct Draft {
     streamed: String,
     /// The arguments as an event or an item has stated them whole.
     stated: String,
+    /// What the item has beyond OpenAI's usual fields, and its size as JSON.
+    fields: VendorFields,
+    field_bytes: usize,
     is_finished: bool,
 }
 
@@ -153,7 +157,14 @@ impl Draft {
             _ => text(&item["arguments"]),
         };
         let address = Address { item_id: &item["id"], output_index };
-        Self { call_id: text(&item["call_id"]), name, stated, ..Self::at(address) }
+        let mut fields = VendorFields::new();
+        for (name, value) in item.as_object().into_iter().flatten() {
+            if kind == "function_call" && !value.is_null() && !USUAL_FIELDS.contains(&name.as_str()) {
+                fields.insert(name.clone(), value.clone());
+            }
+        }
+        let field_bytes = json::bytes(&fields).len();
+        Self { call_id: text(&item["call_id"]), name, stated, fields, field_bytes, ..Self::at(address) }
     }
 
     fn absorb(&mut self, news: Self) {
@@ -166,6 +177,10 @@ impl Draft {
         }
         if !is_placeholder(&news.stated) {
             self.stated = news.stated;
+        }
+        if !news.fields.is_empty() {
+            self.fields = news.fields;
+            self.field_bytes = news.field_bytes;
         }
         self.streamed.push_str(&news.streamed);
         self.output_index = self.output_index.or(news.output_index);
@@ -183,7 +198,8 @@ impl Draft {
     }
 
     fn bytes(&self) -> usize {
-        self.item_id.len() + self.call_id.len() + self.name.len() + self.streamed.len().max(self.stated.len())
+        let arguments = self.streamed.len().max(self.stated.len());
+        self.item_id.len() + self.call_id.len() + self.name.len() + arguments + self.field_bytes
     }
 
     fn into_call(self) -> Result<VendorCall, Fault> {
@@ -192,7 +208,7 @@ impl Draft {
         }
         let arguments = if self.stated.is_empty() { &self.streamed } else { &self.stated };
         let id = Some(self.call_id).filter(|id| !id.is_empty());
-        Ok(VendorCall::from_text(id, self.name, arguments))
+        Ok(VendorCall { fields: self.fields, ..VendorCall::from_text(id, self.name, arguments) })
     }
 }
 
@@ -213,3 +229,6 @@ fn agree(id: &str, other: &str) -> bool {
 fn is_placeholder(arguments: &str) -> bool {
     matches!(arguments.trim(), "" | "{}")
 }
+
+/// The fields of a call that are read, or that a server writes and does not take back.
+const USUAL_FIELDS: [&str; 8] = ["type", "id", "call_id", "name", "namespace", "arguments", "status", "created_by"];

@@ -14,17 +14,18 @@ use self::request::ResponseRequest;
 pub(super) use self::request::SchemaFormat;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
+use super::common::model_list;
 use super::profile::{PROMISES, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use crate::model::Error;
 use crate::model::Fate::Mapped;
-use crate::model::{Error, ErrorKind, quoted};
 use crate::tools::{ToolLimits, ToolSet};
-use crate::vendors::{BackendSettings, SystemPlacement};
+use crate::vendors::{BackendSettings, Dialect};
 
 pub(super) struct ResponsesServer {
     api: Api,
-    system_messages: SystemPlacement,
+    dialect: Dialect,
 }
 
 pub(super) const KIND: Kind = Kind {
@@ -33,7 +34,7 @@ pub(super) const KIND: Kind = Kind {
     default_url: None,
     usual_path: "/v1",
     needs_key: false,
-    own_settings: &["system_messages"],
+    own_settings: &["dialect", "system_messages", "call_ids", "omit_fields", "emulate", "context_tokens"],
     check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
     takes_request_options: false,
 };
@@ -87,8 +88,7 @@ const SAME_NAME: &[&str] = &[
 
 impl ResponsesServer {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
-        let system_messages = settings.system_messages.unwrap_or(SystemPlacement::InPlace);
-        Ok(Self { api: Api::new(settings, HttpConventions::OPENAI)?, system_messages })
+        Ok(Self { api: Api::new(settings, HttpConventions::OPENAI)?, dialect: settings.dialect.clone() })
     }
 }
 
@@ -99,32 +99,12 @@ impl Backend for ResponsesServer {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
+        self.dialect.check_length(prompt)?;
         Ok(ResponseRequest::new(self, *prompt).into_run())
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
-        find_model(&self.api, target).await
-    }
-}
-
-/// Looks for the target in the server's list of models.
-pub(super) async fn find_model(api: &Api, target: &Target) -> Result<String, Error> {
-    let list = api.fetch("models", "that it lists models").await.map_err(|fault| fault.error)?;
-    let models = list["data"].as_array().map_or(&[][..], Vec::as_slice);
-    let names: Vec<&str> = models.iter().filter_map(|model| model["id"].as_str()).collect();
-    // Ollama adds a tag, and Gemini a folder.
-    let is_target = |name: &&str| {
-        [*name, name.trim_end_matches(":latest"), name.trim_start_matches("models/")].contains(&&*target.id)
-    };
-    match models {
-        _ if names.iter().any(is_target) => Ok("the server answers, and has the model".to_owned()),
-        [only] if only["owned_by"] == "llamacpp" => {
-            Ok("the server answers, with its one model under any name".to_owned())
-        }
-        _ => {
-            let message = format!("the server lacks {}; it lists {}", target.setting, quoted(&names.join(", ")));
-            Err(Error::vendor(ErrorKind::VendorTargetNotFound, message))
-        }
+        model_list::find(&self.api, &self.dialect, target).await
     }
 }
 

@@ -10,14 +10,14 @@ use serde_json::{Value, json};
 use super::decoder::{ENCRYPTED, PLAIN_TEXT};
 use super::{ResponseDecoder, ResponsesServer, SAME_NAME};
 use crate::json;
-use crate::model::{Content, Digest, Format, Hosted, Item, Part, Phase, Reasoning, Role, ToolChoice};
+use crate::model::{Content, Digest, Format, Hosted, Item, Part, Phase, Reasoning, Role, ToolChoice, VendorFields};
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::{Piece, Reply, Round, Rounds};
 use crate::vendors::prompt::Extras;
-use crate::vendors::{Fault, Prompt};
+use crate::vendors::{Fault, Prompt, SystemPlacement};
 
 pub(super) struct ResponseRequest<'a> {
     server: &'a ResponsesServer,
@@ -52,6 +52,8 @@ enum InputItem<'a> {
         call_id: &'a str,
         name: &'a str,
         arguments: &'a str,
+        #[serde(flatten)]
+        fields: Option<&'a VendorFields>,
     },
     FunctionCallOutput {
         call_id: &'a str,
@@ -77,7 +79,8 @@ enum Tool<'a> {
         name: &'a str,
         description: &'a str,
         parameters: &'a RawValue,
-        strict: bool,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        strict: Option<bool>,
     },
     #[serde(untagged)]
     Hosted(&'a RawValue),
@@ -132,7 +135,8 @@ impl Call for ResponseRequest<'_> {
 
 impl<'a> ResponseRequest<'a> {
     pub(super) fn new(server: &'a ResponsesServer, prompt: Prompt<'a>) -> Self {
-        Self { server, prompt, history: Rounds::of(&prompt, server.system_messages) }
+        let system_messages = server.dialect.system_messages.unwrap_or(SystemPlacement::InPlace);
+        Self { server, prompt, history: Rounds::of(&prompt, system_messages, server.dialect.call_ids) }
     }
 
     fn body(&self, files: &Inlined) -> Body<'_> {
@@ -151,16 +155,22 @@ impl<'a> ResponseRequest<'a> {
             extras.insert("text", text);
         }
         if !tools.is_empty() {
-            if let Some(choice) = self.tool_choice() {
+            if let Some(choice) = self.tool_choice().filter(|_| self.sends("tool_choice")) {
                 extras.insert("tool_choice", json::raw(&choice));
             }
-            if let Some(parallel) = self.prompt.options.get("parallel_tool_calls") {
+            if let Some(parallel) = self.prompt.options.get("parallel_tool_calls")
+                && self.sends("parallel_tool_calls")
+            {
                 extras.insert("parallel_tool_calls", parallel.to_owned());
             }
         }
+        if !self.sends("reasoning") && self.prompt.options.get("reasoning").is_some() {
+            extras.shift_remove("reasoning");
+        }
+        self.server.dialect.omit_from(&mut extras, &self.prompt);
         Body {
             model: &self.prompt.target.id,
-            instructions: self.history.instructions,
+            instructions: &self.history.instructions,
             input,
             stream: self.prompt.stream,
             store: false,
@@ -181,7 +191,12 @@ impl<'a> ResponseRequest<'a> {
         }
         input.append(&mut items);
         for call in &reply.calls {
-            input.push(InputItem::FunctionCall { call_id: &call.id, name: &call.name, arguments: &call.arguments });
+            input.push(InputItem::FunctionCall {
+                call_id: &call.id,
+                name: &call.name,
+                arguments: &call.arguments,
+                fields: call.fields,
+            });
         }
         for call in &reply.calls {
             input.push(InputItem::FunctionCallOutput { call_id: &call.id, output: item_content(&call.result, files) });
@@ -220,7 +235,7 @@ impl<'a> ResponseRequest<'a> {
             name: &tool.name,
             description: &tool.description,
             parameters: &tool.schema,
-            strict: tool.strict,
+            strict: (!tool.leaves_strict_unset).then_some(tool.strict && self.sends("tools.strict")),
         });
         let is_allowed = |tool: &&RawValue| match self.prompt.tool_choice {
             ToolChoice::None => false,
@@ -232,6 +247,10 @@ impl<'a> ResponseRequest<'a> {
         };
         let hosted = self.prompt.tools.set.hosted.iter().map(Box::as_ref).filter(is_allowed).map(Tool::Hosted);
         functions.chain(hosted).collect()
+    }
+
+    fn sends(&self, option: &str) -> bool {
+        !self.server.dialect.withholds(option, self.prompt.tools.has_tools())
     }
 
     fn tool_choice(&self) -> Option<Value> {
@@ -256,10 +275,12 @@ impl<'a> ResponseRequest<'a> {
             format => SchemaFormat::of(format).map(Typed::JsonSchema),
         };
         let mut text = Extras::new();
-        if let Some(format) = format {
+        if let Some(format) = format.filter(|_| self.sends("text.format")) {
             text.insert("format", json::raw(&format));
         }
-        if let Some(verbosity) = self.prompt.options.get("text.verbosity") {
+        if let Some(verbosity) = self.prompt.options.get("text.verbosity")
+            && self.sends("text.verbosity")
+        {
             text.insert("verbosity", verbosity.to_owned());
         }
         (!text.is_empty()).then(|| json::raw(&text))

@@ -1,4 +1,4 @@
-//! What an application sees, whichever front end it uses and whichever kind of backend answers.
+//! What an application sees, whichever front end it uses and whichever kind of backend or dialect answers.
 
 use super::PNG;
 use crate::rig::*;
@@ -6,9 +6,9 @@ use crate::rig::*;
 /// `ask` completes a body with the model and `stream`.
 async fn each_kind(test: impl AsyncFn(&Rig, &str, &dyn Fn(Value) -> Value)) {
     for front in FRONTS {
-        let mut rig = Rig::of_all_kinds().await;
+        let mut rig = Rig::of_all_dialects().await;
         rig.use_front(front);
-        for (kind, stream) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
+        for (kind, stream) in KINDS.into_iter().chain(DIALECTS).flat_map(|kind| [(kind, false), (kind, true)]) {
             println!("{kind}, stream: {stream}");
             test(&rig, kind, &|body| with(json!({"model": kind, "stream": stream}), body)).await;
             assert_eq!(rig.last().kind, kind);
@@ -181,7 +181,8 @@ async fn reasoning_and_usage_come_through_where_the_vendor_has_them() {
     each_kind(async |rig, kind, ask| {
         let reply = rig.turn(ask(json!({"input": "x"})), [think("Hm"), think("m."), say("Yes.")]).await;
         let summary = reply.output()[0]["summary"][0]["text"].as_str();
-        assert_eq!((summary, reply.text()), ((kind != "maiagent").then_some("Hmm."), "Yes."));
+        let shows_reasoning = !matches!(kind, "maiagent" | "openai" | "azure" | "anthropic" | "gemini");
+        assert_eq!((summary, reply.text()), (shows_reasoning.then_some("Hmm."), "Yes."));
         let total = (!matches!(kind, "maiagent" | "rebyte-responses")).then_some(15);
         let usage = &reply.body["usage"];
         assert_eq!(usage["total_tokens"].as_u64().filter(|_| usage["estimated"] != true), total);

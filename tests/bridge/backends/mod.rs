@@ -2,11 +2,14 @@
 
 mod chat;
 mod chat_replies;
+mod dialects;
 mod errors;
 mod every_kind;
+mod headers;
 mod moves;
 mod rebyte;
 mod rebyte_responses;
+mod reply_state;
 mod responses;
 mod responses_replies;
 

@@ -64,6 +64,23 @@ impl Setup<'_> {
 
 pub(crate) const KINDS: [&str; 5] = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat"];
 
+/// Each has a stand-in at the sandbox's URL for its name.
+pub(crate) const DIALECTS: [&str; 11] =
+    ["openai", "azure", "anthropic", "gemini", "mistral", "deepseek", "openrouter", "groq", "xai", "vllm", "ollama"];
+
+/// A backend and a model of one name. `settings` start on the fifth line.
+pub(crate) fn own_tables(name: &str, kind: &str, url: &str, settings: &str) -> String {
+    format!(
+        "[backends.{name}]\nkind = '{kind}'\nbase_url = '{url}'\napi_key_env = 'VENDOR_KEY'\n{settings}\n\
+         [models.{name}]\nbackend = '{name}'\ntarget = '{}'\n",
+        target_of(kind)
+    )
+}
+
+pub(crate) fn dialect_tables(vendor: &Sandbox) -> String {
+    DIALECTS.map(|name| own_tables(name, "chat", &vendor.url(name), &format!("dialect = '{name}'"))).concat()
+}
+
 pub(crate) fn target_of(kind: &str) -> &'static str {
     match kind {
         "maiagent" => sandbox::CHATBOT,
@@ -103,6 +120,13 @@ impl Rig {
         Self::with(Setup { kinds: true, ..Setup::default() }).await
     }
 
+    /// Has a model for each of the [`KINDS`] and the [`DIALECTS`], under its name.
+    pub(crate) async fn of_all_dialects() -> Self {
+        let vendor = Sandbox::start().await.unwrap();
+        let tail = dialect_tables(&vendor);
+        Self::around(vendor, Setup { kinds: true, tail: &tail, ..Setup::default() })
+    }
+
     pub(crate) async fn start() -> Self {
         Self::with(Setup::default()).await
     }
@@ -140,6 +164,15 @@ impl Rig {
         let process = serve(command(home), &home.join("bridge.toml"), self.redis.as_ref(), setup);
         let client = Client::new(&process.address);
         (process, client)
+    }
+
+    /// Runs `explain` on this rig's configuration and store.
+    pub(crate) async fn explain(&self, request: &Value, flags: &[&str]) -> Value {
+        std::fs::write(self.directory.path().join("request.json"), request.to_string()).unwrap();
+        let mut command = command(self.directory.path());
+        command.args(["explain", "request.json", "--config", "bridge.toml"]).args(flags);
+        let (_, printed) = run(command.envs(self.redis.as_ref().map(|redis| ("BRIDGE_STORE", redis.url())))).await;
+        serde_json::from_str(&printed).expect(&printed)
     }
 
     /// Needs `admin_listen`.
