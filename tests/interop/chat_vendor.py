@@ -10,18 +10,26 @@ ANSWER = "The other vendor answers."
 
 
 class ChatVendor(HTTPServer):
-    def __init__(self):
+    def __init__(self, answer=ANSWER):
         super().__init__(("127.0.0.1", 0), Handler)
         self.url = f"http://127.0.0.1:{self.server_port}"
+        self.answer = answer
+        self.requests = []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
 
 class Handler(vendor.Handler):
     def do_POST(self):
-        streams = json.loads(self.rfile.read(int(self.headers["content-length"]))).get("stream")
+        request = json.loads(self.rfile.read(int(self.headers["content-length"])))
+        self.server.requests.append(request)
+        streams = request.get("stream")
         if self.path != "/v1/chat/completions":
             return self.reply(404, "{}")
-        choice = {"index": 0, "delta" if streams else "message": {"content": ANSWER}, "finish_reason": "stop"}
+        choice = {
+            "index": 0,
+            "delta" if streams else "message": {"content": self.server.answer},
+            "finish_reason": "stop",
+        }
         body = json.dumps({"choices": [choice]})
         if streams:
             return self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")

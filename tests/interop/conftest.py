@@ -17,6 +17,9 @@ TOOLS = Path(os.environ["INTEROP_TOOLS"])
 QUIET = {
     "DO_NOT_TRACK": "1",
     "LANGSMITH_TRACING": "false",
+    # Otherwise LiteLLM downloads a price list, and reads any .env file above its own folder.
+    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
+    "LITELLM_MODE": "PRODUCTION",
     "OPENAI_AGENTS_DISABLE_TRACING": "1",
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",

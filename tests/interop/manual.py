@@ -11,6 +11,10 @@ FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 SHELLS = ["sh", "bash", "shell", "console"]
 
 
+def blocks(page, language):
+    return [block for kind, block in FENCE.findall(PAGES[page]) if kind == language]
+
+
 def commands(block):
     lines = [re.sub(r"(^|\s)#.*", "", line).strip() for line in block.replace("\\\n", "").splitlines()]
     return [line for line in lines if line]
@@ -31,3 +35,17 @@ def anchors(text):
     headings = re.findall(r"^#+ (.+)", FENCE.sub("", text), re.MULTILINE)
     names = [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     return [f"{name}-{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]
+
+
+def chat_configuration(maiagent_url, chatbot, small_url):
+    """The file that the page on chat applications shows, with its vendors replaced."""
+    [text] = blocks("docs/chat-applications.md", "toml")
+    replacements = {
+        "https://api.maiagent.ai": maiagent_url,
+        "0b6f3c1e-0000-4000-8000-000000000001": chatbot,
+        "http://127.0.0.1:8000": small_url,
+    }
+    for shown, actual in replacements.items():
+        assert text.count(shown) == 1, shown
+        text = text.replace(shown, actual)
+    return text

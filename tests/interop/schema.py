@@ -1,11 +1,12 @@
 """Checks what the bridge sent against the Open Responses schema, and what that leaves out against OpenAI's types."""
 
 import json
+from copy import deepcopy
 from functools import cache
 from importlib.metadata import files
 
 from jsonschema import Draft202012Validator
-from openai.types import Model, conversations, responses
+from openai.types import Model, chat, conversations, responses
 
 [SPEC] = [
     json.loads(file.read_text())
@@ -16,12 +17,16 @@ SCHEMAS = SPEC["components"]["schemas"]
 EVENTS = {schema["properties"]["type"]["enum"][0]: name for name, schema in SCHEMAS.items() if "StreamingEvent" in name}
 OBJECTS = {"response": "ResponseResource", "response.compaction": "CompactResource"}
 OPENAI_ONLY = {
+    "chat.completion": chat.ChatCompletion,
+    "chat.completion.chunk": chat.ChatCompletionChunk,
+    "chat.completion.deleted": chat.ChatCompletionDeleted,
     "conversation": conversations.Conversation,
     "conversation.deleted": conversations.ConversationDeletedResource,
     "custom_tool_call": responses.ResponseCustomToolCall,
     "model": Model,
     "response.custom_tool_call_input.delta": responses.ResponseCustomToolCallInputDeltaEvent,
     "response.custom_tool_call_input.done": responses.ResponseCustomToolCallInputDoneEvent,
+    "response.input_tokens": responses.InputTokenCountResponse,
     "tool_search_call": responses.ResponseToolSearchCall,
 }
 
@@ -34,7 +39,9 @@ def validator(name):
 def check_exchange(exchange):
     assert exchange.received or exchange.status == 101, f"{exchange.route} has no body"
     for value in exchange.received:
-        if exchange.status >= 400:
+        # A Chat Completions stream that fails ends with the body that a failed request has.
+        is_error_chunk = exchange.route == "POST /v1/chat/completions" and set(value) == {"error"}
+        if exchange.status >= 400 or is_error_chunk:
             validator("ErrorPayload").validate(value["error"])
         elif exchange.status == 101 and "status" in value:
             validator("WebSocketErrorEvent").validate(value)
@@ -67,5 +74,18 @@ def without_openai_items(value):
         case {"object": "response", "output": output}:
             for item in output:
                 check(item)
-            return {**value, "output": [item for item in output if item["type"] not in OPENAI_ONLY]}
+            common_items = [item for item in output if item["type"] not in OPENAI_ONLY]
+            return {**without_openai_settings(value), "output": common_items}
     return value
+
+
+def without_openai_settings(response):
+    """OpenAI echoes a format's schema, which Open Responses types as null, and has more levels of effort."""
+    response = deepcopy(response)
+    text_format = response.get("text", {}).get("format", {})
+    if isinstance(text_format.get("schema"), dict):
+        text_format["schema"] = None
+    reasoning = response.get("reasoning") or {}
+    if reasoning.get("effort") in ["minimal", "max"]:
+        reasoning["effort"] = None
+    return response

@@ -2,9 +2,12 @@
 
 import re
 
+from vendor import call
+
 QUESTION, RESULT, FOLLOW_UP = "Where is order A1024?", "A1024 has shipped", "Can I return it?"
 ANSWERS = [["It arrives ", "on Friday."], ["Within ", "seven days."]]
 PRINTED = "It arrives on Friday.\nWithin seven days.\n"
+ASK = ["Let me ", "check.", call("get_order", order_id="A1024")]
 SUMMARY = "The parcel is due this week."
 
 

@@ -95,4 +95,13 @@ def messages(stream, reader):
     protocol = Protocol(reader, max_size=None)
     protocol.receive_data(stream.read())
     assert protocol.parser_exc is None
-    return [json.loads(frame.data) for frame in protocol.events_received() if frame.opcode is Opcode.TEXT]
+    found = []
+    fragments = bytearray()
+    for frame in protocol.events_received():
+        if frame.opcode not in [Opcode.TEXT, Opcode.CONT]:
+            continue
+        fragments += frame.data
+        if frame.fin:
+            found.append(json.loads(fragments))
+            fragments.clear()
+    return found

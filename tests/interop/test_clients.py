@@ -1,8 +1,9 @@
-"""Each library, unmodified, in each way that it can keep state. The programs are in `clients/`."""
+"""Each library, unmodified, on the Responses API, in each way that it can keep state. The programs are in `clients/`."""
 
 import pytest
 from story import (
     ANSWERS,
+    ASK,
     FOLLOW_UP,
     PRINTED,
     QUESTION,
@@ -12,7 +13,7 @@ from story import (
     assert_no_retry_repeats,
     assert_used,
 )
-from vendor import CUT, REFUSAL, call
+from vendor import CUT, REFUSAL
 
 COMMON = ["replay", "replay+unstored", "previous_response_id", "conversation"]
 SOCKET = ["websocket+previous_response_id", "websocket+previous_response_id+unstored"]
@@ -23,10 +24,10 @@ MODES = {
     "openai-sdk.mjs": [*COMMON, *SOCKET, BACKGROUND, "compact"],
     "agents_sdk.py": [*COMMON, *SOCKET, *SESSIONS, "compact", "compact+unstored"],
     "langchain_agent.py": [*COMMON[:3], "session"],
+    "llama_index_agent.py": ["replay+unstored"],
     "pydantic_agent.py": [*COMMON, *SOCKET, BACKGROUND, "compact"],
     "ai-sdk.mjs": [*COMMON, "compaction_trigger", "compaction_trigger+unstored"],
 }
-ASK = ["Let me ", "check.", call("get_order", order_id="A1024")]
 
 
 def cases(wanted):

@@ -81,7 +81,7 @@ def test_a_tool_loop_and_a_follow_up_stay_in_one_conversation(vendor, tap, codex
 def test_a_compaction_opens_a_conversation_that_has_the_summary(vendor, tap, codex, drive, mode):
     vendor.script += [lookup, ANSWERS[0], [SUMMARY], ANSWERS[1]]
     printed = codex(mode, "maiagent", QUESTION)
-    # Codex compacts by itself only on token counts, and MaiAgent reports none.
+    # This thread is far too short for Codex to compact it unasked.
     drive("codex_compact.py")
     assert printed + codex(mode, "maiagent", "resume", "--last", FOLLOW_UP) == PRINTED
 
@@ -89,6 +89,21 @@ def test_a_compaction_opens_a_conversation_that_has_the_summary(vendor, tap, cod
     assert_heard(before, [QUESTION], [RESULT], [])
     # Codex keeps the user's own messages beside the summary.
     assert_heard(after, [QUESTION, SUMMARY, FOLLOW_UP])
+    assert_used(tap, mode)
+
+
+@pytest.mark.parametrize("mode", ["unstored", "websocket", "compaction_trigger"])
+def test_it_compacts_by_itself_when_the_estimated_usage_fills_its_window(vendor, tap, codex, mode):
+    # About 300,000 tokens. Codex assumes a window of 272,000 for a model that it does not know.
+    long_answer = ["The parcel left the warehouse on time. " * 1000] * 37
+    vendor.script += [long_answer, [SUMMARY], ANSWERS[1]]
+    codex(mode, "maiagent", QUESTION)
+    assert codex(mode, "maiagent", "resume", "--last", FOLLOW_UP) == "Within seven days.\n"
+
+    before, after = vendor.conversations.values()
+    assert_heard(before, [QUESTION], [])
+    assert_heard(after, [QUESTION, SUMMARY, FOLLOW_UP])
+    assert "left the warehouse" not in after[0]["content"]
     assert_used(tap, mode)
 
 

@@ -16,6 +16,9 @@ from terminal import Terminal
 PAGE, README = PAGES["docs/clients.md"], PAGES["README.md"]
 ADDRESS = "http://127.0.0.1:8080/v1"
 SECTIONS = {section.partition("\n")[0]: FENCE.findall(section) for section in PAGE.split("\n## ")[1:]}
+LIBRARY_SNIPPETS = [
+    pytest.param(snippet, id=title) for title, snippets in SECTIONS.items() if title != "Codex" for snippet in snippets
+]
 CONFIGURATIONS = [
     pytest.param(block, id=page)
     for page, text in PAGES.items()
@@ -71,9 +74,8 @@ def run_snippet(run, save):
     return run_snippet
 
 
-@pytest.mark.parametrize("title", [title for title in SECTIONS if title != "Codex"])
-def test_a_library_snippet_finishes_its_tool_loop(run_snippet, title):
-    [snippet] = SECTIONS[title]
+@pytest.mark.parametrize("snippet", LIBRARY_SNIPPETS)
+def test_a_library_snippet_finishes_its_tool_loop(run_snippet, snippet):
     assert f"Here is what I found: {RESULT}" in run_snippet(*snippet)
 
 
@@ -95,8 +97,9 @@ def test_the_readme_snippet_prints_an_answer(run_snippet, snippet):
 
 def test_the_page_names_the_pinned_versions():
     node = json.loads(Path(__file__).with_name("package.json").read_text())["dependencies"]
-    pins = [node[name] for name in ["openai", "ai", "@ai-sdk/openai", "@openai/codex"]]
+    pins = [node[name] for name in ["openai", "ai", "@ai-sdk/openai", "@ai-sdk/openai-compatible", "@openai/codex"]]
     pins += map(version, ["openai", "openai-agents", "langchain", "langchain-openai", "pydantic-ai-slim"])
+    pins += map(version, ["litellm", "llama-index-core", "llama-index-llms-openai-like"])
     assert [pin for pin in pins if pin not in PAGE] == []
 
 

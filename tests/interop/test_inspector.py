@@ -136,7 +136,8 @@ def test_a_running_stream_appears_and_grows_without_a_reload(page, ask):
 
 def test_a_turn_shows_each_hop_and_each_decision(page, ask):
     replies = [["No call."], [call("get_order", order_id="A1024")]]
-    shows(page, ask("Where is it?", *replies, tools=[GET_ORDER], tool_choice="required"))
+    events = list(ask("Where is it?", *replies, tools=[GET_ORDER], tool_choice="required", stream=True))
+    shows(page, events[-1].response)
 
     expect(page.locator("#from_client pre")).to_contain_text('"input": "Where is it?"')
     expect(page.locator("#to_vendor pre")).to_contain_text(['"clientTools": [', "It called no tool"])

@@ -7,13 +7,17 @@ import time
 import uuid
 from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from urllib.parse import parse_qsl, urlsplit
 
 from djangorestframework_camel_case.util import camelize, underscoreize
 
 KEY = "interop.key"
 CHATBOT = "0b6f3c1e-0000-4000-8000-00000000000a"
+CHATBOT_NAME = "Shop Assistant"
+# The account's chatbots. Only CHATBOT answers.
+NAMES = {"0b6f3c1e-0000-4000-8000-00000000000b": "退貨小幫手", CHATBOT: CHATBOT_NAME}
 REFUSAL = "nothing is scripted"
-# In a reply: leave out the end marker; wait a moment; wait until the bridge hangs up.
+# In a reply: leave out the end marker; wait a moment; wait until the bridge hangs up. An Event waits until it is set.
 CUT, PAUSE, STALL = object(), object(), object()
 
 
@@ -57,9 +61,29 @@ class Vendor(ThreadingHTTPServer):
 
 class Handler(BaseHTTPRequestHandler):
     def do_GET(self):
-        if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/":
+        url = urlsplit(self.path)
+        if self.headers["authorization"] != f"Api-Key {KEY}":
             return self.reply(404, "{}")
-        self.reply(200, json.dumps(camelize({"id": CHATBOT, "reply_mode": "agent"})))
+        if url.path == "/api/v1/chatbots/":
+            query = dict(parse_qsl(url.query))
+            return self.list_chatbots(int(query.get("page", 1)))
+        if url.path != f"/api/v1/chatbots/{CHATBOT}/":
+            return self.reply(404, "{}")
+        self.reply(200, json.dumps(camelize({"id": CHATBOT, "name": CHATBOT_NAME, "reply_mode": "agent"})))
+
+    def list_chatbots(self, page):
+        """A page has one chatbot whatever `pageSize` asks for, so that the bridge must turn the page."""
+        chatbots = [{"id": chatbot, "name": name} for chatbot, name in NAMES.items()]
+        if page > len(chatbots):
+            return self.reply(404, "{}")
+        route = f"{self.server.url}/api/v1/chatbots/"
+        body = {
+            "count": len(chatbots),
+            "next": f"{route}?page={page + 1}" if page < len(chatbots) else None,
+            "previous": f"{route}?page={page - 1}" if page > 1 else None,
+            "results": [chatbots[page - 1]],
+        }
+        self.reply(200, json.dumps(body))
 
     def do_POST(self):
         request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
@@ -90,6 +114,8 @@ class Handler(BaseHTTPRequestHandler):
                 return self.server.hung_up.set()
             if piece is PAUSE:
                 time.sleep(0.5)
+            if isinstance(piece, threading.Event):
+                piece.wait()
             self.wfile.write(f"data: {frame([piece], False)}\n\n".encode())
         self.wfile.write(f"data: {frame([], CUT not in pieces)}\n\n".encode())
 

@@ -8,7 +8,17 @@ from subprocess import CompletedProcess
 
 CONTEXT = multiprocessing.get_context("forkserver")
 CONTEXT.set_forkserver_preload(
-    ["pytest", "openai.resources", "agents", "langchain.agents", "langchain_openai", "pydantic_ai.models.openai"]
+    [
+        "pytest",
+        "openai.resources",
+        "agents",
+        "langchain.agents",
+        "langchain_openai",
+        "litellm",
+        "llama_index.core.agent.workflow",
+        "llama_index.llms.openai_like",
+        "pydantic_ai.models.openai",
+    ]
 )
 
 

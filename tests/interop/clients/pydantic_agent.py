@@ -15,13 +15,19 @@ settings = {name: value for part in MODE for name, value in SETTINGS.get(part, {
 if "conversation" in MODE:
     settings["openai_conversation_id"] = OpenAI().conversations.create().id
 
+capabilities = []
+if "compact" in MODE:
+    # The follow-up is the fifth message.
+    capabilities.append(OpenAICompaction(message_count_threshold=4))
+if "context_management" in MODE:
+    capabilities.append(OpenAICompaction(token_threshold=1000))
+
 agent = Agent(
     "openai-responses:plain",
     instructions=INSTRUCTIONS,
     tools=[get_order],
     model_settings=settings,
-    # The follow-up is the fifth message.
-    capabilities=[OpenAICompaction(message_count_threshold=4)] if "compact" in MODE else [],
+    capabilities=capabilities,
 )
 
 
