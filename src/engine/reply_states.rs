@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::route::Route;
 use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId};
 use crate::store::{Key, Row, Store};
-use crate::{json, seal};
+use crate::seal;
 
 pub(super) static NONE: LazyLock<ReplyStates> = LazyLock::new(ReplyStates::new);
 
@@ -31,7 +31,7 @@ pub(super) fn row(plan: &Plan, answer: &Answer) -> Result<Option<Row>, Error> {
     if !has_calls_to_find && !has_message_to_find {
         return Ok(None);
     }
-    let encrypted = seal::seal(encryption_key(plan.id), json::bytes(&state))?;
+    let encrypted = seal::seal(encryption_key(plan.id), crate::json::bytes(&state))?;
     Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted)))
 }
 

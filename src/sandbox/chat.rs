@@ -8,7 +8,7 @@ use super::{Beat, MODEL, Message, Shared, dialects};
 
 pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
     let body = &request.json;
-    let server = dialects::NAMES.into_iter().find(|name| *name == request.site()).unwrap_or("chat");
+    let server = dialects::NAMES.into_iter().find(|name| *name == request.vendor()).unwrap_or("chat");
     match (request.method(), request.route().as_slice()) {
         (_, []) if server == "azure" => match dialects::azure_deployments(request) {
             Some(answer) => answer,
