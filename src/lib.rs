@@ -16,6 +16,7 @@ mod http;
 mod json;
 mod model;
 mod observe;
+mod quota;
 pub mod sandbox;
 mod schema;
 mod seal;

@@ -15,7 +15,7 @@ from pathlib import Path
 from . import nginx, programs
 from .bench import Bench
 from .process import Failure, free_port, serving
-from .rows import footprint, history, load, replicas
+from .rows import edits, footprint, history, load, neighbour, replicas
 from .subjects import (
     ALL,
     CHAT,
@@ -38,6 +38,8 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     "single": (load.single, FIELD),
     "turns": (history.turns, (MAIAGENT, MAIAGENT_SQLITE)),
     "replay": (history.replay, (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE)),
+    "edits": (edits.edits, (MAIAGENT, MAIAGENT_SQLITE)),
+    "neighbour": (neighbour.neighbour, (CHAT, CHAT_SQLITE)),
     # LiteLLM would need minutes to open this many.
     "streams": (footprint.streams, (NGINX, MAIAGENT, CHAT, RESPONSES_PROXY)),
     "idle": (footprint.idle, (NGINX, MAIAGENT, MAIAGENT_SQLITE, RESPONSES_PROXY, LITELLM)),
@@ -78,7 +80,7 @@ def main() -> None:
 
 
 def parse() -> tuple[argparse.Namespace, dict[str, list[Subject]]]:
-    rows = "\n".join(f"  {row:8} {','.join(subject.name for subject in ROWS[row][1])}" for row in ROWS)
+    rows = "\n".join(f"  {row:10} {','.join(subject.name for subject in ROWS[row][1])}" for row in ROWS)
     parser = argparse.ArgumentParser(
         prog="benches/run",
         description="Measures the bridge and its peers. BRIDGE_BINARY names a binary to use instead of building one.",

@@ -13,6 +13,7 @@ from .bodies import Cue, Json
 from .process import Failure
 
 CHUNKS = 200
+HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {bodies.KEY}"}
 
 
 @dataclass(frozen=True)
@@ -42,8 +43,12 @@ class Client:
         return Reply(json.loads(content), response.getheader("x-bridge-thread"), millis)
 
     def send(self, body: bytes) -> None:
-        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {bodies.KEY}"}
-        self._connection.request("POST", "/v1/responses", body, headers)
+        self._connection.request("POST", "/v1/responses", body, HEADERS)
+
+    def call(self, method: str, path: str, body: bytes = b"") -> Json:
+        self._connection.request(method, path, body, HEADERS)
+        reply: Json = json.load(self._response())
+        return reply
 
     def chunks(self) -> Iterator[tuple[float, str]]:
         """The text of the stream that was asked for, each piece with the time at which it arrived."""

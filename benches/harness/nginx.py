@@ -47,8 +47,8 @@ def _command(directory: Path, modules: str, http: str) -> Command:
             access_log off;
             keepalive_requests 1000000000;
             keepalive_timeout 1h;
-            client_max_body_size 8m;
-            client_body_buffer_size 8m;
+            client_max_body_size 40m;
+            client_body_buffer_size 40m;
             {http}
         }}""")
     return Command(["nginx", "-p", directory, "-c", "nginx.conf", "-e", "stderr"], {})

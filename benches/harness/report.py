@@ -52,8 +52,10 @@ def number(value: float) -> str:
     return f"{value:,.0f}" if abs(value) >= 100 else f"{value:.3g}"
 
 
-def heading(title: str, target: str) -> None:
-    print(f"### {title}\n\nTarget: {target}.\n")
+def heading(title: str, target: str | None = None) -> None:
+    print(f"### {title}\n")
+    if target:
+        print(f"Target: {target}.\n")
 
 
 def table(columns: Sequence[str], lines: Iterable[Sequence[str]]) -> None:

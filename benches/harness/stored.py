@@ -17,7 +17,7 @@ def content_bytes(server: Server) -> int | None:
     # A copy, so that the bridge never meets another reader.
     with tempfile.TemporaryDirectory() as directory:
         for file in server.directory.glob(f"{DATABASE}*"):
-            if not file.name.endswith("-shm"):
+            if file.is_file() and not file.name.endswith("-shm"):
                 shutil.copy(file, directory)
         with closing(sqlite3.connect(Path(directory, DATABASE))) as database:
             columns = database.execute(

@@ -2,6 +2,7 @@
 
 pub(crate) mod chat;
 mod common;
+mod end_users;
 mod models;
 pub(crate) mod responses;
 
@@ -21,6 +22,7 @@ pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static,
             ["chat", "completions", rest @ ..] => chat::route(&caller, rest, request).await,
             ["responses", rest @ ..] => responses::route(&caller, rest, request).await,
             ["conversations", rest @ ..] => Box::pin(responses::route_conversations(&caller, rest, request)).await,
+            ["end_users", ..] => Box::pin(end_users::route(&caller, request)).await,
             ["models", rest @ ..] => Box::pin(models::route(&caller, rest, request)).await,
             _ => Err(no_route(&request)),
         }

@@ -9,6 +9,7 @@ use super::print;
 use crate::config::{Config, StoreLocation};
 use crate::engine::Engine;
 use crate::model::{Continuation, Entry, Tenant};
+use crate::store::OldFormat;
 
 pub(super) async fn run(mut config: Config, tenant: &str, path: &Path) -> Result<(), String> {
     let body = read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
@@ -17,7 +18,7 @@ pub(super) async fn run(mut config: Config, tenant: &str, path: &Path) -> Result
     if matches!(request.continuation, Continuation::Replay) && !has_reference {
         config.store.location = StoreLocation::Memory;
     }
-    let explanation = Engine::new(&config, None)?.explain(&Tenant::named(tenant), request).await;
+    let explanation = Engine::new(&config, OldFormat::Refuse, None)?.explain(&Tenant::named(tenant), request).await;
     let explanation =
         explanation.map_err(|error| format!("the bridge would answer {}: {error}", error.kind.status()))?;
 

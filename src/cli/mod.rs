@@ -1,6 +1,7 @@
 //! The command line.
 
 mod check;
+mod check_store;
 mod demo;
 mod explain;
 mod health;
@@ -11,6 +12,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
+use tokio::runtime::{Builder, Runtime};
 
 use crate::config::{Config, Flags, Inputs, Keys};
 
@@ -57,7 +59,7 @@ enum Command {
     Check {
         #[command(flatten)]
         setup: Setup,
-        /// Also ask the vendor about each model. Spends no turn
+        /// Also ask the vendor about each model, and try the store. Spends no turn
         #[arg(long)]
         live: bool,
         /// Also spend three real turns on each MaiAgent model, and report how the vendor behaves
@@ -128,22 +130,29 @@ pub fn main() -> ExitCode {
 }
 
 fn run_on_runtime(command: Command) -> Result<(), String> {
-    // One thread does all the proxying: a sidecar's load fits, and hops between threads would double its cost.
-    let mut builder = tokio::runtime::Builder::new_current_thread();
-    // Schemas are compiled and checked on other threads, by recursion as deep as their limits allow.
-    builder.thread_stack_size(32 << 20);
-    let runtime = builder.enable_all().build().map_err(|cause| cause.to_string())?;
+    // By default one thread does all the proxying: a sidecar's load fits, and hops between threads would double its cost.
+    let runtime = runtime(&mut Builder::new_current_thread())?;
     let outcome = runtime.block_on(run(command));
     runtime.shutdown_background();
     crate::observe::flush_log();
     outcome
 }
 
+fn runtime(builder: &mut Builder) -> Result<Runtime, String> {
+    // Schemas are compiled and checked on other threads, by recursion as deep as their limits allow.
+    builder.thread_stack_size(32 << 20).enable_all().build().map_err(|cause| cause.to_string())
+}
+
 async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
         Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
-        Command::Check { setup, live, probe } => check::run(&setup.load(Keys::Read)?, live, probe).await,
+        Command::Check { setup, live, probe } => {
+            let config = setup.load(Keys::Read)?;
+            let models = check::run(&config, live, probe).await;
+            let store = if live { check_store::run(&config).await } else { Ok(()) };
+            models.and(store)
+        }
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,
         Command::Completions { shell } => {

@@ -3,6 +3,8 @@
 use std::io::IsTerminal;
 use std::net::SocketAddr;
 
+use tokio::runtime::Builder;
+
 use super::print;
 use crate::config::{self, Config, Flags};
 use crate::server::{Reloader, Server, Stops};
@@ -11,6 +13,17 @@ pub(super) async fn run(flags: Flags) -> Result<(), String> {
     crate::observe::start_logging()?;
     let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
+    if config.workers == 1 {
+        return serve(config, stop, reloader).await;
+    }
+    // The configuration says how many threads there are, so their runtime can only start now.
+    let runtime = super::runtime(Builder::new_multi_thread().worker_threads(config.workers))?;
+    let outcome = runtime.spawn(serve(config, stop, reloader)).await;
+    runtime.shutdown_background();
+    outcome.map_err(|cause| cause.to_string())?
+}
+
+async fn serve(config: Config, stop: Stops, reloader: Reloader) -> Result<(), String> {
     let server = Server::bind(&config, crate::api::handle)?;
     // Where the output is collected, it stays JSON alone.
     if std::io::stdout().is_terminal() {

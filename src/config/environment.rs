@@ -45,6 +45,7 @@ pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config
     Config {
         listen: DEFAULT_LISTEN,
         admin_listen: None,
+        workers: 1,
         store: Default::default(),
         stream: Default::default(),
         limits: Limits::default(),

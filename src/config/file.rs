@@ -26,6 +26,7 @@ use crate::model::Language;
 struct File {
     listen: Option<Spanned<String>>,
     admin_listen: Option<Spanned<String>>,
+    workers: Option<Workers>,
     default_model: Option<Spanned<String>>,
     #[serde(default)]
     fetch_hosts: Vec<Spanned<String>>,
@@ -54,6 +55,9 @@ struct StoreTable {
     retention: Option<Retention>,
     max_size: Option<Spanned<ByteSize>>,
 }
+
+#[derive(Deserialize)]
+struct Workers(#[serde(deserialize_with = "values::count::<_, 256>")] usize);
 
 #[derive(Deserialize)]
 struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
@@ -103,6 +107,7 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
     Ok(Config {
         listen: source.optional(&file.listen, values::address)?.unwrap_or(DEFAULT_LISTEN),
         admin_listen: source.optional(&file.admin_listen, values::address)?,
+        workers: file.workers.as_ref().map_or(1, |workers| workers.0),
         store: source.store(&file.store)?,
         stream: file.stream,
         limits: file.limits,
@@ -124,18 +129,23 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
 
 impl Source<'_> {
     fn store(&self, table: &StoreTable) -> Result<StoreSettings, String> {
-        const MIN_SIZE: ByteSize = ByteSize::kib(256);
-        if let Some(size) = table.max_size.as_ref().filter(|size| *size.get_ref() < MIN_SIZE) {
-            return Err(self.mistake(size.span(), "max_size must be at least \"256KiB\""));
-        }
         let default = StoreSettings::default();
         Ok(StoreSettings {
             location: self
                 .optional(&table.url, |url| values::store(url, self.directory()))?
                 .unwrap_or(default.location),
             retention: table.retention.as_ref().map_or(default.retention, |retention| retention.0),
-            max_size: table.max_size.as_ref().map_or(default.max_size, |size| size.get_ref().as_u64()),
+            max_size: self.store_size(&table.max_size)?.unwrap_or(default.max_size),
         })
+    }
+
+    pub(super) fn store_size(&self, size: &Option<Spanned<ByteSize>>) -> Result<Option<u64>, String> {
+        match size {
+            Some(size) if *size.get_ref() < super::MIN_STORE_SIZE => {
+                Err(self.mistake(size.span(), "max_size must be at least \"256KiB\""))
+            }
+            _ => Ok(size.as_ref().map(|size| size.get_ref().as_u64())),
+        }
     }
 
     fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {

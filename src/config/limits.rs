@@ -13,13 +13,16 @@ use crate::tools::ToolList;
 pub(crate) struct Limits {
     #[serde(deserialize_with = "values::size")]
     pub(crate) body_size: usize,
-    /// The total size of all the requests that are being read or answered.
+    /// The memory of all open requests: their bodies, what is parsed from them, and what they load from the store.
     #[serde(deserialize_with = "values::size")]
     pub(crate) all_bodies_size: usize,
     #[serde(deserialize_with = "values::size")]
     pub(crate) vendor_event_size: usize,
     #[serde(deserialize_with = "values::count::<_, 1024>")]
     pub(crate) nesting: usize,
+    /// How many JSON values one body may have.
+    #[serde(deserialize_with = "values::count::<_, 100_000_000>")]
+    pub(crate) values: usize,
     #[serde(deserialize_with = "values::count::<_, MAX_ELEMENTS>")]
     pub(crate) items: usize,
     #[serde(deserialize_with = "values::count::<_, { ToolList::MAX_TOOLS }>")]
@@ -44,6 +47,7 @@ impl Default for Limits {
             all_bodies_size: 256 << 20,
             vendor_event_size: 16 << 20,
             nesting: 128,
+            values: 1_000_000,
             items: 50_000,
             tools: 2048,
             connections: 20_000,

@@ -8,6 +8,7 @@ mod headers;
 mod inputs;
 mod inspector;
 mod limits;
+mod redis;
 mod secret;
 mod source;
 mod strict;
@@ -30,6 +31,7 @@ use serde_json::{Map, Value};
 pub(crate) use inputs::Inputs;
 pub(crate) use inspector::InspectorSettings;
 pub(crate) use limits::{Limits, Shutdown};
+pub(crate) use redis::{RedisAddress, Topology};
 pub(crate) use secret::Keys;
 pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, reachable};
@@ -41,6 +43,8 @@ use crate::vendors::BackendSettings;
 pub(crate) struct Config {
     pub(crate) listen: SocketAddr,
     pub(crate) admin_listen: Option<SocketAddr>,
+    /// How many threads proxy.
+    pub(crate) workers: usize,
     pub(crate) store: StoreSettings,
     pub(crate) stream: Pacing,
     pub(crate) fetch_hosts: Vec<String>,
@@ -65,6 +69,7 @@ pub(crate) struct Flags {
     pub(crate) inspect: bool,
 }
 
+const MIN_STORE_SIZE: bytesize::ByteSize = bytesize::ByteSize::kib(256);
 pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 impl Config {
@@ -118,6 +123,7 @@ impl Config {
                 default.keys.push(keys.read_variable("BRIDGE_API_KEY")?);
             }
         }
+        tenant::check_shares(&self.tenants, self.store.max_size)?;
         let inspector = self.inspector.take().or(flags.inspect.then(InspectorSettings::default));
         self.inspector = inspector.map(|inspector| inspector.with_variable(keys)).transpose()?;
         if keys == Keys::Read {
@@ -165,8 +171,7 @@ pub(crate) struct StoreSettings {
 pub(crate) enum StoreLocation {
     Memory,
     Sqlite(PathBuf),
-    /// The server's URL. It may hold a password, so it is never shown.
-    Redis(String),
+    Redis(Box<RedisAddress>),
     /// SQLite in the user's state directory, which is looked up only if the store is opened.
     Default,
 }

@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroUsize};
 
+use bytesize::ByteSize;
 use indexmap::IndexMap;
 use serde::Deserialize;
 use toml::Spanned;
@@ -18,6 +19,8 @@ pub(crate) struct TenantSettings {
     pub(crate) models: Option<Vec<String>>,
     pub(crate) turns_per_minute: Option<NonZeroU32>,
     pub(crate) concurrent_turns: Option<NonZeroUsize>,
+    /// Its share of the store, which it never exceeds.
+    pub(crate) max_size: Option<u64>,
 }
 
 impl TenantSettings {
@@ -28,6 +31,7 @@ impl TenantSettings {
             models: None,
             turns_per_minute: None,
             concurrent_turns: None,
+            max_size: None,
         }
     }
 }
@@ -40,6 +44,7 @@ pub(super) struct TenantTable {
     models: Option<Vec<Spanned<String>>>,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroUsize>,
+    max_size: Option<Spanned<ByteSize>>,
 }
 
 impl TenantTable {
@@ -62,6 +67,7 @@ impl TenantTable {
             models: self.models.as_ref().map(|names| names.iter().map(model).collect()).transpose()?,
             turns_per_minute: self.turns_per_minute,
             concurrent_turns: self.concurrent_turns,
+            max_size: source.store_size(&self.max_size)?,
         })
     }
 }
@@ -83,6 +89,20 @@ pub(super) fn check(tenants: &[TenantSettings], listen: SocketAddr) -> Result<()
                 ));
             }
         }
+    }
+    Ok(())
+}
+
+/// Refuses shares that leave too little of the store for the tenants without one.
+pub(super) fn check_shares(tenants: &[TenantSettings], store_size: u64) -> Result<(), String> {
+    let shares = tenants.iter().map(|tenant| tenant.max_size.unwrap_or(super::MIN_STORE_SIZE.as_u64()));
+    let needed = shares.fold(0, u64::saturating_add);
+    if needed > store_size && tenants.iter().any(|tenant| tenant.max_size.is_some()) {
+        return Err(format!(
+            "the tenants' max_size values need {}, and store.max_size is {}; raise that, or lower them",
+            ByteSize(needed),
+            ByteSize(store_size)
+        ));
     }
     Ok(())
 }

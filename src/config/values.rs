@@ -10,7 +10,8 @@ use hyper::http::uri::Authority;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer};
 
-use super::StoreLocation;
+use super::redis::FORMS;
+use super::{RedisAddress, StoreLocation};
 use crate::vendors::Query;
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
@@ -36,10 +37,11 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
             Err("a ~ is not expanded here; write the whole path".to_owned())
         }
         Some(("sqlite", path)) if !path.is_empty() => Ok(StoreLocation::Sqlite(directory.join(path))),
-        Some(("redis" | "rediss", _)) if redis::Client::open(url.trim()).is_ok() => {
-            Ok(StoreLocation::Redis(url.trim().to_owned()))
-        }
-        // The URL is not repeated, since one for a database server may hold a password.
+        Some((scheme, _)) if scheme.starts_with("redis") => match RedisAddress::parse(url.trim()) {
+            Some(address) => Ok(StoreLocation::Redis(Box::new(address))),
+            // The URL is not repeated, since it may hold a password.
+            None => Err(format!("write the store as {FORMS}")),
+        },
         _ => Err("write the store as sqlite:PATH, memory: or redis://HOST:PORT".to_owned()),
     }
 }

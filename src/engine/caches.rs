@@ -62,7 +62,7 @@ impl Caches {
     /// Returns the tools of these lists, fitted to the vendor. Stored lists are read only if the cache lacks them.
     pub(super) async fn tool_set(
         &self,
-        store: &dyn Store,
+        store: &Store,
         tenant: &Tenant,
         profile: &'static Profile,
         sources: &[ToolSource],

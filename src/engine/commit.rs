@@ -14,8 +14,8 @@ use crate::model::{
     now_seconds,
 };
 use crate::store::{
-    Commit, Conversation, Expect, Inherited, Key, Kind, OutlineEntry, Position, Record, Row, StoreError, Thread,
-    Transcript,
+    Commit, Conversation, Expect, Inherited, Key, Kind, Label, OutlineEntry, Place, Position, Record, Row, StoreError,
+    Thread, Transcript,
 };
 
 /// Commits the answer, and returns it once it is durable.
@@ -110,32 +110,61 @@ struct Change<'a> {
 impl Change<'_> {
     async fn store(&self, turn: &mut Turn<'_>, mut placement: Placement) -> Result<(), Error> {
         let Turn { engine, plan, .. } = *turn;
+        let is_answer = !self.finished.outcome.is_cancelled();
+        // A whole answer has cost a vendor turn, and is worth waiting for a store that is away.
+        let store = if is_answer { engine.store.patient() } else { engine.store.clone() };
         let mut ending = EndingUpdate::default();
         if engine.catalog.has_threads() && self.has_ending() {
             let thread = self.next_thread.as_ref().filter(|thread| !thread.state.is_empty());
-            ending = EndingUpdate::prepare(engine.store.as_ref(), plan, &self.position.replies, thread).await?;
+            ending = EndingUpdate::prepare(&store, plan, &self.position.replies, thread).await?;
         }
         loop {
             let mut commit = self.commit(&placement);
-            ending.add_to(&mut commit);
-            if !self.finished.outcome.is_cancelled() {
+            if is_answer {
                 commit = turn.downstream.sink().amend(commit, self.finished)?;
             }
+            self.label_for_end_user(&mut commit);
+            ending.add_to(&mut commit);
             if commit.is_empty() {
                 self.store_reply_state_alone(engine).await;
                 return Ok(());
             }
             commit.puts.extend(self.reply_state.clone());
-            match engine.commit(&plan.tenant, commit).await {
+            match store.commit(&plan.tenant, commit).await {
                 Ok(()) => return Ok(()),
                 Err(StoreError::Conflict(key)) if ending.yield_to_rival(key) => {}
-                // A request that brought its whole history must not fail because of what was stored.
-                Err(cause) if is_about_parent(&cause) && plan.history.base.is_none() && placement.parent.is_some() => {
-                    placement.parent = None;
-                    placement.lease = None;
+                // The turn has not asked for its parent's conversation, and can do without.
+                Err(StoreError::Conflict(key)) if key.is(Kind::Conversation) && placement.lease.is_some() => {
+                    placement = Placement { parent: placement.parent, ..Placement::afresh(true) };
                 }
-                Err(cause) => return Err(cause.into()),
+                // A request that brought its whole history must not fail because of what was stored.
+                Err(cause) if is_about_parent(&cause) && plan.history.is_replay() && placement.parent.is_some() => {
+                    placement = Placement::afresh(true);
+                }
+                Err(cause) => return Err(self.error(cause)),
             }
+        }
+    }
+
+    /// Lets erasing the end user find the rows that it would not reach through the turn's record.
+    fn label_for_end_user(&self, commit: &mut Commit) {
+        for row in commit.puts.iter_mut().filter(|row| row.key.is(Kind::Turn) || row.key.is(Kind::Idempotency)) {
+            row.labels.extend(Label::end_users(&self.plan.settings));
+        }
+    }
+
+    fn error(&self, cause: StoreError) -> Error {
+        let message = "it was deleted or evicted while this turn ran";
+        match cause {
+            StoreError::Conflict(key) if key.is(Kind::Turn) || key.is(Kind::Conversation) => {
+                match self.plan.history.lease {
+                    Some(_) => {
+                        Error::not_found("conversation", "it was changed, deleted or evicted while this turn ran")
+                    }
+                    None => Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"),
+                }
+            }
+            cause => cause.into(),
         }
     }
 
@@ -144,7 +173,7 @@ impl Change<'_> {
         let Some(row) = self.reply_state.clone() else { return };
         // The turn's id opens the row, so it must not name the history.
         let commit = Commit::to(TurnId::mint()).put(row);
-        if let Err(cause) = engine.commit(&self.plan.tenant, commit).await {
+        if let Err(cause) = engine.store.commit(&self.plan.tenant, commit).await {
             tracing::warn!(%cause, "vendor state not stored");
         }
     }
@@ -160,8 +189,8 @@ impl Change<'_> {
         let plan = self.plan;
         let history = self.history(placement);
         let mut commit = Commit::to(history);
-        commit.continued = self.continued.map(|thread| thread.turn);
-        commit.thread = self.next_thread.clone().map(|thread| Thread { history, ..thread });
+        commit.removes.extend(self.continued.map(|thread| Key::taken_thread(thread.turn)));
+        commit.puts.extend(self.next_thread.clone().map(|thread| Thread { history, ..thread }.row()));
 
         let parent = placement.parent.as_ref().map(|parent| parent.id);
         if let Some(turn) = parent.or(plan.history.base.as_ref().map(|base| base.id)) {
@@ -175,12 +204,10 @@ impl Change<'_> {
 
         let lease = plan.history.lease.as_ref().or(placement.lease.as_ref());
         let named = plan.history.lease.is_some() || lease.is_some_and(|lease| lease.conversation.named);
-        let moved_on = Conversation { history, head: Some(plan.id), named, pending: Vec::new(), inherited: None };
-        commit.puts.push(Row::new(Key::conversation(conversation), &moved_on));
-        match lease {
-            Some(lease) => lease.guard(commit),
-            None => commit,
-        }
+        commit.puts.push(Conversation::new(history, Some(plan.id), named).row(conversation));
+        let Some(lease) = lease else { return commit };
+        commit.removes.extend_from_slice(&lease.pending_keys);
+        lease.guard(commit)
     }
 
     /// Chooses the history. A turn stays with the blobs that it inherits, and an unstored one with its thread.
@@ -204,20 +231,29 @@ impl Change<'_> {
         let mut inherited = plan.history.inherited().cloned().unwrap_or_default();
         if keeps_content {
             commit.blobs = plan.blobs.iter().chain(&self.fetched).cloned().chain(instructions).collect();
+            // What the parent has brought already does not count toward the history's size again.
+            commit.blobs.retain(|blob| !parent.is_some_and(|parent| parent.blobs.contains(&blob.digest)));
             let later_system_messages = self.add_system_messages(commit, placement);
             inherited = Inherited { later_system_messages, ..plan.inherited.clone() };
         }
-        commit.puts.push(Row::of_turn(&Record {
+        let record = Record {
             id: plan.id,
             history: commit.history,
             parent: parent.map(|parent| parent.id),
             conversation,
             position: self.position.clone(),
+            place: parent.map_or_else(|| Place::first(plan.id), |parent| parent.next_place.clone()),
             inherited,
             whole: keeps_content && parent.is_none_or(|parent| parent.whole),
             hidden: !keeps_content,
             transcript,
-        }));
+        };
+        let mut rows = record.counted().into_rows();
+        if let Some(own_row) = rows.last_mut().filter(|_| keeps_content) {
+            // An earlier turn may have brought the URL, and passed it to its vendor without a download.
+            own_row.blobs.extend(self.fetched.iter().map(|file| file.digest));
+        }
+        commit.puts.extend(rows);
     }
 
     /// Adds the later system messages that are not stored yet. Returns the turn whose row ends their chain.
@@ -257,7 +293,7 @@ impl Change<'_> {
 fn is_about_parent(cause: &StoreError) -> bool {
     match cause {
         StoreError::TooLarge => true,
-        StoreError::Conflict(key) => !key.is(Kind::JobFailure),
+        StoreError::Conflict(key) => key.is(Kind::Turn),
         _ => false,
     }
 }

@@ -58,13 +58,13 @@ pub(super) async fn replace_answer(
         answer.output.extend(system_messages.leading().iter().cloned().map(Item::Message));
         answer.output.extend(latest_user_messages(engine, plan).await?);
     }
-    answer.output.push(summary::encrypt(engine.store.as_ref(), &plan.tenant, text, Reach::Itself).await?);
+    answer.output.push(summary::encrypt(&engine.store, &plan.tenant, text, Reach::Itself).await?);
     Ok(())
 }
 
 /// Returns the text of the user's latest messages, which OpenAI keeps word for word beside a summary.
 async fn latest_user_messages(engine: &Engine, plan: &Plan) -> Result<Vec<Item>, Error> {
-    let history = match plan.history.whole(engine.store.as_ref(), &plan.tenant).await {
+    let history = match plan.history.whole(&engine.store, &plan.tenant).await {
         Ok(history) => history,
         Err(error) if error.kind == ErrorKind::HistoryNotStored => return Ok(Vec::new()),
         Err(error) => return Err(error),
@@ -130,12 +130,12 @@ async fn summarize(turn: &mut Turn<'_>, answer: &mut Answer, answered: usize) ->
     let route = answer.route.clone();
     // A conversation that waits for the results of calls can take no other message, so a second one is opened.
     let is_on_own_thread = answer.calls.is_empty() && answer.thread.state().is_some();
-    let mut thread = ThreadGuard::empty(&route);
+    let mut thread = ThreadGuard::empty(engine, plan, &route);
     let mut items = Vec::new();
     if is_on_own_thread {
         answer.thread.hand_over(&mut thread);
     } else {
-        items = plan.history.whole(engine.store.as_ref(), &plan.tenant).await?.into_owned();
+        items = plan.history.whole(&engine.store, &plan.tenant).await?.into_owned();
         items.extend_from_slice(&answer.output[..answered]);
     }
     items.push(summary::request());
@@ -154,7 +154,7 @@ async fn summarize(turn: &mut Turn<'_>, answer: &mut Answer, answered: usize) ->
     let reply = exchange::send(turn, &route, &mut thread, answer.deadline, &prompt, TextFlow::Private).await;
     let reply = reply.map_err(|fault| fault.error)?;
     let text = usable(&reply.held, reply.incomplete.is_some() || reply.is_refusal || !reply.calls.is_empty())?;
-    summary::encrypt(engine.store.as_ref(), &plan.tenant, text, Reach::AllBefore).await
+    summary::encrypt(&engine.store, &plan.tenant, text, Reach::AllBefore).await
 }
 
 fn usable(summary: &str, is_cut: bool) -> Result<&str, Error> {

@@ -23,9 +23,9 @@ impl Engine {
             let plan = self.draft(tenant, request).await?;
             plan.check_history()?;
             let route = Route::make(self, &plan, plan.model.clone()).await?;
-            let items = plan.history.whole(self.store.as_ref(), tenant).await?;
+            let items = plan.history.whole(&self.store, tenant).await?;
             let files = Files::new(self, &plan);
-            let states = reply_states::load(self.store.as_ref(), tenant, &route, &items).await;
+            let states = reply_states::load(&self.store, tenant, &route, &items).await;
             let prompt = Prompt { reply_states: &states, ..route.opening_prompt(&plan, &items, &files) };
             let run = plan.model.backend().run(&prompt, None).map_err(|fault| fault.error)?;
             let notices = route.notices.iter().chain(&run.notices()).map(|notice| client.notice(notice)).collect();

@@ -91,7 +91,7 @@ impl<'x, 't> Exchange<'x, 't> {
             && self.thread.taken().is_some()
         {
             let cause = error.clone();
-            let lost = std::mem::replace(&mut self.thread, ThreadGuard::empty(self.route));
+            let lost = std::mem::replace(&mut self.thread, ThreadGuard::empty(engine, plan, self.route));
             result = self.start_thread(Some(&cause)).await;
             // If a rebuilt message is refused too, the key or the target is at fault and the old thread may be good.
             if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {
@@ -99,7 +99,7 @@ impl<'x, 't> Exchange<'x, 't> {
             }
         }
         if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused || !remembers) {
-            self.thread.put_back(engine, &plan.tenant).await?;
+            self.thread.put_back().await?;
         }
         result
     }
@@ -143,8 +143,8 @@ impl<'x, 't> Exchange<'x, 't> {
         self.turn.report.rebuild_reason = reason;
         decisions::thread_started(&self.turn.report.recorder, self.route, reason, lost);
 
-        let items = plan.history.whole(engine.store.as_ref(), &plan.tenant).await?;
-        let states = reply_states::load(engine.store.as_ref(), &plan.tenant, self.route, &items).await;
+        let items = plan.history.whole(&engine.store, &plan.tenant).await?;
+        let states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
         let reply =
             self.ask(&Prompt { reply_states: &states, ..self.route.opening_prompt(plan, &items, files) }).await?;
         if !remembers {

@@ -1,14 +1,15 @@
 //! Where an attachment's bytes come from: the request, the store, or a host that the operator lists.
 
 use std::sync::Mutex;
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::Engine;
 use super::plan::Plan;
-use crate::model::{Attachment, Blob, Digest, Error};
-use crate::store::StoreError;
+use crate::model::{Attachment, Blob, Digest, Error, RemoteKind};
+use crate::store::{Commit, Key, Label, Remote, StoreError};
 use crate::sync::lock;
 use crate::vendors::FileSource;
 
@@ -36,6 +37,7 @@ impl<'a> Files<'a> {
             Err(error) if self.plan.history.has_past() => self.stored(digest).await?.ok_or(error)?,
             Err(error) => return Err(error),
         };
+        crate::quota::memory::charge(bytes.len()).await?;
         let mut fetched = lock(&self.fetched);
         fetched.retain(|earlier| earlier.digest != digest);
         fetched.push(Blob { digest, bytes: bytes.clone() });
@@ -61,6 +63,25 @@ impl FileSource for Files<'_> {
             None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
         }
     }
+
+    fn owner(&self) -> Digest {
+        let Plan { tenant, settings, .. } = self.plan;
+        let names = [Some(tenant.name()), settings.user.as_deref(), settings.safety_identifier.as_deref()];
+        Digest::of(names.map(|name| name.unwrap_or_default().as_bytes()))
+    }
+
+    async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error> {
+        let end_users = Label::end_users(&self.plan.settings);
+        if end_users.is_empty() {
+            return Ok(());
+        }
+        let upload = Remote { backend: backend.to_owned(), kind: RemoteKind::Upload, state: id.to_owned() };
+        let key = Key::remote(Digest::of([backend.as_bytes(), id.as_bytes()]));
+        let commit = Commit::outside_histories().put(upload.remembered(key, UPLOAD_MEMORY).with_labels(end_users));
+        Ok(self.engine.store.commit(&self.plan.tenant, commit).await?)
+    }
 }
 
 const MAX_TURN_BYTES: usize = 128 << 20;
+/// A vendor keeps an upload for longer than we keep its history, and its user may still ask to be erased.
+const UPLOAD_MEMORY: Duration = Duration::from_hours(365 * 24);

@@ -38,15 +38,15 @@ use self::fetcher::Fetcher;
 pub(crate) use self::output::replay;
 pub(crate) use self::sink::Sink;
 use crate::config::{Config, Limits, Pacing};
-use crate::model::Tenant;
+
 use crate::observe::{Exporter, Observers};
-use crate::store::{self, Commit, Store, StoreError};
+use crate::store::{OldFormat, Store};
 pub(crate) use crate::vendors::is_vendor_options;
 
 /// What all turns under one configuration share.
 pub(crate) struct Engine {
     pub(crate) catalog: Catalog,
-    pub(crate) store: Arc<dyn Store>,
+    pub(crate) store: Store,
     pub(crate) limits: Limits,
     pub(crate) observers: Observers,
     /// Cancelled when shutdown's time to drain has run out.
@@ -58,10 +58,12 @@ pub(crate) struct Engine {
 
 impl Engine {
     /// Opens the store, and binds the models to their backends.
-    pub(crate) fn new(config: &Config, traces: Option<Exporter>) -> Result<Self, String> {
+    pub(crate) fn new(config: &Config, old_format: OldFormat, traces: Option<Exporter>) -> Result<Self, String> {
+        let catalog = Catalog::new(config)?;
+        let store = Store::open(&config.store, old_format, config.key_digest());
         Ok(Self {
-            catalog: Catalog::new(config)?,
-            store: store::open(&config.store, config.key_digest()).map_err(|cause| cause.to_string())?,
+            catalog,
+            store: store.map_err(|cause| cause.to_string())?.for_tenants(&config.tenants),
             limits: config.limits,
             observers: Observers { traces, inspector: Arc::default(), inspected_keys: config.inspected_keys() },
             cut_off: CancellationToken::new(),
@@ -75,7 +77,7 @@ impl Engine {
     pub(crate) fn reconfigured(&self, config: &Config) -> Result<Self, String> {
         Ok(Self {
             catalog: Catalog::new(config)?,
-            store: self.store.clone(),
+            store: self.store.for_tenants(&config.tenants),
             limits: config.limits,
             observers: Observers { inspected_keys: config.inspected_keys(), ..self.observers.clone() },
             cut_off: self.cut_off.clone(),
@@ -85,27 +87,6 @@ impl Engine {
         })
     }
 
-    /// Writes a change to the store, and retires the threads that it has removed.
-    pub(crate) async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<(), StoreError> {
-        let removed = self.store.commit(tenant, commit).await?;
-        retirement::retire_all(&self.catalog, removed);
-        Ok(())
-    }
-
-    /// Removes a batch of expired histories and retires abandoned threads. Returns whether more are waiting.
-    pub(crate) async fn sweep(&self) -> bool {
-        match self.store.sweep().await {
-            Ok(swept) => {
-                retirement::retire_all(&self.catalog, swept.threads);
-                swept.more
-            }
-            Err(cause) => {
-                tracing::warn!(%cause, "sweep failed");
-                false
-            }
-        }
-    }
-
     /// Waits for what turns leave behind them: deletions at vendors, releases of locks, and spans.
     pub(crate) async fn finish(&self) {
         let spans = async {
@@ -113,6 +94,6 @@ impl Engine {
                 exporter.flush().await;
             }
         };
-        tokio::join!(retirement::wait_for_all(), self.store.settle(), spans);
+        tokio::join!(self.finish_deletions(), self.store.settle(), spans);
     }
 }

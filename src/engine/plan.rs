@@ -96,11 +96,10 @@ impl Plan {
         let entries = std::mem::take(&mut request.input.entries);
         let auxiliary_items =
             entries.iter().filter_map(|(index, entry)| Some((*index, Auxiliary::of(entry)?))).collect();
-        let history =
-            match History::resolve(engine.store.as_ref(), tenant, &request.continuation, entries, access).await? {
-                Resolved::New(history) => *history,
-                Resolved::Retry(record) => return engine.finished_turn(tenant, *record).await.map(Planned::Known),
-            };
+        let history = match History::resolve(&engine.store, tenant, &request.continuation, entries, access).await? {
+            Resolved::New(history) => *history,
+            Resolved::Retry(record) => return engine.finished_turn(tenant, *record).await.map(Planned::Known),
+        };
 
         let system_messages = &history.system_messages;
         let system_blob = if is_summary { system_messages.restarted().blob() } else { system_messages.blob() };
@@ -186,7 +185,7 @@ impl Plan {
         if let Purpose::Summary { .. } = self.purpose {
             return Ok(Placement::afresh(self.settings.store));
         }
-        Ok(self.history.place(engine.store.as_ref(), &self.tenant, thread, self.settings.store).await?)
+        Ok(self.history.place(&engine.store, &self.tenant, thread, self.settings.store).await?)
     }
 
     pub(super) fn header(&self, route: &Route, conversation: Option<ConversationId>) -> TurnHeader {

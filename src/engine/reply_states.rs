@@ -12,8 +12,8 @@ use super::exchange::Answer;
 use super::plan::Plan;
 use super::route::Route;
 use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId};
-use crate::store::{Key, Row, Store};
 use crate::seal;
+use crate::store::{Key, Label, Row, Store};
 
 pub(super) static NONE: LazyLock<ReplyStates> = LazyLock::new(ReplyStates::new);
 
@@ -32,13 +32,13 @@ pub(super) fn row(plan: &Plan, answer: &Answer) -> Result<Option<Row>, Error> {
         return Ok(None);
     }
     let encrypted = seal::seal(encryption_key(plan.id), crate::json::bytes(&state))?;
-    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted)))
+    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(Label::end_users(&plan.settings))))
 }
 
 /// Loads the states that the route's backend and target left on these items.
 ///
 /// A reply whose state is missing is sent as if another vendor had made it, so a store that fails stops no turn.
-pub(super) async fn load(store: &dyn Store, tenant: &Tenant, route: &Route, items: &[Item]) -> ReplyStates {
+pub(super) async fn load(store: &Store, tenant: &Tenant, route: &Route, items: &[Item]) -> ReplyStates {
     let mut states = ReplyStates::new();
     if route.scope.remembers {
         return states;

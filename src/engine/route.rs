@@ -29,7 +29,7 @@ pub(super) struct Route {
 impl Route {
     pub(super) async fn make(engine: &Engine, plan: &Plan, serving_model: Arc<Model>) -> Result<Arc<Self>, Error> {
         let profile = serving_model.backend().profile();
-        let store = engine.store.as_ref();
+        let store = &engine.store;
         let tools =
             engine.caches.tool_set(store, &plan.tenant, profile, &plan.tool_sources, engine.limits.tools).await?;
         let (offer, constraints) = Constraints::of(plan, &serving_model, tools, &engine.caches).await?;
@@ -58,7 +58,7 @@ impl Route {
         files: &'a dyn FileSource,
     ) -> Prompt<'a> {
         Prompt {
-            tenant: &plan.tenant,
+            backend: &self.serving_model.vendor.name,
             target: &self.serving_model.target,
             owner_tag: &self.serving_model.owner_tag,
             vendor_options: &self.vendor_options,

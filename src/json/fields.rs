@@ -155,6 +155,20 @@ pub(crate) fn nests_deeper(json: &[u8], limit: usize) -> bool {
     false
 }
 
+/// Counts the values in a JSON text without parsing it. An empty object or array counts as two.
+pub(crate) fn count_values(json: &[u8]) -> usize {
+    let mut count = 1;
+    let mut bytes = json.iter();
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'"' => bytes = after_string(bytes.as_slice()).iter(),
+            b'[' | b'{' | b',' => count += 1,
+            _ => {}
+        }
+    }
+    count
+}
+
 /// Skips the rest of a string whose opening quote has been read.
 fn after_string(mut rest: &[u8]) -> &[u8] {
     while let Some(found) = memchr::memchr2(b'"', b'\\', rest) {

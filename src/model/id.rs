@@ -30,7 +30,7 @@ impl<const KIND: char> Id<KIND> {
         self.0.to_be_bytes()
     }
 
-    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+    pub(crate) const fn from_bytes(bytes: [u8; 16]) -> Self {
         Self(u128::from_be_bytes(bytes))
     }
 
@@ -64,9 +64,15 @@ impl TurnId {
 
     /// The turn and output index behind an id from [`Self::item_id`].
     pub(crate) fn of_item(id: &str) -> Option<(Self, usize)> {
+        let (turn, output_index) = Self::in_item_id(id)?;
+        Some((turn, output_index.parse().ok()?))
+    }
+
+    /// The turn and the place behind any id from [`Self::item_id`].
+    pub(crate) fn in_item_id(id: &str) -> Option<(Self, &str)> {
         let (_prefix, rest) = id.split_once('_')?;
-        let (turn, output_index) = rest.split_once('_')?;
-        Some((Self::from_hex(turn)?, output_index.parse().ok()?))
+        let (turn, place) = rest.split_once('_')?;
+        Some((Self::from_hex(turn)?, place))
     }
 }
 

@@ -71,8 +71,19 @@ impl Item {
         index + 1 == output.len() && !output[index].is_auxiliary()
     }
 
+    /// Returns the id that the item came with, if it keeps that.
+    pub(crate) fn own_id(&self) -> Option<&str> {
+        match self {
+            Self::Hosted(hosted) => Some(hosted.text("id")).filter(|id| !id.is_empty()),
+            _ => None,
+        }
+    }
+
     /// Makes the item's id. `place` is its index in the turn's output, or another mark for an item of the input.
     pub(crate) fn id(&self, turn: TurnId, place: impl fmt::Display) -> String {
+        if let Some(id) = self.own_id() {
+            return id.to_owned();
+        }
         let prefix = match self {
             Self::Message(Message { encrypted_summary: Some(_), .. }) => "cmp",
             Self::Message(_) => "msg",
@@ -83,7 +94,7 @@ impl Item {
             },
             Self::Output(_) => "fco",
             Self::Reasoning(_) => "rs",
-            Self::Hosted(hosted) if !hosted.text("id").is_empty() => return hosted.text("id").to_owned(),
+
             Self::Hosted(_) => "item",
         };
         turn.item_id(prefix, place)

@@ -14,6 +14,7 @@ mod options;
 mod outcome;
 mod phrasebook;
 mod rebuild;
+mod remote;
 mod reply_state;
 mod request;
 mod secret;
@@ -38,6 +39,7 @@ pub(crate) use self::options::{RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
 pub(crate) use self::phrasebook::{ENGLISH, Heading, Language, Phrasebook};
 pub(crate) use self::rebuild::RebuildReason;
+pub(crate) use self::remote::RemoteKind;
 pub(crate) use self::reply_state::{CallState, ReplyState, ReplyStates, VendorFields};
 pub(crate) use self::request::{
     ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,

@@ -10,9 +10,10 @@ use hyper::{HeaderMap, Uri};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
-use super::quota::{Pool, Rate, Share};
+use super::state::Pools;
 use crate::config::{InspectorSettings, TenantSettings};
 use crate::model::{Digest, Error, ErrorKind, Retry, Secret, Tenant};
+use crate::quota::{Allowance, Pool, Rate, Share};
 
 pub(super) enum Access {
     /// No key is configured, which the configuration allows on loopback only.
@@ -24,17 +25,27 @@ pub(super) enum Access {
 /// A tenant, its limits, and what it is using of them.
 pub(super) struct Account {
     pub(super) settings: TenantSettings,
+    /// Whether there are other tenants, to whom it must leave a part of every pool.
+    has_neighbours: bool,
+    usage: Usage,
+}
+
+#[derive(Clone, Default)]
+struct Usage {
+    /// Its turns as counted against its own limit.
     turns: Pool,
     rate: Rate,
+    /// What it holds of each of the process's pools.
+    held: Pools,
 }
 
 impl Access {
     /// A tenant that the `earlier` configuration had keeps its usage.
     pub(super) fn new(tenants: &[TenantSettings], earlier: Option<&Self>) -> Self {
         let account = |settings: &TenantSettings| {
-            let usage = earlier.and_then(|earlier| earlier.find(&settings.tenant));
-            let (turns, rate) = usage.map(|account| (account.turns.clone(), account.rate.clone())).unwrap_or_default();
-            Arc::new(Account { settings: settings.clone(), turns, rate })
+            let earlier = earlier.and_then(|earlier| earlier.find(&settings.tenant));
+            let usage = earlier.map(|account| account.usage.clone()).unwrap_or_default();
+            Arc::new(Account { settings: settings.clone(), has_neighbours: tenants.len() > 1, usage })
         };
         if tenants.is_empty() {
             return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));
@@ -67,6 +78,12 @@ impl Access {
 }
 
 impl Account {
+    /// Returns its right to one of the process's pools.
+    pub(super) fn allowance(&self, process: &Pools, pool: fn(&Pools) -> &Pool, limit: usize) -> Allowance {
+        let allowance = pool(process).up_to(limit);
+        if self.has_neighbours { allowance.shared_fairly(pool(&self.usage.held)) } else { allowance }
+    }
+
     /// A turn that is refused for one limit spends nothing of the other.
     pub(super) fn admit(&self) -> Result<Share, Error> {
         let refusal = |setting: &str, limit: usize, wait| {
@@ -74,10 +91,14 @@ impl Account {
             Error::new(ErrorKind::RateLimited, message).retry(Retry::After(wait))
         };
         let limit = self.settings.concurrent_turns.map_or(usize::MAX, NonZeroUsize::get);
-        let turn =
-            self.turns.take_one(limit).ok_or_else(|| refusal("concurrent_turns", limit, Duration::from_secs(1)))?;
+        let turn = self
+            .usage
+            .turns
+            .up_to(limit)
+            .take_one()
+            .ok_or_else(|| refusal("concurrent_turns", limit, Duration::from_secs(1)))?;
         if let Some(limit) = self.settings.turns_per_minute {
-            self.rate.take_one(limit).map_err(|wait| refusal("turns_per_minute", limit.get() as usize, wait))?;
+            self.usage.rate.take_one(limit).map_err(|wait| refusal("turns_per_minute", limit.get() as usize, wait))?;
         }
         Ok(turn)
     }

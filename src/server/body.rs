@@ -1,22 +1,29 @@
-//! Request bodies, which are bounded as sent, as decoded, and all together.
+//! Request bodies, which are bounded as sent, as decoded and as parsed.
 
 use std::io::Read;
+use std::time::Duration;
 
 use bytes::Bytes;
 use http_body_util::BodyExt;
 use hyper::body::{Body, Incoming};
 use hyper::header::CONTENT_ENCODING;
+use tokio::time::timeout;
 
 use super::HttpRequest;
-use super::State;
-use super::quota::Share;
 use crate::config::Limits;
+use crate::json::fields::count_values;
 use crate::model::{Error, ErrorKind};
+use crate::quota::memory::Budget;
 
-/// One request's part of the memory for bodies. It grows as bytes arrive, so a promise of a large body reserves nothing.
-pub(crate) struct BodyBudget {
-    share: Share,
-    limits: Limits,
+/// A request's body. If it is dropped unread, the rest is read and discarded for a while.
+///
+/// Closing the connection instead would fail the client's writes, and Node then reports EPIPE in place of our answer.
+pub(crate) struct RequestBody(Option<Incoming>);
+
+/// Reads one body, and charges its request as bytes arrive. So a promise of a large body reserves nothing.
+pub(super) struct BodyReader {
+    pub(super) budget: Budget,
+    pub(super) limits: Limits,
 }
 
 #[derive(Clone, Copy)]
@@ -25,46 +32,40 @@ enum Encoding {
     Zstd,
 }
 
-impl BodyBudget {
-    pub(crate) fn new(state: &State, limits: Limits) -> Self {
-        Self { share: state.bodies.empty_share(), limits }
+impl RequestBody {
+    pub(super) fn new(body: Incoming) -> Self {
+        Self(Some(body))
     }
+}
 
-    /// The room is to be kept for as long as the request is.
-    pub(crate) async fn read(mut self, request: HttpRequest) -> Result<(Bytes, Self), Error> {
-        let encoding =
-            match request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase()).as_deref() {
-                None | Some(b"identity" | b"") => None,
-                Some(b"gzip" | b"x-gzip") => Some(Encoding::Gzip),
-                Some(b"zstd") => Some(Encoding::Zstd),
-                Some(_) => {
-                    let message = "Content-Encoding may be gzip or zstd";
-                    return Err(Error::new(ErrorKind::UnsupportedEncoding, message));
-                }
-            };
-        if request.body().size_hint().lower() > self.limits.body_size as u64 {
-            return Err(body_too_large(&self.limits));
-        }
+impl Drop for RequestBody {
+    fn drop(&mut self) {
+        let Some(mut body) = self.0.take().filter(|body| !body.is_end_stream()) else { return };
+        let Ok(runtime) = tokio::runtime::Handle::try_current() else { return };
+        let discard = async move { while let Some(Ok(_)) = body.frame().await {} };
+        runtime.spawn(async { timeout(DISCARD_WAIT, discard).await });
+    }
+}
+
+impl BodyReader {
+    pub(super) async fn read(self, request: HttpRequest) -> Result<Bytes, Error> {
+        let encoding = Encoding::of(&request)?;
         let wait = self.limits.body_wait;
-        let body = tokio::time::timeout(wait, self.receive(request.into_body())).await.map_err(|_| {
+        let body = timeout(wait, self.receive(request.into_body())).await.map_err(|_| {
             let message = format!("the body took over {wait:?} to arrive (limits.body_wait)");
             Error::new(ErrorKind::BodyTimeout, message)
         })??;
-        let Some(encoding) = encoding else { return Ok((body, self)) };
-        tokio::task::spawn_blocking(move || Ok((self.decode(&body, encoding)?, self))).await.map_err(Error::internal)?
+        let Some(encoding) = encoding else { return Ok(body) };
+        tokio::task::spawn_blocking(move || self.decode(&body, encoding)).await.map_err(Error::internal)?
     }
 
-    /// Accounts for `more` bytes of a body that has `so_far`.
-    pub(crate) fn charge(&mut self, so_far: usize, more: usize) -> Result<(), Error> {
-        let limit = self.limits.all_bodies_size.max(self.limits.body_size);
-        if so_far + more > self.limits.body_size {
+    async fn receive(&self, mut request_body: RequestBody) -> Result<Bytes, Error> {
+        let Some(body) = &mut request_body.0 else { return Ok(Bytes::new()) };
+        if body.size_hint().lower() > self.limits.body_size as u64 {
             return Err(body_too_large(&self.limits));
         }
-        if self.share.grow(more, limit) { Ok(()) } else { Err(Error::overloaded("all_bodies_size", limit)) }
-    }
-
-    async fn receive(&mut self, mut body: Incoming) -> Result<Bytes, Error> {
-        let (mut received, promised) = (Vec::new(), body.size_hint().exact().map_or(usize::MAX, |size| size as usize));
+        let promised = body.size_hint().exact().map_or(usize::MAX, |size| size as usize);
+        let mut received = Vec::new();
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|cause| Error::invalid("", format!("cannot read the body: {cause}")))?;
             let Ok(chunk) = frame.into_data() else { continue };
@@ -80,7 +81,7 @@ impl BodyBudget {
         Ok(received.into())
     }
 
-    fn decode(&mut self, body: &[u8], encoding: Encoding) -> Result<Bytes, Error> {
+    fn decode(&self, body: &[u8], encoding: Encoding) -> Result<Bytes, Error> {
         let mismatch = |cause| Error::invalid("", format!("the body does not match its Content-Encoding: {cause}"));
         let mut reader: Box<dyn Read> = match encoding {
             Encoding::Gzip => Box::new(flate2::bufread::MultiGzDecoder::new(body)),
@@ -94,9 +95,49 @@ impl BodyBudget {
             }
         }
     }
+
+    /// Accounts for `more` bytes of a body that has `so_far`.
+    fn charge(&self, so_far: usize, more: usize) -> Result<(), Error> {
+        if so_far + more > self.limits.body_size {
+            return Err(body_too_large(&self.limits));
+        }
+        Ok(self.budget.charge(more)?)
+    }
+}
+
+impl Encoding {
+    fn of(request: &HttpRequest) -> Result<Option<Self>, Error> {
+        let name = request.headers().get(CONTENT_ENCODING).map(|name| name.as_bytes().to_ascii_lowercase());
+        match name.as_deref() {
+            None | Some(b"identity" | b"") => Ok(None),
+            Some(b"gzip" | b"x-gzip") => Ok(Some(Self::Gzip)),
+            Some(b"zstd") => Ok(Some(Self::Zstd)),
+            Some(_) => Err(Error::new(ErrorKind::UnsupportedEncoding, "Content-Encoding may be gzip or zstd")),
+        }
+    }
+}
+
+/// Refuses a JSON text with too many values, and charges the running request for parsing the others.
+pub(crate) async fn admit_json(json: &[u8], limits: &Limits) -> Result<(), Error> {
+    if json.len() <= UNCOUNTED_BYTES.min(limits.values) {
+        return Ok(());
+    }
+    // Charging nothing still lets a request with a large body move to its own thread before the count.
+    crate::quota::memory::charge(0).await?;
+    let values = count_values(json);
+    if values > limits.values {
+        let message = format!("a body may have at most {} JSON values (limits.values)", limits.values);
+        return Err(Error::invalid("", message));
+    }
+    Ok(crate::quota::memory::charge(values * BYTES_PER_VALUE).await?)
 }
 
 pub(crate) fn body_too_large(limits: &Limits) -> Error {
     let message = format!("a body may have at most {} bytes (limits.body_size)", limits.body_size);
     Error::new(ErrorKind::BodyTooLarge, message)
 }
+
+const DISCARD_WAIT: Duration = Duration::from_secs(5);
+const UNCOUNTED_BYTES: usize = 16 << 10;
+/// Roughly what a parsed value takes beside its text.
+const BYTES_PER_VALUE: usize = 64;

@@ -9,12 +9,13 @@ use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::HttpRequest;
 use super::access::Account;
-use super::body::BodyBudget;
-use super::quota::Share;
+use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
 use crate::engine::{Engine, Sink};
 use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest};
 use crate::observe::{RequestContext, TraceContext, TurnReport};
+use crate::quota::memory::Budget;
+use crate::quota::{Allowance, Share};
 use crate::services::Services;
 
 #[derive(Clone)]
@@ -24,11 +25,12 @@ pub(crate) struct Caller {
     account: Arc<Account>,
     context: RequestContext,
     thread_hints: ThreadHints,
+    /// The memory that the request and its turn hold.
+    pub(super) budget: Budget,
 }
 
 /// What one turn occupies, from before its body is read until it ends.
 pub(crate) struct TurnPermit {
-    body: Option<BodyBudget>,
     _of_process: Share,
     _of_tenant: Share,
     _work: TaskTrackerToken,
@@ -41,7 +43,8 @@ impl Caller {
         let account = serving.access.account(headers)?;
         let context =
             RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::from_headers(headers) };
-        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)? })
+        let budget = Budget::new(&memory_allowance(state, &serving, &account));
+        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)?, budget })
     }
 
     pub(crate) fn tenant(&self) -> &Tenant {
@@ -60,25 +63,51 @@ impl Caller {
         Services::new(self.engine(), self.tenant())
     }
 
-    /// Opens an empty share of the memory for bodies.
-    pub(crate) fn body_budget(&self) -> BodyBudget {
-        BodyBudget::new(&self.state, self.engine().limits)
+    /// Returns the tenant's right to memory.
+    pub(crate) fn memory_allowance(&self) -> Allowance {
+        memory_allowance(&self.state, &self.serving, &self.account)
+    }
+
+    /// Opens a budget for something that outlasts this request.
+    pub(crate) fn new_budget(&self) -> Budget {
+        Budget::new(&self.memory_allowance())
+    }
+
+    /// Goes on with the budget that a WebSocket message has been charged to.
+    pub(crate) fn with_budget(self, budget: Budget) -> Self {
+        Self { budget, ..self }
+    }
+
+    pub(super) fn admit_connection(&self) -> Result<Share, Error> {
+        let limit = self.engine().limits.connections;
+        let allowance = self.account.allowance(&self.state.pools, |pools| &pools.connections, limit);
+        allowance.take_one().ok_or_else(|| Error::overloaded("connections", limit))
     }
 
     /// Counts a turn against the limits of the process and of the tenant.
     pub(crate) fn admit_turn(&self) -> Result<TurnPermit, Error> {
         let limit = self.engine().limits.turns;
-        let of_process = self.state.turns.take_one(limit).ok_or_else(|| Error::overloaded("turns", limit))?;
+        let allowance = self.account.allowance(&self.state.pools, |pools| &pools.turns, limit);
+        let of_process = allowance.take_one().ok_or_else(|| Error::overloaded("turns", limit))?;
         let of_tenant = self.account.admit()?;
-        Ok(TurnPermit { body: None, _of_process: of_process, _of_tenant: of_tenant, _work: self.state.work.token() })
+        Ok(TurnPermit { _of_process: of_process, _of_tenant: of_tenant, _work: self.state.work.token() })
     }
 
     /// Admits a turn, and only then reads its body.
     pub(crate) async fn read_turn(&self, request: HttpRequest) -> Result<(Bytes, TurnPermit), Error> {
-        let mut permit = self.admit_turn()?;
-        let (body, budget) = self.body_budget().read(request).await?;
-        permit.body = Some(budget);
-        Ok((body, permit))
+        let permit = self.admit_turn()?;
+        Ok((self.read_json(request).await?, permit))
+    }
+
+    /// Reads a body that is to be parsed as JSON.
+    pub(crate) async fn read_json(&self, request: HttpRequest) -> Result<Bytes, Error> {
+        let body = self.read_body(request).await?;
+        admit_json(&body, &self.engine().limits).await?;
+        Ok(body)
+    }
+
+    pub(crate) async fn read_body(&self, request: HttpRequest) -> Result<Bytes, Error> {
+        BodyReader { budget: self.budget.clone(), limits: self.engine().limits }.read(request).await
     }
 
     /// Reports a turn that never started.
@@ -90,8 +119,13 @@ impl Caller {
     pub(crate) fn spawn_turn(&self, mut request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
         request.thread_hints = self.thread_hints;
         let turn = self.engine().clone().run(request, self.context.clone(), sink);
-        tokio::spawn(turn.map(|()| drop(permit)));
+        tokio::spawn(self.budget.clone().run(turn).map(|_| drop(permit)));
     }
+}
+
+fn memory_allowance(state: &State, serving: &Serving, account: &Account) -> Allowance {
+    let limits = &serving.engine.limits;
+    account.allowance(&state.pools, |pools| &pools.memory, limits.all_bodies_size.max(limits.body_size))
 }
 
 /// Reads the headers that name a chat or a side request.

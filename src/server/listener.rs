@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::FutureExt;
+use hyper::Request;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
@@ -14,10 +15,12 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
 use tokio::time::{sleep, timeout};
 
-use super::quota::Pool;
+use super::body::RequestBody;
+use super::connection::ConnectionPermit;
 use super::routes::{self, Surface};
 use super::state::State;
 use super::write_timeout::WriteTimeoutStream;
+use crate::quota::Pool;
 
 pub(super) struct Listener {
     socket: TcpListener,
@@ -61,18 +64,24 @@ impl Listener {
     }
 
     fn admit(&self, stream: TcpStream, state: &Arc<State>) {
-        let (serving, state, is_api) = (state.serving(), state.clone(), self.surface == Surface::Api);
+        let serving = state.serving();
+        let state = state.clone();
+        let is_api = self.surface == Surface::Api;
         let limits = &serving.engine.limits;
-        let admitted = self.open.take_one(if is_api { limits.connections } else { MAX_ADMIN_CONNECTIONS });
-        let (surface, wait) =
-            if admitted.is_some() { (self.surface, limits.header_wait) } else { (Surface::OverLimit, SURPLUS_WAIT) };
-        let Some(counted) = admitted.or_else(|| self.surplus.take_one(MAX_SURPLUS).filter(|_| is_api)) else { return };
-        let wire = WriteTimeoutStream::new(stream, limits.reader_wait, counted);
+        let limit = if is_api { limits.connections } else { MAX_ADMIN_CONNECTIONS };
+        let (share, surface, wait) = match self.open.up_to(limit).take_one() {
+            Some(share) => (Some(share), self.surface, limits.header_wait),
+            None if is_api => (self.surplus.up_to(MAX_SURPLUS).take_one(), Surface::OverLimit, SURPLUS_WAIT),
+            None => return,
+        };
+        let Some(share) = share else { return };
+        let permit = Arc::new(ConnectionPermit::new(share));
+        let wire = WriteTimeoutStream::new(stream, limits.reader_wait, permit.clone());
         match serving.tls.clone().filter(|_| is_api) {
-            None => tokio::spawn(converse(wire, state, surface, wait)),
+            None => tokio::spawn(converse(wire, state, permit, surface, wait)),
             Some(tls) => tokio::spawn(async move {
                 if let Ok(Ok(secured)) = timeout(wait, tls.accept(wire)).await {
-                    converse(secured, state, surface, wait).await;
+                    converse(secured, state, permit, surface, wait).await;
                 }
             }),
         };
@@ -82,10 +91,13 @@ impl Listener {
 async fn converse(
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     state: Arc<State>,
+    permit: Arc<ConnectionPermit>,
     surface: Surface,
     header_wait: Duration,
 ) {
-    let service = service_fn(|request| routes::handle(&state, request, surface).map(Ok::<_, Infallible>));
+    let service = service_fn(|request: Request<_>| {
+        routes::handle(&state, &permit, request.map(RequestBody::new), surface).map(Ok::<_, Infallible>)
+    });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(header_wait).keep_alive(surface != Surface::OverLimit);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service).with_upgrades());

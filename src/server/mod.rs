@@ -3,14 +3,15 @@
 mod access;
 mod body;
 mod caller;
+mod connection;
 mod inspect;
 mod listener;
-mod quota;
 mod reload;
 pub(crate) mod response;
 mod routes;
 mod signals;
 mod state;
+mod upkeep;
 mod write_timeout;
 
 use std::net::SocketAddr;
@@ -20,9 +21,9 @@ use std::time::Duration;
 
 use futures_util::future::BoxFuture;
 use tokio::task::JoinSet;
-use tokio::time::{sleep, timeout};
+use tokio::time::timeout;
 
-pub(crate) use self::body::{BodyBudget, body_too_large};
+pub(crate) use self::body::{admit_json, body_too_large};
 pub(crate) use self::caller::{Caller, TurnPermit};
 use self::listener::Listener;
 pub(crate) use self::reload::Reloader;
@@ -35,8 +36,9 @@ use crate::config::Config;
 use crate::engine::Engine;
 use crate::model::Error;
 use crate::observe::Exporter;
+use crate::store::OldFormat;
 
-pub(crate) type HttpRequest = hyper::Request<hyper::body::Incoming>;
+pub(crate) type HttpRequest = hyper::Request<body::RequestBody>;
 
 /// Answers the requests that are authenticated, and are for none of the server's own routes.
 pub(crate) type ApiHandler = fn(Caller, HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>>;
@@ -57,7 +59,7 @@ impl Server {
                 .admin_listen
                 .map(|address| Listener::bind(address, Surface::Admin, "admin_listen"))
                 .transpose()?,
-            state: Arc::new(State::new(Engine::new(config, Exporter::start()?)?, config, handler)),
+            state: Arc::new(State::new(Engine::new(config, OldFormat::Upgrade, Exporter::start()?)?, config, handler)),
         })
     }
 
@@ -71,15 +73,21 @@ impl Server {
         let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
         tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
         state.serving().engine.catalog.log_ignored_keys();
-        let (mut serving, mut probes) = (JoinSet::new(), JoinSet::new());
+        let mut serving = JoinSet::new();
+        let mut probes = JoinSet::new();
         serving.spawn(api.serve(state.clone()));
-        serving.spawn(sweep(state.clone()));
-        reloader.map(|reloader| serving.spawn(reloader.watch(state.clone())));
-        admin.map(|admin| probes.spawn(admin.serve(state.clone())));
+        serving.spawn(upkeep::sweep(state.clone()));
+        serving.spawn(upkeep::delete_at_vendors(state.clone()));
+        if let Some(reloader) = reloader {
+            serving.spawn(reloader.watch(state.clone()));
+        }
+        if let Some(admin) = admin {
+            probes.spawn(admin.serve(state.clone()));
+        }
 
         stops.next().await;
         state.is_leaving.store(true, Ordering::Relaxed);
-        tracing::info!(running_turns = state.turns.used(), "stopping; another signal ends the wait");
+        tracing::info!(running_turns = state.pools.turns.used(), "stopping; another signal ends the wait");
         timeout(state.serving().shutdown.delay, stops.next()).await.ok();
         serving.shutdown().await;
         let drained = drain(&state, &mut stops).await;
@@ -99,18 +107,11 @@ async fn drain(state: &State, stops: &mut Stops) -> bool {
     serving.engine.cut_off.cancel();
     timeout(LAST_WAIT, state.work.wait()).await.ok();
     timeout(LAST_WAIT, serving.engine.finish()).await.ok();
+    if let Ok(Err(cause)) = timeout(LAST_WAIT, serving.engine.store.scrub()).await {
+        tracing::warn!(%cause, "cannot clear the store's journal");
+    }
     drained
 }
 
-async fn sweep(state: Arc<State>) {
-    loop {
-        while state.serving().engine.sweep().await {
-            tokio::task::yield_now().await;
-        }
-        sleep(SWEEP_INTERVAL).await;
-    }
-}
-
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
 /// For the last events to reach their clients, and once more for what the turns left behind.
 pub(crate) const LAST_WAIT: Duration = Duration::from_secs(2);

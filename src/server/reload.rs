@@ -23,12 +23,14 @@ pub(crate) struct Reloader {
 struct Fixed {
     listen: SocketAddr,
     admin_listen: Option<SocketAddr>,
+    workers: usize,
     store: StoreSettings,
 }
 
 impl Reloader {
     pub(crate) fn load(flags: Flags) -> Result<(Config, Self), String> {
-        let (hangups, inputs) = (Hangups::listen()?, Inputs::default());
+        let hangups = Hangups::listen()?;
+        let inputs = Inputs::default();
         let config = Config::load(&flags, Keys::Read, &inputs)?;
         let fixed = Fixed::of(&config);
         Ok((config, Self { flags, inputs, hangups, fixed }))
@@ -70,7 +72,7 @@ fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State) -> Resul
     config.check_access()?;
     state.reconfigure(&config)?;
     if needs_restart {
-        tracing::warn!("listen, admin_listen and store change only with a restart");
+        tracing::warn!("listen, admin_listen, workers and store change only with a restart");
     }
     tracing::info!(models = config.models.len(), "reloaded");
     Ok(())
@@ -78,7 +80,12 @@ fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State) -> Resul
 
 impl Fixed {
     fn of(config: &Config) -> Self {
-        Self { listen: config.listen, admin_listen: config.admin_listen, store: config.store.clone() }
+        Self {
+            listen: config.listen,
+            admin_listen: config.admin_listen,
+            workers: config.workers,
+            store: config.store.clone(),
+        }
     }
 }
 

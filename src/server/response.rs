@@ -14,6 +14,7 @@ use serde_json::json;
 use tokio::sync::mpsc;
 
 use crate::model::{Error, ErrorKind, Retry};
+use crate::quota::memory;
 
 pub(crate) type HttpResponse = Response<Either<Full<Bytes>, ChannelBody>>;
 
@@ -45,7 +46,7 @@ pub(crate) fn json(body: &impl Serialize) -> HttpResponse {
 }
 
 pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
-    let mut response = Response::new(Either::Left(Full::new(body.into())));
+    let mut response = Response::new(Either::Left(Full::new(memory::held(body.into()))));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

@@ -7,6 +7,7 @@ use hyper::{Method, Uri};
 use serde_json::json;
 
 use super::caller::Caller;
+use super::connection::ConnectionPermit;
 use super::response::{self, HttpResponse};
 use super::state::State;
 use super::{HttpRequest, inspect};
@@ -23,9 +24,15 @@ pub(super) enum Surface {
     OverLimit,
 }
 
-pub(super) async fn handle(state: &Arc<State>, request: HttpRequest, surface: Surface) -> HttpResponse {
+pub(super) async fn handle(
+    state: &Arc<State>,
+    connection: &ConnectionPermit,
+    request: HttpRequest,
+    surface: Surface,
+) -> HttpResponse {
     let id = RequestId::mint();
-    let mut response = route(state, request, surface, id).await.unwrap_or_else(|error| response::error(&error));
+    let mut response =
+        route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error));
     response::set_header(&mut response, "x-request-id", &id.to_string());
     response
 }
@@ -44,6 +51,7 @@ pub(crate) fn routed_method(request: &HttpRequest) -> Method {
 
 async fn route(
     state: &Arc<State>,
+    connection: &ConnectionPermit,
     request: HttpRequest,
     surface: Surface,
     id: RequestId,
@@ -64,15 +72,32 @@ async fn route(
             caller if caller.sees_all_models() => metrics(),
             _ => Err(Error::not_found("", "a tenant with a list of models gets no metrics")),
         },
-        (Surface::Api, _) => (state.api)(authenticate()?, request).await,
+        (Surface::Api, _) => pass_on(authenticate()?, connection, request).await,
     }
+}
+
+/// Has the API answer a request, within its tenant's share of connections and memory.
+async fn pass_on(caller: Caller, connection: &ConnectionPermit, request: HttpRequest) -> Result<HttpResponse, Error> {
+    if let Err(error) = connection.assign_to(&caller) {
+        let mut refusal = response::error(&error);
+        response::set_header(&mut refusal, "connection", "close");
+        return Ok(refusal);
+    }
+    let state = caller.state.clone();
+    let is_deletion = request.method() == Method::DELETE;
+    let answer = caller.budget.clone().run((state.api)(caller, request));
+    if is_deletion {
+        // A deletion may take several steps, and goes on if its client leaves.
+        return state.work.spawn(answer).await.map_err(Error::internal)??;
+    }
+    answer.await?
 }
 
 async fn readiness(state: &State) -> Result<HttpResponse, Error> {
     if state.is_leaving.load(Ordering::Relaxed) {
         return Err(Error::shutting_down());
     }
-    state.serving().engine.store.ping().await?;
+    state.serving().engine.store.check_ready().await?;
     Ok(response::json(&json!({"status": "ready"})))
 }
 

@@ -9,16 +9,15 @@ use tokio_util::task::TaskTracker;
 
 use super::ApiHandler;
 use super::access::Access;
-use super::quota::Pool;
 use crate::config::{Config, InspectorSettings, Shutdown};
 use crate::engine::Engine;
 use crate::model::now_seconds;
+use crate::quota::Pool;
 
 pub(crate) struct State {
     pub(super) api: ApiHandler,
     serving: RwLock<Arc<Serving>>,
-    pub(super) turns: Pool,
-    pub(super) bodies: Pool,
+    pub(super) pools: Pools,
     /// The connections and turns that shutdown waits for.
     pub(crate) work: TaskTracker,
     /// Set by the first stop signal.
@@ -27,6 +26,15 @@ pub(crate) struct State {
     pub(crate) draining: CancellationToken,
     /// In seconds since 1970.
     pub(crate) started_at: u64,
+}
+
+/// What tenants share.
+#[derive(Clone, Default)]
+pub(super) struct Pools {
+    /// Those on which a request has been authenticated.
+    pub(super) connections: Pool,
+    pub(super) turns: Pool,
+    pub(super) memory: Pool,
 }
 
 /// One configuration. A request keeps the one that it began under.
@@ -43,8 +51,7 @@ impl State {
         Self {
             api,
             serving: RwLock::new(Serving::new(engine, config, None)),
-            turns: Pool::default(),
-            bodies: Pool::default(),
+            pools: Pools::default(),
             work: TaskTracker::new(),
             is_leaving: AtomicBool::new(false),
             draining: CancellationToken::new(),
@@ -67,11 +74,10 @@ impl State {
 
 impl Serving {
     fn new(engine: Engine, config: &Config, earlier: Option<&Access>) -> Arc<Self> {
-        let (access, tls) = (Access::new(&config.tenants, earlier), config.tls.clone().map(TlsAcceptor::from));
         Arc::new(Self {
             engine: Arc::new(engine),
-            access,
-            tls,
+            access: Access::new(&config.tenants, earlier),
+            tls: config.tls.clone().map(TlsAcceptor::from),
             inspector: config.inspector.clone(),
             shutdown: config.shutdown,
         })

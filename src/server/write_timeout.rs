@@ -2,6 +2,7 @@
 
 use std::io::{self, IoSlice};
 use std::pin::Pin;
+use std::sync::Arc;
 use std::task::{Context, Poll, ready};
 use std::time::Duration;
 
@@ -9,19 +10,19 @@ use tokio::io::{AsyncRead, AsyncWrite, ReadBuf};
 use tokio::net::TcpStream;
 use tokio::time::{Sleep, sleep};
 
-use super::quota::Share;
+use super::connection::ConnectionPermit;
 
 pub(super) struct WriteTimeoutStream {
     stream: TcpStream,
     reader_wait: Duration,
     /// Runs while a write makes no progress.
     stall: Option<Pin<Box<Sleep>>>,
-    _counted: Share,
+    _permit: Arc<ConnectionPermit>,
 }
 
 impl WriteTimeoutStream {
-    pub(super) fn new(stream: TcpStream, reader_wait: Duration, counted: Share) -> Self {
-        Self { stream, reader_wait, stall: None, _counted: counted }
+    pub(super) fn new(stream: TcpStream, reader_wait: Duration, permit: Arc<ConnectionPermit>) -> Self {
+        Self { stream, reader_wait, stall: None, _permit: permit }
     }
 }
 

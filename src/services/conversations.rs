@@ -4,10 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::deletion::Target;
+use super::items::Pager;
+use super::listing::{Listing, Spot};
 use super::{ItemPage, Paging, Services};
-use crate::engine::history::{self, Access};
-use crate::model::{Blob, ConversationId, Error, ErrorKind, Input, TurnId, quoted};
+use crate::engine::history::{self, Access, SystemMessages};
+use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
 use crate::tools::ToolList;
 
@@ -31,11 +32,9 @@ impl Services<'_> {
         items: NewItems,
     ) -> Result<ConversationInfo, Error> {
         let id = ConversationId::mint();
-        let history = TurnId::mint();
-        let mut conversation = Conversation { history, head: None, named: true, pending: Vec::new(), inherited: None };
-        let blobs = self.append(&mut conversation, &[], items).await?;
-        let puts = vec![Row::new(Key::conversation(id), &conversation), Row::new(Key::metadata(id), &metadata)];
-        self.commit(Commit { blobs, puts, ..Commit::to(history) }).await?;
+        let mut conversation = Conversation::new(TurnId::mint(), None, true);
+        let commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
+        self.commit(commit.put(Row::new(Key::metadata(id), &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
@@ -58,71 +57,85 @@ impl Services<'_> {
 
     pub(crate) async fn delete_conversation(self, id: &str) -> Result<(), Error> {
         let lease = self.open(id, Access::Exclusive).await?;
-        Ok(self.prune(lease.conversation.history, Target::Conversation(lease.id)).await?)
+        Ok(self.prune_conversation(lease.id).await?)
     }
 
     pub(crate) async fn conversation_items(self, id: &str, paging: &Paging) -> Result<ItemPage, Error> {
         let lease = self.open(id, Access::ReadOnly).await?;
-        let items = self.items_of(&lease.conversation).await?;
-        self.page(&items, &items, paging).await
+        Pager::new(self, Listing::of_conversation(self, &lease).await?).page(paging).await
     }
 
     /// Returns a page that has only this item.
     pub(crate) async fn conversation_item(self, id: &str, item_id: &str) -> Result<ItemPage, Error> {
         let lease = self.open(id, Access::ReadOnly).await?;
-        let items = self.items_of(&lease.conversation).await?;
-        let index = index_of(item_id, &items)?;
-        self.page(&items[index..=index], &items, &Paging::ALL).await
+        let mut listing = Listing::of_conversation(self, &lease).await?;
+        let spot = spot_of(item_id, &mut listing).await?;
+        Pager::new(self, listing).page_from(spot, 1, true).await
     }
 
     /// Adds items, and returns them as they are now listed.
     pub(crate) async fn add_items(self, id: &str, new_items: NewItems) -> Result<ItemPage, Error> {
         let mut lease = self.open(id, Access::Exclusive).await?;
-        let mut items = self.items_of(&lease.conversation).await?;
-        let first_added = items.len();
-        let already_pending = lease.conversation.pending.len();
-
-        let blobs = self.append(&mut lease.conversation, &items, new_items).await?;
-        self.commit(Commit { blobs, ..lease.saved() }).await?;
-        items.extend(lease.conversation.pending.drain(already_pending..));
-        self.page(&items[first_added..], &items, &Paging::ALL).await
+        let first_added = Spot::Pending(lease.conversation.pending_end());
+        let listing = Listing::of_conversation(self, &lease).await?;
+        let commit = self.append(lease.id, &mut lease.conversation, listing, new_items).await?;
+        self.commit(lease.guard(commit)).await?;
+        Pager::new(self, Listing::of_conversation(self, &lease).await?).page_from(first_added, usize::MAX, true).await
     }
 
     pub(crate) async fn delete_item(self, id: &str, item_id: &str) -> Result<ConversationInfo, Error> {
         let mut lease = self.open(id, Access::Exclusive).await?;
-        let conversation = &mut lease.conversation;
-        let mut retires = Vec::new();
-        let is_pending = index_of(item_id, &conversation.pending).is_ok();
-        if let Some(head) = conversation.head.filter(|_| !is_pending) {
-            // Turns never change, so the conversation leaves them, and its next turn brings all that remains.
-            if !self.store.turn(self.tenant, head).await?.is_some_and(|record| record.whole) {
-                let message = "a history with turns under store: false cannot be edited";
-                return Err(Error::new(ErrorKind::HistoryNotStored, message));
+        let mut listing = Listing::of_conversation(self, &lease).await?;
+        let spot = spot_of(item_id, &mut listing).await?;
+        lease.conversation.named = true;
+        let commit = match spot {
+            Spot::Pending(index) => {
+                let chunk = self.store.chunk_before(self.tenant, Key::conversation(lease.id), index + 1).await?;
+                lease.without_pending(chunk.ok_or(StoreError::Gone)?, index)
             }
-            let inherited = self.inherited(conversation).await?;
-            conversation.inherited =
-                Some(Inherited { system_messages: None, later_system_messages: None, ..inherited });
-            conversation.pending = self.items_of(conversation).await?;
-            conversation.head = None;
-            retires.push(head);
-        }
-        conversation.pending.remove(index_of(item_id, &conversation.pending)?);
-        conversation.named = true;
-        self.commit(Commit { retires, ..lease.saved() }).await?;
+            Spot::Leading(_) | Spot::Turn(_) => {
+                let listed = listing.get(spot).await?;
+                let is_system_message = listed.is_some_and(|listed| listed.item.as_system_message().is_some());
+                self.without_heard_item(&mut lease, spot, is_system_message).await?
+            }
+        };
+        self.commit(commit).await?;
         self.conversation(id).await
+    }
+
+    /// Makes the commit that deletes an item which the model has heard. Turns never change, so the conversation only
+    /// notes what to leave out, and its next turn starts a new thread.
+    async fn without_heard_item(self, lease: &mut Lease, spot: Spot, is_system_message: bool) -> Result<Commit, Error> {
+        let conversation = &mut lease.conversation;
+        let head = self.store.turn(self.tenant, conversation.head.ok_or(StoreError::Gone)?).await?;
+        let Some(head) = head.filter(|record| record.whole) else {
+            let message = "a history with turns under store: false cannot be edited";
+            return Err(Error::new(ErrorKind::HistoryNotStored, message));
+        };
+        let deleted = conversation.deleted.get_or_insert(head.place.deleted);
+        let inherited = conversation.inherited.get_or_insert(head.inherited);
+        let mut rows = Vec::new();
+        let mut blobs = Vec::new();
+        if let Spot::Leading(index) = spot {
+            let mut messages = SystemMessages::load_leading(self.store, self.tenant, inherited).await?;
+            messages.remove_leading(index);
+            blobs.extend(messages.blob());
+            inherited.system_messages = blobs.first().map(|blob| blob.digest);
+        } else if let Spot::Turn(index) = spot {
+            rows.extend(deleted.add(index, head.id));
+            if is_system_message {
+                // The next turn stores those that remain.
+                inherited.later_system_messages = None;
+            }
+        }
+        let mut commit = lease.saved().with_blobs(blobs);
+        commit.puts.extend(rows);
+        commit.retires.push(head.id);
+        Ok(commit)
     }
 
     async fn open(self, id: &str, access: Access) -> Result<Box<Lease>, Error> {
         history::lease(self.store, self.tenant, id, access).await
-    }
-
-    async fn items_of(self, conversation: &Conversation) -> Result<Vec<Listed>, StoreError> {
-        let mut items = match conversation.head {
-            Some(head) => self.items_through(head).await?,
-            None => Vec::new(),
-        };
-        items.extend_from_slice(&conversation.pending);
-        Ok(items)
     }
 
     /// Returns what the conversation's next turn would inherit.
@@ -134,49 +147,68 @@ impl Services<'_> {
         }
     }
 
-    /// Adds items to the pending ones, after the `listed` ones. Returns the blobs that they need.
+    /// Adds items to the pending ones, and returns the commit that stores them with the conversation.
     async fn append(
         self,
+        id: ConversationId,
         conversation: &mut Conversation,
-        listed: &[Listed],
+        listing: Listing<'_>,
         new_items: NewItems,
-    ) -> Result<Vec<Blob>, Error> {
-        let NewItems { input, mut ids } = new_items;
-        let batch = TurnId::mint();
-        let mut used_ids: HashSet<String> = listed.iter().map(|listed| listed.id.clone()).collect();
-        for (index, item) in history::expand(self.store, self.tenant, "items", input.entries).await? {
-            // A client that keeps its history here sends our own ids, by which its replays are recognised.
-            let id = match ids.remove(&index) {
-                Some(id) if is_plain_id(&id) && used_ids.insert(id.clone()) => id,
-                _ => item.id(batch, format_args!("i{index}")),
-            };
-            conversation.pending.push(Listed { id, item });
-        }
-
-        let mut blobs = input.files;
-        for (index, list) in input.tool_lists {
-            ToolList::parse(&list.bytes).map_err(|error| error.within(format!("items[{index}].tools")))?;
-            let mut inherited = self.inherited(conversation).await?;
-            inherited.loaded_tools.push(list.digest);
-            conversation.inherited = Some(inherited);
-            blobs.push(list);
-        }
-        if crate::json::bytes(&conversation.pending).len() > MAX_PENDING_BYTES {
+    ) -> Result<Commit, Error> {
+        let NewItems { input, ids } = new_items;
+        let items = history::expand(self.store, self.tenant, "items", input.entries).await?;
+        let mut commit = Commit::to(conversation.history).with_blobs(input.files);
+        commit.puts = conversation.add_pending(id, with_ids(items, ids, listing).await?);
+        if conversation.pending_bytes() > MAX_PENDING_BYTES {
             let message = format!("the items added since the last turn may have {MAX_PENDING_BYTES} bytes");
             return Err(Error::too_long(message).at("items"));
         }
+        for (index, list) in input.tool_lists {
+            ToolList::parse(&list.bytes).map_err(|error| error.within(format!("items[{index}].tools")))?;
+            let mut inherited = self.inherited(conversation).await?;
+            inherited.loaded_tools.retain(|digest| *digest != list.digest);
+            inherited.loaded_tools.push(list.digest);
+            conversation.inherited = Some(inherited);
+            commit.blobs.push(list);
+        }
         conversation.named = true;
-        Ok(blobs)
+        Ok(commit.put(conversation.row(id)))
     }
+}
+
+/// Gives each item the id that its client chose, if that is free, and else a new one.
+///
+/// A client that keeps its history here sends our own ids, by which its replays are recognised.
+async fn with_ids(
+    items: Vec<(usize, crate::model::Item)>,
+    mut given_ids: HashMap<usize, String>,
+    mut listing: Listing<'_>,
+) -> Result<Vec<Listed>, StoreError> {
+    let mut listed = Vec::with_capacity(items.len());
+    let mut used_ids = HashSet::new();
+    let mut batch = TurnId::mint();
+    for (index, item) in items {
+        if listed.len() % ITEMS_PER_BATCH == 0 {
+            batch = TurnId::mint();
+        }
+        let id = match given_ids.remove(&index).filter(|id| is_plain_id(id) && used_ids.insert(id.clone())) {
+            Some(id) if listing.find(&id).await?.is_empty() => id,
+            _ => item.id(batch, format_args!("i{index}")),
+        };
+        listed.push(Listed { id, item });
+    }
+    Ok(listed)
 }
 
 fn is_plain_id(id: &str) -> bool {
     (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-fn index_of(id: &str, items: &[Listed]) -> Result<usize, Error> {
-    let index = items.iter().position(|listed| listed.id == id);
-    index.ok_or_else(|| Error::not_found("", format!("the conversation has no item with the id {}", quoted(id))))
+async fn spot_of(id: &str, listing: &mut Listing<'_>) -> Result<Spot, Error> {
+    let spot = listing.find(id).await?.first().copied();
+    spot.ok_or_else(|| Error::not_found("", format!("the conversation has no item with the id {}", quoted(id))))
 }
 
 const MAX_PENDING_BYTES: usize = 32 << 20;
+/// Looking up an id reads all the items of its batch.
+const ITEMS_PER_BATCH: usize = 32;

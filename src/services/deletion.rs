@@ -1,121 +1,185 @@
 //! A deleted response is hidden at once. Its content goes when no later response and no conversation needs it.
 
-use std::collections::{HashMap, HashSet};
-
 use bytes::Bytes;
 
-use super::{JobStatus, Services};
+use super::{JobStatus, Services, no_response};
 use crate::model::{ConversationId, Error, TurnId};
-use crate::store::{Commit, Conversation, Expect, Key, Kind, Record, Row, StoreError};
+use crate::store::{Commit, Expect, Key, Label, Lease, Leased, Record, Row, Scan, StoreError, parse};
 
-#[derive(Clone, Copy, PartialEq)]
-pub(super) enum Target {
+/// Where pruning starts.
+#[derive(Clone, Copy)]
+enum Target {
     Response(TurnId),
     Conversation(ConversationId),
+    /// A turn that may no longer be needed.
+    Leftover(TurnId),
+}
+
+/// A commit that is being worked out, from a turn toward the start of its history.
+struct Pruning<'a> {
+    services: Services<'a>,
+    target: Target,
+    commit: Commit,
+    /// The conversation whose head has been removed. It follows its own turns back.
+    headless: Option<Box<Lease>>,
 }
 
 impl Services<'_> {
     /// Deletes a response, and a background one's log. One that is still running is cancelled first.
     pub(crate) async fn delete_response(self, id: TurnId) -> Result<(), Error> {
-        if let JobStatus::Running { .. } = self.status(id).await? {
-            self.cancel(id).await?;
+        match self.store.value(self.tenant, Key::turn(id)).await? {
+            Some(value) if is_deleted(&value) => return Err(no_response(id)),
+            Some(_) => {}
+            None => {
+                if let JobStatus::Running { .. } = self.status(id).await? {
+                    self.cancel(id).await?;
+                }
+            }
         }
-        if let Some(record) = self.store.response(self.tenant, id).await? {
-            self.prune(record.history, Target::Response(id)).await?;
-        }
-        let keys = self.store.rows(self.tenant, id).await?.into_iter().map(|(key, _)| key);
-        let removes: Vec<Key> = keys.filter(|key| key.is(Kind::Events) || key.is(Kind::JobFailure)).collect();
-        if !removes.is_empty() {
-            self.commit(Commit { removes, ..Commit::to(id) }).await?;
-        }
+        self.prune(Target::Response(id)).await?;
+        Ok(self.delete_log(id).await?)
+    }
+
+    pub(super) async fn prune_conversation(self, id: ConversationId) -> Result<(), StoreError> {
+        self.prune(Target::Conversation(id)).await
+    }
+
+    /// Removes a turn that has been deleted, and those before it, as far as nothing needs them any more.
+    pub(super) async fn prune_leftover(self, id: TurnId) -> Result<(), StoreError> {
+        self.prune(Target::Leftover(id)).await
+    }
+
+    /// Adds to a commit that a turn is removed with all its rows, provided that it still has so many children.
+    pub(super) async fn remove_turn(self, commit: &mut Commit, id: TurnId, children: usize) -> Result<(), StoreError> {
+        let key = Key::turn(id);
+        commit.expects.extend([(key, Expect::Present), (key, Expect::Children(children))]);
+        commit.removes.extend([key, Key::system_messages(id), Key::reply_state(id)]);
+        commit.removes.extend(self.store.all_keys(self.tenant, Label::owned_by(key)).await?);
+        commit.retires.push(id);
         Ok(())
     }
 
-    /// Removes the target from a history, and with it all that only the target needed.
-    pub(super) async fn prune(self, history: TurnId, target: Target) -> Result<(), StoreError> {
-        let mut retries = 0;
+    /// Adds to a commit that a conversation is removed with its pending items, provided that it has not changed.
+    pub(super) async fn remove_conversation(self, commit: &mut Commit, lease: &Lease) -> Result<(), StoreError> {
+        let key = Key::conversation(lease.id);
+        commit.expects.push(lease.unchanged());
+        commit.removes.extend([key, Key::metadata(lease.id)]);
+        commit.removes.extend(self.store.all_keys(self.tenant, Label::owned_by(key)).await?);
+        Ok(())
+    }
+
+    /// Returns the conversation that ends with this turn, if there is one. It can only be the turn's own.
+    pub(super) async fn conversation_at(self, record: &Record) -> Result<Option<Box<Lease>>, StoreError> {
+        Ok(match self.store.read_conversation(self.tenant, record.conversation, None).await? {
+            Leased::Held(lease) if lease.conversation.head == Some(record.id) => Some(lease),
+            _ => None,
+        })
+    }
+
+    async fn prune(self, mut target: Target) -> Result<(), StoreError> {
+        let mut conflicts = 0;
         loop {
-            let rows = self.store.rows(self.tenant, history).await?;
-            match self.commit(pruning(history, &rows, target)?).await {
-                Err(StoreError::Conflict(_)) if retries < MAX_RETRIES => retries += 1,
-                result => return result,
+            let pruning = Pruning { services: self, target, commit: Commit::outside_histories(), headless: None };
+            let (commit, kept) = pruning.plan().await?;
+            if commit.is_empty() {
+                return Ok(());
+            }
+            match (self.commit(commit).await, kept) {
+                // Whatever needed that turn may have been deleted meanwhile, by a request that still saw our part.
+                (Ok(()), Some(kept)) => target = Target::Leftover(kept),
+                (Err(StoreError::Conflict(_)), _) if conflicts < MAX_CONFLICTS => conflicts += 1,
+                (result, _) => return result,
             }
         }
     }
 }
 
-/// Works out the change from all of a history's rows. It fails if any of them has changed by then.
-fn pruning(history: TurnId, rows: &[(Key, Bytes)], target: Target) -> Result<Commit, StoreError> {
-    let mut commit = Commit { expects_rows: Some(rows.len()), ..Commit::to(history) };
-    let mut turns: HashMap<TurnId, Record> = HashMap::new();
-    let mut conversations: Vec<(ConversationId, Conversation)> = Vec::new();
-    for (key, value) in rows {
-        if key.is(Kind::Turn) {
-            turns.insert(TurnId::from_bytes(key.id()), serde_json::from_slice(value)?);
-        } else if key.is(Kind::Conversation) {
-            conversations.push((ConversationId::from_bytes(key.id()), serde_json::from_slice(value)?));
-            commit.expects.push((*key, Expect::Equal(value.clone())));
+impl Pruning<'_> {
+    /// Returns the commit, and the first turn that it keeps.
+    async fn plan(mut self) -> Result<(Commit, Option<TurnId>), StoreError> {
+        let Services { store, tenant, .. } = self.services;
+        let mut next = self.first_turn().await?;
+        let mut removed_children = 0;
+        while let Some(id) = next {
+            let Some(row) = store.row(tenant, Key::turn(id)).await? else { break };
+            self.commit.history = row.history;
+            let record = parse::<Record>(&row.value).ok();
+            let is_target = matches!(self.target, Target::Response(target) if target == id);
+            let is_named_head = self.follow_conversation(record.as_ref()).await?;
+            let children = store.keys(tenant, Scan::first(Label::child_of(Key::turn(id)), 2)).await?.len();
+            let is_visible = !is_target && !is_deleted(&row.value);
+            if is_visible || is_named_head || children > removed_children {
+                if is_target {
+                    self.hide(id, record, row.parent);
+                }
+                return Ok((self.ending_at(id), Some(id)));
+            }
+            self.services.remove_turn(&mut self.commit, id, removed_children).await?;
+            removed_children = 1;
+            next = row.parent.map(Key::turn_id);
         }
-    }
-    if let Target::Response(id) = target
-        && let Some(record) = turns.get_mut(&id)
-    {
-        record.hidden = true;
+        self.follow_conversation(None).await?;
+        Ok((self.commit, None))
     }
 
-    let remaining = conversations.iter().filter(|(id, _)| target != Target::Conversation(*id));
-    let named_heads = remaining.filter(|(_, conversation)| conversation.named).filter_map(|(_, named)| named.head);
-    let needed = take_needed(&mut turns, named_heads);
-    let unneeded = turns;
+    async fn first_turn(&mut self) -> Result<Option<TurnId>, StoreError> {
+        let Services { store, tenant, .. } = self.services;
+        let id = match self.target {
+            Target::Response(id) | Target::Leftover(id) => return Ok(Some(id)),
+            Target::Conversation(id) => id,
+        };
+        let Leased::Held(lease) = store.read_conversation(tenant, id, None).await? else { return Ok(None) };
+        self.services.remove_conversation(&mut self.commit, &lease).await?;
+        self.commit.retires.extend(lease.conversation.head);
+        Ok(lease.conversation.head)
+    }
 
-    let mut released_blobs: HashSet<_> = unneeded.values().flat_map(Record::blobs).collect();
-    let mut kept_blobs: HashSet<_> = needed.values().flat_map(Record::blobs).collect();
-    for (id, mut conversation) in conversations {
-        let old_head = conversation.head;
-        while let Some(record) = conversation.head.and_then(|head| unneeded.get(&head)) {
-            conversation.head = record.parent;
+    /// Moves on to a turn. Returns whether a conversation that a client has named ends there, and so needs it.
+    async fn follow_conversation(&mut self, record: Option<&Record>) -> Result<bool, StoreError> {
+        let conversation = record.map(|record| record.conversation);
+        if let Some(left_behind) = self.headless.take_if(|lease| Some(lease.id) != conversation) {
+            self.services.remove_conversation(&mut self.commit, &left_behind).await?;
         }
-        let has_own_turn =
-            conversation.head.and_then(|head| needed.get(&head)).is_some_and(|head| head.conversation == id);
-        if target == Target::Conversation(id) || !(conversation.named || has_own_turn) {
-            commit.removes.extend([Key::conversation(id), Key::metadata(id)]);
-            commit.retires.extend(old_head);
-            released_blobs.extend(conversation.blobs());
-            continue;
+        let is_removed = matches!(self.target, Target::Conversation(target) if Some(target) == conversation);
+        let Some(record) = record.filter(|_| self.headless.is_none() && !is_removed) else { return Ok(false) };
+        match self.services.conversation_at(record).await? {
+            Some(lease) if lease.conversation.named => return Ok(true),
+            unnamed => self.headless = unnamed,
         }
-        if conversation.head != old_head {
-            commit.puts.push(Row::new(Key::conversation(id), &conversation));
-        }
-        kept_blobs.extend(conversation.blobs());
+        Ok(false)
     }
-    commit.releases = released_blobs.difference(&kept_blobs).copied().collect();
 
-    if let Target::Response(id) = target {
-        commit.puts.extend(needed.get(&id).map(Row::of_turn));
-        commit.retires.push(id);
+    fn hide(&mut self, id: TurnId, record: Option<Record>, parent: Option<Key>) {
+        let key = Key::turn(id);
+        let row = match record {
+            Some(record) => Record { hidden: true, ..record }.row(),
+            // Nothing can be read from it anyway, so only its place in the history stays.
+            None => Row::of_bytes(key, Bytes::from(NULL)).with_parent(parent).with_labels(parent.map(Label::child_of)),
+        };
+        self.commit.expects.push((key, Expect::Present));
+        self.commit.puts.push(row);
+        self.commit.retires.push(id);
     }
-    for id in unneeded.into_keys() {
-        commit.retires.push(id);
-        commit.removes.extend([Key::turn(id), Key::system_messages(id), Key::reply_state(id)]);
+
+    fn ending_at(mut self, kept: TurnId) -> Commit {
+        if let Some(mut lease) = self.headless.filter(|lease| lease.conversation.head != Some(kept)) {
+            lease.conversation.head = Some(kept);
+            self.commit.expects.extend([lease.unchanged(), (Key::turn(kept), Expect::Present)]);
+            self.commit.puts.push(lease.conversation.row(lease.id));
+        }
+        self.commit
     }
-    if needed.is_empty() {
-        commit.removes.extend(rows.iter().map(|(key, _)| *key).filter(|key| key.is(Kind::Idempotency)));
-    }
-    Ok(commit)
 }
 
-/// Takes out the turns that a client can still name, the given heads, and the ancestors of both.
-fn take_needed(turns: &mut HashMap<TurnId, Record>, heads: impl Iterator<Item = TurnId>) -> HashMap<TurnId, Record> {
-    let visible = turns.values().filter(|record| !record.hidden).map(|record| record.id);
-    let mut wanted: Vec<TurnId> = visible.chain(heads).collect();
-    let mut needed = HashMap::new();
-    while let Some(id) = wanted.pop() {
-        if let Some(record) = turns.remove(&id) {
-            wanted.extend(record.parent);
-            needed.insert(id, record);
-        }
+/// Whether a turn's row is no response to clients any more. An unreadable one still is, until it is deleted.
+pub(super) fn is_deleted(value: &[u8]) -> bool {
+    #[derive(serde::Deserialize)]
+    struct Visibility {
+        #[serde(default)]
+        hidden: bool,
     }
-    needed
+    value == NULL.as_bytes() || parse::<Visibility>(value).is_ok_and(|record| record.hidden)
 }
 
-const MAX_RETRIES: u32 = 8;
+const NULL: &str = "null";
+pub(super) const MAX_CONFLICTS: u32 = 32;

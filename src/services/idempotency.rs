@@ -13,7 +13,7 @@ use crate::model::{
     Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId, now_millis,
 };
 use crate::seal;
-use crate::store::{Commit, Expect, Key, Lock, Row, StoreError};
+use crate::store::{Commit, Expect, Key, Label, Lock, Row, StoreError};
 
 /// What a request finds under its key.
 pub(crate) enum Claimed {
@@ -59,7 +59,7 @@ impl Services<'_> {
         let secret = Digest::of([idempotency_key, &request.0]);
         loop {
             let lock = store.lock(tenant, key).await?;
-            let stored = store.row(tenant, key).await?;
+            let stored = store.value(tenant, key).await?;
             let answer = match &stored {
                 Some(stored) => IdempotencyRecord::answer_in(stored, secret)?,
                 None => None,
@@ -68,7 +68,7 @@ impl Services<'_> {
                 (Some(Answer::Stored(id)), _) => return Ok(Claimed::Stored(id)),
                 (Some(Answer::Encrypted(encrypted)), _) => {
                     let finished = seal::open(secret, &encrypted).unwrap_or_default();
-                    return Ok(Claimed::Unstored(serde_json::from_slice(&finished).map_err(StoreError::from)?));
+                    return Ok(Claimed::Unstored(crate::store::parse(&finished)?));
                 }
                 (None, Some(lock)) => {
                     let history = TurnId::mint();
@@ -85,7 +85,7 @@ impl Services<'_> {
 
     /// Frees a key whose turn has failed, so that it may be used with another request too.
     pub(super) async fn free_key(self, lock: IdempotencyLock) {
-        let removal = Commit { removes: vec![lock.key], ..Commit::to(lock.history) };
+        let removal = Commit::removing(lock.history, vec![lock.key]);
         // A commit that seemed to fail may have answered the key after all.
         let removal = removal.expect(lock.key, Expect::Equal(lock.unanswered));
         // If this fails, the same request can still be sent again.
@@ -96,12 +96,12 @@ impl Services<'_> {
 impl IdempotencyLock {
     /// Adds to a commit that the key is answered by this stored turn.
     pub(super) fn answer_with_id(&self, commit: Commit, id: TurnId) -> Commit {
-        self.answer(commit, Answer::Stored(id))
+        self.answer(commit, Answer::Stored(id), Some(Label::owned_by(Key::turn(id))))
     }
 
     /// A lock can lapse, so the commit also depends on no other turn having claimed the key.
-    fn answer(&self, commit: Commit, answer: Answer) -> Commit {
-        let row = IdempotencyRecord::row(self.key, self.secret, Some(answer));
+    fn answer(&self, commit: Commit, answer: Answer, owner: Option<Label>) -> Commit {
+        let row = IdempotencyRecord::row(self.key, self.secret, Some(answer)).with_labels(owner);
         commit.expect(self.key, Expect::Equal(self.unanswered.clone())).put(row)
     }
 }
@@ -168,7 +168,7 @@ impl Sink for IdempotentSink {
             return Ok(self.lock.answer_with_id(commit, turn.header.id));
         }
         let encrypted = seal::seal(self.lock.secret, crate::json::bytes(turn))?;
-        Ok(self.lock.answer(commit, Answer::Encrypted(encrypted)))
+        Ok(self.lock.answer(commit, Answer::Encrypted(encrypted), None))
     }
 
     async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {

@@ -1,12 +1,13 @@
-//! Lists a history as items with lasting ids, a page at a time.
+//! Shows a history as items with lasting ids, a page at a time.
 
 use std::collections::HashMap;
 
 use bytes::Bytes;
 
 use super::Services;
-use crate::engine::history::SystemMessages;
-use crate::model::{Digest, Error, Item, ToolKind, TurnId, quoted};
+use super::listing::{Listing, Spot};
+use crate::model::{Digest, Error, Item, MAX_OPEN_CALLS, ToolKind, TurnId, quoted};
+use crate::quota::memory;
 use crate::store::{Listed, StoreError};
 
 pub(crate) struct Paging {
@@ -31,21 +32,12 @@ pub(crate) struct ShownItem {
     pub(crate) files: HashMap<Digest, Bytes>,
 }
 
-impl Paging {
-    pub(super) const ALL: Self = Self { after: None, limit: usize::MAX, oldest_first: true };
-
-    /// Returns the items from the cursor on, in the order asked for.
-    fn rest<'a>(&self, oldest_first: &'a [Listed]) -> Result<Vec<&'a Listed>, Error> {
-        let mut items: Vec<&Listed> = oldest_first.iter().collect();
-        if !self.oldest_first {
-            items.reverse();
-        }
-        let Some(after) = &self.after else { return Ok(items) };
-        match items.iter().rposition(|item| item.id == *after) {
-            Some(cursor) => Ok(items.split_off(cursor + 1)),
-            None => Err(Error::not_found("after", format!("no item here has the id {}", quoted(after)))),
-        }
-    }
+/// Reads pages from one listing.
+pub(super) struct Pager<'a> {
+    services: Services<'a>,
+    listing: Listing<'a>,
+    /// The calls that have been seen so far, by their ids.
+    tool_kinds: HashMap<String, Option<ToolKind>>,
 }
 
 impl Services<'_> {
@@ -55,62 +47,89 @@ impl Services<'_> {
             self.status(id).await?;
             return Err(Error::invalid("", "a background response lists its input once it has finished"));
         };
-        let output_count = record.transcript.map_or(0, |transcript| transcript.output.len());
-        let mut items = self.items_through(id).await?;
-        items.truncate(items.len().saturating_sub(output_count));
-        self.page(&items, &items, paging).await
-    }
-
-    /// Returns the items from the start of a history to the end of this turn's output.
-    pub(super) async fn items_through(self, turn: TurnId) -> Result<Vec<Listed>, StoreError> {
-        let lineage = self.store.lineage(self.tenant, turn).await?;
-        let (Some(first), Some(last)) = (lineage.first(), lineage.last()) else { return Err(StoreError::Gone) };
-        let mut items = Vec::new();
-
-        let system_messages = SystemMessages::load(self.store, self.tenant, &last.inherited).await?;
-        for (index, message) in system_messages.leading().iter().enumerate() {
-            let item = Item::Message(message.clone());
-            items.push(Listed { id: item.id(first.id, format_args!("g{index}")), item });
-        }
-        for record in lineage {
-            let Some(transcript) = record.transcript else { continue };
-            let mut given_ids: HashMap<usize, String> = transcript.input_ids.into_iter().collect();
-            for (index, item) in transcript.input.into_iter().enumerate() {
-                let id = given_ids.remove(&index).unwrap_or_else(|| item.id(record.id, format_args!("i{index}")));
-                items.push(Listed { id, item });
-            }
-            for (index, item) in transcript.output.into_iter().enumerate() {
-                items.push(Listed { id: item.id(record.id, index), item });
-            }
-        }
-        Ok(items)
-    }
-
-    /// Returns one page of `listed`, which is a part of `history`. A page with large files ends early.
-    pub(super) async fn page(self, listed: &[Listed], history: &[Listed], paging: &Paging) -> Result<ItemPage, Error> {
-        let calls = history.iter().filter_map(|listed| listed.item.as_call());
-        let tool_kinds: HashMap<&str, ToolKind> = calls.map(|call| (call.call_id.as_str(), call.tool.kind)).collect();
-        let rest = paging.rest(listed)?;
-        let mut items = Vec::new();
-        let mut file_bytes = 0;
-        for Listed { id, item } in rest.iter().take(paging.limit) {
-            let mut files = HashMap::new();
-            for file in item.attachments().filter(|file| file.url.is_none()) {
-                let bytes = self.store.blob(self.tenant, file.digest).await?.ok_or(StoreError::Gone)?;
-                file_bytes += bytes.len();
-                files.insert(file.digest, bytes);
-            }
-            let answers = match item {
-                Item::Output(output) => tool_kinds.get(output.call_id.as_str()).copied(),
-                _ => None,
-            };
-            items.push(ShownItem { id: id.clone(), item: item.clone(), answers, files });
-            if file_bytes > MAX_PAGE_FILE_BYTES {
-                break;
-            }
-        }
-        Ok(ItemPage { has_more: items.len() < rest.len(), items })
+        Pager::new(self, Listing::of_input(self, record).await?).page(paging).await
     }
 }
 
-const MAX_PAGE_FILE_BYTES: usize = 32 << 20;
+impl<'a> Pager<'a> {
+    pub(super) fn new(services: Services<'a>, listing: Listing<'a>) -> Self {
+        Self { services, listing, tool_kinds: HashMap::new() }
+    }
+
+    pub(super) async fn page(mut self, paging: &Paging) -> Result<ItemPage, Error> {
+        let start = match &paging.after {
+            None if paging.oldest_first => Spot::START,
+            None => Spot::END,
+            Some(id) => {
+                // Of items with one id the furthest counts, so that paging always ends.
+                let spots = self.listing.find(id).await?;
+                let cursor =
+                    if paging.oldest_first { spots.last().map(|spot| spot.next()) } else { spots.first().copied() };
+                cursor.ok_or_else(|| Error::not_found("after", format!("no item here has the id {}", quoted(id))))?
+            }
+        };
+        self.page_from(start, paging.limit, paging.oldest_first).await
+    }
+
+    /// Returns the items from this spot on, or those before it. A page with large items ends early.
+    pub(super) async fn page_from(
+        mut self,
+        mut from: Spot,
+        limit: usize,
+        oldest_first: bool,
+    ) -> Result<ItemPage, Error> {
+        let mut items = Vec::new();
+        let mut bytes = 0;
+        loop {
+            let next = match oldest_first {
+                true => self.listing.first_from(from).await?,
+                false => self.listing.last_before(from).await?,
+            };
+            let Some(spot) = next.filter(|_| items.len() < limit && bytes <= MAX_PAGE_BYTES) else {
+                return Ok(ItemPage { items, has_more: next.is_some() });
+            };
+            let Listed { id, item } = self.listing.get(spot).await?.ok_or(StoreError::Gone)?.clone();
+            let text_bytes = crate::json::bytes(&item).len();
+            memory::charge(text_bytes).await?;
+            let files = self.files_of(&item).await?;
+            bytes += text_bytes + files.values().map(Bytes::len).sum::<usize>();
+            let answers = self.answered_kind(&item, spot).await?;
+            items.push(ShownItem { id, item, answers, files });
+            from = if oldest_first { spot.next() } else { spot };
+        }
+    }
+
+    async fn files_of(&self, item: &Item) -> Result<HashMap<Digest, Bytes>, StoreError> {
+        let Services { store, tenant, .. } = self.services;
+        let mut files = HashMap::new();
+        for file in item.attachments().filter(|file| file.url.is_none()) {
+            files.insert(file.digest, store.blob(tenant, file.digest).await?.ok_or(StoreError::Gone)?);
+        }
+        Ok(files)
+    }
+
+    /// Looks back from an output to its call, which stands in the same round.
+    async fn answered_kind(&mut self, item: &Item, mut spot: Spot) -> Result<Option<ToolKind>, StoreError> {
+        self.note_call(item);
+        let Item::Output(output) = item else { return Ok(None) };
+        for _ in 0..2 * MAX_OPEN_CALLS {
+            if self.tool_kinds.contains_key(&output.call_id) {
+                break;
+            }
+            let Some(earlier) = self.listing.last_before(spot).await? else { break };
+            if let Some(Listed { item: Item::Call(call), .. }) = self.listing.get(earlier).await? {
+                self.tool_kinds.insert(call.call_id.clone(), Some(call.tool.kind));
+            }
+            spot = earlier;
+        }
+        Ok(*self.tool_kinds.entry(output.call_id.clone()).or_default())
+    }
+
+    fn note_call(&mut self, item: &Item) {
+        if let Item::Call(call) = item {
+            self.tool_kinds.insert(call.call_id.clone(), Some(call.tool.kind));
+        }
+    }
+}
+
+const MAX_PAGE_BYTES: usize = 32 << 20;

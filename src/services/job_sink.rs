@@ -1,6 +1,6 @@
 //! The sink of a background job. It writes the turn's events to the store instead of to a client.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -11,8 +11,8 @@ use tokio::time::timeout;
 
 use super::{END_OF_LOG, IdempotencyLock, JobFailure, Services};
 use crate::engine::{Engine, Sink};
-use crate::model::{Error, EventSink, FinishedTurn, Tenant, TurnEvent, TurnFacts, TurnId};
-use crate::store::{Commit, Expect, Key, Lock, Row, StoreError};
+use crate::model::{Error, ErrorKind, EventSink, FinishedTurn, Tenant, TurnEvent, TurnFacts, TurnId};
+use crate::store::{Commit, Expect, Key, Label, Lock, Row, Store, StoreError};
 
 /// Writes events in the form in which a job's readers want them.
 pub(crate) trait JobEncoder: EventSink + Send {
@@ -35,6 +35,7 @@ pub(crate) struct JobSink {
     encoder: Box<dyn JobEncoder>,
     /// Known from the turn's first event.
     id: Option<TurnId>,
+    end_users: Vec<Label>,
     /// These two are used up by the first flush.
     start: Option<oneshot::Sender<JobStart>>,
     idempotency: Option<IdempotencyLock>,
@@ -45,6 +46,8 @@ pub(crate) struct JobSink {
 struct Running {
     parts: mpsc::Sender<Part>,
     writer: JoinHandle<()>,
+    /// Why the writer has stopped, if the store has failed it.
+    failure: Arc<OnceLock<StoreError>>,
     _lock: Option<Lock>,
 }
 
@@ -61,7 +64,19 @@ impl JobSink {
         idempotency: Option<IdempotencyLock>,
     ) -> (Self, oneshot::Receiver<JobStart>) {
         let (start, started) = oneshot::channel();
-        (Self { engine, tenant, encoder, id: None, start: Some(start), idempotency, running: None }, started)
+        (
+            Self {
+                engine,
+                tenant,
+                encoder,
+                id: None,
+                end_users: Vec::new(),
+                start: Some(start),
+                idempotency,
+                running: None,
+            },
+            started,
+        )
     }
 
     /// Passes a part on to the log. The first part creates the log, and the client is then told.
@@ -72,7 +87,7 @@ impl JobSink {
             return id.map(drop);
         }
         match &self.running {
-            Some(running) => running.parts.send(part).await.map_err(|_| Error::client_departed()),
+            Some(running) => running.parts.send(part).await.map_err(|_| running.stop_reason()),
             None => Ok(()),
         }
     }
@@ -90,11 +105,16 @@ impl JobSink {
             return Ok(id);
         }
         let lock = services.store.lock(&self.tenant, Key::job_failure(id)).await?;
-        let mut writer = LogWriter { engine: self.engine.clone(), tenant: self.tenant.clone(), id, next_part: 0 };
-        writer.write(opening, commit).await?;
-
+        let mut writer = LogWriter { store: self.engine.store.clone(), tenant: self.tenant.clone(), id, next_part: 0 };
+        let mut commit = writer.add(opening, commit);
+        commit.label_all(&self.end_users);
+        writer.write(commit).await?;
+        // The job has been accepted now, so it waits for a store that is away.
+        writer.store = writer.store.patient();
         let (parts, queue) = mpsc::channel(QUEUED_PARTS);
-        self.running = Some(Running { parts, writer: tokio::spawn(writer.run(queue)), _lock: lock });
+        let failure = Arc::default();
+        let writer = tokio::spawn(writer.run(queue, Arc::clone(&failure)));
+        self.running = Some(Running { parts, writer, failure, _lock: lock });
         Ok(id)
     }
 }
@@ -103,6 +123,7 @@ impl EventSink for JobSink {
     fn event(&mut self, event: TurnEvent<'_>) {
         if let TurnEvent::Started(header) = event {
             self.id = Some(header.id);
+            self.end_users = Label::end_users(&header.settings);
         }
         self.encoder.event(event);
     }
@@ -117,11 +138,9 @@ impl Sink for JobSink {
 
     /// The writer stops when the job is cancelled, or the store fails.
     async fn closed(&mut self) -> Error {
-        match &self.running {
-            Some(running) => running.parts.closed().await,
-            None => std::future::pending().await,
-        }
-        Error::client_departed()
+        let Some(running) = &self.running else { return std::future::pending().await };
+        running.parts.closed().await;
+        running.stop_reason()
     }
 
     /// A job that has been cancelled must not also have an answer.
@@ -144,36 +163,48 @@ impl Sink for JobSink {
         // If the job has been cancelled, its readers are told so without these events.
         self.write(Part { bytes, failure }, facts).await.ok();
         // The job counts as alive until its last part is written.
-        if let Some(Running { parts, writer, _lock }) = self.running.take() {
+        if let Some(Running { parts, writer, _lock, .. }) = self.running.take() {
             drop(parts);
             writer.await.ok();
         }
     }
 }
 
+impl Running {
+    fn stop_reason(&self) -> Error {
+        match self.failure.get() {
+            Some(cause) => cause.clone().into(),
+            None => Error::new(ErrorKind::ClientDeparted, "the response was cancelled or deleted"),
+        }
+    }
+}
+
 /// Writes parts on a task of its own, so that those which come during one write share the next.
 struct LogWriter {
-    engine: Arc<Engine>,
+    store: Store,
     tenant: Tenant,
     id: TurnId,
     next_part: u32,
 }
 
 impl LogWriter {
-    async fn run(mut self, queue: mpsc::Receiver<Part>) {
-        match self.write_all(queue).await {
+    async fn run(mut self, mut queue: mpsc::Receiver<Part>, failure: Arc<OnceLock<StoreError>>) {
+        match self.write_all(&mut queue).await {
             // A conflict means that the job has been cancelled or deleted.
             Ok(()) | Err(StoreError::Conflict(_)) => {}
-            Err(cause) => tracing::warn!(response_id = %self.id, %cause, "cannot record a background response"),
+            Err(cause) => {
+                tracing::warn!(response_id = %self.id, %cause, "cannot record a background response");
+                failure.get_or_init(|| cause);
+            }
         }
     }
 
-    async fn write_all(&mut self, mut queue: mpsc::Receiver<Part>) -> Result<(), StoreError> {
+    async fn write_all(&mut self, queue: &mut mpsc::Receiver<Part>) -> Result<(), StoreError> {
         loop {
             let mut parts = Vec::new();
             match timeout(CANCEL_POLL, queue.recv_many(&mut parts, QUEUED_PARTS)).await {
                 Ok(0) => return Ok(()),
-                Ok(_) => self.write(Part::joined(parts), Commit::to(self.id)).await?,
+                Ok(_) => self.write(self.add(Part::joined(parts), Commit::to(self.id))).await?,
                 Err(_) if self.has_been_stopped().await? => return Ok(()),
                 Err(_) => {}
             }
@@ -181,19 +212,23 @@ impl LogWriter {
     }
 
     async fn has_been_stopped(&self) -> Result<bool, StoreError> {
-        Ok(self.engine.store.row(&self.tenant, Key::job_failure(self.id)).await?.is_some())
+        Ok(self.store.row(&self.tenant, Key::job_failure(self.id)).await?.is_some())
     }
 
-    async fn write(&mut self, part: Part, commit: Commit) -> Result<(), StoreError> {
+    /// Adds the log's next part to a commit.
+    fn add(&self, part: Part, commit: Commit) -> Commit {
         let mut commit = commit.expect(Key::job_failure(self.id), Expect::Absent);
-        if self.next_part > 0 {
-            commit = commit.expect(Key::events(self.id, 0), Expect::Present);
+        if let Some(previous) = self.next_part.checked_sub(1) {
+            commit = commit.expect(Key::events(self.id, previous), Expect::Present);
         }
         if let Some(description) = part.failure {
             commit = commit.put(Row::new(Key::job_failure(self.id), &JobFailure::Described(description)));
         }
-        let row = Row { key: Key::events(self.id, self.next_part), parent: None, value: part.bytes.into() };
-        self.engine.commit(&self.tenant, commit.put(row)).await?;
+        commit.put(Row::of_bytes(Key::events(self.id, self.next_part), part.bytes.into()))
+    }
+
+    async fn write(&mut self, commit: Commit) -> Result<(), StoreError> {
+        self.store.commit(&self.tenant, commit).await?;
         self.next_part += 1;
         Ok(())
     }

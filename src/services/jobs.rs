@@ -7,11 +7,12 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use tokio::time::sleep;
+use tokio::sync::watch;
+use tokio::time::{sleep, timeout};
 
 use super::{Services, no_response};
 use crate::model::{Error, FinishedTurn, TurnId};
-use crate::store::{Commit, Expect, Key, Row, StoreError};
+use crate::store::{Commit, Expect, Key, Kind, Label, Row, Scan, StoreError};
 
 /// Ends the last part of a log that its job has finished. Part of the store's format.
 pub(crate) const END_OF_LOG: &[u8] = b"data: [DONE]\n\n";
@@ -46,6 +47,9 @@ pub(crate) struct LogReader<'a> {
     services: Services<'a>,
     id: TurnId,
     next_part: u32,
+    changes: watch::Receiver<()>,
+    /// Whether this process has been seen to write the log. Then a reader is woken for each part.
+    is_local: bool,
 }
 
 impl<'a> Services<'a> {
@@ -59,7 +63,7 @@ impl<'a> Services<'a> {
                 Some(record) => return Ok(JobStatus::Finished(Box::new(engine.finished_turn(tenant, record).await?))),
                 None => {}
             }
-            let opening = store.row(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
+            let opening = store.value(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
             if let Some(failure) = store.read(tenant, Key::job_failure(id)).await? {
                 return Ok(JobStatus::Failed { opening, failure });
             }
@@ -70,7 +74,7 @@ impl<'a> Services<'a> {
             if self.is_running(id).await? {
                 return Ok(JobStatus::Running { opening });
             }
-            has_finished_log = store.rows(tenant, id).await?.iter().any(|(_, part)| part.ends_with(END_OF_LOG));
+            has_finished_log = self.last_part(id).await?.ends_with(END_OF_LOG);
             if !has_finished_log {
                 self.stop(id, StopReason::Abandoned).await?;
             }
@@ -97,11 +101,39 @@ impl<'a> Services<'a> {
     }
 
     pub(crate) async fn has_log(self, id: TurnId) -> Result<bool, StoreError> {
-        Ok(self.store.row(self.tenant, Key::events(id, 0)).await?.is_some())
+        Ok(self.store.value(self.tenant, Key::events(id, 0)).await?.is_some())
     }
 
     pub(crate) fn read_log(self, id: TurnId) -> LogReader<'a> {
-        LogReader { services: self, id, next_part: 0 }
+        LogReader { services: self, id, next_part: 0, changes: self.store.watch(id), is_local: false }
+    }
+
+    /// Removes a job's log, if there is one, with what answers its idempotency key.
+    pub(super) async fn delete_log(self, id: TurnId) -> Result<(), StoreError> {
+        let mut keys = self.log_keys(id).await?;
+        if keys.is_empty() {
+            return Ok(());
+        }
+        let owned = self.store.all_keys(self.tenant, Label::owned_by(Key::turn(id))).await?;
+        keys.extend(owned.into_iter().filter(|key| key.is(Kind::Idempotency)));
+        self.commit(Commit::removing(id, keys)).await
+    }
+
+    /// Returns the keys of all the rows of a job's log. Its parts are numbered without gaps.
+    pub(super) async fn log_keys(self, id: TurnId) -> Result<Vec<Key>, StoreError> {
+        let Some(last) = self.last_part_key(id).await? else { return Ok(Vec::new()) };
+        Ok((0..=last.part() as u32).map(|part| Key::events(id, part)).chain([Key::job_failure(id)]).collect())
+    }
+
+    async fn last_part(self, id: TurnId) -> Result<Bytes, StoreError> {
+        let Some(key) = self.last_part_key(id).await? else { return Ok(Bytes::new()) };
+        Ok(self.store.value(self.tenant, key).await?.unwrap_or_default())
+    }
+
+    async fn last_part_key(self, id: TurnId) -> Result<Option<Key>, StoreError> {
+        let scan = Scan { after: Some(Key::events(id, u32::MAX)), ..Scan::last(Label::history(id), 1) };
+        let key = self.store.keys(self.tenant, scan).await?.pop();
+        Ok(key.filter(|key| key.is(Kind::Events) && key.turn_id() == id))
     }
 
     async fn is_running(self, id: TurnId) -> Result<bool, StoreError> {
@@ -127,18 +159,24 @@ impl LogReader<'_> {
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>, Error> {
         let Services { store, tenant, .. } = self.services;
         let mut is_over = false;
-        let mut polls = 0;
+        let mut pause = POLL;
         loop {
-            let part = store.row(tenant, Key::events(self.id, self.next_part)).await?;
+            self.changes.mark_unchanged();
+            let part = store.value(tenant, Key::events(self.id, self.next_part)).await?;
             if part.is_some() || is_over {
                 self.next_part += 1;
                 return Ok(part);
             }
-            polls += 1;
-            if polls % POLLS_PER_STATUS == 0 {
+            // Another replica's job cannot wake this reader, which then looks less often the longer nothing comes.
+            let wait = if self.is_local { MAX_PAUSE } else { pause };
+            let was_woken = timeout(wait, self.changes.changed()).await.is_ok();
+            self.is_local |= was_woken;
+            pause = (pause * 2).min(MAX_PAUSE);
+            if wait == MAX_PAUSE && !was_woken {
                 is_over = self.is_over().await?;
+            } else if was_woken {
+                is_over = store.value(tenant, Key::job_failure(self.id)).await?.is_some();
             }
-            sleep(POLL).await;
         }
     }
 
@@ -152,5 +190,5 @@ impl LogReader<'_> {
 }
 
 const POLL: Duration = Duration::from_millis(50);
-const POLLS_PER_STATUS: u32 = 5;
+const MAX_PAUSE: Duration = Duration::from_secs(1);
 const MAX_CANCEL_POLLS: u32 = 40;

@@ -4,10 +4,12 @@
 
 mod conversations;
 mod deletion;
+mod erasure;
 mod idempotency;
 mod items;
 mod job_sink;
 mod jobs;
+mod listing;
 
 pub(crate) use self::conversations::{ConversationInfo, NewItems};
 pub(crate) use self::idempotency::{Claimed, IdempotencyLock, IdempotentSink};
@@ -22,17 +24,22 @@ use crate::store::{Commit, Store, StoreError};
 #[derive(Clone, Copy)]
 pub(crate) struct Services<'a> {
     engine: &'a Engine,
-    store: &'a dyn Store,
+    store: &'a Store,
     tenant: &'a Tenant,
 }
 
 impl<'a> Services<'a> {
     pub(crate) fn new(engine: &'a Engine, tenant: &'a Tenant) -> Self {
-        Self { engine, store: engine.store.as_ref(), tenant }
+        Self { engine, store: &engine.store, tenant }
+    }
+
+    /// Returns the same services on another handle of the store.
+    pub(crate) fn on(self, store: &'a Store) -> Self {
+        Self { store, ..self }
     }
 
     async fn commit(self, commit: Commit) -> Result<(), StoreError> {
-        self.engine.commit(self.tenant, commit).await
+        self.store.commit(self.tenant, commit).await
     }
 }
 

@@ -1,9 +1,11 @@
-//! The names of rows. Their bytes are part of the store's format.
+//! The names of rows, and the labels by which they are found. Their bytes are part of the store's format.
 
-use crate::model::{ConversationId, Digest, TurnId};
+use serde::{Deserialize, Serialize};
+
+use crate::model::{ConversationId, Digest, Settings, TurnId};
 
 /// An id, a kind and a part number. The id leads, so that rows written together lie together.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub(crate) struct Key(pub(super) [u8; 21]);
 
 #[derive(Clone, Copy)]
@@ -24,9 +26,27 @@ pub(crate) enum Kind {
     Ending = 8,
     /// What a vendor attached to a turn's reply, encrypted.
     ReplyState = 9,
+    /// A free thread.
+    Thread = 10,
+    /// Something that a vendor has yet to delete.
+    Deletion = 11,
+    /// A run of a turn's input, or of the items that wait in a conversation.
+    Chunk = 12,
+    /// The older part of a list of deleted items.
+    DeletedItems = 13,
+    /// Something that a vendor keeps for an end user.
+    Remote = 14,
 }
 
+/// A name that many rows can have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord, Serialize, Deserialize)]
+pub(crate) struct Label(pub(super) [u8; 16]);
+
 impl Key {
+    /// These two lie below and above the keys of all rows, since no row has such a kind.
+    pub(super) const NONE: Self = Self([0; 21]);
+    pub(super) const HIGHEST: Self = Self([u8::MAX; 21]);
+
     pub(crate) fn turn(id: TurnId) -> Self {
         Self::new(id.to_bytes(), Kind::Turn, 0)
     }
@@ -64,12 +84,48 @@ impl Key {
         Self::of_digest(Digest::of([b"reply state key".as_slice(), &id.to_bytes()]), Kind::ReplyState)
     }
 
+    /// Names the free thread that stands at a turn.
+    pub(crate) fn thread(turn: TurnId) -> Self {
+        Self::new(turn.to_bytes(), Kind::Thread, 0)
+    }
+
+    /// Names the deletion that stands for a thread while a turn has it.
+    pub(crate) fn taken_thread(turn: TurnId) -> Self {
+        Self::new(turn.to_bytes(), Kind::Deletion, 0)
+    }
+
+    pub(crate) fn deletion(id: TurnId) -> Self {
+        Self::new(id.to_bytes(), Kind::Deletion, 1)
+    }
+
+    /// Names the chunk of a turn or a conversation whose first item has this index.
+    pub(crate) fn chunk(owner: Self, first_index: usize) -> Self {
+        Self::new(owner.id(), Kind::Chunk, u32::try_from(first_index).unwrap_or(u32::MAX))
+    }
+
+    pub(super) fn deleted_items(id: TurnId) -> Self {
+        Self::new(id.to_bytes(), Kind::DeletedItems, 0)
+    }
+
+    pub(crate) fn remote(name: Digest) -> Self {
+        Self::of_digest(name, Kind::Remote)
+    }
+
     pub(crate) fn is(self, kind: Kind) -> bool {
         self.0[16] == kind as u8
     }
 
     pub(crate) fn id(self) -> [u8; 16] {
         std::array::from_fn(|at| self.0[at])
+    }
+
+    /// Returns its id, for a kind of row that is named after a turn.
+    pub(crate) fn turn_id(self) -> TurnId {
+        TurnId::from_bytes(self.id())
+    }
+
+    pub(crate) fn part(self) -> usize {
+        u32::from_be_bytes(std::array::from_fn(|at| self.0[17 + at])) as usize
     }
 
     fn of_digest(digest: Digest, kind: Kind) -> Self {
@@ -81,5 +137,52 @@ impl Key {
         bytes[..16].copy_from_slice(&id);
         bytes[17..].copy_from_slice(&part.to_be_bytes());
         Self(bytes)
+    }
+}
+
+impl Label {
+    /// Every row of a history has this.
+    pub(crate) fn history(history: TurnId) -> Self {
+        Self(history.to_bytes())
+    }
+
+    /// For the turns that follow this one directly.
+    pub(crate) fn child_of(turn: Key) -> Self {
+        Self::of("child", &[&turn.id()])
+    }
+
+    /// For the rows that go when this turn or conversation does, and whose keys cannot be told from its id.
+    pub(crate) fn owned_by(owner: Key) -> Self {
+        Self::of("owner", &[&owner.id()])
+    }
+
+    pub(super) fn alias(alias: Digest) -> Self {
+        Self::of("alias", &[&alias.0])
+    }
+
+    /// For a row that holds an item under an id which does not name that row's turn.
+    ///
+    /// `scope` is the id of the history, or of the conversation in which the item waits. All the ids that one turn
+    /// minted share a label.
+    pub(crate) fn item(scope: [u8; 16], item_id: &str) -> Self {
+        match TurnId::in_item_id(item_id) {
+            Some((turn, _)) => Self::of("minted item", &[&scope, &turn.to_bytes()]),
+            None => Self::of("item", &[&scope, item_id.as_bytes()]),
+        }
+    }
+
+    /// For what was stored for a `user` or a `safety_identifier`.
+    pub(crate) fn end_user(id: &str) -> Self {
+        Self::of("end user", &[id.as_bytes()])
+    }
+
+    pub(crate) fn end_users(settings: &Settings) -> Vec<Self> {
+        let ids = [&settings.user, &settings.safety_identifier].into_iter().flatten();
+        ids.filter(|id| !id.is_empty()).map(|id| Self::end_user(id)).collect()
+    }
+
+    fn of(kind: &str, fields: &[&[u8]]) -> Self {
+        let digest = Digest::of([kind.as_bytes()].into_iter().chain(fields.iter().copied()));
+        Self(std::array::from_fn(|at| digest.0[at]))
     }
 }

@@ -1,188 +1,320 @@
-//! Where histories and threads live. Each operation is whole and atomic. Knows nothing of vendors.
+//! Where histories and threads live. Knows nothing of vendors or front ends.
+//!
+//! [`Store`] has the records and every policy: retention, shares, eviction and retries. Below it, [`Storage`] is all
+//! that SQLite, Redis and memory must each provide: rows, labels, blobs and locks.
 
 mod commit;
+mod conversation;
+mod deletions;
+mod error;
+mod eviction;
+mod format1;
+mod items;
 mod key;
-mod lock;
 mod memory;
-mod reads;
+mod place;
 mod record;
 mod redis;
+mod shares;
 mod sqlite;
+mod storage;
 #[cfg(test)]
 mod tests;
 mod thread;
+mod watch;
 
-use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
+use serde::de::DeserializeOwned;
+use tokio::sync::Notify;
+use tokio::time::{Instant, sleep};
 
 pub(crate) use self::commit::{Commit, Expect, Row};
-pub(crate) use self::key::{Key, Kind};
-pub(crate) use self::reads::{Lease, Leased};
-pub(crate) use self::record::{Conversation, Inherited, Listed, Position, Record, Replies, Transcript};
-pub(crate) use self::thread::{OutlineEntry, Thread, ThreadDetails};
+pub(crate) use self::conversation::{Conversation, Lease, Leased};
+pub(crate) use self::deletions::{Deletion, Remote};
+pub(crate) use self::error::StoreError;
+pub(crate) use self::items::{Chunk, Listed};
+pub(crate) use self::key::{Key, Kind, Label};
+pub(crate) use self::place::{DeletedItems, IndexRanges, Place};
+pub(crate) use self::record::{Inherited, Position, Record, Replies, Transcript};
+use self::shares::Shares;
+pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
+use self::storage::{Sizes, Storage};
+pub(crate) use self::thread::{FoundThread, OutlineEntry, Thread, ThreadDetails, ThreadQuery};
+use self::watch::Watchers;
+use crate::config::{StoreLocation, StoreSettings, TenantSettings};
+use crate::model::{Digest, Tenant};
+use crate::sync::lock;
 
-use crate::config::{StoreLocation, StoreSettings};
-use crate::model::{Digest, Error, ErrorKind, Retry, Tenant, TurnId};
+/// A clone uses the same store.
+#[derive(Clone)]
+pub(crate) struct Store {
+    shared: Arc<Shared>,
+    shares: Arc<Shares>,
+    /// Whether calls wait for a store that is away.
+    is_patient: bool,
+}
 
-/// Everything belongs to a history, which expires and is evicted whole: usually a first turn with all its branches,
-/// conversations, threads and blobs.
-#[async_trait]
-pub(crate) trait Store: Send + Sync {
-    /// Returns a row's value, unless its history has expired.
-    async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError>;
+struct Shared {
+    storage: Box<dyn Storage>,
+    retention: Duration,
+    /// As of the latest commit or sweep of this process.
+    sizes: Mutex<Sizes>,
+    evicting: tokio::sync::Mutex<()>,
+    deletions_due: Notify,
+    watchers: Watchers,
+}
 
-    /// Returns a row and all its ancestors, newest first. If any of them is missing, it returns nothing.
-    async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError>;
+/// What to do with a store that has an older format.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OldFormat {
+    Upgrade,
+    /// Fail instead, since an older release may still be serving from it.
+    Refuse,
+}
 
-    /// Returns all the rows of a history, in no order.
-    async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError>;
+impl Store {
+    /// Opens the store that the settings name. `default_secret` serves one that cannot keep a secret of its own.
+    pub(crate) fn open(
+        settings: &StoreSettings,
+        old_format: OldFormat,
+        default_secret: Digest,
+    ) -> Result<Self, StoreError> {
+        let storage: Box<dyn Storage> = match &settings.location {
+            StoreLocation::Memory => Box::new(memory::Memory::new(default_secret)),
+            StoreLocation::Sqlite(path) => Box::new(sqlite::Sqlite::open(path, old_format)?),
+            StoreLocation::Redis(address) => Box::new(redis::Redis::new(address, old_format)),
+            StoreLocation::Default => {
+                let path = StoreLocation::default_path().map_err(StoreError::Failed)?;
+                Box::new(sqlite::Sqlite::open(&path, old_format)?)
+            }
+        };
+        let shared = Shared {
+            storage,
+            retention: settings.retention,
+            sizes: Mutex::default(),
+            evicting: tokio::sync::Mutex::default(),
+            deletions_due: Notify::new(),
+            watchers: Watchers::default(),
+        };
+        Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.max_size, &[])), is_patient: false })
+    }
 
-    async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError>;
+    /// Returns the same store, divided among these tenants.
+    pub(crate) fn for_tenants(&self, tenants: &[TenantSettings]) -> Self {
+        Self { shares: Arc::new(Shares::new(self.shares.max_size, tenants)), ..self.clone() }
+    }
 
-    /// Takes a lock, unless someone else has it. A lock ends when it is dropped, or with its process.
-    async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError>;
+    /// Returns the same store, with calls that wait through a restart or a failover. That is for work which has
+    /// already cost a vendor turn.
+    pub(crate) fn patient(&self) -> Self {
+        Self { is_patient: true, ..self.clone() }
+    }
 
-    async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError>;
+    /// Returns each row, unless it is missing or its history has expired.
+    pub(crate) async fn rows(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
+        let rows = self.rows_even_if_expired(tenant, keys).await?;
+        Ok(rows.into_iter().map(|row| row.filter(|row| row.idle < self.shared.retention)).collect())
+    }
 
-    /// Returns once every replica can see that the locks dropped so far have ended.
-    async fn settle(&self) {}
+    pub(crate) async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<StoredRow>, StoreError> {
+        Ok(self.rows(tenant, &[key]).await?.pop().flatten())
+    }
 
-    /// Returns the key that encrypts summaries. It lasts as long as the store.
-    async fn secret(&self) -> Result<Digest, StoreError>;
+    pub(crate) async fn value(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.row(tenant, key).await?.map(|row| row.value))
+    }
 
-    /// Returns each thread that a query finds, in the order of the queries. It changes nothing.
-    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError>;
+    pub(crate) async fn read<T: DeserializeOwned>(&self, tenant: &Tenant, key: Key) -> Result<Option<T>, StoreError> {
+        self.value(tenant, key).await?.as_deref().map(parse).transpose()
+    }
 
-    /// Takes the thread that stands at this turn, durably. Returns false if there is none, or if it is taken already.
-    /// Unless it is put back or moved on within `hold`, a sweep retires it.
-    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError>;
+    /// Returns the values of a row and all its ancestors, oldest first.
+    pub(crate) async fn chain(&self, tenant: &Tenant, last: Key) -> Result<Vec<Bytes>, StoreError> {
+        let mut values = Vec::new();
+        let mut next = Some(last);
+        while let Some(key) = next {
+            let keys = self.retrying(|| self.storage().ancestry(tenant, key, ROWS_AT_ONCE)).await?;
+            for row in self.rows(tenant, &keys).await? {
+                let row = row.ok_or(StoreError::Gone)?;
+                crate::quota::memory::charge(row.value.len()).await?;
+                next = row.parent;
+                values.push(row.value);
+            }
+        }
+        values.reverse();
+        Ok(values)
+    }
 
-    /// Fails if a server that holds the store takes no writes. That saves a vendor turn which could not be kept.
-    async fn check_reachable(&self) -> Result<(), StoreError> {
+    /// Returns the keys that a scan finds. Their histories may have expired.
+    pub(crate) async fn keys(&self, tenant: &Tenant, scan: Scan) -> Result<Vec<Key>, StoreError> {
+        Ok(self.keys_of_each(tenant, &[scan]).await?.pop().unwrap_or_default())
+    }
+
+    /// Returns the keys of all the rows with a label, in order.
+    pub(crate) async fn all_keys(&self, tenant: &Tenant, label: Label) -> Result<Vec<Key>, StoreError> {
+        let mut all = Vec::new();
+        loop {
+            let keys =
+                self.keys(tenant, Scan { after: all.last().copied(), ..Scan::first(label, KEYS_AT_ONCE) }).await?;
+            all.extend_from_slice(&keys);
+            if keys.len() < KEYS_AT_ONCE {
+                return Ok(all);
+            }
+        }
+    }
+
+    pub(crate) async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
+        let bytes = self.retrying(|| self.storage().blob(tenant, digest)).await?;
+        crate::quota::memory::charge(bytes.as_ref().map_or(0, Bytes::len)).await?;
+        Ok(bytes)
+    }
+
+    /// Writes all of a commit durably, or nothing. Then it evicts what must go to make room for it.
+    pub(crate) async fn commit(&self, tenant: &Tenant, mut commit: Commit) -> Result<(), StoreError> {
+        commit.weigh();
+        commit.max_weight = commit.is_growth().then(|| self.shares.of(tenant));
+        let mut retires = std::mem::take(&mut commit.retires);
+        retires.sort_unstable();
+        retires.dedup();
+        loop {
+            let threads = self.retire(tenant, &retires, &mut commit).await?;
+            match self.write(tenant, &commit).await {
+                Ok(()) => break,
+                // A turn has taken the thread since it was read.
+                Err(StoreError::Conflict(key)) if threads.contains(&key) => commit.forget_retirements(&threads),
+                Err(StoreError::Conflict(key)) if self.remove_if_expired(tenant, key).await? => {
+                    commit.forget_retirements(&threads);
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        if commit.is_growth() && self.is_over_a_limit() {
+            // The commit stands, and the next one or a sweep will try again.
+            if let Err(cause) = Box::pin(self.make_room(tenant, &commit)).await {
+                tracing::warn!(%cause, "cannot evict histories");
+            }
+        }
         Ok(())
     }
 
-    /// Frees a taken thread where it stood.
-    async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError>;
+    /// Takes a lock, unless someone else has it. A lock ends when it is dropped, or with its process.
+    pub(crate) async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
+        self.storage().lock(tenant, key).await
+    }
 
-    /// Writes all of it durably, or nothing. Returns the threads to retire, also those of histories evicted for it.
-    /// It makes room only for itself, so that no turn pays for a lowered cap.
-    async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError>;
+    pub(crate) async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
+        self.retrying(|| self.storage().is_locked(tenant, key)).await
+    }
 
-    /// Removes a batch of abandoned threads, and of histories that have expired or exceed a lowered cap.
-    async fn sweep(&self) -> Result<Swept, StoreError>;
+    /// Returns once every replica can see that the locks dropped so far have ended.
+    pub(crate) async fn settle(&self) {
+        self.storage().settle().await;
+    }
 
-    async fn ping(&self) -> Result<(), StoreError>;
-}
+    /// Returns the key that encrypts summaries. It lasts as long as the store.
+    pub(crate) async fn secret(&self) -> Result<Digest, StoreError> {
+        self.retrying(|| self.storage().secret()).await
+    }
 
-pub(crate) type Lock = Box<dyn Send + Sync>;
+    /// Fails if the store would take no writes for this tenant. That saves a vendor turn which could not be kept.
+    pub(crate) async fn check_writable(&self, tenant: &Tenant) -> Result<(), StoreError> {
+        self.storage().check_writable(tenant).await
+    }
 
-/// Opens the store that the settings name. `default_secret` serves a store that cannot keep a secret of its own.
-pub(crate) fn open(settings: &StoreSettings, default_secret: Digest) -> Result<Arc<dyn Store>, StoreError> {
-    Ok(match &settings.location {
-        StoreLocation::Memory => Arc::new(memory::Memory::new(settings, default_secret)),
-        StoreLocation::Sqlite(path) => Arc::new(sqlite::Sqlite::open(path, settings)?),
-        StoreLocation::Redis(url) => Arc::new(redis::Redis::open(url, settings)?),
-        StoreLocation::Default => {
-            Arc::new(sqlite::Sqlite::open(&StoreLocation::default_path().map_err(StoreError::Failed)?, settings)?)
+    /// Fails unless the store can serve every tenant.
+    pub(crate) async fn check_ready(&self) -> Result<(), StoreError> {
+        let checks = self.shares.tenants().map(|tenant| self.check_writable(tenant));
+        futures_util::future::try_join_all(checks).await.map(drop)
+    }
+
+    /// Overwrites the copies of removed rows that the store's files still hold.
+    pub(crate) async fn scrub(&self) -> Result<(), StoreError> {
+        self.storage().scrub().await
+    }
+
+    /// Tries every operation once, and reports on the store's settings.
+    pub(crate) async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
+        storage::exercise(self.storage()).await?;
+        self.storage().describe().await
+    }
+
+    fn storage(&self) -> &dyn Storage {
+        self.shared.storage.as_ref()
+    }
+
+    async fn rows_even_if_expired(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
+        if keys.is_empty() {
+            return Ok(Vec::new());
         }
-    })
-}
+        self.retrying(|| self.storage().rows(tenant, keys)).await
+    }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum ThreadQuery {
-    /// The thread that stands at this turn, free or taken.
-    Turn(TurnId),
-    /// The newest free thread with this alias.
-    Alias(Digest),
-}
+    async fn keys_of_each(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
+        if scans.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.retrying(|| self.storage().keys(tenant, scans)).await
+    }
 
-pub(crate) struct FoundThread {
-    /// The index of the query that found it.
-    pub(crate) query: usize,
-    pub(crate) thread: Thread,
-    pub(crate) is_taken: bool,
-}
+    /// Passes a commit to the storage as it is, and tells those who wait for it.
+    async fn write(&self, tenant: &Tenant, commit: &Commit) -> Result<(), StoreError> {
+        let sizes = self.retrying(|| self.storage().commit(tenant, commit)).await?;
+        lock(&self.shared.sizes).update(sizes);
+        self.shared.watchers.notify(commit.history);
+        if commit.puts.iter().any(|row| row.due_in == Some(Duration::ZERO)) {
+            self.shared.deletions_due.notify_one();
+        }
+        Ok(())
+    }
 
-#[derive(Default)]
-pub(crate) struct Swept {
-    pub(crate) threads: Vec<Thread>,
-    /// Whether the batch was full, so that another sweep would find more.
-    pub(crate) more: bool,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub(crate) enum StoreError {
-    /// What a turn builds on expired, or was evicted or deleted, while it ran.
-    Gone,
-    /// This row is not as the commit expects.
-    Conflict(Key),
-    /// The history alone is larger than the cap.
-    TooLarge,
-    /// A commit may have been made.
-    InDoubt(String),
-    Failed(String),
-}
-
-impl StoreError {
-    fn newer_format(version: impl fmt::Display) -> Self {
-        Self::Failed(format!(
-            "it has format {version} and this release reads format {FORMAT_VERSION}; upgrade the bridge"
-        ))
+    /// Makes a call, and repeats it while the store is away if this handle is patient.
+    ///
+    /// A commit that got no answer is always repeated, since only that shows whether it was made.
+    async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let deadline = Instant::now() + PATIENCE;
+        let mut pause = Duration::from_millis(20);
+        let mut is_in_doubt = false;
+        loop {
+            let cause = match call().await {
+                Err(StoreError::InDoubt(cause)) => {
+                    is_in_doubt = true;
+                    cause
+                }
+                Err(StoreError::Away(cause)) if self.is_patient || is_in_doubt => cause,
+                result => return result,
+            };
+            if Instant::now() >= deadline {
+                return Err(if is_in_doubt { StoreError::InDoubt(cause) } else { StoreError::Away(cause) });
+            }
+            sleep(pause).await;
+            pause = (pause * 2).min(Duration::from_millis(500));
+        }
     }
 }
 
-impl fmt::Display for StoreError {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Gone => "the history was deleted or evicted meanwhile; see store.max_size and store.retention",
-            Self::Conflict(_) => "the history was changed, deleted or evicted meanwhile",
-            Self::TooLarge => "this history alone is larger than store.max_size; raise it, or send store: false",
-            Self::InDoubt(cause) => return write!(f, "{cause}; the change may have been stored"),
-            Self::Failed(cause) => cause,
-        })
+/// Charges the request for a value that is read and dropped again. Small ones would only add up to a false total.
+async fn charge_if_large(value: &[u8]) -> Result<(), StoreError> {
+    if value.len() > 2 * items::CHUNK_BYTES {
+        crate::quota::memory::charge(value.len()).await?;
     }
+    Ok(())
 }
 
-impl From<serde_json::Error> for StoreError {
-    fn from(cause: serde_json::Error) -> Self {
-        // serde's own message may quote stored content.
-        Self::Failed(format!("a stored record is unreadable ({:?} error)", cause.classify()))
-    }
+/// Reads a stored value. A record nests a few levels deeper than the request's fields in it, so depth is not limited.
+pub(crate) fn parse<T: DeserializeOwned>(value: &[u8]) -> Result<T, StoreError> {
+    let mut deserializer = serde_json::Deserializer::from_slice(value);
+    deserializer.disable_recursion_limit();
+    Ok(T::deserialize(&mut deserializer)?)
 }
 
-impl From<StoreError> for Error {
-    fn from(cause: StoreError) -> Self {
-        let error = Self::new(ErrorKind::StoreUnavailable, format!("the bridge's store failed: {cause}"));
-        // A retry would spend another vendor turn to the same end, or say the message twice.
-        if matches!(cause, StoreError::TooLarge | StoreError::InDoubt(_)) { error.retry(Retry::Never) } else { error }
-    }
-}
-
-const FORMAT_VERSION: i32 = 1;
-/// Keeps one sweep from stalling the turns behind it.
-const SWEEP_BATCH: usize = 128;
-
-fn millis(duration: Duration) -> u64 {
-    // Far enough to mean never, and small enough to add to a time stamp that SQLite holds as an i64.
-    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).min(1 << 60)
-}
-
-/// Follows a row's parents, for [`Store::chain`]. `load` gives a row's value and parent.
-fn walk_chain(
-    last: Key,
-    load: impl Fn(Key) -> Result<Option<(Bytes, Option<Key>)>, StoreError>,
-) -> Result<Vec<Bytes>, StoreError> {
-    let mut chain = Vec::new();
-    let mut next = Some(last);
-    while let Some(key) = next {
-        let Some((value, parent)) = load(key)? else { return Ok(Vec::new()) };
-        chain.push(value);
-        next = parent;
-    }
-    Ok(chain)
-}
+const FORMAT_VERSION: i32 = 2;
+/// Longer than a failover takes with Redis Cluster's default timeout of 15 s.
+const PATIENCE: Duration = Duration::from_secs(20);
+const ROWS_AT_ONCE: usize = 64;
+const KEYS_AT_ONCE: usize = 1000;

@@ -3,7 +3,8 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use crate::model::{ConversationId, Digest, Item, Outcome, Settings, ToolName, TurnId};
+use super::{Key, Label, Place, Row, Store, StoreError, parse};
+use crate::model::{ConversationId, Digest, Item, Outcome, Settings, Tenant, ToolName, TurnId};
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,6 +14,9 @@ pub(crate) struct Record {
     pub(crate) parent: Option<TurnId>,
     pub(crate) conversation: ConversationId,
     pub(crate) position: Position,
+    /// Format 1 had none, and the upgrade sets it.
+    #[serde(default = "Place::unknown")]
+    pub(crate) place: Place,
     #[serde(rename = "carried")]
     pub(crate) inherited: Inherited,
     /// Whether this turn and every ancestor has a transcript.
@@ -26,6 +30,7 @@ pub(crate) struct Record {
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Transcript {
+    /// Empty if the input is in chunks.
     pub(crate) input: Vec<Item>,
     /// The ids that some of the input had in its conversation, by index.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -38,28 +43,6 @@ pub(crate) struct Transcript {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) own_tools: Option<Digest>,
     pub(crate) settings: Settings,
-}
-
-/// A conversation's items are those of its head's lineage, and then the pending ones.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Conversation {
-    pub(crate) history: TurnId,
-    pub(crate) head: Option<TurnId>,
-    /// Whether a client has created it or used its id. Otherwise it lasts only as long as its responses.
-    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub(crate) named: bool,
-    /// The items that no turn has taken yet.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) pending: Vec<Listed>,
-    /// What the next turn inherits in place of the head's, after an edit.
-    #[serde(rename = "carried", default, skip_serializing_if = "Option::is_none")]
-    pub(crate) inherited: Option<Inherited>,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Listed {
-    pub(crate) id: String,
-    pub(crate) item: Item,
 }
 
 /// A summary of a history up to some point.
@@ -121,7 +104,30 @@ impl Record {
         self.transcript.as_ref().is_some_and(|transcript| transcript.outcome.is_cancelled())
     }
 
-    /// Returns the digests of the blobs that it refers to.
+    /// Sets the counts of its items in its place. Only for a record that still holds its input.
+    pub(crate) fn counted(mut self) -> Self {
+        if let Some(transcript) = &self.transcript {
+            self.place.inputs = transcript.input.len();
+            self.place.outputs = transcript.output.len();
+        }
+        self
+    }
+
+    /// Makes its own row, without any chunks.
+    pub(crate) fn row(&self) -> Row {
+        let parent = self.parent.map(Key::turn);
+        let mut row = Row { parent, blobs: self.blobs().collect(), ..Row::new(Key::turn(self.id), self) };
+        row.labels.extend(parent.map(Label::child_of));
+        row.labels.extend(self.end_users());
+        if let Some(Transcript { input, input_ids, output, .. }) = &self.transcript {
+            let given_ids = input_ids.iter().map(|(_, id)| id.as_str());
+            let own_ids = input.iter().chain(output).filter_map(Item::own_id);
+            row.labels.extend(given_ids.chain(own_ids).filter_map(|id| self.owner().label(id)));
+        }
+        row
+    }
+
+    /// Returns the digests of the blobs that its own row refers to.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let own = self.transcript.iter().flat_map(|transcript| {
             let files = transcript.input.iter().flat_map(Item::attachments).map(|file| file.digest);
@@ -129,18 +135,28 @@ impl Record {
         });
         own.chain(self.inherited.blobs())
     }
-}
 
-impl Conversation {
-    /// Returns the digests of the blobs that it refers to.
-    pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
-        let files = self.pending.iter().flat_map(|listed| listed.item.attachments()).map(|file| file.digest);
-        files.chain(self.inherited.iter().flat_map(Inherited::blobs))
+    pub(super) fn end_users(&self) -> Vec<Label> {
+        self.transcript.as_ref().map(|transcript| Label::end_users(&transcript.settings)).unwrap_or_default()
     }
 }
 
 impl Inherited {
-    fn blobs(&self) -> impl Iterator<Item = Digest> {
+    pub(super) fn blobs(&self) -> impl Iterator<Item = Digest> {
         self.loaded_tools.iter().copied().chain(self.system_messages).chain(self.tools)
+    }
+}
+
+impl Store {
+    pub(crate) async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
+        let Some(value) = self.value(tenant, Key::turn(id)).await? else { return Ok(None) };
+        super::charge_if_large(&value).await?;
+        // A record that was unreadable when it was deleted has become null.
+        parse(&value)
+    }
+
+    /// Returns a turn if a client may name it.
+    pub(crate) async fn response(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
+        Ok(self.turn(tenant, id).await?.filter(|record| !record.hidden))
     }
 }

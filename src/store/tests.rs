@@ -2,296 +2,260 @@
 
 use std::time::Duration;
 
+use self::rig::deployment::{Deployment, Layout};
 use super::*;
-use crate::config::{StoreLocation, StoreSettings};
-use crate::model::{Blob, ConversationId};
+use crate::config::{RedisAddress, StoreLocation, StoreSettings};
+use crate::model::{Blob, TurnId};
 
 #[expect(dead_code, reason = "the tests of the binary use the rest")]
-#[path = "../../tests/bridge/rig/redis.rs"]
-mod redis_server;
+#[path = "../../tests/bridge/rig"]
+mod rig {
+    pub(super) mod deployment;
+    pub(super) mod redis;
+}
 
 const HOUR: Duration = Duration::from_secs(3600);
 
-async fn each_store(retention: Duration, test: impl AsyncFn(&dyn Store, Tenant)) {
+#[tokio::test]
+async fn memory() {
+    suite(&StoreLocation::Memory).await;
+}
+
+#[tokio::test]
+async fn sqlite() {
     let directory = tempfile::tempdir().unwrap();
-    let redis = redis_server::has_redis().then(redis_server::RedisServer::start);
-    let mut locations = vec![StoreLocation::Memory, StoreLocation::Sqlite(directory.path().join("bridge.db"))];
-    locations.extend(redis.as_ref().map(|redis| StoreLocation::Redis(redis.url())));
-    for location in locations {
-        let store = open(&StoreSettings { location, retention, max_size: 1 << 20 }, digest("")).unwrap();
-        test(store.as_ref(), Tenant::named("a")).await;
+    suite(&StoreLocation::Sqlite(directory.path().join("bridge.db"))).await;
+}
+
+#[tokio::test]
+async fn redis_server() {
+    redis_suite(Layout::Single).await;
+}
+
+#[tokio::test]
+async fn redis_cluster() {
+    redis_suite(Layout::Cluster).await;
+}
+
+#[tokio::test]
+async fn redis_sentinel() {
+    redis_suite(Layout::Sentinel).await;
+}
+
+async fn redis_suite(layout: Layout) {
+    if rig::redis::has_redis() {
+        let deployment = Deployment::start(layout);
+        suite(&StoreLocation::Redis(Box::new(RedisAddress::parse(&deployment.url()).unwrap()))).await;
     }
 }
 
-fn digest(text: &str) -> Digest {
-    Digest::of([text.as_bytes()])
+async fn suite(location: &StoreLocation) {
+    let case = |name: &str, retention| Case::new(location, name, retention);
+    a_thread_is_taken_once_until_it_is_put_back(case("take", HOUR)).await;
+    another_tenant_finds_nothing(case("{apart}", HOUR)).await;
+    a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case("refuse", HOUR)).await;
+    a_lock_has_one_holder(case("lock", HOUR)).await;
+    the_least_recently_used_history_goes_whole(case("evict", HOUR)).await;
+    a_blob_lasts_as_long_as_a_row_lists_it(case("blob", HOUR)).await;
+    scans_go_both_ways_from_any_key(case("scan", HOUR)).await;
+    let findings = case("check", HOUR).store.diagnose().await.unwrap();
+    assert!(!findings.iter().any(|finding| matches!(finding, Finding::Failure(_))));
+    expired_histories_are_gone_at_once_and_swept_in_batches(case("expire", Duration::ZERO)).await;
 }
 
-/// A turn with a thread and a blob of `size` bytes. With a parent it joins that turn's conversation.
-fn turn(parent: Option<&Record>, size: usize) -> (Commit, Record) {
+/// A tenant of its own, with a share of 1 MiB.
+struct Case {
+    store: Store,
+    tenant: Tenant,
+}
+
+impl Case {
+    fn new(location: &StoreLocation, name: &str, retention: Duration) -> Self {
+        let settings = StoreSettings { location: location.clone(), retention, max_size: 1 << 30 };
+        let store = Store::open(&settings, OldFormat::Upgrade, Digest::default()).unwrap();
+        let tenant = TenantSettings { max_size: Some(1 << 20), ..TenantSettings::unrestricted(name) };
+        Self { store: store.for_tenants(&[tenant]), tenant: Tenant::named(name) }
+    }
+
+    async fn commit(&self, commit: Commit) -> Result<(), StoreError> {
+        self.store.commit(&self.tenant, commit).await
+    }
+
+    async fn add_turn(&self, parent: Option<&Thread>, size: usize) -> Thread {
+        let (commit, thread) = turn(parent, size);
+        self.commit(commit).await.unwrap();
+        thread
+    }
+
+    async fn has(&self, thread: &Thread) -> bool {
+        self.store.row(&self.tenant, Key::turn(thread.turn)).await.unwrap().is_some()
+    }
+
+    async fn has_blob(&self, digest: Digest) -> bool {
+        self.store.blob(&self.tenant, digest).await.unwrap().is_some()
+    }
+
+    /// Says how a thread is found by its turn, and by its alias.
+    async fn find(&self, thread: &Thread) -> Vec<&'static str> {
+        let queries = [ThreadQuery::Turn(thread.turn), ThreadQuery::Alias(thread.alias.unwrap())];
+        let word = |found: &Option<FoundThread>| match found {
+            Some(FoundThread::Free(free)) if **free == *thread => "free",
+            Some(FoundThread::Free(_)) => "other",
+            Some(FoundThread::Taken) => "taken",
+            None => "none",
+        };
+        self.store.find_threads(&self.tenant, &queries).await.unwrap().iter().map(word).collect()
+    }
+
+    async fn queued(&self) -> Vec<String> {
+        let due = self.store.due_deletions(&self.tenant).await.unwrap();
+        let mut states: Vec<_> = due.into_iter().map(|(_, deletion)| deletion.remote.state).collect();
+        states.sort();
+        states
+    }
+}
+
+/// Makes a turn with a blob of `size` bytes, and its thread, whose `key` is the blob's digest.
+fn turn(parent: Option<&Thread>, size: usize) -> (Commit, Thread) {
     let id = TurnId::mint();
-    let history = parent.map_or(id, |parent| parent.history);
-    let blob = Blob::new(id.to_string().repeat(size / 37));
-    let record = Record {
-        id,
-        history,
-        parent: parent.map(|parent| parent.id),
-        conversation: parent.map_or_else(ConversationId::mint, |parent| parent.conversation),
-        position: Position {
-            fingerprint: digest(""),
-            open_calls: vec![],
-            rounds: 0,
-            recent_tools: vec![],
-            tokens: None,
-            replies: Replies::default(),
-        },
-        inherited: Inherited { tools: Some(blob.digest), ..Inherited::default() },
-        whole: false,
-        hidden: false,
-        transcript: None,
-    };
+    let blob = Blob::new(id.to_string().repeat(size / 37 + 1));
     let thread = Thread {
         turn: id,
-        history,
-        key: digest("key"),
-        alias: Some(digest("alias")),
+        history: parent.map_or(id, |parent| parent.history),
+        key: blob.digest,
+        alias: Some(blob.digest),
         backend: "mai".into(),
         state: id.to_string(),
-        instructions: digest(""),
+        instructions: Digest::default(),
         preamble: None,
         minted_call: false,
         calls: vec![],
+        end_users: vec![],
         details: None,
     };
-    let mut commit = Commit::to(history).put(Row::of_turn(&record)).put(head(&record));
-    commit.expects.extend(parent.map(head).map(|row| (row.key, Expect::Equal(row.value))));
-    (Commit { blobs: vec![blob], thread: Some(thread), ..commit }, record)
+    let row = Row { blobs: vec![blob.digest], ..Row::new(Key::turn(id), &id) };
+    let row = row.with_parent(parent.map(|parent| Key::turn(parent.turn)));
+    (Commit::to(thread.history).with_blobs(vec![blob]).put(row).put(thread.row()), thread)
 }
 
-fn head(record: &Record) -> Row {
-    let conversation =
-        Conversation { history: record.history, head: Some(record.id), named: false, pending: vec![], inherited: None };
-    Row::new(Key::conversation(record.conversation), &conversation)
+async fn a_thread_is_taken_once_until_it_is_put_back(case: Case) {
+    let Case { store, tenant } = &case;
+    let thread = case.add_turn(None, 100).await;
+    assert_eq!(case.find(&thread).await, ["free", "free"]);
+    assert!(store.take(tenant, &thread, HOUR).await.unwrap());
+    assert!(!store.take(tenant, &thread, HOUR).await.unwrap());
+    assert_eq!(case.find(&thread).await, ["taken", "none"]);
+    assert_eq!(case.queued().await, [""; 0]);
+    store.put_back(tenant, &thread).await.unwrap();
+    assert_eq!(case.find(&thread).await, ["free", "free"]);
+
+    // Once its hold has run out, it is abandoned.
+    assert!(store.take(tenant, &thread, Duration::ZERO).await.unwrap());
+    assert_eq!(case.queued().await, [thread.state.as_str()]);
+    assert!(case.has(&thread).await);
 }
 
-async fn committed(store: &dyn Store, tenant: &Tenant, parent: Option<&Record>, size: usize) -> Record {
-    let (commit, record) = turn(parent, size);
-    store.commit(tenant, commit).await.unwrap();
-    record
+async fn another_tenant_finds_nothing(case: Case) {
+    let thread = case.add_turn(None, 100).await;
+    let other = Case { store: case.store.clone(), tenant: Tenant::named("other") };
+    assert!(!other.has(&thread).await && !other.has_blob(thread.key).await);
+    assert_eq!(other.find(&thread).await, ["none", "none"]);
+    assert!(other.store.all_keys(&other.tenant, Label::history(thread.history)).await.unwrap().is_empty());
+    assert!(!other.store.take(&other.tenant, &thread, HOUR).await.unwrap());
+    other.commit(Commit::removing(thread.history, vec![Key::turn(thread.turn)])).await.unwrap();
+    assert!(case.has(&thread).await);
 }
 
-/// Returns the turn of each thread that is found by this turn or by the alias, and whether it is taken.
-async fn find(store: &dyn Store, tenant: &Tenant, turn: TurnId) -> Vec<(usize, TurnId, bool)> {
-    let queries =
-        vec![ThreadQuery::Alias(digest("other")), ThreadQuery::Turn(turn), ThreadQuery::Alias(digest("alias"))];
-    let found = store.find_threads(tenant, queries).await.unwrap();
-    found.into_iter().map(|found| (found.query, found.thread.turn, found.is_taken)).collect()
-}
-
-#[tokio::test]
-async fn a_thread_is_taken_once_until_it_is_put_back() {
-    each_store(HOUR, async |store, tenant| {
-        let id = committed(store, &tenant, None, 100).await.id;
-        assert_eq!(find(store, &tenant, id).await, [(1, id, false), (2, id, false)]);
-        assert!(!store.take(&tenant, TurnId::mint(), HOUR).await.unwrap());
-        assert!(store.take(&tenant, id, HOUR).await.unwrap());
-        assert!(!store.take(&tenant, id, HOUR).await.unwrap());
-        assert_eq!(find(store, &tenant, id).await, [(1, id, true)]);
-        store.put_back(&tenant, id).await.unwrap();
-        assert_eq!(find(store, &tenant, id).await, [(1, id, false), (2, id, false)]);
-        assert!(store.take(&tenant, id, HOUR).await.unwrap());
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_long_outline_counts_toward_the_size_until_its_thread_goes() {
-    each_store(HOUR, async |store, tenant| {
-        let with_outline = || {
-            let (mut commit, record) = turn(None, 100);
-            let outline = vec![OutlineEntry::Text(u64::MAX); 20_000];
-            commit.thread.as_mut().unwrap().details = Some(ThreadDetails { outline, ..ThreadDetails::new(record.id) });
-            commit
-        };
-        let first = with_outline();
-        let first_id = first.history;
-        assert!(store.commit(&tenant, first).await.unwrap().is_empty());
-        tokio::time::sleep(Duration::from_millis(2)).await;
-        let second = with_outline();
-        let second_id = second.history;
-        assert_eq!(store.commit(&tenant, second).await.unwrap()[0].turn, first_id);
-        store.commit(&tenant, Commit { retires: vec![second_id], ..Commit::to(second_id) }).await.unwrap();
-        assert!(store.commit(&tenant, with_outline()).await.unwrap().is_empty());
-        assert!(store.turn(&tenant, second_id).await.unwrap().is_some());
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn another_tenant_finds_nothing_and_frees_nothing() {
-    each_store(HOUR, async |store, tenant| {
-        let (record, other) = (committed(store, &tenant, None, 100).await, Tenant::named("b"));
-        assert!(store.turn(&other, record.id).await.unwrap().is_none());
-        assert!(store.rows(&other, record.id).await.unwrap().is_empty());
-        assert!(store.lineage(&other, record.id).await.unwrap().is_empty());
-        assert!(store.blob(&other, record.inherited.tools.unwrap()).await.unwrap().is_none());
-        assert!(matches!(store.lease(&other, record.conversation).await.unwrap(), Leased::Missing));
-        assert_eq!(find(store, &other, record.id).await, []);
-        assert!(!store.take(&other, record.id, HOUR).await.unwrap());
-
-        assert!(store.take(&tenant, record.id, HOUR).await.unwrap());
-        store.put_back(&other, record.id).await.unwrap();
-        assert!(!store.take(&tenant, record.id, HOUR).await.unwrap());
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_head_moves_only_from_the_parent_and_a_refused_commit_leaves_no_trace() {
-    each_store(HOUR, async |store, tenant| {
-        let root = committed(store, &tenant, None, 100).await;
-        let child = committed(store, &tenant, Some(&root), 100).await;
+async fn a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case: Case) {
+    let root = case.add_turn(None, 100).await;
+    let key = Key::turn(root.turn);
+    let absent = Key::turn(TurnId::mint());
+    let unmet = [
+        (key, Expect::Absent),
+        (key, Expect::Equal("x".into())),
+        (key, Expect::Children(1)),
+        (absent, Expect::Present),
+    ];
+    for (key, expect) in unmet {
         let (commit, rival) = turn(Some(&root), 100);
-        assert_eq!(store.commit(&tenant, commit).await, Err(StoreError::Conflict(head(&root).key)));
-        assert!(store.turn(&tenant, rival.id).await.unwrap().is_none());
-        for (key, expect) in [(Key::turn(rival.id), Expect::Present), (Key::turn(child.id), Expect::Absent)] {
-            assert_eq!(
-                store.commit(&tenant, Commit::to(root.id).expect(key, expect)).await,
-                Err(StoreError::Conflict(key))
-            );
-        }
-        assert_eq!(
-            store.lineage(&tenant, child.id).await.unwrap().iter().map(|turn| turn.id).collect::<Vec<_>>(),
-            [root.id, child.id]
-        );
-
-        let Leased::Held(lease) = store.lease(&tenant, root.conversation).await.unwrap() else { panic!("not leased") };
-        assert_eq!(lease.conversation.head, Some(child.id));
-        assert!(store.is_locked(&tenant, head(&root).key).await.unwrap());
-        assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Busy));
-        drop(lease);
-        store.settle().await;
-        assert!(matches!(store.lease(&tenant, root.conversation).await.unwrap(), Leased::Held(_)));
-    })
-    .await;
+        assert_eq!(case.commit(commit.expect(key, expect)).await, Err(StoreError::Conflict(key)));
+        assert!(!case.has(&rival).await && !case.has_blob(rival.key).await);
+    }
+    let (commits, threads): (Vec<_>, Vec<_>) = [100, 2 << 20, 100].map(|size| turn(None, size)).into_iter().unzip();
+    let results = futures_util::future::join_all(commits.into_iter().map(|commit| case.commit(commit))).await;
+    assert_eq!(results, [Ok(()), Err(StoreError::TooLarge), Ok(())]);
+    for (thread, result) in threads.iter().zip(results) {
+        assert_eq!(case.has(thread).await, result.is_ok());
+    }
+    assert!(case.has(&root).await, "a refused commit evicts nothing");
 }
 
-#[tokio::test]
-async fn the_least_recently_used_history_goes_whole_and_its_threads_are_retired() {
-    each_store(HOUR, async |store, tenant| {
-        let pause = || tokio::time::sleep(Duration::from_millis(2));
-        let kept = committed(store, &tenant, None, 300_000).await;
-        let root = committed(store, &tenant, None, 150_000).await;
-        let child = committed(store, &tenant, Some(&root), 150_000).await;
-        pause().await;
-        assert!(store.take(&tenant, kept.id, HOUR).await.unwrap());
-
-        let retired = store.commit(&tenant, turn(None, 500_000).0).await.unwrap();
-        let mut retired: Vec<TurnId> = retired.iter().map(|thread| thread.turn).collect();
-        retired.sort_by_key(|id| *id != root.id);
-        assert_eq!(retired, [root.id, child.id]);
-        assert!(store.lineage(&tenant, child.id).await.unwrap().is_empty());
-        assert!(store.blob(&tenant, root.inherited.tools.unwrap()).await.unwrap().is_none());
-        assert!(store.turn(&tenant, kept.id).await.unwrap().is_some());
-
-        assert_eq!(store.commit(&tenant, turn(None, 2 << 20).0).await, Err(StoreError::TooLarge));
-        assert!(store.turn(&tenant, kept.id).await.unwrap().is_some(), "a refused commit evicts nothing");
-    })
-    .await;
+async fn a_lock_has_one_holder(Case { store, tenant }: Case) {
+    let key = Key::turn(TurnId::mint());
+    let held = store.lock(&tenant, key).await.unwrap().unwrap();
+    assert!(store.is_locked(&tenant, key).await.unwrap());
+    assert!(store.lock(&tenant, key).await.unwrap().is_none());
+    assert!(store.lock(&Tenant::named("other"), key).await.unwrap().is_some());
+    drop(held);
+    store.settle().await;
+    assert!(!store.is_locked(&tenant, key).await.unwrap());
+    assert!(store.lock(&tenant, key).await.unwrap().is_some());
 }
 
-#[tokio::test]
-async fn a_shared_blob_outlives_the_first_history_that_used_it() {
-    each_store(HOUR, async |store, tenant| {
-        let shared = Blob::new("tools");
-        for _ in 0..6 {
-            let (mut commit, _) = turn(None, 300_000);
-            commit.blobs.push(shared.clone());
-            store.commit(&tenant, commit).await.unwrap();
-            assert_eq!(store.blob(&tenant, shared.digest).await.unwrap(), Some(shared.bytes.clone()));
-        }
-    })
-    .await;
+async fn the_least_recently_used_history_goes_whole(case: Case) {
+    let kept = case.add_turn(None, 300_000).await;
+    let root = case.add_turn(None, 150_000).await;
+    let child = case.add_turn(Some(&root), 150_000).await;
+    assert_eq!(case.store.chain(&case.tenant, Key::turn(child.turn)).await.unwrap().len(), 2);
+    tokio::time::sleep(Duration::from_millis(2)).await;
+    assert!(case.store.take(&case.tenant, &kept, HOUR).await.unwrap());
+
+    case.add_turn(None, 500_000).await;
+    let mut retired = [root.state.as_str(), &child.state];
+    retired.sort_unstable();
+    assert_eq!(case.queued().await, retired);
+    assert!(!case.has(&root).await && !case.has(&child).await && !case.has_blob(root.key).await);
+    assert!(case.has(&kept).await);
 }
 
-#[tokio::test]
-async fn a_sweep_retires_abandoned_threads_only() {
-    each_store(HOUR, async |store, tenant| {
-        let abandoned = committed(store, &tenant, None, 100).await;
-        let running = committed(store, &tenant, None, 100).await;
-        committed(store, &tenant, None, 100).await;
-        assert!(store.take(&tenant, abandoned.id, Duration::ZERO).await.unwrap());
-        assert!(store.take(&tenant, running.id, HOUR).await.unwrap());
-
-        let swept = store.sweep().await.unwrap();
-        assert_eq!(swept.threads.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [abandoned.id]);
-        assert!(store.turn(&tenant, abandoned.id).await.unwrap().is_some());
-    })
-    .await;
+async fn a_blob_lasts_as_long_as_a_row_lists_it(case: Case) {
+    let blob = Blob::new("file");
+    let ids = [TurnId::mint(), TurnId::mint()];
+    for id in ids {
+        let row = Row { blobs: vec![blob.digest], ..Row::new(Key::turn(id), &id) };
+        case.commit(Commit::to(id).with_blobs(vec![blob.clone()]).put(row)).await.unwrap();
+    }
+    for (id, stays) in [(ids[0], true), (ids[0], true), (ids[1], false)] {
+        case.commit(Commit::removing(id, vec![Key::turn(id)])).await.unwrap();
+        assert_eq!(case.has_blob(blob.digest).await, stays);
+    }
 }
 
-#[tokio::test]
-async fn expired_histories_are_gone_at_once_and_swept_in_batches() {
-    each_store(Duration::ZERO, async |store, tenant| {
-        let record = committed(store, &tenant, None, 100).await;
-        for _ in 0..SWEEP_BATCH {
-            committed(store, &tenant, None, 0).await;
-        }
-        assert!(store.turn(&tenant, record.id).await.unwrap().is_none());
-        let (first, second) = (store.sweep().await.unwrap(), store.sweep().await.unwrap());
-        assert_eq!((first.threads.len(), first.more, second.threads.len(), second.more), (SWEEP_BATCH, true, 1, false));
-        assert!(store.blob(&tenant, record.inherited.tools.unwrap()).await.unwrap().is_none());
-    })
-    .await;
+async fn scans_go_both_ways_from_any_key(case: Case) {
+    let id = TurnId::mint();
+    let rows = (0..300).map(|part| Row::new(Key::events(id, part), &part));
+    case.commit(rows.fold(Commit::to(id), Commit::put)).await.unwrap();
+    let label = Label::history(id);
+    let after = Some(Key::events(id, 255));
+    let scans = [
+        (Scan::first(label, 2), [0, 1]),
+        (Scan::last(label, 2), [299, 298]),
+        (Scan { after, ..Scan::first(label, 2) }, [256, 257]),
+        (Scan { after, ..Scan::last(label, 2) }, [254, 253]),
+    ];
+    for (scan, parts) in scans {
+        assert_eq!(case.store.keys(&case.tenant, scan).await.unwrap(), parts.map(|part| Key::events(id, part)));
+    }
 }
 
-#[tokio::test]
-async fn a_history_goes_with_its_last_row_unless_it_has_grown_meanwhile() {
-    each_store(HOUR, async |store, tenant| {
-        let root = committed(store, &tenant, None, 100).await;
-        let removal = async || {
-            let removes: Vec<Key> = store.rows(&tenant, root.id).await.unwrap().iter().map(|(key, _)| *key).collect();
-            Commit { expects_rows: Some(removes.len()), removes, ..Commit::to(root.id) }
-        };
-        let stale = removal().await;
-        let child = committed(store, &tenant, Some(&root), 100).await;
-        assert!(matches!(store.commit(&tenant, stale).await, Err(StoreError::Conflict(_))));
-
-        let retired = store.commit(&tenant, Commit { retires: vec![child.id], ..Commit::to(root.id) }).await.unwrap();
-        assert_eq!(retired.iter().map(|thread| thread.turn).collect::<Vec<_>>(), [child.id]);
-        assert_eq!(store.commit(&tenant, removal().await).await.unwrap()[0].turn, root.id);
-        assert!(store.blob(&tenant, root.inherited.tools.unwrap()).await.unwrap().is_none());
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_refused_commit_takes_no_neighbour_with_it() {
-    each_store(HOUR, async |store, tenant| {
-        let turns = [100, 2 << 20, 100, 2 << 20, 100].map(|size| turn(None, size));
-        let ids = turns.each_ref().map(|(_, record)| record.id);
-        let results = futures_util::future::join_all(turns.map(|(commit, _)| store.commit(&tenant, commit))).await;
-        for (nth, (id, result)) in ids.into_iter().zip(results).enumerate() {
-            assert_eq!([result.is_ok(), store.turn(&tenant, id).await.unwrap().is_some()], [nth % 2 == 0; 2]);
-        }
-    })
-    .await;
-}
-
-#[tokio::test]
-async fn a_released_blob_goes_unless_another_history_uses_it() {
-    each_store(HOUR, async |store, tenant| {
-        let shared = Blob::new("file");
-        let histories =
-            [(); 2].map(|()| turn(None, 0)).map(|(commit, _)| Commit { blobs: vec![shared.clone()], ..commit });
-        let ids = histories.each_ref().map(|commit| commit.history);
-        for commit in histories {
-            store.commit(&tenant, commit).await.unwrap();
-        }
-        for (history, stays) in [(ids[0], true), (ids[0], true), (ids[1], false)] {
-            store.commit(&tenant, Commit { releases: vec![shared.digest], ..Commit::to(history) }).await.unwrap();
-            assert_eq!(store.blob(&tenant, shared.digest).await.unwrap().is_some(), stays);
-        }
-    })
-    .await;
+async fn expired_histories_are_gone_at_once_and_swept_in_batches(case: Case) {
+    let first = case.add_turn(None, 100).await;
+    for _ in 0..eviction::HISTORIES_AT_ONCE {
+        case.add_turn(None, 0).await;
+    }
+    assert!(!case.has(&first).await);
+    assert!(case.has_blob(first.key).await);
+    assert_eq!([case.store.sweep().await, case.store.sweep().await], [Ok(true), Ok(false)]);
+    assert!(!case.has_blob(first.key).await);
+    assert!(!case.queued().await.is_empty());
 }

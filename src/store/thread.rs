@@ -1,8 +1,11 @@
 //! What is stored of a vendor conversation, as JSON. It holds digests and lengths, and no content.
 
+use std::time::Duration;
+
 use serde::{Deserialize, Serialize};
 
-use crate::model::{Digest, SentCall, Sketch, TurnId};
+use super::{Commit, Expect, Key, Label, Remote, Row, Scan, Store, StoreError, parse};
+use crate::model::{Digest, RemoteKind, SentCall, Sketch, Tenant, TurnId};
 
 /// A vendor conversation, and the point in history where it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -24,6 +27,8 @@ pub(crate) struct Thread {
     /// Whether the fingerprint covers a call id that was minted on this thread.
     pub(crate) minted_call: bool,
     pub(crate) calls: Vec<SentCall>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) end_users: Vec<Label>,
     /// The first release recorded none.
     #[serde(default)]
     pub(crate) details: Option<ThreadDetails>,
@@ -78,12 +83,87 @@ pub(crate) struct HeardInstructions {
     pub(crate) age: u32,
 }
 
+#[derive(Clone, Copy, Debug)]
+pub(crate) enum ThreadQuery {
+    /// The thread that stands at this turn, free or taken.
+    Turn(TurnId),
+    /// The newest free thread with this alias.
+    Alias(Digest),
+}
+
+pub(crate) enum FoundThread {
+    Free(Box<Thread>),
+    /// A turn has it, or had it and never ended.
+    Taken,
+}
+
+impl Store {
+    /// Returns what each query finds. It changes nothing.
+    pub(crate) async fn find_threads(
+        &self,
+        tenant: &Tenant,
+        queries: &[ThreadQuery],
+    ) -> Result<Vec<Option<FoundThread>>, StoreError> {
+        let scan = |query: &ThreadQuery| match query {
+            ThreadQuery::Turn(_) => None,
+            ThreadQuery::Alias(alias) => Some(Scan::last(Label::alias(*alias), 1)),
+        };
+        let scans: Vec<Scan> = queries.iter().filter_map(scan).collect();
+        let mut by_alias = self.keys_of_each(tenant, &scans).await?.into_iter();
+
+        let mut wanted: Vec<(usize, Key)> = Vec::new();
+        for (index, query) in queries.iter().enumerate() {
+            match query {
+                ThreadQuery::Turn(turn) => {
+                    wanted.extend([(index, Key::thread(*turn)), (index, Key::taken_thread(*turn))])
+                }
+                ThreadQuery::Alias(_) => wanted.extend(by_alias.next().into_iter().flatten().map(|key| (index, key))),
+            }
+        }
+        let keys: Vec<Key> = wanted.iter().map(|(_, key)| *key).collect();
+        let mut found: Vec<Option<FoundThread>> = queries.iter().map(|_| None).collect();
+        for ((index, key), row) in wanted.into_iter().zip(self.rows(tenant, &keys).await?) {
+            let Some(row) = row else { continue };
+            let is_free = key.is(super::Kind::Thread);
+            found[index] = Some(if is_free { FoundThread::Free(parse(&row.value)?) } else { FoundThread::Taken });
+        }
+        Ok(found)
+    }
+
+    /// Takes a thread, durably. Returns false if it is no longer free.
+    ///
+    /// A taken thread is a deletion that is due after `hold`. So unless it is put back or moved on, it is retired.
+    pub(crate) async fn take(&self, tenant: &Tenant, thread: &Thread, hold: Duration) -> Result<bool, StoreError> {
+        self.replace(tenant, thread, Key::thread(thread.turn), thread.taken_row(hold)).await
+    }
+
+    /// Frees a taken thread where it stood.
+    pub(crate) async fn put_back(&self, tenant: &Tenant, thread: &Thread) -> Result<(), StoreError> {
+        self.replace(tenant, thread, Key::taken_thread(thread.turn), thread.row()).await.map(drop)
+    }
+
+    async fn replace(&self, tenant: &Tenant, thread: &Thread, old: Key, new: Row) -> Result<bool, StoreError> {
+        let commit = Commit { removes: vec![old], ..Commit::to(thread.history) };
+        match self.write(tenant, &commit.expect(old, Expect::Present).put(new)).await {
+            Ok(()) => Ok(true),
+            Err(StoreError::Conflict(_)) => Ok(false),
+            Err(cause) => Err(cause),
+        }
+    }
+}
+
 impl Thread {
-    /// Estimates the bytes that the details take. They grow with the history and the instructions.
-    pub(super) fn details_size(&self) -> u64 {
-        let Some(details) = &self.details else { return 0 };
-        let sketches = details.prompts.len() + 1;
-        (400 + 32 * details.outline.len() + 21 * details.heard.lines.len() + 180 * sketches) as u64
+    pub(crate) fn row(&self) -> Row {
+        let labels = self.end_users.iter().copied().chain(self.alias.map(Label::alias));
+        Row::new(Key::thread(self.turn), self).with_labels(labels)
+    }
+
+    pub(crate) fn remote(&self) -> Remote {
+        Remote { backend: self.backend.clone(), kind: RemoteKind::Conversation, state: self.state.clone() }
+    }
+
+    pub(super) fn taken_row(&self, hold: Duration) -> Row {
+        self.remote().deletion(Key::taken_thread(self.turn), hold).with_labels(self.end_users.iter().copied())
     }
 }
 

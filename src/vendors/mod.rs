@@ -29,7 +29,9 @@ pub(crate) use query::Query;
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
 pub(crate) use settings::{BackendSettings, Timeouts};
 
-use crate::model::{Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, Usage, VendorFields};
+use crate::model::{
+    Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, RemoteKind, Usage, VendorFields,
+};
 use crate::tools::{ToolSet, VendorCall};
 
 /// Speaks one vendor's protocol, at one address and with one key.
@@ -49,8 +51,13 @@ pub(crate) trait Backend: Send + Sync {
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
 
-    /// Stops and removes a thread that will never be continued. It may be gone already.
-    async fn retire(&self, _thread: &str) -> Result<(), Error> {
+    /// Whether the vendor offers a way to delete such a thing.
+    fn can_delete(&self, _kind: RemoteKind) -> bool {
+        false
+    }
+
+    /// Removes something of a kind that [`Self::can_delete`] allows, and first stops it if it runs. It may be gone already.
+    async fn delete(&self, _kind: RemoteKind, _state: &str) -> Result<(), Error> {
         Ok(())
     }
 

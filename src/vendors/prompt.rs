@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use super::Profile;
 use crate::json;
 use crate::model::{
-    Attachment, Error, Format, Item, Phrasebook, ReplyStates, RequestOptions, SentCall, Tenant, ToolChoice, ToolName,
+    Attachment, Digest, Error, Format, Item, Phrasebook, ReplyStates, RequestOptions, SentCall, ToolChoice, ToolName,
     VendorFields,
 };
 use crate::tools::{Offer, SentTool, VendorCall};
@@ -19,7 +19,8 @@ use crate::tools::{Offer, SentTool, VendorCall};
 /// What the model is to be told next.
 #[derive(Clone, Copy)]
 pub(crate) struct Prompt<'a> {
-    pub(crate) tenant: &'a Tenant,
+    /// The backend's name in the configuration.
+    pub(crate) backend: &'a str,
     pub(crate) target: &'a Target,
     /// The mark on reasoning that this backend and target made.
     pub(crate) owner_tag: &'a str,
@@ -79,6 +80,12 @@ pub(crate) struct Target {
 #[async_trait]
 pub(crate) trait FileSource: Sync {
     async fn read(&self, attachment: &Attachment) -> Result<Bytes, Error>;
+
+    /// Stands for the tenant and the end user. An upload is reused for the same owner only.
+    fn owner(&self) -> Digest;
+
+    /// Notes that a backend now keeps a file under this id, so that erasing the end user can delete it there.
+    async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error>;
 }
 
 /// The options that only one vendor has, from the configuration and the request.

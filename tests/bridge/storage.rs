@@ -68,7 +68,10 @@ async fn a_replay_stores_only_its_new_items_and_each_tool_list_once() {
     let store = rusqlite::Connection::open(rig.store_path()).unwrap();
     let count = |sql| store.query_row(sql, [], |row| row.get::<_, u32>(0)).unwrap();
     assert_eq!(count("SELECT count(*) FROM entries WHERE CAST(value AS TEXT) LIKE '%question 0%'"), 1);
-    assert_eq!([count("SELECT count(*) FROM blobs"), count("SELECT count(*) FROM threads")], [2, 1]);
+    assert_eq!(
+        [count("SELECT count(*) FROM blobs"), count("SELECT count(*) FROM entries WHERE substr(key, 17, 1) = x'0a'")],
+        [2, 1]
+    );
 }
 
 #[tokio::test]
@@ -116,7 +119,7 @@ async fn a_parent_evicted_during_a_turn_fails_an_id_but_not_a_replay() {
             release.notify_one();
             let reply = running.await.unwrap();
             if by_id {
-                reply.refused(503, "store_unavailable");
+                reply.refused(400, "previous_response_not_found");
             } else {
                 rig.vendor.forget();
                 rig.turn(json!({"conversation": reply.completed().conversation(), "input": "three"}), []).await;
@@ -149,7 +152,8 @@ async fn a_history_expires_after_its_retention() {
         .await
         .refused(400, "previous_response_not_found");
     let store = rusqlite::Connection::open(rig.store_path()).unwrap();
-    eventually(|| store.query_row("SELECT count(*) FROM entries", [], |row| row.get(0)) == Ok(0)).await;
+    eventually(|| store.query_row("SELECT count(*) FROM entries WHERE due_at IS NULL", [], |row| row.get(0)) == Ok(0))
+        .await;
 }
 
 #[tokio::test]

@@ -89,12 +89,15 @@ pub(super) fn response_object(status: &JobStatus) -> Value {
 }
 
 async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::Sender<Bytes>) -> Result<(), Error> {
-    let mut log = caller.services().read_log(id);
+    // The job outlasts a restart of the store, and so does its stream.
+    let store = caller.engine().store.patient();
+    let services = caller.services().on(&store);
+    let mut log = services.read_log(id);
     let mut next_event = 0;
     loop {
         let part = match log.next().await? {
             Some(part) => part,
-            None => missing_ending(&response_object(&caller.services().status(id).await?), next_event).into(),
+            None => missing_ending(&response_object(&services.status(id).await?), next_event).into(),
         };
         let events = part.strip_suffix(END_OF_LOG).unwrap_or(&part);
         let mut skipped_bytes = 0;
@@ -148,7 +151,10 @@ impl EventSink for LogEncoder {
         if let (TurnEvent::Failed { error, output }, Some(header)) = (event, self.encoder.header()) {
             self.failure = Some(json!(Response { header, status: Status::Failed(error), output }));
         }
-        self.encoder.encode(event, &mut self.frames);
+        match event {
+            TurnEvent::Heartbeat => self.encoder.encode_brief_heartbeat(&mut self.frames),
+            _ => self.encoder.encode(event, &mut self.frames),
+        }
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 
+use bytes::Bytes;
 use hyper::Method;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
@@ -29,7 +30,7 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
     let method = routed_method(&request);
     let uri = request.uri().clone();
     let unknown_route = no_route(&request);
-    let (body, _budget) = caller.body_budget().read(request).await?;
+    let body = if method == Method::POST { caller.read_json(request).await? } else { Bytes::new() };
     let parse_body = || ConversationBody::parse(&body, &caller.engine().limits);
 
     let answer = match (path, method) {

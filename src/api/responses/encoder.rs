@@ -7,7 +7,7 @@ use super::output::{ItemStatus, MessagePart, OutputItem, SummaryPart};
 use super::response::{self, Response, Status};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
-use crate::model::{Call, Error, FinishedTurn, Item, Message, ToolKind, TurnEvent, TurnHeader};
+use crate::model::{Call, Error, FinishedTurn, Item, Message, Settings, ToolKind, TurnEvent, TurnHeader};
 
 #[derive(Default)]
 pub(super) struct ResponsesEncoder {
@@ -42,6 +42,16 @@ impl Encoder for ResponsesEncoder {
 impl ResponsesEncoder {
     pub(super) fn header(&self) -> Option<&TurnHeader> {
         self.header.as_deref()
+    }
+
+    /// Encodes a heartbeat without the tools, instructions and formats, for a stream that is stored.
+    pub(super) fn encode_brief_heartbeat(&mut self, frames: &mut Frames) {
+        let Some(whole) = self.header.clone() else { return };
+        let settings = Settings { echo: Default::default(), ..whole.settings.clone() };
+        let no_tools = crate::json::raw(&[(); 0]).into();
+        self.header = Some(Arc::new(TurnHeader { instructions: None, tools: no_tools, settings, ..*whole }));
+        self.encode(TurnEvent::Heartbeat, frames);
+        self.header = Some(whole);
     }
 
     /// Calls `write` with each Responses event that stands for the turn's event.

@@ -1,6 +1,6 @@
 //! Lets the threads and turns that the first release stored go on. It hashed text verbatim, and items in their order.
 
-use super::{Boundary, History, items_of};
+use super::{Boundary, History};
 use crate::model::{Content, Digest, Error, Item, Role, Tenant};
 use crate::store::{Position, Record, Store};
 
@@ -29,12 +29,12 @@ impl Record {
 }
 
 /// Works out today's position for one of the first release's turns. The next record will hold it.
-pub(super) async fn position_after(store: &dyn Store, tenant: &Tenant, turn: &Record) -> Result<Position, Error> {
+pub(super) async fn position_after(store: &Store, tenant: &Tenant, turn: &Record) -> Result<Position, Error> {
     if !turn.whole {
         return Ok(Position { tokens: Some(0), ..turn.position.clone() });
     }
     let mut position = Position::start(tenant);
-    for item in store.lineage(tenant, turn.id).await?.into_iter().flat_map(items_of) {
+    for item in store.items_through(tenant, turn).await? {
         position.advance(&item)?;
     }
     Ok(position)

@@ -14,19 +14,22 @@ use std::borrow::Cow;
 use std::time::Duration;
 
 use self::overlap::Overlap;
+use self::parent::Parent;
 pub(super) use self::parent::{Placement, RecordedInput, ThreadPlace};
 pub(super) use self::position::Boundary;
 use self::position::Walk;
 pub(crate) use self::references::expand;
 pub(crate) use self::system_messages::SystemMessages;
 use crate::model::{Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnId, now_seconds, quoted};
-use crate::store::{Inherited, Lease, Leased, OutlineEntry, Position, Record, Store};
+use crate::store::{Inherited, Lease, Leased, OutlineEntry, Position, Record, Store, StoreError};
 
 /// An item and its index in the request.
 type Indexed = (usize, Item);
 
 /// The index of the first of a conversation's pending items. No request has so many.
 const FIRST_PENDING: usize = 1 << 30;
+/// The index of each item that an edited conversation has kept.
+const KEPT: usize = usize::MAX;
 
 pub(super) enum Resolved {
     New(Box<History>),
@@ -44,6 +47,8 @@ pub(crate) enum Access {
 pub(super) struct History {
     /// The turn that the request named by id.
     pub(super) base: Option<Record>,
+    /// The last turn of a conversation from which items have been deleted since. No thread continues from it.
+    edited_head: Option<Box<Parent>>,
     /// Held when the request named a conversation.
     pub(super) lease: Option<Box<Lease>>,
     /// The base's output, which holds the open calls, and then the input that it does not repeat.
@@ -64,14 +69,14 @@ pub(super) struct History {
 impl History {
     /// Loads the turn that the request follows, and sets aside the input that only repeats it.
     pub(super) async fn resolve(
-        store: &dyn Store,
+        store: &Store,
         tenant: &Tenant,
         continuation: &Continuation,
         entries: Vec<(usize, Entry)>,
         access: Access,
     ) -> Result<Resolved, Error> {
-        let (base, lease) = load_base(store, tenant, continuation, access).await?;
-        let pending = lease.iter().flat_map(|lease| &lease.conversation.pending).map(|listed| listed.item.clone());
+        let (base, mut lease) = load_base(store, tenant, continuation, access).await?;
+        let pending = lease.iter().flat_map(|lease| &lease.pending).map(|listed| listed.item.clone());
         let mut input: Vec<Indexed> = (FIRST_PENDING..).zip(pending).collect();
         let has_pending = !input.is_empty();
         input.extend(expand(store, tenant, "input", entries).await?);
@@ -83,8 +88,11 @@ impl History {
                 summary::drop_replaced(&mut input, |(_, item)| item);
                 system_messages = SystemMessages::take_leading(&mut input);
             }
-            return Self::follow(None, lease, Position::start(tenant), system_messages, input);
+            return Self::follow(None, lease, Position::start(tenant), system_messages, input).map(Resolved::New);
         };
+        if let Some(edited) = lease.take_if(|lease| lease.conversation.deleted.is_some()) {
+            return Box::pin(Self::after_deletion(store, tenant, base, edited, input)).await;
+        }
         let mut system_messages = SystemMessages::load(store, tenant, &base.inherited).await?;
         if !has_pending {
             match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
@@ -96,7 +104,26 @@ impl History {
             true => Box::pin(first_release::position_after(store, tenant, &base)).await?,
             false => base.position.clone(),
         };
-        Self::follow(Some(base), lease, position, system_messages, input)
+        Self::follow(Some(base), lease, position, system_messages, input).map(Resolved::New)
+    }
+
+    /// Starts from the beginning, with the items that a conversation has kept and then the input.
+    async fn after_deletion(
+        store: &Store,
+        tenant: &Tenant,
+        mut head: Record,
+        lease: Box<Lease>,
+        input: Vec<Indexed>,
+    ) -> Result<Resolved, Error> {
+        head.place.deleted = lease.conversation.deleted.clone().unwrap_or(head.place.deleted);
+        head.inherited = lease.conversation.inherited.clone().unwrap_or(head.inherited);
+        let kept = store.items_through(tenant, &head).await?;
+        let parent = Parent::new(&head, kept.len());
+        let system_messages = SystemMessages::load_leading(store, tenant, &head.inherited).await?;
+        let items = kept.into_iter().map(|item| (KEPT, item)).chain(input).collect();
+        let mut history = Self::follow(None, Some(lease), Position::start(tenant), system_messages, items)?;
+        history.edited_head = Some(Box::new(parent));
+        Ok(Resolved::New(history))
     }
 
     fn follow(
@@ -105,7 +132,7 @@ impl History {
         mut position: Position,
         mut system_messages: SystemMessages,
         input: Vec<Indexed>,
-    ) -> Result<Resolved, Error> {
+    ) -> Result<Box<Self>, Error> {
         let transcript = base.as_ref().and_then(|base| base.transcript.as_ref());
         let mut items = transcript.map(|transcript| transcript.output.clone()).unwrap_or_default();
         let first_input = items.len();
@@ -114,7 +141,7 @@ impl History {
             boundaries.insert(0, base.position.boundary(first_input, Some(base.id)));
         }
 
-        let listed = lease.as_ref().map_or(&[][..], |lease| &lease.conversation.pending);
+        let listed = lease.as_ref().map_or(&[][..], |lease| &lease.pending);
         let mut pending = Vec::new();
         for (index, item) in input {
             if let Some(listed) = index.checked_sub(FIRST_PENDING).and_then(|nth| listed.get(nth)) {
@@ -123,8 +150,18 @@ impl History {
             items.push(item);
         }
         system_messages.add_later(&items[first_input..]);
-        let history = Self { base, lease, items, position, system_messages, boundaries, outline, first_input, pending };
-        Ok(Resolved::New(Box::new(history)))
+        Ok(Box::new(Self {
+            base,
+            edited_head: None,
+            lease,
+            items,
+            position,
+            system_messages,
+            boundaries,
+            outline,
+            first_input,
+            pending,
+        }))
     }
 
     /// Refuses a history that is empty, or that has a call without its output.
@@ -173,7 +210,7 @@ impl History {
     }
 
     /// Returns every item from the start, for a vendor that has seen none.
-    pub(super) async fn whole(&self, store: &dyn Store, tenant: &Tenant) -> Result<Cow<'_, [Item]>, Error> {
+    pub(super) async fn whole(&self, store: &Store, tenant: &Tenant) -> Result<Cow<'_, [Item]>, Error> {
         let mut items = Cow::Borrowed(&self.items[self.first_input..]);
         if let Some(base) = &self.base {
             let mut earlier = self.items_through(base, store, tenant).await?;
@@ -186,23 +223,22 @@ impl History {
         Ok(items)
     }
 
-    async fn items_through(&self, base: &Record, store: &dyn Store, tenant: &Tenant) -> Result<Vec<Item>, Error> {
+    async fn items_through(&self, base: &Record, store: &Store, tenant: &Tenant) -> Result<Vec<Item>, Error> {
         let param = if self.lease.is_some() { "conversation" } else { "previous_response_id" };
         if !base.whole {
             let message = "the vendor's copy of this history cannot be continued, and ours lacks the turns made with \
                 store: false; send the whole history as input instead";
             return Err(Error::new(ErrorKind::HistoryNotStored, message).at(param));
         }
-        let lineage = store.lineage(tenant, base.id).await?;
-        if lineage.is_empty() {
-            return Err(Error::not_found(param, "this history has just expired"));
-        }
-        Ok(lineage.into_iter().flat_map(items_of).collect())
+        store.items_through(tenant, base).await.map_err(|cause| match cause {
+            StoreError::Gone => Error::not_found(param, "this history has just expired"),
+            cause => cause.into(),
+        })
     }
 }
 
 async fn load_base(
-    store: &dyn Store,
+    store: &Store,
     tenant: &Tenant,
     continuation: &Continuation,
     access: Access,
@@ -211,7 +247,8 @@ async fn load_base(
         Continuation::Replay => Ok((None, None)),
         Continuation::Response(id) => Ok((Some(load_response(store, tenant, id).await?), None)),
         Continuation::Conversation(id) => {
-            let lease = lease(store, tenant, id, access).await?;
+            let mut lease = lease(store, tenant, id, access).await?;
+            lease.load_pending(store, tenant).await?;
             let Some(head) = lease.conversation.head else { return Ok((None, Some(lease))) };
             let head = store.turn(tenant, head).await?.ok_or_else(|| no_conversation(id))?;
             Ok((Some(head), Some(lease)))
@@ -219,7 +256,7 @@ async fn load_base(
     }
 }
 
-async fn load_response(store: &dyn Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
+async fn load_response(store: &Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
     if let Ok(id) = id.parse()
         && let Some(record) = await_turn(store, tenant, id).await?
         && !record.hidden
@@ -234,7 +271,7 @@ async fn load_response(store: &dyn Store, tenant: &Tenant, id: &str) -> Result<R
 }
 
 /// Reads a turn, and waits a moment for a recent one. A client that stops a stream may go on before that is stored.
-async fn await_turn(store: &dyn Store, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, Error> {
+async fn await_turn(store: &Store, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, Error> {
     let mut record = store.turn(tenant, id).await?;
     let is_recent = now_seconds().abs_diff(id.minted_at()) < RECENT_SECONDS;
     for millis in [10, 40, 150, 300] {
@@ -248,7 +285,7 @@ async fn await_turn(store: &dyn Store, tenant: &Tenant, id: TurnId) -> Result<Op
 }
 
 /// Reads a conversation, and unless the access is read-only, locks it.
-pub(crate) async fn lease(store: &dyn Store, tenant: &Tenant, id: &str, access: Access) -> Result<Box<Lease>, Error> {
+pub(crate) async fn lease(store: &Store, tenant: &Tenant, id: &str, access: Access) -> Result<Box<Lease>, Error> {
     let parsed = id.parse().map_err(|_| no_conversation(id))?;
     let leased = match access {
         Access::Exclusive => store.lease(tenant, parsed).await?,
@@ -268,10 +305,6 @@ fn no_conversation(id: &str) -> Error {
     let message =
         format!("no conversation has the id {}; create one, or use conversation.id of a response", quoted(id));
     Error::not_found("conversation", message)
-}
-
-fn items_of(record: Record) -> impl Iterator<Item = Item> {
-    record.transcript.into_iter().flat_map(|transcript| transcript.input.into_iter().chain(transcript.output))
 }
 
 /// Few streams run for longer.

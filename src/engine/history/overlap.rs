@@ -4,8 +4,8 @@
 //! A user may say the same words twice, so equal text alone is never a repeat: it takes an item that the model
 //! produced, or the open calls that the input goes on to answer.
 
+use super::Indexed;
 use super::digest::digest_of;
-use super::{Indexed, items_of};
 use crate::model::{Digest, Item, Tenant, TurnId};
 use crate::store::{Record, Store, StoreError};
 
@@ -20,7 +20,7 @@ pub(super) enum Overlap {
 ///
 /// The parent's history is read only when its own record cannot decide.
 pub(super) async fn find(
-    store: &dyn Store,
+    store: &Store,
     tenant: &Tenant,
     input: &[Indexed],
     parent: &Record,
@@ -41,11 +41,11 @@ pub(super) async fn find(
         return Ok(Overlap::Prefix(0));
     }
 
-    let held: Vec<Item> = store.lineage(tenant, parent.id).await?.into_iter().flat_map(items_of).collect();
+    let held = store.items_through(tenant, parent).await?;
     let matched = subsequence(input, &held);
     Ok(match answer {
         Some(answer) => Overlap::Prefix(before_answers(&input[..matched.min(answer)], &held)),
-        None if may_be_retry && matched == input.len() && repeats_outputs(input, parent) => Overlap::Retry,
+        None if may_be_retry && matched == input.len() && repeats_outputs(input, parent, &held) => Overlap::Retry,
         None => {
             let ends_reply = |&end: &usize| {
                 input[end - 1].1.is_reply() && input.get(end).is_none_or(|(_, next)| next.as_call().is_none())
@@ -75,12 +75,16 @@ fn before_answers(matched: &[Indexed], held: &[Item]) -> usize {
     matched.iter().rposition(|(_, item)| item.is_from_user()).filter(is_new).unwrap_or(matched.len())
 }
 
-fn repeats_outputs(input: &[Indexed], parent: &Record) -> bool {
-    let Some(transcript) = parent.transcript.as_ref().filter(|_| !parent.hidden) else { return false };
+fn repeats_outputs(input: &[Indexed], parent: &Record, held: &[Item]) -> bool {
+    if parent.hidden {
+        return false;
+    }
+    let before_output = &held[..held.len().saturating_sub(parent.place.outputs)];
+    let parents_input = &before_output[before_output.len().saturating_sub(parent.place.inputs)..];
     let is_spoken = |item: &&Item| is_spoken(item);
     let mut resent = input.iter().map(|(_, item)| item).filter(is_spoken).map(Likeness::of).rev();
-    let mut answered = transcript.input.iter().filter(is_spoken).map(Likeness::of).rev();
-    transcript.input.iter().any(|item| matches!(item, Item::Output(_)))
+    let mut answered = parents_input.iter().filter(is_spoken).map(Likeness::of).rev();
+    parents_input.iter().any(|item| matches!(item, Item::Output(_)))
         && answered.all(|held| resent.next().is_some_and(|item| item.matches(&held)))
 }
 

@@ -1,8 +1,8 @@
 //! Where a turn will be stored: under which parent, and in which conversation.
 
 use super::{Boundary, History};
-use crate::model::{ConversationId, Item, Tenant, TurnId};
-use crate::store::{Lease, Leased, Record, Row, Store, StoreError};
+use crate::model::{ConversationId, Digest, Item, Tenant, TurnId};
+use crate::store::{Lease, Leased, Place, Record, Row, Store, StoreError};
 
 pub(in crate::engine) struct Placement {
     pub(in crate::engine) parent: Option<Parent>,
@@ -12,10 +12,15 @@ pub(in crate::engine) struct Placement {
     pub(in crate::engine) lease: Option<Box<Lease>>,
 }
 
+#[derive(Clone)]
 pub(in crate::engine) struct Parent {
     pub(in crate::engine) id: TurnId,
     pub(in crate::engine) history: TurnId,
     pub(in crate::engine) whole: bool,
+    /// The place of a turn that follows it.
+    pub(in crate::engine) next_place: Place,
+    /// The blobs that it keeps in the store.
+    pub(in crate::engine) blobs: Vec<Digest>,
     conversation: ConversationId,
     later_system_messages: Option<TurnId>,
     /// How many of the history's items it holds.
@@ -44,7 +49,7 @@ impl History {
     /// Finds the turn's parent, and takes the lease of the parent's conversation if the turn is to join that.
     pub(in crate::engine) async fn place(
         &self,
-        store: &dyn Store,
+        store: &Store,
         tenant: &Tenant,
         thread: ThreadPlace,
         keeps_content: bool,
@@ -52,7 +57,8 @@ impl History {
         let base = self.base.as_ref().map(|base| Parent::new(base, self.first_input));
         if self.lease.is_some() || !keeps_content {
             let conversation = self.lease.as_ref().map(|lease| lease.id);
-            return Ok(Placement { parent: base, conversation, lease: None });
+            let parent = base.or_else(|| self.edited_head.as_deref().cloned());
+            return Ok(Placement { parent, conversation, lease: None });
         }
 
         let (parent, has_its_id) = match self.replayed_parent(store, tenant, thread).await? {
@@ -72,7 +78,7 @@ impl History {
     /// Returns the latest stored turn that the input replays, and whether the input has its id.
     async fn replayed_parent(
         &self,
-        store: &dyn Store,
+        store: &Store,
         tenant: &Tenant,
         thread: ThreadPlace,
     ) -> Result<Option<(Parent, bool)>, StoreError> {
@@ -133,11 +139,13 @@ impl Placement {
 }
 
 impl Parent {
-    fn new(record: &Record, held: usize) -> Self {
+    pub(super) fn new(record: &Record, held: usize) -> Self {
         Self {
             id: record.id,
             history: record.history,
             whole: record.whole,
+            next_place: record.place.next(record.id),
+            blobs: record.blobs().collect(),
             conversation: record.conversation,
             later_system_messages: record.inherited.later_system_messages,
             held,
@@ -150,9 +158,9 @@ impl Parent {
     }
 
     /// Takes the lease of its conversation, if that is free and ends with it.
-    async fn lease_if_last(&self, store: &dyn Store, tenant: &Tenant) -> Result<Option<Box<Lease>>, StoreError> {
+    async fn lease_if_last(&self, store: &Store, tenant: &Tenant) -> Result<Option<Box<Lease>>, StoreError> {
         let Leased::Held(lease) = store.lease(tenant, self.conversation).await? else { return Ok(None) };
-        let is_last = lease.conversation.head == Some(self.id) && lease.conversation.pending.is_empty();
+        let is_last = lease.conversation.head == Some(self.id) && !lease.conversation.is_edited();
         Ok(is_last.then_some(lease))
     }
 }

@@ -9,7 +9,7 @@ use crate::store::Store;
 
 /// Turns entries into items. `field` is where the entries stand in the request.
 pub(crate) async fn expand(
-    store: &dyn Store,
+    store: &Store,
     tenant: &Tenant,
     field: &str,
     entries: Vec<(usize, Entry)>,

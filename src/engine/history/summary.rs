@@ -22,7 +22,7 @@ pub(in crate::engine) fn request() -> Item {
 }
 
 pub(in crate::engine) async fn encrypt(
-    store: &dyn Store,
+    store: &Store,
     tenant: &Tenant,
     summary: &str,
     reach: Reach,
@@ -32,7 +32,7 @@ pub(in crate::engine) async fn encrypt(
 }
 
 /// Returns `None` if the text was altered, or made for another tenant or store.
-pub(super) async fn decrypt(store: &dyn Store, tenant: &Tenant, text: String) -> Result<Option<Item>, StoreError> {
+pub(super) async fn decrypt(store: &Store, tenant: &Tenant, text: String) -> Result<Option<Item>, StoreError> {
     let (reach, encrypted) = match text.strip_prefix(Reach::AllBefore.prefix()) {
         Some(encrypted) => (Reach::AllBefore, encrypted),
         None => (Reach::Itself, text.as_str()),
@@ -59,7 +59,7 @@ fn item(summary: &str, encrypted: String, reach: Reach) -> Item {
     })
 }
 
-async fn key(store: &dyn Store, tenant: &Tenant, reach: Reach) -> Result<Digest, StoreError> {
+async fn key(store: &Store, tenant: &Tenant, reach: Reach) -> Result<Digest, StoreError> {
     let label = format!("{}compaction", reach.prefix());
     Ok(store.secret().await?.then([label.as_bytes(), tenant.name().as_bytes()]))
 }

@@ -17,6 +17,9 @@ pub(crate) struct SystemMessages {
     leading: Vec<Message>,
     /// The distinct ones inside the transcript. Only the first release's blobs have any.
     later: Vec<Message>,
+    /// The index by which each leading message is listed, once one has been deleted from a conversation.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    indexes: Vec<usize>,
 }
 
 impl SystemMessages {
@@ -24,25 +27,43 @@ impl SystemMessages {
     pub(super) fn take_leading(input: &mut Vec<Indexed>) -> Self {
         let leading: Vec<Message> = leading(input).cloned().collect();
         input.drain(..leading.len());
-        Self { leading, later: Vec::new() }
+        Self { leading, ..Self::default() }
     }
 
-    pub(crate) async fn load(store: &dyn Store, tenant: &Tenant, inherited: &Inherited) -> Result<Self, StoreError> {
-        let mut messages: Self = match inherited.system_messages {
-            Some(digest) => serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)?,
-            None => Self::default(),
-        };
+    pub(super) async fn load(store: &Store, tenant: &Tenant, inherited: &Inherited) -> Result<Self, StoreError> {
+        let mut messages = Self::load_blob(store, tenant, inherited).await?;
         if let Some(last) = inherited.later_system_messages {
-            let rows = store.chain(tenant, Key::system_messages(last)).await?;
-            if rows.is_empty() {
-                return Err(StoreError::Gone);
-            }
-            for row in rows.iter().rev() {
-                messages.later.extend(serde_json::from_slice::<Vec<Message>>(row)?);
+            for row in store.chain(tenant, Key::system_messages(last)).await? {
+                messages.later.extend(serde_json::from_slice::<Vec<Message>>(&row)?);
             }
             messages.drop_restated();
         }
         Ok(messages)
+    }
+
+    pub(crate) async fn load_leading(
+        store: &Store,
+        tenant: &Tenant,
+        inherited: &Inherited,
+    ) -> Result<Self, StoreError> {
+        Ok(Self { later: Vec::new(), ..Self::load_blob(store, tenant, inherited).await? })
+    }
+
+    async fn load_blob(store: &Store, tenant: &Tenant, inherited: &Inherited) -> Result<Self, StoreError> {
+        let Some(digest) = inherited.system_messages else { return Ok(Self::default()) };
+        Ok(serde_json::from_slice(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)?)
+    }
+
+    /// Returns the leading messages, each with the index by which it is listed.
+    pub(crate) fn into_indexed(self) -> impl Iterator<Item = (usize, Message)> {
+        let indexes = self.indexes;
+        let indexed = move |(nth, message)| (indexes.get(nth).copied().unwrap_or(nth), message);
+        self.leading.into_iter().enumerate().map(indexed)
+    }
+
+    /// Removes the leading message that is listed by this index. The others keep theirs.
+    pub(crate) fn remove_leading(&mut self, index: usize) {
+        (self.indexes, self.leading) = std::mem::take(self).into_indexed().filter(|(other, _)| *other != index).unzip();
     }
 
     /// Removes from a continuation its first `repeated` items, and leading messages that only restate the last ones.
@@ -54,6 +75,7 @@ impl SystemMessages {
         // An input that repeats the history from its start has the right to a new opening, as in a replay.
         if repeated > opening.len() && !self.holds_all(&opening) {
             self.leading = opening;
+            self.indexes.clear();
         }
 
         let in_force: HashSet<_> = self.texts().collect();
@@ -89,7 +111,7 @@ impl SystemMessages {
 
     /// Returns the same instructions, for a history that starts afresh.
     pub(crate) fn restarted(&self) -> Self {
-        Self { leading: self.messages_in_force().cloned().collect(), later: Vec::new() }
+        Self { leading: self.messages_in_force().cloned().collect(), ..Self::default() }
     }
 
     /// Returns the texts that the fingerprint leaves out.
@@ -102,7 +124,11 @@ impl SystemMessages {
         if self.leading.is_empty() {
             return None;
         }
-        Some(Blob::new(crate::json::bytes(&Self { leading: self.leading.clone(), later: Vec::new() })))
+        Some(Blob::new(crate::json::bytes(&Self {
+            leading: self.leading.clone(),
+            later: Vec::new(),
+            indexes: self.indexes.clone(),
+        })))
     }
 
     fn messages_in_force(&self) -> impl Iterator<Item = &Message> {
@@ -135,7 +161,7 @@ pub(super) fn row<'a>(
     messages: impl IntoIterator<Item = &'a Message>,
 ) -> Option<Row> {
     let messages: Vec<&Message> = messages.into_iter().collect();
-    let row = Row { parent: previous.map(Key::system_messages), ..Row::new(Key::system_messages(turn), &messages) };
+    let row = Row::new(Key::system_messages(turn), &messages).with_parent(previous.map(Key::system_messages));
     (!messages.is_empty()).then_some(row)
 }
 

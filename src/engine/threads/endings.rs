@@ -39,7 +39,7 @@ struct Keys {
 
 /// Returns the turn at which the only thread with these replies ended, and how strong a proof they are.
 pub(super) async fn owner(
-    store: &dyn Store,
+    store: &Store,
     plan: &Plan,
     replies: &Replies,
 ) -> Result<Result<(TurnId, Proof), RebuildReason>, StoreError> {
@@ -74,7 +74,7 @@ struct RowUpdate {
 impl EndingUpdate {
     /// Reads the rows for these replies, and works out their new values. `thread` is the one that the turn leaves.
     pub(in crate::engine) async fn prepare(
-        store: &dyn Store,
+        store: &Store,
         plan: &Plan,
         replies: &Replies,
         thread: Option<&Thread>,
@@ -90,7 +90,7 @@ impl EndingUpdate {
         };
 
         let update = async |key| {
-            let stored = store.row(&plan.tenant, key).await?;
+            let stored = store.value(&plan.tenant, key).await?;
             let earlier = stored.as_deref().map(serde_json::from_slice).transpose()?;
             Ok::<_, StoreError>(RowUpdate { key, stored, owner: newcomer.after(earlier) })
         };

@@ -10,11 +10,14 @@ use crate::engine::history::ThreadPlace;
 use crate::engine::plan::Plan;
 use crate::engine::route::Route;
 use crate::engine::{Engine, retirement};
-use crate::model::{Error, RebuildReason, Tenant};
+use crate::model::{Error, RebuildReason, RemoteKind, Tenant};
+use crate::store::{Remote, Store};
 
 /// Dropping the guard retires the vendor's conversation, since it may hold a message that no stored turn has.
 pub(in crate::engine) struct ThreadGuard {
     vendor: Arc<Vendor>,
+    store: Store,
+    tenant: Tenant,
     /// The stored thread that the turn continues, if any.
     taken: Option<Arc<TakenThread>>,
     /// Why the search found no thread, if it found none.
@@ -26,22 +29,34 @@ pub(in crate::engine) struct ThreadGuard {
 impl ThreadGuard {
     /// Takes the free thread that has heard most of the turn's history. If there is none, the guard starts empty.
     pub(in crate::engine) async fn take(engine: &Engine, plan: &Plan, route: &Route) -> Result<Self, Error> {
-        let mut guard = Self::empty(route);
+        let mut guard = Self::empty(engine, plan, route);
         if plan.thread_hints.is_detached {
             guard.rebuild_reason = Some(RebuildReason::Detached);
         } else if plan.keeps_thread(route) {
-            let search = Search { store: engine.store.as_ref(), plan, scope: &route.scope };
+            let search = Search { store: &engine.store, plan, scope: &route.scope };
             match search.take(guard.vendor.timeouts.overall + HOLD_MARGIN).await? {
                 Ok(taken) => guard.taken = Some(Arc::new(taken)),
                 Err(reason) => guard.rebuild_reason = Some(reason),
             }
         }
+        // Taking a thread is a write, and has shown as much.
+        let will_write = plan.settings.store || plan.keeps_thread(route);
+        if will_write && guard.taken.is_none() {
+            engine.store.check_writable(&plan.tenant).await?;
+        }
         Ok(guard)
     }
 
     /// Makes a guard for a conversation that the vendor has yet to open.
-    pub(in crate::engine) fn empty(route: &Route) -> Self {
-        Self { vendor: route.serving_model.vendor.clone(), taken: None, rebuild_reason: None, state: None }
+    pub(in crate::engine) fn empty(engine: &Engine, plan: &Plan, route: &Route) -> Self {
+        Self {
+            vendor: route.serving_model.vendor.clone(),
+            store: engine.store.clone(),
+            tenant: plan.tenant.clone(),
+            taken: None,
+            rebuild_reason: None,
+            state: None,
+        }
     }
 
     pub(in crate::engine) fn taken(&self) -> Option<&Arc<TakenThread>> {
@@ -74,9 +89,9 @@ impl ThreadGuard {
     }
 
     /// Frees a taken thread where it stood. Only for one that has provably heard nothing new.
-    pub(in crate::engine) async fn put_back(&mut self, engine: &Engine, tenant: &Tenant) -> Result<(), Error> {
+    pub(in crate::engine) async fn put_back(&mut self) -> Result<(), Error> {
         if let Some(taken) = self.taken.take() {
-            engine.store.put_back(tenant, taken.thread.turn).await?;
+            self.store.put_back(&self.tenant, &taken.thread).await?;
             self.state = None;
         }
         Ok(())
@@ -94,8 +109,10 @@ impl ThreadGuard {
 
     /// Has the vendor delete the conversation. The turn may still be committed, but it leaves no thread.
     pub(in crate::engine) fn retire(&mut self) {
-        if let Some(state) = self.state.take() {
-            retirement::retire(self.vendor.clone(), state);
+        let kind = RemoteKind::Conversation;
+        if let Some(state) = self.state.take().filter(|_| self.vendor.backend.can_delete(kind)) {
+            let remote = Remote { backend: self.vendor.name.clone(), kind, state };
+            retirement::retire(self.store.clone(), self.tenant.clone(), self.vendor.clone(), remote);
         }
     }
 }

@@ -13,7 +13,7 @@ use crate::store::{Conversation, FoundThread, Key, Store, StoreError, ThreadQuer
 pub(super) type Finding = Result<TakenThread, RebuildReason>;
 
 pub(super) struct Search<'a> {
-    pub(super) store: &'a dyn Store,
+    pub(super) store: &'a Store,
     pub(super) plan: &'a Plan,
     pub(super) scope: &'a Scope,
 }
@@ -28,12 +28,9 @@ impl Search<'_> {
         for _ in 0..MAX_ATTEMPTS {
             let found = match self.find().await? {
                 Ok(found) => found,
-                Err(reason) => {
-                    self.store.check_reachable().await?;
-                    return Ok(Err(reason));
-                }
+                Err(reason) => return Ok(Err(reason)),
             };
-            if self.store.take(&self.plan.tenant, found.thread.turn, hold).await? {
+            if self.store.take(&self.plan.tenant, &found.thread, hold).await? {
                 return Ok(Ok(found));
             }
         }
@@ -95,10 +92,11 @@ impl Search<'_> {
         if leads.is_empty() {
             return Ok(None);
         }
-        let queries = leads.iter().map(|(_, query)| *query).collect();
+        let queries: Vec<ThreadQuery> = leads.iter().map(|(_, query)| *query).collect();
         let mut refusal = None;
-        for found in self.store.find_threads(&self.plan.tenant, queries).await? {
-            let Some(&(boundary, _)) = leads.get(found.query) else { continue };
+        for ((boundary, _), found) in leads.into_iter().zip(self.store.find_threads(&self.plan.tenant, &queries).await?)
+        {
+            let Some(found) = found else { continue };
             match self.check(found, boundary, Proof::Direct) {
                 Ok(found) => return Ok(Some(Ok(found))),
                 Err(reason) if self.plan.history.is_last_reply(boundary) => refusal = refusal.or(Some(reason)),
@@ -114,7 +112,7 @@ impl Search<'_> {
             Ok(owner) => owner,
             Err(reason) => return Ok(Err(reason)),
         };
-        let found = self.store.find_threads(&self.plan.tenant, vec![ThreadQuery::Turn(turn)]).await?.pop();
+        let found = self.store.find_threads(&self.plan.tenant, &[ThreadQuery::Turn(turn)]).await?.pop().flatten();
         Ok(found.map_or(Err(RebuildReason::Branched), |found| self.check(found, last_reply, proof)))
     }
 
@@ -126,10 +124,10 @@ impl Search<'_> {
     }
 
     fn check(&self, found: FoundThread, boundary: Boundary, proof: Proof) -> Finding {
-        if found.is_taken {
-            return Err(RebuildReason::Interrupted);
+        match found {
+            FoundThread::Free(thread) => check::check(self.plan, self.scope, *thread, boundary, proof),
+            FoundThread::Taken => Err(RebuildReason::Interrupted),
         }
-        check::check(self.plan, self.scope, found.thread, boundary, proof)
     }
 
     /// Says why a turn that the history names by its id has no thread.
@@ -141,9 +139,9 @@ impl Search<'_> {
         }
         let conversation: Option<Conversation> =
             self.store.read(tenant, Key::conversation(record.conversation)).await?;
-        Ok(match conversation.map(|conversation| conversation.head) {
-            Some(None) => RebuildReason::Edited,
-            Some(Some(head)) if head == turn => RebuildReason::NoThreadLeft,
+        Ok(match conversation {
+            Some(Conversation { head: None, .. } | Conversation { deleted: Some(_), .. }) => RebuildReason::Edited,
+            Some(Conversation { head: Some(head), .. }) if head == turn => RebuildReason::NoThreadLeft,
             _ => RebuildReason::Branched,
         })
     }

@@ -5,7 +5,7 @@ use crate::engine::exchange::Answer;
 use crate::engine::instructions;
 use crate::engine::plan::Plan;
 use crate::model::{Item, Purpose, SentCall, Sketch};
-use crate::store::{OutlineEntry, Position, Thread, ThreadDetails};
+use crate::store::{Label, OutlineEntry, Position, Thread, ThreadDetails};
 
 /// Returns the thread that stands at the end of the answer, if it leaves one. The commit sets its history.
 ///
@@ -48,6 +48,7 @@ pub(in crate::engine) fn successor(
         preamble,
         minted_call,
         calls: sent_calls(answer),
+        end_users: Label::end_users(&plan.settings),
         details: Some(details),
     })
 }

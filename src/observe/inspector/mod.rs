@@ -82,6 +82,11 @@ impl Inspector {
         Recorder(Arc::downgrade(&recording))
     }
 
+    /// Forgets every recording, since they are not kept by end user and one of those has been erased.
+    pub(crate) fn clear(&self) {
+        lock(&self.0).clear();
+    }
+
     /// Lists the facts of each turn, newest first.
     pub(crate) fn turns(&self) -> Value {
         lock(&self.0).iter().map(|turn| Value::from(lock(turn).facts.clone())).collect()

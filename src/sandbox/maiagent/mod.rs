@@ -52,6 +52,10 @@ pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
                 None => reply(400, &json!({"file": ["Nothing is stored under this key."]})),
             }
         }
+        ("DELETE", ["attachments", id]) if state.lock().uploads.iter().any(|upload| upload.id == *id) => {
+            state.lock().uploads.retain(|upload| upload.id != *id);
+            raw(204, &[], String::new())
+        }
         _ => reply(404, &json!({"detail": "Not found."})),
     }
 }

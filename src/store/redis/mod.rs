@@ -1,92 +1,142 @@
-//! The store that replicas share: one Redis or Valkey server. Each operation is one call of `store.lua`.
+//! The store that replicas share: Redis or Valkey, as one server, behind sentinels, or as a cluster.
 
+mod commit;
 mod link;
 mod locks;
+mod script;
+mod settings;
+mod upgrade;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use redis::{Cmd, ToRedisArgs};
 
-use self::link::{Link, ScriptReply};
+use self::link::Link;
 use self::locks::Locks;
-use super::{Commit, Expect, FoundThread, Key, Lock, Store, StoreError, Swept, Thread, ThreadQuery, millis};
-use crate::config::StoreSettings;
+use self::script::{Call, Names, READ};
+use self::upgrade::Format;
+use super::storage::{HistoryUse, Sizes, Storage};
+use super::{Commit, Finding, Key, Lock, OldFormat, Scan, StoreError, StoredRow};
+use crate::config::RedisAddress;
 use crate::model::{Digest, Tenant, TurnId};
 
 pub(super) struct Redis {
     link: Arc<Link>,
+    format: Format,
     locks: Arc<Locks>,
 }
 
 impl Redis {
-    pub(super) fn open(url: &str, settings: &StoreSettings) -> Result<Self, StoreError> {
-        let link = Arc::new(Link::new(url, settings)?);
-        Ok(Self { locks: Locks::start(link.clone()), link })
+    pub(super) fn new(address: &RedisAddress, old_format: OldFormat) -> Self {
+        let link = Arc::new(Link::new(address.topology.clone()));
+        Self { format: Format::new(link.clone(), old_format), locks: Locks::start(link.clone()), link }
     }
 
-    /// Runs an operation that takes one argument.
-    async fn ask(&self, operation: &str, tenant: &str, argument: &[u8]) -> Result<ScriptReply, StoreError> {
-        self.link.run(self.link.call(operation, tenant).arg(argument)).await
+    /// Returns the link, once the server is known to have today's format.
+    async fn link(&self) -> Result<&Link, StoreError> {
+        self.format.ensure_current().await?;
+        Ok(&self.link)
     }
 
-    /// Writes the call for a commit. Blobs are mostly there already, so their bytes are left out unless `with_blobs`.
-    fn commit_call(&self, tenant: &Tenant, commit: &Commit, commit_id: u64, with_blobs: bool) -> Cmd {
-        let mut call = self.link.call("commit", tenant.name());
-        let rows = commit.expects_rows.map(|rows| rows.to_string()).unwrap_or_default();
-        call.arg((commit_id, &commit.history.to_bytes(), rows));
-        list(&mut call, &commit.expects, |(key, expect)| match expect {
-            Expect::Absent => (&key.0, "absent", &[][..]),
-            Expect::Present => (&key.0, "present", &[][..]),
-            Expect::Equal(value) => (&key.0, "equal", value.as_ref()),
-        });
-        list(&mut call, &commit.removes, |key| &key.0);
-        list(&mut call, &commit.puts, |row| {
-            (&row.key.0, row.parent.as_ref().map_or(&[0; 21], |parent| &parent.0), row.value.as_ref())
-        });
-        list(&mut call, &commit.blobs, |blob| {
-            (&blob.digest.0, blob.bytes.len(), if with_blobs { blob.bytes.as_ref() } else { &[] })
-        });
-        list(&mut call, commit.continued.as_slice(), id);
-        list(&mut call, commit.thread.as_slice(), |thread| {
-            let alias = thread.alias.map_or([0; 32], |alias| alias.0);
-            (id(&thread.turn), [&thread.key.0[..], &alias, &crate::json::bytes(thread)].concat(), thread.details_size())
-        });
-        list(&mut call, &commit.retires, id);
-        list(&mut call, &commit.releases, |digest| &digest.0);
-        call
+    async fn read<T: redis::FromRedisValue>(&self, call: &Call) -> Result<T, StoreError> {
+        Ok(call.run(self.link().await?).await?)
+    }
+
+    async fn query<T: redis::FromRedisValue>(&self, command: &redis::Cmd) -> Result<T, StoreError> {
+        Ok(self.link().await?.query(command).await?)
     }
 }
 
 #[async_trait]
-impl Store for Redis {
-    async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.ask("row", tenant.name(), &key.0).await?.values.next())
+impl Storage for Redis {
+    async fn rows(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
+        let names = Names::of(tenant);
+        let mut call = read_call(&names, "rows");
+        for key in keys {
+            call.keys.push(names.name("v:", &key.0));
+            call.bytes(key.0.to_vec());
+        }
+        let row = |(value, history, parent, idle): (Bytes, Bytes, Bytes, u64)| {
+            let parent = Some(key_at_end(&parent)?).filter(|parent| *parent != Key::NONE);
+            Ok(StoredRow { value, history: history_id(&history)?, parent, idle: Duration::from_millis(idle) })
+        };
+        self.read::<Vec<Option<_>>>(&call).await?.into_iter().map(|found| found.map(row).transpose()).collect()
     }
 
-    async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError> {
-        Ok(self.ask("chain", tenant.name(), &key.0).await?.values.collect())
+    async fn ancestry(&self, tenant: &Tenant, key: Key, limit: usize) -> Result<Vec<Key>, StoreError> {
+        let mut call = read_call(&Names::of(tenant), "ancestry");
+        call.bytes(key.0.to_vec()).text(limit);
+        keys_at_ends(self.read(&call).await?)
     }
 
-    async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError> {
-        let rows = self.ask("rows", tenant.name(), &history.to_bytes()).await?.values;
-        Ok(rows
-            .filter_map(|row| row.split_first_chunk().map(|(key, value)| (Key(*key), row.slice_ref(value))))
-            .collect())
+    async fn keys(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
+        let mut call = read_call(&Names::of(tenant), "keys");
+        for scan in scans {
+            let beyond = |key: Key| [b"(".as_slice(), &scan.label.0, &key.0].concat();
+            let (command, from, to) = match scan.is_descending {
+                true => ("ZREVRANGEBYLEX", Key::HIGHEST, Key::NONE),
+                false => ("ZRANGEBYLEX", Key::NONE, Key::HIGHEST),
+            };
+            call.text(command).bytes(beyond(scan.after.unwrap_or(from))).bytes(beyond(to)).text(scan.limit);
+        }
+        self.read::<Vec<Vec<Bytes>>>(&call).await?.into_iter().map(keys_at_ends).collect()
     }
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.ask("blob", tenant.name(), &digest.0).await?.values.next())
+        self.query(redis::cmd("GET").arg(Names::of(tenant).name("b:", &digest.0))).await
+    }
+
+    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError> {
+        let size = commit::run(self.link().await?, tenant, commit, None).await?;
+        Ok(Sizes::of_tenant(tenant, size))
+    }
+
+    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError> {
+        let mut call = read_call(&Names::of(tenant), "least_used");
+        call.text(limit);
+        let history = |(id, idle, weight): (Bytes, u64, u64)| {
+            Ok(HistoryUse { id: history_id(&id)?, idle: Duration::from_millis(idle), weight })
+        };
+        self.read::<Vec<_>>(&call).await?.into_iter().map(history).collect()
+    }
+
+    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError> {
+        let mut call = read_call(&Names::of(tenant), "due");
+        call.text(limit);
+        keys_at_ends(self.read(&call).await?)
+    }
+
+    async fn sizes(&self, configured: &[Tenant]) -> Result<Sizes, StoreError> {
+        // This runs every minute, so a replica also notices when a newer release has upgraded the server.
+        self.format.check_again();
+        let mut names: Vec<String> = self.query(redis::cmd("SMEMBERS").arg(TENANTS)).await?;
+        for tenant in configured {
+            if !names.iter().any(|name| name == tenant.name()) {
+                self.query::<()>(redis::cmd("SADD").arg(TENANTS).arg(tenant.name())).await?;
+                names.push(tenant.name().to_owned());
+            }
+        }
+        let size = async |tenant: Tenant| {
+            let counts = Names::of(&tenant).table("counts");
+            let size: Option<u64> = self.query(redis::cmd("HGET").arg(counts).arg("size")).await?;
+            Ok::<_, StoreError>((tenant, size.unwrap_or(0)))
+        };
+        let mut sizes = Vec::new();
+        for name in &names {
+            sizes.push(size(Tenant::named(name)));
+        }
+        Ok(Sizes { tenants: futures_util::future::try_join_all(sizes).await?.into_iter().collect(), measured: None })
     }
 
     async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
-        self.locks.acquire(tenant, key).await
+        self.format.ensure_current().await?;
+        self.locks.acquire(Names::of(tenant).name("l:", &key.0)).await
     }
 
     async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
-        self.locks.is_held(tenant, key).await
+        self.query(redis::cmd("EXISTS").arg(Names::of(tenant).name("l:", &key.0))).await
     }
 
     async fn settle(&self) {
@@ -94,78 +144,46 @@ impl Store for Redis {
     }
 
     async fn secret(&self) -> Result<Digest, StoreError> {
-        let secret = self.ask("secret", "", &rand::random::<[u8; 32]>()).await?.values.next().unwrap_or_default();
-        secret.as_ref().try_into().map(Digest).map_err(|_| StoreError::Failed("rb:secret is damaged".to_owned()))
-    }
-
-    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError> {
-        let mut call = self.link.call("find_threads", tenant.name());
-        list(&mut call, &queries, |query| match query {
-            ThreadQuery::Turn(turn) => ("turn", id(turn)),
-            ThreadQuery::Alias(alias) => ("alias", alias.0.to_vec()),
-        });
-        let reply = self.link.run(&call).await?;
-        let mut found = Vec::new();
-        for [query, state, thread] in reply.values.as_slice().as_chunks().0 {
-            let query = serde_json::from_slice(query)?;
-            found.push(FoundThread { query, thread: serde_json::from_slice(thread)?, is_taken: state == "taken" });
-        }
-        Ok(found)
-    }
-
-    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError> {
-        let reply = self.link.run(self.link.call("take", tenant.name()).arg(id(&thread)).arg(millis(hold))).await?;
-        Ok(reply.status == "ok")
-    }
-
-    async fn check_reachable(&self) -> Result<(), StoreError> {
-        self.ping().await
-    }
-
-    async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError> {
-        // Made twice, it could free a thread that another turn has taken in between.
-        self.link.run_once(self.link.call("put_back", tenant.name()).arg(id(&thread))).await.map(drop)
-    }
-
-    async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError> {
-        let commit_id = rand::random();
-        let mut reply = self.link.run_commit(&self.commit_call(tenant, &commit, commit_id, false)).await?;
-        if reply.status == "send blobs" {
-            reply = self.link.run_commit(&self.commit_call(tenant, &commit, commit_id, true)).await?;
-        }
-        match reply.status.as_ref() {
-            b"ok" => Ok(threads(reply)),
-            b"too large" => Err(StoreError::TooLarge),
-            _ => {
-                let unmet =
-                    reply.values.next().and_then(|nth| commit.expects.get(serde_json::from_slice::<usize>(&nth).ok()?));
-                Err(StoreError::Conflict(unmet.map_or(Key::turn(commit.history), |(key, _)| *key)))
+        loop {
+            if let Some(secret) = self.query::<Option<Bytes>>(redis::cmd("GET").arg(SECRET)).await? {
+                return secret.as_ref().try_into().map(Digest).map_err(|_| damaged());
             }
+            self.query::<()>(redis::cmd("SET").arg(SECRET).arg(&rand::random::<[u8; 32]>()).arg("NX")).await?;
         }
     }
 
-    async fn sweep(&self) -> Result<Swept, StoreError> {
-        let reply = self.ask("sweep", "", &[]).await?;
-        Ok(Swept { more: reply.status == "more", threads: threads(reply) })
+    /// The command changes nothing, but fails as a write would on a server that is full or read-only.
+    async fn check_writable(&self, tenant: &Tenant) -> Result<(), StoreError> {
+        self.query(redis::cmd("SET").arg(Names::of(tenant).table("absent")).arg("").arg("XX")).await
     }
 
-    async fn ping(&self) -> Result<(), StoreError> {
-        self.ask("ping", "", &[]).await.map(drop)
-    }
-}
-
-/// Adds a count, and then the arguments of each item.
-fn list<'a, T, A: ToRedisArgs>(call: &mut Cmd, items: &'a [T], arguments: impl Fn(&'a T) -> A) {
-    call.arg(items.len());
-    for item in items {
-        call.arg(arguments(item));
+    async fn describe(&self) -> Result<Vec<Finding>, StoreError> {
+        settings::describe(&self.link).await
     }
 }
 
-fn id(turn: &TurnId) -> Vec<u8> {
-    turn.to_bytes().to_vec()
+fn read_call(names: &Names, operation: &str) -> Call {
+    let mut call = names.call(&READ);
+    call.text(operation);
+    call
 }
 
-fn threads(reply: ScriptReply) -> Vec<Thread> {
-    reply.values.filter_map(|thread| serde_json::from_slice(&thread).ok()).collect()
+fn key_at_end(bytes: &[u8]) -> Result<Key, StoreError> {
+    bytes.last_chunk().copied().map(Key).ok_or_else(damaged)
 }
+
+fn keys_at_ends(strings: Vec<Bytes>) -> Result<Vec<Key>, StoreError> {
+    strings.iter().map(|bytes| key_at_end(bytes)).collect()
+}
+
+fn history_id(bytes: &[u8]) -> Result<TurnId, StoreError> {
+    bytes.try_into().map(TurnId::from_bytes).map_err(|_| damaged())
+}
+
+fn damaged() -> StoreError {
+    StoreError::Failed("Redis: a key under rb: is not as the bridge wrote it".to_owned())
+}
+
+const SECRET: &str = "rb:secret";
+/// Lets a sweep find the data of a tenant that has left the configuration.
+const TENANTS: &str = "rb:tenants";

@@ -1,112 +1,191 @@
-//! The default store: one SQLite file, synced before a turn is acknowledged.
+//! The default store: one SQLite file, synced before a turn is acknowledged. Several processes may share it.
 
 mod file;
-mod tables;
-mod worker;
+mod locks;
+mod readers;
+mod reads;
+mod sql;
+mod upgrade;
+mod writer;
+mod writes;
 
 use std::path::Path;
-use std::sync::Arc;
-use std::time::Duration;
+use std::sync::Mutex;
+use std::time::{Duration, Instant};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use rusqlite::{Connection, ErrorCode};
 
-use self::tables::{Bounds, Tables};
-use self::worker::Worker;
-use super::lock::Locks;
-use super::{Commit, FoundThread, Key, Lock, Store, StoreError, Swept, Thread, ThreadQuery, millis};
-use crate::config::StoreSettings;
-use crate::model::{Digest, Tenant, TurnId};
+use self::locks::Locks;
+use self::readers::Readers;
+use self::writer::Writer;
+use super::commit::Touch;
+use super::storage::{HistoryUse, Sizes, Storage};
+use super::{Commit, Finding, Key, Lock, OldFormat, Scan, StoreError, StoredRow};
+use crate::model::{Digest, Tenant};
+use crate::sync::lock;
 
 pub(super) struct Sqlite {
-    worker: Worker,
-    bounds: Arc<Bounds>,
+    writer: Writer,
+    readers: Readers,
     locks: Locks,
+    secret: Digest,
+    /// The latest write that failed for want of room, and when. It is cleared once a probe has been written.
+    full: Mutex<Option<(StoreError, Instant)>>,
 }
 
 impl Sqlite {
-    pub(super) fn open(path: &Path, settings: &StoreSettings) -> Result<Self, StoreError> {
-        let cannot_open = |cause| StoreError::Failed(format!("cannot open the store {}: {cause}", path.display()));
-        let connection = file::open(path).map_err(cannot_open)?;
-        let bounds =
-            Arc::new(Bounds::new(&connection, millis(settings.retention), settings.max_size).map_err(cannot_open)?);
-        Ok(Self { worker: Worker::spawn(connection)?, bounds, locks: Locks::default() })
+    pub(super) fn open(path: &Path, old_format: OldFormat) -> Result<Self, StoreError> {
+        Self::open_file(path, old_format).map_err(|cause| match cause {
+            StoreError::OldFormat => cause,
+            _ => StoreError::Failed(format!("cannot open the store {}: {cause}", path.display())),
+        })
     }
 
-    async fn run<T: Send + 'static>(
+    fn open_file(path: &Path, old_format: OldFormat) -> Result<Self, StoreError> {
+        let connection = file::open(path, old_format)?;
+        let secret = connection.query_row("SELECT bytes FROM sealing_key", [], |row| row.get(0).map(Digest))?;
+        Ok(Self {
+            writer: Writer::spawn(connection)?,
+            readers: Readers::new(path),
+            locks: Locks::beside(path)?,
+            secret,
+            full: Mutex::default(),
+        })
+    }
+
+    async fn read<T: Send + 'static>(
         &self,
         tenant: &Tenant,
-        operation: impl Fn(Tables<'_>, &str) -> Result<T, StoreError> + Send + 'static,
+        operation: impl FnOnce(&Connection, &str) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let tenant = tenant.clone();
-        let bounds = self.bounds.clone();
-        self.worker.run(move |connection| operation(Tables::new(connection, &bounds), tenant.name())).await
+        self.readers.run(move |connection| operation(connection, tenant.name())).await
+    }
+
+    /// Fails while the disk is full. Small writes may still fit then, so it takes a large one to show that there is room.
+    async fn check_room(&self) -> Result<(), StoreError> {
+        match lock(&self.full).as_mut() {
+            None => return Ok(()),
+            Some((cause, at)) if at.elapsed() < PROBE_INTERVAL => return Err(cause.clone()),
+            Some((_, at)) => *at = Instant::now(),
+        }
+        for sql in ["INSERT INTO write_probe VALUES (zeroblob(1 << 20))", "DELETE FROM write_probe"] {
+            self.writer.run(move |connection| sql::execute(connection, sql, [])).await?;
+        }
+        *lock(&self.full) = None;
+        Ok(())
     }
 }
 
 #[async_trait]
-impl Store for Sqlite {
-    async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<Bytes>, StoreError> {
-        self.run(tenant, move |tables, tenant| Ok(tables.row(tenant, key)?.map(|(value, _)| value))).await
+impl Storage for Sqlite {
+    async fn rows(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
+        let keys = keys.to_vec();
+        self.read(tenant, move |connection, tenant| {
+            keys.iter().map(|key| reads::row(connection, tenant, *key)).collect()
+        })
+        .await
     }
 
-    async fn chain(&self, tenant: &Tenant, key: Key) -> Result<Vec<Bytes>, StoreError> {
-        self.run(tenant, move |tables, tenant| super::walk_chain(key, |key| tables.row(tenant, key))).await
+    async fn ancestry(&self, tenant: &Tenant, key: Key, limit: usize) -> Result<Vec<Key>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::ancestry(connection, tenant, key, limit)).await
     }
 
-    async fn rows(&self, tenant: &Tenant, history: TurnId) -> Result<Vec<(Key, Bytes)>, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.rows(tenant, history)).await
+    async fn keys(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
+        let scans = scans.to_vec();
+        self.read(tenant, move |connection, tenant| {
+            scans.iter().map(|scan| reads::keys(connection, tenant, *scan)).collect()
+        })
+        .await
     }
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.blob(tenant, digest)).await
+        self.read(tenant, move |connection, tenant| reads::blob(connection, tenant, digest)).await
+    }
+
+    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError> {
+        if commit.touch != Touch::Never {
+            self.check_room().await?;
+        }
+        let tenant = tenant.clone();
+        let commit = commit.clone();
+        let written = self.writer.run(move |connection| {
+            // A refusal has written nothing, so the rest of the batch need not start over for it.
+            if let Some(refusal) = writes::refusal(connection, tenant.name(), &commit)? {
+                return Ok(Err(refusal));
+            }
+            let size = writes::write(connection, tenant.name(), &commit)?;
+            Ok(Ok(Sizes { measured: Some(reads::bytes_in_use(connection)?), ..Sizes::of_tenant(&tenant, size) }))
+        });
+        written.await.inspect_err(|cause| {
+            if let StoreError::Full(_) = cause {
+                *lock(&self.full) = Some((cause.clone(), Instant::now()));
+            }
+        })?
+    }
+
+    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::least_used(connection, tenant, limit)).await
+    }
+
+    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::due(connection, tenant, limit)).await
+    }
+
+    async fn sizes(&self, _: &[Tenant]) -> Result<Sizes, StoreError> {
+        self.readers.run(reads::sizes).await
     }
 
     async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {
-        Ok(self.locks.acquire(tenant, key))
+        self.locks.acquire(tenant, key).await
     }
 
     async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
-        Ok(self.locks.is_held(tenant, key))
+        self.locks.is_held(tenant, key).await
     }
 
     async fn secret(&self) -> Result<Digest, StoreError> {
-        self.worker
-            .run(|connection| {
-                Ok(connection.query_row("SELECT bytes FROM sealing_key", [], |row| row.get(0).map(Digest))?)
-            })
-            .await
+        Ok(self.secret)
     }
 
-    async fn find_threads(&self, tenant: &Tenant, queries: Vec<ThreadQuery>) -> Result<Vec<FoundThread>, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.find_threads(tenant, &queries)).await
+    async fn check_writable(&self, _: &Tenant) -> Result<(), StoreError> {
+        self.check_room().await
     }
 
-    async fn take(&self, tenant: &Tenant, thread: TurnId, hold: Duration) -> Result<bool, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.take(tenant, thread, millis(hold))).await
+    /// SQLite overwrites what is deleted from the file, but the journal keeps older copies of its pages.
+    async fn scrub(&self) -> Result<(), StoreError> {
+        self.writer.empty_journal().await
     }
 
-    async fn put_back(&self, tenant: &Tenant, thread: TurnId) -> Result<(), StoreError> {
-        self.run(tenant, move |tables, tenant| tables.put_back(tenant, thread)).await
-    }
-
-    async fn commit(&self, tenant: &Tenant, commit: Commit) -> Result<Vec<Thread>, StoreError> {
-        self.run(tenant, move |tables, tenant| tables.commit(tenant, &commit)).await
-    }
-
-    async fn sweep(&self) -> Result<Swept, StoreError> {
-        let bounds = self.bounds.clone();
-        self.worker.run(move |connection| Tables::new(connection, &bounds).sweep()).await
-    }
-
-    async fn ping(&self) -> Result<(), StoreError> {
-        let bounds = self.bounds.clone();
-        self.worker.run(move |connection| Tables::new(connection, &bounds).size().map(drop)).await
+    async fn describe(&self) -> Result<Vec<Finding>, StoreError> {
+        let size = bytesize::ByteSize(self.readers.run(reads::bytes_in_use).await?);
+        Ok(vec![Finding::Fine(format!("it holds {size}, and each write is synced to disk"))])
     }
 }
 
 impl From<rusqlite::Error> for StoreError {
     fn from(cause: rusqlite::Error) -> Self {
+        // A disk quota or a limit on a file's size shows as an I/O error.
+        match cause.sqlite_error_code() {
+            Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => Self::Full(cause.to_string()),
+            Some(ErrorCode::DatabaseBusy) => Self::Away(cause.to_string()),
+            _ => Self::Failed(cause.to_string()),
+        }
+    }
+}
+
+impl From<std::io::Error> for StoreError {
+    fn from(cause: std::io::Error) -> Self {
         Self::Failed(cause.to_string())
     }
 }
+
+impl From<tokio::task::JoinError> for StoreError {
+    fn from(cause: tokio::task::JoinError) -> Self {
+        Self::Failed(cause.to_string())
+    }
+}
+
+const PROBE_INTERVAL: Duration = Duration::from_secs(1);

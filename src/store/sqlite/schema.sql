@@ -1,51 +1,54 @@
--- Ids are 16 bytes, keys 21, digests 32, and times are milliseconds since 1970.
+-- Ids and labels are 16 bytes, keys 21, digests 32, and times are milliseconds since 1970.
+
+CREATE TABLE tenants (
+  name TEXT PRIMARY KEY,
+  size INTEGER NOT NULL
+) WITHOUT ROWID;
 
 CREATE TABLE histories (
-    id      BLOB PRIMARY KEY,
-    tenant  TEXT NOT NULL,
-    used_at INTEGER NOT NULL
+  tenant  TEXT NOT NULL,
+  id      BLOB NOT NULL,
+  used_at INTEGER NOT NULL,
+  weight  INTEGER NOT NULL,
+  PRIMARY KEY (tenant, id)
 ) WITHOUT ROWID;
-CREATE INDEX histories_by_use ON histories (used_at);
+CREATE INDEX histories_by_last_use ON histories (tenant, used_at);
 
 CREATE TABLE entries (
-    key     BLOB NOT NULL UNIQUE,
-    history BLOB NOT NULL REFERENCES histories ON DELETE CASCADE,
-    parent  BLOB,
-    value   BLOB NOT NULL
+  tenant  TEXT NOT NULL,
+  key     BLOB NOT NULL,
+  history BLOB NOT NULL,
+  parent  BLOB,
+  weight  INTEGER NOT NULL,
+  due_at  INTEGER,
+  labels  BLOB NOT NULL, -- Its labels, and then the digests of its blobs, each list joined.
+  blobs   BLOB NOT NULL,
+  value   BLOB NOT NULL,
+  UNIQUE (tenant, key)
 );
-CREATE INDEX entries_by_history ON entries (history);
+CREATE INDEX entries_by_due_time ON entries (tenant, due_at) WHERE due_at IS NOT NULL;
 
-CREATE TABLE threads (
-    turn      BLOB PRIMARY KEY,
-    history   BLOB NOT NULL REFERENCES histories,
-    key       BLOB NOT NULL,
-    alias     BLOB,
-    retire_at INTEGER, -- Set while the thread is taken.
-    thread    TEXT NOT NULL
+CREATE TABLE labels (
+  tenant TEXT NOT NULL,
+  label  BLOB NOT NULL,
+  key    BLOB NOT NULL,
+  PRIMARY KEY (tenant, label, key)
 ) WITHOUT ROWID;
-CREATE INDEX threads_by_history ON threads (history);
-CREATE INDEX threads_by_alias ON threads (alias) WHERE alias IS NOT NULL;
-CREATE INDEX taken_threads ON threads (retire_at) WHERE retire_at IS NOT NULL;
 
 CREATE TABLE blobs (
-    id     INTEGER PRIMARY KEY,
-    tenant TEXT NOT NULL,
-    digest BLOB NOT NULL,
-    bytes  BLOB NOT NULL,
-    UNIQUE (tenant, digest)
+  tenant TEXT NOT NULL,
+  digest BLOB NOT NULL,
+  bytes  BLOB NOT NULL,
+  UNIQUE (tenant, digest)
 );
 
+-- Apart from the blobs, since changing a column rewrites its whole row.
 CREATE TABLE blob_uses (
-    history BLOB NOT NULL REFERENCES histories ON DELETE CASCADE,
-    blob    INTEGER NOT NULL REFERENCES blobs,
-    PRIMARY KEY (history, blob)
+  tenant TEXT NOT NULL,
+  digest BLOB NOT NULL,
+  uses   INTEGER NOT NULL,
+  PRIMARY KEY (tenant, digest)
 ) WITHOUT ROWID;
-CREATE INDEX blob_uses_by_blob ON blob_uses (blob);
 
-CREATE TRIGGER drop_unused_blob AFTER DELETE ON blob_uses
-WHEN NOT EXISTS (SELECT 1 FROM blob_uses WHERE blob = OLD.blob)
-BEGIN
-    DELETE FROM blobs WHERE id = OLD.blob;
-END;
-
-CREATE TABLE sealing_key (bytes BLOB NOT NULL);
+-- Written and emptied again, to find out whether a full disk has room once more.
+CREATE TABLE write_probe (bytes BLOB NOT NULL);

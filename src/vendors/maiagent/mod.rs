@@ -12,6 +12,7 @@ mod upload;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use self::completion::Completion;
@@ -21,8 +22,8 @@ use super::common::call::Call;
 use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, Fault, NamedTarget, Options, Profile, Prompt, Run, Target};
-use crate::model::Error;
 use crate::model::Fate::Mapped;
+use crate::model::{Error, RemoteKind};
 use crate::tools::{Schemas, ToolLimits, ToolSet};
 use crate::vendors::BackendSettings;
 
@@ -54,6 +55,9 @@ const PROFILE: Profile = Profile {
     own_fields: &[],
 };
 
+/// What must be escaped in an id, so that it stays one segment of a path.
+const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+
 impl MaiAgent {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
         // Without the final slash the vendor redirects.
@@ -78,6 +82,14 @@ impl Backend for MaiAgent {
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
         Ok(Completion::new(self, *prompt, thread)?.into_run())
+    }
+
+    fn can_delete(&self, kind: RemoteKind) -> bool {
+        kind == RemoteKind::Upload
+    }
+
+    async fn delete(&self, _: RemoteKind, id: &str) -> Result<(), Error> {
+        self.api.delete(&format!("attachments/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

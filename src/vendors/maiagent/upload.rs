@@ -9,14 +9,14 @@ use hyper::header::CONTENT_TYPE;
 use moka::sync::Cache;
 use serde_json::{Map, Value, json};
 
-use crate::model::{Attachment, Digest, Tenant};
+use crate::model::{Attachment, Digest};
 use crate::vendors::common::api::{self, Api, JSON, Refusal, Reply};
 use crate::vendors::{Fault, Prompt};
 
 /// The entries for `message.attachments` of the files that were uploaded lately.
 ///
 /// The file's name is part of the key, so that one user's name for it never shows to another.
-pub(super) struct Uploads(Cache<(Tenant, Digest, String), Value>);
+pub(super) struct Uploads(Cache<(Digest, Digest, String), Value>);
 
 impl Uploads {
     pub(super) fn new() -> Self {
@@ -37,7 +37,7 @@ impl Uploads {
             None => None,
         };
         let digest = fetched.as_deref().map_or(attachment.digest, |bytes| Digest::of([bytes]));
-        let key = (prompt.tenant.clone(), digest, attachment.filename.clone());
+        let key = (prompt.files.owner(), digest, attachment.filename.clone());
         if let Some(uploaded) = self.0.get(&key).filter(|_| !upload_again) {
             return Ok(uploaded);
         }
@@ -46,6 +46,7 @@ impl Uploads {
             None => prompt.files.read(attachment).await?,
         };
         let uploaded = Upload { api, attachment, bytes: &bytes }.send().await?;
+        prompt.files.remember_upload(prompt.backend, uploaded["id"].as_str().unwrap_or_default()).await?;
         self.0.insert(key, uploaded.clone());
         Ok(uploaded)
     }

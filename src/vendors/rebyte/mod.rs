@@ -17,8 +17,8 @@ use super::common::api::{Api, HttpConventions};
 use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
-use crate::model::Error;
 use crate::model::Fate::{Emulated, Mapped};
+use crate::model::{Error, RemoteKind};
 use crate::tools::{Owner, ToolLimits, ToolSet};
 use crate::vendors::BackendSettings;
 
@@ -92,7 +92,11 @@ impl Backend for Rebyte {
         Ok(Box::new(SessionRun::new(&self.api, *prompt, thread.map(State::parse))?))
     }
 
-    async fn retire(&self, thread: &str) -> Result<(), Error> {
+    fn can_delete(&self, kind: RemoteKind) -> bool {
+        kind == RemoteKind::Conversation
+    }
+
+    async fn delete(&self, _: RemoteKind, thread: &str) -> Result<(), Error> {
         Session::new(&self.api, &State::parse(thread).session).retire().await
     }
 

@@ -13,7 +13,7 @@ use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::Mapped;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, RemoteKind};
 use crate::tools::{Owner, ToolLimits, ToolSet};
 use crate::vendors::BackendSettings;
 
@@ -59,7 +59,11 @@ impl Backend for RebyteResponses {
         Ok(ResponseRequest::new(&self.api, *prompt, thread)?.into_run())
     }
 
-    async fn retire(&self, conversation: &str) -> Result<(), Error> {
+    fn can_delete(&self, kind: RemoteKind) -> bool {
+        kind == RemoteKind::Conversation
+    }
+
+    async fn delete(&self, _: RemoteKind, conversation: &str) -> Result<(), Error> {
         let session = format!("sessions/{}", conversation.strip_prefix("conv_").unwrap_or(conversation));
         // Whether anything was running does not matter to the deletion.
         self.api.post(&format!("{session}/interrupt"), JSON, b"{}".to_vec()).await.ok();

@@ -14,6 +14,12 @@ async fn on_a_full_disk_turns_fail_and_all_that_was_acknowledged_stays() {
         }
     };
     assert_has(refusal.refused(503, "store_unavailable"), "disk");
+    assert_eq!(refusal.header("x-should-retry"), "false");
+    let spent = rig.vendor.messages().len();
+    for reply in [rig.post(json!({"input": "x"})).await, rig.client.get("/readyz").await] {
+        assert_has(reply.refused(503, "store_unavailable"), "disk");
+    }
+    assert_eq!(rig.vendor.messages().len(), spent);
     rig.client.get(&kept[0].path("")).await.completed();
     rig.crash_and_restart(Setup::default());
     for turn in kept {

@@ -17,7 +17,7 @@ const TURNS_BETWEEN_KILLS: u64 = 45;
 
 struct Storm<'a> {
     rig: RefCell<Rig>,
-    redis: RefCell<Option<RedisServer>>,
+    redis: RefCell<Option<Deployment>>,
     setup: Setup<'a>,
     dice: RefCell<StdRng>,
     seed: u64,
@@ -35,18 +35,32 @@ async fn on_sqlite_nothing_is_lost_doubled_or_cut() {
 
 #[tokio::test]
 async fn on_redis_nothing_is_lost_doubled_or_cut() {
+    weather_on(Layout::Single).await;
+}
+
+#[tokio::test]
+async fn on_a_cluster_nothing_is_lost_doubled_or_cut() {
+    weather_on(Layout::Cluster).await;
+}
+
+#[tokio::test]
+async fn behind_a_sentinel_nothing_is_lost_doubled_or_cut() {
+    weather_on(Layout::Sentinel).await;
+}
+
+async fn weather_on(layout: Layout) {
     if has_redis() {
-        weather(Some(RedisServer::start())).await;
+        weather(Some(Deployment::start(layout))).await;
     }
 }
 
-async fn weather(redis: Option<RedisServer>) {
+async fn weather(redis: Option<Deployment>) {
     use futures_util::StreamExt;
 
     let setting = |name, default| std::env::var(name).map_or(default, |value| value.parse().unwrap());
     let turns = setting("FAULT_TURNS", 200);
     let seed = setting("FAULT_SEED", 1);
-    let url = redis.as_ref().map_or("sqlite:storm.db".to_owned(), RedisServer::url);
+    let url = redis.as_ref().map_or("sqlite:storm.db".to_owned(), Deployment::url);
     let setup = Setup { backend: "timeouts.idle = '300ms'", env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
     let (replies, acknowledged, whole_answers, heard) = Default::default();
     let rig = Rig::with(setup).await.into();
@@ -55,6 +69,7 @@ async fn weather(redis: Option<RedisServer>) {
 
     let chats = futures_util::stream::iter(0..turns / TURNS_EACH).map(|chat| storm.converse(chat));
     let chats: Vec<_> = chats.buffer_unordered(AT_ONCE).collect().await;
+    storm.client().until("/readyz", 200).await;
     storm.check_the_vendor();
     for chat in chats {
         storm.check_the_store(&chat).await;
@@ -73,7 +88,7 @@ impl Storm<'_> {
         let mut turns = Vec::<(String, Outcome)>::new();
         for turn in 0..TURNS_EACH {
             let question = format!("<q{chat}.{turn}>");
-            let body = match (chat % 3, turns.last()) {
+            let body = match (chat % 4, turns.last()) {
                 (0, Some((_, last))) => json!({"previous_response_id": last.id(), "input": question}),
                 (1, Some((_, last))) => json!({"conversation": last.conversation(), "input": question}),
                 _ => {
@@ -81,7 +96,9 @@ impl Storm<'_> {
                     json!({"input": past.chain([user(&question)]).collect::<Value>()})
                 }
             };
-            let answer = self.insist(with(body, json!({"stream": dice.random_bool(0.5)})), &question).await;
+            let front = if chat % 4 == 3 { Front::Chat } else { Front::Responses };
+            let body = with(body, json!({"stream": dice.random_bool(0.5), "store": true}));
+            let answer = self.insist(front, body, &question).await;
             assert!(
                 self.whole_answers.borrow().contains(answer.text()),
                 "a cut answer was called complete: {}",
@@ -93,11 +110,13 @@ impl Storm<'_> {
         turns
     }
 
-    async fn insist(&self, body: Value, question: &str) -> Outcome {
+    async fn insist(&self, front: Front, body: Value, question: &str) -> Outcome {
         for attempt in 1..200 {
             // A conversation would take a second try as a second message, so that needs a key.
-            let client =
-                self.client().header("idempotency-key", if body["conversation"].is_null() { "" } else { question });
+            let client = self
+                .client()
+                .through(front)
+                .header("idempotency-key", if body["conversation"].is_null() { "" } else { question });
             // A refusal on a continued thread makes the bridge ask a second time.
             (0..2).for_each(|_| self.script_a_reply());
             match client.try_post(body.clone()).await {
@@ -138,7 +157,7 @@ impl Storm<'_> {
         self.acknowledged.set(count);
         match self.redis.borrow_mut().as_mut() {
             _ if !count.is_multiple_of(TURNS_BETWEEN_KILLS) => {}
-            Some(redis) if (count / TURNS_BETWEEN_KILLS).is_multiple_of(2) => redis.restart(),
+            Some(redis) if (count / TURNS_BETWEEN_KILLS).is_multiple_of(2) => redis.fail(),
             _ => self.rig.borrow_mut().crash_and_restart(self.setup),
         }
     }
@@ -160,8 +179,13 @@ impl Storm<'_> {
         let mut said = Vec::new();
         for (question, answer) in chat {
             said.push(question.as_str());
-            assert_eq!(self.client().get(&answer.path("")).await.body, answer.body, "an acknowledged turn was lost");
-            assert_eq!(self.client().get(&answer.path("/input_items?order=asc")).await.listed(), said);
+            let path = format!("/v1/responses/{}", answer.id().as_str().unwrap());
+            let stored = self.client().get(&path).await.completed();
+            assert_eq!(stored.text(), answer.text(), "an acknowledged turn was lost");
+            if answer.body["object"] == "response" {
+                assert_eq!(stored.body, answer.body);
+            }
+            assert_eq!(self.client().get(&format!("{path}/input_items?order=asc")).await.listed(), said);
             said.push(answer.text());
         }
     }

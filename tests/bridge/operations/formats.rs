@@ -8,6 +8,12 @@ use crate::rig::*;
 /// Each store's file, which is also the stem of the file with the replies that it gave.
 const FILES: [&str; 2] = ["bridge.db", "dump.rdb"];
 
+const KEEP: &str = "store.retention = '1000y'";
+
+fn format_1() -> PathBuf {
+    fixtures().join("format-1")
+}
+
 fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
@@ -20,6 +26,13 @@ enum Place {
 
 /// Also returns what keeps the store, and where the store's file is.
 async fn open(file: &str, fixture: Option<&Path>) -> (Rig, Place, PathBuf) {
+    let (url, place, path) = place(file, fixture);
+    let setup = Setup { top: KEEP, kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
+    (Rig::with(setup).await, place, path)
+}
+
+/// Sets up a store, and returns its URL first.
+fn place(file: &str, fixture: Option<&Path>) -> (String, Place, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join(file);
     fixture.inspect(|fixture| _ = fs::copy(fixture, &path).unwrap());
@@ -29,9 +42,7 @@ async fn open(file: &str, fixture: Option<&Path>) -> (Rig, Place, PathBuf) {
     } else {
         (format!("sqlite:{}", path.display()), Place::Folder { _directory: directory })
     };
-    let setup =
-        Setup { top: "store.retention = '1000y'", kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
-    (Rig::with(setup).await, place, path)
+    (url, place, path)
 }
 
 #[tokio::test]
@@ -43,21 +54,58 @@ async fn every_format_still_opens_and_its_histories_go_on() {
             continue;
         }
         let (rig, _place, _) = open(file, Some(&format.join(file))).await;
-        let then: Value = serde_json::from_slice(&fs::read(format.join(file).with_extension("json")).unwrap()).unwrap();
-        for (path, reply) in then["replies"].as_object().unwrap() {
-            let now = rig.client.get(path).await.body;
-            // A later release may add fields.
-            assert_eq!(now, with(now.clone(), reply.clone()), "{path}");
-        }
-        for next in then["continuations"].as_array().unwrap() {
-            rig.turn(next["body"].clone(), [say("Still here.")]).await;
-            rig.assert_heard_once(
-                &next["heard"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect::<Vec<_>>(),
-            );
-            assert_eq!(json!(rig.last().tools), next["tools"]);
-        }
-        assert_eq!(rig.vendor.uploads()[0].bytes, b"receipt");
+        check_whole(&rig, &format.join(file)).await;
     }
+}
+
+/// Expects the replies that the fixture's release gave, and continues its histories.
+async fn check_whole(rig: &Rig, fixture: &Path) {
+    let then: Value = serde_json::from_slice(&fs::read(fixture.with_extension("json")).unwrap()).unwrap();
+    for (path, reply) in then["replies"].as_object().unwrap() {
+        let now = rig.client.get(path).await.body;
+        // A later release may add fields.
+        assert_eq!(now, with(now.clone(), reply.clone()), "{path}");
+    }
+    for next in then["continuations"].as_array().unwrap() {
+        rig.turn(next["body"].clone(), [say("Still here.")]).await;
+        rig.assert_heard_once(
+            &next["heard"].as_array().unwrap().iter().map(|text| text.as_str().unwrap()).collect::<Vec<_>>(),
+        );
+        assert_eq!(json!(rig.last().tools), next["tools"]);
+    }
+    assert_eq!(rig.vendor.uploads()[0].bytes, b"receipt");
+}
+
+#[tokio::test]
+async fn an_upgrade_that_is_killed_at_any_moment_goes_on_at_the_next_start() {
+    for file in FILES.into_iter().filter(|file| *file != "dump.rdb" || has_redis()) {
+        let fixture = format_1().join(file);
+        let (url, _place, _) = place(file, Some(&fixture));
+        let home = tempfile::tempdir().unwrap();
+        let setup = Setup { top: KEEP, kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
+        let config = setup.write(&home, &Sandbox::start().await.unwrap());
+        for millis in 0..60 {
+            let mut serve = command(home.path());
+            serve.args(["serve", "--listen", "127.0.0.1:0", "--store", &url, "--config"]).arg(&config);
+            let mut child = serve.stderr(std::process::Stdio::null()).spawn().unwrap();
+            tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+            child.kill().unwrap();
+            child.wait().unwrap();
+        }
+        check_whole(&Rig::with(setup).await, &fixture).await;
+    }
+}
+
+#[tokio::test]
+async fn a_check_leaves_an_older_format_as_it_is() {
+    let fixture = format_1().join("bridge.db");
+    let (url, _place, path) = place("bridge.db", Some(&fixture));
+    let rig = Rig::start().await;
+    let (passed, printed) =
+        run(command(rig.directory.path()).args(["check", "--live", "--config", "bridge.toml", "--store", &url])).await;
+    assert!(passed && printed.contains("format 1"), "{printed}");
+    let version = rusqlite::Connection::open(path).unwrap().pragma_query_value(None, "user_version", |row| row.get(0));
+    assert_eq!(version, Ok(1));
 }
 
 #[tokio::test]

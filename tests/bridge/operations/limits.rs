@@ -116,7 +116,7 @@ async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits(
     let compressed = rig.client.header("content-encoding", "zstd");
     compressed.send("POST", "/v1/responses", bomb.finish().unwrap()).await.refused(413, "body_too_large");
     let crowd = format!(r#"{{"model":"mai","input":[{}0]}}"#, "0,".repeat(2 << 20));
-    rig.client.send("POST", "/v1/responses", crowd).await.invalid("input", "at most");
+    rig.client.send("POST", "/v1/responses", crowd).await.invalid("", "limits.values");
     rig.turn(json!({"input": "x"}), []).await;
     assert!(rig.process.peak_kib() < 512 << 10);
 }

@@ -1,6 +1,9 @@
 //! What an operator relies on.
 
+mod bounds;
 mod damage;
+mod deleting;
+mod fairness;
 mod faults;
 mod formats;
 mod limits;

@@ -1,4 +1,4 @@
-//! Two bridges on one Redis.
+//! Two bridges on one store.
 
 use crate::rig::*;
 
@@ -124,11 +124,11 @@ async fn a_newer_format_is_refused_and_left_alone() {
     if !has_redis() {
         return;
     }
-    let Fleet { rig, redis, .. } = &fleet().await;
-    let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
-    redis::cmd("SET").arg(("rb:format", 99)).exec(&mut connection).unwrap();
+    let redis = RedisServer::start();
+    ask::<()>(&redis, "SET rb:format 99");
+    let rig = Rig::with(Setup { env: &[("BRIDGE_STORE", &redis.url())], ..Setup::default() }).await;
     assert_has(rig.post(json!({"input": "x"})).await.refused(503, "store_unavailable"), "format 99");
-    assert_eq!(redis::cmd("DBSIZE").query::<u32>(&mut connection).unwrap(), 1);
+    assert_eq!(ask::<u32>(&redis, "DBSIZE"), 1);
 }
 
 #[tokio::test]
@@ -157,7 +157,7 @@ async fn a_commit_whose_answer_is_late_is_settled_and_not_failed() {
     let running = rig.client.spawn(json!({"input": "x"}));
     rig.vendor_has(1).await;
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
-    redis::cmd("CLIENT").arg(("PAUSE", 6000)).exec(&mut connection).unwrap();
+    redis::cmd("CLIENT").arg(("PAUSE", 7000)).exec(&mut connection).unwrap();
     release.notify_one();
     rig.client.get(&running.await.unwrap().completed().path("")).await.completed();
 }
@@ -173,11 +173,73 @@ async fn a_key_keeps_one_answer_even_if_its_lock_lapses() {
     let slow = rig.client.header("idempotency-key", "k").spawn(json!({"input": "x"}));
     rig.vendor_has(1).await;
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
-    let locks: Vec<Vec<u8>> = redis::cmd("KEYS").arg("rb:l:*").query(&mut connection).unwrap();
+    let locks: Vec<Vec<u8>> = redis::cmd("KEYS").arg("rb:*:l:*").query(&mut connection).unwrap();
     redis::cmd("DEL").arg(locks).exec(&mut connection).unwrap();
     let retry = other.header("idempotency-key", "k");
     let answer = retry.post(json!({"input": "x"})).await.completed();
     release.notify_one();
     slow.await.unwrap().refused(503, "store_unavailable");
     assert_eq!(retry.post(json!({"input": "x"})).await.id(), answer.id());
+}
+
+#[tokio::test]
+async fn a_job_and_its_follower_outlast_a_restart_of_redis() {
+    if !has_redis() {
+        return;
+    }
+    let Fleet { rig, other, redis, .. } = &mut fleet().await;
+    let (wait, release) = gate();
+    rig.script([say("Hel"), wait, say("lo")]);
+    let job = rig.post(json!({"input": "x", "background": true})).await;
+    let mut following = other.open("GET", &job.path("?stream=true"), "").await;
+    following.read_until("Hel", 1).await;
+    redis.kill();
+    release.notify_one();
+    tokio::time::sleep(std::time::Duration::from_millis(500)).await;
+    redis.restart();
+    assert_eq!(following.finish().await.completed().text(), "Hello");
+}
+
+#[tokio::test]
+async fn two_processes_on_one_sqlite_file_share_their_locks() {
+    let setup = Setup { top: "store.url = 'sqlite:shared.db'", ..Setup::default() };
+    let mut rig = Rig::with(setup).await;
+    let (_replica, other) = rig.replica(setup);
+    let (wait, release) = gate();
+    rig.script([wait, say("once")]);
+    let turns = [&rig.client, &other].map(|client| client.header("idempotency-key", "k").spawn(json!({"input": "x"})));
+    rig.vendor_has(1).await;
+    rig.script([say("Hel"), stall()]);
+    let job = rig.post(json!({"input": "x", "background": true})).await;
+    rig.vendor_has(2).await;
+    assert_eq!(other.get(&job.path("")).await.body["status"], "in_progress");
+
+    release.notify_one();
+    for turn in turns {
+        assert_eq!(turn.await.unwrap().text(), "once");
+    }
+    assert_eq!(rig.vendor.messages().len(), 2);
+    rig.process.kill();
+    other.get(&job.path("?stream=true")).await.failed("server_error");
+}
+
+#[tokio::test]
+async fn a_live_check_names_a_missing_right_an_eviction_policy_and_a_lack_of_durability() {
+    if !has_redis() {
+        return;
+    }
+    let Fleet { rig, redis, .. } = &fleet().await;
+    let check = async |url: &str| {
+        run(command(rig.directory.path()).args(["check", "--live", "--config", "bridge.toml", "--store", url])).await
+    };
+    let (passed, printed) = check(&redis.url()).await;
+    assert!(passed && printed.contains("each write is synced"), "{printed}");
+
+    ask::<()>(redis, "ACL SETUSER weak on >hunter2 ~* +@all -zadd");
+    let (passed, printed) = check(&redis.url().replace("//", "//weak:hunter2@")).await;
+    assert!(!passed && printed.contains("store: FAILED: Redis:") && !printed.contains("hunter2"), "{printed}");
+
+    ask::<()>(redis, "CONFIG SET maxmemory 1gb maxmemory-policy allkeys-lru appendonly no");
+    let (passed, printed) = check(&redis.url()).await;
+    assert!(!passed && printed.contains("allkeys-lru") && printed.contains("set appendonly yes"), "{printed}");
 }

@@ -72,13 +72,7 @@ impl Client {
     }
 
     pub(crate) async fn post(&self, body: Value) -> Outcome {
-        let Some(application) = &self.chat else { return self.begin(body).await.finish().await };
-        let request = application.request(body);
-        let mut outcome = self.chat(request.clone()).await;
-        if outcome.status == 200 {
-            outcome.body = application.response(&request, &outcome.body);
-        }
-        outcome
+        self.try_post(body).await.expect("the bridge did not answer")
     }
 
     /// Runs a turn while the test goes on. Aborting the task closes the connection.
@@ -110,8 +104,17 @@ impl Client {
 
     /// `None` if the connection fails or breaks.
     pub(crate) async fn try_post(&self, body: Value) -> Option<Outcome> {
-        let mut pending =
-            self.try_open("POST", "/v1/responses", with(json!({"model": "mai"}), body).to_string()).await?;
+        let Some(application) = &self.chat else { return self.try_turn("/v1/responses", body).await };
+        let request = application.request(body);
+        let mut outcome = self.try_turn("/v1/chat/completions", request.clone()).await?;
+        if outcome.status == 200 {
+            outcome.body = application.response(&request, &outcome.body);
+        }
+        Some(outcome)
+    }
+
+    async fn try_turn(&self, path: &str, body: Value) -> Option<Outcome> {
+        let mut pending = self.try_open("POST", path, with(json!({"model": "mai"}), body).to_string()).await?;
         while let Some(frame) = pending.body.frame().await {
             pending.received.extend(frame.ok()?.into_data().unwrap());
         }

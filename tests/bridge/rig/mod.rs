@@ -5,6 +5,7 @@ mod chat;
 mod chat_checker;
 mod checker;
 mod client;
+mod deployment;
 mod process;
 mod redis;
 mod socket;
@@ -19,6 +20,7 @@ use tempfile::TempDir;
 
 pub(crate) use self::build::*;
 pub(crate) use self::client::{Client, FRONTS, Front, Outcome};
+pub(crate) use self::deployment::{Deployment, Layout, ask};
 pub(crate) use self::process::{Process, command, run};
 pub(crate) use self::redis::{RedisServer, has_redis};
 pub(crate) use self::socket::Socket;
@@ -281,7 +283,8 @@ impl Rig {
     pub(crate) fn stored_bytes(&self) -> Vec<u8> {
         let on_redis = self.redis.as_ref().map(|redis| redis.directory.path().join("appendonlydir"));
         let files = std::fs::read_dir(on_redis.unwrap_or_else(|| self.store_path().with_file_name(""))).unwrap();
-        files.flat_map(|file| std::fs::read(file.unwrap().path()).unwrap()).collect()
+        let files = files.map(|file| file.unwrap().path()).filter(|path| path.is_file());
+        files.flat_map(|path| std::fs::read(path).unwrap()).collect()
     }
 
     pub(crate) fn store_path(&self) -> PathBuf {

@@ -19,13 +19,23 @@ impl RedisServer {
 
     /// `settings` is given the port.
     pub(crate) fn start_with(directory: TempDir, settings: impl Fn(u16) -> String) -> Self {
-        // Below the ports that the system hands out, so that no other test takes it during a restart.
-        let started = std::iter::repeat_with(|| rand::random_range(20_000..32_000)).take(5).find_map(|port| {
+        let started = ports().find_map(|port| {
             let common = format!("bind 127.0.0.1\nport {port}\nappendonly yes\nappendfsync always\nsave ''\n");
             std::fs::write(directory.path().join("redis.conf"), common + &settings(port)).unwrap();
-            Some((spawn(directory.path())?, port))
+            Some((spawn(directory.path(), &[], READY)?, port))
         });
         let (child, port) = started.expect("Redis did not start");
+        Self { child, port, directory }
+    }
+
+    pub(crate) fn start_sentinel(settings: &str) -> Self {
+        let directory = tempfile::tempdir().unwrap();
+        let started = ports().find_map(|port| {
+            std::fs::write(directory.path().join("redis.conf"), format!("bind 127.0.0.1\nport {port}\n{settings}"))
+                .unwrap();
+            Some((spawn(directory.path(), &["--sentinel"], "+monitor")?, port))
+        });
+        let (child, port) = started.expect("the sentinel did not start");
         Self { child, port, directory }
     }
 
@@ -40,7 +50,7 @@ impl RedisServer {
 
     pub(crate) fn restart(&mut self) {
         self.kill();
-        self.child = spawn(self.directory.path()).expect("Redis did not start again");
+        self.child = spawn(self.directory.path(), &[], READY).expect("Redis did not start again");
     }
 }
 
@@ -67,12 +77,20 @@ fn program() -> Command {
     Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()))
 }
 
-fn spawn(directory: &Path) -> Option<Child> {
+/// Some ports to try. They lie below those that the system hands out, so that no other test takes one during a restart.
+fn ports() -> impl Iterator<Item = u16> {
+    std::iter::repeat_with(|| rand::random_range(20_000..32_000)).take(5)
+}
+
+const READY: &str = "Ready to accept connections";
+
+/// Returns the server once it has logged `ready`.
+fn spawn(directory: &Path, flags: &[&str], ready: &str) -> Option<Child> {
     let mut command = program();
-    command.arg("redis.conf").current_dir(directory).stdout(Stdio::piped());
+    command.arg("redis.conf").args(flags).current_dir(directory).stdout(Stdio::piped());
     let mut child = command.spawn().expect("these tests need redis-server on PATH");
     let mut lines = BufReader::new(child.stdout.take().unwrap()).lines().map_while(Result::ok);
-    if !lines.any(|line| line.contains("Ready to accept connections")) {
+    if !lines.any(|line| line.contains(ready)) {
         child.wait().unwrap();
         return None;
     }

@@ -52,6 +52,13 @@ impl Socket {
         serde_json::from_slice(&self.0.next().await.unwrap().unwrap().into_data()).unwrap()
     }
 
+    pub(crate) async fn close_code(&mut self) -> u16 {
+        match self.0.next().await {
+            Some(Ok(Message::Close(Some(frame)))) => frame.code.into(),
+            other => panic!("{other:?}"),
+        }
+    }
+
     pub(crate) async fn is_closed(&mut self) -> bool {
         !matches!(self.0.next().await, Some(Ok(Message::Text(_))))
     }

@@ -10,7 +10,8 @@ use tokio::sync::mpsc;
 use super::latest::Latest;
 use super::sink::Batch;
 use crate::model::{Error, ErrorKind, TurnRequest};
-use crate::server::{BodyBudget, Caller};
+use crate::quota::memory::Budget;
+use crate::server::Caller;
 
 /// A lane is known by its index, and lasts as long as its connection.
 #[derive(Default)]
@@ -29,14 +30,14 @@ struct Lane {
 }
 
 /// A message that waits for its turn, or the error that will be sent in its place.
-pub(super) type Queued = Result<(Bytes, BodyBudget), Error>;
+pub(super) type Queued = Result<(Bytes, Budget), Error>;
 
 pub(super) struct RunningTurn {
     pub(super) batches: mpsc::Receiver<Batch>,
     /// What becomes the lane's latest response if the turn succeeds.
     pub(super) draft: Option<Latest>,
     /// The charges for its input, which end with it.
-    pub(super) _budgets: Vec<BodyBudget>,
+    pub(super) _budgets: Vec<Budget>,
 }
 
 impl Lanes {
@@ -88,7 +89,7 @@ impl Lanes {
             return Ok(Some(own));
         }
         let mut others = self.lanes.iter().filter_map(|lane| lane.latest.as_ref());
-        others.find(|latest| latest.is_parent_of(request)).map(|other| other.copy(caller.body_budget())).transpose()
+        others.find(|latest| latest.is_parent_of(request)).map(|other| other.copy(caller.new_budget())).transpose()
     }
 
     pub(super) fn set_running(&mut self, lane: usize, turn: RunningTurn) {

@@ -2,7 +2,8 @@
 
 use crate::engine::is_vendor_options;
 use crate::model::{Blob, Continuation, Entry, Error, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
-use crate::server::{BodyBudget, Caller};
+use crate::quota::memory::Budget;
+use crate::server::Caller;
 
 pub(super) struct Latest {
     /// Empty until its turn has answered.
@@ -14,13 +15,14 @@ pub(super) struct Latest {
     vendor_options: Vec<RequestOption>,
     /// Roughly its size.
     bytes: usize,
+    max_bytes: usize,
     may_be_stored: bool,
-    budget: BodyBudget,
+    budget: Budget,
 }
 
 impl Latest {
     /// Copies what a continuation needs of a request. Returns `None` if the store will have it.
-    pub(super) fn of(request: &TurnRequest, bytes: usize, budget: BodyBudget) -> Option<Self> {
+    pub(super) fn of(request: &TurnRequest, bytes: usize, caller: &Caller) -> Option<Self> {
         let is_in_conversation = matches!(request.continuation, Continuation::Conversation(_));
         if (request.settings.store || is_in_conversation) && request.purpose != Purpose::WarmUp {
             return None;
@@ -38,8 +40,9 @@ impl Latest {
                 .cloned()
                 .collect(),
             bytes: 0,
+            max_bytes: caller.engine().limits.body_size,
             may_be_stored: request.settings.store,
-            budget,
+            budget: caller.new_budget(),
         };
         // A summary's output stands for all that came before it.
         if !matches!(request.purpose, Purpose::Summary { .. }) {
@@ -55,13 +58,13 @@ impl Latest {
         self.id = id.to_string();
         self.bytes += crate::json::bytes(&output).len();
         self.input.entries.extend(output.into_iter().map(|item| (0, Entry::Item(item))));
-        self.budget.charge(0, self.bytes).ok()?;
-        Some(self)
+        let is_kept = self.bytes <= self.max_bytes && self.budget.charge(self.bytes).is_ok();
+        is_kept.then_some(self)
     }
 
     /// Copies it for a turn of another lane.
-    pub(super) fn copy(&self, mut budget: BodyBudget) -> Result<Self, Error> {
-        budget.charge(0, self.bytes)?;
+    pub(super) fn copy(&self, budget: Budget) -> Result<Self, Error> {
+        budget.charge(self.bytes)?;
         Ok(Self {
             id: self.id.clone(),
             continuation: self.continuation.clone(),
@@ -78,7 +81,7 @@ impl Latest {
     }
 
     /// Puts its history before the request's input. Returns roughly how many bytes that adds, and their budget.
-    pub(super) async fn prepend_to(self, request: &mut TurnRequest, caller: &Caller) -> (usize, BodyBudget) {
+    pub(super) async fn prepend_to(self, request: &mut TurnRequest, caller: &Caller) -> (usize, Budget) {
         // The client is not sending that content again, so its `store: false` still stands.
         if !self.may_be_stored {
             request.settings.store = false;

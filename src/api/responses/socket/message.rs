@@ -25,13 +25,28 @@ pub(super) struct ClientMessage<'a> {
     input: Option<&'a RawValue>,
 }
 
+/// The lane that a message is for, and whether it asks for a turn.
+pub(super) struct Routing {
+    pub(super) stream_id: Option<String>,
+    pub(super) checked: Result<(), Error>,
+}
+
 impl<'a> ClientMessage<'a> {
     /// A message that cannot be read has no fields here, and gets its error from [`parse_create`].
     pub(super) fn read(body: &'a [u8]) -> Self {
         serde_json::from_slice(body).map(|message| Self { is_object: true, ..message }).unwrap_or_default()
     }
 
-    pub(super) fn check_type(&self) -> Result<(), Error> {
+    /// The error is the answer to a message that belongs in no lane.
+    pub(super) fn routing(&self) -> Result<Routing, String> {
+        if let Some(refusal) = self.steering_refusal() {
+            return Err(refusal);
+        }
+        let stream_id = self.stream_id().map_err(|error| error_message(&error, None))?;
+        Ok(Routing { stream_id, checked: self.check_type() })
+    }
+
+    fn check_type(&self) -> Result<(), Error> {
         let kind = self.r#type.as_deref().unwrap_or_default();
         if self.is_object && kind != "response.create" {
             return Err(Error::unsupported("type", format!("{} is not supported; send response.create", quoted(kind))));
@@ -39,7 +54,7 @@ impl<'a> ClientMessage<'a> {
         Ok(())
     }
 
-    pub(super) fn stream_id(&self) -> Result<Option<String>, Error> {
+    fn stream_id(&self) -> Result<Option<String>, Error> {
         let Some(json) = self.stream_id else { return Ok(None) };
         let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
         match fields::parse::<String>(json) {
@@ -52,7 +67,7 @@ impl<'a> ClientMessage<'a> {
     }
 
     /// Writes the answer to a `response.steer`. It returns the input, which the client can send with its next turn.
-    pub(super) fn steering_refusal(&self) -> Option<String> {
+    fn steering_refusal(&self) -> Option<String> {
         #[derive(Serialize)]
         #[serde(tag = "type", rename = "response.steer.failed")]
         struct SteerFailed<'a> {

@@ -1,38 +1,33 @@
 //! WebSocket mode. A connection runs the turns of each lane in order, and its lanes side by side. Every turn passes
 //! the same checks as a request of its own.
 
+mod frames;
 mod lane;
 mod latest;
 mod message;
 mod sink;
+mod transport;
 
 use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use futures_util::{SinkExt, StreamExt};
 use hyper::header::{CONNECTION, SEC_WEBSOCKET_ACCEPT, SEC_WEBSOCKET_KEY, SEC_WEBSOCKET_VERSION, UPGRADE};
-use hyper::upgrade::Upgraded;
 use hyper::{HeaderMap, StatusCode};
-use hyper_util::rt::TokioIo;
 use tokio::sync::mpsc;
 use tokio::time::{Instant, sleep_until};
-use tokio_tungstenite::WebSocketStream;
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
-use tokio_tungstenite::tungstenite::protocol::{Role, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{self, Message};
 
 use self::lane::{Lanes, Queued, RunningTurn};
 use self::latest::Latest;
-use self::message::{ClientMessage, error_message};
+use self::message::{ClientMessage, Routing, error_message};
 use self::sink::SocketSink;
+use self::transport::{Closed, Received, Transport};
 use crate::config::Limits;
 use crate::model::{Error, ErrorKind, RequestId};
+use crate::quota::memory::Budget;
 use crate::server::response::QUEUED_CHUNKS;
-use crate::server::{BodyBudget, Caller, HttpRequest, HttpResponse, State, body_too_large};
-
-/// The connection has ended, from either side.
-struct Closed;
+use crate::server::{Caller, HttpRequest, HttpResponse, State, admit_json};
 
 /// Accepts a handshake, and serves the connection on a task of its own.
 pub(super) fn upgrade(caller: &Caller, mut request: HttpRequest) -> Result<HttpResponse, Error> {
@@ -48,11 +43,10 @@ pub(super) fn upgrade(caller: &Caller, mut request: HttpRequest) -> Result<HttpR
         response.header(UPGRADE, "websocket").header(SEC_WEBSOCKET_ACCEPT, derive_accept_key(key.as_bytes()));
     let state = caller.state.clone();
     let limits = caller.engine().limits;
+    let memory = caller.memory_allowance();
     caller.state.work.spawn(async move {
         let Ok(stream) = upgrade.await else { return };
-        let limit = Some(limits.body_size);
-        let config = WebSocketConfig::default().read_buffer_size(4096).max_message_size(limit).max_frame_size(limit);
-        let socket = WebSocketStream::from_raw_socket(TokioIo::new(stream), Role::Server, Some(config)).await;
+        let socket = Transport::new(stream, limits, memory).await;
         Connection { state, limits, headers, socket, lanes: Lanes::default() }.serve().await.ok();
     });
     response.body(http_body_util::Either::Left(Default::default())).map_err(Error::internal)
@@ -63,7 +57,7 @@ struct Connection {
     limits: Limits,
     /// Checked again for each turn, so that a key which is withdrawn stops working here too.
     headers: HeaderMap,
-    socket: WebSocketStream<TokioIo<Upgraded>>,
+    socket: Transport,
     lanes: Lanes,
 }
 
@@ -78,10 +72,11 @@ impl Connection {
                 Some(reason) if self.lanes.is_idle() => return self.close(reason).await,
                 Some(_) => {}
             }
+            self.socket = self.socket.shrunk().await?;
             let has_room = self.lanes.has_room(self.limits.body_size);
             tokio::select! {
                 messages = self.lanes.next_messages() => self.send(messages).await?,
-                received = self.socket.next(), if has_room => self.receive(received).await?,
+                received = self.socket.receive(), if has_room => self.receive(received).await?,
                 () = self.state.draining.cancelled(), if closing.is_none() => {}
                 () = sleep_until(closes_at), if closing.is_none() => {}
             }
@@ -112,48 +107,46 @@ impl Connection {
     }
 
     async fn start_turn(&mut self, caller: &Caller, lane: usize, queued: Queued) -> Result<(), Error> {
-        let (body, body_budget) = queued?;
+        let (body, budget) = queued?;
         let permit = caller.admit_turn()?;
-        let mut request = message::parse_create(&body, &self.limits)?;
-
         let mut bytes = body.len();
-        let mut budgets = vec![body_budget];
+        let limits = self.limits;
+        let parse = async move {
+            admit_json(&body, &limits).await?;
+            message::parse_create(&body, &limits)
+        };
+        let mut request = budget.clone().run(parse).await??;
+        let mut budgets = vec![budget.clone()];
         if let Some(parent) = self.lanes.parent_of(&request, lane, caller)? {
             let (parent_bytes, parent_budget) = parent.prepend_to(&mut request, caller).await;
             bytes += parent_bytes;
             budgets.push(parent_budget);
         }
-        let draft = Latest::of(&request, bytes, caller.body_budget());
-
+        let draft = Latest::of(&request, bytes, caller);
         let (sender, batches) = mpsc::channel(QUEUED_CHUNKS);
         let sink = SocketSink::new(sender, self.lanes.stream_id(lane).map(str::to_owned));
-        caller.spawn_turn(request, Box::new(sink), permit);
+        caller.clone().with_budget(budget).spawn_turn(request, Box::new(sink), permit);
         self.lanes.set_running(lane, RunningTurn { batches, draft, _budgets: budgets });
         Ok(())
     }
 
-    async fn receive(&mut self, received: Option<Result<Message, tungstenite::Error>>) -> Result<(), Closed> {
+    async fn receive(&mut self, received: Received) -> Result<(), Closed> {
         match received {
-            Some(Ok(message @ (Message::Text(_) | Message::Binary(_)))) => self.accept(message.into_data()).await,
-            // The next read answers a ping or a close.
-            Some(Ok(_)) => Ok(()),
-            Some(Err(tungstenite::Error::Capacity(_))) => self.close(&body_too_large(&self.limits)).await,
-            Some(Err(_)) | None => Err(Closed),
+            Received::Message(body, budget) => self.accept(body, budget).await,
+            Received::Refused(error) => self.close(&error).await,
+            Received::Closed => Err(Closed),
         }
     }
 
     /// Puts a message in its lane, or answers it at once if it has none.
-    async fn accept(&mut self, body: Bytes) -> Result<(), Closed> {
-        let message = ClientMessage::read(&body);
-        if let Some(refusal) = message.steering_refusal() {
-            return self.send(vec![refusal]).await;
-        }
-        let stream_id = match message.stream_id() {
-            Ok(stream_id) => stream_id,
-            Err(error) => return self.send(vec![error_message(&error, None)]).await,
+    async fn accept(&mut self, body: Bytes, budget: Budget) -> Result<(), Closed> {
+        let message = body.clone();
+        let read = async move { ClientMessage::read(&message).routing() };
+        let Routing { stream_id, checked } = match budget.clone().run(read).await {
+            Ok(Ok(routing)) => routing,
+            Ok(Err(answer)) => return self.send(vec![answer]).await,
+            Err(error) => return self.close(&error).await,
         };
-        let mut budget = BodyBudget::new(&self.state, self.limits);
-        let checked = message.check_type().and_then(|()| budget.charge(0, body.len()));
         match self.lanes.push(stream_id.as_deref(), checked.map(|()| (body, budget))) {
             Ok(()) => Ok(()),
             Err(error) => self.send(vec![error_message(&error, stream_id.as_deref())]).await,
@@ -161,13 +154,12 @@ impl Connection {
     }
 
     async fn send(&mut self, messages: Vec<String>) -> Result<(), Closed> {
-        let mut messages = futures_util::stream::iter(messages).map(|text| Ok(Message::text(text)));
-        self.socket.send_all(&mut messages).await.map_err(|_| Closed)
+        self.socket.send(messages).await
     }
 
     async fn close(&mut self, why: &Error) -> Result<(), Closed> {
         self.send(vec![error_message(why, None)]).await?;
-        self.socket.close(None).await.ok();
+        self.socket.close(why).await;
         Err(Closed)
     }
 }

@@ -1,20 +1,22 @@
-//! The thread that owns the connection. All waiting operations share one transaction, and so one sync.
+//! The thread that writes. All waiting operations share one transaction, and so one sync.
 
 use std::sync::mpsc;
 
 use rusqlite::Connection;
 use tokio::sync::oneshot;
 
+use super::sql;
 use crate::store::StoreError;
 
-/// The queue is bounded by the number of open turns, since each waits for its answer.
-pub(super) struct Worker(mpsc::Sender<Box<dyn Job>>);
+/// The queue is bounded by the number of open requests, since each waits for its answer.
+pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
 
 trait Job: Send {
     /// Does the work. It runs again if its transaction is rolled back for another job's sake.
     fn run(&mut self, connection: &Connection) -> Result<(), StoreError>;
 
-    fn answer(self: Box<Self>, committed: Result<(), StoreError>);
+    /// Called once the job has failed, or its transaction has ended.
+    fn answer(self: Box<Self>, connection: &Connection, committed: Result<(), StoreError>);
 }
 
 struct Operation<F, T> {
@@ -23,7 +25,10 @@ struct Operation<F, T> {
     reply: oneshot::Sender<Result<Option<T>, StoreError>>,
 }
 
-impl Worker {
+/// Moves the journal's pages into the file and empties it, which cannot be done inside a transaction.
+struct Checkpoint(oneshot::Sender<Result<(), StoreError>>);
+
+impl Writer {
     pub(super) fn spawn(connection: Connection) -> Result<Self, StoreError> {
         let (sender, jobs) = mpsc::channel();
         let serve = move || {
@@ -31,8 +36,8 @@ impl Worker {
                 run_batch(&connection, vec![first], jobs.try_iter().take(MAX_BATCH));
             }
         };
-        let spawned = std::thread::Builder::new().name("sqlite".to_owned()).spawn(serve);
-        spawned.map(|_| Self(sender)).map_err(|cause| StoreError::Failed(cause.to_string()))
+        std::thread::Builder::new().name("sqlite".to_owned()).spawn(serve)?;
+        Ok(Self(sender))
     }
 
     /// Returns once the operation is durable. One that fails leaves no trace.
@@ -41,9 +46,14 @@ impl Worker {
         work: impl Fn(&Connection) -> Result<T, StoreError> + Send + 'static,
     ) -> Result<T, StoreError> {
         let (reply, answer) = oneshot::channel();
-        let stopped = || StoreError::Failed("the SQLite thread has stopped".to_owned());
         self.0.send(Box::new(Operation { work, value: None, reply })).map_err(|_| stopped())?;
         answer.await.map_err(|_| stopped())??.ok_or_else(stopped)
+    }
+
+    pub(super) async fn empty_journal(&self) -> Result<(), StoreError> {
+        let (reply, answer) = oneshot::channel();
+        self.0.send(Box::new(Checkpoint(reply))).map_err(|_| stopped())?;
+        answer.await.map_err(|_| stopped())?
     }
 }
 
@@ -53,9 +63,23 @@ impl<F: Fn(&Connection) -> Result<T, StoreError> + Send, T: Send> Job for Operat
         Ok(())
     }
 
-    fn answer(self: Box<Self>, committed: Result<(), StoreError>) {
+    fn answer(self: Box<Self>, _: &Connection, committed: Result<(), StoreError>) {
         let Self { value, reply, .. } = *self;
         reply.send(committed.map(|()| value)).ok();
+    }
+}
+
+impl Job for Checkpoint {
+    fn run(&mut self, _: &Connection) -> Result<(), StoreError> {
+        Ok(())
+    }
+
+    fn answer(self: Box<Self>, connection: &Connection, _: Result<(), StoreError>) {
+        let result = match sql::value(connection, "PRAGMA wal_checkpoint(TRUNCATE)", []) {
+            Ok(Some(true)) => Err(StoreError::Failed("another program's read keeps the journal in use".to_owned())),
+            was_not_blocked => was_not_blocked.map(drop),
+        };
+        self.0.send(result).ok();
     }
 }
 
@@ -74,7 +98,7 @@ fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals
             None => break,
             Some(Ok(())) => next += 1,
             Some(failed) => {
-                batch.remove(next).answer(failed);
+                batch.remove(next).answer(connection, failed);
                 next = 0;
                 transaction = roll_back(connection).and_then(|()| execute(connection, "BEGIN IMMEDIATE"));
             }
@@ -86,7 +110,7 @@ fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals
         roll_back(connection).ok();
     }
     for job in batch {
-        job.answer(committed.clone());
+        job.answer(connection, committed.clone());
     }
 }
 
@@ -95,9 +119,12 @@ fn roll_back(connection: &Connection) -> Result<(), StoreError> {
     if connection.is_autocommit() { Ok(()) } else { execute(connection, "ROLLBACK") }
 }
 
-fn execute(connection: &Connection, sql: &str) -> Result<(), StoreError> {
-    connection.prepare_cached(sql)?.execute([])?;
-    Ok(())
+fn execute(connection: &Connection, statement: &str) -> Result<(), StoreError> {
+    sql::execute(connection, statement, []).map(drop)
+}
+
+fn stopped() -> StoreError {
+    StoreError::Failed("the SQLite thread has stopped".to_owned())
 }
 
 const MAX_BATCH: usize = 256;

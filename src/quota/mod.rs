@@ -1,0 +1,8 @@
+//! Counts what requests use, so that neither one request nor one tenant can exhaust the process.
+
+pub(crate) mod memory;
+mod pool;
+mod rate;
+
+pub(crate) use self::pool::{Allowance, Pool, Share};
+pub(crate) use self::rate::Rate;

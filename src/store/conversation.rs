@@ -1,0 +1,151 @@
+//! A conversation: a pointer to its latest turn, and the edits that its next turn will take over.
+
+use bytes::Bytes;
+use serde::{Deserialize, Serialize};
+
+use super::items::Owner;
+use super::{Chunk, Commit, DeletedItems, Expect, Inherited, Key, Listed, Lock, Row, Store, StoreError, parse};
+use crate::model::{ConversationId, Tenant, TurnId};
+
+/// A conversation's items are those of its head's lineage, and then the pending ones. Part of the store's format.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub(crate) struct Conversation {
+    pub(crate) history: TurnId,
+    pub(crate) head: Option<TurnId>,
+    /// Whether a client has created it or used its id. Otherwise it lasts only as long as its responses.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) named: bool,
+    /// Set once items have been added that no turn has taken yet. They are in chunks.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    waiting: Option<Waiting>,
+    /// Set once an item of the head's lineage has been deleted. It replaces the head's own list.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) deleted: Option<DeletedItems>,
+    /// What the next turn inherits in place of the head's, after an edit.
+    #[serde(rename = "carried", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) inherited: Option<Inherited>,
+}
+
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+struct Waiting {
+    next_index: usize,
+    bytes: usize,
+}
+
+pub(crate) enum Leased {
+    Held(Box<Lease>),
+    Busy,
+    Missing,
+}
+
+/// The right to change a conversation. Dropping it frees the conversation.
+pub(crate) struct Lease {
+    pub(crate) id: ConversationId,
+    pub(crate) conversation: Conversation,
+    /// The pending items and the keys of their chunks, once [`Lease::load_pending`] has read them.
+    pub(crate) pending: Vec<Listed>,
+    pub(crate) pending_keys: Vec<Key>,
+    stored: Bytes,
+    _lock: Option<Lock>,
+}
+
+impl Conversation {
+    pub(crate) fn new(history: TurnId, head: Option<TurnId>, named: bool) -> Self {
+        Self { history, head, named, waiting: None, deleted: None, inherited: None }
+    }
+
+    /// Whether items have been added or deleted since its head.
+    pub(crate) fn is_edited(&self) -> bool {
+        self.waiting.is_some() || self.deleted.is_some()
+    }
+
+    /// Returns the index that the next pending item will have.
+    pub(crate) fn pending_end(&self) -> usize {
+        self.waiting.map_or(0, |waiting| waiting.next_index)
+    }
+
+    pub(crate) fn pending_bytes(&self) -> usize {
+        self.waiting.map_or(0, |waiting| waiting.bytes)
+    }
+
+    /// Counts items as pending, and returns their rows.
+    pub(crate) fn add_pending(&mut self, id: ConversationId, items: Vec<Listed>) -> Vec<Row> {
+        if items.is_empty() {
+            return Vec::new();
+        }
+        let waiting = self.waiting.get_or_insert_default();
+        let count = items.len();
+        let rows = owner(id).rows(waiting.next_index, items.into_iter().map(Some));
+        waiting.next_index += count;
+        waiting.bytes += rows.iter().map(|row| row.value.len()).sum::<usize>();
+        rows
+    }
+
+    pub(crate) fn row(&self, id: ConversationId) -> Row {
+        let blobs = self.inherited.iter().flat_map(Inherited::blobs).collect();
+        Row { blobs, ..Row::new(Key::conversation(id), self) }
+    }
+}
+
+impl Store {
+    /// Locks a conversation, and reads it.
+    pub(crate) async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
+        let Some(lock) = self.lock(tenant, Key::conversation(id)).await? else { return Ok(Leased::Busy) };
+        self.read_conversation(tenant, id, Some(lock)).await
+    }
+
+    /// Reads a conversation as [`Self::lease`] does. Without a lock, it is for looking only.
+    pub(crate) async fn read_conversation(
+        &self,
+        tenant: &Tenant,
+        id: ConversationId,
+        lock: Option<Lock>,
+    ) -> Result<Leased, StoreError> {
+        let Some(stored) = self.value(tenant, Key::conversation(id)).await? else { return Ok(Leased::Missing) };
+        let conversation = parse(&stored)?;
+        let lease = Lease { id, conversation, pending: Vec::new(), pending_keys: Vec::new(), stored, _lock: lock };
+        Ok(Leased::Held(Box::new(lease)))
+    }
+}
+
+impl Lease {
+    pub(crate) async fn load_pending(&mut self, store: &Store, tenant: &Tenant) -> Result<(), StoreError> {
+        if self.conversation.waiting.is_some() {
+            (self.pending_keys, self.pending) = store.all_chunks(tenant, Key::conversation(self.id)).await?;
+        }
+        Ok(())
+    }
+
+    /// Makes a commit depend on the conversation being as it was read, since a lock can lapse.
+    pub(crate) fn guard(&self, commit: Commit) -> Commit {
+        let (key, expect) = self.unchanged();
+        commit.expect(key, expect)
+    }
+
+    pub(crate) fn unchanged(&self) -> (Key, Expect) {
+        (Key::conversation(self.id), Expect::Equal(self.stored.clone()))
+    }
+
+    /// Stores the conversation as it stands now.
+    pub(crate) fn saved(&self) -> Commit {
+        self.guard(Commit::to(self.conversation.history)).put(self.conversation.row(self.id))
+    }
+
+    /// Stores the conversation without the pending item at this index, which is in this chunk.
+    pub(crate) fn without_pending(&mut self, mut chunk: Chunk, index: usize) -> Commit {
+        let removed = index.checked_sub(chunk.first_index).and_then(|nth| chunk.items.get_mut(nth)?.take());
+        if let Some(waiting) = &mut self.conversation.waiting {
+            waiting.bytes = waiting.bytes.saturating_sub(crate::json::bytes(&removed).len());
+        }
+        let mut commit = self.saved();
+        commit.removes.push(Key::chunk(Key::conversation(self.id), chunk.first_index));
+        if chunk.items.iter().any(Option::is_some) {
+            commit.puts.extend(owner(self.id).rows(chunk.first_index, chunk.items));
+        }
+        commit
+    }
+}
+
+fn owner(id: ConversationId) -> Owner {
+    Owner { key: Key::conversation(id), scope: id.to_bytes() }
+}
