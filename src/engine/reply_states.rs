@@ -12,8 +12,8 @@ use super::exchange::Answer;
 use super::plan::Plan;
 use super::route::Route;
 use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId};
-use crate::store::{Key, Row, Store};
 use crate::seal;
+use crate::store::{Key, Row, Store};
 
 pub(super) static NONE: LazyLock<ReplyStates> = LazyLock::new(ReplyStates::new);
 

@@ -73,7 +73,7 @@ async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
             "give each tenant its own",
         ),
         (changed("'maiagent'", "'openai'"), "b.toml:2:8:", "expected one of `maiagent`"),
-        (changed("http://", "http://me:hunter2@"), "b.toml:3:12:", "no user or query"),
+        (changed("http://", "http://me:hunter2@"), "b.toml:3:12:", "no user or fragment"),
         (changed("http://", ""), "b.toml:3:12:", "http or https URL"),
         (changed("VENDOR_KEY", "UNSET"), "b.toml:4:15:", "UNSET is not set"),
         (changed("VENDOR_KEY", "abc.hunter2"), "b.toml:4:15:", "not the key"),

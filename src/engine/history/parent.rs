@@ -24,6 +24,7 @@ pub(in crate::engine) struct Parent {
 
 /// What the search for a thread has shown about a turn's place.
 #[derive(Clone, Copy)]
+#[expect(clippy::large_enum_variant, reason = "a turn has one, and a box would cost it an allocation")]
 pub(in crate::engine) enum ThreadPlace {
     /// The turn continues the thread that this earlier turn left at this boundary.
     After(TurnId, Boundary),

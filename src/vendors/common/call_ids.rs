@@ -28,7 +28,8 @@ impl CallIds {
         loop {
             let id: String = match self.form {
                 CallIdForm::Plain => format!("call_{digest}").chars().take(MAX_PLAIN_CHARS).collect(),
-                CallIdForm::NineCharacters => digest.to_string().chars().take(9).collect(),
+                // A digest's own text may have `-` and `_`, so this takes 36 bits in hexadecimal.
+                CallIdForm::NineCharacters => format!("{:09x}", digest.prefix() >> 28),
             };
             if self.used.insert(id.clone()) {
                 return id;
@@ -51,3 +52,19 @@ pub(super) fn is_plain(c: char) -> bool {
 }
 
 const MAX_PLAIN_CHARS: usize = 40;
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_new_id_has_the_form_that_the_server_wants() {
+        for form in [CallIdForm::Plain, CallIdForm::NineCharacters] {
+            let mut ids = CallIds::new(form);
+            for number in 0..500 {
+                let id = ids.next(&format!("call:{number}"), None);
+                assert!(ids.is_legal(&id), "{id}");
+            }
+        }
+    }
+}

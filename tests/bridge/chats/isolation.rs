@@ -58,7 +58,7 @@ async fn people_with_the_same_replies_never_hear_each_others_secrets() {
     let next_seed = std::cell::Cell::new(0);
     on_each_store(TOLERANT, async |rig| {
         let mut kept_secrets = 0;
-        for _ in 0..40 {
+        for _ in 0..60 {
             kept_secrets += Round::run(rig, next_seed.replace(next_seed.get() + 1)).await;
         }
         assert!(kept_secrets > 25, "only {kept_secrets} turns put the rules to the test");
