@@ -60,7 +60,7 @@ enum Command {
         /// Also ask the vendor about each model. Spends no turn
         #[arg(long)]
         live: bool,
-        /// Also spend three real turns on each MaiAgent model, and report how the vendor behaves
+        /// Also spend a few real turns on each model, and report how the vendor behaves
         #[arg(long, requires = "live")]
         probe: bool,
     },
@@ -143,7 +143,7 @@ async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
         Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
-        Command::Check { setup, live, probe } => check::run(&setup.load(Keys::Read)?, live, probe).await,
+        Command::Check { setup, live, probe } => check::run(setup.load(Keys::Read)?, live, probe).await,
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,
         Command::Completions { shell } => {

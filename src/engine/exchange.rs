@@ -164,7 +164,7 @@ impl<'x, 't> Exchange<'x, 't> {
             return Err(Fault::unknown(violation.into_error(self.corrections, hint)));
         }
         self.corrections += 1;
-        self.turn.report.corrections += 1;
+        self.turn.downstream.facts.corrections += 1;
         decisions::correction(&self.turn.report.recorder, self.corrections, &violation);
 
         let mut text = reply.held;

@@ -48,6 +48,8 @@ pub(crate) struct TurnFacts {
     pub(crate) answered_by: Option<String>,
     pub(crate) notices: Vec<Notice>,
     pub(crate) usage_is_estimated: bool,
+    /// How many replies the model was asked to correct.
+    pub(crate) corrections: u32,
 }
 
 /// How a turn relates to the vendor's conversation.

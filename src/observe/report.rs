@@ -32,7 +32,6 @@ pub(crate) struct RequestContext {
 pub(crate) struct TurnReport {
     pub(crate) recorder: Recorder,
     pub(crate) trace: Option<TraceContext>,
-    pub(crate) corrections: u32,
     /// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
     pub(crate) rebuild_reason: Option<RebuildReason>,
@@ -71,7 +70,6 @@ impl TurnReport {
         Self {
             recorder,
             trace: TraceContext::of_turn(context.trace, observers.traces.is_some()),
-            corrections: 0,
             vendor_conversation: None,
             rebuild_reason: None,
             request_id: context.id,
@@ -146,7 +144,7 @@ impl TurnReport {
             },
             thread: facts.continuity.map(Continuity::name),
             rebuild_reason: self.rebuild_reason.map(|reason| reason.text().name),
-            corrections: self.corrections,
+            corrections: facts.corrections,
             first_token: self.first_token,
             duration: self.started.elapsed(),
         };
@@ -180,7 +178,7 @@ impl TurnReport {
             rebuild_cause = rebuild.as_ref().map(|reason| reason.cause),
             rebuild_remedy = rebuild.as_ref().and_then(|reason| reason.remedy),
             vendor_conversation = self.vendor_conversation,
-            corrections = self.corrections,
+            corrections = facts.corrections,
             notices = (!facts.notices.is_empty()).then(|| Notice::header(&facts.notices)),
             first_token_ms = self.first_token.map(millis),
             duration_ms = millis(figures.duration),
@@ -219,7 +217,7 @@ impl TurnReport {
             "bridge.tenant": self.tenant.name(),
             "bridge.thread": figures.thread,
             "bridge.rebuild_reason": figures.rebuild_reason,
-            "bridge.corrections": self.corrections,
+            "bridge.corrections": facts.corrections,
             "bridge.usage": usage.map(|usage| if usage.estimated { "estimated" } else { "reported" }),
         });
         let name = format!("chat {}", figures.model).trim_end().to_owned();

@@ -125,6 +125,8 @@ struct State {
     /// Files in storage that have not been registered yet.
     stored: VecDeque<(String, Vec<u8>)>,
     requests: VecDeque<String>,
+    /// The status and body that take the place of a route.
+    overrides: HashMap<String, (u16, Value)>,
     sessions: HashMap<String, rebyte::Session>,
     /// Rebyte's answer to each idempotency key.
     receipts: HashMap<String, Value>,
@@ -161,6 +163,11 @@ impl Sandbox {
     /// Queues a reply. With none queued, MaiAgent plays a shop assistant that looks up orders.
     pub fn script(&self, reply: Reply) {
         self.state.lock().script.push_back(reply);
+    }
+
+    /// Answers a route with this status and body from now on. It is named as in [`Self::requests`].
+    pub fn override_route(&self, route: &str, status: u16, body: Value) {
+        self.state.lock().overrides.insert(route.to_owned(), (status, body));
     }
 
     /// The latest messages, oldest first.
@@ -218,7 +225,12 @@ async fn serve(listener: TcpListener, address: SocketAddr, state: Shared) {
 }
 
 async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
-    push_bounded(&mut state.lock().requests, format!("{} {}", request.method(), request.route().join("/")));
+    let name = format!("{} {}", request.method(), request.route().join("/"));
+    let overridden = state.lock().overrides.get(&name).map(|(status, body)| http::reply(*status, body));
+    push_bounded(&mut state.lock().requests, name);
+    if let Some(reply) = overridden {
+        return reply;
+    }
     match request.vendor() {
         "chat" => chat::handle(&request, state).await,
         "responses" => responses::handle(&request, state).await,

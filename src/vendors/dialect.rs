@@ -2,7 +2,7 @@
 
 use hyper::Uri;
 use indexmap::IndexMap;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::Prompt;
 use super::prompt::Extras;
@@ -43,14 +43,14 @@ pub(crate) struct Dialect {
 }
 
 /// Where system and developer messages go when they stand inside a history.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum SystemPlacement {
     Merged,
     InPlace,
 }
 
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum MaxTokensField {
     #[default]
@@ -59,7 +59,7 @@ pub(crate) enum MaxTokensField {
 }
 
 /// The form of the ids of calls that the server did not make itself.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum CallIdForm {
     /// At most 40 letters, digits, `_` and `-`.
@@ -70,7 +70,7 @@ pub(crate) enum CallIdForm {
 }
 
 /// Which messages get the text of their reasoning back. Signed and encrypted reasoning always goes back.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum ReturnedReasoning {
     #[default]
@@ -81,7 +81,7 @@ pub(crate) enum ReturnedReasoning {
 }
 
 /// What a request can demand of a reply, and the bridge can ask for in words instead.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub(crate) enum Promise {
     #[serde(rename = "tool_choice")]
     ToolChoice,

@@ -68,7 +68,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Spends a few turns on what the vendor leaves undocumented. The findings hold no secret, id or content.
-    async fn probe(&self, _target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
+    async fn probe(&self, _target: &Target, _options: &Options) -> Result<Vec<(&'static str, String)>, Error> {
         Ok(vec![("probe", "this kind of backend has none".to_owned())])
     }
 }

@@ -43,6 +43,35 @@ async fn each_content_is_uploaded_once_and_attached_only_where_it_is_new() {
 }
 
 #[tokio::test]
+async fn a_deployment_with_one_upload_route_takes_documents_and_images_through_it() {
+    let report = json!({"type": "input_file", "filename": "report.pdf", "file_data": BASE64_STANDARD.encode("%PDF")});
+    let request = json!({"input": [message(json!([report, image()]))]});
+    let routes = ["POST attachments-upload", "POST upload-presigned-url"];
+    for (missing, is_presigned) in routes.into_iter().zip([true, false]) {
+        for status in [404, 405] {
+            let rig = Rig::start().await;
+            rig.vendor.override_route(missing, status, json!({"detail": "No."}));
+            rig.turn(request.clone(), [say("a")]).await;
+            let uploads = rig.vendor.uploads();
+            let outline: Vec<_> = uploads.iter().map(|upload| (upload.bytes.as_slice(), upload.presigned)).collect();
+            assert_eq!(outline, [(b"%PDF".as_slice(), is_presigned), (PIXELS, is_presigned)]);
+            assert_eq!(attached(&rig).len(), 2);
+        }
+    }
+
+    let rig = Rig::start().await;
+    rig.vendor.override_route(routes[0], 400, json!({"file": ["This file is damaged."]}));
+    assert_has(rig.post(request.clone()).await.refused(400, "vendor_refused"), "damaged");
+    assert_eq!(rig.vendor.requests(), routes[..1], "a refused file is not sent another way");
+
+    for route in routes {
+        rig.vendor.override_route(route, 404, json!({"detail": "No."}));
+    }
+    assert_has(rig.post(request).await.refused(502, "vendor_target_not_found"), "while uploading a file");
+    assert_eq!(rig.vendor.requests()[1..], routes);
+}
+
+#[tokio::test]
 async fn a_tool_output_can_carry_an_image() {
     let rig = Rig::start().await;
     let first = rig.turn(json!({"input": "x", "tools": [get_order()]}), [order_call()]).await;

@@ -161,7 +161,7 @@ async fn the_probe_reports_how_the_vendor_behaves_and_nothing_private() {
         .await
     };
     let (ok, printed) = probe().await;
-    assert!(ok && vendor.messages().len() == 3, "{printed}");
+    assert!(ok && vendor.messages().len() == 5, "{printed}");
     for finding in [
         "streamed: yes",
         "out, plain: yes",

@@ -19,6 +19,7 @@ mod layers;
 mod models;
 mod operations;
 mod options;
+mod probe;
 mod promises;
 mod properties;
 mod reload;

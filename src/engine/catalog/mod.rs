@@ -12,7 +12,7 @@ use self::directory::Directory;
 use crate::config::{Config, ModelSettings};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid, quoted};
 use crate::tools::{Source, ToolList, ToolSet};
-use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Target, Timeouts};
+use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts};
 
 pub(crate) struct Catalog {
     vendors: IndexMap<String, Arc<Vendor>>,
@@ -219,9 +219,14 @@ impl Model {
         ToolSet::fit(source.as_slice(), self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
     }
 
+    /// Returns the vendor's options for a request that brings none.
+    pub(crate) fn own_options(&self) -> Result<Options, Error> {
+        self.backend().options(self.vendor_options(self.backend().profile().kind), None)
+    }
+
     fn check(&self) -> Result<(), Error> {
         self.own_tools()?;
-        self.backend().options(self.vendor_options(self.backend().profile().kind), None)?;
+        self.own_options()?;
         Ok(())
     }
 }

@@ -92,8 +92,8 @@ impl Backend for MaiAgent {
         chatbots::name(&self.api, target).await
     }
 
-    async fn probe(&self, target: &Target) -> Result<Vec<(&'static str, String)>, Error> {
-        probe::probe(&self.api, target).await
+    async fn probe(&self, target: &Target, options: &Options) -> Result<Vec<(&'static str, String)>, Error> {
+        probe::probe(&self.api, target, options).await
     }
 }
 

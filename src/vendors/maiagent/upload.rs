@@ -3,7 +3,6 @@
 use std::time::Duration;
 
 use http_body_util::Full;
-
 use hyper::Request;
 use hyper::header::CONTENT_TYPE;
 use moka::sync::Cache;
@@ -45,46 +44,66 @@ impl Uploads {
             Some(bytes) => bytes,
             None => prompt.files.read(attachment).await?,
         };
-        let uploaded = Upload { api, attachment, bytes: &bytes }.send().await?;
+        let Attachment { filename, media_type, .. } = attachment;
+        let uploaded = Upload { api, filename, media_type, bytes: &bytes }.send().await?;
         self.0.insert(key, uploaded.clone());
         Ok(uploaded)
     }
 }
 
-struct Upload<'a> {
-    api: &'a Api,
-    attachment: &'a Attachment,
-    bytes: &'a [u8],
+pub(super) struct Upload<'a> {
+    pub(super) api: &'a Api,
+    pub(super) filename: &'a str,
+    pub(super) media_type: &'a str,
+    pub(super) bytes: &'a [u8],
+}
+
+#[derive(Clone, Copy)]
+enum Route {
+    OneStep,
+    Presigned,
 }
 
 impl Upload<'_> {
-    /// Uploads the file. The vendor lists only documents for its one-step route, and shows the presigned one for images.
-    async fn send(&self) -> Result<Value, Fault> {
-        let extension = self.attachment.filename.rsplit('.').next().unwrap_or_default().to_lowercase();
-        let presigned = if ONE_STEP_EXTENSIONS.contains(&extension.as_str()) { None } else { self.presigned().await? };
-        let created = match presigned {
-            Some(created) => created,
-            None => {
-                let (content_type, form) = self.form(&Map::new());
-                self.accepted(self.api.post("attachments-upload", &content_type, form).await?).await?
-            }
+    /// Uploads the file, and returns its entry for `message.attachments`.
+    pub(super) async fn send(&self) -> Result<Value, Fault> {
+        // The vendor lists only documents for its one-step route, and shows the presigned one for images.
+        let extension = self.filename.rsplit('.').next().unwrap_or_default().to_lowercase();
+        let is_document = ONE_STEP_EXTENSIONS.contains(&extension.as_str());
+        let mut route = if is_document { Route::OneStep } else { Route::Presigned };
+        let mut reply = self.begin(route).await?;
+        // A private deployment may have only one of the routes.
+        if let Err(Refusal { status: 404 | 405, .. }) = reply {
+            route = if is_document { Route::Presigned } else { Route::OneStep };
+            reply = self.begin(route).await?;
+        }
+        let created = match route {
+            Route::OneStep => self.accepted(reply).await?,
+            Route::Presigned => self.store_and_register(&self.accepted(reply).await?).await?,
         };
-        let field = |name| created.get(name).filter(|value| value.is_string());
+        let field = |name| created.get(name).and_then(Value::as_str);
         let (id, file) = field("id").zip(field("file")).ok_or_else(Fault::garbled)?;
-        let kind = json!(self.kind());
-        let filename = json!(self.attachment.filename);
-        Ok(json!({"id": id, "type": kind, "filename": field("filename").unwrap_or(&filename), "file": file}))
+        let filename = field("filename").unwrap_or(self.filename);
+        Ok(json!({"id": id, "type": self.kind(), "filename": filename, "file": file}))
     }
 
-    /// Uploads the file through a presigned URL. Returns `None` where the deployment has no such route.
-    async fn presigned(&self) -> Result<Option<Value>, Fault> {
-        let filename = &self.attachment.filename;
-        let description =
-            json!({"filename": filename, "modelName": "attachment", "fieldName": "file", "fileSize": self.bytes.len()});
-        let grant = match self.api.post("upload-presigned-url", JSON, crate::json::bytes(&description)).await? {
-            Err(Refusal { status: 404 | 405, .. }) => return Ok(None),
-            reply => self.accepted(reply).await?,
-        };
+    /// Sends a route's first request.
+    async fn begin(&self, route: Route) -> Result<Reply, Fault> {
+        match route {
+            Route::OneStep => {
+                let (content_type, form) = self.form(&Map::new());
+                self.api.post("attachments-upload", &content_type, form).await
+            }
+            Route::Presigned => {
+                let size = self.bytes.len();
+                let description = json!({"filename": self.filename, "modelName": "attachment", "fieldName": "file", "fileSize": size});
+                self.api.post("upload-presigned-url", JSON, crate::json::bytes(&description)).await
+            }
+        }
+    }
+
+    /// Sends the file to the presigned URL that was granted, and makes it an attachment.
+    async fn store_and_register(&self, grant: &Value) -> Result<Value, Fault> {
         let (url, fields) = grant["url"].as_str().zip(grant["fields"].as_object()).ok_or_else(Fault::garbled)?;
 
         // The storage is another host, so the key stays behind.
@@ -97,8 +116,8 @@ impl Upload<'_> {
         if !status.is_success() {
             return Err(api::storage_fault(status));
         }
-        let register = json!({"file": fields.get("key"), "filename": filename, "type": self.kind()});
-        self.accepted(self.api.post("attachments", JSON, crate::json::bytes(&register)).await?).await.map(Some)
+        let register = json!({"file": fields.get("key"), "filename": self.filename, "type": self.kind()});
+        self.accepted(self.api.post("attachments", JSON, crate::json::bytes(&register)).await?).await
     }
 
     async fn accepted(&self, reply: Reply) -> Result<Value, Fault> {
@@ -106,7 +125,7 @@ impl Upload<'_> {
     }
 
     fn kind(&self) -> &'static str {
-        match self.attachment.media_type.split('/').next() {
+        match self.media_type.split('/').next() {
             Some("image") => "image",
             Some("audio") => "audio",
             _ => "other",
@@ -121,7 +140,7 @@ impl Upload<'_> {
         for (name, value) in fields {
             head += &format!("{}\r\n\r\n{}\r\n", opening(name), value.as_str().unwrap_or_default());
         }
-        let Attachment { filename, media_type, .. } = self.attachment;
+        let Self { filename, media_type, .. } = self;
         head += &format!("{}; filename=\"{filename}\"\r\nContent-Type: {media_type}\r\n\r\n", opening("file"));
         let body = [head.as_bytes(), self.bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
         (format!("multipart/form-data; boundary={boundary}"), body)

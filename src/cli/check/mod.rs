@@ -1,12 +1,19 @@
 //! `check`: validates the configuration, and with `--live` asks the vendors.
 
+mod probe;
+mod remedy;
+mod trial;
+mod turn;
+
+use std::time::Duration;
+
 use super::print;
 use crate::config::Config;
 use crate::engine::{Catalog, Model};
-use crate::model::Error;
+use crate::model::{Error, ErrorKind};
 
-pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), String> {
-    let catalog = Catalog::new(config)?;
+pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
+    let catalog = Catalog::new(&config)?;
     let count = catalog.models().count();
     let version = env!("CARGO_PKG_VERSION");
     print(format_args!("responses-bridge {version}: the configuration is valid, with {count} named model(s)"));
@@ -29,24 +36,33 @@ pub(super) async fn run(config: &Config, live: bool, probe: bool) -> Result<(), 
     for model in catalog.models() {
         // Without a file a model is named after its chatbot, and this output is meant for bug reports.
         let name = if config.any_chatbot.is_some() { &model.target.setting } else { &model.name };
-        let limit = model.vendor.timeouts.first_byte;
-        match tokio::time::timeout(limit, ask(model, name, probe)).await {
-            Ok(Ok(())) => continue,
-            Ok(Err(error)) => print(format_args!("{name}: FAILED: {}", error.message)),
-            Err(_) => print(format_args!("{name}: FAILED: no answer within {limit:?}")),
+        if let Err(error) = ask(&mut config, model, name, probe).await {
+            print(format_args!("{name}: FAILED: {}", error.message));
+            failed += 1;
         }
-        failed += 1;
     }
     if failed == 0 { Ok(()) } else { Err(format!("{failed} of {count} model(s) failed")) }
 }
 
 /// Asks one model's vendor, and prints what it finds.
-async fn ask(model: &Model, name: &str, probe: bool) -> Result<(), Error> {
-    print(format_args!("{name}: {}", model.backend().inspect(&model.target, &model.own_tools()?).await?));
-    if probe {
-        for (question, finding) in model.backend().probe(&model.target).await? {
-            print(format_args!("  {question}: {finding}"));
-        }
+async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Result<(), Error> {
+    let backend = model.backend();
+    let timeouts = model.vendor.timeouts;
+    let finding = within(timeouts.first_byte, backend.inspect(&model.target, &model.own_tools()?)).await?;
+    print(format_args!("{name}: {finding}"));
+    if !probe {
+        return Ok(());
+    }
+    if !backend.profile().remembers {
+        return probe::run(config, model).await;
+    }
+    for (question, finding) in within(timeouts.overall, backend.probe(&model.target, &model.own_options()?)).await? {
+        print(format_args!("  {question}: {finding}"));
     }
     Ok(())
+}
+
+async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+    let too_late = |_| Error::vendor(ErrorKind::VendorTimeout, format!("no answer within {limit:?}"));
+    tokio::time::timeout(limit, work).await.map_err(too_late)?
 }
