@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moka::sync::Cache;
 
-use crate::model::{Blob, Digest, Error, Tenant};
+use crate::model::{Blob, ConfigurationUpdate, Digest, Error, Tenant};
 use crate::observe::METRICS;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
@@ -17,6 +17,8 @@ use crate::vendors::Profile;
 pub(super) struct Caches {
     tool_sets: Cache<Digest, Arc<ToolSet>>,
     formats: Cache<Digest, Arc<FormatSchema>>,
+    /// Each with the size of its JSON.
+    updates: Cache<Digest, (Arc<ConfigurationUpdate>, usize)>,
 }
 
 /// A `tools` array that is at hand, or that an earlier turn left in the store.
@@ -33,6 +35,13 @@ impl ToolSource {
 
     pub(super) fn stored(path: &str, digest: Digest) -> Self {
         Self { path: path.to_owned(), digest, json: None }
+    }
+
+    async fn load(&self, store: &dyn Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
+        match &self.json {
+            Some(json) => Ok(json.clone()),
+            None => store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone),
+        }
     }
 }
 
@@ -56,6 +65,7 @@ impl Caches {
                 .max_capacity(16 << 20)
                 .weigher(move |_, format: &Arc<FormatSchema>| weight(format.weight))
                 .build(),
+            updates: Cache::builder().max_capacity(16 << 20).weigher(move |_, (_, bytes)| weight(*bytes)).build(),
         }
     }
 
@@ -76,16 +86,30 @@ impl Caches {
             return Ok(set);
         }
         let mut loaded = Vec::with_capacity(sources.len());
-        for ToolSource { path, digest, json } in sources {
-            let json = match json {
-                Some(json) => json.clone(),
-                None => store.blob(tenant, *digest).await?.ok_or(StoreError::Gone)?,
-            };
-            loaded.push(Source { path: path.clone(), json });
+        for source in sources {
+            loaded.push(Source { path: source.path.clone(), json: source.load(store, tenant).await? });
         }
         let set = Arc::new(run_blocking(move || ToolSet::fit(&loaded, profile.tool_limits, max_tools)).await?);
         self.tool_sets.insert(key, set.clone());
         Ok(set)
+    }
+
+    /// Returns the configuration update that stands in the place of this tool list, or else one that changes nothing.
+    pub(super) async fn update(
+        &self,
+        store: &dyn Store,
+        tenant: &Tenant,
+        source: &ToolSource,
+    ) -> Result<Arc<ConfigurationUpdate>, Error> {
+        if let Some((update, _)) = self.updates.get(&source.digest) {
+            return Ok(update);
+        }
+        let json = source.load(store, tenant).await?;
+        let update = ConfigurationUpdate::of_tool_list(&json);
+        let bytes = 512 + if update.is_some() { json.len() } else { 0 };
+        let update = Arc::new(update.unwrap_or_default());
+        self.updates.insert(source.digest, (update.clone(), bytes));
+        Ok(update)
     }
 
     /// Returns a format's schema, compiled.

@@ -253,7 +253,8 @@ impl<'x, 't> Exchange<'x, 't> {
             remainder.text.clear();
             remainder.citations.clear();
         }
-        let output = turn.output.assemble(remainder);
+        let mut output = turn.output.assemble(remainder);
+        add_callers(&mut output, &reply.calls);
         let usage = usage::of_turn(turn.plan, route, self.usage, &output);
         let rules = route.serving_model.option_rules(route.offer.has_tools());
         let sent = InForce::requested(&turn.plan.options, |option| rules.is_mapped(option));
@@ -284,6 +285,17 @@ pub(super) async fn send(
         let fault = if route.scope.remembers { fault } else { safe_to_repeat(fault) };
         fault.scrubbed(&model.vendor.secrets)
     })
+}
+
+/// Gives each call in the output the `caller` that the vendor put on it.
+fn add_callers(output: &mut [Item], made: &[VendorCall]) {
+    let mut made = made.iter();
+    for item in output {
+        if let Item::Call(call) = item {
+            let caller = made.next().and_then(|made| made.fields.get("caller"));
+            call.caller = caller.filter(|caller| caller.is_object()).cloned().map(Box::new);
+        }
+    }
 }
 
 /// Where the vendor keeps nothing, a second try cannot say anything twice, here or at a fallback.

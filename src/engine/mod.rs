@@ -26,6 +26,7 @@ mod stop;
 mod stored;
 mod threads;
 mod turn;
+mod updates;
 mod usage;
 
 use std::sync::Arc;

@@ -231,7 +231,7 @@ impl OutputBuilder {
             } else {
                 self.turn.item_id("call", output.len())
             };
-            output.push(Item::Call(Call { call_id, tool, arguments }));
+            output.push(Item::Call(Call { call_id, tool, arguments, caller: None }));
         }
         output
     }

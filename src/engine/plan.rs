@@ -7,7 +7,7 @@ use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::{Access, History, Placement, Resolved, ThreadPlace};
 use super::route::Route;
-use super::{Engine, compaction, inheritance, stored};
+use super::{Engine, compaction, inheritance, stored, updates};
 use crate::config::HistoryMode;
 use crate::model::{
     Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Phrasebook,
@@ -56,6 +56,7 @@ pub(super) struct Plan {
 pub(super) enum Auxiliary {
     Reasoning { owner_tag: Option<String> },
     Hosted,
+    EncryptedMessage,
 }
 
 impl Plan {
@@ -106,6 +107,10 @@ impl Plan {
         let system_blob = if is_summary { system_messages.restarted().blob() } else { system_messages.blob() };
         let inherited = inheritance::inherit(&history, &model, &request, system_blob.as_ref())?;
         let tool_sources = inheritance::tool_sources(&model, &inherited, &request);
+        if !inherited.loaded_tools.is_empty() {
+            let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];
+            Box::pin(updates::apply(engine, tenant, loaded, &mut request)).await?;
+        }
 
         let mut blobs = request.input.files;
         blobs.extend(request.tools);
@@ -207,6 +212,7 @@ impl Auxiliary {
             Entry::Item(Item::Reasoning(reasoning)) => {
                 Some(Self::Reasoning { owner_tag: reasoning.owner_tag().map(str::to_owned) })
             }
+            Entry::Item(Item::Hosted(item)) if item.is_encrypted_message() => Some(Self::EncryptedMessage),
             Entry::Item(Item::Hosted(_)) => Some(Self::Hosted),
             _ => None,
         }

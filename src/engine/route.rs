@@ -34,6 +34,7 @@ impl Route {
             engine.caches.tool_set(store, &plan.tenant, profile, &plan.tool_sources, engine.limits.tools).await?;
         let (offer, constraints) = Constraints::of(plan, &serving_model, tools, &engine.caches).await?;
 
+        check_encrypted_messages(plan, &offer)?;
         let rules = serving_model.option_rules(offer.has_tools());
         let mut notices = option_notices(engine, plan, rules)?;
         notices.extend(tool_notices(&offer, rules)?);
@@ -120,6 +121,16 @@ fn tool_notices(offer: &Offer, rules: OptionRules<'_>) -> Result<Vec<Notice>, Er
     }
     notices.extend_from_slice(&offer.set.notices);
     Ok(notices)
+}
+
+/// Refuses a message that this vendor cannot be sent, since the model would otherwise miss its task.
+fn check_encrypted_messages(plan: &Plan, offer: &Offer) -> Result<(), Error> {
+    match plan.auxiliary_items.iter().find(|(_, item)| matches!(item, Auxiliary::EncryptedMessage)) {
+        Some((index, _)) if !offer.set.limits.runs_hosted => {
+            Err(Error::unsupported(format!("input[{index}]"), "only OpenAI can read this message; send its text"))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn input_notices(plan: &Plan, serving_model: &Model, offer: &Offer) -> impl Iterator<Item = Notice> {

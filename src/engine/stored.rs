@@ -12,10 +12,12 @@ impl Engine {
     /// Loads what a record refers to, so that its answer can be sent again.
     pub(crate) async fn finished_turn(&self, tenant: &Tenant, record: Record) -> Result<FinishedTurn, Error> {
         let transcript = record.transcript.ok_or(StoreError::Gone)?;
+        let own_tools = match transcript.own_tools {
+            Some(digest) => Some(self.store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?),
+            None => None,
+        };
         let mut tool_lists = Vec::new();
-        for digest in
-            transcript.own_tools.into_iter().chain(record.inherited.tools).chain(record.inherited.loaded_tools)
-        {
+        for digest in record.inherited.tools.into_iter().chain(record.inherited.loaded_tools) {
             tool_lists.push(self.store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?);
         }
         let instructions = match transcript.instructions {
@@ -27,7 +29,7 @@ impl Engine {
             created_at: transcript.created_at,
             conversation: Some(record.conversation),
             instructions: instructions.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
-            tools: plain_functions_in(&tool_lists)?,
+            tools: plain_functions_in(own_tools.as_ref(), &tool_lists)?,
             settings: transcript.settings,
         };
         Ok(FinishedTurn { header: Arc::new(header), output: transcript.output, outcome: transcript.outcome })
@@ -37,14 +39,15 @@ impl Engine {
 /// Makes the empty answer to a warm-up. Nothing is stored, and no tokens are spent.
 pub(super) async fn warm_up(engine: &Engine, tenant: &Tenant, request: TurnRequest) -> Result<FinishedTurn, Error> {
     let model = engine.catalog.model(tenant, &request.settings.model).await?;
-    let tool_lists: Vec<_> = model.client_tools.iter().chain(&request.tools).map(|list| list.bytes.clone()).collect();
+    let own_tools = model.client_tools.as_ref().map(|list| &list.bytes);
+    let tools = request.tools.map(|list| list.bytes);
     let id = TurnId::mint();
     let header = TurnHeader {
         id,
         created_at: id.minted_at(),
         conversation: None,
         instructions: request.instructions,
-        tools: plain_functions_in(&tool_lists).map_err(|error| error.within("tools"))?,
+        tools: plain_functions_in(own_tools, tools.as_slice()).map_err(|error| error.within("tools"))?,
         settings: request.settings,
     };
     let usage = (model.settings.usage == UsageMode::Estimated).then(Usage::default);

@@ -23,6 +23,11 @@ impl Hosted {
         }
     }
 
+    /// Whether it is another agent's message that only its vendor can decrypt.
+    pub(crate) fn is_encrypted_message(&self) -> bool {
+        self.text("type") == "agent_message"
+    }
+
     /// Whether it is the output of this call.
     pub(crate) fn answers(&self, call: &Self) -> bool {
         let call_id = self.text("call_id");

@@ -158,6 +158,9 @@ pub(crate) struct Call {
     pub(crate) tool: ToolName,
     /// JSON text, or the raw input of a custom tool.
     pub(crate) arguments: String,
+    /// What made the call, such as a program that the vendor runs as a hosted item.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) caller: Option<Box<serde_json::Value>>,
 }
 
 impl Call {

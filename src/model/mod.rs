@@ -20,6 +20,7 @@ mod secret;
 mod sketch;
 pub(crate) mod tokens;
 mod turn;
+mod update;
 
 pub(crate) use self::constraint::{Format, ToolChoice};
 pub(crate) use self::digest::{Blob, Digest};
@@ -45,3 +46,4 @@ pub(crate) use self::request::{
 pub(crate) use self::secret::Secret;
 pub(crate) use self::sketch::Sketch;
 pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};
+pub(crate) use self::update::ConfigurationUpdate;

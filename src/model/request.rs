@@ -66,7 +66,7 @@ pub(crate) struct ThreadHints {
 pub(crate) struct Input {
     /// Each entry with its index in the request, for errors.
     pub(crate) entries: Vec<(usize, Entry)>,
-    /// The tool lists that entries bring, each with its entry's index.
+    /// The tool lists and configuration updates that entries bring, each with its entry's index.
     pub(crate) tool_lists: Vec<(usize, Blob)>,
     /// The bytes of inline attachments.
     pub(crate) files: Vec<Blob>,

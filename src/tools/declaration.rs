@@ -1,31 +1,36 @@
 //! Parses a tool list into the tools that a client can run.
 //!
 //! A tool list is a JSON array. Its form is part of the store's format, and is also that of `client_tools` in the
-//! configuration. A front end whose API declares tools otherwise converts them to it.
+//! configuration. A front end whose API declares tools otherwise converts them to it. A stored configuration
+//! update may stand in the place of a list.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::update::{self, ToolChanges};
 use crate::json::fields::{self, Fields};
-use crate::model::{Error, ToolKind, ToolName, quoted};
+use crate::model::{ConfigurationUpdate, Error, ToolKind, ToolName, quoted};
 
 #[derive(Default)]
 pub(crate) struct ToolList {
     /// The tools that the client runs, including the members of namespaces.
     pub(crate) tools: Vec<Tool>,
     pub(super) hosted: Vec<HostedTool>,
+    /// Only a configuration update has any.
+    pub(super) changes: Option<ToolChanges>,
 }
 
 /// A tool of a type that only the vendor can know, such as a web search.
 pub(super) struct HostedTool {
-    pub(super) index: usize,
+    pub(super) path: String,
     pub(super) kind: String,
+    pub(super) server_label: Option<String>,
     pub(super) json: Box<RawValue>,
+    pub(super) is_removed: bool,
 }
 
 pub(crate) struct Tool {
@@ -38,18 +43,25 @@ pub(crate) struct Tool {
     pub(super) grammar: Option<(String, String)>,
     pub(super) strict: bool,
     pub(super) leaves_strict_unset: bool,
+    /// The fields that only a vendor with hosted tools can take.
+    pub(super) hosted_fields: HostedFields,
+    pub(super) is_async: bool,
     /// Where in its list it was declared, for errors.
     pub(super) path: String,
+    pub(super) is_removed: bool,
 }
+
+pub(crate) type HostedFields = IndexMap<&'static str, Box<RawValue>>;
 
 impl ToolList {
     pub(crate) const MAX_TOOLS: usize = 8192;
 
     pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
-        let array = serde_json::from_slice(json).map_err(Error::internal)?;
-        let mut list = Self::default();
-        fields::each(array, |index, tool| list.add(index, tool))?;
-
+        let list = match ConfigurationUpdate::of_tool_list(json) {
+            Some(ConfigurationUpdate { tools: Some(tools), .. }) => update::parse(&tools)?,
+            Some(_) => Self::default(),
+            None => Self::of_array(json)?,
+        };
         let mut names = HashSet::new();
         if let Some(repeated) = list.tools.iter().find(|tool| !names.insert(&tool.name)) {
             let message = format!("an earlier tool is also named {}; rename one", quoted(&repeated.name.to_string()));
@@ -58,8 +70,14 @@ impl ToolList {
         Ok(list)
     }
 
-    fn add(&mut self, index: usize, json: &RawValue) -> Result<(), Error> {
-        let path = format!("[{index}]");
+    fn of_array(json: &[u8]) -> Result<Self, Error> {
+        let array = serde_json::from_slice(json).map_err(Error::internal)?;
+        let mut list = Self::default();
+        fields::each(array, |index, tool| list.add(format!("[{index}]"), tool))?;
+        Ok(list)
+    }
+
+    pub(super) fn add(&mut self, path: String, json: &RawValue) -> Result<(), Error> {
         let mut tool = Fields::of(json)?;
         match kind(&mut tool)?.as_str() {
             "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
@@ -69,7 +87,9 @@ impl ToolList {
                 self.push(Tool::parse(ToolKind::Search, tool, path)?)
             }
             kind => {
-                self.hosted.push(HostedTool { index, kind: kind.to_owned(), json: json.to_owned() });
+                let server_label = tool.optional("server_label").ok().flatten();
+                let kind = kind.to_owned();
+                self.hosted.push(HostedTool { path, kind, server_label, json: json.to_owned(), is_removed: false });
                 Ok(())
             }
         }
@@ -130,20 +150,17 @@ impl Tool {
             grammar: tool.nested("format", grammar)?.flatten(),
             strict: strict.unwrap_or(false),
             leaves_strict_unset: strict.is_none() && kind == ToolKind::Function,
+            hosted_fields: hosted_fields(&mut tool),
+            is_async: tool.raw("async").is_some_and(|flag| flag.get() == "true"),
             path,
+            is_removed: false,
         })
     }
 }
 
-/// Merges tool lists into one that has only their plain functions. Of two tools with one name, the later counts.
-pub(crate) fn plain_functions_in(lists: &[Bytes]) -> Result<Arc<RawValue>, Error> {
-    let mut tools = IndexMap::new();
-    for list in lists {
-        for tool in ToolList::parse(list)?.tools {
-            tools.insert(tool.name.clone(), tool);
-        }
-    }
-    Ok(plain_functions(tools.values()))
+fn hosted_fields(tool: &mut Fields<'_>) -> HostedFields {
+    let given = |name| Some((name, tool.raw(name)?.to_owned()));
+    ["allowed_callers", "output_schema"].into_iter().filter_map(given).collect()
 }
 
 /// Writes the functions that are in no namespace as a tool list, with every field present.
@@ -187,7 +204,11 @@ fn bad_name(field: &str) -> Error {
 }
 
 fn parameters(schema: &RawValue) -> Result<Value, Error> {
-    let schema = crate::schema::parse(schema.get().as_bytes())?;
+    let mut schema = crate::schema::parse(schema.get().as_bytes())?;
+    // Codex writes `"type": null` for a tool whose server gave none.
+    if let Some(keywords) = schema.as_object_mut() {
+        keywords.retain(|name, value| !value.is_null() || !["type", "properties", "required"].contains(&name.as_str()));
+    }
     let allows_object = match schema.get("type") {
         Some(Value::Array(kinds)) => kinds.iter().any(|kind| kind == "object"),
         Some(kind) => kind == "object",

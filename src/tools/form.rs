@@ -6,7 +6,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::declaration::Tool;
+use super::declaration::{HostedFields, Tool};
 use super::keys::Spellings;
 use super::{Schemas, ToolLimits, direct};
 use crate::json;
@@ -33,6 +33,7 @@ pub(crate) struct SentTool {
     pub(crate) strict: bool,
     /// Whether the client left `strict` out. A Responses server then makes the tool strict if its schema allows.
     pub(crate) leaves_strict_unset: bool,
+    pub(crate) hosted_fields: HostedFields,
 }
 
 enum Form {
@@ -79,6 +80,12 @@ impl FittedTool {
         if tool.grammar.is_some() {
             notices.push(Notice::new(&format!("{}.format", tool.path), Fate::Dropped, UNCHECKED_GRAMMAR));
         }
+        for field in tool.hosted_fields.keys().filter(|_| !limits.runs_hosted) {
+            notices.push(Notice::new(&format!("{}.{field}", tool.path), Fate::Dropped, NO_SUCH_FIELD));
+        }
+        if tool.is_async {
+            notices.push(Notice::new(&format!("{}.async", tool.path), Fate::Dropped, NO_ASYNC));
+        }
         Ok(Self {
             name: tool.name.clone(),
             sent: SentTool {
@@ -87,6 +94,7 @@ impl FittedTool {
                 schema: json::raw(&schema),
                 strict,
                 leaves_strict_unset: tool.leaves_strict_unset,
+                hosted_fields: tool.hosted_fields.clone(),
             },
             form,
             listing,
@@ -109,7 +117,8 @@ impl FittedTool {
 
     /// Estimates its size in memory.
     pub(super) fn weight(&self) -> usize {
-        512 + self.listing.len() * if self.is_strict() { 16 } else { 5 }
+        let hosted_fields: usize = self.sent.hosted_fields.values().map(|json| json.get().len()).sum();
+        512 + hosted_fields + self.listing.len() * if self.is_strict() { 16 } else { 5 }
     }
 
     /// Reads the input of a call to this tool, and returns the arguments as the client expects them.
@@ -217,3 +226,5 @@ fn describe(tool: &Tool, sent_name: &str) -> String {
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";
 const ALIASED: &str = "The name is too long, has characters that the vendor refuses, or is taken or reserved.";
 const UNCHECKED_GRAMMAR: &str = "The model is shown the grammar, but its input is not checked against it.";
+const NO_SUCH_FIELD: &str = "Only a Responses server takes this. The model calls the tool directly.";
+const NO_ASYNC: &str = "Every call needs its output before the model goes on.";

@@ -7,6 +7,8 @@ mod keys;
 mod length;
 mod names;
 mod offer;
+mod selection;
+mod update;
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,12 +17,14 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-pub(crate) use declaration::{ToolList, plain_functions_in, tool_name};
+pub(crate) use declaration::{HostedFields, ToolList, tool_name};
 pub(crate) use form::{FittedTool, SentTool};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
+pub(crate) use selection::plain_functions_in;
 
-use self::declaration::{HostedTool, Tool};
+use self::declaration::HostedTool;
+use self::selection::Selection;
 use crate::model::{Error, Fate, Notice, ToolName, quoted, tokens};
 use crate::schema::Compiler;
 
@@ -94,42 +98,26 @@ pub(crate) struct ToolSet {
 impl ToolSet {
     /// Parses the tool lists and fits each tool to the vendor. Where lists share a name, the later one's tool counts.
     pub(crate) fn fit(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
-        let mut declared: IndexMap<ToolName, Tool> = IndexMap::new();
+        let mut selection = select(sources, limits, max_declared)?;
+        let mut notices = std::mem::take(&mut selection.notices);
         let mut hosted = Vec::new();
-        let mut notices = Vec::new();
-        for Source { path, json } in sources {
-            let list = ToolList::parse(json).map_err(|error| error.within(path))?;
-            for tool in list.hosted {
-                let path = format!("{path}[{}]", tool.index);
-                match reason_to_drop(&tool, limits).map_err(|error| error.within(&path))? {
-                    Some(reason) => notices.push(Notice::new(&path, Fate::Dropped, reason)),
-                    None => hosted.push(tool.json),
-                }
-            }
-            for tool in list.tools {
-                if limits.owner == Owner::Agent && path != Source::CONFIGURED && !declared.contains_key(&tool.name) {
-                    return Err(unlisted(&tool.name).within(&tool.path).within(path));
-                }
-                declared.insert(tool.name.clone(), Tool { path: format!("{path}{}", tool.path), ..tool });
-            }
-            if declared.len() > max_declared {
-                return Err(Error::invalid(
-                    path,
-                    format!("a turn may have at most {max_declared} tools (limits.tools)"),
-                ));
+        for tool in selection.hosted() {
+            match reason_to_drop(tool, limits).map_err(|error| error.within(&tool.path))? {
+                Some(reason) => notices.push(Notice::new(&tool.path, Fate::Dropped, reason)),
+                None => hosted.push(tool.json.clone()),
             }
         }
 
-        let sent_names = names::assign(declared.keys(), limits.is_reserved);
+        let sent_names = names::assign(selection.tools().map(|tool| &tool.name), limits.is_reserved);
         let by_sent_name = sent_names.iter().cloned().zip(0..).collect();
         let mut compiler = Compiler::default();
-        let mut tools = IndexMap::with_capacity(declared.len());
-        for (tool, sent_name) in declared.values().zip(sent_names) {
+        let mut tools = IndexMap::with_capacity(sent_names.len());
+        for (tool, sent_name) in selection.tools().zip(sent_names) {
             let fitted = FittedTool::new(tool, sent_name, limits, &mut compiler, &mut notices)
                 .map_err(|error| error.within("parameters").within(&tool.path))?;
             tools.insert(tool.name.clone(), fitted);
         }
-        let plain_functions = declaration::plain_functions(declared.values());
+        let plain_functions = declaration::plain_functions(selection.tools());
         let tokens = tools.values().map(|tool| tokens::in_text(&tool.listing)).sum();
         let weight = 1024
             + compiler.weight()
@@ -164,6 +152,27 @@ impl ToolSet {
     fn by_sent_name(&self, sent_name: &str) -> Option<&FittedTool> {
         self.tools.get_index(*self.by_sent_name.get(sent_name)?).map(|(_, tool)| tool)
     }
+}
+
+/// Parses and merges the tool lists.
+fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Selection, Error> {
+    let mut selection = Selection::default();
+    for Source { path, json } in sources {
+        let list = ToolList::parse(json).map_err(|error| error.within(path))?;
+        if limits.owner == Owner::Agent && path != Source::CONFIGURED {
+            if let Some(tool) = list.tools.iter().find(|tool| !selection.has(&tool.name)) {
+                return Err(unlisted(&tool.name).within(format!("{path}{}", tool.path)));
+            }
+            if list.changes.as_ref().is_some_and(|changes| changes.removes_all || !changes.removed.is_empty()) {
+                return Err(Error::unsupported(path, "this vendor's agent owns its tools, so none can be removed"));
+            }
+        }
+        selection.add(list, path)?;
+        if selection.declared_count() > max_declared {
+            return Err(Error::invalid(path, format!("a turn may have at most {max_declared} tools (limits.tools)")));
+        }
+    }
+    Ok(selection)
 }
 
 /// Says why a hosted tool is dropped, if it is. One that the application could not do without is refused.

@@ -10,7 +10,7 @@ use serde_json::value::RawValue;
 
 use super::form::{self, FittedTool, SentTool};
 use super::names::{self, DISPATCHER};
-use super::{Owner, ToolSet};
+use super::{HostedFields, Owner, ToolSet};
 use crate::json;
 use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, VendorFields, quoted};
 
@@ -59,6 +59,7 @@ impl Offer {
             schema: json::raw(&schema),
             strict: false,
             leaves_strict_unset: false,
+            hosted_fields: HostedFields::new(),
         };
         Self { set, placed, dispatcher: Some(dispatcher) }
     }

@@ -172,7 +172,7 @@ fn call_without_id(kind: ToolKind, call: &RawValue) -> Result<Call, Error> {
     let mut call = Fields::of(call)?;
     let arguments_field = if kind == ToolKind::Custom { "input" } else { "arguments" };
     let arguments = call.nested(arguments_field, fields::text_or_json)?.unwrap_or_default();
-    Ok(Call { call_id: String::new(), tool: tool_name(kind, &mut call)?, arguments })
+    Ok(Call { call_id: String::new(), tool: tool_name(kind, &mut call)?, arguments, caller: None })
 }
 
 fn id(object: &mut Fields<'_>, field: &str) -> Result<String, Error> {

@@ -3,12 +3,12 @@
 use serde_json::value::RawValue;
 
 use crate::api::common::attachment::Attachments;
-use crate::api::common::request::check_item_count;
+use crate::api::common::request::{self, check_item_count};
 use crate::config::Limits;
-use crate::json::fields::{self, Fields};
+use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
 use crate::model::{
-    Blob, Call, Content, Entry, Error, Hosted, Input, Item, Message, Output, Part, Reasoning, Role, ToolKind, ToolName,
-    TurnId, quoted,
+    Blob, Call, ConfigurationUpdate, Content, Entry, Error, Hosted, Input, Item, Message, Output, Part, Reasoning,
+    Role, ToolKind, ToolName, TurnId, quoted,
 };
 use crate::tools::{ToolList, tool_name};
 
@@ -66,6 +66,10 @@ impl Parser {
                 self.load_tools(index, &mut item)?;
                 return Ok(None);
             }
+            "configuration_update" => {
+                self.parsed.input.tool_lists.push((index, configuration_update(&mut item)?.into_tool_list()));
+                return Ok(None);
+            }
             "message" => self.message(&mut item)?,
             "agent_message" if !has_ciphertext(json) => self.agent_message(&mut item)?,
             "reasoning" => reasoning(&mut item)?,
@@ -76,6 +80,7 @@ impl Parser {
                 call_id: call_id(&mut item)?,
                 tool: ToolName::search(),
                 arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
+                caller: None,
             }),
             "tool_search_output" => {
                 let tools = self.load_tools(index, &mut item)?;
@@ -210,6 +215,16 @@ fn is_ciphertext(text: &RawValue) -> bool {
     text.get().starts_with("\"gAAAAA")
 }
 
+fn configuration_update(item: &mut Fields<'_>) -> Result<ConfigurationUpdate, Error> {
+    let reasoning = item.nested("reasoning", |reasoning| fields::small_object(reasoning, MAX_OBJECT_BYTES))?;
+    let mut reasoning = reasoning.unwrap_or_default();
+    reasoning.retain(|_, value| !value.is_null());
+    let format = item.nested("text", |text| {
+        Fields::of(text)?.nested("format", |format| request::format(format, request::schema_format))
+    })?;
+    Ok(ConfigurationUpdate { tools: item.raw("tools").map(RawValue::to_owned), reasoning, format: format.flatten() })
+}
+
 fn compaction(item: &mut Fields<'_>) -> Result<Entry, Error> {
     item.required("encrypted_content").map(Entry::Compaction)
 }
@@ -241,7 +256,9 @@ fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
 
 fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {
     let arguments = item.nested(arguments_field, fields::text_or_json)?.unwrap_or_default();
-    Ok(Item::Call(Call { call_id: call_id(item)?, tool: tool_name(kind, item)?, arguments }))
+    let caller = item.nested("caller", |caller| fields::small_object(caller, MAX_OBJECT_BYTES))?;
+    let caller = caller.map(|caller| Box::new(caller.into()));
+    Ok(Item::Call(Call { call_id: call_id(item)?, tool: tool_name(kind, item)?, arguments, caller }))
 }
 
 fn call_id(item: &mut Fields<'_>) -> Result<String, Error> {

@@ -64,6 +64,9 @@ impl<'a> OutputItem<'a> {
         if let Some(namespace) = &call.tool.namespace {
             map.serialize_entry("namespace", namespace)?;
         }
+        if let Some(caller) = &call.caller {
+            map.serialize_entry("caller", caller)?;
+        }
         map.serialize_entry(arguments_field, if self.status == ItemStatus::InProgress { "" } else { &call.arguments })
     }
 

@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::collections::HashMap;
 
+use serde_json::Value;
+
 use super::call_ids::{CallIds, is_plain};
 use crate::model::{Attachment, Content, Item, Phase, ReplyState, Role, VendorFields};
 use crate::vendors::{CallIdForm, Prompt, Rejected, SystemPlacement};
@@ -40,6 +42,8 @@ pub(in crate::vendors) struct Answered<'a> {
     pub(in crate::vendors) arguments: Cow<'a, str>,
     /// What this server put on the call.
     pub(in crate::vendors) fields: Option<&'a VendorFields>,
+    /// What made the call, as the history has it.
+    pub(in crate::vendors) caller: Option<&'a Value>,
     pub(in crate::vendors) result: Cow<'a, Content>,
 }
 
@@ -78,6 +82,7 @@ impl<'a> Rounds<'a> {
                         fields: as_made.map(|call| &call.fields),
                         name: prompt.tools.entrance(&call.tool),
                         arguments: prompt.tools.arguments(call),
+                        caller: call.caller.as_deref(),
                         result: Cow::default(),
                     };
                     let index = history.add_to_reply(ended_rounds, |reply| {
@@ -148,6 +153,7 @@ impl<'a> Rounds<'a> {
             fields: Some(&call.fields),
             name: call.name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(64).collect::<String>().into(),
             arguments: call.arguments(),
+            caller: None,
             result: correction.clone(),
         });
         let text = (!rejected.text.is_empty()).then(|| Piece::Text(rejected.text.as_str().into(), None));

@@ -11,11 +11,12 @@ use super::decoder::{ENCRYPTED, PLAIN_TEXT};
 use super::{ResponseDecoder, ResponsesServer, SAME_NAME};
 use crate::json;
 use crate::model::{Content, Digest, Format, Hosted, Item, Part, Phase, Reasoning, Role, ToolChoice, VendorFields};
+use crate::tools::HostedFields;
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
-use crate::vendors::common::rounds::{Piece, Reply, Round, Rounds};
+use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
 
@@ -52,12 +53,16 @@ enum InputItem<'a> {
         call_id: &'a str,
         name: &'a str,
         arguments: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        caller: Option<&'a Value>,
         #[serde(flatten)]
         fields: Option<&'a VendorFields>,
     },
     FunctionCallOutput {
         call_id: &'a str,
         output: ItemContent<'a>,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        caller: Option<&'a Value>,
     },
     #[serde(untagged)]
     Reasoning(Value),
@@ -81,6 +86,8 @@ enum Tool<'a> {
         parameters: &'a RawValue,
         #[serde(skip_serializing_if = "Option::is_none")]
         strict: Option<bool>,
+        #[serde(flatten)]
+        hosted_fields: &'a HostedFields,
     },
     #[serde(untagged)]
     Hosted(&'a RawValue),
@@ -190,17 +197,29 @@ impl<'a> ResponseRequest<'a> {
             }
         }
         input.append(&mut items);
+        let attached_caller = |call: &'r Answered<'_>| call.fields.and_then(|fields| fields.get("caller"));
+        // A caller names a hosted item, so it goes only where that item does.
+        let replayed_caller = |call: &'r Answered<'_>| call.caller.filter(|_| self.passes_hosted());
         for call in &reply.calls {
             input.push(InputItem::FunctionCall {
                 call_id: &call.id,
                 name: &call.name,
                 arguments: &call.arguments,
+                caller: replayed_caller(call).filter(|_| attached_caller(call).is_none()),
                 fields: call.fields,
             });
         }
         for call in &reply.calls {
-            input.push(InputItem::FunctionCallOutput { call_id: &call.id, output: item_content(&call.result, files) });
+            input.push(InputItem::FunctionCallOutput {
+                call_id: &call.id,
+                output: item_content(&call.result, files),
+                caller: attached_caller(call).or(replayed_caller(call)),
+            });
         }
+    }
+
+    fn passes_hosted(&self) -> bool {
+        !self.prompt.tools.set.hosted.is_empty()
     }
 
     fn piece<'r>(&self, piece: &'r Piece<'_>) -> Option<InputItem<'r>> {
@@ -210,7 +229,7 @@ impl<'a> ResponseRequest<'a> {
                 Some(InputItem::Message { role: Role::Assistant, content, phase: *phase })
             }
             Piece::Auxiliary(Item::Reasoning(reasoning)) => self.reasoning(reasoning).map(InputItem::Reasoning),
-            Piece::Auxiliary(Item::Hosted(hosted)) if !self.prompt.tools.set.hosted.is_empty() => {
+            Piece::Auxiliary(Item::Hosted(hosted)) if self.passes_hosted() || hosted.is_encrypted_message() => {
                 Some(InputItem::Hosted(hosted))
             }
             Piece::Auxiliary(_) => None,
@@ -236,6 +255,7 @@ impl<'a> ResponseRequest<'a> {
             description: &tool.description,
             parameters: &tool.schema,
             strict: (!tool.leaves_strict_unset).then_some(tool.strict && self.sends("tools.strict")),
+            hosted_fields: &tool.hosted_fields,
         });
         let is_allowed = |tool: &&RawValue| match self.prompt.tool_choice {
             ToolChoice::None => false,

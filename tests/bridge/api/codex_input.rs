@@ -62,3 +62,27 @@ async fn an_image_in_an_assistants_message_is_refused_since_no_vendor_would_see_
     let image = json!({"role": "assistant", "content": [{"type": "input_image", "image_url": crate::backends::PNG}]});
     rig.post(json!({"input": [user("x"), image, user("y")]})).await.invalid("input[1].content", "user message");
 }
+
+#[tokio::test]
+async fn a_task_that_openai_encrypted_goes_to_a_responses_server_and_is_refused_elsewhere() {
+    let rig = Rig::of_all_kinds().await;
+    let input = json!([user("x"), agent_message("gAAAAABpQ")]);
+    let reply = rig.turn(json!({"model": "responses", "input": input}), []).await;
+    assert_eq!((&rig.last().body["input"][1], reply.notices()), (&input[1], ""));
+    for kind in ["maiagent", "chat"] {
+        rig.post(json!({"model": kind, "input": input})).await.invalid("input[1]", "only OpenAI");
+    }
+}
+
+#[tokio::test]
+async fn a_null_keyword_in_a_tools_parameters_counts_as_absent() {
+    let rig = Rig::of_all_kinds().await;
+    for parameters in [json!({"type": null, "properties": {}}), json!({"properties": null, "required": null})] {
+        let tools = json!([function("ping", parameters)]);
+        for kind in ["maiagent", "chat"] {
+            let reply = rig.turn(json!({"model": kind, "input": "x", "tools": tools}), [call("ping", json!({}))]).await;
+            assert_eq!(reply.arguments(), json!({}));
+        }
+        assert_eq!(rig.last().body["tools"][0]["function"]["parameters"], object(json!({})));
+    }
+}

@@ -114,3 +114,49 @@ async fn a_refusal_is_a_refusal_on_both_front_ends_and_is_never_corrected() {
         }
     }
 }
+
+#[tokio::test]
+async fn a_tools_callers_and_output_schema_reach_a_responses_server_and_get_notices_elsewhere() {
+    let rig = Rig::of_all_kinds().await;
+    let fields = json!({"allowed_callers": ["programmatic"], "output_schema": {"type": "string"}, "async": true});
+    let ask = |kind: &str| json!({"model": kind, "input": "x", "tools": [with(get_order(), fields.clone())]});
+    assert_eq!(rig.turn(ask("responses"), []).await.notices(), "tools[0].async=dropped");
+    let sent = rig.last().body["tools"][0].take();
+    assert_eq!(
+        [&sent["allowed_callers"], &sent["output_schema"]],
+        [&fields["allowed_callers"], &fields["output_schema"]]
+    );
+
+    for kind in ["maiagent", "chat"] {
+        let notices = "tools[0].allowed_callers=dropped, tools[0].output_schema=dropped, tools[0].async=dropped";
+        assert_eq!(rig.turn(ask(kind), []).await.notices(), notices);
+        assert!(!rig.last().body.to_string().contains("programmatic"));
+    }
+}
+
+#[tokio::test]
+async fn a_calls_caller_reaches_the_client_and_goes_back_with_the_call_and_its_output() {
+    let rig = Rig::of_all_kinds().await;
+    let caller = json!({"type": "program", "caller_id": "call_p"});
+    let program = json!({"type": "program", "id": "p", "call_id": "call_p", "code": "f()", "fingerprint": "f"});
+    let made =
+        json!({"type": "function_call", "call_id": "c", "name": "get_order", "arguments": "{}", "caller": caller});
+    let base = json!({"model": "responses", "tools": [get_order(), {"type": "programmatic_tool_calling"}]});
+    rig.script_raw(200, "application/json", &json!({"status": "completed", "output": [program, made]}).to_string());
+    let first = rig.post(with(base.clone(), json!({"input": "x"}))).await.completed();
+    assert_eq!(first.call()["caller"], caller);
+
+    let by_id = json!({"previous_response_id": first.id(), "input": [output(first.call(), "shipped")]});
+    let from_elsewhere = json!({"input": [user("x"), program, made, output(&made, "shipped")]});
+    for next in [by_id, from_elsewhere] {
+        rig.turn(with(base.clone(), next.clone()), []).await;
+        let input = rig.last().body["input"].take();
+        assert_eq!(
+            [&input[1]["call_id"], &input[2]["caller"], &input[3]["caller"]],
+            [&json!("call_p"), &caller, &caller]
+        );
+
+        rig.turn(with(next, json!({"model": "chat", "tools": [get_order()]})), []).await;
+        assert!(!rig.last().body.to_string().contains("call_p"));
+    }
+}

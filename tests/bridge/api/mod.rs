@@ -4,6 +4,7 @@ mod background;
 mod codex_input;
 mod compaction;
 mod compliance;
+mod configuration_update;
 mod conversations;
 mod idempotency;
 mod like_openai;
