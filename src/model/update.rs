@@ -4,7 +4,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
-use super::{Blob, Format};
+use super::{Blob, Error, Format};
 
 /// It travels and is stored in the place of a tool list, so a later turn inherits it in order with those.
 #[derive(Default, Serialize, Deserialize)]
@@ -23,8 +23,8 @@ enum Tagged {
 }
 
 impl ConfigurationUpdate {
-    pub(crate) fn into_tool_list(self) -> Blob {
-        Blob::new(crate::json::bytes(&Tagged::ConfigurationUpdate(self)))
+    pub(crate) fn into_tool_list(self) -> Result<Blob, Error> {
+        serde_json::to_vec(&Tagged::ConfigurationUpdate(self)).map(Blob::new).map_err(Error::internal)
     }
 
     /// Returns `None` for an ordinary tool list.

@@ -67,7 +67,7 @@ impl Parser {
                 return Ok(None);
             }
             "configuration_update" => {
-                self.parsed.input.tool_lists.push((index, configuration_update(&mut item)?.into_tool_list()));
+                self.parsed.input.tool_lists.push((index, configuration_update(&mut item)?.into_tool_list()?));
                 return Ok(None);
             }
             "message" => self.message(&mut item)?,
