@@ -1,11 +1,12 @@
 //! The part of `check --live` that tries the store.
 
 use super::print;
-use crate::config::Config;
+use crate::config::StoreSettings;
+use crate::model::Digest;
 use crate::store::{Finding, OldFormat, Store, StoreError};
 
-pub(super) async fn run(config: &Config) -> Result<(), String> {
-    let findings = match diagnose(config).await {
+pub(super) async fn run(settings: &StoreSettings) -> Result<(), String> {
+    let findings = match diagnose(settings).await {
         Ok(findings) => findings,
         Err(cause @ StoreError::OldFormat) => vec![Finding::Warning(cause.to_string())],
         Err(cause) => vec![Finding::Failure(cause.to_string())],
@@ -21,8 +22,8 @@ pub(super) async fn run(config: &Config) -> Result<(), String> {
     if has_failed { Err("the store failed".to_owned()) } else { Ok(()) }
 }
 
-async fn diagnose(config: &Config) -> Result<Vec<Finding>, StoreError> {
-    let store = Store::open(&config.store, OldFormat::Refuse, config.key_digest())?;
+async fn diagnose(settings: &StoreSettings) -> Result<Vec<Finding>, StoreError> {
+    let store = Store::open(settings, OldFormat::Refuse, Digest::default())?;
     let mut findings = store.diagnose().await?;
     findings.insert(0, Finding::Fine("writing, reading, locking and deleting work".to_owned()));
     Ok(findings)

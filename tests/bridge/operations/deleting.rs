@@ -27,7 +27,7 @@ async fn erasing_a_person_removes_all_that_is_theirs_and_nothing_else() {
         let a = rig.tenant("a");
         let file = json!({"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "cmVjZWlwdA=="}]});
         let first = a.post(json!({"user": "陳/7", "input": [file]})).await.completed();
-        let later = a.post(json!({"previous_response_id": first.id(), "input": "more"})).await.completed();
+        let later = a.post(json!({"model": "chat", "previous_response_id": first.id(), "input": "more"})).await.completed();
         let session = a.post(json!({"model": "rebyte", "safety_identifier": "陳/7", "input": "x"})).await.completed();
         rig.script([say("Hel"), stall()]);
         let job = a.post(json!({"user": "陳/7", "input": "x", "background": true})).await;
