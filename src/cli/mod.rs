@@ -147,13 +147,13 @@ async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
         Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
-Command::Check { setup, live, probe } => {
-let config = setup.load(Keys::Read)?;
-let store = config.store.clone();
-let models = check::run(config, live, probe).await;
-let store = if live { check_store::run(&store).await } else { Ok(()) };
-models.and(store)
-}
+        Command::Check { setup, live, probe } => {
+            let config = setup.load(Keys::Read)?;
+            let store = config.store.clone();
+            let models = check::run(config, live, probe).await;
+            let store = if live { check_store::run(&store).await } else { Ok(()) };
+            models.and(store)
+        }
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,
         Command::Completions { shell } => {

@@ -111,7 +111,8 @@ async fn deleting_a_parent_during_its_childs_turn_is_reported_as_that() {
 }
 
 #[tokio::test]
-async fn the_deepest_value_that_is_accepted_reads_back() { on_each_store(Setup { kinds: true, ..Setup::default() }, async |rig| {
+async fn the_deepest_value_that_is_accepted_reads_back() {
+    on_each_store(Setup { kinds: true, ..Setup::default() }, async |rig| {
         let deep = format!("{}1{}", r#"{"k":"#.repeat(126), "}".repeat(126));
         let body = format!(r#"{{"model":"chat","input":"x","maiagent":{{"metadata":{deep}}}}}"#);
         rig.script([say("a")]);
