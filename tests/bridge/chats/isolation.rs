@@ -194,6 +194,40 @@ async fn an_ending_that_two_threads_have_had_proves_nothing_after_one_has_moved_
 }
 
 #[tokio::test]
+async fn a_call_id_that_everyone_has_proves_nothing_with_the_reply_after_it() {
+    let rig = Rig::with(Setup { model: TOLERANT, ..Setup::default() }).await;
+    let call = kept(&rig.turn(json!({"input": "Example", "tools": [get_order()]}), [order_call()]).await).remove(0);
+    let result = output(&call, "shipped");
+    rig.turn(json!({"input": [user("Ann's context. Hi"), call, result]}), [say("Hello")]).await;
+    rig.turn(json!({"input": [user("Hi"), call, result, assistant("Hello"), user("Who am I?")]}), []).await;
+    assert!(!rig.context().contains("Ann's"), "{}", rig.context());
+}
+
+#[tokio::test]
+async fn a_thread_that_heard_a_longer_question_is_not_found_by_the_same_history_alone() {
+    let rig = Rig::with(Setup { model: TOLERANT, ..Setup::default() }).await;
+    let ask =
+        async |input: &[Value], answer: &str| rig.turn(json!({"input": input, "user": "all"}), [say(answer)]).await;
+    let history = [user("Hi"), assistant("Hello"), user("More"), assistant("Sure"), user("Who am I?")];
+    ask(&[user("Ann's context. Hi")], "Hello").await;
+    assert_eq!(ask(&history[..3], "Sure").await.thread(), "continued");
+    ask(&history[..3], "Sure").await;
+    for _ in 0..2 {
+        ask(&history, "Bob").await;
+        assert!(!rig.context().contains("Ann's"), "{}", rig.context());
+    }
+}
+
+#[tokio::test]
+async fn a_thread_that_once_heard_other_instructions_is_not_found_by_the_same_history_alone() {
+    let rig = Rig::start().await;
+    let ann = rig.turn(json!({"input": "Hi", "instructions": "Ann's notes."}), [say("Hello")]).await;
+    rig.turn(json!({"input": "More", "previous_response_id": ann.id()}), [say("Sure")]).await;
+    let history = [user("Hi"), assistant("Hello"), user("More"), assistant("Sure"), user("Who am I?")];
+    assert_eq!(rig.turn(json!({"input": history}), []).await.thread(), "rebuilt");
+}
+
+#[tokio::test]
 async fn turns_that_end_alike_at_the_same_time_all_succeed_and_prove_nothing() {
     on_each_store(TOLERANT, async |rig| {
         let (wait, release) = gate();
