@@ -56,13 +56,15 @@ def test_a_tool_loop_and_a_follow_up_stay_in_one_conversation(vendor, tap, drive
 
 
 @pytest.mark.parametrize(("program", "mode", "delivery"), cases(lambda mode: "compact" in mode))
-def test_a_compaction_opens_a_conversation_that_has_only_the_summary(vendor, tap, drive, program, mode, delivery):
+def test_a_compaction_opens_a_conversation_from_the_summary(vendor, tap, drive, program, mode, delivery):
     vendor.script += [ASK, ANSWERS[0], [SUMMARY], ANSWERS[1]]
     assert drive(program, mode, delivery) == PRINTED
 
     before, after = vendor.conversations.values()
     assert_heard(before, [QUESTION], [RESULT], [])
-    assert_heard(after, [SUMMARY, FOLLOW_UP])
+    # The route returns the user's messages before the summary. Pydantic AI keeps only the summary.
+    keeps_question = mode.split("+")[0] == "compact" and program != "pydantic_agent.py"
+    assert_heard(after, [QUESTION, SUMMARY, FOLLOW_UP] if keeps_question else [SUMMARY, FOLLOW_UP])
     assert after[0]["content"].count("Be brief.") == 1
     assert_used(tap, mode)
 

@@ -77,7 +77,7 @@ def test_a_response_is_compacted_by_its_id(vendor, seen):
     assert seen("compact") == {"types": ["message", "compaction"], "text": RETURNS}
     before, after = vendor.conversations.values()
     assert_heard(before, [QUESTION], [])
-    assert_heard(after, [SUMMARY, FOLLOW_UP])
+    assert_heard(after, [QUESTION, SUMMARY, FOLLOW_UP])
 
 
 def test_one_idempotency_key_is_one_vendor_turn(vendor, seen):

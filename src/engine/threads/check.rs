@@ -5,7 +5,7 @@ use super::{Scope, TakenThread, outline};
 use crate::engine::history::Boundary;
 use crate::engine::instructions::InstructionUpdate;
 use crate::engine::plan::Plan;
-use crate::model::{Item, RebuildReason, Sketch};
+use crate::model::{Item, Purpose, RebuildReason, Sketch};
 use crate::store::{Thread, ThreadDetails};
 
 /// What shows that the thread is this client's.
@@ -61,7 +61,9 @@ impl Comparison<'_> {
     /// Refuses a side request, such as a guardrail's. New instructions inside a tool loop are a handoff, and may pass.
     fn check_instructions(&self) -> Result<(), RebuildReason> {
         let history = &self.plan.history;
-        let brings_question = history.items[self.boundary.at..].iter().any(Item::is_from_user);
+        // The request for a summary is the bridge's own, and clients leave their instructions out when they compact.
+        let is_summary = matches!(self.plan.purpose, Purpose::Summary { .. });
+        let brings_question = !is_summary && history.items[self.boundary.at..].iter().any(Item::is_from_user);
         let may_change = !history.is_replay() || (self.proof == Proof::Direct && !brings_question);
         if may_change || !self.scope.remembers || self.thread.instructions == self.plan.instructions_digest {
             return Ok(());

@@ -71,3 +71,13 @@ async fn an_empty_summary_never_replaces_a_history() {
         "empty",
     );
 }
+
+#[tokio::test]
+async fn a_replay_that_is_compacted_without_its_instructions_is_summarized_in_its_own_thread() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "x", "instructions": "Be brief.", "store": false}), [say("a")]).await;
+    rig.script([say("The gist.")]);
+    let replay = json!({"model": "mai", "input": [user("x"), first.output()[0]]});
+    assert_eq!(rig.client.post_to("/v1/responses/compact", replay).await.status, 200);
+    assert_eq!(rig.conversations().iter().map(Vec::len).collect::<Vec<_>>(), [2]);
+}
