@@ -37,7 +37,7 @@ impl ToolSource {
         Self { path: path.to_owned(), digest, json: None }
     }
 
-    async fn load(&self, store: &dyn Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
+    async fn load(&self, store: &Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
         match &self.json {
             Some(json) => Ok(json.clone()),
             None => store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone),
@@ -97,7 +97,7 @@ impl Caches {
     /// Returns the configuration update that stands in the place of this tool list, or else one that changes nothing.
     pub(super) async fn update(
         &self,
-        store: &dyn Store,
+        store: &Store,
         tenant: &Tenant,
         source: &ToolSource,
     ) -> Result<Arc<ConfigurationUpdate>, Error> {

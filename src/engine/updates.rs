@@ -17,7 +17,7 @@ pub(super) async fn apply(
     let mut reasoning = Map::new();
     let mut format = None;
     for source in loaded {
-        let update = engine.caches.update(engine.store.as_ref(), tenant, source).await?;
+        let update = engine.caches.update(&engine.store, tenant, source).await?;
         reasoning.extend(update.reasoning.clone());
         format = update.format.clone().or(format);
     }
