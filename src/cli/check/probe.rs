@@ -14,12 +14,13 @@ use crate::cli::print;
 use crate::config::{Config, StoreLocation};
 use crate::engine::{Engine, Model};
 use crate::model::{Error, ErrorKind};
+use crate::store::OldFormat;
 use crate::vendors::BackendSettings;
 
 /// Runs the trials on one model, and prints each result. `config` is changed to suit them.
 pub(super) async fn run(config: &mut Config, model: &Model) -> Result<(), Error> {
     isolate(config);
-    let engine = Engine::new(config, None).map_err(Error::internal)?;
+    let engine = Engine::new(config, OldFormat::Refuse, None).map_err(Error::internal)?;
     let mut probe = Probe { config, model, engine, last_passed: None, settings: IndexMap::new(), failures: 0 };
     let outcome = probe.run_trials().await;
     // Another model may share the backend, and must start from its configured settings.
