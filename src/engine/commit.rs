@@ -32,14 +32,17 @@ pub(super) async fn write(
     }
     let reply_state = reply_states::row(turn.plan, &answer)?;
     let outcome = Outcome { at: answer.outcome.at.max(header.created_at), ..answer.outcome };
-    let finished = FinishedTurn { header, output: answer.output, outcome };
+    let mut finished = FinishedTurn { header, output: answer.output, outcome };
 
     let continued = answer.thread.taken().map(|taken| &taken.thread);
     let fetched = turn.files.fetched();
     let change =
         Change { plan: turn.plan, finished: &finished, position, fetched, continued, next_thread, reply_state };
-    change.store(turn, placement).await?;
+    let conversation = change.store(turn, placement).await?;
     answer.thread.committed();
+    if conversation != finished.header.conversation {
+        finished.header = Arc::new(TurnHeader { conversation, ..TurnHeader::clone(&finished.header) });
+    }
     Ok(finished)
 }
 
@@ -108,7 +111,8 @@ struct Change<'a> {
 }
 
 impl Change<'_> {
-    async fn store(&self, turn: &mut Turn<'_>, mut placement: Placement) -> Result<(), Error> {
+    /// Returns the conversation in which the turn has ended up.
+    async fn store(&self, turn: &mut Turn<'_>, mut placement: Placement) -> Result<Option<ConversationId>, Error> {
         let Turn { engine, plan, .. } = *turn;
         let is_answer = !self.finished.outcome.is_cancelled();
         // A whole answer has cost a vendor turn, and is worth waiting for a store that is away.
@@ -127,11 +131,11 @@ impl Change<'_> {
             ending.add_to(&mut commit);
             if commit.is_empty() {
                 self.store_reply_state_alone(engine).await;
-                return Ok(());
+                return Ok(placement.conversation);
             }
             commit.puts.extend(self.reply_state.clone());
             match store.commit(&plan.tenant, commit).await {
-                Ok(()) => return Ok(()),
+                Ok(()) => return Ok(placement.conversation),
                 Err(StoreError::Conflict(key)) if ending.yield_to_rival(key) => {}
                 // The turn has not asked for its parent's conversation, and can do without.
                 Err(StoreError::Conflict(key)) if key.is(Kind::Conversation) && placement.lease.is_some() => {
@@ -139,7 +143,8 @@ impl Change<'_> {
                 }
                 // A request that brought its whole history must not fail because of what was stored.
                 Err(cause) if is_about_parent(&cause) && plan.history.is_replay() && placement.parent.is_some() => {
-                    placement = Placement::afresh(true);
+                    placement.parent = None;
+                    placement.lease = None;
                 }
                 Err(cause) => return Err(self.error(cause)),
             }

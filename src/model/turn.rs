@@ -18,7 +18,7 @@ pub(crate) struct FinishedTurn {
 }
 
 /// The part of a turn that is fixed before the vendor answers.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct TurnHeader {
     pub(crate) id: TurnId,
     /// In seconds since 1970.

@@ -128,13 +128,15 @@ async fn each_kind_and_dialect_passes_and_nothing_is_written() {
         // Azure lists its models only above a deployment.
         let deployment = format!("azure/openai/deployments/{}?api-version=1", sandbox::MODEL);
         script(&vendor, good_replies());
-        let (ok, printed) = probe(&home, &config.replace("azure/v1", &deployment)).await;
+        let config = config.replace("azure/v1", &deployment) + "\n[store]\nurl = 'sqlite:bridge.db'";
+        let (ok, printed) = probe(&home, &config).await;
         assert!(ok && printed.matches(": yes\n").count() == 13 && advice(&printed).is_empty(), "{config}{printed}");
         let messages = vendor.take_messages();
         assert_eq!(messages.len(), 13);
         assert_has(&messages[5].heard, "The code is 7431.");
     }
-    assert_eq!(std::fs::read_dir(home.path()).unwrap().count(), 1);
+    let store = rusqlite::Connection::open(home.path().join("bridge.db")).unwrap();
+    assert_eq!(store.query_row("SELECT count(*) FROM rows", [], |row| row.get::<_, i64>(0)).unwrap(), 0);
 }
 
 #[tokio::test]

@@ -83,7 +83,7 @@ async fn what_needs_a_restart_says_so() {
     let rig = Rig::start().await;
     edit(&rig, "", "[store]\nretention = '1d'\n");
     assert_has(
-        rig.process.logged("listen, admin_listen and store", 1).await[0]["message"].as_str().unwrap(),
+        rig.process.logged("listen, admin_listen, workers and store", 1).await[0]["message"].as_str().unwrap(),
         "restart",
     );
 }
