@@ -136,7 +136,7 @@ async fn each_kind_and_dialect_passes_and_nothing_is_written() {
         assert_has(&messages[5].heard, "The code is 7431.");
     }
     let store = rusqlite::Connection::open(home.path().join("bridge.db")).unwrap();
-    assert_eq!(store.query_row("SELECT count(*) FROM rows", [], |row| row.get::<_, i64>(0)).unwrap(), 0);
+    assert_eq!(store.query_row("SELECT count(*) FROM entries", [], |row| row.get::<_, i64>(0)).unwrap(), 0);
 }
 
 #[tokio::test]
