@@ -79,7 +79,7 @@ pub fn tools(input: &[u8]) {
     let (list, arguments) = text.split_once('\n').unwrap_or((&text, "{}"));
     let source = [Source { path: Source::CONFIGURED.to_owned(), json: list.to_owned().into() }];
     for limits in KINDS[..2].iter().map(|kind| kind.profile.tool_limits) {
-        let Ok(set) = ToolSet::fit(&source, limits, 64) else { continue };
+        let Ok(set) = ToolSet::fit(&source, &Default::default(), limits, 64) else { continue };
         let (offer, mut names) = (Offer::new(set.into(), std::iter::empty()), HashSet::new());
         assert!(offer.sent().count() <= limits.max_tools);
         for tool in offer.sent() {

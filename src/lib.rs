@@ -14,6 +14,7 @@ mod env;
 pub mod fuzzing;
 mod http;
 mod json;
+mod mcp;
 mod model;
 mod observe;
 mod quota;

@@ -3,13 +3,14 @@
 use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
-use std::time::Duration;
+
 
 use serde::Deserialize;
 use toml::Spanned;
 
 use super::headers::{self, HeadersTable};
 use super::source::Source;
+use super::values::Wait;
 use super::{Limits, values};
 use crate::model::{Secret, VendorFields};
 use crate::vendors::{
@@ -52,8 +53,7 @@ struct TimeoutsTable {
     overall: Option<Wait>,
 }
 
-#[derive(Clone, Copy, Deserialize)]
-struct Wait(#[serde(deserialize_with = "values::wait")] Duration);
+
 
 impl BackendTable {
     pub(super) fn checked(
@@ -77,18 +77,12 @@ impl BackendTable {
         let key_header = key.as_ref().map(|_| dialect.api_key_header.as_deref().unwrap_or("authorization"));
         let (headers, header_secrets) = self.headers.checked(source, key_header)?;
 
-        let ca_file = self.ca_file.as_ref().map(|path| source.directory().join(path));
-        if let Some(path) = &ca_file {
-            // The HTTP client reads it and reports on it. Reading it here only has it watched for changes.
-            source.inputs.read(path).ok();
-        }
         Ok(BackendSettings {
             kind: self.kind,
             base_url,
             query,
             url_setting: format!("backends.{name}.base_url"),
-            key,
-            ca_file,
+            key, ca_file: source.watched_path(self.ca_file.as_deref()),
             timeouts: self.timeouts.or_default(),
             max_event_bytes: limits.vendor_event_size,
             headers,

@@ -52,7 +52,7 @@ pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config
         shutdown: Default::default(),
         tls: None,
         inspector: None,
-        fetch_hosts: Vec::new(),
+        fetch_hosts: Vec::new(), mcp_hosts: Vec::new(), mcp_servers: IndexMap::new(), vector_stores: IndexMap::new(),
         tenants: Vec::new(),
         backends: IndexMap::from([(BACKEND.to_owned(), backend)]),
         models: IndexMap::new(),

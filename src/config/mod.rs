@@ -8,6 +8,7 @@ mod headers;
 mod inputs;
 mod inspector;
 mod limits;
+mod mcp;
 mod redis;
 mod secret;
 mod source;
@@ -16,6 +17,7 @@ mod tenant;
 mod tls;
 mod tools;
 mod values;
+mod vector_store;
 
 use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -31,10 +33,12 @@ use serde_json::{Map, Value};
 pub(crate) use inputs::Inputs;
 pub(crate) use inspector::InspectorSettings;
 pub(crate) use limits::{Limits, Shutdown};
+pub(crate) use mcp::McpServerSettings;
 pub(crate) use redis::{RedisAddress, Topology};
 pub(crate) use secret::Keys;
 pub(crate) use tenant::TenantSettings;
-pub(crate) use values::{address, reachable};
+pub(crate) use values::{address, label, reachable};
+pub(crate) use vector_store::VectorStoreSettings;
 
 use crate::env::variable;
 use crate::model::{Digest, Language, Secret, Tenant};
@@ -48,6 +52,7 @@ pub(crate) struct Config {
     pub(crate) store: StoreSettings,
     pub(crate) stream: Pacing,
     pub(crate) fetch_hosts: Vec<String>,
+pub(crate) mcp_hosts: Vec<String>, pub(crate) mcp_servers: IndexMap<String, Arc<McpServerSettings>>, pub(crate) vector_stores: IndexMap<String, VectorStoreSettings>,
     pub(crate) limits: Limits,
     pub(crate) shutdown: Shutdown,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
@@ -141,7 +146,8 @@ impl Config {
     pub(crate) fn inspected_keys(&self) -> Option<Arc<[Secret]>> {
         let inspector = self.inspector.as_ref()?;
         let of_backends = self.backends.values().flat_map(BackendSettings::secrets);
-        Some(of_backends.chain(self.keys().chain(&inspector.key).cloned()).collect())
+        let of_servers = self.mcp_servers.values().flat_map(|server| &server.secrets);
+Some(of_backends.chain(self.keys().chain(of_servers).chain(&inspector.key).cloned()).collect())
     }
 
     /// Returns the keys of the backends and the tenants.
@@ -229,7 +235,11 @@ pub(crate) struct ModelSettings {
     pub(crate) client_tools: Vec<Value>,
     /// The names of other models, whose backends and targets answer when this one's cannot.
     pub(crate) fallbacks: Vec<String>,
-    /// What its `agent_file` has that the bridge does not use.
+    /// The names of the servers whose tools every turn has.
+pub(crate) mcp_servers: Vec<String>,
+/// The names of the stores that a turn searches if its request names none.
+pub(crate) vector_stores: Vec<String>, pub(crate) hosted_tools: HostedToolsMode,
+/// What its `agent_file` has that the bridge does not use.
     pub(crate) ignored_keys: Vec<String>,
     pub(crate) remember_tools: bool,
     pub(crate) max_tool_rounds: u32,
@@ -255,6 +265,9 @@ pub(crate) enum UsageMode {
     Reported,
 }
 
+/// What becomes of a hosted tool that neither the bridge nor the vendor runs.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)] #[serde(rename_all = "snake_case")] pub(crate) enum HostedToolsMode { #[default] Drop, Refuse }
+
 /// How closely a replay must agree with a thread to continue it.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -272,7 +285,7 @@ impl ModelSettings {
             target_setting,
             instructions: String::new(),
             client_tools: Vec::new(),
-            fallbacks: Vec::new(),
+            fallbacks: Vec::new(), mcp_servers: Vec::new(), vector_stores: Vec::new(), hosted_tools: HostedToolsMode::default(),
             ignored_keys: Vec::new(),
             remember_tools: true,
             max_tool_rounds: 100,

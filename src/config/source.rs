@@ -1,9 +1,9 @@
 //! The text of a configuration file, so that each error can start with its line and column.
 
 use std::ops::Range;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use indexmap::IndexMap;
+use indexmap::{IndexMap, IndexSet};
 use toml::Spanned;
 
 use super::{Inputs, Keys};
@@ -56,7 +56,14 @@ impl Source<'_> {
         self.path.parent().unwrap_or(Path::new(""))
     }
 
-    /// Writes a TOML error, with a hint for the usual causes.
+    /// Returns the whole path of a file that another part reads and reports on, and has it watched for changes.
+pub(super) fn watched_path(&self, path: Option<&Path>) -> Option<PathBuf> { let path = self.directory().join(path?); self.inputs.read(&path).ok(); Some(path) }
+
+/// Checks that a section has a table for each of these names.
+pub(super) fn all_defined<T>(&self, names: &[Spanned<String>], section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<Vec<String>, String> {
+let checked: IndexSet<String> = names.iter().map(|name| self.checked(name, |name| defined(name, section, tables))).collect::<Result<_, _>>()?; Ok(checked.into_iter().collect()) }
+
+/// Writes a TOML error, with a hint for the usual causes.
     pub(super) fn parse_error(&self, cause: &toml::de::Error) -> String {
         let span = cause.span().unwrap_or(0..0);
         let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();

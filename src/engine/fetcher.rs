@@ -6,7 +6,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Request, Uri};
 
-use crate::http::{HttpClient, read_body};
+use crate::http::{HttpClient, is_listed, read_body};
 use crate::model::{Entry, Error, ErrorKind, Input, quoted};
 
 pub(super) struct Fetcher {
@@ -33,15 +33,10 @@ impl Fetcher {
     /// Parses a URL, and refuses it unless its host is listed.
     fn allowed(&self, url: &str) -> Result<Uri, Error> {
         let uri: Uri = url.parse().map_err(|_| Error::invalid("", "not a URL"))?;
-        // The whole authority must match, so a user name or another port does not get through.
-        let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
-        let default_port = if uri.scheme_str() == Some("https") { ":443" } else { ":80" };
-        let host = authority.strip_suffix(default_port).unwrap_or(&authority);
-        if self.hosts.iter().any(|listed| listed.strip_suffix(default_port).unwrap_or(listed) == host) {
-            return Ok(uri);
-        }
-        let host = quoted(host.rsplit('@').next().unwrap_or_default());
-        let message = format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts");
+        if is_listed(&self.hosts, &uri) { return Ok(uri); }
+let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+let host = quoted(authority.rsplit('@').next().unwrap_or_default());
+let message = format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts");
         Err(Error::invalid("", message).with_kind(ErrorKind::UrlNotAllowed))
     }
 

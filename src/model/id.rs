@@ -10,6 +10,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 pub(crate) type TurnId = Id<'r'>;
 pub(crate) type ConversationId = Id<'c'>;
 pub(crate) type RequestId = Id<'q'>;
+pub(crate) type FileId = Id<'f'>;
 
 /// 48 bits of time, so that inserts share index pages, then 80 random bits.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -18,7 +19,7 @@ pub(crate) struct Id<const KIND: char>(u128);
 impl<const KIND: char> Id<KIND> {
     const PREFIX: &str = match KIND {
         'r' => "resp_",
-        'c' => "conv_",
+        'c' => "conv_", 'f' => "file-",
         _ => "req_",
     };
 
@@ -62,10 +63,16 @@ impl TurnId {
         format!("{prefix}_{:032x}_{place}", self.0)
     }
 
-    /// The turn and output index behind an id from [`Self::item_id`].
+    /// Makes the id of an item of the bridge's own tools. A mark tells it from a vendor's item of the same type.
+pub(crate) fn server_item_id(self, prefix: &str, place: impl fmt::Display) -> String { self.item_id(prefix, format_args!("{SERVER_MARK}{place}")) }
+
+/// Whether an id is from [`Self::server_item_id`].
+pub(crate) fn is_server_item(id: &str) -> bool { Self::in_item_id(id).is_some_and(|(_, place)| place.starts_with(SERVER_MARK)) }
+
+/// The turn and output index behind an id from [`Self::item_id`].
     pub(crate) fn of_item(id: &str) -> Option<(Self, usize)> {
         let (turn, output_index) = Self::in_item_id(id)?;
-        Some((turn, output_index.parse().ok()?))
+        Some((turn, output_index.trim_start_matches(SERVER_MARK).parse().ok()?))
     }
 
     /// The turn and the place behind any id from [`Self::item_id`].
@@ -132,3 +139,5 @@ pub(crate) fn is_uuid(text: &str) -> bool {
     let has_five_groups = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     has_five_groups && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
 }
+
+const SERVER_MARK: char = 's';

@@ -8,7 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, Hosted, TurnId};
+use super::{Digest, FileId, Hosted, ServerItem, TurnId};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -18,17 +18,22 @@ pub(crate) enum Item {
     Output(Output),
     Reasoning(Reasoning),
     Hosted(Hosted),
-}
+ Server(ServerItem) }
 
 impl Item {
     /// Whether the model produced it.
     pub(crate) fn is_reply(&self) -> bool {
-        matches!(self, Self::Call(_) | Self::Message(Message { role: Role::Assistant, .. }))
-    }
+        self.is_open_call() || matches!(self, Self::Message(Message { role: Role::Assistant, .. })) }
+
+/// Whether the model's turn stops at it until the client answers: with an output, or with an approval.
+pub(crate) fn is_open_call(&self) -> bool { match self { Self::Server(item) => item.is_approval_request(), item => item.as_call().is_some() } }
+
+/// Whether it is such an answer.
+pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => item.as_approval().is_some(), item => matches!(item, Self::Output(_)) } }
 
     /// Whether it only accompanies a reply. Clients drop such items at will, and most vendors cannot take them back.
     pub(crate) fn is_auxiliary(&self) -> bool {
-        matches!(self, Self::Reasoning(_) | Self::Hosted(_))
+        match self { Self::Reasoning(_) | Self::Hosted(_) => true, Self::Server(_) => !self.is_open_call() && !self.answers_call(), Self::Message(_) | Self::Call(_) | Self::Output(_) => false }
     }
 
     pub(crate) fn is_from_user(&self) -> bool {
@@ -50,12 +55,14 @@ impl Item {
         }
     }
 
-    /// The turn of ours that produced it, where the client kept the id.
+    pub(crate) fn as_server_item(&self) -> Option<&ServerItem> { match self { Self::Server(item) => Some(item), _ => None } }
+
+/// The turn of ours that produced it, where the client kept the id.
     pub(crate) fn origin(&self) -> Option<TurnId> {
         match self {
             Self::Message(message) => message.origin,
             Self::Call(call) => TurnId::of_item(&call.call_id).map(|(turn, _)| turn),
-            Self::Output(_) => None,
+            Self::Output(_) => None, Self::Server(item) => TurnId::of_item(&item.id).map(|(turn, _)| turn),
             Self::Reasoning(reasoning) => reasoning.origin,
             Self::Hosted(hosted) => TurnId::of_item(hosted.text("id")).map(|(turn, _)| turn),
         }
@@ -66,7 +73,9 @@ impl Item {
         matches!(self, Self::Message(Message { replaces_history: true, .. }))
     }
 
-    /// Whether the item at this index is the one that was cut, if this output was.
+    pub(crate) fn attachments_mut(&mut self) -> impl Iterator<Item = &mut Attachment> { let parts = match self { Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => content.0.as_mut_slice(), _ => &mut [] }; parts.iter_mut().filter_map(|part| match part { Part::Attachment(attachment) => Some(attachment), Part::Text(_) => None }) }
+
+/// Whether the item at this index is the one that was cut, if this output was.
     pub(crate) fn is_cut_with(output: &[Self], index: usize) -> bool {
         index + 1 == output.len() && !output[index].is_auxiliary()
     }
@@ -74,7 +83,7 @@ impl Item {
     /// Returns the id that the item came with, if it keeps that.
     pub(crate) fn own_id(&self) -> Option<&str> {
         match self {
-            Self::Hosted(hosted) => Some(hosted.text("id")).filter(|id| !id.is_empty()),
+            Self::Hosted(hosted) => Some(hosted.text("id")).filter(|id| !id.is_empty()), Self::Server(item) => Some(item.id.as_str()).filter(|id| !id.is_empty()),
             _ => None,
         }
     }
@@ -88,21 +97,21 @@ impl Item {
             Self::Message(Message { encrypted_summary: Some(_), .. }) => "cmp",
             Self::Message(_) => "msg",
             Self::Call(call) => match call.tool.kind {
-                ToolKind::Function => "fc",
+                ToolKind::Function | ToolKind::Server => "fc",
                 ToolKind::Custom => "ctc",
                 ToolKind::Search => "tsc",
             },
             Self::Output(_) => "fco",
             Self::Reasoning(_) => "rs",
 
-            Self::Hosted(_) => "item",
+            Self::Hosted(_) => "item", Self::Server(item) => item.id_prefix(),
         };
         turn.item_id(prefix, place)
     }
 
     pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let content = match self {
-            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content),
+            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content), Self::Server(item) => item.content(),
             _ => None,
         };
         content.into_iter().flat_map(Content::attachments)
@@ -194,6 +203,9 @@ pub(crate) struct ToolName {
 }
 
 impl ToolName {
+/// Names the tool that searches the vector stores.
+pub(crate) fn file_search() -> Self { Self { kind: ToolKind::Server, namespace: None, name: "file_search".to_owned() } }
+
     pub(crate) fn search() -> Self {
         Self { kind: ToolKind::Search, namespace: None, name: "tool_search".to_owned() }
     }
@@ -212,9 +224,9 @@ impl fmt::Display for ToolName {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ToolKind {
     Function,
-    Custom,
-    Search,
-}
+    Custom, Search,
+/// The bridge runs it. Its namespace is the label of its MCP server.
+Server }
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Output {
@@ -323,7 +335,9 @@ pub(crate) struct Attachment {
     /// Where to fetch it. Without one, its bytes are a blob.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) url: Option<String>,
-    /// How closely to look at an image, if the client said.
+    /// The uploaded file that it is, if the client named one.
+#[serde(default, skip_serializing_if = "Option::is_none")] pub(crate) file_id: Option<FileId>,
+/// How closely to look at an image, if the client said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) detail: Option<String>,
 }
@@ -349,6 +363,8 @@ pub(crate) struct Citation {
     /// A Responses server's own annotation, to show in place of a link.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) native: Option<serde_json::Map<String, serde_json::Value>>,
+/// Whether it is shown as a file of a vector store, whose name is the title.
+#[serde(default, skip_serializing_if = "std::ops::Not::not")] pub(crate) is_file: bool,
 }
 
 impl Citation {
@@ -362,8 +378,9 @@ impl Citation {
     /// Cites a file that has no link. Annotations need a URL, so it gets one that only names it.
     pub(crate) fn of_file(name: &str) -> Self {
         let url = format!("urn:knowledge:{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        Self { title: name.to_owned(), url, span: None, native: None }
-    }
+        Self::link(name, url) }
+
+pub(crate) fn link(title: &str, url: String) -> Self { Self { title: title.to_owned(), url, span: None, native: None, is_file: false } }
 }
 
 /// An open call as the vendor's model made it.

@@ -6,14 +6,13 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RemoteKind {
     Conversation,
-    Upload,
-}
+    Upload, Contact }
 
 impl RemoteKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Conversation => "conversation",
-            Self::Upload => "upload",
+            Self::Upload => "upload", Self::Contact => "contact",
         }
     }
 }

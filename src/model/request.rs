@@ -22,7 +22,11 @@ pub(crate) struct TurnRequest {
     pub(crate) stop: Vec<String>,
     /// The count of tokens from which the history is replaced by a summary after the answer.
     pub(crate) compact_threshold: Option<u64>,
-    pub(crate) settings: Settings,
+    /// How many calls the bridge may run for this response.
+pub(crate) max_tool_calls: Option<u64>,
+/// Whether a search shows the passages that it has found.
+pub(crate) shows_passages: bool,
+pub(crate) settings: Settings,
     pub(crate) options: RequestOptions,
     pub(crate) client: ClientTraits,
     pub(crate) thread_hints: ThreadHints,
@@ -90,7 +94,9 @@ pub(crate) struct ClientTraits {
     pub(crate) lacks_call_ids: bool,
     /// The API can only replay, and its applications seldom replay just what they were told.
     pub(crate) replays_loosely: bool,
-    /// `None` if the API names its fields as the engine does.
+    /// The API has no way to ask for approval of a call.
+pub(crate) lacks_approvals: bool,
+/// `None` if the API names its fields as the engine does.
     pub(crate) field_names: Option<Arc<dyn FieldNames>>,
 }
 

@@ -34,7 +34,8 @@ impl<'a> ErrorBody<'a> {
         let category = match error.kind {
             ErrorKind::RateLimited => "rate_limit_error",
             ErrorKind::QuotaSpent => "insufficient_quota",
-            kind if kind.is_server_failure() => "server_error",
+            ErrorKind::ToolServerFailed => "external_connector_error",
+kind if kind.is_server_failure() => "server_error",
             _ => "invalid_request_error",
         };
         Self { category, code: error.kind.code(), param: &error.param, message: error.to_string() }

@@ -53,7 +53,7 @@ impl Services<'_> {
     pub(super) async fn remove_turn(self, commit: &mut Commit, id: TurnId, children: usize) -> Result<(), StoreError> {
         let key = Key::turn(id);
         commit.expects.extend([(key, Expect::Present), (key, Expect::Children(children))]);
-        commit.removes.extend([key, Key::system_messages(id), Key::reply_state(id)]);
+        commit.removes.extend([key, Key::system_messages(id), Key::reply_state(id), Key::server_calls(id)]);
         commit.removes.extend(self.store.all_keys(self.tenant, Label::owned_by(key)).await?);
         commit.retires.push(id);
         Ok(())

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ConversationId, Digest, Settings, TurnId};
+use crate::model::{ConversationId, Digest, FileId, Settings, TurnId};
 
 /// An id, a kind and a part number. The id leads, so that rows written together lie together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -36,6 +36,12 @@ pub(crate) enum Kind {
     DeletedItems = 13,
     /// Something that a vendor keeps for an end user.
     Remote = 14,
+/// An uploaded file.
+File = 15,
+/// A call that waits for approval.
+Approval = 16,
+/// The calls that the bridge ran in a turn which ended with open calls, encrypted.
+ServerCalls = 17,
 }
 
 /// A name that many rows can have.
@@ -111,7 +117,14 @@ impl Key {
         Self::of_digest(name, Kind::Remote)
     }
 
-    pub(crate) fn is(self, kind: Kind) -> bool {
+    pub(crate) fn file(id: FileId) -> Self { Self::new(id.to_bytes(), Kind::File, 0) }
+
+pub(crate) fn approval(call: Digest) -> Self { Self::of_digest(call, Kind::Approval) }
+
+/// As for [`Self::reply_state`], the key has only a digest of the turn's id.
+pub(crate) fn server_calls(id: TurnId) -> Self { Self::of_digest(Digest::of([b"server calls key".as_slice(), &id.to_bytes()]), Kind::ServerCalls) }
+
+pub(crate) fn is(self, kind: Kind) -> bool {
         self.0[16] == kind as u8
     }
 
@@ -171,7 +184,10 @@ impl Label {
         }
     }
 
-    /// For what was stored for a `user` or a `safety_identifier`.
+    /// For the uploaded files with this purpose, or for all of them.
+pub(super) fn files(purpose: Option<&str>) -> Self { Self::of("files", purpose.map(str::as_bytes).as_slice()) }
+
+/// For what was stored for a `user` or a `safety_identifier`.
     pub(crate) fn end_user(id: &str) -> Self {
         Self::of("end user", &[id.as_bytes()])
     }

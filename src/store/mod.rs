@@ -8,6 +8,7 @@ mod conversation;
 mod deletions;
 mod error;
 mod eviction;
+mod files;
 mod format1;
 mod items;
 mod key;
@@ -35,6 +36,7 @@ pub(crate) use self::commit::{Commit, Expect, Row};
 pub(crate) use self::conversation::{Conversation, Lease, Leased};
 pub(crate) use self::deletions::{Deletion, Remote};
 pub(crate) use self::error::StoreError;
+pub(crate) use self::files::StoredFile;
 pub(crate) use self::items::{Chunk, Listed};
 pub(crate) use self::key::{Key, Kind, Label};
 pub(crate) use self::place::{DeletedItems, IndexRanges, Place};
@@ -175,7 +177,7 @@ impl Store {
     /// Writes all of a commit durably, or nothing. Then it evicts what must go to make room for it.
     pub(crate) async fn commit(&self, tenant: &Tenant, mut commit: Commit) -> Result<(), StoreError> {
         commit.weigh();
-        commit.max_weight = commit.is_growth().then(|| self.shares.of(tenant));
+        commit.max_weight = commit.is_growth().then(|| self.max_weight(tenant, &commit));
         let mut retires = std::mem::take(&mut commit.retires);
         retires.sort_unstable();
         retires.dedup();
@@ -241,7 +243,10 @@ impl Store {
         self.storage().describe().await
     }
 
-    fn storage(&self) -> &dyn Storage {
+    /// Files are never evicted, so they may take only half of a share. The rest stays for histories.
+fn max_weight(&self, tenant: &Tenant, commit: &Commit) -> u64 { let share = self.shares.of(tenant); if commit.history == commit::NO_HISTORY { share / 2 } else { share } }
+
+fn storage(&self) -> &dyn Storage {
         self.shared.storage.as_ref()
     }
 

@@ -11,9 +11,10 @@ use indexmap::IndexMap;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::ToolGroup;
 use super::update::{self, ToolChanges};
 use crate::json::fields::{self, Fields};
-use crate::model::{ConfigurationUpdate, Error, ToolKind, ToolName, quoted};
+use crate::model::{ConfigurationUpdate, Error, ListedTool, ToolKind, ToolName, quoted};
 
 #[derive(Default)]
 pub(crate) struct ToolList {
@@ -25,11 +26,8 @@ pub(crate) struct ToolList {
 }
 
 /// A tool of a type that only the vendor can know, such as a web search.
-pub(super) struct HostedTool {
-    pub(super) path: String,
-    pub(super) kind: String,
-    pub(super) server_label: Option<String>,
-    pub(super) json: Box<RawValue>,
+#[derive(Clone)]
+pub(crate) struct HostedTool { pub(crate) path: String, pub(crate) kind: String, pub(crate) server_label: Option<String>, pub(crate) json: Box<RawValue>,
     pub(super) is_removed: bool,
 }
 
@@ -70,7 +68,9 @@ impl ToolList {
         Ok(list)
     }
 
-    fn of_array(json: &[u8]) -> Result<Self, Error> {
+    pub(super) fn of_tools(tools: Vec<Tool>) -> Self { Self { tools, ..Self::default() } }
+
+fn of_array(json: &[u8]) -> Result<Self, Error> {
         let array = serde_json::from_slice(json).map_err(Error::internal)?;
         let mut list = Self::default();
         fields::each(array, |index, tool| list.add(format!("[{index}]"), tool))?;
@@ -132,6 +132,11 @@ impl HostedTool {
 }
 
 impl Tool {
+/// Declares a tool that the bridge runs. Its server checks the arguments, so it is never strict.
+pub(super) fn of_server(group: &ToolGroup, listed: &ListedTool, path: String) -> Result<Self, Error> {
+if !(1..=MAX_NAME_BYTES).contains(&listed.name.len()) { return Err(bad_name("name")); }
+Ok(Self { name: group.tool_name(&listed.name), description: listed.description.clone(), namespace_description: group.description.clone(), parameters: Some(parameters(&listed.schema)?), grammar: None, strict: false, leaves_strict_unset: false, hosted_fields: HostedFields::new(), is_async: false, path, is_removed: false }) }
+
     fn parse(kind: ToolKind, mut tool: Fields<'_>, path: String) -> Result<Self, Error> {
         if tool.has("function") {
             let message = "this is the Chat Completions form; move name, description and parameters up beside type";
@@ -139,7 +144,7 @@ impl Tool {
         }
         let name = match kind {
             ToolKind::Search => ToolName::search(),
-            ToolKind::Function | ToolKind::Custom => ToolName { kind, namespace: None, name: name(&mut tool)? },
+            ToolKind::Function | ToolKind::Custom | ToolKind::Server => ToolName { kind, namespace: None, name: name(&mut tool)? },
         };
         let strict: Option<bool> = tool.optional("strict")?;
         Ok(Self {

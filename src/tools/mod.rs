@@ -1,13 +1,16 @@
 //! The tools of a turn, and the two-way table between their declared and sent forms. Does no I/O.
 
+mod credentials;
 mod declaration;
 mod direct;
 mod form;
+mod hosted;
 mod keys;
 mod length;
 mod names;
 mod offer;
 mod selection;
+mod server;
 mod update;
 
 use std::collections::HashMap;
@@ -17,13 +20,16 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-pub(crate) use declaration::{HostedFields, ToolList, tool_name};
+pub(crate) use credentials::{Credentials, take_credentials, without_secrets};
+pub(crate) use declaration::{HostedFields, HostedTool, ToolList, tool_name};
 pub(crate) use form::{FittedTool, SentTool};
+pub(crate) use hosted::{FileSearchTool, McpTool, Ranking};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
 pub(crate) use selection::plain_functions_in;
+pub(crate) use server::{ServerTools, ToolGroup};
 
-use self::declaration::HostedTool;
+
 use self::selection::Selection;
 use crate::model::{Error, Fate, Notice, ToolName, quoted, tokens};
 use crate::schema::Compiler;
@@ -86,7 +92,9 @@ pub(crate) struct ToolSet {
     pub(crate) limits: ToolLimits,
     /// The hosted tools as the client declared them, if the vendor runs such tools.
     pub(crate) hosted: Vec<Box<RawValue>>,
-    /// The functions that are in no namespace, as a tool list.
+    /// The paths of the hosted tools that nobody runs.
+pub(crate) dropped_hosted: Vec<String>,
+/// The functions that are in no namespace, as a tool list.
     pub(crate) plain_functions: Arc<RawValue>,
     /// An estimate of the tokens that the tools add to a prompt.
     pub(crate) tokens: u64,
@@ -97,13 +105,14 @@ pub(crate) struct ToolSet {
 
 impl ToolSet {
     /// Parses the tool lists and fits each tool to the vendor. Where lists share a name, the later one's tool counts.
-    pub(crate) fn fit(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
+    pub(crate) fn fit(sources: &[Source], server_tools: &ServerTools, limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
         let mut selection = select(sources, limits, max_declared)?;
         let mut notices = std::mem::take(&mut selection.notices);
-        let mut hosted = Vec::new();
-        for tool in selection.hosted() {
+        selection.add(ToolList::of_tools(server_tools.declare(&mut notices)), "")?;
+if selection.declared_count() > max_declared { return Err(too_many("tools", max_declared)); }
+let mut hosted = Vec::new(); let mut dropped_hosted = Vec::new(); for tool in selection.hosted().filter(|tool| !server_tools.served.contains(&tool.path)) {
             match reason_to_drop(tool, limits).map_err(|error| error.within(&tool.path))? {
-                Some(reason) => notices.push(Notice::new(&tool.path, Fate::Dropped, reason)),
+                Some(reason) => { notices.push(Notice::new(&tool.path, Fate::Dropped, reason)); dropped_hosted.push(tool.path.clone()); }
                 None => hosted.push(tool.json.clone()),
             }
         }
@@ -123,7 +132,7 @@ impl ToolSet {
             + compiler.weight()
             + hosted.iter().map(|tool| tool.get().len()).sum::<usize>()
             + tools.values().map(FittedTool::weight).sum::<usize>();
-        Ok(Self { tools, by_sent_name, limits, hosted, plain_functions, tokens, notices, weight })
+        Ok(Self { tools, by_sent_name, limits, hosted, dropped_hosted, plain_functions, tokens, notices, weight })
     }
 
     pub(crate) fn iter(&self) -> impl ExactSizeIterator<Item = &FittedTool> {
@@ -154,6 +163,9 @@ impl ToolSet {
     }
 }
 
+/// Returns the hosted tools that are in force after these lists.
+pub(crate) fn hosted_in(sources: &[Source]) -> Result<Vec<HostedTool>, Error> { Ok(select(sources, ToolLimits::PLAIN, usize::MAX)?.hosted().cloned().collect()) }
+
 /// Parses and merges the tool lists.
 fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Selection, Error> {
     let mut selection = Selection::default();
@@ -169,11 +181,13 @@ fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result
         }
         selection.add(list, path)?;
         if selection.declared_count() > max_declared {
-            return Err(Error::invalid(path, format!("a turn may have at most {max_declared} tools (limits.tools)")));
+            return Err(too_many(path, max_declared));
         }
     }
     Ok(selection)
 }
+
+fn too_many(path: &str, max_declared: usize) -> Error { Error::invalid(path, format!("a turn may have at most {max_declared} tools (limits.tools)")) }
 
 /// Says why a hosted tool is dropped, if it is. One that the application could not do without is refused.
 fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
@@ -184,7 +198,8 @@ fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'stat
             "type",
             format!("only OpenAI's models know how to call {kind}; declare it as a function or a custom tool"),
         )),
-        _ => Ok(Some("This vendor cannot be given a hosted tool.")),
+        "mcp" => Ok(Some("This vendor cannot be given a hosted tool, and the bridge runs only mcp_servers and mcp_hosts.")),
+_ => Ok(Some("This vendor cannot be given a hosted tool.")),
     }
 }
 

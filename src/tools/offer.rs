@@ -112,7 +112,7 @@ impl Offer {
     pub(crate) fn arguments<'a>(&self, call: &'a Call) -> Cow<'a, str> {
         let arguments = match call.tool.kind {
             ToolKind::Custom => json!({"input": call.arguments}).to_string().into(),
-            ToolKind::Function | ToolKind::Search => as_object(&call.arguments),
+            ToolKind::Function | ToolKind::Search | ToolKind::Server => as_object(&call.arguments),
         };
         match self.set.get(&call.tool).filter(|_| self.is_dispatched(&call.tool)) {
             Some(tool) => json!({"name": tool.sent.name, "arguments": arguments}).to_string().into(),

@@ -11,6 +11,7 @@ mod dialect;
 mod fault;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) mod fuzzing;
+mod knowledge;
 mod profile;
 mod prompt;
 mod query;
@@ -22,6 +23,7 @@ use serde_json::{Map, Value};
 
 pub(crate) use dialect::{CallIdForm, Dialect, MaxTokensField, Promise, ReturnedReasoning, SystemPlacement};
 pub(crate) use fault::{Delivery, Fault};
+pub(crate) use knowledge::{Contacts, Knowledge};
 pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
 pub(crate) use query::Query;
@@ -30,7 +32,7 @@ pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
 pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
-    Citation, Error, Hosted, InForce, IncompleteReason, Notice, Phase, RemoteKind, Usage, VendorFields,
+    Citation, Error, Hosted, InForce, IncompleteReason, Notice, Passage, Phase, RemoteKind, Usage, VendorFields,
 };
 use crate::tools::{ToolSet, VendorCall};
 
@@ -51,7 +53,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
 
-    /// Whether the vendor offers a way to delete such a thing.
+    fn knowledge(&self) -> Option<&dyn Knowledge> { None }
+
+fn contacts(&self) -> Option<&dyn Contacts> { None }
+
+/// Whether the vendor offers a way to delete such a thing.
     fn can_delete(&self, _kind: RemoteKind) -> bool {
         false
     }
@@ -128,6 +134,8 @@ pub(crate) enum Step {
     /// What the vendor put on its message beside the content, and wants back with it.
     Fields(VendorFields),
     Citation(Citation),
+/// A passage that the vendor has retrieved for its model.
+Passage(Passage),
     Usage(Usage),
     InForce(InForce),
     /// The vendor's own end marker.

@@ -89,14 +89,17 @@ pub(crate) trait FileSource: Sync {
 }
 
 /// The options that only one vendor has, from the configuration and the request.
-#[derive(Default)]
-pub(crate) struct Options {
+#[derive(Clone, Default)] pub(crate) struct Options {
     /// Opaque to all but the backend.
     pub(super) fields: Map<String, Value>,
     /// The part that decides what the vendor may show. A thread is continued only under the same scope.
     pub(crate) scope: String,
     /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
     pub(crate) context: String,
+/// Where each end user has a contact, if the operator wants that.
+pub(crate) contacts_inbox: Option<String>,
+/// Why no turn may run: the operator requires an option that the request lacks.
+pub(crate) unmet_requirement: Option<Error>,
 }
 
 impl Options {
@@ -105,7 +108,7 @@ impl Options {
         let fields = operator.cloned().unwrap_or_default();
         match profile.own_fields.iter().find(|field| fields.contains_key(**field)) {
             Some(field) => Err(Error::invalid(*field, "the bridge writes this field; remove it").within(profile.kind)),
-            None => Ok(Self { scope: json::text(&fields), context: String::new(), fields }),
+            None => Ok(Self { scope: json::text(&fields), fields, ..Self::default() }),
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT};
+use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
 use crate::model::{JsonMistake, MismatchPlace, Mistake};
 
 pub(crate) static ENGLISH: Phrasebook = Phrasebook {
@@ -12,7 +12,7 @@ pub(crate) static ENGLISH: Phrasebook = Phrasebook {
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
     history: HISTORY,
-    demands: DEMANDS,
+    demands: DEMANDS, results: RESULTS,
     mistake,
 };
 
@@ -58,6 +58,8 @@ const DEMANDS: DemandPhrases = DemandPhrases {
     json_schema: |schema| format!("It must match this JSON Schema: {schema}"),
     json_object: "It must be one object.",
 };
+
+const RESULTS: ResultPhrases = ResultPhrases { failed: "The call failed:", not_approved: "The user did not approve this call, so it was not run.", interrupted: "The call was interrupted. It may or may not have taken effect.", over_limit: "The call was not run, because no more calls are allowed. Answer with what you have.", nothing_found: "The search found nothing." };
 
 fn mistake(mistake: &Mistake) -> String {
     match mistake {

@@ -35,6 +35,7 @@ pub(crate) struct Phrasebook {
     guarded_names: LazyLock<Vec<String>>,
     pub(crate) history: HistoryPhrases,
     pub(crate) demands: DemandPhrases,
+pub(crate) results: ResultPhrases,
     /// Says what was wrong with a reply, in whole sentences.
     pub(crate) mistake: fn(&Mistake) -> String,
 }
@@ -88,6 +89,9 @@ pub(crate) struct DemandPhrases {
     pub(crate) json_schema: fn(schema: &str) -> String,
     pub(crate) json_object: &'static str,
 }
+
+/// What stands in place of a result, for a call that the bridge was to run.
+pub(crate) struct ResultPhrases { pub(crate) failed: &'static str, pub(crate) not_approved: &'static str, pub(crate) interrupted: &'static str, pub(crate) over_limit: &'static str, pub(crate) nothing_found: &'static str }
 
 impl Language {
     pub(crate) fn phrasebook(self) -> &'static Phrasebook {

@@ -245,7 +245,7 @@ impl<'a> Writer<'a> {
                 Some(call_heading(&headings.call, &self.tool_name(call), &call.call_id) + &fenced(&call.arguments))
             }
             Item::Output(output) => Some(self.result(output)),
-            Item::Reasoning(_) | Item::Hosted(_) => None,
+            Item::Reasoning(_) | Item::Hosted(_) | Item::Server(_) => None,
         }
     }
 

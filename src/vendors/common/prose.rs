@@ -166,11 +166,9 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
     let index = |field: &str| usize::try_from(annotation[field].as_u64()?).ok()?.checked_add(start);
     match text("url") {
         Some(url) => Some(Citation {
-            title: text("title").unwrap_or(url).to_owned(),
-            url: url.to_owned(),
+            
             span: index("start_index").zip(index("end_index")),
-            native: None,
-        }),
+            ..Citation::link(text("title").unwrap_or(url), url.to_owned()) }),
         None if keeps_files => {
             let mut native = annotation.as_object()?.clone();
             for field in ["index", "start_index", "end_index"] {

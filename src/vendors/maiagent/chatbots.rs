@@ -4,22 +4,9 @@ use serde_json::Value;
 
 use crate::model::Error;
 use crate::vendors::common::api::{self, Api};
-use crate::vendors::{Fault, NamedTarget, Target};
+use crate::vendors::{NamedTarget, Target};
 
-/// Reads every page of the list. Its `next` is a whole URL, and is not followed, so that the key stays on its host.
-pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> {
-    let mut chatbots = Vec::new();
-    for number in 1..=MAX_PAGES {
-        let path = format!("chatbots?page={number}&pageSize={PAGE_SIZE}");
-        let page = api.fetch(&path, "the list of chatbots").await.map_err(|fault| fault.error)?;
-        let results = page["results"].as_array().or(page.as_array()).ok_or_else(|| Fault::garbled().error)?;
-        chatbots.extend(results.iter().filter_map(named));
-        if results.is_empty() || !page["next"].is_string() {
-            break;
-        }
-    }
-    Ok(chatbots)
-}
+pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> { Ok(super::pages::all(api, "chatbots", "the list of chatbots").await?.iter().filter_map(named).collect()) }
 
 /// Reads one chatbot's name.
 pub(super) async fn name(api: &Api, target: &Target) -> Result<String, Error> {
@@ -34,5 +21,4 @@ fn named(chatbot: &Value) -> Option<NamedTarget> {
     Some(NamedTarget { id, name })
 }
 
-const PAGE_SIZE: usize = 100;
-const MAX_PAGES: usize = 100;
+

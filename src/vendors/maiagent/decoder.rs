@@ -170,15 +170,15 @@ impl CompletionDecoder {
     fn read_citations(&mut self, files: Option<&Value>, nodes: Option<&Value>, steps: &mut Vec<Step>) {
         let files = files.and_then(Value::as_array).into_iter().flatten();
         let nodes = nodes.and_then(Value::as_array).into_iter().flatten();
-        let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
+        steps.extend(nodes.clone().filter_map(super::knowledge::cited_passage).map(Step::Passage));
+let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
         for source in files.chain(passages) {
             let field = |name| source.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
             let link = field("file").filter(|url| url.starts_with("https://") || url.starts_with("http://"));
             let Some(title) = field("filename").or(link) else { continue };
             if self.cited.insert(link.unwrap_or(title).to_owned()) {
                 self.cited.insert(title.to_owned());
-                let linked =
-                    |url: &str| Citation { title: title.to_owned(), url: url.to_owned(), span: None, native: None };
+                let linked = |url: &str| Citation::link(title, url.to_owned());
                 steps.push(Step::Citation(link.map_or_else(|| Citation::of_file(title), linked)));
             }
         }

@@ -4,9 +4,13 @@
 
 mod chatbots;
 mod completion;
+mod contacts;
 mod decoder;
+mod knowledge;
 mod options;
+mod pages;
 mod probe;
+mod restriction;
 mod upload;
 
 use std::sync::Arc;
@@ -21,7 +25,7 @@ use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::profile::rule;
 use super::registry::{self, Kind};
-use super::{Backend, Fault, NamedTarget, Options, Profile, Prompt, Run, Target};
+use super::{Backend, Contacts, Fault, Knowledge, NamedTarget, Options, Profile, Prompt, Run, Target};
 use crate::model::Fate::Mapped;
 use crate::model::{Error, RemoteKind};
 use crate::tools::{Schemas, ToolLimits, ToolSet};
@@ -84,12 +88,16 @@ impl Backend for MaiAgent {
         Ok(Completion::new(self, *prompt, thread)?.into_run())
     }
 
-    fn can_delete(&self, kind: RemoteKind) -> bool {
-        kind == RemoteKind::Upload
+    fn knowledge(&self) -> Option<&dyn Knowledge> { Some(self) }
+
+fn contacts(&self) -> Option<&dyn Contacts> { Some(self) }
+
+fn can_delete(&self, kind: RemoteKind) -> bool {
+        kind != RemoteKind::Conversation
     }
 
-    async fn delete(&self, _: RemoteKind, id: &str) -> Result<(), Error> {
-        self.api.delete(&format!("attachments/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
+    async fn delete(&self, kind: RemoteKind, state: &str) -> Result<(), Error> { let (list, id) = if kind == RemoteKind::Contact { ("contacts", super::vendor_id(state)) } else { ("attachments", state) };
+self.api.delete(&format!("{list}/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

@@ -1,0 +1,111 @@
+//! MaiAgent's knowledge bases.
+
+use std::time::UNIX_EPOCH;
+
+use async_trait::async_trait;
+use humantime_serde::re::humantime;
+use serde_json::{Value, json};
+
+use super::{MaiAgent, PROFILE, options, pages, restriction};
+use crate::model::{Error, IndexingStatus, KnowledgeBase, KnowledgeFile, Passage};
+use crate::tools::folded;
+use crate::vendors::common::api::{self, JSON};
+use crate::vendors::{Fault, Knowledge, Options};
+
+#[async_trait]
+impl Knowledge for MaiAgent {
+    fn narrow(&self, mut options: Options, bases: &[&str]) -> Result<Options, Error> {
+        let narrowed = restriction::limited_to(options.fields.get(options::QUERY_METADATA), bases)?;
+        options.fields.insert(options::QUERY_METADATA.to_owned(), narrowed);
+        Ok(options::with_scope(options))
+    }
+
+    /// The search route takes a query and nothing else.
+    fn check_search(&self, options: &Options, base: &str) -> Result<(), Error> {
+        let is_for_one_person = options.contacts_inbox.is_some() || options.fields.contains_key(options::SENDER);
+        let shows_all = options.fields.get(options::QUERY_METADATA).is_none_or(|set| restriction::shows_all_of(set, base));
+        if is_for_one_person || !shows_all {
+            let message = "MaiAgent's search cannot be held to a contact, labels or some files, so it is not run under \
+                           this restriction; ask a model on MaiAgent, whose turns honour it";
+            return Err(Error::unsupported(PROFILE.kind, message));
+        }
+        Ok(())
+    }
+
+    async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error> {
+        let search = async {
+            let body = crate::json::bytes(&json!({"query": query}));
+            let reply = self.api.post(&format!("knowledge-bases/{base}/search"), JSON, body).await?;
+            let hits = api::read_json(reply.map_err(|refusal| self.api.fault(&refusal, SUBJECT))?).await?;
+            Ok(pages::results(&hits)?.iter().filter_map(hit).collect())
+        };
+        search.await.map_err(|fault: Fault| fault.retryable().error)
+    }
+
+    async fn describe(&self, base: &str) -> Result<KnowledgeBase, Error> {
+        let base = self.api.fetch(&format!("knowledge-bases/{base}"), SUBJECT).await.map_err(|fault| fault.error)?;
+        Ok(KnowledgeBase {
+            name: base["name"].as_str().unwrap_or_default().to_owned(),
+            created_at: seconds(field(&base, "created_at")).unwrap_or(0),
+            file_count: field(&base, "files_count").as_u64().unwrap_or(0),
+        })
+    }
+
+    async fn files(&self, base: &str) -> Result<Vec<KnowledgeFile>, Error> {
+        let files = pages::all(&self.api, &format!("knowledge-bases/{base}/files"), SUBJECT).await?;
+        Ok(files.iter().map(file).collect())
+    }
+}
+
+/// Reads one of the passages that a reply has drawn on.
+pub(super) fn cited_passage(node: &Value) -> Option<Passage> {
+    let text_node = field(node, "chatbot_text_node");
+    Some(Passage {
+        filename: text_node["filename"].as_str().unwrap_or_default().to_owned(),
+        text: text_node["text"].as_str()?.to_owned(),
+        score: score(node),
+    })
+}
+
+/// Returns a field in either of its spellings, since MaiAgent's own samples disagree on them.
+pub(super) fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
+    let name = folded(name);
+    let mut fields = object.as_object().into_iter().flatten();
+    fields.find(|(key, _)| folded(key) == name).map_or(&Value::Null, |(_, value)| value)
+}
+
+fn hit(hit: &Value) -> Option<Passage> {
+    let filename = field(hit, "chatbot_file")["filename"].as_str().or(hit["filename"].as_str());
+    Some(Passage {
+        filename: filename.unwrap_or_default().to_owned(),
+        text: hit["text"].as_str()?.to_owned(),
+        score: score(hit),
+    })
+}
+
+fn score(passage: &Value) -> f64 {
+    passage["score"].as_f64().unwrap_or(0.0)
+}
+
+fn file(file: &Value) -> KnowledgeFile {
+    KnowledgeFile {
+        filename: file["filename"].as_str().or(file["name"].as_str()).unwrap_or_default().to_owned(),
+        bytes: file["size"].as_u64().unwrap_or(0),
+        created_at: seconds(field(file, "created_at")).unwrap_or(0),
+        status: match file["status"].as_str() {
+            Some("done" | "completed") => IndexingStatus::Completed,
+            Some("failed" | "error") => IndexingStatus::Failed,
+            _ => IndexingStatus::InProgress,
+        },
+    }
+}
+
+/// Reads a time. Those of messages are documented as milliseconds in a string, and Django's own are RFC 3339.
+fn seconds(time: &Value) -> Option<u64> {
+    if let Some(millis) = time.as_u64().or_else(|| time.as_str()?.parse().ok()) {
+        return Some(millis / 1000);
+    }
+    Some(humantime::parse_rfc3339_weak(time.as_str()?).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+}
+
+const SUBJECT: &str = "the vector store's target";
