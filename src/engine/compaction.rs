@@ -1,15 +1,13 @@
 //! Has the model summarize a history: in place of an answer, or after one when the history has grown past a threshold.
 
-use super::exchange::{self, Answer};
+use super::answer::Answer; use super::{exchange, transcript};
 use super::history::summary::{self, Reach};
 use super::plan::Plan;
 use super::reply::TextFlow;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{Engine, usage};
-use crate::model::{
-    Continuation, Entry, Error, ErrorKind, Format, Item, Message, Role, Tenant, ToolChoice, TurnRequest, Usage,
-};
+use crate::model::{Continuation, Entry, Error, ErrorKind, Format, Item, Message, Role, Tenant, ToolChoice, TurnRequest, Usage, ReplyStates, TurnId};
 use crate::tools::Offer;
 use crate::vendors::Prompt;
 
@@ -100,11 +98,8 @@ pub(super) async fn add_if_due(turn: &mut Turn<'_>, answer: &mut Answer) -> Resu
             answer.output.insert(calls_start, summary);
             answer.thread.retire();
             // A call's id holds its place in the output.
-            for (index, item) in answer.output.iter_mut().enumerate() {
-                if let Item::Call(call) = item {
-                    call.call_id = turn.plan.id.item_id("call", index);
-                }
-            }
+            let mut made_calls = answer.calls.iter_mut();
+for (index, item) in answer.output.iter_mut().enumerate() { if let Item::Call(call) = item && let Some(made) = made_calls.next() { call.call_id = turn.plan.id.item_id("call", index); made.call_id.clone_from(&call.call_id); } }
         }
         Err(error) if error.kind == ErrorKind::ClientDeparted => return Err(error),
         Err(error) => turn.report.compaction_failed(&error),
@@ -121,7 +116,9 @@ fn is_due(plan: &Plan, answer: &Answer) -> bool {
     // A hosted call that the client answers must stay where its answer can find it.
     let has_open_hosted_call =
         answer.output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));
-    tokens >= threshold && is_worth_it && answer.outcome.incomplete.is_none() && !has_open_hosted_call
+    let has_open_server_call = answer.calls.iter().any(|made| TurnId::is_server_item(&made.call_id));
+let is_whole = answer.outcome.incomplete.is_none() && !has_open_hosted_call && !has_open_server_call;
+tokens >= threshold && is_worth_it && is_whole
 }
 
 /// Asks for a summary of the history and of the first `answered` items of the answer.
@@ -139,6 +136,7 @@ async fn summarize(turn: &mut Turn<'_>, answer: &mut Answer, answered: usize) ->
         items.extend_from_slice(&answer.output[..answered]);
     }
     items.push(summary::request());
+let items = transcript::whole(items.into(), &ReplyStates::new(), plan.phrases());
 
     let no_tools = Offer::withheld(route.offer.set.clone());
     let opening = route.opening_prompt(plan, &items, files);

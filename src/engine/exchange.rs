@@ -1,10 +1,11 @@
-//! Gets an answer from one vendor: continues a thread or rebuilds one, then asks for corrections until it is valid.
+//! Gets one valid reply from a vendor: continues a thread or rebuilds one, then asks for corrections as needed.
 
 use std::borrow::Cow;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::answer::MadeCall;
 use super::caches::run_blocking;
 use super::constraints::{ValidReply, Violation};
 use super::instructions::InstructionUpdate;
@@ -13,68 +14,77 @@ use super::reply::{ReplyReader, TextFlow, VendorReply};
 use super::route::Route;
 use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
-use super::{decisions, reply_states, usage};
-use crate::model::{
-    Continuity, Error, ErrorKind, InForce, Item, Outcome, Purpose, RebuildReason, ReplyStates, Usage, VendorFields,
-    now_seconds,
-};
+use super::{decisions, reply_states, usage, held_calls, transcript};
+use crate::model::{Continuity, Error, ErrorKind, InForce, Item, Outcome, Purpose, RebuildReason, ReplyStates, Usage, VendorFields, now_seconds, IncompleteReason, Passage, ReplyState, SentCall, TurnId};
 use crate::observe::METRICS;
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
 
-pub(super) struct Exchange<'x, 't> {
-    turn: &'x mut Turn<'t>,
-    route: &'x Arc<Route>,
-    thread: ThreadGuard,
-    /// When the vendor's time for the whole turn is over.
-    deadline: Instant,
-    /// What a correction must bring again: the whole history, for a vendor that keeps none.
+/// What a turn's rounds with one vendor share.
+pub(super) struct Session {
+pub(super) thread: ThreadGuard,
+/// When the vendor's time for the whole turn is over.
+pub(super) deadline: Instant,
+/// The sum of what the vendor has reported.
+pub(super) usage: Option<Usage>,
+/// What the vendor attached to its replies in the rounds so far.
+pub(super) earlier_rounds: Vec<ReplyState>,
+/// The calls of the last round, as the vendor knows them and as items with their results.
+sent_calls: Vec<SentCall>,
+results: Vec<Item>,
+}
+
+pub(super) struct Exchange<'x, 't> { turn: &'x mut Turn<'t>, route: &'x Arc<Route>, session: &'x mut Session,
+/// What a correction must bring again: the whole history, for a vendor that keeps none.
     resent_items: Cow<'t, [Item]>,
     resent_states: ReplyStates,
     corrections: u32,
-    /// The sum of what the vendor has reported.
-    usage: Option<Usage>,
+    }
+
+/// A reply that has passed its check.
+pub(super) struct CheckedReply {
+/// What the client has yet to get.
+pub(super) remainder: Remainder,
+/// The calls as the model made them.
+pub(super) calls: Vec<VendorCall>,
+/// The indexes of those that the bridge has run.
+pub(super) ran_at: Vec<usize>,
+/// What the vendor put on its message.
+pub(super) fields: VendorFields,
+pub(super) passages: Vec<Passage>,
+pub(super) in_force: InForce,
+pub(super) incomplete: Option<IncompleteReason>,
 }
 
-/// A valid answer, ready to commit.
-pub(super) struct Answer {
-    pub(super) route: Arc<Route>,
-    pub(super) output: Vec<Item>,
-    pub(super) outcome: Outcome,
-    /// The calls in `output`, as the model made them.
-    pub(super) calls: Vec<VendorCall>,
-    /// What the vendor put on its message.
-    pub(super) fields: VendorFields,
-    pub(super) thread: ThreadGuard,
-    pub(super) deadline: Instant,
+impl Session {
+pub(super) fn new(thread: ThreadGuard, deadline: Instant) -> Self { Self { thread, deadline, usage: None, earlier_rounds: Vec::new(), sent_calls: Vec::new(), results: Vec::new() } }
+
+pub(super) fn is_first_round(&self) -> bool { self.earlier_rounds.is_empty() }
+
+/// Notes a round whose calls the bridge has all answered.
+pub(super) fn next_round(&mut self, state: ReplyState, calls: &[MadeCall], results: Vec<Item>) {
+self.earlier_rounds.push(state);
+self.sent_calls = calls.iter().map(MadeCall::as_sent).collect();
+self.results = results;
+}
 }
 
 impl<'x, 't> Exchange<'x, 't> {
-    pub(super) fn new(turn: &'x mut Turn<'t>, route: &'x Arc<Route>, thread: ThreadGuard) -> Self {
-        let deadline = Instant::now() + route.serving_model.vendor.timeouts.overall;
-        Self {
-            turn,
-            route,
-            thread,
-            deadline,
-            resent_items: Cow::default(),
-            resent_states: ReplyStates::new(),
-            corrections: 0,
-            usage: None,
-        }
-    }
+pub(super) fn new(turn: &'x mut Turn<'t>, route: &'x Arc<Route>, session: &'x mut Session) -> Self {
+Self { turn, route, session, resent_items: Cow::default(), resent_states: ReplyStates::new(), corrections: 0 }
+}
 
-    pub(super) async fn run(mut self) -> Result<Answer, Fault> {
-        let mut reply = self.first_reply().await?;
+pub(super) async fn run(mut self) -> Result<CheckedReply, Fault> {
+let mut reply = self.first_reply().await?;
         loop {
             // A refusal stands unchecked. So does the text of a reply that was cut short, whose calls may be half written.
             if reply.incomplete.is_some() || (reply.is_refusal && reply.calls.is_empty()) {
                 let text = std::mem::take(&mut reply.held);
-                return Ok(self.into_answer(ValidReply { text, calls: Vec::new() }, reply));
+                return Ok(self.into_checked(ValidReply { text, calls: Vec::new() }, reply));
             }
             let (checked, checked_reply) = self.check(reply).await?;
             match checked {
-                Ok(valid) => return Ok(self.into_answer(valid, checked_reply)),
+                Ok(valid) => return Ok(self.into_checked(valid, checked_reply)),
                 Err(violation) => reply = self.correct(checked_reply, violation).await?,
             }
         }
@@ -83,28 +93,33 @@ impl<'x, 't> Exchange<'x, 't> {
     async fn first_reply(&mut self) -> Result<VendorReply, Fault> {
         let Turn { engine, plan, .. } = *self.turn;
         let remembers = self.route.scope.remembers;
-        let mut result = match self.thread.taken().cloned() {
-            Some(taken) if remembers => self.continue_thread(&taken).await,
-            _ => self.start_thread(None).await,
-        };
-        if let Err(Fault { delivery: Delivery::ThreadLost, error, .. }) = &result
-            && self.thread.taken().is_some()
-        {
-            let cause = error.clone();
-            let lost = std::mem::replace(&mut self.thread, ThreadGuard::empty(engine, plan, self.route));
-            result = self.start_thread(Some(&cause)).await;
-            // If a rebuilt message is refused too, the key or the target is at fault and the old thread may be good.
-            if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {
-                self.thread = lost;
-            }
-        }
-        if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused || !remembers) {
-            self.thread.put_back().await?;
-        }
-        result
-    }
+        if remembers && !self.session.is_first_round() { return Box::pin(self.send_results()).await; }
+let mut result = match self.session.thread.taken().cloned() {Some(taken) if remembers => self.continue_thread(&taken).await, _ => self.start_thread(None).await};
+if let Err(Fault { delivery: Delivery::ThreadLost, error, .. }) = &result && self.session.thread.taken().is_some() {
+let cause = error.clone(); let lost = std::mem::replace(&mut self.session.thread, ThreadGuard::empty(engine, plan, self.route)); result = self.start_thread(Some(&cause)).await;
+// If a rebuilt message is refused too, the key or the target is at fault and the old thread may be good.
+if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {self.session.thread = lost; }}
+if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused || !remembers) {self.session.thread.put_back().await?; }
+result }
 
-    /// Sends the vendor only what its conversation has not heard.
+/// Sends the results of the last round to the conversation that is waiting for them.
+async fn send_results(&mut self) -> Result<VendorReply, Fault> {
+let Turn { engine, plan, files, .. } = *self.turn;
+if self.session.thread.state().is_none() { return self.start_thread(None).await; }
+let sent_calls = std::mem::take(&mut self.session.sent_calls);
+let results = std::mem::take(&mut self.session.results);
+let next = transcript::continuation(&sent_calls, &results, &[], &[], plan.phrases());
+let prompt = Prompt { instructions_heard: true, seen: &next.calls, sent_calls: &sent_calls, ..self.route.opening_prompt(plan, &next.unseen, files) };
+match self.ask(&prompt).await {
+Err(Fault { delivery: Delivery::ThreadLost, error, .. }) => {
+self.session.thread = ThreadGuard::empty(engine, plan, self.route);
+self.start_thread(Some(&error)).await
+}
+result => result,
+}
+}
+
+/// Sends the vendor only what its conversation has not heard.
     async fn continue_thread(&mut self, taken: &TakenThread) -> Result<VendorReply, Fault> {
         let Turn { plan, files, .. } = *self.turn;
         let thread = &taken.thread;
@@ -114,13 +129,19 @@ impl<'x, 't> Exchange<'x, 't> {
         self.turn.report.vendor_conversation = Some(vendor_id(&thread.state).to_owned());
         decisions::thread_continued(&self.turn.report.recorder, unseen.len());
 
-        self.thread.set_state(thread.state.clone());
-        let prompt = Prompt {
+        self.session.thread.set_state(thread.state.clone());
+        let mut seen = Cow::Borrowed(seen);
+if thread.calls.iter().any(|call| TurnId::is_server_item(&call.call_id)) {
+let first_open = seen.iter().rposition(|item| !item.is_open_call()).map_or(0, |index| index + 1);
+let held = Box::pin(held_calls::load(self.turn, thread.turn)).await?;
+seen.to_mut().splice(first_open..first_open, held);
+}
+let own = self.turn.tools.items.clone();
+let next = transcript::continuation(&thread.calls, &seen, unseen, &own, plan.phrases());
+let prompt = Prompt {
             instructions_heard: taken.instructions == InstructionUpdate::Nothing,
             changed_instructions: taken.instructions.lines(),
-            seen,
-            sent_calls: &thread.calls,
-            ..self.route.opening_prompt(plan, unseen, files)
+            seen: &next.calls, sent_calls: &thread.calls, ..self.route.opening_prompt(plan, &next.unseen, files)
         };
         self.ask(&prompt).await
     }
@@ -136,15 +157,22 @@ impl<'x, 't> Exchange<'x, 't> {
         };
         let reason = match lost {
             Some(_) => Some(RebuildReason::LostByVendor),
-            None => self.thread.rebuild_reason().filter(|_| matches!(continuity, Continuity::Rebuilt)),
+            None => self.session.thread.rebuild_reason().filter(|_| matches!(continuity, Continuity::Rebuilt)),
         };
         self.turn.downstream.facts.continuity = Some(continuity);
         self.turn.report.vendor_conversation = None;
         self.turn.report.rebuild_reason = reason;
         decisions::thread_started(&self.turn.report.recorder, self.route, reason, lost);
 
-        let items = plan.history.whole(&engine.store, &plan.tenant).await?;
-        let states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
+        let mut items = plan.history.whole(&engine.store, &plan.tenant).await?;
+let mut states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
+if self.route.has_server_tools { Box::pin(held_calls::restore(self.turn, &mut items)).await?; }
+if !self.turn.tools.items.is_empty() {
+items.to_mut().extend_from_slice(&self.turn.tools.items);
+let earlier_rounds = self.session.earlier_rounds.clone();
+states.insert(plan.id, ReplyState { earlier_rounds, ..ReplyState::default() });
+}
+let items = transcript::whole(items, &states, plan.phrases());
         let reply =
             self.ask(&Prompt { reply_states: &states, ..self.route.opening_prompt(plan, &items, files) }).await?;
         if !remembers {
@@ -157,7 +185,7 @@ impl<'x, 't> Exchange<'x, 't> {
     /// Tells the model what was wrong with its reply, and reads the next one.
     async fn correct(&mut self, mut reply: VendorReply, violation: Violation) -> Result<VendorReply, Fault> {
         let was_streamed = reply.text_flow == TextFlow::Streamed;
-        let can_ask = self.thread.state().is_some() || !self.route.scope.remembers;
+        let can_ask = self.session.thread.state().is_some() || !self.route.scope.remembers;
         let has_sent_wrong_text = was_streamed && violation.is_about_text();
         if !can_ask || has_sent_wrong_text || self.corrections == MAX_CORRECTIONS {
             let hint = self.route.serving_model.backend().profile().missing_call_hint;
@@ -193,15 +221,17 @@ impl<'x, 't> Exchange<'x, 't> {
     async fn ask(&mut self, prompt: &Prompt<'_>) -> Result<VendorReply, Fault> {
         let constraints = &self.route.constraints;
         let text_flow = match prompt.rejected {
+// The passages come with the end of the reply, and their item stands before the message.
+_ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages) => TextFlow::Held,
             None if !constraints.holds_text() && self.turn.plan.purpose == Purpose::Answer => TextFlow::Streamed,
             None if constraints.trusts_json() && prompt.stream => TextFlow::StreamedIfJson,
             _ => TextFlow::Held,
         };
-        let reply = match send(self.turn, self.route, &mut self.thread, self.deadline, prompt, text_flow).await {
+        let reply = match send(self.turn, self.route, &mut self.session.thread, self.session.deadline, prompt, text_flow).await {
             Ok(reply) => reply,
             Err(fault) => self.thrown_away(fault, text_flow)?,
         };
-        self.usage = usage::sum(self.usage, reply.usage);
+        self.session.usage = usage::sum(self.session.usage, reply.usage);
         Ok(reply)
     }
 
@@ -234,8 +264,7 @@ impl<'x, 't> Exchange<'x, 't> {
         if is_costly { run_blocking(check).await } else { check() }
     }
 
-    fn into_answer(self, valid: ValidReply, mut reply: VendorReply) -> Answer {
-        let Self { turn, route, thread, deadline, .. } = self;
+    fn into_checked(self, valid: ValidReply, mut reply: VendorReply) -> CheckedReply { let Self { turn, route, .. } = self;
         decisions::calls_checked(&turn.report.recorder, &reply.calls, &valid.calls);
         let mut remainder = Remainder {
             text: valid.text,
@@ -253,15 +282,9 @@ impl<'x, 't> Exchange<'x, 't> {
             remainder.text.clear();
             remainder.citations.clear();
         }
-        let mut output = turn.output.assemble(remainder);
-        add_callers(&mut output, &reply.calls);
-        let usage = usage::of_turn(turn.plan, route, self.usage, &output);
-        let rules = route.serving_model.option_rules(route.offer.has_tools());
-        let sent = InForce::requested(&turn.plan.options, |option| rules.is_mapped(option));
-        let in_force = reply.in_force.or(sent);
-        let outcome = Outcome { at: now_seconds(), incomplete: reply.incomplete, usage, in_force };
-        Answer { route: route.clone(), output, outcome, calls: reply.calls, fields: reply.fields, thread, deadline }
-    }
+        let VendorReply { calls, fields, passages, in_force, incomplete, .. } = reply;
+CheckedReply { remainder, calls, ran_at: Vec::new(), fields, passages, in_force, incomplete }
+}
 }
 
 /// Sends one prompt to the route's vendor, and reads the reply.
@@ -279,23 +302,12 @@ pub(super) async fn send(
     turn.downstream.add_notices(&run.notices());
 
     let started = Instant::now();
-    let reply = ReplyReader::new(turn, model, thread, deadline, text_flow).read(run.as_mut()).await;
+    let reply = ReplyReader::new(turn, route, thread, deadline, text_flow).read(run.as_mut()).await;
     METRICS.vendor_answered(&model.vendor.name, started.elapsed());
     reply.map_err(|fault| {
         let fault = if route.scope.remembers { fault } else { safe_to_repeat(fault) };
         fault.scrubbed(&model.vendor.secrets)
     })
-}
-
-/// Gives each call in the output the `caller` that the vendor put on it.
-fn add_callers(output: &mut [Item], made: &[VendorCall]) {
-    let mut made = made.iter();
-    for item in output {
-        if let Item::Call(call) = item {
-            let caller = made.next().and_then(|made| made.fields.get("caller"));
-            call.caller = caller.filter(|caller| caller.is_object()).cloned().map(Box::new);
-        }
-    }
 }
 
 /// Where the vendor keeps nothing, a second try cannot say anything twice, here or at a fallback.

@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::exchange::{Answer, Exchange};
-use super::output::OutputBuilder;
+use super::answer::Answer; use super::tool_loop;
+
 use super::route::Route;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
@@ -17,7 +17,7 @@ pub(super) async fn answer(turn: &mut Turn<'_>, route: Arc<Route>, thread: Threa
     let requested = &turn.plan.model;
     let fallbacks = &requested.settings.fallbacks;
     announce(turn, &route, fallbacks.is_empty());
-    let first_error = match Exchange::new(turn, &route, thread).run().await {
+    let first_error = match tool_loop::answer(turn, route.clone(), thread).await {
         Ok(answer) => return Ok(answer),
         Err(fault) if fault.unavailable && !fallbacks.is_empty() && can_start_over(turn) => fault.error,
         Err(fault) => return Err(fault.error),
@@ -36,24 +36,25 @@ pub(super) async fn answer(turn: &mut Turn<'_>, route: Arc<Route>, thread: Threa
         }
         turn.report.passed_over(name, &error);
     }
-    turn.output = OutputBuilder::new(turn.plan.id);
+    turn.output.rewind();
     announce(turn, &route, true);
     Err(first_error)
 }
 
 async fn answer_by(turn: &mut Turn<'_>, fallback: &str, is_last: bool) -> Result<Answer, Fault> {
     let Turn { engine, plan, .. } = *turn;
-    turn.output = OutputBuilder::new(plan.id);
+    turn.output.rewind();
     let model = engine.catalog.named(fallback).ok_or_else(|| Error::internal("a fallback is not configured"))?;
     let route = Route::make(engine, plan, model.clone()).await?;
     let thread = ThreadGuard::take(engine, plan, &route).await?;
     announce(turn, &route, is_last);
-    Exchange::new(turn, &route, thread).run().await
-}
+    tool_loop::answer(turn, route, thread).await }
 
-/// Whether another vendor may begin, because nothing of this one has reached the client.
+/// Whether another vendor may begin, because nothing of this reply has reached the client.
 fn can_start_over(turn: &Turn<'_>) -> bool {
-    !turn.plan.stream || (turn.output.is_empty() && !turn.downstream.has_named_model())
+    // Once tools have run, an answer matters more than the header that has named the model.
+let may_change_model = !turn.downstream.has_named_model() || !turn.tools.items.is_empty();
+!turn.plan.stream || (turn.output.is_at_checkpoint() && may_change_model)
 }
 
 /// Notes which vendor is asked next. If it `is_last`, no other can take its place, so the client may be told at once.

@@ -16,19 +16,27 @@ use crate::vendors::FileSource;
 pub(super) struct Files<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
-    /// The files downloaded for this turn, each under the digest of its URL.
-    fetched: Mutex<Vec<Blob>>,
+    /// The images from tools, and the files downloaded for this turn, each of which is under the digest of its URL.
+added: Mutex<Vec<Blob>>,
 }
 
 impl<'a> Files<'a> {
     pub(super) fn new(engine: &'a Engine, plan: &'a Plan) -> Self {
-        Self { engine, plan, fetched: Mutex::default() }
+        Self { engine, plan, added: Mutex::default() }
     }
 
-    /// Returns the downloaded files. They are stored with the turn, since signed URLs expire long before a history does.
-    pub(super) fn fetched(&self) -> Vec<Blob> {
-        lock(&self.fetched).clone()
-    }
+    /// Returns the files that the turn has added. They are stored with the turn, since signed URLs expire long before a history does.
+    pub(super) fn added(&self) -> Vec<Blob> { lock(&self.added).clone() }
+
+pub(super) fn add(&self, file: Blob) -> Result<(), Error> {
+let mut added = lock(&self.added);
+added.retain(|earlier| earlier.digest != file.digest);
+added.push(file);
+if added.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
+return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
+}
+Ok(())
+}
 
     /// Downloads a file. If that fails, a copy that an earlier turn stored is used.
     async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {
@@ -38,13 +46,8 @@ impl<'a> Files<'a> {
             Err(error) => return Err(error),
         };
         crate::quota::memory::charge(bytes.len()).await?;
-        let mut fetched = lock(&self.fetched);
-        fetched.retain(|earlier| earlier.digest != digest);
-        fetched.push(Blob { digest, bytes: bytes.clone() });
-        if fetched.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
-            return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
-        }
-        Ok(bytes)
+        self.add(Blob { digest, bytes: bytes.clone() })?;
+Ok(bytes)
     }
 
     async fn stored(&self, digest: Digest) -> Result<Option<Bytes>, StoreError> {
@@ -58,17 +61,16 @@ impl FileSource for Files<'_> {
         if let Some(url) = &attachment.url {
             return self.fetch(url, attachment.digest).await.map_err(|error| error.within("input"));
         }
-        match self.plan.blobs.iter().find(|blob| blob.digest == attachment.digest) {
-            Some(blob) => Ok(blob.bytes.clone()),
-            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
+        let find = |files: &[Blob]| files.iter().find(|file| file.digest == attachment.digest).map(|file| file.bytes.clone());
+let at_hand = find(&self.plan.blobs).or_else(|| find(&lock(&self.added)));
+match at_hand { Some(bytes) => Ok(bytes),
+None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
         }
     }
 
     fn owner(&self) -> Digest {
-        let Plan { tenant, settings, .. } = self.plan;
-        let names = [Some(tenant.name()), settings.user.as_deref(), settings.safety_identifier.as_deref()];
-        Digest::of(names.map(|name| name.unwrap_or_default().as_bytes()))
-    }
+        super::toolbox::owner(&self.plan.tenant, &self.plan.settings)
+}
 
     async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error> {
         let end_users = Label::end_users(&self.plan.settings);

@@ -8,10 +8,10 @@ use std::sync::LazyLock;
 use futures_util::StreamExt;
 use indexmap::IndexSet;
 
-use super::exchange::Answer;
+use super::answer::{Answer, MadeCall};
 use super::plan::Plan;
 use super::route::Route;
-use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId};
+use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId, VendorFields};
 use crate::seal;
 use crate::store::{Key, Label, Row, Store};
 
@@ -27,7 +27,7 @@ pub(super) fn row(plan: &Plan, answer: &Answer) -> Result<Option<Row>, Error> {
     let state = of_answer(answer);
     let has_calls_to_find = !state.calls.is_empty() && !plan.client.lacks_call_ids;
     // The API that only replays has no ids on its messages.
-    let has_message_to_find = !state.fields.is_empty() && !plan.client.replays_loosely;
+    let has_message_to_find = (!state.fields.is_empty() || !state.earlier_rounds.is_empty()) && !plan.client.replays_loosely;
     if !has_calls_to_find && !has_message_to_find {
         return Ok(None);
     }
@@ -69,22 +69,16 @@ pub(super) async fn load(store: &Store, tenant: &Tenant, route: &Route, items: &
 }
 
 fn of_answer(answer: &Answer) -> ReplyState {
-    let calls = answer.output.iter().filter_map(Item::as_call).zip(&answer.calls).map(|(ours, theirs)| CallState {
-        call_id: ours.call_id.clone(),
-        vendor_id: theirs.id.clone(),
-        fields: theirs.fields.clone(),
-    });
-    let phase = answer.output.iter().rev().find_map(|item| match item {
-        Item::Message(message) => message.phase,
-        _ => None,
-    });
-    ReplyState {
-        owner_tag: answer.route.serving_model.owner_tag.clone(),
-        reasoning: answer.output.iter().filter(|item| matches!(item, Item::Reasoning(_))).cloned().collect(),
-        phase,
-        fields: answer.fields.clone(),
-        calls: calls.collect(),
-    }
+let output = answer.output.get(answer.last_round..).unwrap_or_default();
+let last_round = of_round(&answer.route, output, answer.fields.clone(), &answer.calls);
+ReplyState { earlier_rounds: answer.earlier_rounds.clone(), ..last_round }
+}
+
+/// Makes the state of one reply, which has added these items to the output.
+pub(super) fn of_round(route: &Route, output: &[Item], fields: VendorFields, calls: &[MadeCall]) -> ReplyState {
+let calls = calls.iter().map(|made| CallState { call_id: made.call_id.clone(), vendor_id: made.call.id.clone(), fields: made.call.fields.clone() });
+let phase = output.iter().rev().find_map(|item| match item {Item::Message(message) => message.phase, _ => None});
+ReplyState { owner_tag: route.serving_model.owner_tag.clone(), reasoning: output.iter().filter(|item| matches!(item, Item::Reasoning(_))).cloned().collect(), phase, fields, calls: calls.collect(), earlier_rounds: Vec::new() }
 }
 
 fn open(turn: TurnId, encrypted: &str) -> Option<ReplyState> {

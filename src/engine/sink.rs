@@ -15,7 +15,10 @@ pub(crate) trait Sink: EventSink + Send {
     /// Completes when nobody wants the answer any more, and says why. The turn then stops.
     async fn closed(&mut self) -> Error;
 
-    /// Adds to the turn's commit whatever must be written or checked in the same atomic step.
+    /// Notes durably that the turn is about to call a server, after which it must not be run again.
+async fn before_first_tool_call(&mut self) -> Result<(), Error> { Ok(()) }
+
+/// Adds to the turn's commit whatever must be written or checked in the same atomic step.
     fn amend(&self, commit: Commit, _turn: &FinishedTurn) -> Result<Commit, Error> {
         Ok(commit)
     }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use super::tool_calls::ToolProgress;
+use super::approvals::{self, ApprovedCall};
 use super::downstream::Downstream;
-use super::exchange::Answer;
+use super::answer::Answer;
 use super::files::Files;
 use super::output::{self, OutputBuilder};
 use super::plan::{Plan, Planned};
@@ -12,7 +14,7 @@ use super::route::Route;
 use super::threads::ThreadGuard;
 use super::{Engine, Sink, commit, compaction, fallback};
 use crate::config::Pacing;
-use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest};
+use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest, Retry, Search, ServerItemKind};
 use crate::observe::{Direction, METRICS, RequestContext, TraceContext, TurnReport};
 
 /// What the steps of a running turn work with.
@@ -20,7 +22,9 @@ pub(super) struct Turn<'a> {
     pub(super) engine: &'a Engine,
     pub(super) plan: &'a Plan,
     pub(super) files: &'a Files<'a>,
-    pub(super) output: OutputBuilder,
+    pub(super) output: OutputBuilder, pub(super) tools: ToolProgress, pub(super) approved_calls: Vec<ApprovedCall>,
+/// The item for the vendor's own retrieval, which must go out before its text.
+pub(super) unsent_search: Option<Search>,
     pub(super) downstream: &'a mut Downstream,
     pub(super) report: &'a mut TurnReport,
 }
@@ -86,15 +90,16 @@ impl Engine {
     ) -> Result<FinishedTurn, Error> {
         let files = Files::new(self, plan);
         let output = OutputBuilder::new(plan.id);
-        let mut turn = Turn { engine: self, plan, files: &files, output, downstream, report };
+        let mut turn = Turn { engine: self, plan, files: &files, output, tools: ToolProgress::default(), approved_calls: Vec::new(), unsent_search: None, downstream, report };
         match turn.answer_and_commit().await {
             Ok(finished) => {
                 turn.output.finish(&finished, turn.downstream);
                 Ok(finished)
             }
             Err(error) => {
-                let error = turn.downstream.client_error(error);
-                turn.output.fail(&error, turn.downstream);
+                let mut error = turn.downstream.client_error(error);
+if turn.tools.has_effects { error.retry = Retry::Never; }
+turn.output.fail(&error, turn.downstream);
                 Err(error)
             }
         }
@@ -109,10 +114,11 @@ impl Turn<'_> {
         self.report.set_turn(plan.id);
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
-        let thread = ThreadGuard::take(engine, plan, &route).await?;
+        self.approved_calls = approvals::spend(&engine.store, plan).await?;
+let thread = ThreadGuard::take(engine, plan, &route).await?;
         let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
-        self.downstream.event(TurnEvent::Started(&header));
+        self.downstream.event(TurnEvent::Started(&header)); self.list_servers();
 
         match self.answer(route, thread).await {
             Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
@@ -123,7 +129,19 @@ impl Turn<'_> {
         }
     }
 
-    /// Gets the vendor's answer, and the summary that goes with it or takes its place.
+    /// Shows the tools of each server that the request names, once in a history.
+fn list_servers(&mut self) {
+let plan = self.plan;
+for server in plan.toolbox.servers.iter().filter(|server| server.is_named_by_request()) {
+if plan.purpose == Purpose::Answer && !plan.history.position.listed_servers.contains(&server.label) {
+let list = ServerItemKind::ToolList { server: server.label.clone(), tools: server.tools.clone() };
+self.output.add_server_item(list, self.downstream);
+}
+}
+self.output.checkpoint();
+}
+
+/// Gets the vendor's answer, and the summary that goes with it or takes its place.
     async fn answer(&mut self, route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Error> {
         let mut answer = fallback::answer(self, route, thread).await?;
         match self.plan.purpose {

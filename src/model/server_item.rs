@@ -133,7 +133,17 @@ impl ServerItem {
     }
 }
 
+impl CallFailure {
+pub(crate) fn message(&self) -> std::borrow::Cow<'_, str> { match self { Self::Tool(content) => content.text(), Self::Protocol { message, .. } | Self::Http { message, .. } => message.into() } }
+}
+
 impl Invocation {
+/// Returns `None` unless the tool is one of an MCP server.
+pub(crate) fn of(tool: &ToolName, arguments: &str) -> Option<Self> {
+let server = tool.namespace.clone().filter(|_| tool.kind == ToolKind::Server)?;
+Some(Self { server, name: tool.name.clone(), arguments: arguments.to_owned() })
+}
+
     pub(crate) fn tool(&self) -> ToolName {
         ToolName { kind: ToolKind::Server, namespace: Some(self.server.clone()), name: self.name.clone() }
     }

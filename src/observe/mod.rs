@@ -16,4 +16,4 @@ pub(crate) use self::inspector::{Direction, Inspector, Recorder};
 pub(crate) use self::log::start_logging;
 pub(crate) use self::metrics::METRICS;
 pub(crate) use self::otlp::Exporter;
-pub(crate) use self::report::{Observers, RequestContext, ServingModel, TurnReport};
+pub(crate) use self::report::{Observers, RequestContext, ServingModel, ToolCallReport, TurnReport};

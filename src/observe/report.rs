@@ -8,9 +8,7 @@ use serde_json::json;
 use super::metrics::TurnFigures;
 use super::otlp::Span;
 use super::{Direction, Exporter, Inspector, METRICS, Recorder, TraceContext};
-use crate::model::{
-    Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest,
-};
+use crate::model::{Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, ServerItemKind};
 
 /// The optional destinations of a report.
 #[derive(Clone)]
@@ -121,7 +119,10 @@ impl TurnReport {
         tracing::warn!(request_id = %self.request_id, model, outcome, cause = cause(error), "model passed over");
     }
 
-    /// Reports that the history stays as it is, though it has passed the threshold for a summary.
+    /// Reports a call that the bridge has run.
+pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind) { let _ = (report, call); }
+
+/// Reports that the history stays as it is, though it has passed the threshold for a summary.
     pub(crate) fn compaction_failed(&self, error: &Error) {
         self.recorder.note(Direction::Decision, "Compaction failed", || error.to_string());
         let outcome = error.kind.code();
@@ -229,3 +230,7 @@ impl TurnReport {
 fn cause(error: &Error) -> Option<&str> {
     error.kind.is_server_failure().then_some(error.message.as_str())
 }
+
+/// The times of one call that the bridge runs.
+pub(crate) struct ToolCallReport;
+impl ToolCallReport { pub(crate) fn begin() -> Self { Self } pub(crate) fn set_tool(&mut self, _: &crate::model::Invocation, _: bool) {} pub(crate) fn end(&mut self) {} }

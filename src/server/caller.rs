@@ -2,6 +2,7 @@
 
 use std::sync::Arc;
 
+use serde_json::value::RawValue;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
@@ -11,8 +12,8 @@ use super::HttpRequest;
 use super::access::Account;
 use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
-use crate::engine::{Engine, Sink};
-use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest};
+use crate::engine::{Engine, Sink, is_vendor_options};
+use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest, RequestOptions};
 use crate::observe::{RequestContext, TraceContext, TurnReport};
 use crate::quota::memory::Budget;
 use crate::quota::{Allowance, Share};
@@ -25,7 +26,9 @@ pub(crate) struct Caller {
     account: Arc<Account>,
     context: RequestContext,
     thread_hints: ThreadHints,
-    /// The memory that the request and its turn hold.
+/// The vendors' options that came in headers.
+header_options: RequestOptions,
+/// The memory that the request and its turn hold.
     pub(super) budget: Budget,
 }
 
@@ -44,7 +47,7 @@ impl Caller {
         let context =
             RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::from_headers(headers) };
         let budget = Budget::new(&memory_allowance(state, &serving, &account));
-        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)?, budget })
+        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)?, header_options: header_options(headers)?, budget })
     }
 
     pub(crate) fn tenant(&self) -> &Tenant {
@@ -115,9 +118,17 @@ impl Caller {
         TurnReport::refused(&self.engine().observers, self.context.clone(), error);
     }
 
-    /// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
+    pub(crate) fn header_options(&self) -> &RequestOptions { &self.header_options }
+
+/// Adds what the headers say to a turn's request. A gateway may set them, so they win over the body.
+pub(crate) fn apply_headers(&self, request: &mut TurnRequest) {
+request.thread_hints = self.thread_hints;
+request.options.0.extend_from_slice(&self.header_options.0);
+}
+
+/// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
     pub(crate) fn spawn_turn(&self, mut request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
-        request.thread_hints = self.thread_hints;
+        self.apply_headers(&mut request);
         let turn = self.engine().clone().run(request, self.context.clone(), sink);
         tokio::spawn(self.budget.clone().run(turn).map(|_| drop(permit)));
     }
@@ -139,6 +150,18 @@ fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
         Some(_) => return Err(Error::invalid(THREAD_HEADER, "in a request, this header can only be \"detached\"")),
     };
     Ok(ThreadHints { chat: chat.map(|id| Digest::of([id])), is_detached })
+}
+
+/// Reads each header that is named after a vendor, such as `x-bridge-maiagent`, as that field of the body.
+fn header_options(headers: &HeaderMap) -> Result<RequestOptions, Error> {
+let mut options = RequestOptions::default();
+for (name, value) in headers {
+let Some(field) = name.as_str().strip_prefix("x-bridge-").filter(|field| is_vendor_options(field)) else { continue };
+// An empty header is refused too. It may be a template that was not filled in, and a restriction that is missing.
+let json = serde_json::from_slice::<&RawValue>(value.as_bytes()).ok().filter(|json| json.get().starts_with('{'));
+options.add(field, json.ok_or_else(|| Error::invalid(name.as_str(), "write a JSON object on one line"))?);
+}
+Ok(options)
 }
 
 const THREAD_HEADER: &str = "x-bridge-thread";

@@ -4,13 +4,14 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
+use crate::engine::uploads;
 use super::items::Pager;
 use super::listing::{Listing, Spot};
 use super::{ItemPage, Paging, Services};
 use crate::engine::history::{self, Access, SystemMessages};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
-use crate::tools::ToolList;
+use crate::tools::{ToolList, take_credentials};
 
 pub(crate) struct ConversationInfo {
     pub(crate) id: ConversationId,
@@ -155,7 +156,8 @@ impl Services<'_> {
         listing: Listing<'_>,
         new_items: NewItems,
     ) -> Result<Commit, Error> {
-        let NewItems { input, ids } = new_items;
+        let NewItems { mut input, ids } = new_items;
+uploads::resolve(self.store, self.tenant, "items", &mut input).await?;
         let items = history::expand(self.store, self.tenant, "items", input.entries).await?;
         let mut commit = Commit::to(conversation.history).with_blobs(input.files);
         commit.puts = conversation.add_pending(id, with_ids(items, ids, listing).await?);
@@ -163,7 +165,9 @@ impl Services<'_> {
             let message = format!("the items added since the last turn may have {MAX_PENDING_BYTES} bytes");
             return Err(Error::too_long(message).at("items"));
         }
-        for (index, list) in input.tool_lists {
+        for (index, mut list) in input.tool_lists {
+// They are never stored, so each turn must bring them again.
+take_credentials(&mut list, |_, _| false).map_err(|error| error.within(format!("items[{index}].tools")))?;
             ToolList::parse(&list.bytes).map_err(|error| error.within(format!("items[{index}].tools")))?;
             let mut inherited = self.inherited(conversation).await?;
             inherited.loaded_tools.retain(|digest| *digest != list.digest);

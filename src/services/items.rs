@@ -102,7 +102,8 @@ impl<'a> Pager<'a> {
     async fn files_of(&self, item: &Item) -> Result<HashMap<Digest, Bytes>, StoreError> {
         let Services { store, tenant, .. } = self.services;
         let mut files = HashMap::new();
-        for file in item.attachments().filter(|file| file.url.is_none()) {
+        // A tool's images are not shown.
+for file in item.attachments().filter(|_| item.as_server_item().is_none()).filter(|file| file.url.is_none() && file.file_id.is_none()) {
             files.insert(file.digest, store.blob(tenant, file.digest).await?.ok_or(StoreError::Gone)?);
         }
         Ok(files)

@@ -4,7 +4,7 @@
 
 mod conversations;
 mod deletion;
-mod erasure;
+mod erasure; mod files;
 mod idempotency;
 mod items;
 mod job_sink;

@@ -5,7 +5,7 @@ use hyper::Uri;
 use percent_encoding::percent_decode_str;
 
 use crate::json::fields::Fields;
-use crate::model::{Attachment, Blob, Digest, Error, Part};
+use crate::model::{Attachment, Blob, Digest, Error, Part, quoted};
 
 /// Counts the attachments of one request, and collects the bytes of those that it carries inline.
 #[derive(Default)]
@@ -17,8 +17,8 @@ pub(in crate::api) struct Attachments {
 impl Attachments {
     /// Reads an image from an object that has its URL in `url_field`, and perhaps a `detail`.
     pub(in crate::api) fn image(&mut self, image: &mut Fields<'_>, url_field: &str) -> Result<Part, Error> {
-        let url: String = image.optional(url_field)?.ok_or_else(|| no_source(image, url_field))?;
         let detail = image.optional::<String>("detail")?.filter(|detail| detail != "auto");
+let Some(url) = image.optional::<String>(url_field)? else { return Ok(Part::Attachment(Attachment { detail, ..self.uploaded(image, url_field)? })); };
         self.image_at(&url, detail).map_err(|error| error.within(url_field))
     }
 
@@ -26,23 +26,34 @@ impl Attachments {
         Ok(Part::Attachment(Attachment { detail, ..self.read(url, None, IMAGE)? }))
     }
 
-    /// Reads a file from an object with `filename`, and `file_data` or `file_url`.
+    /// Reads a file from an object with `filename`, and `file_data`, `file_url` or `file_id`.
     pub(in crate::api) fn file(&mut self, file: &mut Fields<'_>) -> Result<Part, Error> {
         let filename = file.optional::<String>("filename")?;
         let (field, url) = match file.optional::<String>("file_data")? {
             Some(data) if data.starts_with("data:") => ("file_data", data),
             Some(base64) => ("file_data", format!("data:{BINARY};base64,{base64}")),
-            None => ("file_url", file.optional("file_url")?.ok_or_else(|| no_source(file, "file_data"))?),
+            None => match file.optional("file_url")? { Some(url) => ("file_url", url), None => return self.uploaded(file, "file_data").map(Part::Attachment) },
         };
         self.read(&url, filename.as_deref(), BINARY).map(Part::Attachment).map_err(|error| error.within(field))
     }
 
-    fn read(&mut self, url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> {
-        self.count += 1;
+    /// Reads a `file_id`, whose file the engine fills in. Without one, `other_field` is what the part lacks.
+fn uploaded(&mut self, part: &mut Fields<'_>, other_field: &str) -> Result<Attachment, Error> {
+let id: String = part.optional("file_id")?.ok_or_else(|| Error::missing(other_field))?;
+let unknown = |_| Error::not_found("file_id", format!("no file has the id {}; upload it to this bridge's /v1/files", quoted(&id)));
+let file_id = Some(id.parse().map_err(unknown)?);
+self.count_one()?;
+Ok(Attachment { file_id, ..described(Digest::default(), None, None, BINARY) })
+}
+
+fn count_one(&mut self) -> Result<(), Error> { self.count += 1;
         if self.count > MAX_ATTACHMENTS {
             return Err(Error::invalid("", format!("a request may have at most {MAX_ATTACHMENTS} images and files")));
         }
-        let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default_type) };
+        Ok(()) }
+
+fn read(&mut self, url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> { self.count_one()?;
+let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default_type) };
         let (bytes, _) =
             data.decode_to_vec().map_err(|cause| Error::invalid("", format!("not valid base64: {cause}")))?;
         if bytes.is_empty() {
@@ -57,11 +68,10 @@ impl Attachments {
     }
 }
 
-fn no_source(part: &Fields<'_>, field: &str) -> Error {
-    if part.has("file_id") {
-        return Error::unsupported("file_id", format!("this bridge has no Files API; send a data URL in {field}"));
-    }
-    Error::missing(field)
+/// Describes an uploaded file as a message would have it. Clients that cannot tell a type send a general one.
+pub(in crate::api) fn of_upload(file: &Blob, filename: &str, media_type: Option<String>) -> Attachment {
+let has_known_extension = mime_guess::from_path(filename).first_raw().is_some();
+described(file.digest, Some(filename), media_type.filter(|media_type| media_type != BINARY && !has_known_extension), BINARY)
 }
 
 fn remote(url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> {
@@ -86,7 +96,7 @@ fn described(digest: Digest, filename: Option<&str>, media_type: Option<String>,
     {
         filename = format!("{filename}.{extension}");
     }
-    Attachment { digest, filename, media_type, url: None, detail: None }
+    Attachment { digest, filename, media_type, url: None, file_id: None, detail: None }
 }
 
 /// Makes a name fit for a multipart header. The end holds the extension, so a long name loses its start.

@@ -17,3 +17,5 @@ pub(super) trait Encoder: Send + 'static {
     /// Returns the body of an unstreamed answer, and a title under which the inspector shows it.
     fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>);
 }
+
+pub(super) mod paging;

@@ -36,7 +36,9 @@ pub(in crate::api) async fn admit<T>(
         let parsed = parse(&body)?;
         let claimed = match key {
             Some(key) => {
-                Some(Box::pin(caller.services().claim(key.as_bytes(), identity(&body, delivery_fields))).await?)
+                let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
+let request = in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]));
+Some(Box::pin(caller.services().claim(key.as_bytes(), request)).await?)
             }
             None => None,
         };

@@ -37,7 +37,7 @@ fn chosen_tool(tool: &RawValue) -> Result<Option<ToolName>, Error> {
 /// Writes a choice as a response shows it. Returns `None` for the default.
 pub(super) fn echo_tool_choice(choice: &ToolChoice) -> Option<Value> {
     let mention = |tool: &ToolName| match tool.kind {
-        ToolKind::Function => json!({"type": "function", "name": tool.name}),
+        ToolKind::Function | ToolKind::Server => json!({"type": "function", "name": tool.name}),
         ToolKind::Custom => json!({"type": "custom", "name": tool.name}),
         ToolKind::Search => json!({"type": "tool_search"}),
     };

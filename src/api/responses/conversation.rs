@@ -7,6 +7,7 @@ use hyper::Method;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
+use crate::api::common::paging::paging;
 use super::{input, listing};
 use crate::api::common::request;
 use crate::api::no_route;
@@ -48,7 +49,7 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
         }
         ([_], _) => return Ok(method_not_allowed("GET, POST, DELETE")),
 
-        ([id, "items"], Method::GET) => listing::page(&services.conversation_items(id, &listing::paging(&uri)?).await?),
+        ([id, "items"], Method::GET) => listing::page(&services.conversation_items(id, &paging(&uri)?).await?),
         ([id, "items"], Method::POST) => {
             let items = parse_body()?.items.ok_or_else(|| Error::missing("items"))?;
             listing::page(&services.add_items(id, items).await?)

@@ -78,7 +78,9 @@ pub(super) enum Payload<'a> {
         name: &'a str,
         arguments: &'a str,
     },
-    InputDone {
+    McpArgumentsDone { arguments: &'a str },
+/// The event has only its place.
+Nothing {}, InputDone {
         input: &'a str,
     },
     /// OpenAI's fields are flat and those of Open Responses nested. Only both together make every client raise.

@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use super::server_items;
 use crate::api::common::attachment::Attachments;
 use crate::api::common::request::{self, check_item_count};
 use crate::config::Limits;
@@ -89,10 +90,7 @@ impl Parser {
                 }
                 Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
             }
-            _ => {
-                let fields = Fields::of(json)?;
-                Item::Hosted(Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect()))
-            }
+            kind => match server_items::read(kind, &mut item)? { Some(item) => Item::Server(item), None => { let fields = Fields::of(json)?; Item::Hosted(Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())) } }
         };
         Ok(Some(Entry::Item(item)))
     }

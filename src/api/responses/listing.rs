@@ -1,36 +1,14 @@
-//! Lists of items: the query that asks for a page, and the page.
+//! A history's items, as lists show them.
 
 use hyper::Uri;
 use serde_json::{Value, json};
 
 use super::output::{ItemStatus, OutputItem};
-use super::query_parameter;
+use crate::api::common::paging;
 use crate::model::{Attachment, Content, Error, Item, Message, Part, Role, ToolKind, quoted};
 use crate::services::{ItemPage, Paging, ShownItem};
 
-pub(super) fn paging(uri: &Uri) -> Result<Paging, Error> {
-    let oldest_first = match query_parameter(uri, "order").as_deref() {
-        None | Some("desc") => false,
-        Some("asc") => true,
-        Some(other) => return Err(Error::invalid("order", format!("{} is neither asc nor desc", quoted(other)))),
-    };
-    let limit = match query_parameter(uri, "limit").map(|limit| limit.parse()) {
-        None => 20,
-        Some(Ok(limit @ 1..=100)) => limit,
-        Some(_) => return Err(Error::invalid("limit", "write a whole number from 1 to 100")),
-    };
-    Ok(Paging { after: query_parameter(uri, "after"), limit, oldest_first })
-}
-
-pub(super) fn page(ItemPage { items, has_more }: &ItemPage) -> Value {
-    let first_id = items.first().map(|item| &item.id);
-    let last_id = items.last().map(|item| &item.id);
-    let mut page =
-        json!({"object": "list", "data": null, "first_id": first_id, "last_id": last_id, "has_more": has_more});
-    // Moved in afterwards, since the macro would copy every file.
-    page["data"] = items.iter().map(item).collect();
-    page
-}
+pub(super) fn page(ItemPage { items, has_more }: &ItemPage) -> Value { paging::page(items.iter().map(item).collect(), *has_more) }
 
 /// Shows any item of a history, whether it was input or output.
 pub(super) fn item(shown: &ShownItem) -> Value {
@@ -64,7 +42,10 @@ fn parts(content: &Content, shown: &ShownItem) -> Value {
 }
 
 fn attachment(file: &Attachment, shown: &ShownItem) -> Value {
-    let inline = || shown.files.get(&file.digest).map(|bytes| file.data_url(bytes));
+    if let Some(id) = file.file_id {
+return match file.is_image() { true => json!({"type": "input_image", "file_id": id, "detail": file.detail.as_deref().unwrap_or("auto")}), false => json!({"type": "input_file", "file_id": id, "filename": file.filename}) };
+}
+let inline = || shown.files.get(&file.digest).map(|bytes| file.data_url(bytes));
     let url = file.url.clone().or_else(inline);
     if file.is_image() {
         return json!({"type": "input_image", "image_url": url, "detail": file.detail.as_deref().unwrap_or("auto")});

@@ -10,7 +10,7 @@ mod listing;
 mod output;
 mod request;
 mod response;
-mod socket;
+mod server_items; mod socket;
 mod stored;
 mod turns;
 
@@ -47,9 +47,3 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
     }
 }
 
-/// Returns a query parameter, unless it is absent or empty.
-fn query_parameter(uri: &Uri, name: &str) -> Option<String> {
-    let mut pairs = form_urlencoded::parse(uri.query()?.as_bytes());
-    let (_, value) = pairs.find(|(key, value)| key == name && !value.is_empty())?;
-    Some(value.into_owned())
-}

@@ -4,7 +4,8 @@ use serde::ser::SerializeMap;
 use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
-use crate::model::{Call, Citation, Hosted, Item, Message, Reasoning, ToolKind, TurnId};
+use super::server_items;
+use crate::model::{Call, Citation, Hosted, Item, Message, Reasoning, ToolKind, TurnId, knowledge_file_id};
 
 pub(super) struct OutputItem<'a> {
     pub(super) id: String,
@@ -51,7 +52,7 @@ impl<'a> OutputItem<'a> {
     fn call<M: SerializeMap>(&self, call: &Call, map: &mut M) -> Result<(), M::Error> {
         map.serialize_entry("call_id", &call.call_id)?;
         let (kind, arguments_field) = match call.tool.kind {
-            ToolKind::Function => ("function_call", "arguments"),
+            ToolKind::Function | ToolKind::Server => ("function_call", "arguments"),
             ToolKind::Custom => ("custom_tool_call", "input"),
             ToolKind::Search => {
                 map.serialize_entry("type", "tool_search_call")?;
@@ -87,16 +88,14 @@ impl<'a> OutputItem<'a> {
 
 impl Serialize for OutputItem<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        if let Item::Hosted(Hosted(fields)) = self.item {
-            return fields.serialize(serializer);
-        }
+        match self.item { Item::Hosted(Hosted(fields)) => return fields.serialize(serializer), Item::Server(item) => return server_items::write(&self.id, item, self.status).serialize(serializer), _ => {} }
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &self.id)?;
         match self.item {
             Item::Message(message) => self.message(message, &mut map)?,
             Item::Call(call) => self.call(call, &mut map)?,
             Item::Reasoning(reasoning) => self.reasoning(reasoning, &mut map)?,
-            Item::Output(_) | Item::Hosted(_) => {}
+            Item::Output(_) | Item::Hosted(_) | Item::Server(_) => {}
         }
         map.serialize_entry("status", &self.status)?;
         map.end()
@@ -125,7 +124,8 @@ impl<'a> MessagePart<'a> {
         let length = if citations.is_empty() { 0 } else { text.chars().count() };
         let annotate = |citation: &'a Citation| match &citation.native {
             Some(native) => Annotation::Native(native),
-            None => {
+            None if citation.is_file => Annotation::FileCitation { file_id: knowledge_file_id(&citation.title), filename: &citation.title, index: citation.span_in(length).1 },
+None => {
                 let (start_index, end_index) = citation.span_in(length);
                 Annotation::UrlCitation { url: &citation.url, title: &citation.title, start_index, end_index }
             }
@@ -149,6 +149,7 @@ pub(super) enum Annotation<'a> {
         start_index: usize,
         end_index: usize,
     },
-    #[serde(untagged)]
+    FileCitation { file_id: String, filename: &'a str, index: usize },
+#[serde(untagged)]
     Native(&'a Map<String, Value>),
 }

@@ -3,8 +3,9 @@
 use hyper::Uri;
 use serde_json::json;
 
+use crate::api::common::paging::{paging, query_parameter};
 use super::encoder::ResponsesEncoder;
-use super::{background, listing, query_parameter};
+use super::{background, listing};
 use crate::api::common::turn;
 use crate::model::{Error, TurnId};
 use crate::server::{Caller, HttpResponse, response};
@@ -24,7 +25,7 @@ pub(super) async fn delete(caller: &Caller, id: &str) -> Result<HttpResponse, Er
 }
 
 pub(super) async fn input_items(caller: &Caller, id: &str, uri: &Uri) -> Result<HttpResponse, Error> {
-    let page = caller.services().input_items(parse_id(id)?, &listing::paging(uri)?).await?;
+    let page = caller.services().input_items(parse_id(id)?, &paging(uri)?).await?;
     Ok(response::json(&listing::page(&page)))
 }
 

@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use self::directory::Directory;
 use crate::config::{Config, ModelSettings};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid, quoted};
-use crate::tools::{Source, ToolList, ToolSet};
+use crate::tools::{Source, ToolList, ToolSet, ServerTools};
 use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts};
 
 pub(crate) struct Catalog {
@@ -153,7 +153,7 @@ impl Catalog {
         }
     }
 
-    fn models_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Model> {
+    pub(super) fn models_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Model> {
         self.models().filter(move |model| self.allows(tenant, model))
     }
 
@@ -211,12 +211,14 @@ impl Model {
     }
 
     /// Fits the tools that the configuration gives this model.
-    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
+    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> { self.own_tools_with(&ServerTools::default()) }
+
+pub(super) fn own_tools_with(&self, server_tools: &ServerTools) -> Result<ToolSet, Error> {
         let source = self
             .client_tools
             .as_ref()
             .map(|tools| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() });
-        ToolSet::fit(source.as_slice(), self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
+        ToolSet::fit(source.as_slice(), server_tools, self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
     }
 
     /// Returns the vendor's options for a request that brings none.

@@ -38,11 +38,10 @@ impl Constraints {
     /// Works out the constraints, and with them which of the tools the vendor is offered.
     pub(super) async fn of(
         plan: &Plan,
-        model: &Model,
-        tools: Arc<ToolSet>,
+        model: &Model, choice: &ToolChoice, tools: Arc<ToolSet>,
         caches: &Caches,
     ) -> Result<(Offer, Self), Error> {
-        let choice = resolve(&plan.tool_choice, &tools)?;
+        let choice = resolve(choice, &tools)?;
         let allowed = allowed_tools(&choice);
         let needs_call = needs_call(&choice, &tools);
         let may_call = allowed.as_ref().map_or(tools.iter().len(), Vec::len) > 0;

@@ -4,7 +4,7 @@
 
 use std::borrow::Cow;
 
-use crate::model::{Content, Digest, Item, Role};
+use crate::model::{Content, Digest, Item, Role, ServerItemKind};
 
 /// Returns `None` for an item that clients drop at will: reasoning, a hosted call, or a blank reply.
 pub(super) fn digest_of(item: &Item) -> Option<Digest> {
@@ -22,7 +22,12 @@ pub(super) fn digest_of(item: &Item) -> Option<Digest> {
         }
         Item::Call(call) => Some(hash("call", &call.call_id, "", &Content::default())),
         Item::Output(output) => Some(hash("output", &output.call_id, &output.content.text(), &output.content)),
-        Item::Reasoning(_) | Item::Hosted(_) => None,
+        Item::Server(item) => match &item.kind {
+ServerItemKind::ApprovalRequest(_) => Some(hash("call", &item.id, "", &Content::default())),
+ServerItemKind::Approval(approval) => Some(hash("approval", &approval.request_id, &approval.is_granted.to_string(), &Content::default())),
+ServerItemKind::ToolList { .. } | ServerItemKind::Call(_) | ServerItemKind::Search(_) => None,
+},
+Item::Reasoning(_) | Item::Hosted(_) => None,
     }
 }
 

@@ -55,6 +55,6 @@ fn extend(fingerprint: Digest, item: &Item) -> Digest {
         },
         Item::Call(call) => hash("call", &call.call_id, &Content::default()),
         Item::Output(output) => hash("output", &output.call_id, &output.content),
-        Item::Reasoning(_) | Item::Hosted(_) => fingerprint,
+        Item::Reasoning(_) | Item::Hosted(_) | Item::Server(_) => fingerprint,
     }
 }

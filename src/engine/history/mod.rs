@@ -38,7 +38,7 @@ pub(super) enum Resolved {
 }
 
 /// Whether a conversation that the request names is locked.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(crate) enum Access {
     Exclusive,
     ReadOnly,

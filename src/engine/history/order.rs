@@ -11,20 +11,14 @@ pub(super) fn by_round(input: Vec<Indexed>) -> Vec<Indexed> {
     let mut outputs: Vec<Indexed> = Vec::new();
     for (index, item) in input {
         let same_turn = item.origin().is_some() && item.origin() == calls.last().and_then(|(_, call)| call.origin());
-        let in_round = match item {
-            Item::Output(_) => true,
-            _ => (item.is_reply() || item.is_auxiliary()) && (outputs.is_empty() || same_turn),
-        };
-        if !in_round {
+        let is_of_reply = item.is_reply() || item.is_auxiliary();
+let in_round = item.answers_call() || (is_of_reply && (outputs.is_empty() || same_turn));
+if !in_round {
             ordered.append(&mut calls);
             ordered.append(&mut outputs);
         }
-        match item {
-            Item::Message(_) | Item::Reasoning(_) | Item::Hosted(_) => ordered.push((index, item)),
-            Item::Call(_) => calls.push((index, item)),
-            Item::Output(_) => outputs.push((index, item)),
-        }
-    }
+        if item.is_open_call() { calls.push((index, item)); } else if item.answers_call() { outputs.push((index, item)); } else { ordered.push((index, item)); }
+}
     ordered.append(&mut calls);
     ordered.append(&mut outputs);
     ordered

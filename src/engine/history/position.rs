@@ -2,7 +2,7 @@
 
 use super::digest::digest_of;
 use super::{FIRST_PENDING, Indexed};
-use crate::model::{Call, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, Tenant, TurnId, quoted};
+use crate::model::{Call, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, Tenant, TurnId, quoted, ServerItem, ServerItemKind};
 use crate::store::{OutlineEntry, Position, Replies};
 
 /// A point in a history where a turn may have ended.
@@ -35,7 +35,7 @@ impl Position {
             rounds: 0,
             recent_tools: Vec::new(),
             tokens: Some(0),
-            replies: Replies::default(),
+            replies: Replies::default(), listed_servers: Vec::new(),
         }
     }
 
@@ -90,7 +90,10 @@ impl Position {
             *tokens += crate::model::tokens::in_item(item);
         }
 
-        let Some(digest) = digest_of(item) else { return Ok(None) };
+        if let Item::Server(ServerItem { kind: ServerItemKind::ToolList { server, .. }, .. }) = item && !self.listed_servers.contains(server) && self.listed_servers.len() < MAX_LISTED_SERVERS {
+self.listed_servers.push(server.clone());
+}
+let Some(digest) = digest_of(item) else { return Ok(None) };
         let entry = match item {
             Item::Message(message) if message.role == Role::Assistant => {
                 self.replies.before_text.get_or_insert(self.fingerprint);
@@ -107,12 +110,10 @@ impl Position {
             }
             Item::Call(call) => {
                 self.open_call(call)?;
-                self.set_narration_apart();
-                self.replies.last = Some(digest.prefix());
-                self.replies.last_minted_call = item.origin().or(self.replies.last_minted_call);
-                self.add_in_any_order(digest);
-                OutlineEntry::Call(digest.prefix())
-            }
+                self.add_call(item, digest) }
+// A request for approval needs no answer. Without one, it counts as refused.
+Item::Server(_) if item.is_open_call() => self.add_call(item, digest),
+Item::Server(_) => { self.add_in_any_order(digest); OutlineEntry::Other(digest.prefix()) }
             Item::Output(output) => {
                 self.close_call(&output.call_id)?;
                 self.add_in_any_order(digest);
@@ -126,7 +127,11 @@ impl Position {
         Ok(Some(entry))
     }
 
-    fn add_in_order(&mut self, digest: Digest) {
+    fn add_call(&mut self, call: &Item, digest: Digest) -> OutlineEntry {
+self.set_narration_apart(); self.replies.last = Some(digest.prefix()); self.replies.last_minted_call = call.origin().or(self.replies.last_minted_call); self.add_in_any_order(digest); OutlineEntry::Call(digest.prefix())
+}
+
+fn add_in_order(&mut self, digest: Digest) {
         self.replies.before_text = None;
         self.fingerprint = self.fingerprint.then([digest.0.as_slice()]);
     }
@@ -185,7 +190,7 @@ impl Position {
 
 fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
     match next {
-        Some(Item::Call(_)) => false,
+        Some(next) if next.is_open_call() => false,
         _ if item.is_reply() => true,
         // An empty answer may have stood here, and the client left it out.
         Some(next @ Item::Message(_)) => !next.is_reply(),
@@ -196,3 +201,4 @@ fn may_end_turn(item: &Item, next: Option<&Item>) -> bool {
 /// Each boundary costs a look-up, and a thread further back than this saves little.
 const MAX_BOUNDARIES: usize = 16;
 const MAX_RECENT_TOOLS: usize = 32;
+const MAX_LISTED_SERVERS: usize = 64;

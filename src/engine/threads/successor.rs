@@ -1,7 +1,7 @@
 //! Makes the thread that an answered turn leaves.
 
 use super::{Scope, TakenThread, outline, plain_alias};
-use crate::engine::exchange::Answer;
+use crate::engine::answer::{Answer, MadeCall};
 use crate::engine::instructions;
 use crate::engine::plan::Plan;
 use crate::model::{Item, Purpose, SentCall, Sketch};
@@ -47,7 +47,7 @@ pub(in crate::engine) fn successor(
         instructions: plan.instructions_digest,
         preamble,
         minted_call,
-        calls: sent_calls(answer),
+        calls: answer.calls.iter().map(MadeCall::as_sent).collect(),
         end_users: Label::end_users(&plan.settings),
         details: Some(details),
     })
@@ -99,17 +99,6 @@ fn has_heard_only_the_request(plan: &Plan, scope: &Scope, taken: &TakenThread) -
         None => super::preamble(&plan.opening_instructions, &scope.metadata),
     };
     taken.is_exact && taken.thread.preamble == Some(preamble)
-}
-
-fn sent_calls(answer: &Answer) -> Vec<SentCall> {
-    let pairs = answer.output.iter().filter_map(Item::as_call).zip(&answer.calls);
-    pairs
-        .map(|(ours, theirs)| SentCall {
-            call_id: ours.call_id.clone(),
-            vendor_id: theirs.id.clone(),
-            vendor_name: theirs.name.clone(),
-        })
-        .collect()
 }
 
 /// As many as the agents that hand one chat to each other.

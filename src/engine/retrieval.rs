@@ -1,0 +1,77 @@
+//! Decides what a turn may retrieve, and whether its vendor or the bridge searches. Restrictions only ever narrow.
+
+use serde_json::Value;
+
+use super::Engine;
+use super::catalog::Model;
+use super::knowledge::SearchPlan;
+use super::plan::Plan;
+use crate::model::{Error, ToolChoice};
+use crate::tools::ToolGroup;
+use crate::vendors::{Backend, Options};
+
+pub(super) struct Retrieval {
+    pub(super) search: Option<SearchPlan>,
+    /// The serving vendor's own options.
+    pub(super) options: Options,
+}
+
+impl Retrieval {
+    /// Fails where a restriction is missing that the operator requires, or where a search could not honour one.
+    pub(super) fn of(engine: &Engine, plan: &Plan, serving_model: &Model) -> Result<Self, Error> {
+        let mut options = vendor_options(plan, serving_model, serving_model.backend())?;
+        if let Some(error) = options.unmet_requirement.take() {
+            return Err(error);
+        }
+        let has_own_stores = !plan.model.settings.vector_stores.is_empty();
+        let search = match &plan.toolbox.search {
+            Some(search) => Some(search.clone()),
+            None if has_own_stores => engine.vector_stores.default_search(&plan.tenant, &plan.model)?,
+            None => engine.vector_stores.default_search(&plan.tenant, serving_model)?,
+        };
+        let Some(SearchPlan { stores, .. }) = &search else { return Ok(Self { search, options }) };
+
+        let (own, foreign): (Vec<_>, Vec<_>) = stores.iter().partition(|store| store.vendor.name == serving_model.vendor.name);
+        if let Some(store) = own.first() {
+            let bases: Vec<&str> = own.iter().map(|store| store.target.as_str()).collect();
+            options = store.knowledge()?.narrow(options, &bases)?;
+        }
+        if !foreign.is_empty() {
+            for store in stores {
+                store.check_search(&vendor_options(plan, serving_model, store.vendor.backend.as_ref())?)?;
+            }
+        }
+        Ok(Self { search, options })
+    }
+
+    /// Returns the search tool, for a vendor that does not keep the stores itself.
+    pub(super) fn tool_group(&self, serving_model: &Model) -> Option<ToolGroup> {
+        let search = self.search.as_ref().filter(|search| !search.is_native_to(&serving_model.vendor))?;
+        let names: Vec<&str> = search.stores.iter().map(|store| store.name.as_str()).collect();
+        Some(ToolGroup::search(search.path.clone().unwrap_or_else(|| "vector_stores".to_owned()), &names.join(", ")))
+    }
+
+    /// Adapts a choice to a vendor that retrieves for every message, and so always meets a demand for a search.
+    pub(super) fn choice(&self, serving_model: &Model, choice: ToolChoice) -> ToolChoice {
+        if !self.search.as_ref().is_some_and(|search| search.path.is_some() && search.is_native_to(&serving_model.vendor)) {
+            return choice;
+        }
+        let is_search = |tool: &Value| tool["type"] == "file_search";
+        match choice {
+            ToolChoice::Required => ToolChoice::Auto,
+            ToolChoice::Hosted(tool) if is_search(&tool) => ToolChoice::None,
+            ToolChoice::Allowed { tools, hosted, .. } if hosted.iter().any(is_search) => ToolChoice::Allowed { tools, hosted, required: false },
+            choice => choice,
+        }
+    }
+}
+
+/// Combines a backend's own options from the configuration and from the request.
+fn vendor_options(plan: &Plan, serving_model: &Model, backend: &dyn Backend) -> Result<Options, Error> {
+    let kind = backend.profile().kind;
+    // A fallback's options may restrict what its target shows, so they fill in what the requested model leaves unset.
+    let mut configured = serving_model.vendor_options(kind).cloned().unwrap_or_default();
+    configured.extend(plan.model.vendor_options(kind).cloned().unwrap_or_default());
+    let requested = plan.inherited.vendor_options.get(kind).and_then(Value::as_object);
+    backend.options(Some(&configured), requested)
+}

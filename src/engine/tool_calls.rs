@@ -1,0 +1,146 @@
+//! Runs one round's calls side by side, and adds their items to the output in the model's order.
+
+use std::pin::pin;
+
+use futures_util::StreamExt;
+use serde_json::Value;
+use tokio::time::{Instant, timeout_at};
+
+use super::Engine;
+use super::files::Files;
+use super::plan::Plan;
+use super::route::Route;
+use super::toolbox;
+use super::turn::Turn;
+use crate::mcp::CallOutcome;
+use crate::model::{CallFailure, Error, ErrorKind, Invocation, Item, Search, ServerCall, ServerItem, ServerItemKind, ToolName};
+use crate::observe::ToolCallReport;
+
+/// What the bridge's own tools have done in a turn. It outlasts a change to a fallback.
+#[derive(Default)]
+pub(super) struct ToolProgress {
+    /// The output up to the latest result, with the calls that were past `max_tool_calls` too.
+    pub(super) items: Vec<Item>,
+    pub(super) rounds: usize,
+    calls: u64,
+    /// Whether a server has been called, which may have changed something.
+    pub(super) has_effects: bool,
+}
+
+/// Makes the item for a call that has yet to run.
+pub(super) fn pending(plan: &Plan, tool: &ToolName, arguments: &str) -> ServerItemKind {
+    if let Some(invocation) = Invocation::of(tool, arguments) {
+        return ServerItemKind::Call(ServerCall { invocation, request_id: None, result: None });
+    }
+    let arguments: Value = serde_json::from_str(arguments).unwrap_or_default();
+    let query = arguments["query"].as_str().unwrap_or_default().to_owned();
+    ServerItemKind::Search(Search { query, result: None, shows_passages: plan.shows_passages, is_call: true })
+}
+
+/// Runs calls, and returns their items. `deadline` is when the turn's time is over.
+pub(super) async fn run(turn: &mut Turn<'_>, route: &Route, mut calls: Vec<ServerItemKind>, deadline: Instant) -> Result<Vec<Item>, Error> {
+    let Turn { engine, plan, files, .. } = *turn;
+    let allowed = plan.max_tool_calls.map_or(u64::MAX, |limit| limit.saturating_sub(turn.tools.calls));
+    let is_approved = |call: &ServerItemKind| matches!(call, ServerItemKind::Call(call) if call.request_id.is_some());
+    let allowed = if calls.iter().all(is_approved) { calls.len() } else { usize::try_from(allowed).unwrap_or(usize::MAX) };
+    let over_limit = calls.split_off(allowed.min(calls.len()));
+    turn.tools.calls += calls.len() as u64;
+    if !turn.tools.has_effects && calls.iter().any(|call| matches!(call, ServerItemKind::Call(_))) {
+        turn.downstream.sink().before_first_tool_call().await?;
+        turn.tools.has_effects = true;
+    }
+
+    let runner = Runner { engine, plan, route, files };
+    let mut results = pin!(futures_util::stream::iter(calls.clone()).map(|call| runner.run(call)).buffered(CALLS_AT_ONCE));
+    let mut items = Vec::new();
+    for call in calls {
+        turn.output.start_server_item(call, turn.downstream);
+        turn.downstream.flush_output().await?;
+        let before_shutdown = engine.cut_off.run_until_cancelled(timeout_at(deadline, results.next()));
+        let in_time = turn.downstream.wait_for(before_shutdown).await?.ok_or_else(Error::shutting_down)?;
+        let finished = in_time.map_err(|_| out_of_time(route))?.ok_or_else(|| Error::internal("a call has no result"))?;
+        let (call, report) = finished?;
+        turn.report.tool_called(&report, &call);
+        items.push(turn.output.finish_server_item(call, turn.downstream));
+    }
+    turn.downstream.flush_output().await?;
+
+    turn.tools.items.extend(turn.output.checkpoint().iter().cloned());
+    for call in over_limit {
+        let place = format!("x{}", turn.tools.items.len());
+        let refused = Item::Server(ServerItem::new(refused(plan, call)).placed(plan.id, place));
+        turn.tools.items.push(refused.clone());
+        items.push(refused);
+    }
+    Ok(items)
+}
+
+/// Gives a call that is past `max_tool_calls` the result that tells the model so.
+fn refused(plan: &Plan, mut call: ServerItemKind) -> ServerItemKind {
+    let message = plan.phrases().results.over_limit.to_owned();
+    match &mut call {
+        ServerItemKind::Call(call) => call.result = Some(Ok(message.into())),
+        ServerItemKind::Search(search) => search.result = Some(Err(message)),
+        _ => {}
+    }
+    call
+}
+
+fn out_of_time(route: &Route) -> Error {
+    let overall = route.serving_model.vendor.timeouts.overall;
+    Error::new(ErrorKind::VendorTimeout, format!("the turn and its tools did not finish within {overall:?} (timeouts.overall)"))
+}
+
+struct Runner<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    route: &'a Route,
+    files: &'a Files<'a>,
+}
+
+impl Runner<'_> {
+    /// Fills in a call's result. A tool that fails has a result too, so only a limit of the turn is an error.
+    async fn run(&self, mut call: ServerItemKind) -> Result<(ServerItemKind, ToolCallReport), Error> {
+        let mut report = ToolCallReport::begin();
+        match &mut call {
+            ServerItemKind::Call(call) => {
+                let CallOutcome { result, files } = self.call(&call.invocation).await;
+                for file in files {
+                    crate::quota::memory::charge(file.bytes.len()).await?;
+                    self.files.add(file)?;
+                }
+                call.result = Some(result);
+                report.set_tool(&call.invocation, self.engine.mcp.is_configured(&call.invocation.server));
+            }
+            ServerItemKind::Search(search) => search.result = Some(self.search(&search.query).await),
+            _ => {}
+        }
+        report.end();
+        crate::quota::memory::charge(crate::json::bytes(&call).len()).await?;
+        Ok((call, report))
+    }
+
+    async fn call(&self, invocation: &Invocation) -> CallOutcome {
+        let Some(server) = self.plan.toolbox.server_of(invocation) else {
+            return CallOutcome::failed(CallFailure::Http { status: 404, message: "the server has no such tool".to_owned() });
+        };
+        let owner = toolbox::owner(&self.plan.tenant, &self.plan.settings);
+        self.engine.mcp.client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await
+    }
+
+    async fn search(&self, query: &str) -> Result<Vec<crate::model::Passage>, String> {
+        let Some(search) = self.route.search_tool().filter(|_| !query.trim().is_empty()) else {
+            return Err("the query must be a text that is not empty".to_owned());
+        };
+        let mut passages = search.run(query).await.map_err(|error| error.message)?;
+        // The best passages come first, so the worst make room.
+        let mut bytes = 0;
+        passages.retain(|passage| {
+            bytes += passage.text.len();
+            bytes <= self.engine.limits.tool_result_size
+        });
+        Ok(passages)
+    }
+}
+
+const CALLS_AT_ONCE: usize = 16;

@@ -1,0 +1,142 @@
+//! Works out which tools the bridge itself runs in a turn: those of MCP servers, and the search of vector stores.
+
+mod servers;
+
+use std::sync::Arc;
+
+pub(super) use self::servers::{McpServers, Server};
+use super::Engine;
+use super::caches::ToolSource;
+use super::catalog::Model;
+use super::history::Access;
+use super::knowledge::SearchPlan;
+use crate::model::{Digest, Error, Fate, Invocation, Notice, Tenant, TurnRequest, quoted};
+use crate::tools::{Credentials, HostedTool, McpTool, ServerTools, take_credentials};
+
+#[derive(Default)]
+pub(super) struct Toolbox {
+    pub(super) servers: Vec<Server>,
+    /// The search that the request asks for, if it asks for one of ours.
+    pub(super) search: Option<SearchPlan>,
+    pub(super) notices: Vec<Notice>,
+    /// The paths of the request's hosted tools that the bridge serves.
+    served: Vec<String>,
+    /// Stands for the credentials that the request has brought, which decide what a server shows.
+    pub(super) credentials: Option<Digest>,
+}
+
+/// What a toolbox is made for.
+pub(super) struct Order<'a> {
+    pub(super) tenant: &'a Tenant,
+    pub(super) model: &'a Model,
+    pub(super) request: &'a TurnRequest,
+    pub(super) sources: &'a [ToolSource],
+    pub(super) credentials: &'a [Credentials],
+    pub(super) access: Access,
+}
+
+/// Takes the credentials of `mcp` tools out of the request, so that nothing which is cached or stored holds them.
+pub(super) fn take_all_credentials(engine: &Engine, tenant: &Tenant, model: &Model, request: &mut TurnRequest) -> Result<Vec<Credentials>, Error> {
+    let runs_hosted = model.backend().profile().tool_limits.runs_hosted;
+    let is_for_vendor = |label: &str, url: Option<&str>| runs_hosted && !engine.mcp.serves(tenant, label, url);
+    let mut credentials = Vec::new();
+    if let Some(list) = &mut request.tools {
+        credentials = take_credentials(list, is_for_vendor).map_err(|error| error.within("tools"))?;
+    }
+    for (index, list) in &mut request.input.tool_lists {
+        let taken = take_credentials(list, is_for_vendor).map_err(|error| error.within(format!("input[{index}].tools")))?;
+        credentials.extend(taken);
+    }
+    Ok(credentials)
+}
+
+impl Toolbox {
+    /// Finds the turn's servers and vector stores, and lists the servers' tools.
+    pub(super) async fn make(engine: &Engine, order: &Order<'_>) -> Result<Self, Error> {
+        let mut toolbox = Self::default();
+        if engine.mcp.is_empty() && engine.vector_stores.is_empty() {
+            return Ok(toolbox);
+        }
+        for label in &order.model.settings.mcp_servers {
+            toolbox.servers.extend(engine.mcp.of_model(order.tenant, label));
+        }
+        let hosted: Arc<[HostedTool]> = engine.caches.hosted_tools(&engine.store, order.tenant, order.sources).await?;
+        for tool in hosted.iter() {
+            toolbox.add(engine, order, tool).map_err(|error| error.within(&tool.path))?;
+        }
+        let owner = owner(order.tenant, &order.request.settings);
+        let listings = toolbox.servers.iter_mut().map(|server| server.list(&engine.mcp.client, owner, order.access));
+        futures_util::future::try_join_all(listings).await?;
+        if order.request.client.lacks_approvals {
+            toolbox.withhold_tools_that_need_approval();
+        }
+        Ok(toolbox)
+    }
+
+    /// Returns the servers' tools, in the form in which they join the turn's others.
+    pub(super) fn server_tools(&self) -> ServerTools {
+        ServerTools { groups: self.servers.iter().map(Server::tool_group).collect(), served: self.served.clone() }
+    }
+
+    /// Finds the server that offers a call's tool.
+    pub(super) fn server_of(&self, call: &Invocation) -> Option<&Server> {
+        self.servers.iter().find(|server| server.label == call.server && server.offers(&call.name))
+    }
+
+    /// Adds a hosted tool of the request, if it is ours to run.
+    fn add(&mut self, engine: &Engine, order: &Order<'_>, tool: &HostedTool) -> Result<(), Error> {
+        match tool.kind.as_str() {
+            "mcp" if !engine.mcp.is_empty() => {
+                let declared = McpTool::parse(&tool.json)?;
+                let Some(server) = engine.mcp.of_request(order.tenant, declared, &tool.path, order.credentials)? else {
+                    return Ok(());
+                };
+                self.add_server(server)?;
+            }
+            "file_search" if !engine.vector_stores.is_empty() => {
+                let Some(search) = engine.vector_stores.requested_search(order.tenant, order.model, tool)? else {
+                    return Ok(());
+                };
+                if self.search.replace(search).is_some() {
+                    return Err(Error::invalid("", "name all the vector stores in one file_search tool"));
+                }
+            }
+            _ => return Ok(()),
+        }
+        self.served.push(tool.path.clone());
+        Ok(())
+    }
+
+    /// Adds a server that the request names. It takes the place of the model's server with that label.
+    fn add_server(&mut self, server: Server) -> Result<(), Error> {
+        self.servers.retain(|other| other.label != server.label || other.is_named_by_request());
+        if self.servers.iter().any(|other| other.label == server.label) {
+            return Err(Error::invalid("server_label", format!("two tools have the label {}", quoted(&server.label))));
+        }
+        if self.servers.len() >= MAX_SERVERS {
+            return Err(Error::invalid("", format!("a turn may have at most {MAX_SERVERS} MCP servers")));
+        }
+        if server.has_request_credentials {
+            let identity = server.endpoint.identity();
+            self.credentials = Some(self.credentials.unwrap_or_default().then([identity.0.as_slice()]));
+        }
+        self.servers.push(server);
+        Ok(())
+    }
+
+    fn withhold_tools_that_need_approval(&mut self) {
+        for server in &mut self.servers {
+            let withheld = server.withhold_tools_that_need_approval();
+            self.notices.extend(withheld.iter().map(|path| Notice::new(path, Fate::Dropped, NO_APPROVALS)));
+        }
+    }
+}
+
+/// Stands for the tenant and the end user, who share no session at a server with any other.
+pub(super) fn owner(tenant: &Tenant, settings: &crate::model::Settings) -> Digest {
+    let names = [Some(tenant.name()), settings.user.as_deref(), settings.safety_identifier.as_deref()];
+    Digest::of(names.map(|name| name.unwrap_or_default().as_bytes()))
+}
+
+const MAX_SERVERS: usize = 32;
+const NO_APPROVALS: &str = "This tool needs approval, and Chat Completions has no way to ask for it.";

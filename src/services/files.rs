@@ -1,0 +1,47 @@
+//! A tenant's uploaded files.
+
+use bytes::Bytes;
+use bytesize::ByteSize;
+
+use super::{Paging, Services};
+use crate::model::{Blob, Error, ErrorKind, Retry, quoted};
+use crate::store::{StoreError, StoredFile};
+
+impl Services<'_> {
+    pub(crate) async fn add_file(self, file: &StoredFile, content: Blob) -> Result<(), Error> {
+        self.store.add_file(self.tenant, file, content).await.map_err(|cause| match cause {
+            StoreError::TooLarge => {
+                let quota = ByteSize(self.store.file_quota(self.tenant));
+                let message = format!("files may take {quota}, which is half of this key's share of the store; delete some, or raise max_size");
+                Error::new(ErrorKind::StorageQuotaSpent, message).at("file").retry(Retry::Never)
+            }
+            cause => cause.into(),
+        })
+    }
+
+    pub(crate) async fn file(self, id: &str) -> Result<StoredFile, Error> {
+        let parsed = id.parse().map_err(|_| StoredFile::not_found(id))?;
+        self.store.file(self.tenant, parsed).await?.ok_or_else(|| StoredFile::not_found(id))
+    }
+
+    pub(crate) async fn file_content(self, id: &str) -> Result<(StoredFile, Bytes), Error> {
+        let file = self.file(id).await?;
+        let bytes = self.store.blob(self.tenant, file.content.digest).await?.ok_or_else(|| StoredFile::not_found(id))?;
+        Ok((file, bytes))
+    }
+
+    /// Returns a page of files, and whether more follow. The file that `after` names may have been deleted since.
+    pub(crate) async fn files(self, purpose: Option<&str>, paging: &Paging) -> Result<(Vec<StoredFile>, bool), Error> {
+        let cursor = |id: &String| id.parse().map_err(|_| Error::invalid("after", format!("{} is not a file's id", quoted(id))));
+        let after = paging.after.as_ref().map(cursor).transpose()?;
+        let mut files = self.store.files(self.tenant, purpose, after, !paging.oldest_first, paging.limit + 1).await?;
+        let has_more = files.len() > paging.limit;
+        files.truncate(paging.limit);
+        Ok((files, has_more))
+    }
+
+    pub(crate) async fn delete_file(self, id: &str) -> Result<(), Error> {
+        let file = self.file(id).await?;
+        if self.store.remove_file(self.tenant, file.id).await? { Ok(()) } else { Err(StoredFile::not_found(id)) }
+    }
+}

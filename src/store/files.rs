@@ -1,0 +1,81 @@
+//! Uploaded files. They belong to no history, so they go only when they expire or are deleted.
+
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::commit::NO_HISTORY;
+use super::{Commit, Expect, Key, Label, Row, Scan, Store, StoreError, parse};
+use crate::model::{Attachment, Blob, Error, FileId, Tenant, now_seconds, quoted};
+
+/// Part of the store's format.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct StoredFile {
+    pub(crate) id: FileId,
+    /// The name as the client gave it.
+    pub(crate) filename: String,
+    pub(crate) purpose: String,
+    pub(crate) bytes: usize,
+    /// In seconds since 1970.
+    pub(crate) expires_at: Option<u64>,
+    /// What a message gets that names the file.
+    pub(crate) content: Attachment,
+}
+
+impl StoredFile {
+    pub(crate) fn not_found(id: &str) -> Error {
+        Error::not_found("", format!("no file has the id {}; it may have expired or been deleted", quoted(id)))
+    }
+
+    fn has_expired(&self) -> bool {
+        self.expires_at.is_some_and(|time| time <= now_seconds())
+    }
+}
+
+impl Store {
+    /// Stores a file. Fails with [`StoreError::TooLarge`] if the tenant's files would pass their limit.
+    pub(crate) async fn add_file(&self, tenant: &Tenant, file: &StoredFile, content: Blob) -> Result<(), StoreError> {
+        let lifetime = file.expires_at.map_or(Duration::MAX, |time| Duration::from_secs(time.saturating_sub(now_seconds())));
+        let row = Row { blobs: vec![content.digest], due_in: Some(lifetime), ..Row::new(Key::file(file.id), file) };
+        let row = row.with_labels([Label::files(None), Label::files(Some(&file.purpose))]);
+        self.commit(tenant, Commit::to(NO_HISTORY).put(row).with_blobs(vec![content])).await
+    }
+
+    pub(crate) async fn file(&self, tenant: &Tenant, id: FileId) -> Result<Option<StoredFile>, StoreError> {
+        let file: Option<StoredFile> = self.read(tenant, Key::file(id)).await?;
+        Ok(file.filter(|file| !file.has_expired()))
+    }
+
+    /// Lists up to `limit` files in the order of their upload, or in the reverse.
+    pub(crate) async fn files(&self, tenant: &Tenant, purpose: Option<&str>, mut after: Option<FileId>, is_descending: bool, limit: usize) -> Result<Vec<StoredFile>, StoreError> {
+        let mut files = Vec::new();
+        while files.len() < limit {
+            let batch = super::ROWS_AT_ONCE.min(limit - files.len());
+            let scan = Scan { label: Label::files(purpose), after: after.map(Key::file), is_descending, limit: batch };
+            let keys = self.keys(tenant, scan).await?;
+            for row in self.rows(tenant, &keys).await?.into_iter().flatten() {
+                crate::quota::memory::charge(row.value.len()).await?;
+                files.extend(Some(parse::<StoredFile>(&row.value)?).filter(|file| !file.has_expired()));
+            }
+            if keys.len() < batch {
+                break;
+            }
+            after = keys.last().map(|key| FileId::from_bytes(key.id()));
+        }
+        Ok(files)
+    }
+
+    /// Removes a file, and returns whether it was there.
+    pub(crate) async fn remove_file(&self, tenant: &Tenant, id: FileId) -> Result<bool, StoreError> {
+        let key = Key::file(id);
+        match self.commit(tenant, Commit::removing(NO_HISTORY, vec![key]).expect(key, Expect::Present)).await {
+            Err(StoreError::Conflict(_)) => Ok(false),
+            removed => removed.map(|()| true),
+        }
+    }
+
+    /// Returns how many bytes a tenant's files may take.
+    pub(crate) fn file_quota(&self, tenant: &Tenant) -> u64 {
+        self.max_weight(tenant, &Commit::to(NO_HISTORY))
+    }
+}
