@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use opentelemetry::KeyValue;
 use tokio::time::Instant;
 
 use super::answer::MadeCall;
@@ -16,7 +17,7 @@ use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
 use super::{decisions, reply_states, usage, held_calls, transcript};
 use crate::model::{Continuity, Error, ErrorKind, InForce, Item, Outcome, Purpose, RebuildReason, ReplyStates, Usage, VendorFields, now_seconds, IncompleteReason, Passage, ReplyState, SentCall, TurnId};
-use crate::observe::METRICS;
+use crate::observe::{METRICS, Span};
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
 
@@ -127,7 +128,7 @@ result => result,
         self.turn.downstream.facts.continuity = Some(Continuity::Continued);
         self.turn.report.rebuild_reason = None;
         self.turn.report.vendor_conversation = Some(vendor_id(&thread.state).to_owned());
-        decisions::thread_continued(&self.turn.report.recorder, unseen.len());
+        decisions::thread_continued(self.turn.report.recorder(), unseen.len());
 
         self.session.thread.set_state(thread.state.clone());
         let mut seen = Cow::Borrowed(seen);
@@ -162,7 +163,7 @@ let prompt = Prompt {
         self.turn.downstream.facts.continuity = Some(continuity);
         self.turn.report.vendor_conversation = None;
         self.turn.report.rebuild_reason = reason;
-        decisions::thread_started(&self.turn.report.recorder, self.route, reason, lost);
+        decisions::thread_started(self.turn.report.recorder(), self.route, reason, lost);
 
         let mut items = plan.history.whole(&engine.store, &plan.tenant).await?;
 let mut states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
@@ -193,7 +194,7 @@ let items = transcript::whole(items, &states, plan.phrases());
         }
         self.corrections += 1;
         self.turn.downstream.facts.corrections += 1;
-        decisions::correction(&self.turn.report.recorder, self.corrections, &violation);
+        decisions::correction(self.turn.report.recorder(), self.corrections, &violation);
 
         let mut text = reply.held;
         if was_streamed {
@@ -265,7 +266,7 @@ _ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages
     }
 
     fn into_checked(self, valid: ValidReply, mut reply: VendorReply) -> CheckedReply { let Self { turn, route, .. } = self;
-        decisions::calls_checked(&turn.report.recorder, &reply.calls, &valid.calls);
+        decisions::calls_checked(turn.report.recorder(), &reply.calls, &valid.calls);
         let mut remainder = Remainder {
             text: valid.text,
             citations: reply.citations,
@@ -302,8 +303,11 @@ pub(super) async fn send(
     turn.downstream.add_notices(&run.notices());
 
     let started = Instant::now();
-    let reply = ReplyReader::new(turn, route, thread, deadline, text_flow).read(run.as_mut()).await;
-    METRICS.vendor_answered(&model.vendor.name, started.elapsed());
+let span = Span::start(|| format!("vendor {}", model.vendor.name));
+span.describe(|| [KeyValue::new("gen_ai.provider.name", model.backend().profile().kind)]);
+let reply = span.scope(ReplyReader::new(turn, route, thread, deadline, text_flow).read(run.as_mut())).await;
+METRICS.vendor_answered(&model.vendor.name, started.elapsed());
+decisions::vendor_answered(&span, reply.as_ref(), started.elapsed());
     reply.map_err(|fault| {
         let fault = if route.scope.remembers { fault } else { safe_to_repeat(fault) };
         fault.scrubbed(&model.vendor.secrets)

@@ -72,5 +72,5 @@ fn announce(turn: &mut Turn<'_>, route: &Route, is_last: bool) {
         backend,
         kind: model.backend().profile().kind,
     });
-    decisions::routed(&turn.report.recorder, &route.offer, &turn.downstream.facts.notices);
+    decisions::routed(turn.report.recorder(), &route.offer, &turn.downstream.facts.notices);
 }

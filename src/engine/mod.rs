@@ -43,7 +43,7 @@ pub(crate) use self::output::replay;
 pub(crate) use self::sink::Sink;
 use crate::config::{Config, Limits, Pacing};
 
-use crate::observe::{Exporter, Observers};
+use crate::observe::{Traces, Observers};
 use crate::store::{OldFormat, Store};
 pub(crate) use crate::vendors::is_vendor_options;
 
@@ -64,7 +64,7 @@ key_digest: Digest, caches: Caches,
 
 impl Engine {
     /// Opens the store, and binds the models to their backends.
-    pub(crate) fn new(config: &Config, old_format: OldFormat, traces: Option<Exporter>) -> Result<Self, String> {
+    pub(crate) fn new(config: &Config, old_format: OldFormat, traces: Option<Traces>) -> Result<Self, String> {
         let catalog = Catalog::new(config)?;
         let store = Store::open(&config.store, old_format, config.key_digest());
         Ok(Self { vector_stores: VectorStores::new(config, &catalog)?, mcp: McpServers::new(config)?, key_digest: config.key_digest(), catalog, store: store.map_err(|cause| cause.to_string())?.for_tenants(&config.tenants),

@@ -14,7 +14,7 @@ use super::toolbox;
 use super::turn::Turn;
 use crate::mcp::CallOutcome;
 use crate::model::{CallFailure, Error, ErrorKind, Invocation, Item, Search, ServerCall, ServerItem, ServerItemKind, ToolName};
-use crate::observe::ToolCallReport;
+use crate::observe::{ToolCallReport, RequestContext};
 
 /// What the bridge's own tools have done in a turn. It outlasts a change to a fallback.
 #[derive(Default)]
@@ -50,7 +50,8 @@ pub(super) async fn run(turn: &mut Turn<'_>, route: &Route, mut calls: Vec<Serve
         turn.tools.has_effects = true;
     }
 
-    let runner = Runner { engine, plan, route, files };
+    let context = turn.report.context.clone();
+let runner = Runner { engine, plan, route, files, context: &context };
     let mut results = pin!(futures_util::stream::iter(calls.clone()).map(|call| runner.run(call)).buffered(CALLS_AT_ONCE));
     let mut items = Vec::new();
     for call in calls {
@@ -59,9 +60,7 @@ pub(super) async fn run(turn: &mut Turn<'_>, route: &Route, mut calls: Vec<Serve
         let before_shutdown = engine.cut_off.run_until_cancelled(timeout_at(deadline, results.next()));
         let in_time = turn.downstream.wait_for(before_shutdown).await?.ok_or_else(Error::shutting_down)?;
         let finished = in_time.map_err(|_| out_of_time(route))?.ok_or_else(|| Error::internal("a call has no result"))?;
-        let (call, report) = finished?;
-        turn.report.tool_called(&report, &call);
-        items.push(turn.output.finish_server_item(call, turn.downstream));
+        items.push(turn.output.finish_server_item(finished?, turn.downstream));
     }
     turn.downstream.flush_output().await?;
 
@@ -95,13 +94,13 @@ struct Runner<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     route: &'a Route,
-    files: &'a Files<'a>,
+    files: &'a Files<'a>, context: &'a RequestContext,
 }
 
 impl Runner<'_> {
     /// Fills in a call's result. A tool that fails has a result too, so only a limit of the turn is an error.
-    async fn run(&self, mut call: ServerItemKind) -> Result<(ServerItemKind, ToolCallReport), Error> {
-        let mut report = ToolCallReport::begin();
+    async fn run(&self, mut call: ServerItemKind) -> Result<ServerItemKind, Error> {
+        let report = ToolCallReport::begin(self.context, &call, |label| self.plan.toolbox.is_configured(label));
         match &mut call {
             ServerItemKind::Call(call) => {
                 let CallOutcome { result, files } = self.call(&call.invocation).await;
@@ -110,14 +109,14 @@ impl Runner<'_> {
                     self.files.add(file)?;
                 }
                 call.result = Some(result);
-                report.set_tool(&call.invocation, self.engine.mcp.is_configured(&call.invocation.server));
+                
             }
-            ServerItemKind::Search(search) => search.result = Some(self.search(&search.query).await),
+            ServerItemKind::Search(search) => search.result = Some(report.span.scope(self.search(&search.query)).await),
             _ => {}
         }
-        report.end();
+        report.finish(&call);
         crate::quota::memory::charge(crate::json::bytes(&call).len()).await?;
-        Ok((call, report))
+        Ok(call)
     }
 
     async fn call(&self, invocation: &Invocation) -> CallOutcome {

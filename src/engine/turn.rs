@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use tracing::Instrument;
+
 use super::tool_calls::ToolProgress;
 use super::approvals::{self, ApprovedCall};
 use super::downstream::Downstream;
@@ -15,7 +17,7 @@ use super::threads::ThreadGuard;
 use super::{Engine, Sink, commit, compaction, fallback};
 use crate::config::Pacing;
 use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest, Retry, Search, ServerItemKind};
-use crate::observe::{Direction, METRICS, RequestContext, TraceContext, TurnReport};
+use crate::observe::{ METRICS, RequestContext, TraceContext, TurnReport};
 
 /// What the steps of a running turn work with.
 pub(super) struct Turn<'a> {
@@ -38,15 +40,16 @@ impl Engine {
         sink: Box<dyn Sink>,
     ) -> impl Future<Output = ()> {
         let tenant = context.tenant.clone();
-        let report = TurnReport::begin(&self.observers, context, Some(&request));
-        let recorder = report.recorder.clone();
-        let trace = report.trace.clone();
-        // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
-        let turn = Box::pin(async move { self.run_to_end(&tenant, request, report, sink).await });
-        recorder.scope(TraceContext::scope(trace, turn))
-    }
+        let log_span = tracing::debug_span!("turn", request_id = %context.id);
+let report = TurnReport::begin(context, &request);
+let recorder = report.recorder().clone();
+let trace = report.span.context();
+// Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
+let turn = Box::pin(async move { self.run_to_end(&tenant, request, report, sink).await });
+recorder.scope(TraceContext::scope(trace, turn.instrument(log_span)))
+}
 
-    async fn run_to_end(
+async fn run_to_end(
         &self,
         tenant: &Tenant,
         request: Box<TurnRequest>,
@@ -73,12 +76,8 @@ impl Engine {
         self.store.settle().await;
         match &ending {
             Ok(finished) => downstream.facts.usage_is_estimated = finished.outcome.has_estimated_usage(),
-            Err(error) => {
-                let code = error.kind.code();
-                report.recorder.note(Direction::Decision, format_args!("Failed: {code}"), || error.to_string());
-            }
-        }
-        report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcome));
+            Err(error) => report.failed("Failed", error), }
+report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcome));
         downstream.end(ending.as_ref()).await;
     }
 
@@ -118,7 +117,8 @@ impl Turn<'_> {
 let thread = ThreadGuard::take(engine, plan, &route).await?;
         let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
-        self.downstream.event(TurnEvent::Started(&header)); self.list_servers();
+        self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
+self.downstream.event(TurnEvent::Started(&header)); self.list_servers();
 
         match self.answer(route, thread).await {
             Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,

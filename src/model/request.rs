@@ -76,6 +76,14 @@ pub(crate) struct Input {
     pub(crate) files: Vec<Blob>,
 }
 
+impl Input {
+/// Returns the text of the last message or tool output.
+pub(crate) fn last_text(&self) -> std::borrow::Cow<'_, str> {
+let content = self.entries.iter().rev().find_map(|(_, entry)| match entry { Entry::Item(Item::Message(message)) => Some(&message.content), Entry::Item(Item::Output(output)) => Some(&output.content), _ => None });
+content.map(super::Content::text).unwrap_or_default()
+}
+}
+
 #[derive(Clone)]
 pub(crate) enum Entry {
     Item(Item),

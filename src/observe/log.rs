@@ -1,81 +1,72 @@
-//! The log: one JSON object a line, on standard error. tracing-subscriber's formatter cost a tenth of a plain turn.
+//! The log, on standard error: text on a terminal, and one JSON object a line elsewhere.
 
-use std::fmt::Debug;
-use std::io::Write;
+use std::io::{BufWriter, IsTerminal};
+use std::sync::Mutex;
 use std::time::SystemTime;
 
 use humantime_serde::re::humantime::format_rfc3339_millis;
-use serde::Serialize;
-use tracing::field::{Field, Visit};
 use tracing::level_filters::LevelFilter;
-use tracing::span::{Attributes, Id, Record};
-use tracing::{Event, Metadata, Subscriber};
+use tracing_appender::non_blocking::{ErrorCounter, NonBlockingBuilder, WorkerGuard};
+use tracing_subscriber::Layer;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::fmt::format::Writer;
+use tracing_subscriber::layer::SubscriberExt;
 
-use super::backlog;
 use crate::env::variable;
+use crate::sync::lock;
+
+/// The thread that writes the lines, so that a reader who stalls cannot stop the bridge.
+struct LogThread {
+    _flushes_on_drop: WorkerGuard,
+    dropped: ErrorCounter,
+    reported: usize,
+}
+
+static THREAD: Mutex<Option<LogThread>> = Mutex::new(None);
 
 pub(crate) fn start_logging() -> Result<(), String> {
     let level = match variable("BRIDGE_LOG") {
         Some(level) => level.parse().map_err(|_| "BRIDGE_LOG must be off, error, warn, info, debug or trace")?,
         None => LevelFilter::INFO,
     };
-    backlog::start_writing().map_err(|cause| cause.to_string())?;
-    tracing::subscriber::set_global_default(Log(level)).map_err(|cause| cause.to_string())
+    let is_terminal = std::io::stderr().is_terminal();
+    let is_text = match variable("BRIDGE_LOG_FORMAT").as_deref() {
+        None => is_terminal,
+        Some("text") => true,
+        Some("json") => false,
+        Some(_) => return Err("BRIDGE_LOG_FORMAT must be text or json".to_owned()),
+    };
+
+    let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).thread_name("log");
+    let (writer, guard) = queue.finish(BufWriter::new(std::io::stderr()));
+    *lock(&THREAD) = Some(LogThread { _flushes_on_drop: guard, dropped: writer.error_counter(), reported: 0 });
+
+    let timer: fn(&mut Writer<'_>) -> std::fmt::Result = |line| write!(line, "{}", format_rfc3339_millis(SystemTime::now()));
+    let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_timer(timer).with_target(false);
+    let lines = match is_text {
+        true => lines.with_ansi(is_terminal && variable("NO_COLOR").is_none()).boxed(),
+        false => lines.json().flatten_event(true).with_span_list(false).boxed(),
+    };
+    // What libraries log may hold headers and bodies.
+    let own_events = Targets::new().with_target(env!("CARGO_CRATE_NAME"), level);
+    let subscriber = tracing_subscriber::registry().with(lines).with(own_events);
+    tracing::subscriber::set_global_default(subscriber).map_err(|cause| cause.to_string())
 }
 
-struct Log(LevelFilter);
-
-impl Subscriber for Log {
-    /// Accepts only the bridge's own events, since what libraries log may hold headers and bodies.
-    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
-        *metadata.level() <= self.0 && metadata.target().starts_with(env!("CARGO_CRATE_NAME"))
-    }
-
-    fn event(&self, event: &Event<'_>) {
-        let mut line = Line(Vec::with_capacity(512));
-        write!(line.0, r#"{{"timestamp":"{}""#, format_rfc3339_millis(SystemTime::now())).ok();
-        line.add("level", &event.metadata().level().as_str());
-        event.record(&mut line);
-        line.0.extend_from_slice(b"}\n");
-        backlog::push(&line.0);
-    }
-
-    // The bridge opens no spans.
-    fn new_span(&self, _: &Attributes<'_>) -> Id {
-        Id::from_u64(1)
-    }
-    fn record(&self, _: &Id, _: &Record<'_>) {}
-    fn record_follows_from(&self, _: &Id, _: &Id) {}
-    fn enter(&self, _: &Id) {}
-    fn exit(&self, _: &Id) {}
-}
-
-struct Line(Vec<u8>);
-
-impl Line {
-    /// Appends a field. Names are identifiers, and need no escaping.
-    fn add(&mut self, name: &str, value: &impl Serialize) {
-        self.0.extend_from_slice(b",\"");
-        self.0.extend_from_slice(name.as_bytes());
-        self.0.extend_from_slice(b"\":");
-        crate::json::write(&mut self.0, value);
+/// Logs how many lines have had no room in the queue since the last call, if any.
+pub(crate) fn report_dropped_log_lines() {
+    let mut thread = lock(&THREAD);
+    let Some(LogThread { dropped, reported, .. }) = thread.as_mut() else { return };
+    let dropped = dropped.dropped_lines() - *reported;
+    if dropped > 0 {
+        *reported += dropped;
+        tracing::warn!(dropped, "log lines were dropped, because standard error was not read");
     }
 }
 
-impl Visit for Line {
-    fn record_str(&mut self, field: &Field, value: &str) {
-        self.add(field.name(), &value);
-    }
-
-    fn record_u64(&mut self, field: &Field, value: u64) {
-        self.add(field.name(), &value);
-    }
-
-    fn record_bool(&mut self, field: &Field, value: bool) {
-        self.add(field.name(), &value);
-    }
-
-    fn record_debug(&mut self, field: &Field, value: &dyn Debug) {
-        self.add(field.name(), &format_args!("{value:?}"));
-    }
+/// Waits about a second at most for the queued lines to be written. Nothing is logged after that.
+pub(crate) fn flush_log() {
+    lock(&THREAD).take();
 }
+
+const MAX_QUEUED_LINES: usize = 8192;

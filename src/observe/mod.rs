@@ -2,18 +2,19 @@
 //!
 //! Only the inspector is ever given a user's text.
 
-mod backlog;
-mod context;
 mod inspector;
 mod log;
 mod metrics;
-mod otlp;
+mod process;
 mod report;
+mod span;
+mod tool_call;
+mod traces;
 
-pub(crate) use self::backlog::flush_log;
-pub(crate) use self::context::{TraceContext, propagate};
 pub(crate) use self::inspector::{Direction, Inspector, Recorder};
-pub(crate) use self::log::start_logging;
-pub(crate) use self::metrics::METRICS;
-pub(crate) use self::otlp::Exporter;
-pub(crate) use self::report::{Observers, RequestContext, ServingModel, ToolCallReport, TurnReport};
+pub(crate) use self::log::{flush_log, report_dropped_log_lines, start_logging};
+pub(crate) use self::metrics::{METRICS, MetricsFormat};
+pub(crate) use self::report::{Observers, RequestContext, ServingModel, TurnReport};
+pub(crate) use self::span::{Span, TraceContext, propagate};
+pub(crate) use self::tool_call::ToolCallReport;
+pub(crate) use self::traces::Traces;

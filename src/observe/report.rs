@@ -3,18 +3,18 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use opentelemetry::trace::SpanKind;
+use opentelemetry::KeyValue;
 use serde_json::json;
 
+use super::{Direction, Inspector, METRICS, Recorder, Span, TraceContext, Traces};
 use super::metrics::TurnFigures;
-use super::otlp::Span;
-use super::{Direction, Exporter, Inspector, METRICS, Recorder, TraceContext};
-use crate::model::{Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, ServerItemKind};
+use crate::model::{Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage};
 
 /// The optional destinations of a report.
 #[derive(Clone)]
 pub(crate) struct Observers {
-    pub(crate) traces: Option<Exporter>,
-    pub(crate) inspector: Arc<Inspector>,
+    pub(crate) traces: Option<Traces>, pub(crate) inspector: Arc<Inspector>,
     /// While the inspector is on, the keys that it must hide.
     pub(crate) inspected_keys: Option<Arc<[Secret]>>,
 }
@@ -23,19 +23,18 @@ pub(crate) struct Observers {
 #[derive(Clone)]
 pub(crate) struct RequestContext {
     pub(crate) id: RequestId,
-    pub(crate) tenant: Tenant,
-    pub(crate) trace: Option<TraceContext>,
+    pub(crate) tenant: Tenant, pub(crate) trace: Option<TraceContext>, pub(crate) recorder: Recorder }
+
+impl Observers {
+/// Starts a request's recording, if the inspector is on.
+pub(crate) fn recorder(&self, id: RequestId) -> Recorder { self.inspected_keys.as_ref().map(|keys| self.inspector.begin(id, keys)).unwrap_or_default() }
 }
 
 pub(crate) struct TurnReport {
-    pub(crate) recorder: Recorder,
-    pub(crate) trace: Option<TraceContext>,
-    /// The vendor's id for the conversation that the turn runs on.
+    pub(crate) context: RequestContext, pub(crate) span: Span,
+/// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
     pub(crate) rebuild_reason: Option<RebuildReason>,
-    request_id: RequestId,
-    tenant: Tenant,
-    exporter: Option<Exporter>,
     turn: Option<TurnId>,
     /// The configured name. The one in the request is the client's own text, so it is kept out of all this.
     model: Option<String>,
@@ -55,55 +54,47 @@ pub(crate) struct ServingModel {
 }
 
 impl TurnReport {
-    /// Starts the clock and the recording. `request` is `None` if it could not be read.
-    pub(crate) fn begin(observers: &Observers, context: RequestContext, request: Option<&TurnRequest>) -> Self {
-        let stream = request.is_some_and(|request| request.stream);
-        let body = request.and_then(|request| request.inspectable_body.as_deref());
-        let recorder = match &observers.inspected_keys {
-            Some(keys) => observers.inspector.begin(context.id, body.is_some(), keys),
-            None => Recorder::default(),
-        };
-        recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
-        recorder.note(Direction::FromClient, "Request", || body.unwrap_or_default());
-        Self {
-            recorder,
-            trace: TraceContext::of_turn(context.trace, observers.traces.is_some()),
-            vendor_conversation: None,
-            rebuild_reason: None,
-            request_id: context.id,
-            tenant: context.tenant,
-            exporter: observers.traces.clone(),
-            turn: None,
-            model: None,
-            is_model_listed: false,
-            serving_model: None,
-            stream,
-            started: Instant::now(),
-            first_token: None,
-        }
-    }
+    /// Starts the clock, the span and the recording of a turn.
+pub(crate) fn begin(context: RequestContext, request: &TurnRequest) -> Self {
+let recorder = &context.recorder;
+recorder.received(request.inspectable_body.as_deref());
+recorder.excerpt(|| request.input.last_text());
+let chat = request.thread_hints.chat;
+recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));
+Self::new(context, request.stream)
+}
 
-    /// Reports a request that never became a turn.
-    pub(crate) fn refused(observers: &Observers, context: RequestContext, error: &Error) {
-        let report = Self::begin(observers, context, None);
-        let code = error.kind.code();
-        report.recorder.note(Direction::Decision, format_args!("Refused before it began: {code}"), String::new);
-        report.publish(&TurnFacts::default(), Err(error));
-    }
+/// Reports a request that never became a turn.
+pub(crate) fn refused(context: RequestContext, error: &Error) {
+let report = Self::new(context, false);
+report.failed("Refused before it began", error);
+report.publish(&TurnFacts::default(), Err(error));
+}
 
-    pub(crate) fn set_turn(&mut self, id: TurnId) {
-        self.recorder.describe(|| json!({"response_id": id}));
-        self.turn = Some(id);
-    }
+fn new(context: RequestContext, stream: bool) -> Self {
+context.recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
+context.recorder.list();
+Self { span: Span::under(context.trace.clone(), SpanKind::Client, || "chat".to_owned()), context, vendor_conversation: None, rebuild_reason: None, turn: None, model: None, is_model_listed: false, serving_model: None, stream, started: Instant::now(), first_token: None }
+}
 
-    pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
-        self.recorder.describe(|| json!({"model": name}));
+pub(crate) fn recorder(&self) -> &Recorder { &self.context.recorder }
+
+pub(crate) fn set_turn(&mut self, id: TurnId) { self.context.recorder.describe(|| json!({"response_id": id})); self.turn = Some(id); }
+
+/// Notes the error that the client gets. Its message may quote the request, and so counts as content.
+pub(crate) fn failed(&self, stage: &str, error: &Error) {
+self.context.recorder.describe(|| json!({"param": Some(&error.param).filter(|param| !param.is_empty())}));
+self.context.recorder.note(Direction::Decision, format_args!("{stage}: {}", error.kind.code()), || error.to_string());
+}
+
+pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
+        self.context.recorder.describe(|| json!({"model": name}));
         self.model = Some(name.to_owned());
         self.is_model_listed = is_listed;
     }
 
     pub(crate) fn set_serving_model(&mut self, model: ServingModel) {
-        self.recorder.describe(|| json!({"backend": model.backend}));
+        self.context.recorder.describe(|| json!({"backend": model.backend}));
         self.serving_model = Some(model);
     }
 
@@ -114,24 +105,21 @@ impl TurnReport {
 
     /// Reports that a model failed, and that another is tried.
     pub(crate) fn passed_over(&self, model: &str, error: &Error) {
-        self.recorder.note(Direction::Decision, format_args!("Model {model} passed over"), || error.to_string());
+        self.context.recorder.note(Direction::Decision, format_args!("Model {model} passed over"), || error.to_string());
         let outcome = error.kind.code();
-        tracing::warn!(request_id = %self.request_id, model, outcome, cause = cause(error), "model passed over");
+        tracing::warn!(request_id = %self.context.id, model, outcome, cause = cause(error), "model passed over");
     }
 
-    /// Reports a call that the bridge has run.
-pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind) { let _ = (report, call); }
-
-/// Reports that the history stays as it is, though it has passed the threshold for a summary.
+    /// Reports that the history stays as it is, though it has passed the threshold for a summary.
     pub(crate) fn compaction_failed(&self, error: &Error) {
-        self.recorder.note(Direction::Decision, "Compaction failed", || error.to_string());
+        self.context.recorder.note(Direction::Decision, "Compaction failed", || error.to_string());
         let outcome = error.kind.code();
-        tracing::warn!(request_id = %self.request_id, outcome, cause = cause(error), "compaction failed");
+        tracing::warn!(request_id = %self.context.id, outcome, cause = cause(error), "compaction failed");
     }
 
     /// Reports the end of the turn.
     pub(crate) fn publish(&self, facts: &TurnFacts, ending: Result<Outcome, &Error>) {
-        let figures = TurnFigures {
+        let figures = TurnFigures { tenant: self.context.tenant.name(), usage: ending.ok().and_then(|outcome| outcome.usage),
             model: match &self.model {
                 Some(name) if self.is_model_listed => name,
                 Some(_) => "other",
@@ -152,20 +140,21 @@ pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind)
         self.log(facts, &figures, ending);
         self.describe(&figures);
         METRICS.turn_ended(&figures);
-        if let (Some(exporter), Some(context)) = (&self.exporter, &self.trace) {
-            exporter.export(context, || self.span(facts, &figures, ending));
-        }
+        self.span.rename(|| format!("chat {}", figures.model).trim_end().to_owned());
+self.span.describe(|| self.attributes(facts, &figures));
+if let Err(error) = ending { self.span.fail(error.kind.code()); }
+self.span.end();
     }
 
     fn log(&self, facts: &TurnFacts, figures: &TurnFigures<'_>, ending: Result<Outcome, &Error>) {
-        let millis = |duration: Duration| u64::try_from(duration.as_millis()).unwrap_or(u64::MAX);
+        
         let error = ending.err();
         let rebuild = self.rebuild_reason.map(RebuildReason::text);
         tracing::info!(
-            request_id = %self.request_id,
+            request_id = %self.context.id,
             response_id = self.turn.map(tracing::field::display),
-            trace_id = self.trace.as_ref().map(TraceContext::trace_id),
-            tenant = self.tenant.name(),
+            trace_id = self.span.trace_id(),
+            tenant = self.context.tenant.name(),
             model = self.model,
             answered_by = self.serving_model.as_ref().map(|model| &model.name),
             backend = self.serving_model.as_ref().map(|model| &model.backend),
@@ -181,6 +170,9 @@ pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind)
             vendor_conversation = self.vendor_conversation,
             corrections = facts.corrections,
             notices = (!facts.notices.is_empty()).then(|| Notice::header(&facts.notices)),
+            input_tokens = figures.usage.map(|usage| usage.input),
+            output_tokens = figures.usage.map(|usage| usage.output),
+            usage = figures.usage.map(Usage::source),
             first_token_ms = self.first_token.map(millis),
             duration_ms = millis(figures.duration),
             "turn",
@@ -189,9 +181,10 @@ pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind)
 
     fn describe(&self, figures: &TurnFigures<'_>) {
         let millis = |duration: Duration| duration.as_secs_f64() * 1000.0;
-        self.recorder.describe(|| {
+        self.context.recorder.describe(|| {
             json!({
                 "outcome": figures.outcome,
+                "vendor_conversation": self.vendor_conversation,
                 "thread": figures.thread,
                 "corrections": figures.corrections,
                 "first_token_ms": figures.first_token.map(millis),
@@ -200,30 +193,29 @@ pub(crate) fn tool_called(&self, report: &ToolCallReport, call: &ServerItemKind)
         });
     }
 
-    /// Makes the turn's span. The names are those of OpenTelemetry's conventions for generative AI.
-    fn span(&self, facts: &TurnFacts, figures: &TurnFigures<'_>, ending: Result<Outcome, &Error>) -> Span {
-        let usage = ending.ok().and_then(|outcome| outcome.usage);
-        let attributes = json!({
-            "gen_ai.operation.name": "chat",
-            "gen_ai.provider.name": self.serving_model.as_ref().map(|model| model.kind),
-            "gen_ai.request.model": self.model,
-            "gen_ai.request.stream": self.stream,
-            "gen_ai.response.model": facts.answered_by,
-            "gen_ai.response.id": self.turn,
-            "gen_ai.response.time_to_first_chunk": self.first_token.map(|wait| wait.as_secs_f64()),
-            "gen_ai.usage.input_tokens": usage.map(|usage| usage.input),
-            "gen_ai.usage.output_tokens": usage.map(|usage| usage.output),
-            "error.type": ending.err().map(|error| error.kind.code()),
-            "bridge.request_id": self.request_id,
-            "bridge.tenant": self.tenant.name(),
-            "bridge.thread": figures.thread,
-            "bridge.rebuild_reason": figures.rebuild_reason,
-            "bridge.corrections": facts.corrections,
-            "bridge.usage": usage.map(|usage| if usage.estimated { "estimated" } else { "reported" }),
-        });
-        let name = format!("chat {}", figures.model).trim_end().to_owned();
-        Span { name, duration: figures.duration, has_failed: ending.is_err(), attributes }
-    }
+    /// Lists the attributes of the turn's span. The names are those of OpenTelemetry's conventions for generative AI.
+fn attributes(&self, facts: &TurnFacts, figures: &TurnFigures<'_>) -> Vec<KeyValue> {
+let text = |name, text: Option<&str>| Some(KeyValue::new(name, text?.to_owned()));
+let count = |name, count: Option<u64>| Some(KeyValue::new(name, i64::try_from(count?).ok()?));
+let attributes = [
+text("gen_ai.operation.name", Some("chat")),
+text("gen_ai.provider.name", self.serving_model.as_ref().map(|model| model.kind)),
+text("gen_ai.request.model", self.model.as_deref()),
+Some(KeyValue::new("gen_ai.request.stream", self.stream)),
+text("gen_ai.response.model", facts.answered_by.as_deref()),
+self.turn.map(|id| KeyValue::new("gen_ai.response.id", id.to_string())),
+self.first_token.map(|wait| KeyValue::new("gen_ai.response.time_to_first_chunk", wait.as_secs_f64())),
+count("gen_ai.usage.input_tokens", figures.usage.map(|usage| usage.input)),
+count("gen_ai.usage.output_tokens", figures.usage.map(|usage| usage.output)),
+Some(KeyValue::new("bridge.request_id", self.context.id.to_string())),
+text("bridge.tenant", Some(figures.tenant)),
+text("bridge.thread", figures.thread),
+text("bridge.rebuild_reason", figures.rebuild_reason),
+count("bridge.corrections", Some(facts.corrections.into())),
+text("bridge.usage", figures.usage.map(Usage::source)),
+];
+attributes.into_iter().flatten().collect()
+}
 }
 
 /// Returns the message that may be logged. That of a client's mistake may quote its request, so it is left out.
@@ -231,6 +223,4 @@ fn cause(error: &Error) -> Option<&str> {
     error.kind.is_server_failure().then_some(error.message.as_str())
 }
 
-/// The times of one call that the bridge runs.
-pub(crate) struct ToolCallReport;
-impl ToolCallReport { pub(crate) fn begin() -> Self { Self } pub(crate) fn set_tool(&mut self, _: &crate::model::Invocation, _: bool) {} pub(crate) fn end(&mut self) {} }
+pub(super) fn millis(duration: Duration) -> u64 { u64::try_from(duration.as_millis()).unwrap_or(u64::MAX) }

@@ -14,7 +14,7 @@ use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
 use crate::engine::{Engine, Sink, is_vendor_options};
 use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest, RequestOptions};
-use crate::observe::{RequestContext, TraceContext, TurnReport};
+use crate::observe::{RequestContext, TraceContext, TurnReport, Recorder};
 use crate::quota::memory::Budget;
 use crate::quota::{Allowance, Share};
 use crate::services::Services;
@@ -44,8 +44,9 @@ impl Caller {
     pub(crate) fn authenticate(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
         let serving = state.serving();
         let account = serving.access.account(headers)?;
-        let context =
-            RequestContext { id, tenant: account.settings.tenant.clone(), trace: TraceContext::from_headers(headers) };
+        let observers = &serving.engine.observers;
+let trace = TraceContext::of_request(headers, observers.traces.as_ref());
+let context = RequestContext { id, tenant: account.settings.tenant.clone(), trace, recorder: observers.recorder(id) };
         let budget = Budget::new(&memory_allowance(state, &serving, &account));
         Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)?, header_options: header_options(headers)?, budget })
     }
@@ -54,7 +55,9 @@ impl Caller {
         &self.context.tenant
     }
 
-    pub(super) fn sees_all_models(&self) -> bool {
+    pub(crate) fn recorder(&self) -> &Recorder { &self.context.recorder }
+
+pub(super) fn sees_all_models(&self) -> bool {
         self.account.settings.models.is_none()
     }
 
@@ -115,7 +118,7 @@ impl Caller {
 
     /// Reports a turn that never started.
     pub(crate) fn report_refusal(&self, error: &Error) {
-        TurnReport::refused(&self.engine().observers, self.context.clone(), error);
+        TurnReport::refused( self.context.clone(), error);
     }
 
     pub(crate) fn header_options(&self) -> &RequestOptions { &self.header_options }

@@ -35,7 +35,7 @@ pub(crate) use self::state::State;
 use crate::config::Config;
 use crate::engine::Engine;
 use crate::model::Error;
-use crate::observe::Exporter;
+use crate::observe::Traces;
 use crate::store::OldFormat;
 
 pub(crate) type HttpRequest = hyper::Request<body::RequestBody>;
@@ -59,7 +59,7 @@ impl Server {
                 .admin_listen
                 .map(|address| Listener::bind(address, Surface::Admin, "admin_listen"))
                 .transpose()?,
-            state: Arc::new(State::new(Engine::new(config, OldFormat::Upgrade, Exporter::start()?)?, config, handler)),
+            state: Arc::new(State::new(Engine::new(config, OldFormat::Upgrade, Traces::start()?)?, config, handler)),
         })
     }
 

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::sync::atomic::Ordering;
 
+use hyper::header::ACCEPT;
 use hyper::{Method, Uri};
 use serde_json::json;
 
@@ -12,7 +13,7 @@ use super::response::{self, HttpResponse};
 use super::state::State;
 use super::{HttpRequest, inspect};
 use crate::model::{Error, RequestId};
-use crate::observe::METRICS;
+use crate::observe::{METRICS, MetricsFormat};
 
 /// What a connection is offered.
 #[derive(Clone, Copy, PartialEq)]
@@ -30,10 +31,11 @@ pub(super) async fn handle(
     request: HttpRequest,
     surface: Surface,
 ) -> HttpResponse {
-    let id = RequestId::mint();
+    let id = RequestId::mint(); let method = request.method().clone();
     let mut response =
         route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error));
-    response::set_header(&mut response, "x-request-id", &id.to_string());
+    tracing::debug!(request_id = %id, %method, status = response.status().as_u16(), "request");
+response::set_header(&mut response, "x-request-id", &id.to_string());
     response
 }
 
@@ -62,17 +64,25 @@ async fn route(
         (_, ["healthz" | "readyz"]) if !is_get => Ok(response::method_not_allowed("GET")),
         (_, ["healthz"]) => Ok(response::json(&json!({"status": "ok"}))),
         (_, ["readyz"]) => readiness(state).await,
-        (Surface::Admin, ["metrics"]) if is_get => metrics(),
+        (Surface::Admin, ["metrics"]) if is_get => metrics(&request, None),
         (Surface::Admin, _) => Err(Error::not_found("", "admin_listen has only /healthz, /readyz and /metrics")),
         (Surface::OverLimit, _) => Err(Error::overloaded("connections", state.serving().engine.limits.connections)),
-        (Surface::Api, ["inspect", rest @ ..]) if is_get => inspect::answer(&state.serving(), rest, request.headers()),
+        (Surface::Api, ["inspect", rest @ ..]) if is_get => inspect::answer(&state.serving(), rest, &request),
         (Surface::Api, ["metrics"]) => match authenticate()? {
             _ if !is_get => Ok(response::method_not_allowed("GET")),
             // Metrics name every model.
-            caller if caller.sees_all_models() => metrics(),
+            caller if caller.sees_all_models() => metrics(&request, Some(caller.tenant().name())),
             _ => Err(Error::not_found("", "a tenant with a list of models gets no metrics")),
         },
-        (Surface::Api, _) => pass_on(authenticate()?, connection, request).await,
+        (Surface::Api, _) => {
+let caller = authenticate();
+let recorder = match &caller { Ok(caller) => caller.recorder().clone(), Err(_) => state.serving().engine.observers.recorder(id) };
+inspect::record::request(&recorder, &request);
+let answer = match caller { Ok(caller) => pass_on(caller, connection, request).await, Err(error) => Err(error) };
+let response = answer.unwrap_or_else(|error| response::error(&error));
+inspect::record::response(&recorder, &response);
+Ok(response)
+}
     }
 }
 
@@ -85,7 +95,8 @@ async fn pass_on(caller: Caller, connection: &ConnectionPermit, request: HttpReq
     }
     let state = caller.state.clone();
     let is_deletion = request.method() == Method::DELETE;
-    let answer = caller.budget.clone().run((state.api)(caller, request));
+    let budget = caller.budget.clone();
+let answer = budget.run(caller.recorder().clone().scope((state.api)(caller, request)));
     if is_deletion {
         // A deletion may take several steps, and goes on if its client leaves.
         return state.work.spawn(answer).await.map_err(Error::internal)??;
@@ -101,7 +112,7 @@ async fn readiness(state: &State) -> Result<HttpResponse, Error> {
     Ok(response::json(&json!({"status": "ready"})))
 }
 
-fn metrics() -> Result<HttpResponse, Error> {
-    let text = METRICS.render().map_err(Error::internal)?;
-    Ok(response::whole("application/openmetrics-text; version=1.0.0; charset=utf-8", text))
+fn metrics(request: &HttpRequest, viewer: Option<&str>) -> Result<HttpResponse, Error> {
+let format = MetricsFormat::accepted(request.headers().get(ACCEPT).map(|accept| accept.as_bytes()).unwrap_or_default());
+Ok(response::whole(format.content_type(), METRICS.render(format, viewer).map_err(Error::internal)?))
 }

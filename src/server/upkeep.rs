@@ -18,7 +18,8 @@ pub(super) async fn sweep(state: Arc<State>) {
             Ok(false) => {}
             Err(cause) => tracing::warn!(%cause, "cannot sweep the store"),
         }
-        sleep(SWEEP_INTERVAL).await;
+        crate::observe::report_dropped_log_lines();
+sleep(SWEEP_INTERVAL).await;
     }
 }
 

@@ -27,6 +27,7 @@ mod watch;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use opentelemetry::KeyValue;
 use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
@@ -41,6 +42,7 @@ pub(crate) use self::items::{Chunk, Listed};
 pub(crate) use self::key::{Key, Kind, Label};
 pub(crate) use self::place::{DeletedItems, IndexRanges, Place};
 pub(crate) use self::record::{Inherited, Position, Record, Replies, Transcript};
+use crate::observe::Span;
 use self::shares::Shares;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
 use self::storage::{Sizes, Storage};
@@ -138,7 +140,7 @@ impl Store {
         let mut values = Vec::new();
         let mut next = Some(last);
         while let Some(key) = next {
-            let keys = self.retrying(|| self.storage().ancestry(tenant, key, ROWS_AT_ONCE)).await?;
+            let keys = self.call("ancestry", || self.storage().ancestry(tenant, key, ROWS_AT_ONCE)).await?;
             for row in self.rows(tenant, &keys).await? {
                 let row = row.ok_or(StoreError::Gone)?;
                 crate::quota::memory::charge(row.value.len()).await?;
@@ -169,7 +171,7 @@ impl Store {
     }
 
     pub(crate) async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
-        let bytes = self.retrying(|| self.storage().blob(tenant, digest)).await?;
+        let bytes = self.call("blob", || self.storage().blob(tenant, digest)).await?;
         crate::quota::memory::charge(bytes.as_ref().map_or(0, Bytes::len)).await?;
         Ok(bytes)
     }
@@ -208,7 +210,7 @@ impl Store {
     }
 
     pub(crate) async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError> {
-        self.retrying(|| self.storage().is_locked(tenant, key)).await
+        self.call("is_locked", || self.storage().is_locked(tenant, key)).await
     }
 
     /// Returns once every replica can see that the locks dropped so far have ended.
@@ -218,7 +220,7 @@ impl Store {
 
     /// Returns the key that encrypts summaries. It lasts as long as the store.
     pub(crate) async fn secret(&self) -> Result<Digest, StoreError> {
-        self.retrying(|| self.storage().secret()).await
+        self.call("secret", || self.storage().secret()).await
     }
 
     /// Fails if the store would take no writes for this tenant. That saves a vendor turn which could not be kept.
@@ -254,20 +256,21 @@ fn storage(&self) -> &dyn Storage {
         if keys.is_empty() {
             return Ok(Vec::new());
         }
-        self.retrying(|| self.storage().rows(tenant, keys)).await
+        self.call("rows", || self.storage().rows(tenant, keys)).await
     }
 
     async fn keys_of_each(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
         if scans.is_empty() {
             return Ok(Vec::new());
         }
-        self.retrying(|| self.storage().keys(tenant, scans)).await
+        self.call("keys", || self.storage().keys(tenant, scans)).await
     }
 
     /// Passes a commit to the storage as it is, and tells those who wait for it.
     async fn write(&self, tenant: &Tenant, commit: &Commit) -> Result<(), StoreError> {
-        let sizes = self.retrying(|| self.storage().commit(tenant, commit)).await?;
-        lock(&self.shared.sizes).update(sizes);
+        let sizes = self.call("commit", || self.storage().commit(tenant, commit)).await?;
+        tracing::debug!(rows = commit.puts.len(), removed = commit.removes.len(), bytes = commit.weight(), "committed");
+lock(&self.shared.sizes).update(sizes);
         self.shared.watchers.notify(commit.history);
         if commit.puts.iter().any(|row| row.due_in == Some(Duration::ZERO)) {
             self.shared.deletions_due.notify_one();
@@ -275,7 +278,18 @@ fn storage(&self) -> &dyn Storage {
         Ok(())
     }
 
-    /// Makes a call, and repeats it while the store is away if this handle is patient.
+    /// Makes a call inside a span of its own.
+async fn call<T, F>(&self, operation: &'static str, call: impl Fn() -> F) -> Result<T, StoreError> where F: Future<Output = Result<T, StoreError>> {
+let span = Span::start(|| format!("store {operation}"));
+span.describe(|| [KeyValue::new("db.operation.name", operation)]);
+let result = self.retrying(call).await;
+// A conflict is an answer, which its caller expects.
+if result.as_ref().is_err_and(|cause| !matches!(cause, StoreError::Conflict(_))) { span.fail("store_error"); }
+tracing::trace!(operation, is_ok = result.is_ok(), "store call");
+result
+}
+
+/// Makes a call, and repeats it while the store is away if this handle is patient.
     ///
     /// A commit that got no answer is always repeated, since only that shows whether it was made.
     async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<T, StoreError>

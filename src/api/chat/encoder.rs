@@ -89,8 +89,8 @@ if matches!(item, Item::Message(_)) && !self.is_refusal && self.offset > 0 { sel
         }
     }
 
-    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
-        ("chat.completion", crate::json::bytes(&completion::completion(turn, self.style)))
+    fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
+        crate::json::bytes(&completion::completion(turn, self.style))
     }
 }
 

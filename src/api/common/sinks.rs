@@ -10,7 +10,7 @@ use super::Encoder;
 use super::sse::Frames;
 use crate::engine::Sink;
 use crate::model::{Error, EventSink, FinishedTurn, Notice, TurnEvent, TurnFacts};
-use crate::observe::{Direction, Recorder};
+
 use crate::server::{HttpResponse, response};
 
 /// Makes the sink for a request, and the channel by which its response comes.
@@ -63,11 +63,7 @@ impl Sink for JsonSink {
 
     async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
         let response = match ending {
-            Ok(turn) => {
-                let (title, body) = self.encoder.body(turn);
-                Recorder::current().note(Direction::ToClient, title, || &body);
-                response::whole("application/json", body)
-            }
+            Ok(turn) => response::whole("application/json", self.encoder.body(turn)),
             Err(error) => response::error(error),
         };
         self.client.send(with_facts(response, facts)).ok();

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use serde_json::json;
 use bytes::Bytes;
 use serde_json::value::RawValue;
 
+use crate::observe::Direction;
 use super::Encoder;
 use super::sinks::{self, with_facts};
 use super::sse::Frames;
@@ -31,9 +33,11 @@ pub(in crate::api) async fn admit<T>(
     parse: impl FnOnce(&Bytes) -> Result<T, Error>,
 ) -> Result<Admitted<T>, Error> {
     let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
-    let admitted = async {
+    let mut received = None;
+let admitted = async {
         let (body, permit) = caller.read_turn(request).await?;
-        let parsed = parse(&body)?;
+        received = Some(body.clone());
+let parsed = parse(&body)?;
         let claimed = match key {
             Some(key) => {
                 let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
@@ -44,7 +48,29 @@ Some(Box::pin(caller.services().claim(key.as_bytes(), request)).await?)
         };
         Ok(Admitted { parsed, permit, claimed })
     };
-    admitted.await.inspect_err(|error| caller.report_refusal(error))
+    let admitted = admitted.await;
+match &admitted {
+Ok(Admitted { claimed: None | Some(Claimed::Fresh(_)), .. }) => {}
+Ok(_) => {
+record_body(caller, received.as_deref());
+caller.recorder().describe(|| json!({"tenant": caller.tenant().name(), "outcome": "replayed"}));
+caller.recorder().note(Direction::Decision, "Replayed: this Idempotency-Key has been answered, so no vendor is asked", String::new);
+caller.recorder().list();
+}
+Err(error) => { record_body(caller, received.as_deref()); caller.report_refusal(error); }
+}
+admitted
+}
+
+/// Gives the inspector the body of a request that runs no turn. It may not be JSON, so it is searched as text.
+fn record_body(caller: &Caller, body: Option<&[u8]>) {
+let Some(body) = body else { return };
+let forbids_storing = |at: usize| {
+let after_name = body[at + STORE_FIELD.len()..].trim_ascii_start();
+after_name.strip_prefix(b":").is_some_and(|value| value.trim_ascii_start().starts_with(b"false"))
+};
+let is_private = memchr::memmem::find_iter(body, STORE_FIELD).any(forbids_storing);
+caller.recorder().received((!is_private).then_some(body));
 }
 
 /// Runs a turn, and returns its response: at the end, or for a stream as soon as its status is settled.
@@ -67,8 +93,7 @@ pub(in crate::api) async fn run(
 pub(in crate::api) fn repeat(turn: &FinishedTurn, encoder: impl Encoder, stream: bool) -> HttpResponse {
     let facts = TurnFacts { usage_is_estimated: turn.outcome.has_estimated_usage(), ..TurnFacts::default() };
     if !stream {
-        let (_, body) = encoder.body(turn);
-        return with_facts(response::whole("application/json", body), &facts);
+        return with_facts(response::whole("application/json", encoder.body(turn)), &facts);
     }
     let mut replay = Replay { encoder, frames: Frames::default() };
     engine::replay(turn, &mut replay);
@@ -96,3 +121,5 @@ fn identity(body: &[u8], ignored: &[&str]) -> Digest {
     fields.retain(|name, _| !ignored.contains(&name.as_str()));
     Digest::of(fields.iter().flat_map(|(name, value)| [name.as_bytes(), value.get().as_bytes()]))
 }
+
+const STORE_FIELD: &[u8] = b"\"store\"";

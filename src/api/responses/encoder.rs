@@ -33,9 +33,8 @@ impl Encoder for ResponsesEncoder {
         self.encode_with(event, &mut |event| frames.push_named(event.kind, event));
     }
 
-    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
-        let response = Response::of(turn);
-        (response.status.event_kind(), crate::json::bytes(&response))
+    fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
+        crate::json::bytes(&Response::of(turn))
     }
 }
 
@@ -248,7 +247,7 @@ pub(super) struct CompactionEncoder;
 impl Encoder for CompactionEncoder {
     fn encode(&mut self, _: TurnEvent<'_>, _: &mut Frames) {}
 
-    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>) {
-        ("response.compaction", crate::json::bytes(&response::compaction(turn)))
+    fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
+        crate::json::bytes(&response::compaction(turn))
     }
 }

@@ -83,7 +83,9 @@ impl Toolbox {
         self.servers.iter().find(|server| server.label == call.server && server.offers(&call.name))
     }
 
-    /// Adds a hosted tool of the request, if it is ours to run.
+    pub(super) fn is_configured(&self, label: &str) -> bool { self.servers.iter().any(|server| server.label == label && server.is_configured()) }
+
+/// Adds a hosted tool of the request, if it is ours to run.
     fn add(&mut self, engine: &Engine, order: &Order<'_>, tool: &HostedTool) -> Result<(), Error> {
         match tool.kind.as_str() {
             "mcp" if !engine.mcp.is_empty() => {

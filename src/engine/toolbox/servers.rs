@@ -67,7 +67,7 @@ impl McpServers {
         self.configured.is_empty() && self.hosts.is_empty()
     }
 
-    pub(in crate::engine) fn is_configured(&self, label: &str) -> bool { self.configured.contains_key(label) }
+    
 
 /// Whether the bridge runs an `mcp` tool with this label and URL.
     pub(super) fn serves(&self, tenant: &Tenant, label: &str, url: Option<&str>) -> bool {
@@ -152,7 +152,9 @@ impl Server {
         Ok(())
     }
 
-    pub(super) fn offers(&self, name: &str) -> bool {
+    pub(super) fn is_configured(&self) -> bool { self.settings.is_some() }
+
+pub(super) fn offers(&self, name: &str) -> bool {
         self.tools.iter().any(|tool| tool.name == name)
     }
 

@@ -98,7 +98,8 @@ impl Connection {
                 Ok(caller) => caller,
                 Err(error) => return self.close(&error).await,
             };
-            if let Err(error) = self.start_turn(&caller, lane, queued).await {
+            caller.recorder().describe(|| serde_json::json!({"delivery": "socket"}));
+if let Err(error) = self.start_turn(&caller, lane, queued).await {
                 caller.report_refusal(&error);
                 self.send(vec![error_message(&error, self.lanes.stream_id(lane))]).await?;
             }

@@ -1,0 +1,33 @@
+//! Tells the inspector what an HTTP client really got.
+
+use futures_util::FutureExt;
+use http_body_util::{BodyExt, Either};
+use serde_json::json;
+
+use crate::model::shortened;
+use crate::observe::{Direction, Recorder};
+use crate::server::{HttpRequest, HttpResponse};
+
+/// Notes a request's method and path. A query may hold a key, so it is left out.
+pub(in crate::server) fn request(recorder: &Recorder, request: &HttpRequest) {
+    recorder.describe(|| json!({"method": request.method().as_str(), "path": shortened(request.uri().path(), MAX_PATH_CHARS)}));
+}
+
+/// Notes the answer to a turn or to a request that failed. Other requests, such as polls, would crowd those out.
+pub(in crate::server) fn response(recorder: &Recorder, response: &HttpResponse) {
+    let status = response.status();
+    if status.is_client_error() || status.is_server_error() {
+        recorder.list();
+    }
+    if !recorder.is_listed() {
+        return;
+    }
+    let body = match response.body() {
+        Either::Left(whole) => whole.clone().collect().now_or_never().and_then(Result::ok).map(|body| body.to_bytes()),
+        Either::Right(_) => None,
+    };
+    recorder.describe(|| json!({"status": status.as_u16(), "delivery": if body.is_some() { "body" } else { "stream" }}));
+    recorder.note(Direction::Response, status, || body.unwrap_or_default());
+}
+
+const MAX_PATH_CHARS: usize = 200;
