@@ -85,10 +85,15 @@ pub(crate) async fn read_body(body: Incoming, max_bytes: usize) -> Result<Bytes,
 
 /// Whether a URL's host is among these. The whole authority must match, so a user name or another port does not.
 pub(crate) fn is_listed(hosts: &[String], uri: &Uri) -> bool {
-let default_port = match uri.scheme_str() { Some("https") => ":443", Some("http") => ":80", _ => return false };
-let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
-let host = authority.strip_suffix(default_port).unwrap_or(&authority);
-hosts.iter().any(|listed| listed.strip_suffix(default_port).unwrap_or(listed) == host) }
+    let default_port = match uri.scheme_str() {
+        Some("https") => ":443",
+        Some("http") => ":80",
+        _ => return false,
+    };
+    let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+    let host = authority.strip_suffix(default_port).unwrap_or(&authority);
+    hosts.iter().any(|listed| listed.strip_suffix(default_port).unwrap_or(listed) == host)
+}
 
 fn root_cause<'a>(error: &'a (dyn std::error::Error + 'static)) -> &'a (dyn std::error::Error + 'static) {
     error.source().map_or(error, root_cause)
@@ -179,5 +184,3 @@ impl std::error::Error for ConnectTimeout {}
 
 /// Below the five seconds after which many servers close, since a message lost in that race cannot be resent.
 const POOL_IDLE: Duration = Duration::from_secs(4);
-
-

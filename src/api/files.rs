@@ -6,7 +6,7 @@ use std::ops::RangeInclusive;
 use bytes::Bytes;
 use hyper::header::CONTENT_TYPE;
 use hyper::{Method, Uri};
-use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::common::{attachment, paging};
@@ -57,7 +57,9 @@ async fn upload(caller: &Caller, request: HttpRequest) -> Result<Value, Error> {
     let body = caller.read_body(request).await?;
     // Parsing copies the body.
     crate::quota::memory::charge(body.len()).await?;
-    let form = Form::parse(body, boundary).await.map_err(|cause| Error::invalid("", format!("cannot read the form: {cause}")))?;
+    let form = Form::parse(body, boundary)
+        .await
+        .map_err(|cause| Error::invalid("", format!("cannot read the form: {cause}")))?;
 
     let purpose = form.purpose()?;
     let lifetime = form.lifetime(purpose)?;
@@ -136,7 +138,7 @@ async fn list(caller: &Caller, uri: &Uri) -> Result<Value, Error> {
 async fn download(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
     let (file, bytes) = caller.services().file_content(id).await?;
     let mut response = response::whole("application/octet-stream", bytes);
-    let name = utf8_percent_encode(&file.content.filename, &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_')).to_string();
+    let name = utf8_percent_encode(&file.content.filename, ESCAPED_IN_NAME);
     response::set_header(&mut response, "content-disposition", &format!("attachment; filename*=UTF-8''{name}"));
     response::set_header(&mut response, "x-content-type-options", "nosniff");
     response::set_header(&mut response, "content-security-policy", "sandbox");
@@ -161,5 +163,6 @@ fn object(file: &StoredFile) -> Value {
 const PURPOSES: [&str; 6] = ["assistants", "batch", "fine-tune", "vision", "user_data", "evals"];
 /// From an hour to 30 days, as at OpenAI.
 const LIFETIMES: RangeInclusive<u64> = 3600..=2_592_000;
+const ESCAPED_IN_NAME: &AsciiSet = &NON_ALPHANUMERIC.remove(b'.').remove(b'-').remove(b'_');
 const MAX_LISTED: usize = 10_000;
 const MAX_NAME_BYTES: usize = 1024;

@@ -2,9 +2,11 @@
 
 pub(crate) mod chat;
 mod common;
-mod end_users; mod files;
+mod end_users;
+mod files;
 mod models;
-pub(crate) mod responses; mod vector_stores;
+pub(crate) mod responses;
+mod vector_stores;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
@@ -24,8 +26,8 @@ pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static,
             ["conversations", rest @ ..] => Box::pin(responses::route_conversations(&caller, rest, request)).await,
             ["end_users", ..] => Box::pin(end_users::route(&caller, request)).await,
             ["files", rest @ ..] => Box::pin(files::route(&caller, rest, request)).await,
-["vector_stores", rest @ ..] => Box::pin(vector_stores::route(&caller, rest, request)).await,
-["models", rest @ ..] => Box::pin(models::route(&caller, rest, request)).await,
+            ["vector_stores", rest @ ..] => Box::pin(vector_stores::route(&caller, rest, request)).await,
+            ["models", rest @ ..] => Box::pin(models::route(&caller, rest, request)).await,
             _ => Err(no_route(&request)),
         }
     })

@@ -87,7 +87,9 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
         json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "attributes": {}, "content": content})
     };
     let data: Value = passages.iter().map(hit).collect();
-    Ok(json!({"object": "vector_store.search_results.page", "search_query": queries, "data": data, "has_more": false, "next_page": null}))
+    Ok(
+        json!({"object": "vector_store.search_results.page", "search_query": queries, "data": data, "has_more": false, "next_page": null}),
+    )
 }
 
 fn check_access(caller: &Caller, store: &VectorStore) -> Result<(), Error> {

@@ -4,7 +4,6 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 
-
 use serde::Deserialize;
 use toml::Spanned;
 
@@ -53,8 +52,6 @@ struct TimeoutsTable {
     overall: Option<Wait>,
 }
 
-
-
 impl BackendTable {
     pub(super) fn checked(
         &self,
@@ -82,7 +79,8 @@ impl BackendTable {
             base_url,
             query,
             url_setting: format!("backends.{name}.base_url"),
-            key, ca_file: source.watched_path(self.ca_file.as_deref()),
+            key,
+            ca_file: source.watched_path(self.ca_file.as_deref()),
             timeouts: self.timeouts.or_default(),
             max_event_bytes: limits.vendor_event_size,
             headers,

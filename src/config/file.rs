@@ -13,13 +13,13 @@ use toml::Spanned;
 use super::backend::BackendTable;
 use super::inspector::InspectorTable;
 use super::mcp::McpServerTable;
-use super::vector_store::VectorStoreTable;
 use super::source::{Source, defined};
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
+use super::vector_store::VectorStoreTable;
 use super::{
-    Config, DEFAULT_LISTEN, HistoryMode, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings,
-    UsageMode, agent_file, tools, values,
+    Config, DEFAULT_LISTEN, HistoryMode, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown,
+    StoreSettings, UsageMode, agent_file, tools, values,
 };
 use crate::model::Language;
 
@@ -32,8 +32,9 @@ pub(super) struct File {
     default_model: Option<Spanned<String>>,
     #[serde(default)]
     fetch_hosts: Vec<Spanned<String>>,
-    #[serde(default)] mcp_hosts: Vec<Spanned<String>>,
-#[serde(default)]
+    #[serde(default)]
+    mcp_hosts: Vec<Spanned<String>>,
+    #[serde(default)]
     store: StoreTable,
     #[serde(default)]
     stream: Pacing,
@@ -48,7 +49,11 @@ pub(super) struct File {
     #[serde(default)]
     backends: IndexMap<Spanned<String>, BackendTable>,
     #[serde(default)]
-    pub(super) models: IndexMap<Spanned<String>, ModelTable>, #[serde(default)] pub(super) mcp_servers: IndexMap<Spanned<String>, McpServerTable>, #[serde(default)] pub(super) vector_stores: IndexMap<Spanned<String>, VectorStoreTable>,
+    pub(super) models: IndexMap<Spanned<String>, ModelTable>,
+    #[serde(default)]
+    pub(super) mcp_servers: IndexMap<Spanned<String>, McpServerTable>,
+    #[serde(default)]
+    pub(super) vector_stores: IndexMap<Spanned<String>, VectorStoreTable>,
 }
 
 #[derive(Default, Deserialize)]
@@ -77,8 +82,13 @@ pub(super) struct ModelTable {
     agent_file: Option<Spanned<String>>,
     #[serde(default)]
     fallbacks: Vec<Spanned<String>>,
-    #[serde(default)] mcp_servers: Vec<Spanned<String>>, #[serde(default)] vector_stores: Vec<Spanned<String>>, #[serde(default)] hosted_tools: HostedToolsMode,
-remember_tools: Option<bool>,
+    #[serde(default)]
+    mcp_servers: Vec<Spanned<String>>,
+    #[serde(default)]
+    vector_stores: Vec<Spanned<String>>,
+    #[serde(default)]
+    hosted_tools: HostedToolsMode,
+    remember_tools: Option<bool>,
     max_tool_rounds: Option<NonZeroU32>,
     max_message_chars: Option<NonZeroUsize>,
     #[serde(default)]
@@ -108,9 +118,13 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         Ok((name.get_ref().clone(), BackendTable::checked(table, name, &source, &file.limits)?))
     };
     let model = |(name, table): (&Spanned<String>, _)| Ok((name.get_ref().clone(), source.model(name, table, &file)?));
-    let mcp_server = |(name, table): (&Spanned<String>, &McpServerTable)| Ok((name.get_ref().clone(), table.checked(name, &source)?.into()));
-let vector_store = |(name, table): (&Spanned<String>, &VectorStoreTable)| Ok((name.get_ref().clone(), table.checked(name, &source, &file.backends)?));
-Ok(Config {
+    let mcp_server = |(name, table): (&Spanned<String>, &McpServerTable)| {
+        Ok((name.get_ref().clone(), table.checked(name, &source)?.into()))
+    };
+    let vector_store = |(name, table): (&Spanned<String>, &VectorStoreTable)| {
+        Ok((name.get_ref().clone(), table.checked(name, &source, &file.backends)?))
+    };
+    Ok(Config {
         listen: source.optional(&file.listen, values::address)?.unwrap_or(DEFAULT_LISTEN),
         admin_listen: source.optional(&file.admin_listen, values::address)?,
         workers: file.workers.as_ref().map_or(1, |workers| workers.0),
@@ -126,8 +140,9 @@ Ok(Config {
             .map(|host| source.checked(host, values::host))
             .collect::<Result<_, _>>()?,
         mcp_hosts: file.mcp_hosts.iter().map(|host| source.checked(host, values::host)).collect::<Result<_, _>>()?,
-mcp_servers: file.mcp_servers.iter().map(mcp_server).collect::<Result<_, String>>()?, vector_stores: file.vector_stores.iter().map(vector_store).collect::<Result<_, String>>()?,
-models: file.models.iter().map(model).collect::<Result<_, String>>()?,
+        mcp_servers: file.mcp_servers.iter().map(mcp_server).collect::<Result<_, String>>()?,
+        vector_stores: file.vector_stores.iter().map(vector_store).collect::<Result<_, String>>()?,
+        models: file.models.iter().map(model).collect::<Result<_, String>>()?,
         default_model: source.optional(&file.default_model, |name| defined(name, "models", &file.models))?,
         backends: file.backends.iter().map(backend).collect::<Result<_, String>>()?,
         tenants: file.tenants.iter().map(tenant).collect::<Result<_, String>>()?,
@@ -189,7 +204,10 @@ impl Source<'_> {
             ignored_keys: agent.ignored,
             language: table.language,
             usage: table.usage,
-            history: table.history, mcp_servers: self.all_defined(&table.mcp_servers, "mcp_servers", &file.mcp_servers)?, vector_stores: self.all_defined(&table.vector_stores, "vector_stores", &file.vector_stores)?, hosted_tools: table.hosted_tools,
+            history: table.history,
+            mcp_servers: self.all_defined(&table.mcp_servers, "mcp_servers", &file.mcp_servers)?,
+            vector_stores: self.all_defined(&table.vector_stores, "vector_stores", &file.vector_stores)?,
+            hosted_tools: table.hosted_tools,
             fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
             max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),

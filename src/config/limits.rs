@@ -32,10 +32,12 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
     pub(crate) turns: usize,
     /// How many rounds of calls the bridge runs for one response.
-#[serde(deserialize_with = "values::count::<_, 1000>")] pub(crate) tool_rounds: usize,
-/// The text of one result of a tool that the bridge runs.
-#[serde(deserialize_with = "values::size")] pub(crate) tool_result_size: usize,
-/// How long a request's headers may take, which is also how long an idle connection stays open.
+    #[serde(deserialize_with = "values::count::<_, 1000>")]
+    pub(crate) tool_rounds: usize,
+    /// The text of one result of a tool that the bridge runs.
+    #[serde(deserialize_with = "values::size")]
+    pub(crate) tool_result_size: usize,
+    /// How long a request's headers may take, which is also how long an idle connection stays open.
     #[serde(deserialize_with = "values::wait")]
     pub(crate) header_wait: Duration,
     #[serde(deserialize_with = "values::wait")]
@@ -55,7 +57,9 @@ impl Default for Limits {
             items: 50_000,
             tools: 2048,
             connections: 20_000,
-            turns: 10_000, tool_rounds: 20, tool_result_size: 256 << 10,
+            turns: 10_000,
+            tool_rounds: 20,
+            tool_result_size: 256 << 10,
             // Above the 90 s of common client pools, so that they close first.
             header_wait: Duration::from_secs(120),
             body_wait: Duration::from_secs(60),

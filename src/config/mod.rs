@@ -37,7 +37,7 @@ pub(crate) use mcp::McpServerSettings;
 pub(crate) use redis::{RedisAddress, Topology};
 pub(crate) use secret::Keys;
 pub(crate) use tenant::TenantSettings;
-pub(crate) use values::{address, label, reachable};
+pub(crate) use values::{address, reachable};
 pub(crate) use vector_store::VectorStoreSettings;
 
 use crate::env::variable;
@@ -52,7 +52,9 @@ pub(crate) struct Config {
     pub(crate) store: StoreSettings,
     pub(crate) stream: Pacing,
     pub(crate) fetch_hosts: Vec<String>,
-pub(crate) mcp_hosts: Vec<String>, pub(crate) mcp_servers: IndexMap<String, Arc<McpServerSettings>>, pub(crate) vector_stores: IndexMap<String, VectorStoreSettings>,
+    pub(crate) mcp_hosts: Vec<String>,
+    pub(crate) mcp_servers: IndexMap<String, Arc<McpServerSettings>>,
+    pub(crate) vector_stores: IndexMap<String, VectorStoreSettings>,
     pub(crate) limits: Limits,
     pub(crate) shutdown: Shutdown,
     pub(crate) tls: Option<Arc<rustls::ServerConfig>>,
@@ -147,7 +149,7 @@ impl Config {
         let inspector = self.inspector.as_ref()?;
         let of_backends = self.backends.values().flat_map(BackendSettings::secrets);
         let of_servers = self.mcp_servers.values().flat_map(|server| &server.secrets);
-Some(of_backends.chain(self.keys().chain(of_servers).chain(&inspector.key).cloned()).collect())
+        Some(of_backends.chain(self.keys().chain(of_servers).chain(&inspector.key).cloned()).collect())
     }
 
     /// Returns the keys of the backends and the tenants.
@@ -236,10 +238,11 @@ pub(crate) struct ModelSettings {
     /// The names of other models, whose backends and targets answer when this one's cannot.
     pub(crate) fallbacks: Vec<String>,
     /// The names of the servers whose tools every turn has.
-pub(crate) mcp_servers: Vec<String>,
-/// The names of the stores that a turn searches if its request names none.
-pub(crate) vector_stores: Vec<String>, pub(crate) hosted_tools: HostedToolsMode,
-/// What its `agent_file` has that the bridge does not use.
+    pub(crate) mcp_servers: Vec<String>,
+    /// The names of the stores that a turn searches if its request names none.
+    pub(crate) vector_stores: Vec<String>,
+    pub(crate) hosted_tools: HostedToolsMode,
+    /// What its `agent_file` has that the bridge does not use.
     pub(crate) ignored_keys: Vec<String>,
     pub(crate) remember_tools: bool,
     pub(crate) max_tool_rounds: u32,
@@ -266,7 +269,13 @@ pub(crate) enum UsageMode {
 }
 
 /// What becomes of a hosted tool that neither the bridge nor the vendor runs.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)] #[serde(rename_all = "snake_case")] pub(crate) enum HostedToolsMode { #[default] Drop, Refuse }
+#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum HostedToolsMode {
+    #[default]
+    Drop,
+    Refuse,
+}
 
 /// How closely a replay must agree with a thread to continue it.
 #[derive(Clone, Copy, PartialEq, Deserialize)]
@@ -285,7 +294,10 @@ impl ModelSettings {
             target_setting,
             instructions: String::new(),
             client_tools: Vec::new(),
-            fallbacks: Vec::new(), mcp_servers: Vec::new(), vector_stores: Vec::new(), hosted_tools: HostedToolsMode::default(),
+            fallbacks: Vec::new(),
+            mcp_servers: Vec::new(),
+            vector_stores: Vec::new(),
+            hosted_tools: HostedToolsMode::default(),
             ignored_keys: Vec::new(),
             remember_tools: true,
             max_tool_rounds: 100,

@@ -57,13 +57,27 @@ impl Source<'_> {
     }
 
     /// Returns the whole path of a file that another part reads and reports on, and has it watched for changes.
-pub(super) fn watched_path(&self, path: Option<&Path>) -> Option<PathBuf> { let path = self.directory().join(path?); self.inputs.read(&path).ok(); Some(path) }
+    pub(super) fn watched_path(&self, path: Option<&Path>) -> Option<PathBuf> {
+        let path = self.directory().join(path?);
+        self.inputs.read(&path).ok();
+        Some(path)
+    }
 
-/// Checks that a section has a table for each of these names.
-pub(super) fn all_defined<T>(&self, names: &[Spanned<String>], section: &str, tables: &IndexMap<Spanned<String>, T>) -> Result<Vec<String>, String> {
-let checked: IndexSet<String> = names.iter().map(|name| self.checked(name, |name| defined(name, section, tables))).collect::<Result<_, _>>()?; Ok(checked.into_iter().collect()) }
+    /// Checks that a section has a table for each of these names.
+    pub(super) fn all_defined<T>(
+        &self,
+        names: &[Spanned<String>],
+        section: &str,
+        tables: &IndexMap<Spanned<String>, T>,
+    ) -> Result<Vec<String>, String> {
+        let checked: IndexSet<String> = names
+            .iter()
+            .map(|name| self.checked(name, |name| defined(name, section, tables)))
+            .collect::<Result<_, _>>()?;
+        Ok(checked.into_iter().collect())
+    }
 
-/// Writes a TOML error, with a hint for the usual causes.
+    /// Writes a TOML error, with a hint for the usual causes.
     pub(super) fn parse_error(&self, cause: &toml::de::Error) -> String {
         let span = cause.span().unwrap_or(0..0);
         let line = self.text.get(..span.start).and_then(|before| before.lines().last()).unwrap_or_default();

@@ -18,8 +18,9 @@ pub(crate) struct TenantSettings {
     pub(crate) keys: Vec<Secret>,
     /// The models that it may use. `None` allows every model.
     pub(crate) models: Option<Vec<String>>,
-/// The same for MCP servers and vector stores.
-pub(crate) mcp_servers: Option<Vec<String>>, pub(crate) vector_stores: Option<Vec<String>>,
+    /// The same for MCP servers and vector stores.
+    pub(crate) mcp_servers: Option<Vec<String>>,
+    pub(crate) vector_stores: Option<Vec<String>>,
     pub(crate) turns_per_minute: Option<NonZeroU32>,
     pub(crate) concurrent_turns: Option<NonZeroUsize>,
     /// Its share of the store, which it never exceeds.
@@ -31,7 +32,9 @@ impl TenantSettings {
         Self {
             tenant: Tenant::named(name),
             keys: Vec::new(),
-            models: None, mcp_servers: None, vector_stores: None,
+            models: None,
+            mcp_servers: None,
+            vector_stores: None,
             turns_per_minute: None,
             concurrent_turns: None,
             max_size: None,
@@ -44,7 +47,9 @@ impl TenantSettings {
 pub(super) struct TenantTable {
     api_key_env: Option<Spanned<OneOrMany>>,
     api_key_file: Option<Spanned<OneOrMany>>,
-    models: Option<Vec<Spanned<String>>>, mcp_servers: Option<Vec<Spanned<String>>>, vector_stores: Option<Vec<Spanned<String>>>,
+    models: Option<Vec<Spanned<String>>>,
+    mcp_servers: Option<Vec<Spanned<String>>>,
+    vector_stores: Option<Vec<Spanned<String>>>,
     turns_per_minute: Option<NonZeroU32>,
     concurrent_turns: Option<NonZeroUsize>,
     max_size: Option<Spanned<ByteSize>>,
@@ -63,11 +68,21 @@ impl TenantTable {
         if keys.is_empty() {
             return Err(source.mistake(name.span(), &format!("{name} needs api_key_env or api_key_file")));
         }
-        
+
         Ok(TenantSettings {
             tenant: Tenant::named(name.get_ref()),
             keys,
-            models: self.models.as_ref().map(|names| source.all_defined(names, "models", &file.models)).transpose()?, mcp_servers: self.mcp_servers.as_ref().map(|names| source.all_defined(names, "mcp_servers", &file.mcp_servers)).transpose()?, vector_stores: self.vector_stores.as_ref().map(|names| source.all_defined(names, "vector_stores", &file.vector_stores)).transpose()?,
+            models: self.models.as_ref().map(|names| source.all_defined(names, "models", &file.models)).transpose()?,
+            mcp_servers: self
+                .mcp_servers
+                .as_ref()
+                .map(|names| source.all_defined(names, "mcp_servers", &file.mcp_servers))
+                .transpose()?,
+            vector_stores: self
+                .vector_stores
+                .as_ref()
+                .map(|names| source.all_defined(names, "vector_stores", &file.vector_stores))
+                .transpose()?,
             turns_per_minute: self.turns_per_minute,
             concurrent_turns: self.concurrent_turns,
             max_size: source.store_size(&self.max_size)?,

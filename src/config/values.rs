@@ -15,7 +15,8 @@ use super::{RedisAddress, StoreLocation};
 use crate::vendors::Query;
 
 /// A time of up to a day, above zero.
-#[derive(Clone, Copy, Deserialize)] pub(super) struct Wait(#[serde(deserialize_with = "wait")] pub(super) Duration);
+#[derive(Clone, Copy, Deserialize)]
+pub(super) struct Wait(#[serde(deserialize_with = "wait")] pub(super) Duration);
 
 pub(crate) fn address(text: &str) -> Result<SocketAddr, String> {
     // For `localhost`, IPv4 is what every client tries.
@@ -87,8 +88,13 @@ pub(super) fn host(host: &str) -> Result<String, String> {
 }
 
 /// Checks a name or an id that goes into ids, paths and tools' names.
-pub(crate) fn label(label: &str) -> Result<String, String> { let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-if !(1..=64).contains(&label.len()) || !label.bytes().all(is_legal) { return Err("write 1 to 64 letters, digits, - and _".to_owned()); } Ok(label.to_owned()) }
+pub(crate) fn label(label: &str) -> Result<String, String> {
+    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
+    if !(1..=64).contains(&label.len()) || !label.bytes().all(is_legal) {
+        return Err("write 1 to 64 letters, digits, - and _".to_owned());
+    }
+    Ok(label.to_owned())
+}
 
 fn has_valid_port(authority: &Authority) -> bool {
     !authority.host().is_empty() && (authority.port_u16().is_some() || authority.as_str() == authority.host())

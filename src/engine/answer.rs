@@ -35,7 +35,14 @@ pub(super) struct MadeCall {
 }
 
 /// Makes the answer. `ran` has the items of those calls in the reply that the bridge has run.
-pub(super) fn make(turn: &Turn<'_>, route: Arc<Route>, session: Session, reply: CheckedReply, ran: &[Item], last_round: usize) -> Answer {
+pub(super) fn make(
+    turn: &Turn<'_>,
+    route: Arc<Route>,
+    session: Session,
+    reply: CheckedReply,
+    ran: &[Item],
+    last_round: usize,
+) -> Answer {
     let mut output = turn.output.assemble(reply.remainder);
     let calls = MadeCall::pair(reply.calls, &reply.ran_at, ran, &output);
     add_callers(&mut output, &calls);

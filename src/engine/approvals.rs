@@ -82,7 +82,8 @@ fn requests(items: &[Item]) -> impl Iterator<Item = (&str, &Invocation)> {
 fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
     let url = without_secrets(&plan.toolbox.server_of(call)?.endpoint.url);
     // Clients rewrite the arguments' spacing and order.
-    let mut arguments = serde_json::from_str(&call.arguments).unwrap_or_else(|_| serde_json::Value::from(call.arguments.as_str()));
+    let mut arguments =
+        serde_json::from_str(&call.arguments).unwrap_or_else(|_| serde_json::Value::from(call.arguments.as_str()));
     arguments.sort_all_objects();
     let parts = ["approval", plan.tenant.name(), request_id, &call.server, &url, &call.name, &arguments.to_string()];
     Some(Key::approval(Digest::of(parts.map(str::as_bytes))))
@@ -95,7 +96,8 @@ fn not_open() -> Error {
 }
 
 fn no_request(id: &str) -> Error {
-    let message = format!("no mcp_approval_request has the id {}; send it too, or name the response that made it", quoted(id));
+    let message =
+        format!("no mcp_approval_request has the id {}; send it too, or name the response that made it", quoted(id));
     Error::invalid("input", message)
 }
 

@@ -9,14 +9,15 @@ use crate::model::{Blob, ConfigurationUpdate, Digest, Error, Tenant};
 use crate::observe::METRICS;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
-use crate::tools::{Source, ToolSet, HostedTool, ServerTools, hosted_in};
+use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in};
 use crate::vendors::Profile;
 
 /// A clone shares the entries.
 #[derive(Clone)]
 pub(super) struct Caches {
     tool_sets: Cache<Digest, Arc<ToolSet>>,
-    hosted_tools: Cache<Digest, Arc<[HostedTool]>>, formats: Cache<Digest, Arc<FormatSchema>>,
+    hosted_tools: Cache<Digest, Arc<[HostedTool]>>,
+    formats: Cache<Digest, Arc<FormatSchema>>,
     /// Each with the size of its JSON.
     updates: Cache<Digest, (Arc<ConfigurationUpdate>, usize)>,
 }
@@ -61,7 +62,13 @@ impl Caches {
                 .max_capacity(64 << 20)
                 .weigher(move |_, set: &Arc<ToolSet>| weight(set.weight))
                 .build(),
-            hosted_tools: Cache::builder().max_capacity(16 << 20).weigher(move |_, tools: &Arc<[HostedTool]>| weight(tools.iter().map(|tool| 256 + tool.json.get().len()).sum::<usize>() + 256)).build(), formats: Cache::builder()
+            hosted_tools: Cache::builder()
+                .max_capacity(16 << 20)
+                .weigher(move |_, tools: &Arc<[HostedTool]>| {
+                    weight(tools.iter().map(|tool| 256 + tool.json.get().len()).sum::<usize>() + 256)
+                })
+                .build(),
+            formats: Cache::builder()
                 .max_capacity(16 << 20)
                 .weigher(move |_, format: &Arc<FormatSchema>| weight(format.weight))
                 .build(),
@@ -75,33 +82,43 @@ impl Caches {
         store: &Store,
         tenant: &Tenant,
         profile: &'static Profile,
-        sources: &[ToolSource], server_tools: &ServerTools, max_tools: usize,
+        sources: &[ToolSource],
+        server_tools: &ServerTools,
+        max_tools: usize,
     ) -> Result<Arc<ToolSet>, Error> {
         let of_servers = if server_tools.is_empty() { Vec::new() } else { crate::json::bytes(server_tools) };
-let key = Digest::of([profile.kind.as_bytes(), &of_servers].into_iter().chain(names(sources)));
-let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
+        let key = Digest::of([profile.kind.as_bytes(), &of_servers].into_iter().chain(names(sources)));
+        let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
         METRICS.cache_read("tools", cached.is_some());
         if let Some(set) = cached {
             return Ok(set);
         }
         let loaded = load_all(store, tenant, sources).await?;
-let server_tools = server_tools.clone();
-let set = Arc::new(run_blocking(move || ToolSet::fit(&loaded, &server_tools, profile.tool_limits, max_tools)).await?);
-self.tool_sets.insert(key, set.clone());
+        let server_tools = server_tools.clone();
+        let set =
+            Arc::new(run_blocking(move || ToolSet::fit(&loaded, &server_tools, profile.tool_limits, max_tools)).await?);
+        self.tool_sets.insert(key, set.clone());
         Ok(set)
     }
 
     /// Returns the hosted tools that are in force after these lists.
-pub(super) async fn hosted_tools(&self, store: &Store, tenant: &Tenant, sources: &[ToolSource]) -> Result<Arc<[HostedTool]>, Error> {
-let key = Digest::of(names(sources));
-if let Some(tools) = self.hosted_tools.get(&key) { return Ok(tools); }
-let loaded = load_all(store, tenant, sources).await?;
-let tools: Arc<[HostedTool]> = run_blocking(move || hosted_in(&loaded)).await?.into();
-self.hosted_tools.insert(key, tools.clone());
-Ok(tools)
-}
+    pub(super) async fn hosted_tools(
+        &self,
+        store: &Store,
+        tenant: &Tenant,
+        sources: &[ToolSource],
+    ) -> Result<Arc<[HostedTool]>, Error> {
+        let key = Digest::of(names(sources));
+        if let Some(tools) = self.hosted_tools.get(&key) {
+            return Ok(tools);
+        }
+        let loaded = load_all(store, tenant, sources).await?;
+        let tools: Arc<[HostedTool]> = run_blocking(move || hosted_in(&loaded)).await?.into();
+        self.hosted_tools.insert(key, tools.clone());
+        Ok(tools)
+    }
 
-/// Returns the configuration update that stands in the place of this tool list, or else one that changes nothing.
+    /// Returns the configuration update that stands in the place of this tool list, or else one that changes nothing.
     pub(super) async fn update(
         &self,
         store: &Store,
@@ -144,12 +161,16 @@ Ok(tools)
 }
 
 /// Lists what tells one series of tool lists from another.
-fn names(sources: &[ToolSource]) -> impl Iterator<Item = &[u8]> { sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0]) }
+fn names(sources: &[ToolSource]) -> impl Iterator<Item = &[u8]> {
+    sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0])
+}
 
 async fn load_all(store: &Store, tenant: &Tenant, sources: &[ToolSource]) -> Result<Vec<Source>, StoreError> {
-let mut loaded = Vec::with_capacity(sources.len());
-for source in sources { loaded.push(Source { path: source.path.clone(), json: source.load(store, tenant).await? }); }
-Ok(loaded)
+    let mut loaded = Vec::with_capacity(sources.len());
+    for source in sources {
+        loaded.push(Source { path: source.path.clone(), json: source.load(store, tenant).await? });
+    }
+    Ok(loaded)
 }
 
 /// Runs work on another thread. Compiling a schema or checking against one can take a while, and

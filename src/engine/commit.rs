@@ -3,14 +3,17 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::{Engine, approvals, held_calls};
 use super::answer::Answer;
 use super::history::{Placement, RecordedInput};
 use super::plan::Plan;
 use super::reply_states;
 use super::threads::{self, EndingUpdate};
 use super::turn::Turn;
-use crate::model::{Blob, ConversationId, Error, ErrorKind, FinishedTurn, IncompleteReason, Item, Outcome, Purpose, TurnHeader, TurnId, now_seconds, Message, Role};
+use super::{Engine, approvals, held_calls};
+use crate::model::{
+    Blob, ConversationId, Error, ErrorKind, FinishedTurn, IncompleteReason, Item, Message, Outcome, Purpose, Role,
+    TurnHeader, TurnId, now_seconds,
+};
 use crate::store::{
     Commit, Conversation, Expect, Inherited, Key, Kind, Label, OutlineEntry, Place, Position, Record, Row, StoreError,
     Thread, Transcript,
@@ -29,16 +32,24 @@ pub(super) async fn write(
         answer.thread.retire();
     }
     let reply_state = reply_states::row(turn.plan, &answer)?;
-let mut tool_rows = approvals::rows(turn.plan, &answer.output);
-tool_rows.extend(held_calls::row(turn, &answer.output)?);
+    let mut tool_rows = approvals::rows(turn.plan, &answer.output);
+    tool_rows.extend(held_calls::row(turn, &answer.output)?);
     let outcome = Outcome { at: answer.outcome.at.max(header.created_at), ..answer.outcome };
     let mut finished = FinishedTurn { header, output: answer.output, outcome };
 
     let continued = answer.thread.taken().map(|taken| &taken.thread);
     let fetched = turn.files.added();
-    let change =
-Change { plan: turn.plan, finished: &finished, position, fetched, continued, next_thread, reply_state, tool_rows };
-let conversation = change.store(turn, placement).await?;
+    let change = Change {
+        plan: turn.plan,
+        finished: &finished,
+        position,
+        fetched,
+        continued,
+        next_thread,
+        reply_state,
+        tool_rows,
+    };
+    let conversation = change.store(turn, placement).await?;
     answer.thread.committed();
     if conversation != finished.header.conversation {
         finished.header = Arc::new(TurnHeader { conversation, ..TurnHeader::clone(&finished.header) });
@@ -75,7 +86,8 @@ pub(super) async fn write_unfinished(
             fetched,
             continued: None,
             next_thread: None,
-            reply_state: None, tool_rows: Vec::new(),
+            reply_state: None,
+            tool_rows: Vec::new(),
         };
         change.store(turn, placement).await
     };
@@ -92,18 +104,28 @@ fn position_after(plan: &Plan, output: &[Item]) -> Result<(Position, Vec<Outline
     };
     let mut outline = Vec::new();
     let output = if plan.client.single_message { with_joined_text(output) } else { output.into() };
-for item in output.iter() { outline.extend(position.advance(item)?);
+    for item in output.iter() {
+        outline.extend(position.advance(item)?);
     }
     Ok((position, outline))
 }
 
 /// Joins an answer's messages, as a client replays them whose API has room for only one.
 fn with_joined_text(output: &[Item]) -> Cow<'_, [Item]> {
-fn text_of(item: &Item) -> Option<Cow<'_, str>> { match item { Item::Message(message) if message.role == Role::Assistant && !message.is_refusal => Some(message.content.text()), _ => None } }
-let texts: Vec<_> = output.iter().filter_map(text_of).collect();
-if texts.len() < 2 { return output.into(); }
-let joined = Item::Message(Message::new(Role::Assistant, texts.join("\n\n").into()));
-[joined].into_iter().chain(output.iter().filter(|item| text_of(item).is_none()).cloned()).collect()
+    fn text_of(item: &Item) -> Option<Cow<'_, str>> {
+        match item {
+            Item::Message(message) if message.role == Role::Assistant && !message.is_refusal => {
+                Some(message.content.text())
+            }
+            _ => None,
+        }
+    }
+    let texts: Vec<_> = output.iter().filter_map(text_of).collect();
+    if texts.len() < 2 {
+        return output.into();
+    }
+    let joined = Item::Message(Message::new(Role::Assistant, texts.join("\n\n").into()));
+    [joined].into_iter().chain(output.iter().filter(|item| text_of(item).is_none()).cloned()).collect()
 }
 
 /// All that a commit is made from.
@@ -117,8 +139,8 @@ struct Change<'a> {
     continued: Option<&'a Thread>,
     next_thread: Option<Thread>,
     reply_state: Option<Row>,
-/// The calls that wait for approval, and the results that wait for those of the client.
-tool_rows: Vec<Row>,
+    /// The calls that wait for approval, and the results that wait for those of the client.
+    tool_rows: Vec<Row>,
 }
 
 impl Change<'_> {
@@ -138,7 +160,8 @@ impl Change<'_> {
             if is_answer {
                 commit = turn.downstream.sink().amend(commit, self.finished)?;
             }
-            self.label_for_end_user(&mut commit); commit.puts.extend_from_slice(&self.tool_rows);
+            self.label_for_end_user(&mut commit);
+            commit.puts.extend_from_slice(&self.tool_rows);
             ending.add_to(&mut commit);
             if commit.is_empty() {
                 self.store_reply_state_alone(engine).await;

@@ -1,13 +1,17 @@
 //! Has the model summarize a history: in place of an answer, or after one when the history has grown past a threshold.
 
-use super::answer::Answer; use super::{exchange, transcript};
+use super::answer::Answer;
 use super::history::summary::{self, Reach};
 use super::plan::Plan;
 use super::reply::TextFlow;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{Engine, usage};
-use crate::model::{Continuation, Entry, Error, ErrorKind, Format, Item, Message, Role, Tenant, ToolChoice, TurnRequest, Usage, ReplyStates, TurnId};
+use super::{exchange, transcript};
+use crate::model::{
+    Continuation, Entry, Error, ErrorKind, Format, Item, Message, ReplyStates, Role, Tenant, ToolChoice, TurnId,
+    TurnRequest, Usage,
+};
 use crate::tools::Offer;
 use crate::vendors::Prompt;
 
@@ -99,7 +103,14 @@ pub(super) async fn add_if_due(turn: &mut Turn<'_>, answer: &mut Answer) -> Resu
             answer.thread.retire();
             // A call's id holds its place in the output.
             let mut made_calls = answer.calls.iter_mut();
-for (index, item) in answer.output.iter_mut().enumerate() { if let Item::Call(call) = item && let Some(made) = made_calls.next() { call.call_id = turn.plan.id.item_id("call", index); made.call_id.clone_from(&call.call_id); } }
+            for (index, item) in answer.output.iter_mut().enumerate() {
+                if let Item::Call(call) = item
+                    && let Some(made) = made_calls.next()
+                {
+                    call.call_id = turn.plan.id.item_id("call", index);
+                    made.call_id.clone_from(&call.call_id);
+                }
+            }
         }
         Err(error) if error.kind == ErrorKind::ClientDeparted => return Err(error),
         Err(error) => turn.report.compaction_failed(&error),
@@ -117,8 +128,8 @@ fn is_due(plan: &Plan, answer: &Answer) -> bool {
     let has_open_hosted_call =
         answer.output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));
     let has_open_server_call = answer.calls.iter().any(|made| TurnId::is_server_item(&made.call_id));
-let is_whole = answer.outcome.incomplete.is_none() && !has_open_hosted_call && !has_open_server_call;
-tokens >= threshold && is_worth_it && is_whole
+    let is_whole = answer.outcome.incomplete.is_none() && !has_open_hosted_call && !has_open_server_call;
+    tokens >= threshold && is_worth_it && is_whole
 }
 
 /// Asks for a summary of the history and of the first `answered` items of the answer.
@@ -136,7 +147,7 @@ async fn summarize(turn: &mut Turn<'_>, answer: &mut Answer, answered: usize) ->
         items.extend_from_slice(&answer.output[..answered]);
     }
     items.push(summary::request());
-let items = transcript::whole(items.into(), &ReplyStates::new(), plan.phrases());
+    let items = transcript::whole(items.into(), &ReplyStates::new(), plan.phrases());
 
     let no_tools = Offer::withheld(route.offer.set.clone());
     let opening = route.opening_prompt(plan, &items, files);

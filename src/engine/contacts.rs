@@ -14,8 +14,15 @@ use crate::store::{Commit, Key, Label, Remote};
 use crate::vendors::{Contacts, Options};
 
 /// Returns options under which the turn's messages come from its end user's contact, if the operator wants that.
-pub(super) async fn speak_as_end_user(engine: &Engine, plan: &Plan, vendor: &Vendor, options: Options) -> Result<Options, Error> {
-    let (Some(inbox), Some(contacts)) = (&options.contacts_inbox, vendor.backend.contacts()) else { return Ok(options) };
+pub(super) async fn speak_as_end_user(
+    engine: &Engine,
+    plan: &Plan,
+    vendor: &Vendor,
+    options: Options,
+) -> Result<Options, Error> {
+    let (Some(inbox), Some(contacts)) = (&options.contacts_inbox, vendor.backend.contacts()) else {
+        return Ok(options);
+    };
     if plan.access == Access::ReadOnly {
         return Ok(options);
     }

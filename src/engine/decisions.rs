@@ -5,17 +5,22 @@ use std::time::Duration;
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use crate::vendors::Fault;
-use super::reply::VendorReply;
 use super::constraints::Violation;
+use super::reply::VendorReply;
 use super::route::Route;
 use crate::model::{ENGLISH, Error, Notice, RebuildReason, ToolName};
 use crate::observe::{Direction, Recorder, Span};
 use crate::tools::{Offer, VendorCall, folded};
+use crate::vendors::Fault;
 
 pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
-    tracing::debug!(tools = offer.set.iter().len(), dispatcher = offer.has_dispatcher(), notices = notices.len(), "routed");
-if offer.set.iter().len() > 0 {
+    tracing::debug!(
+        tools = offer.set.iter().len(),
+        dispatcher = offer.has_dispatcher(),
+        notices = notices.len(),
+        "routed"
+    );
+    if offer.set.iter().len() > 0 {
         let line = |(declared, sent, form)| format!("{declared}: {form}, sent as {sent}\n");
         recorder.note(Direction::Decision, "Tool forms", || offer.forms().map(line).collect::<String>());
     }
@@ -26,7 +31,7 @@ if offer.set.iter().len() > 0 {
 }
 
 pub(super) fn thread_continued(recorder: &Recorder, unseen: usize) {
-tracing::debug!(new_items = unseen, "thread continued");
+    tracing::debug!(new_items = unseen, "thread continued");
     let title =
         format_args!("Thread continued: a free vendor conversation has heard this history, all but {unseen} item(s)");
     recorder.note(Direction::Decision, title, String::new);
@@ -34,8 +39,12 @@ tracing::debug!(new_items = unseen, "thread continued");
 
 /// `lost` is what the vendor said of the thread that was taken.
 pub(super) fn thread_started(recorder: &Recorder, route: &Route, reason: Option<RebuildReason>, lost: Option<&Error>) {
-    tracing::debug!(rebuild_reason = reason.map(|reason| reason.text().name), vendor_remembers = route.scope.remembers, "sending the whole history");
-let Some(reason) = reason.map(RebuildReason::text) else {
+    tracing::debug!(
+        rebuild_reason = reason.map(|reason| reason.text().name),
+        vendor_remembers = route.scope.remembers,
+        "sending the whole history"
+    );
+    let Some(reason) = reason.map(RebuildReason::text) else {
         let title = match route.scope.remembers {
             true => "New thread: the model has not spoken in this history",
             false => "No thread: this backend keeps nothing, so it gets the whole history",
@@ -50,17 +59,26 @@ let Some(reason) = reason.map(RebuildReason::text) else {
 
 pub(super) fn correction(recorder: &Recorder, number: u32, violation: &Violation) {
     let field = violation.constraint.field();
-tracing::debug!(number, field, "asking for a correction");
+    tracing::debug!(number, field, "asking for a correction");
     recorder.note(Direction::Decision, format_args!("Correction {number} for {field}"), || {
         violation.sentences(&ENGLISH).join("\n")
     });
 }
 
 pub(super) fn vendor_answered(span: &Span, reply: Result<&VendorReply, &Fault>, duration: Duration) {
-match reply {
-Ok(reply) => tracing::debug!(calls = reply.calls.len(), citations = reply.citations.len(), is_cut = reply.incomplete.is_some(), ?duration, "vendor replied"),
-Err(fault) => { span.fail(fault.error.kind.code()); tracing::debug!(outcome = fault.error.kind.code(), delivery = ?fault.delivery, ?duration, "vendor failed"); }
-}
+    match reply {
+        Ok(reply) => tracing::debug!(
+            calls = reply.calls.len(),
+            citations = reply.citations.len(),
+            is_cut = reply.incomplete.is_some(),
+            ?duration,
+            "vendor replied"
+        ),
+        Err(fault) => {
+            span.fail(fault.error.kind.code());
+            tracing::debug!(outcome = fault.error.kind.code(), delivery = ?fault.delivery, ?duration, "vendor failed");
+        }
+    }
 }
 
 /// Shows each call as the model made it and as the client gets it.

@@ -4,7 +4,7 @@ use super::files::Files;
 use super::history::Access;
 use super::plan::{Plan, Planned};
 use super::route::Route;
-use super::{Engine, reply_states, usage, transcript};
+use super::{Engine, reply_states, transcript, usage};
 use crate::model::{Error, Notice, Tenant, TurnRequest};
 use crate::tools::Offer;
 use crate::vendors::Prompt;
@@ -27,7 +27,7 @@ impl Engine {
             let files = Files::new(self, &plan);
             let states = reply_states::load(&self.store, tenant, &route, &items).await;
             let items = transcript::whole(items, &states, plan.phrases());
-let prompt = Prompt { reply_states: &states, ..route.opening_prompt(&plan, &items, &files) };
+            let prompt = Prompt { reply_states: &states, ..route.opening_prompt(&plan, &items, &files) };
             let run = plan.model.backend().run(&prompt, None).map_err(|fault| fault.error)?;
             let notices = route.notices.iter().chain(&run.notices()).map(|notice| client.notice(notice)).collect();
             Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })

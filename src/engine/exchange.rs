@@ -15,68 +15,78 @@ use super::reply::{ReplyReader, TextFlow, VendorReply};
 use super::route::Route;
 use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
-use super::{decisions, reply_states, usage, held_calls, transcript};
-use crate::model::{Continuity, Error, ErrorKind, InForce, Item, Outcome, Purpose, RebuildReason, ReplyStates, Usage, VendorFields, now_seconds, IncompleteReason, Passage, ReplyState, SentCall, TurnId};
+use super::{decisions, held_calls, reply_states, transcript, usage};
+use crate::model::{
+    Continuity, Error, ErrorKind, InForce, IncompleteReason, Item, Passage, Purpose, RebuildReason, ReplyState,
+    ReplyStates, SentCall, TurnId, Usage, VendorFields,
+};
 use crate::observe::{METRICS, Span};
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
 
 /// What a turn's rounds with one vendor share.
 pub(super) struct Session {
-pub(super) thread: ThreadGuard,
-/// When the vendor's time for the whole turn is over.
-pub(super) deadline: Instant,
-/// The sum of what the vendor has reported.
-pub(super) usage: Option<Usage>,
-/// What the vendor attached to its replies in the rounds so far.
-pub(super) earlier_rounds: Vec<ReplyState>,
-/// The calls of the last round, as the vendor knows them and as items with their results.
-sent_calls: Vec<SentCall>,
-results: Vec<Item>,
+    pub(super) thread: ThreadGuard,
+    /// When the vendor's time for the whole turn is over.
+    pub(super) deadline: Instant,
+    /// The sum of what the vendor has reported.
+    pub(super) usage: Option<Usage>,
+    /// What the vendor attached to its replies in the rounds so far.
+    pub(super) earlier_rounds: Vec<ReplyState>,
+    /// The calls of the last round, as the vendor knows them and as items with their results.
+    sent_calls: Vec<SentCall>,
+    results: Vec<Item>,
 }
 
-pub(super) struct Exchange<'x, 't> { turn: &'x mut Turn<'t>, route: &'x Arc<Route>, session: &'x mut Session,
-/// What a correction must bring again: the whole history, for a vendor that keeps none.
+pub(super) struct Exchange<'x, 't> {
+    turn: &'x mut Turn<'t>,
+    route: &'x Arc<Route>,
+    session: &'x mut Session,
+    /// What a correction must bring again: the whole history, for a vendor that keeps none.
     resent_items: Cow<'t, [Item]>,
     resent_states: ReplyStates,
     corrections: u32,
-    }
+}
 
 /// A reply that has passed its check.
 pub(super) struct CheckedReply {
-/// What the client has yet to get.
-pub(super) remainder: Remainder,
-/// The calls as the model made them.
-pub(super) calls: Vec<VendorCall>,
-/// The indexes of those that the bridge has run.
-pub(super) ran_at: Vec<usize>,
-/// What the vendor put on its message.
-pub(super) fields: VendorFields,
-pub(super) passages: Vec<Passage>,
-pub(super) in_force: InForce,
-pub(super) incomplete: Option<IncompleteReason>,
+    /// What the client has yet to get.
+    pub(super) remainder: Remainder,
+    /// The calls as the model made them.
+    pub(super) calls: Vec<VendorCall>,
+    /// The indexes of those that the bridge has run.
+    pub(super) ran_at: Vec<usize>,
+    /// What the vendor put on its message.
+    pub(super) fields: VendorFields,
+    pub(super) passages: Vec<Passage>,
+    pub(super) in_force: InForce,
+    pub(super) incomplete: Option<IncompleteReason>,
 }
 
 impl Session {
-pub(super) fn new(thread: ThreadGuard, deadline: Instant) -> Self { Self { thread, deadline, usage: None, earlier_rounds: Vec::new(), sent_calls: Vec::new(), results: Vec::new() } }
+    pub(super) fn new(thread: ThreadGuard, deadline: Instant) -> Self {
+        Self { thread, deadline, usage: None, earlier_rounds: Vec::new(), sent_calls: Vec::new(), results: Vec::new() }
+    }
 
-pub(super) fn is_first_round(&self) -> bool { self.earlier_rounds.is_empty() }
+    pub(super) fn is_first_round(&self) -> bool {
+        self.earlier_rounds.is_empty()
+    }
 
-/// Notes a round whose calls the bridge has all answered.
-pub(super) fn next_round(&mut self, state: ReplyState, calls: &[MadeCall], results: Vec<Item>) {
-self.earlier_rounds.push(state);
-self.sent_calls = calls.iter().map(MadeCall::as_sent).collect();
-self.results = results;
-}
+    /// Notes a round whose calls the bridge has all answered.
+    pub(super) fn next_round(&mut self, state: ReplyState, calls: &[MadeCall], results: Vec<Item>) {
+        self.earlier_rounds.push(state);
+        self.sent_calls = calls.iter().map(MadeCall::as_sent).collect();
+        self.results = results;
+    }
 }
 
 impl<'x, 't> Exchange<'x, 't> {
-pub(super) fn new(turn: &'x mut Turn<'t>, route: &'x Arc<Route>, session: &'x mut Session) -> Self {
-Self { turn, route, session, resent_items: Cow::default(), resent_states: ReplyStates::new(), corrections: 0 }
-}
+    pub(super) fn new(turn: &'x mut Turn<'t>, route: &'x Arc<Route>, session: &'x mut Session) -> Self {
+        Self { turn, route, session, resent_items: Cow::default(), resent_states: ReplyStates::new(), corrections: 0 }
+    }
 
-pub(super) async fn run(mut self) -> Result<CheckedReply, Fault> {
-let mut reply = self.first_reply().await?;
+    pub(super) async fn run(mut self) -> Result<CheckedReply, Fault> {
+        let mut reply = self.first_reply().await?;
         loop {
             // A refusal stands unchecked. So does the text of a reply that was cut short, whose calls may be half written.
             if reply.incomplete.is_some() || (reply.is_refusal && reply.calls.is_empty()) {
@@ -94,33 +104,55 @@ let mut reply = self.first_reply().await?;
     async fn first_reply(&mut self) -> Result<VendorReply, Fault> {
         let Turn { engine, plan, .. } = *self.turn;
         let remembers = self.route.scope.remembers;
-        if remembers && !self.session.is_first_round() { return Box::pin(self.send_results()).await; }
-let mut result = match self.session.thread.taken().cloned() {Some(taken) if remembers => self.continue_thread(&taken).await, _ => self.start_thread(None).await};
-if let Err(Fault { delivery: Delivery::ThreadLost, error, .. }) = &result && self.session.thread.taken().is_some() {
-let cause = error.clone(); let lost = std::mem::replace(&mut self.session.thread, ThreadGuard::empty(engine, plan, self.route)); result = self.start_thread(Some(&cause)).await;
-// If a rebuilt message is refused too, the key or the target is at fault and the old thread may be good.
-if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {self.session.thread = lost; }}
-if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused || !remembers) {self.session.thread.put_back().await?; }
-result }
+        if remembers && !self.session.is_first_round() {
+            return Box::pin(self.send_results()).await;
+        }
+        let mut result = match self.session.thread.taken().cloned() {
+            Some(taken) if remembers => self.continue_thread(&taken).await,
+            _ => self.start_thread(None).await,
+        };
+        if let Err(Fault { delivery: Delivery::ThreadLost, error, .. }) = &result
+            && self.session.thread.taken().is_some()
+        {
+            let cause = error.clone();
+            let lost = std::mem::replace(&mut self.session.thread, ThreadGuard::empty(engine, plan, self.route));
+            result = self.start_thread(Some(&cause)).await;
+            // If a rebuilt message is refused too, the key or the target is at fault and the old thread may be good.
+            if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused) {
+                self.session.thread = lost;
+            }
+        }
+        if result.as_ref().is_err_and(|fault| fault.delivery == Delivery::Refused || !remembers) {
+            self.session.thread.put_back().await?;
+        }
+        result
+    }
 
-/// Sends the results of the last round to the conversation that is waiting for them.
-async fn send_results(&mut self) -> Result<VendorReply, Fault> {
-let Turn { engine, plan, files, .. } = *self.turn;
-if self.session.thread.state().is_none() { return self.start_thread(None).await; }
-let sent_calls = std::mem::take(&mut self.session.sent_calls);
-let results = std::mem::take(&mut self.session.results);
-let next = transcript::continuation(&sent_calls, &results, &[], &[], plan.phrases());
-let prompt = Prompt { instructions_heard: true, seen: &next.calls, sent_calls: &sent_calls, ..self.route.opening_prompt(plan, &next.unseen, files) };
-match self.ask(&prompt).await {
-Err(Fault { delivery: Delivery::ThreadLost, error, .. }) => {
-self.session.thread = ThreadGuard::empty(engine, plan, self.route);
-self.start_thread(Some(&error)).await
-}
-result => result,
-}
-}
+    /// Sends the results of the last round to the conversation that is waiting for them.
+    async fn send_results(&mut self) -> Result<VendorReply, Fault> {
+        let Turn { engine, plan, files, .. } = *self.turn;
+        if self.session.thread.state().is_none() {
+            return self.start_thread(None).await;
+        }
+        let sent_calls = std::mem::take(&mut self.session.sent_calls);
+        let results = std::mem::take(&mut self.session.results);
+        let next = transcript::continuation(&sent_calls, &results, &[], &[], plan.phrases());
+        let prompt = Prompt {
+            instructions_heard: true,
+            seen: &next.calls,
+            sent_calls: &sent_calls,
+            ..self.route.opening_prompt(plan, &next.unseen, files)
+        };
+        match self.ask(&prompt).await {
+            Err(Fault { delivery: Delivery::ThreadLost, error, .. }) => {
+                self.session.thread = ThreadGuard::empty(engine, plan, self.route);
+                self.start_thread(Some(&error)).await
+            }
+            result => result,
+        }
+    }
 
-/// Sends the vendor only what its conversation has not heard.
+    /// Sends the vendor only what its conversation has not heard.
     async fn continue_thread(&mut self, taken: &TakenThread) -> Result<VendorReply, Fault> {
         let Turn { plan, files, .. } = *self.turn;
         let thread = &taken.thread;
@@ -132,17 +164,19 @@ result => result,
 
         self.session.thread.set_state(thread.state.clone());
         let mut seen = Cow::Borrowed(seen);
-if thread.calls.iter().any(|call| TurnId::is_server_item(&call.call_id)) {
-let first_open = seen.iter().rposition(|item| !item.is_open_call()).map_or(0, |index| index + 1);
-let held = Box::pin(held_calls::load(self.turn, thread.turn)).await?;
-seen.to_mut().splice(first_open..first_open, held);
-}
-let own = self.turn.tools.items.clone();
-let next = transcript::continuation(&thread.calls, &seen, unseen, &own, plan.phrases());
-let prompt = Prompt {
+        if thread.calls.iter().any(|call| TurnId::is_server_item(&call.call_id)) {
+            let first_open = seen.iter().rposition(|item| !item.is_open_call()).map_or(0, |index| index + 1);
+            let held = Box::pin(held_calls::load(self.turn, thread.turn)).await?;
+            seen.to_mut().splice(first_open..first_open, held);
+        }
+        let own = self.turn.tools.items.clone();
+        let next = transcript::continuation(&thread.calls, &seen, unseen, &own, plan.phrases());
+        let prompt = Prompt {
             instructions_heard: taken.instructions == InstructionUpdate::Nothing,
             changed_instructions: taken.instructions.lines(),
-            seen: &next.calls, sent_calls: &thread.calls, ..self.route.opening_prompt(plan, &next.unseen, files)
+            seen: &next.calls,
+            sent_calls: &thread.calls,
+            ..self.route.opening_prompt(plan, &next.unseen, files)
         };
         self.ask(&prompt).await
     }
@@ -166,14 +200,16 @@ let prompt = Prompt {
         decisions::thread_started(self.turn.report.recorder(), self.route, reason, lost);
 
         let mut items = plan.history.whole(&engine.store, &plan.tenant).await?;
-let mut states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
-if self.route.has_server_tools { Box::pin(held_calls::restore(self.turn, &mut items)).await?; }
-if !self.turn.tools.items.is_empty() {
-items.to_mut().extend_from_slice(&self.turn.tools.items);
-let earlier_rounds = self.session.earlier_rounds.clone();
-states.insert(plan.id, ReplyState { earlier_rounds, ..ReplyState::default() });
-}
-let items = transcript::whole(items, &states, plan.phrases());
+        let mut states = reply_states::load(&engine.store, &plan.tenant, self.route, &items).await;
+        if self.route.has_server_tools {
+            Box::pin(held_calls::restore(self.turn, &mut items)).await?;
+        }
+        if !self.turn.tools.items.is_empty() {
+            items.to_mut().extend_from_slice(&self.turn.tools.items);
+            let earlier_rounds = self.session.earlier_rounds.clone();
+            states.insert(plan.id, ReplyState { earlier_rounds, ..ReplyState::default() });
+        }
+        let items = transcript::whole(items, &states, plan.phrases());
         let reply =
             self.ask(&Prompt { reply_states: &states, ..self.route.opening_prompt(plan, &items, files) }).await?;
         if !remembers {
@@ -222,16 +258,18 @@ let items = transcript::whole(items, &states, plan.phrases());
     async fn ask(&mut self, prompt: &Prompt<'_>) -> Result<VendorReply, Fault> {
         let constraints = &self.route.constraints;
         let text_flow = match prompt.rejected {
-// The passages come with the end of the reply, and their item stands before the message.
-_ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages) => TextFlow::Held,
+            // The passages come with the end of the reply, and their item stands before the message.
+            _ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages) => TextFlow::Held,
             None if !constraints.holds_text() && self.turn.plan.purpose == Purpose::Answer => TextFlow::Streamed,
             None if constraints.trusts_json() && prompt.stream => TextFlow::StreamedIfJson,
             _ => TextFlow::Held,
         };
-        let reply = match send(self.turn, self.route, &mut self.session.thread, self.session.deadline, prompt, text_flow).await {
-            Ok(reply) => reply,
-            Err(fault) => self.thrown_away(fault, text_flow)?,
-        };
+        let reply =
+            match send(self.turn, self.route, &mut self.session.thread, self.session.deadline, prompt, text_flow).await
+            {
+                Ok(reply) => reply,
+                Err(fault) => self.thrown_away(fault, text_flow)?,
+            };
         self.session.usage = usage::sum(self.session.usage, reply.usage);
         Ok(reply)
     }
@@ -265,7 +303,8 @@ _ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages
         if is_costly { run_blocking(check).await } else { check() }
     }
 
-    fn into_checked(self, valid: ValidReply, mut reply: VendorReply) -> CheckedReply { let Self { turn, route, .. } = self;
+    fn into_checked(self, valid: ValidReply, mut reply: VendorReply) -> CheckedReply {
+        let Self { turn, route, .. } = self;
         decisions::calls_checked(turn.report.recorder(), &reply.calls, &valid.calls);
         let mut remainder = Remainder {
             text: valid.text,
@@ -284,8 +323,8 @@ _ if self.turn.unsent_search.as_ref().is_some_and(|search| search.shows_passages
             remainder.citations.clear();
         }
         let VendorReply { calls, fields, passages, in_force, incomplete, .. } = reply;
-CheckedReply { remainder, calls, ran_at: Vec::new(), fields, passages, in_force, incomplete }
-}
+        CheckedReply { remainder, calls, ran_at: Vec::new(), fields, passages, in_force, incomplete }
+    }
 }
 
 /// Sends one prompt to the route's vendor, and reads the reply.
@@ -303,11 +342,11 @@ pub(super) async fn send(
     turn.downstream.add_notices(&run.notices());
 
     let started = Instant::now();
-let span = Span::start(|| format!("vendor {}", model.vendor.name));
-span.describe(|| [KeyValue::new("gen_ai.provider.name", model.backend().profile().kind)]);
-let reply = span.scope(ReplyReader::new(turn, route, thread, deadline, text_flow).read(run.as_mut())).await;
-METRICS.vendor_answered(&model.vendor.name, started.elapsed());
-decisions::vendor_answered(&span, reply.as_ref(), started.elapsed());
+    let span = Span::start(|| format!("vendor {}", model.vendor.name));
+    span.describe(|| [KeyValue::new("gen_ai.provider.name", model.backend().profile().kind)]);
+    let reply = span.scope(ReplyReader::new(turn, route, thread, deadline, text_flow).read(run.as_mut())).await;
+    METRICS.vendor_answered(&model.vendor.name, started.elapsed());
+    decisions::vendor_answered(&span, reply.as_ref(), started.elapsed());
     reply.map_err(|fault| {
         let fault = if route.scope.remembers { fault } else { safe_to_repeat(fault) };
         fault.scrubbed(&model.vendor.secrets)

@@ -2,7 +2,8 @@
 
 use std::sync::Arc;
 
-use super::answer::Answer; use super::tool_loop;
+use super::answer::Answer;
+use super::tool_loop;
 
 use super::route::Route;
 use super::threads::ThreadGuard;
@@ -48,13 +49,14 @@ async fn answer_by(turn: &mut Turn<'_>, fallback: &str, is_last: bool) -> Result
     let route = Route::make(engine, plan, model.clone()).await?;
     let thread = ThreadGuard::take(engine, plan, &route).await?;
     announce(turn, &route, is_last);
-    tool_loop::answer(turn, route, thread).await }
+    tool_loop::answer(turn, route, thread).await
+}
 
 /// Whether another vendor may begin, because nothing of this reply has reached the client.
 fn can_start_over(turn: &Turn<'_>) -> bool {
     // Once tools have run, an answer matters more than the header that has named the model.
-let may_change_model = !turn.downstream.has_named_model() || !turn.tools.items.is_empty();
-!turn.plan.stream || (turn.output.is_at_checkpoint() && may_change_model)
+    let may_change_model = !turn.downstream.has_named_model() || !turn.tools.items.is_empty();
+    !turn.plan.stream || (turn.output.is_at_checkpoint() && may_change_model)
 }
 
 /// Notes which vendor is asked next. If it `is_last`, no other can take its place, so the client may be told at once.

@@ -33,10 +33,12 @@ impl Fetcher {
     /// Parses a URL, and refuses it unless its host is listed.
     fn allowed(&self, url: &str) -> Result<Uri, Error> {
         let uri: Uri = url.parse().map_err(|_| Error::invalid("", "not a URL"))?;
-        if is_listed(&self.hosts, &uri) { return Ok(uri); }
-let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
-let host = quoted(authority.rsplit('@').next().unwrap_or_default());
-let message = format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts");
+        if is_listed(&self.hosts, &uri) {
+            return Ok(uri);
+        }
+        let authority = uri.authority().map(|authority| authority.as_str().to_ascii_lowercase()).unwrap_or_default();
+        let host = quoted(authority.rsplit('@').next().unwrap_or_default());
+        let message = format!("files are not fetched from {host}; send a data URL, or add the host to fetch_hosts");
         Err(Error::invalid("", message).with_kind(ErrorKind::UrlNotAllowed))
     }
 

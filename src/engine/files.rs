@@ -17,7 +17,7 @@ pub(super) struct Files<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     /// The images from tools, and the files downloaded for this turn, each of which is under the digest of its URL.
-added: Mutex<Vec<Blob>>,
+    added: Mutex<Vec<Blob>>,
 }
 
 impl<'a> Files<'a> {
@@ -26,17 +26,19 @@ impl<'a> Files<'a> {
     }
 
     /// Returns the files that the turn has added. They are stored with the turn, since signed URLs expire long before a history does.
-    pub(super) fn added(&self) -> Vec<Blob> { lock(&self.added).clone() }
+    pub(super) fn added(&self) -> Vec<Blob> {
+        lock(&self.added).clone()
+    }
 
-pub(super) fn add(&self, file: Blob) -> Result<(), Error> {
-let mut added = lock(&self.added);
-added.retain(|earlier| earlier.digest != file.digest);
-added.push(file);
-if added.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
-return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
-}
-Ok(())
-}
+    pub(super) fn add(&self, file: Blob) -> Result<(), Error> {
+        let mut added = lock(&self.added);
+        added.retain(|earlier| earlier.digest != file.digest);
+        added.push(file);
+        if added.iter().map(|file| file.bytes.len()).sum::<usize>() > MAX_TURN_BYTES {
+            return Err(Error::invalid("", format!("a turn may fetch at most {MAX_TURN_BYTES} bytes")));
+        }
+        Ok(())
+    }
 
     /// Downloads a file. If that fails, a copy that an earlier turn stored is used.
     async fn fetch(&self, url: &str, digest: Digest) -> Result<Bytes, Error> {
@@ -47,7 +49,7 @@ Ok(())
         };
         crate::quota::memory::charge(bytes.len()).await?;
         self.add(Blob { digest, bytes: bytes.clone() })?;
-Ok(bytes)
+        Ok(bytes)
     }
 
     async fn stored(&self, digest: Digest) -> Result<Option<Bytes>, StoreError> {
@@ -61,16 +63,18 @@ impl FileSource for Files<'_> {
         if let Some(url) = &attachment.url {
             return self.fetch(url, attachment.digest).await.map_err(|error| error.within("input"));
         }
-        let find = |files: &[Blob]| files.iter().find(|file| file.digest == attachment.digest).map(|file| file.bytes.clone());
-let at_hand = find(&self.plan.blobs).or_else(|| find(&lock(&self.added)));
-match at_hand { Some(bytes) => Ok(bytes),
-None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
+        let find =
+            |files: &[Blob]| files.iter().find(|file| file.digest == attachment.digest).map(|file| file.bytes.clone());
+        let at_hand = find(&self.plan.blobs).or_else(|| find(&lock(&self.added)));
+        match at_hand {
+            Some(bytes) => Ok(bytes),
+            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
         }
     }
 
     fn owner(&self) -> Digest {
         super::toolbox::owner(&self.plan.tenant, &self.plan.settings)
-}
+    }
 
     async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error> {
         let end_users = Label::end_users(&self.plan.settings);

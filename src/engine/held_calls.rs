@@ -31,7 +31,8 @@ pub(super) fn row(turn: &Turn<'_>, output: &[Item]) -> Result<Option<Row>, Error
         return Ok(None);
     }
     let is_in_result = |file: &&Blob| calls.iter().flat_map(Item::attachments).any(|image| image.digest == file.digest);
-    let files = turn.files.added().iter().filter(is_in_result).map(|file| BASE64_STANDARD.encode(&file.bytes)).collect();
+    let files =
+        turn.files.added().iter().filter(is_in_result).map(|file| BASE64_STANDARD.encode(&file.bytes)).collect();
     let id = turn.plan.id;
     let encrypted = seal::seal(encryption_key(turn.engine, id), crate::json::bytes(&HeldCalls { calls, files }))?;
     Ok(Some(Row::new(Key::server_calls(id), &encrypted).with_labels(Label::end_users(&turn.plan.settings))))

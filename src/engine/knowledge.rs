@@ -39,10 +39,16 @@ impl VectorStores {
         let mut stores = Vec::new();
         for (name, settings) in &config.vector_stores {
             let vendor = catalog.vendor(&settings.backend).filter(|vendor| vendor.backend.knowledge().is_some());
-            let vendor = vendor.ok_or_else(|| format!("{}.backend: this kind of backend has no knowledge bases", settings.place))?;
-            stores.push(Arc::new(VectorStore { name: name.clone(), target: settings.target.clone(), vendor: vendor.clone() }));
+            let vendor = vendor
+                .ok_or_else(|| format!("{}.backend: this kind of backend has no knowledge bases", settings.place))?;
+            stores.push(Arc::new(VectorStore {
+                name: name.clone(),
+                target: settings.target.clone(),
+                vendor: vendor.clone(),
+            }));
         }
-        let limited = config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.vector_stores.clone()?)));
+        let limited =
+            config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.vector_stores.clone()?)));
         Ok(Self { stores, allowed: limited.collect() })
     }
 
@@ -67,9 +73,15 @@ impl VectorStores {
     }
 
     /// Reads a request's `file_search` tool. Returns `None` if it names only stores of a vendor that runs it itself.
-    pub(super) fn requested_search(&self, tenant: &Tenant, model: &Model, tool: &HostedTool) -> Result<Option<SearchPlan>, Error> {
+    pub(super) fn requested_search(
+        &self,
+        tenant: &Tenant,
+        model: &Model,
+        tool: &HostedTool,
+    ) -> Result<Option<SearchPlan>, Error> {
         let is_ours = |id: &String| self.stores.iter().any(|store| store.id() == *id);
-        if model.backend().profile().tool_limits.runs_hosted && !FileSearchTool::ids_in(&tool.json)?.iter().any(is_ours) {
+        if model.backend().profile().tool_limits.runs_hosted && !FileSearchTool::ids_in(&tool.json)?.iter().any(is_ours)
+        {
             return Ok(None);
         }
         let FileSearchTool { vector_store_ids, ranking } = FileSearchTool::parse(&tool.json)?;
@@ -104,7 +116,10 @@ impl VectorStore {
     }
 
     pub(crate) fn knowledge(&self) -> Result<&dyn Knowledge, Error> {
-        self.vendor.backend.knowledge().ok_or_else(|| Error::internal("a vector store's backend has no knowledge bases"))
+        self.vendor
+            .backend
+            .knowledge()
+            .ok_or_else(|| Error::internal("a vector store's backend has no knowledge bases"))
     }
 
     /// Returns the kind of its vendor, which is also the name of that vendor's options.
@@ -136,7 +151,12 @@ impl Engine {
     /// Fails unless the tenant may read a store outside any turn. `requested` holds the request's vendor options.
     ///
     /// That must not show more than its models do, unless the operator has given it this very store.
-    pub(crate) fn check_direct_access(&self, tenant: &Tenant, store: &VectorStore, requested: Option<&Map<String, Value>>) -> Result<(), Error> {
+    pub(crate) fn check_direct_access(
+        &self,
+        tenant: &Tenant,
+        store: &VectorStore,
+        requested: Option<&Map<String, Value>>,
+    ) -> Result<(), Error> {
         let backend = &store.vendor.backend;
         store.check_search(&backend.options(None, requested)?)?;
         if self.vector_stores.allowed.contains_key(tenant) {
@@ -152,7 +172,9 @@ impl Engine {
                 Err(error) => refusal = Some(error),
             }
         }
-        refusal.map_or(Ok(()), |error| Err(error.detail("To allow it all the same, list the store in this tenant's vector_stores.")))
+        refusal.map_or(Ok(()), |error| {
+            Err(error.detail("To allow it all the same, list the store in this tenant's vector_stores."))
+        })
     }
 }
 

@@ -1,13 +1,17 @@
 //! Builds a turn's output item by item, mints the items' ids, and sends the events for each.
 
-use crate::model::{Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Item, Message, Phase, Reasoning, Role, ToolName, TurnEvent, TurnId, Invocation, ServerItem, ServerItemKind};
+use crate::model::{
+    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Invocation, Item, Message, Phase, Reasoning, Role,
+    ServerItem, ServerItemKind, ToolName, TurnEvent, TurnId,
+};
 
 /// At most one item is open at a time. The last message and the calls stay unfinished until the turn is committed.
 pub(super) struct OutputBuilder {
     turn: TurnId,
     finished: Vec<Item>,
-/// How many of those stay if another vendor takes over.
-kept: usize, open: Open,
+    /// How many of those stay if another vendor takes over.
+    kept: usize,
+    open: Open,
     /// Items that cannot be sent yet: they came in the middle of a message, or a client would act on them.
     deferred: Vec<Item>,
     /// The phase of the next message.
@@ -24,8 +28,9 @@ enum Open {
     Nothing,
     Reasoning(Reasoning),
     Message(MessageDraft),
-/// A call that the bridge is running.
-Server(Item), }
+    /// A call that the bridge is running.
+    Server(Item),
+}
 
 #[derive(Clone, Default)]
 struct MessageDraft {
@@ -56,7 +61,8 @@ impl OutputBuilder {
     pub(super) fn new(turn: TurnId) -> Self {
         Self {
             turn,
-            finished: Vec::new(), kept: 0,
+            finished: Vec::new(),
+            kept: 0,
             open: Open::Nothing,
             deferred: Vec::new(),
             phase: None,
@@ -66,28 +72,36 @@ impl OutputBuilder {
     }
 
     /// Whether nothing has been added since the last checkpoint.
-pub(super) fn is_at_checkpoint(&self) -> bool { self.finished.len() == self.kept && self.deferred.is_empty() && matches!(self.open, Open::Nothing) }
+    pub(super) fn is_at_checkpoint(&self) -> bool {
+        self.finished.len() == self.kept && self.deferred.is_empty() && matches!(self.open, Open::Nothing)
+    }
 
-/// Keeps the finished items whichever vendor goes on, and returns those since the last checkpoint.
-pub(super) fn checkpoint(&mut self) -> &[Item] {
-let start = std::mem::replace(&mut self.kept, self.finished.len());
-self.finished_from(start)
-}
+    /// Keeps the finished items whichever vendor goes on, and returns those since the last checkpoint.
+    pub(super) fn checkpoint(&mut self) -> &[Item] {
+        let start = std::mem::replace(&mut self.kept, self.finished.len());
+        self.finished_from(start)
+    }
 
-/// Drops all that was added since the last checkpoint.
-pub(super) fn rewind(&mut self) {
-self.finished.truncate(self.kept);
-*self = Self { finished: std::mem::take(&mut self.finished), kept: self.kept, ..Self::new(self.turn) };
-}
+    /// Drops all that was added since the last checkpoint.
+    pub(super) fn rewind(&mut self) {
+        self.finished.truncate(self.kept);
+        *self = Self { finished: std::mem::take(&mut self.finished), kept: self.kept, ..Self::new(self.turn) };
+    }
 
-pub(super) fn finished_count(&self) -> usize { self.finished.len() }
+    pub(super) fn finished_count(&self) -> usize {
+        self.finished.len()
+    }
 
-pub(super) fn finished_from(&self, index: usize) -> &[Item] { self.finished.get(index..).unwrap_or_default() }
+    pub(super) fn finished_from(&self, index: usize) -> &[Item] {
+        self.finished.get(index..).unwrap_or_default()
+    }
 
-/// Whether a vendor's hosted item waits for the client's answer.
-pub(super) fn awaits_client(&self) -> bool { self.deferred.iter().any(awaits_client) }
+    /// Whether a vendor's hosted item waits for the client's answer.
+    pub(super) fn awaits_client(&self) -> bool {
+        self.deferred.iter().any(awaits_client)
+    }
 
-/// Returns the text of the open message.
+    /// Returns the text of the open message.
     pub(super) fn streamed_text(&self) -> &str {
         match &self.open {
             Open::Message(draft) => &draft.text,
@@ -183,7 +197,9 @@ pub(super) fn awaits_client(&self) -> bool { self.deferred.iter().any(awaits_cli
         self.finish_ended_message(events);
         match &mut self.open {
             Open::Message(_) => self.edit_deferred_reasoning(|reasoning| reasoning.vendor_state = vendor_state),
-            Open::Nothing | Open::Server(_) => self.push(Item::Reasoning(Reasoning { vendor_state, ..self.empty_reasoning() }), events),
+            Open::Nothing | Open::Server(_) => {
+                self.push(Item::Reasoning(Reasoning { vendor_state, ..self.empty_reasoning() }), events)
+            }
             Open::Reasoning(reasoning) => {
                 let reasoning = Reasoning { vendor_state, ..std::mem::take(reasoning) };
                 self.finish_open(Item::Reasoning(reasoning), events);
@@ -210,39 +226,43 @@ pub(super) fn awaits_client(&self) -> bool { self.deferred.iter().any(awaits_cli
     }
 
     /// Sends and finishes the rest of a reply's text, since calls that the bridge runs follow it.
-pub(super) fn finish_text(&mut self, mut remainder: Remainder, events: &mut dyn EventSink) {
-if !remainder.text.is_empty() && !self.streamed_text().is_empty() { self.add_text("\n\n", events); }
-if let Some(phase) = remainder.phase { self.set_phase(phase); }
-self.add_text(&remainder.text, events);
-self.cite(&mut remainder.citations);
-self.finish_open_reasoning(events);
-self.start_message(None, events);
-self.is_refusal = false;
-}
+    pub(super) fn finish_text(&mut self, mut remainder: Remainder, events: &mut dyn EventSink) {
+        if !remainder.text.is_empty() && !self.streamed_text().is_empty() {
+            self.add_text("\n\n", events);
+        }
+        if let Some(phase) = remainder.phase {
+            self.set_phase(phase);
+        }
+        self.add_text(&remainder.text, events);
+        self.cite(&mut remainder.citations);
+        self.finish_open_reasoning(events);
+        self.start_message(None, events);
+        self.is_refusal = false;
+    }
 
-/// Adds an item of the bridge's own tools that is whole.
-pub(super) fn add_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) {
-self.start_server_item(kind.clone(), events);
-self.finish_server_item(kind, events);
-}
+    /// Adds an item of the bridge's own tools that is whole.
+    pub(super) fn add_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) {
+        self.start_server_item(kind.clone(), events);
+        self.finish_server_item(kind, events);
+    }
 
-pub(super) fn start_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) {
-self.finish_open_reasoning(events);
-self.end_message();
-self.finish_ended_message(events);
-let item = self.server_item(kind);
-events.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &item });
-self.open = Open::Server(item);
-}
+    pub(super) fn start_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) {
+        self.finish_open_reasoning(events);
+        self.end_message();
+        self.finish_ended_message(events);
+        let item = self.server_item(kind);
+        events.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &item });
+        self.open = Open::Server(item);
+    }
 
-/// Finishes the item that has started, now with its result, and returns it.
-pub(super) fn finish_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) -> Item {
-let item = self.server_item(kind);
-self.finish_open(item.clone(), events);
-item
-}
+    /// Finishes the item that has started, now with its result, and returns it.
+    pub(super) fn finish_server_item(&mut self, kind: ServerItemKind, events: &mut dyn EventSink) -> Item {
+        let item = self.server_item(kind);
+        self.finish_open(item.clone(), events);
+        item
+    }
 
-/// Returns the whole output, to be committed and then passed to [`Self::finish`].
+    /// Returns the whole output, to be committed and then passed to [`Self::finish`].
     pub(super) fn assemble(&self, remainder: Remainder) -> Vec<Item> {
         let deferred = if remainder.is_cut { &[] } else { self.deferred.as_slice() };
         let mut output = self.finished.clone();
@@ -267,8 +287,9 @@ item
         draft.citations.extend(remainder.citations);
 
         // With neither a message nor a call, the Agents SDK asks again ten times.
-        let has_answer =
-            !remainder.calls.is_empty() || deferred.iter().any(awaits_client) || output[self.kept..].iter().any(Item::is_reply);
+        let has_answer = !remainder.calls.is_empty()
+            || deferred.iter().any(awaits_client)
+            || output[self.kept..].iter().any(Item::is_reply);
         if !draft.text.is_empty() || !has_answer || remainder.is_cut {
             output.push(self.message(draft));
         }
@@ -276,11 +297,11 @@ item
             output.push(self.with_own_id(item.clone(), output.len()));
         }
         for (tool, arguments) in remainder.calls {
-if let Some(invocation) = Invocation::of(&tool, &arguments) {
-let request = ServerItem::new(ServerItemKind::ApprovalRequest(invocation));
-output.push(Item::Server(request.placed(self.turn, output.len())));
-continue;
-}
+            if let Some(invocation) = Invocation::of(&tool, &arguments) {
+                let request = ServerItem::new(ServerItemKind::ApprovalRequest(invocation));
+                output.push(Item::Server(request.placed(self.turn, output.len())));
+                continue;
+            }
             let call_id = if remainder.derives_call_ids {
                 Call::derived_id(&tool, &arguments)
             } else {
@@ -293,7 +314,8 @@ continue;
 
     /// Sends the events for all of a committed turn that has not been sent yet.
     pub(super) fn finish(self, turn: &FinishedTurn, events: &mut dyn EventSink) {
-        let mut sent_bytes = match &self.open { Open::Nothing | Open::Server(_) => None,
+        let mut sent_bytes = match &self.open {
+            Open::Nothing | Open::Server(_) => None,
             Open::Reasoning(Reasoning { text, .. }) | Open::Message(MessageDraft { text, .. }) => Some(text.len()),
         };
         for (index, item) in turn.output.iter().enumerate().skip(self.finished.len()) {
@@ -311,7 +333,8 @@ continue;
     pub(super) fn sent_so_far(&self) -> Vec<Item> {
         let open = match &self.open {
             Open::Nothing => None,
-            Open::Reasoning(reasoning) => Some(Item::Reasoning(reasoning.clone())), Open::Server(item) => Some(item.clone()),
+            Open::Reasoning(reasoning) => Some(Item::Reasoning(reasoning.clone())),
+            Open::Server(item) => Some(item.clone()),
             Open::Message(draft) => Some(self.message(MessageDraft { citations: Vec::new(), ..draft.clone() })),
         };
         self.finished.iter().cloned().chain(open).collect()
@@ -364,9 +387,11 @@ continue;
         Item::Message(Message { origin: Some(self.turn), citations, phase, is_refusal, ..message })
     }
 
-    fn server_item(&self, kind: ServerItemKind) -> Item { Item::Server(ServerItem::new(kind).placed(self.turn, self.finished.len())) }
+    fn server_item(&self, kind: ServerItemKind) -> Item {
+        Item::Server(ServerItem::new(kind).placed(self.turn, self.finished.len()))
+    }
 
-fn empty_reasoning(&self) -> Reasoning {
+    fn empty_reasoning(&self) -> Reasoning {
         Reasoning { origin: Some(self.turn), ..Reasoning::default() }
     }
 

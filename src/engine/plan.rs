@@ -3,11 +3,11 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use super::toolbox::{self, Order, Toolbox};
 use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::{Access, History, Placement, Resolved, ThreadPlace};
 use super::route::Route;
+use super::toolbox::{self, Order, Toolbox};
 use super::{Engine, compaction, inheritance, stored, updates, uploads};
 use crate::config::HistoryMode;
 use crate::model::{
@@ -34,9 +34,9 @@ pub(super) struct Plan {
     pub(super) opening_instructions: String,
     pub(super) tool_sources: Vec<ToolSource>,
     pub(super) toolbox: Toolbox,
-/// Read-only for a dry run, which changes nothing here or at a vendor.
-pub(super) access: Access,
-/// The input items that only some vendors can take, each with its index in the request.
+    /// Read-only for a dry run, which changes nothing here or at a vendor.
+    pub(super) access: Access,
+    /// The input items that only some vendors can take, each with its index in the request.
     pub(super) auxiliary_items: Vec<(usize, Auxiliary)>,
     /// What the next turn inherits.
     pub(super) inherited: Inherited,
@@ -50,7 +50,9 @@ pub(super) access: Access,
     pub(super) tool_choice: ToolChoice,
     pub(super) format: Format,
     pub(super) stop: Vec<String>,
-    pub(super) compact_threshold: Option<u64>, pub(super) max_tool_calls: Option<u64>, pub(super) shows_passages: bool,
+    pub(super) compact_threshold: Option<u64>,
+    pub(super) max_tool_calls: Option<u64>,
+    pub(super) shows_passages: bool,
     pub(super) settings: Settings,
     pub(super) options: RequestOptions,
     pub(super) client: ClientTraits,
@@ -97,8 +99,8 @@ impl Plan {
             request.settings.model.clone_from(&model.name);
         }
         engine.fetcher.check_input(&request.input)?;
-uploads::resolve(&engine.store, tenant, "input", &mut request.input).await?;
-let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut request)?;
+        uploads::resolve(&engine.store, tenant, "input", &mut request.input).await?;
+        let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut request)?;
 
         let entries = std::mem::take(&mut request.input.entries);
         let auxiliary_items =
@@ -117,10 +119,17 @@ let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut req
             Box::pin(updates::apply(engine, tenant, loaded, &mut request)).await?;
         }
 
-        let order = Order { tenant, model: &model, request: &request, sources: &tool_sources, credentials: &credentials, access };
-let toolbox = Box::pin(Toolbox::make(engine, &order)).await?;
+        let order = Order {
+            tenant,
+            model: &model,
+            request: &request,
+            sources: &tool_sources,
+            credentials: &credentials,
+            access,
+        };
+        let toolbox = Box::pin(Toolbox::make(engine, &order)).await?;
 
-let mut blobs = request.input.files;
+        let mut blobs = request.input.files;
         blobs.extend(request.tools);
         blobs.extend(request.input.tool_lists.into_iter().map(|(_, list)| list));
         blobs.extend(system_blob);
@@ -136,7 +145,10 @@ let mut blobs = request.input.files;
             opening_instructions: join(&model.settings.instructions, system_messages.opening(), own_instructions),
             model,
             history,
-            tool_sources, toolbox, access, auxiliary_items,
+            tool_sources,
+            toolbox,
+            access,
+            auxiliary_items,
             inherited,
             blobs,
             purpose: request.purpose,
@@ -145,7 +157,9 @@ let mut blobs = request.input.files;
             tool_choice: request.tool_choice,
             format: request.format,
             stop: request.stop,
-            compact_threshold: request.compact_threshold, max_tool_calls: request.max_tool_calls, shows_passages: request.shows_passages,
+            compact_threshold: request.compact_threshold,
+            max_tool_calls: request.max_tool_calls,
+            shows_passages: request.shows_passages,
             settings: request.settings,
             options: request.options,
             client: request.client,

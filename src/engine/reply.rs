@@ -2,14 +2,17 @@
 
 use tokio::time::{Instant, timeout_at};
 
-use super::route::Route;
 use super::catalog::Model;
 use super::constraints::Violation;
+use super::route::Route;
 use super::stop::StopFilter;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use crate::json;
-use crate::model::{Citation, Error, ErrorKind, InForce, IncompleteReason, MAX_OPEN_CALLS, Phase, Reasoning, Usage, VendorFields, Passage, ServerItemKind};
+use crate::model::{
+    Citation, Error, ErrorKind, InForce, IncompleteReason, MAX_OPEN_CALLS, Passage, Phase, Reasoning, ServerItemKind,
+    Usage, VendorFields,
+};
 use crate::tools::VendorCall;
 use crate::vendors::{Fault, Run, Step, vendor_id};
 
@@ -27,7 +30,8 @@ pub(super) struct VendorReply {
     /// Those that no streamed message has taken.
     pub(super) citations: Vec<Citation>,
     /// What the vendor has retrieved for its model.
-pub(super) passages: Vec<Passage>, pub(super) usage: Option<Usage>,
+    pub(super) passages: Vec<Passage>,
+    pub(super) usage: Option<Usage>,
     pub(super) in_force: InForce,
     pub(super) incomplete: Option<IncompleteReason>,
     pub(super) is_refusal: bool,
@@ -50,9 +54,10 @@ pub(super) enum TextFlow {
 pub(super) struct ReplyReader<'r, 't> {
     turn: &'r mut Turn<'t>,
     model: &'r Model,
-/// Whether citations are shown as files of vector stores.
-cites_files: bool, thread: &'r mut ThreadGuard,
-/// When the vendor's time for the whole turn is over.
+    /// Whether citations are shown as files of vector stores.
+    cites_files: bool,
+    thread: &'r mut ThreadGuard,
+    /// When the vendor's time for the whole turn is over.
     deadline: Instant,
     stop: StopFilter<'t>,
     reply: VendorReply,
@@ -69,13 +74,25 @@ enum Progress {
 impl<'r, 't> ReplyReader<'r, 't> {
     pub(super) fn new(
         turn: &'r mut Turn<'t>,
-        route: &'r Route, thread: &'r mut ThreadGuard, deadline: Instant,
+        route: &'r Route,
+        thread: &'r mut ThreadGuard,
+        deadline: Instant,
         text_flow: TextFlow,
     ) -> Self {
         let stop = StopFilter::new(&turn.plan.stop);
         let reply = VendorReply { text_flow, ..VendorReply::default() };
         let cites_files = route.requested_native_search().is_some();
-Self { turn, model: &route.serving_model, cites_files, thread, deadline, stop, reply, has_begun: false, bytes: 0 }
+        Self {
+            turn,
+            model: &route.serving_model,
+            cites_files,
+            thread,
+            deadline,
+            stop,
+            reply,
+            has_begun: false,
+            bytes: 0,
+        }
     }
 
     pub(super) async fn read(mut self, run: &mut dyn Run) -> Result<VendorReply, Fault> {
@@ -149,7 +166,8 @@ Self { turn, model: &route.serving_model, cites_files, thread, deadline, stop, r
             Step::InForce(in_force) => self.reply.in_force = in_force,
             Step::Call(call) => self.reply.calls.push(call),
             Step::Fields(fields) => self.reply.fields = fields,
-            Step::Citation(citation) => self.reply.citations.push(Citation { is_file: self.cites_files, ..citation }), Step::Passage(passage) => self.reply.passages.push(passage),
+            Step::Citation(citation) => self.reply.citations.push(Citation { is_file: self.cites_files, ..citation }),
+            Step::Passage(passage) => self.reply.passages.push(passage),
             Step::Usage(usage) => self.reply.usage = Some(usage),
             Step::End(incomplete) => {
                 let rest = self.stop.take_withheld();
@@ -196,8 +214,10 @@ Self { turn, model: &route.serving_model, cites_files, thread, deadline, stop, r
         if self.reply.text_flow != TextFlow::Streamed {
             return self.reply.held.push_str(text);
         }
-        if let Some(search) = self.turn.unsent_search.take_if(|_| !text.is_empty()) { self.turn.output.add_server_item(ServerItemKind::Search(search), self.turn.downstream); }
-if let Some(phase) = self.reply.phase.take() {
+        if let Some(search) = self.turn.unsent_search.take_if(|_| !text.is_empty()) {
+            self.turn.output.add_server_item(ServerItemKind::Search(search), self.turn.downstream);
+        }
+        if let Some(phase) = self.reply.phase.take() {
             self.turn.output.set_phase(phase);
         }
         if self.reply.is_refusal {
@@ -219,7 +239,7 @@ if let Some(phase) = self.reply.phase.take() {
             Step::Fields(fields) => json::bytes(fields).len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
-Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
             Step::Usage(_) | Step::InForce(_) | Step::End(_) => 0,
         };
         let max_bytes = self.model.vendor.max_reply_bytes;

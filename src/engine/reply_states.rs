@@ -27,7 +27,8 @@ pub(super) fn row(plan: &Plan, answer: &Answer) -> Result<Option<Row>, Error> {
     let state = of_answer(answer);
     let has_calls_to_find = !state.calls.is_empty() && !plan.client.lacks_call_ids;
     // The API that only replays has no ids on its messages.
-    let has_message_to_find = (!state.fields.is_empty() || !state.earlier_rounds.is_empty()) && !plan.client.replays_loosely;
+    let has_message_to_find =
+        (!state.fields.is_empty() || !state.earlier_rounds.is_empty()) && !plan.client.replays_loosely;
     if !has_calls_to_find && !has_message_to_find {
         return Ok(None);
     }
@@ -69,16 +70,30 @@ pub(super) async fn load(store: &Store, tenant: &Tenant, route: &Route, items: &
 }
 
 fn of_answer(answer: &Answer) -> ReplyState {
-let output = answer.output.get(answer.last_round..).unwrap_or_default();
-let last_round = of_round(&answer.route, output, answer.fields.clone(), &answer.calls);
-ReplyState { earlier_rounds: answer.earlier_rounds.clone(), ..last_round }
+    let output = answer.output.get(answer.last_round..).unwrap_or_default();
+    let last_round = of_round(&answer.route, output, answer.fields.clone(), &answer.calls);
+    ReplyState { earlier_rounds: answer.earlier_rounds.clone(), ..last_round }
 }
 
 /// Makes the state of one reply, which has added these items to the output.
 pub(super) fn of_round(route: &Route, output: &[Item], fields: VendorFields, calls: &[MadeCall]) -> ReplyState {
-let calls = calls.iter().map(|made| CallState { call_id: made.call_id.clone(), vendor_id: made.call.id.clone(), fields: made.call.fields.clone() });
-let phase = output.iter().rev().find_map(|item| match item {Item::Message(message) => message.phase, _ => None});
-ReplyState { owner_tag: route.serving_model.owner_tag.clone(), reasoning: output.iter().filter(|item| matches!(item, Item::Reasoning(_))).cloned().collect(), phase, fields, calls: calls.collect(), earlier_rounds: Vec::new() }
+    let calls = calls.iter().map(|made| CallState {
+        call_id: made.call_id.clone(),
+        vendor_id: made.call.id.clone(),
+        fields: made.call.fields.clone(),
+    });
+    let phase = output.iter().rev().find_map(|item| match item {
+        Item::Message(message) => message.phase,
+        _ => None,
+    });
+    ReplyState {
+        owner_tag: route.serving_model.owner_tag.clone(),
+        reasoning: output.iter().filter(|item| matches!(item, Item::Reasoning(_))).cloned().collect(),
+        phase,
+        fields,
+        calls: calls.collect(),
+        earlier_rounds: Vec::new(),
+    }
 }
 
 fn open(turn: TurnId, encrypted: &str) -> Option<ReplyState> {

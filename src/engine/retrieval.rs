@@ -31,7 +31,8 @@ impl Retrieval {
         };
         let Some(SearchPlan { stores, .. }) = &search else { return Ok(Self { search, options }) };
 
-        let (own, foreign): (Vec<_>, Vec<_>) = stores.iter().partition(|store| store.vendor.name == serving_model.vendor.name);
+        let (own, foreign): (Vec<_>, Vec<_>) =
+            stores.iter().partition(|store| store.vendor.name == serving_model.vendor.name);
         if let Some(store) = own.first() {
             let bases: Vec<&str> = own.iter().map(|store| store.target.as_str()).collect();
             options = store.knowledge()?.narrow(options, &bases)?;
@@ -53,14 +54,20 @@ impl Retrieval {
 
     /// Adapts a choice to a vendor that retrieves for every message, and so always meets a demand for a search.
     pub(super) fn choice(&self, serving_model: &Model, choice: ToolChoice) -> ToolChoice {
-        if !self.search.as_ref().is_some_and(|search| search.path.is_some() && search.is_native_to(&serving_model.vendor)) {
+        if !self
+            .search
+            .as_ref()
+            .is_some_and(|search| search.path.is_some() && search.is_native_to(&serving_model.vendor))
+        {
             return choice;
         }
         let is_search = |tool: &Value| tool["type"] == "file_search";
         match choice {
             ToolChoice::Required => ToolChoice::Auto,
             ToolChoice::Hosted(tool) if is_search(&tool) => ToolChoice::None,
-            ToolChoice::Allowed { tools, hosted, .. } if hosted.iter().any(is_search) => ToolChoice::Allowed { tools, hosted, required: false },
+            ToolChoice::Allowed { tools, hosted, .. } if hosted.iter().any(is_search) => {
+                ToolChoice::Allowed { tools, hosted, required: false }
+            }
             choice => choice,
         }
     }

@@ -2,18 +2,16 @@
 
 use std::sync::Arc;
 
-use serde_json::Value;
-
-use crate::config::HostedToolsMode;
-use super::retrieval::Retrieval;
-use super::knowledge::SearchPlan;
-use super::{Engine, contacts};
 use super::catalog::Model;
 use super::constraints::Constraints;
+use super::knowledge::SearchPlan;
 use super::plan::{Auxiliary, Plan};
+use super::retrieval::Retrieval;
 use super::threads::Scope;
+use super::{Engine, contacts};
 use super::{instructions, reply_states};
-use crate::model::{Error, ErrorKind, Fate, Item, Notice, Purpose, Truncation, ToolKind};
+use crate::config::HostedToolsMode;
+use crate::model::{Error, ErrorKind, Fate, Item, Notice, Purpose, ToolChoice, ToolKind, Truncation};
 use crate::tools::Offer;
 use crate::vendors::{FileSource, OptionRule, OptionRules, Options, Prompt};
 
@@ -25,72 +23,92 @@ pub(super) struct Route {
     pub(super) constraints: Constraints,
     pub(super) notices: Vec<Notice>,
     pub(super) has_server_tools: bool,
-search: Option<SearchPlan>,
-vendor_options: Options,
-/// The instructions without repeated lines, for a vendor that gets them all in one message.
+    search: Option<SearchPlan>,
+    vendor_options: Options,
+    /// The instructions without repeated lines, for a vendor that gets them all in one message.
     shortened_instructions: Option<String>,
 }
 
 impl Route {
     pub(super) async fn make(engine: &Engine, plan: &Plan, serving_model: Arc<Model>) -> Result<Arc<Self>, Error> {
-Self::with_choice(engine, plan, serving_model, &plan.tool_choice).await
-}
+        Self::with_choice(engine, plan, serving_model, &plan.tool_choice).await
+    }
 
-/// Whether the model must make a call, and the bridge may have answered one.
-pub(super) fn forces_call(&self) -> bool {
-match &self.constraints.choice {
-ToolChoice::Required | ToolChoice::Allowed { required: true, .. } => true,
-ToolChoice::Named(tool) => tool.kind == ToolKind::Server,
-_ => false,
-}
-}
+    /// Whether the model must make a call, and the bridge may have answered one.
+    pub(super) fn forces_call(&self) -> bool {
+        match &self.constraints.choice {
+            ToolChoice::Required | ToolChoice::Allowed { required: true, .. } => true,
+            ToolChoice::Named(tool) => tool.kind == ToolKind::Server,
+            _ => false,
+        }
+    }
 
-/// Returns the route for the rounds after a forced call. Forcing each of them would never let the model answer.
-pub(super) async fn after_tools(&self, engine: &Engine, plan: &Plan) -> Result<Arc<Self>, Error> {
-Self::with_choice(engine, plan, self.serving_model.clone(), &unforced(&plan.tool_choice)).await
-}
+    /// Returns the route for the rounds after a forced call. Forcing each of them would never let the model answer.
+    pub(super) async fn after_tools(&self, engine: &Engine, plan: &Plan) -> Result<Arc<Self>, Error> {
+        Self::with_choice(engine, plan, self.serving_model.clone(), &unforced(&plan.tool_choice)).await
+    }
 
-/// Returns the search that the bridge runs as a tool.
-pub(super) fn search_tool(&self) -> Option<&SearchPlan> {
-self.search.as_ref().filter(|search| !search.is_native_to(&self.serving_model.vendor))
-}
+    /// Returns the search that the bridge runs as a tool.
+    pub(super) fn search_tool(&self) -> Option<&SearchPlan> {
+        self.search.as_ref().filter(|search| !search.is_native_to(&self.serving_model.vendor))
+    }
 
-/// Returns the request's own search, if the vendor's retrieval serves it.
-pub(super) fn requested_native_search(&self) -> Option<&SearchPlan> {
-self.search.as_ref().filter(|search| search.path.is_some() && search.is_native_to(&self.serving_model.vendor))
-}
+    /// Returns the request's own search, if the vendor's retrieval serves it.
+    pub(super) fn requested_native_search(&self) -> Option<&SearchPlan> {
+        self.search.as_ref().filter(|search| search.path.is_some() && search.is_native_to(&self.serving_model.vendor))
+    }
 
-async fn with_choice(engine: &Engine, plan: &Plan, serving_model: Arc<Model>, choice: &ToolChoice) -> Result<Arc<Self>, Error> {
-let profile = serving_model.backend().profile();
-let retrieval = Retrieval::of(engine, plan, &serving_model)?;
-let mut server_tools = plan.toolbox.server_tools();
-server_tools.groups.extend(retrieval.tool_group(&serving_model));
-let choice = retrieval.choice(&serving_model, server_tools.translate(choice));
-let tools = engine.caches.tool_set(&engine.store, &plan.tenant, profile, &plan.tool_sources, &server_tools, engine.limits.tools).await?;
-let (offer, constraints) = Constraints::of(plan, &serving_model, &choice, tools, &engine.caches).await?;
-check_hosted_tools(plan, &offer)?;
-check_encrypted_messages(plan, &offer)?;
+    async fn with_choice(
+        engine: &Engine,
+        plan: &Plan,
+        serving_model: Arc<Model>,
+        choice: &ToolChoice,
+    ) -> Result<Arc<Self>, Error> {
+        let profile = serving_model.backend().profile();
+        let retrieval = Retrieval::of(engine, plan, &serving_model)?;
+        let mut server_tools = plan.toolbox.server_tools();
+        server_tools.groups.extend(retrieval.tool_group(&serving_model));
+        let choice = retrieval.choice(&serving_model, server_tools.translate(choice));
+        let tools = engine
+            .caches
+            .tool_set(&engine.store, &plan.tenant, profile, &plan.tool_sources, &server_tools, engine.limits.tools)
+            .await?;
+        let (offer, constraints) = Constraints::of(plan, &serving_model, &choice, tools, &engine.caches).await?;
+        check_hosted_tools(plan, &offer)?;
+        check_encrypted_messages(plan, &offer)?;
         let rules = serving_model.option_rules(offer.has_tools());
         let mut notices = option_notices(engine, plan, rules)?;
         notices.extend(tool_notices(&offer, rules)?);
         notices.extend(input_notices(plan, &serving_model, &offer));
 
         notices.extend_from_slice(&plan.toolbox.notices);
-if !server_tools.is_empty() { notices.retain(|notice| !is_honoured_with_server_tools(plan, notice)); }
+        if !server_tools.is_empty() {
+            notices.retain(|notice| !is_honoured_with_server_tools(plan, notice));
+        }
 
-let vendor = &serving_model.vendor;
-let Retrieval { search, options } = retrieval;
-let vendor_options = contacts::speak_as_end_user(engine, plan, vendor, options).await?;
+        let vendor = &serving_model.vendor;
+        let Retrieval { search, options } = retrieval;
+        let vendor_options = contacts::speak_as_end_user(engine, plan, vendor, options).await?;
         let destination =
             [vendor.name.as_str(), &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
         // What a server has shown to one person's credentials is in the thread, so they count as part of the context.
-let credentials = plan.toolbox.credentials.map(|digest| digest.to_string()).unwrap_or_default();
-let scope = Scope::new(plan, &destination, &(credentials + &vendor_options.context), profile.remembers);
+        let credentials = plan.toolbox.credentials.map(|digest| digest.to_string()).unwrap_or_default();
+        let scope = Scope::new(plan, &destination, &(credentials + &vendor_options.context), profile.remembers);
         let has_later_messages = plan.instructions != plan.opening_instructions;
         let shortened_instructions =
             (profile.remembers && has_later_messages).then(|| instructions::without_revised_lines(plan));
         let has_server_tools = !server_tools.groups.is_empty();
-Ok(Arc::new(Self { serving_model, scope, offer, constraints, notices, has_server_tools, search, vendor_options, shortened_instructions }))
+        Ok(Arc::new(Self {
+            serving_model,
+            scope,
+            offer,
+            constraints,
+            notices,
+            has_server_tools,
+            search,
+            vendor_options,
+            shortened_instructions,
+        }))
     }
 
     /// Makes the prompt for a vendor conversation that has heard nothing.
@@ -133,25 +151,27 @@ Ok(Arc::new(Self { serving_model, scope, offer, constraints, notices, has_server
 }
 
 fn unforced(choice: &ToolChoice) -> ToolChoice {
-match choice {
-ToolChoice::Allowed { tools, hosted, .. } => ToolChoice::Allowed { tools: tools.clone(), hosted: hosted.clone(), required: false },
-_ => ToolChoice::Auto,
-}
+    match choice {
+        ToolChoice::Allowed { tools, hosted, .. } => {
+            ToolChoice::Allowed { tools: tools.clone(), hosted: hosted.clone(), required: false }
+        }
+        _ => ToolChoice::Auto,
+    }
 }
 
 fn check_hosted_tools(plan: &Plan, offer: &Offer) -> Result<(), Error> {
-match offer.set.dropped_hosted.first() {
-Some(path) if plan.model.settings.hosted_tools == HostedToolsMode::Refuse => {
-let message = "neither the vendor nor the bridge runs this hosted tool, and the model has hosted_tools = \"refuse\"; remove it";
-Err(Error::unsupported(path, message))
-}
-_ => Ok(()),
-}
+    match offer.set.dropped_hosted.first() {
+        Some(path) if plan.model.settings.hosted_tools == HostedToolsMode::Refuse => {
+            let message = "neither the vendor nor the bridge runs this hosted tool, and the model has hosted_tools = \"refuse\"; remove it";
+            Err(Error::unsupported(path, message))
+        }
+        _ => Ok(()),
+    }
 }
 
 /// Whether a notice is about a field that the vendor lacks, and that the bridge's own tools honour.
 fn is_honoured_with_server_tools(plan: &Plan, notice: &Notice) -> bool {
-notice.field == "max_tool_calls" || (notice.field == "include" && plan.shows_passages)
+    notice.field == "max_tool_calls" || (notice.field == "include" && plan.shows_passages)
 }
 
 fn option_notices(engine: &Engine, plan: &Plan, rules: OptionRules<'_>) -> Result<Vec<Notice>, Error> {

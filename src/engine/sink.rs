@@ -16,9 +16,11 @@ pub(crate) trait Sink: EventSink + Send {
     async fn closed(&mut self) -> Error;
 
     /// Notes durably that the turn is about to call a server, after which it must not be run again.
-async fn before_first_tool_call(&mut self) -> Result<(), Error> { Ok(()) }
+    async fn before_first_tool_call(&mut self) -> Result<(), Error> {
+        Ok(())
+    }
 
-/// Adds to the turn's commit whatever must be written or checked in the same atomic step.
+    /// Adds to the turn's commit whatever must be written or checked in the same atomic step.
     fn amend(&self, commit: Commit, _turn: &FinishedTurn) -> Result<Commit, Error> {
         Ok(commit)
     }

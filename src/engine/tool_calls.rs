@@ -13,8 +13,10 @@ use super::route::Route;
 use super::toolbox;
 use super::turn::Turn;
 use crate::mcp::CallOutcome;
-use crate::model::{CallFailure, Error, ErrorKind, Invocation, Item, Search, ServerCall, ServerItem, ServerItemKind, ToolName};
-use crate::observe::{ToolCallReport, RequestContext};
+use crate::model::{
+    CallFailure, Error, ErrorKind, Invocation, Item, Search, ServerCall, ServerItem, ServerItemKind, ToolName,
+};
+use crate::observe::{RequestContext, ToolCallReport};
 
 /// What the bridge's own tools have done in a turn. It outlasts a change to a fallback.
 #[derive(Default)]
@@ -38,11 +40,17 @@ pub(super) fn pending(plan: &Plan, tool: &ToolName, arguments: &str) -> ServerIt
 }
 
 /// Runs calls, and returns their items. `deadline` is when the turn's time is over.
-pub(super) async fn run(turn: &mut Turn<'_>, route: &Route, mut calls: Vec<ServerItemKind>, deadline: Instant) -> Result<Vec<Item>, Error> {
+pub(super) async fn run(
+    turn: &mut Turn<'_>,
+    route: &Route,
+    mut calls: Vec<ServerItemKind>,
+    deadline: Instant,
+) -> Result<Vec<Item>, Error> {
     let Turn { engine, plan, files, .. } = *turn;
     let allowed = plan.max_tool_calls.map_or(u64::MAX, |limit| limit.saturating_sub(turn.tools.calls));
     let is_approved = |call: &ServerItemKind| matches!(call, ServerItemKind::Call(call) if call.request_id.is_some());
-    let allowed = if calls.iter().all(is_approved) { calls.len() } else { usize::try_from(allowed).unwrap_or(usize::MAX) };
+    let allowed =
+        if calls.iter().all(is_approved) { calls.len() } else { usize::try_from(allowed).unwrap_or(usize::MAX) };
     let over_limit = calls.split_off(allowed.min(calls.len()));
     turn.tools.calls += calls.len() as u64;
     if !turn.tools.has_effects && calls.iter().any(|call| matches!(call, ServerItemKind::Call(_))) {
@@ -51,15 +59,17 @@ pub(super) async fn run(turn: &mut Turn<'_>, route: &Route, mut calls: Vec<Serve
     }
 
     let context = turn.report.context.clone();
-let runner = Runner { engine, plan, route, files, context: &context };
-    let mut results = pin!(futures_util::stream::iter(calls.clone()).map(|call| runner.run(call)).buffered(CALLS_AT_ONCE));
+    let runner = Runner { engine, plan, route, files, context: &context };
+    let mut results =
+        pin!(futures_util::stream::iter(calls.clone()).map(|call| runner.run(call)).buffered(CALLS_AT_ONCE));
     let mut items = Vec::new();
     for call in calls {
         turn.output.start_server_item(call, turn.downstream);
         turn.downstream.flush_output().await?;
         let before_shutdown = engine.cut_off.run_until_cancelled(timeout_at(deadline, results.next()));
         let in_time = turn.downstream.wait_for(before_shutdown).await?.ok_or_else(Error::shutting_down)?;
-        let finished = in_time.map_err(|_| out_of_time(route))?.ok_or_else(|| Error::internal("a call has no result"))?;
+        let finished =
+            in_time.map_err(|_| out_of_time(route))?.ok_or_else(|| Error::internal("a call has no result"))?;
         items.push(turn.output.finish_server_item(finished?, turn.downstream));
     }
     turn.downstream.flush_output().await?;
@@ -87,14 +97,18 @@ fn refused(plan: &Plan, mut call: ServerItemKind) -> ServerItemKind {
 
 fn out_of_time(route: &Route) -> Error {
     let overall = route.serving_model.vendor.timeouts.overall;
-    Error::new(ErrorKind::VendorTimeout, format!("the turn and its tools did not finish within {overall:?} (timeouts.overall)"))
+    Error::new(
+        ErrorKind::VendorTimeout,
+        format!("the turn and its tools did not finish within {overall:?} (timeouts.overall)"),
+    )
 }
 
 struct Runner<'a> {
     engine: &'a Engine,
     plan: &'a Plan,
     route: &'a Route,
-    files: &'a Files<'a>, context: &'a RequestContext,
+    files: &'a Files<'a>,
+    context: &'a RequestContext,
 }
 
 impl Runner<'_> {
@@ -109,7 +123,6 @@ impl Runner<'_> {
                     self.files.add(file)?;
                 }
                 call.result = Some(result);
-                
             }
             ServerItemKind::Search(search) => search.result = Some(report.span.scope(self.search(&search.query)).await),
             _ => {}
@@ -121,7 +134,10 @@ impl Runner<'_> {
 
     async fn call(&self, invocation: &Invocation) -> CallOutcome {
         let Some(server) = self.plan.toolbox.server_of(invocation) else {
-            return CallOutcome::failed(CallFailure::Http { status: 404, message: "the server has no such tool".to_owned() });
+            return CallOutcome::failed(CallFailure::Http {
+                status: 404,
+                message: "the server has no such tool".to_owned(),
+            });
         };
         let owner = toolbox::owner(&self.plan.tenant, &self.plan.settings);
         self.engine.mcp.client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await

@@ -15,7 +15,8 @@ use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{reply_states, tool_calls};
 use crate::model::{
-    Citation, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerCall, ServerItemKind, ToolKind, ToolName,
+    Citation, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerCall, ServerItemKind, ToolKind,
+    ToolName,
 };
 use crate::vendors::Fault;
 
@@ -39,7 +40,8 @@ pub(super) async fn answer(turn: &mut Turn<'_>, mut route: Arc<Route>, thread: T
             ran = Box::pin(run_round(turn, &route, &mut reply, session.deadline)).await.map_err(Fault::unknown)?;
             if reply.remainder.calls.is_empty() && !turn.output.awaits_client() {
                 let calls = MadeCall::pair(reply.calls, &reply.ran_at, &ran, &[]);
-                let state = reply_states::of_round(&route, turn.output.finished_from(round_start), reply.fields, &calls);
+                let state =
+                    reply_states::of_round(&route, turn.output.finished_from(round_start), reply.fields, &calls);
                 session.next_round(state, &calls, ran);
                 continue;
             }
@@ -53,19 +55,29 @@ pub(super) async fn answer(turn: &mut Turn<'_>, mut route: Arc<Route>, thread: T
 
 async fn run_approved_calls(turn: &mut Turn<'_>, route: &Route, deadline: Instant) -> Result<(), Error> {
     let calls = std::mem::take(&mut turn.approved_calls).into_iter().map(|approved| {
-        ServerItemKind::Call(ServerCall { invocation: approved.invocation, request_id: Some(approved.request_id), result: None })
+        ServerItemKind::Call(ServerCall {
+            invocation: approved.invocation,
+            request_id: Some(approved.request_id),
+            result: None,
+        })
     });
     tool_calls::run(turn, route, calls.collect(), deadline).await.map(drop)
 }
 
 /// Whether a call is the bridge's own, and needs no approval.
 fn runs_now(plan: &Plan, tool: &ToolName, arguments: &str) -> bool {
-    let needs_approval = |call: Invocation| plan.toolbox.server_of(&call).is_some_and(|server| server.needs_approval(&call.name));
+    let needs_approval =
+        |call: Invocation| plan.toolbox.server_of(&call).is_some_and(|server| server.needs_approval(&call.name));
     tool.kind == ToolKind::Server && !Invocation::of(tool, arguments).is_some_and(needs_approval)
 }
 
 /// Sends the reply's text, and runs the calls that it can. The others stay in the reply.
-async fn run_round(turn: &mut Turn<'_>, route: &Route, reply: &mut CheckedReply, deadline: Instant) -> Result<Vec<Item>, Error> {
+async fn run_round(
+    turn: &mut Turn<'_>,
+    route: &Route,
+    reply: &mut CheckedReply,
+    deadline: Instant,
+) -> Result<Vec<Item>, Error> {
     let limit = turn.engine.limits.tool_rounds;
     if turn.tools.rounds == limit {
         let message = format!("the model was still calling tools after {limit} rounds (limits.tool_rounds)");
@@ -113,5 +125,9 @@ fn citations(turn: &Turn<'_>, route: &Route) -> Vec<Citation> {
     let passages = turn.tools.items.iter().filter_map(Item::as_server_item).flat_map(|item| item.passages());
     let filenames: IndexSet<&str> = passages.map(|passage| passage.filename.as_str()).collect();
     let is_file = route.search_tool().is_some_and(|search| search.path.is_some());
-    filenames.into_iter().filter(|name| !name.is_empty()).map(|name| Citation { is_file, ..Citation::of_file(name) }).collect()
+    filenames
+        .into_iter()
+        .filter(|name| !name.is_empty())
+        .map(|name| Citation { is_file, ..Citation::of_file(name) })
+        .collect()
 }

@@ -6,8 +6,8 @@ use std::collections::{HashMap, HashSet};
 use serde_json::json;
 
 use crate::model::{
-    Approval, Call, CallFailure, Content, Invocation, Item, Output, Part, Phrasebook, ReplyStates, Search, SentCall, ServerCall,
-    ServerItem, ServerItemKind, ToolName, TurnId,
+    Approval, Call, CallFailure, Content, Invocation, Item, Output, Part, Phrasebook, ReplyStates, Search, SentCall,
+    ServerCall, ServerItem, ServerItemKind, ToolName, TurnId,
 };
 
 /// What a vendor's conversation is told next, and the calls that this answers.
@@ -31,7 +31,13 @@ pub(super) fn whole<'a>(items: Cow<'a, [Item]>, states: &ReplyStates, phrases: &
 /// Rewrites what a conversation has yet to hear. The results that the bridge holds for its open calls go first.
 ///
 /// `sent` are those calls, `seen` is what the conversation has heard, and `own` is this turn's output so far.
-pub(super) fn continuation<'a>(sent: &[SentCall], seen: &'a [Item], unseen: &'a [Item], own: &[Item], phrases: &Phrasebook) -> Continuation<'a> {
+pub(super) fn continuation<'a>(
+    sent: &[SentCall],
+    seen: &'a [Item],
+    unseen: &'a [Item],
+    own: &[Item],
+    phrases: &Phrasebook,
+) -> Continuation<'a> {
     let held = || sent.iter().filter(|call| TurnId::is_server_item(&call.call_id));
     if held().next().is_none() && own.is_empty() && !has_server_item(unseen) {
         return Continuation { calls: seen.into(), unseen: unseen.into() };
@@ -68,7 +74,8 @@ struct Rewriter<'a> {
 
 impl<'a> Rewriter<'a> {
     fn new(items: impl Iterator<Item = &'a Item>, phrases: &'a Phrasebook) -> Self {
-        let mut rewriter = Self { phrases, requests: HashSet::new(), approvals: HashMap::new(), approved_calls: HashMap::new() };
+        let mut rewriter =
+            Self { phrases, requests: HashSet::new(), approvals: HashMap::new(), approved_calls: HashMap::new() };
         for item in items.filter_map(Item::as_server_item) {
             match &item.kind {
                 ServerItemKind::ApprovalRequest(_) => {
@@ -87,7 +94,11 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Puts each result after the last call of its round.
-    fn rewrite(&self, items: impl Iterator<Item = &'a Item>, were_made_together: impl Fn(&str, &str) -> bool) -> Vec<Item> {
+    fn rewrite(
+        &self,
+        items: impl Iterator<Item = &'a Item>,
+        were_made_together: impl Fn(&str, &str) -> bool,
+    ) -> Vec<Item> {
         let mut rewritten = Vec::new();
         let mut results: Vec<Output> = Vec::new();
         for item in items {
@@ -97,7 +108,8 @@ impl<'a> Rewriter<'a> {
                 None => (item.clone(), None),
             };
             let call_id = item.as_call().map(|call| call.call_id.clone());
-            let joins_round = results.last().zip(call_id.as_ref()).is_some_and(|(last, id)| were_made_together(&last.call_id, id));
+            let joins_round =
+                results.last().zip(call_id.as_ref()).is_some_and(|(last, id)| were_made_together(&last.call_id, id));
             if !joins_round {
                 rewritten.extend(results.drain(..).map(Item::Output));
             }
@@ -114,12 +126,17 @@ impl<'a> Rewriter<'a> {
         let call_of = |invocation: &Invocation| call(invocation.tool(), invocation.arguments.clone());
         match &item.kind {
             // The model made this call when it asked for approval, and the result stands there.
-            ServerItemKind::Call(ServerCall { request_id: Some(id), .. }) if self.requests.contains(id.as_str()) => None,
-            ServerItemKind::Call(made) => Some((call_of(&made.invocation), self.result(made))),
-            ServerItemKind::ApprovalRequest(invocation) => Some((call_of(invocation), self.result_of_request(&item.id))),
-            ServerItemKind::Search(search) if search.is_call => {
-                Some((call(ToolName::file_search(), json!({"query": search.query}).to_string()), self.findings(search).into()))
+            ServerItemKind::Call(ServerCall { request_id: Some(id), .. }) if self.requests.contains(id.as_str()) => {
+                None
             }
+            ServerItemKind::Call(made) => Some((call_of(&made.invocation), self.result(made))),
+            ServerItemKind::ApprovalRequest(invocation) => {
+                Some((call_of(invocation), self.result_of_request(&item.id)))
+            }
+            ServerItemKind::Search(search) if search.is_call => Some((
+                call(ToolName::file_search(), json!({"query": search.query}).to_string()),
+                self.findings(search).into(),
+            )),
             ServerItemKind::Search(_) | ServerItemKind::ToolList { .. } | ServerItemKind::Approval(_) => None,
         }
     }

@@ -5,28 +5,32 @@ use std::time::Duration;
 
 use tracing::Instrument;
 
-use super::tool_calls::ToolProgress;
+use super::answer::Answer;
 use super::approvals::{self, ApprovedCall};
 use super::downstream::Downstream;
-use super::answer::Answer;
 use super::files::Files;
 use super::output::{self, OutputBuilder};
 use super::plan::{Plan, Planned};
 use super::route::Route;
 use super::threads::ThreadGuard;
+use super::tool_calls::ToolProgress;
 use super::{Engine, Sink, commit, compaction, fallback};
 use crate::config::Pacing;
-use crate::model::{Continuity, Error, EventSink, FinishedTurn, Purpose, Tenant, TurnEvent, TurnRequest, Retry, Search, ServerItemKind};
-use crate::observe::{ METRICS, RequestContext, TraceContext, TurnReport};
+use crate::model::{
+    Continuity, Error, EventSink, FinishedTurn, Purpose, Retry, Search, ServerItemKind, Tenant, TurnEvent, TurnRequest,
+};
+use crate::observe::{METRICS, RequestContext, TraceContext, TurnReport};
 
 /// What the steps of a running turn work with.
 pub(super) struct Turn<'a> {
     pub(super) engine: &'a Engine,
     pub(super) plan: &'a Plan,
     pub(super) files: &'a Files<'a>,
-    pub(super) output: OutputBuilder, pub(super) tools: ToolProgress, pub(super) approved_calls: Vec<ApprovedCall>,
-/// The item for the vendor's own retrieval, which must go out before its text.
-pub(super) unsent_search: Option<Search>,
+    pub(super) output: OutputBuilder,
+    pub(super) tools: ToolProgress,
+    pub(super) approved_calls: Vec<ApprovedCall>,
+    /// The item for the vendor's own retrieval, which must go out before its text.
+    pub(super) unsent_search: Option<Search>,
     pub(super) downstream: &'a mut Downstream,
     pub(super) report: &'a mut TurnReport,
 }
@@ -41,15 +45,15 @@ impl Engine {
     ) -> impl Future<Output = ()> {
         let tenant = context.tenant.clone();
         let log_span = tracing::debug_span!("turn", request_id = %context.id);
-let report = TurnReport::begin(context, &request);
-let recorder = report.recorder().clone();
-let trace = report.span.context();
-// Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
-let turn = Box::pin(async move { self.run_to_end(&tenant, request, report, sink).await });
-recorder.scope(TraceContext::scope(trace, turn.instrument(log_span)))
-}
+        let report = TurnReport::begin(context, &request);
+        let recorder = report.recorder().clone();
+        let trace = report.span.context();
+        // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.
+        let turn = Box::pin(async move { self.run_to_end(&tenant, request, report, sink).await });
+        recorder.scope(TraceContext::scope(trace, turn.instrument(log_span)))
+    }
 
-async fn run_to_end(
+    async fn run_to_end(
         &self,
         tenant: &Tenant,
         request: Box<TurnRequest>,
@@ -76,8 +80,9 @@ async fn run_to_end(
         self.store.settle().await;
         match &ending {
             Ok(finished) => downstream.facts.usage_is_estimated = finished.outcome.has_estimated_usage(),
-            Err(error) => report.failed("Failed", error), }
-report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcome));
+            Err(error) => report.failed("Failed", error),
+        }
+        report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcome));
         downstream.end(ending.as_ref()).await;
     }
 
@@ -89,7 +94,17 @@ report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcom
     ) -> Result<FinishedTurn, Error> {
         let files = Files::new(self, plan);
         let output = OutputBuilder::new(plan.id);
-        let mut turn = Turn { engine: self, plan, files: &files, output, tools: ToolProgress::default(), approved_calls: Vec::new(), unsent_search: None, downstream, report };
+        let mut turn = Turn {
+            engine: self,
+            plan,
+            files: &files,
+            output,
+            tools: ToolProgress::default(),
+            approved_calls: Vec::new(),
+            unsent_search: None,
+            downstream,
+            report,
+        };
         match turn.answer_and_commit().await {
             Ok(finished) => {
                 turn.output.finish(&finished, turn.downstream);
@@ -97,8 +112,10 @@ report.publish(&downstream.facts, ending.as_ref().map(|finished| finished.outcom
             }
             Err(error) => {
                 let mut error = turn.downstream.client_error(error);
-if turn.tools.has_effects { error.retry = Retry::Never; }
-turn.output.fail(&error, turn.downstream);
+                if turn.tools.has_effects {
+                    error.retry = Retry::Never;
+                }
+                turn.output.fail(&error, turn.downstream);
                 Err(error)
             }
         }
@@ -114,11 +131,12 @@ impl Turn<'_> {
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
         self.approved_calls = approvals::spend(&engine.store, plan).await?;
-let thread = ThreadGuard::take(engine, plan, &route).await?;
+        let thread = ThreadGuard::take(engine, plan, &route).await?;
         let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
-self.downstream.event(TurnEvent::Started(&header)); self.list_servers();
+        self.downstream.event(TurnEvent::Started(&header));
+        self.list_servers();
 
         match self.answer(route, thread).await {
             Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
@@ -130,18 +148,18 @@ self.downstream.event(TurnEvent::Started(&header)); self.list_servers();
     }
 
     /// Shows the tools of each server that the request names, once in a history.
-fn list_servers(&mut self) {
-let plan = self.plan;
-for server in plan.toolbox.servers.iter().filter(|server| server.is_named_by_request()) {
-if plan.purpose == Purpose::Answer && !plan.history.position.listed_servers.contains(&server.label) {
-let list = ServerItemKind::ToolList { server: server.label.clone(), tools: server.tools.clone() };
-self.output.add_server_item(list, self.downstream);
-}
-}
-self.output.checkpoint();
-}
+    fn list_servers(&mut self) {
+        let plan = self.plan;
+        for server in plan.toolbox.servers.iter().filter(|server| server.is_named_by_request()) {
+            if plan.purpose == Purpose::Answer && !plan.history.position.listed_servers.contains(&server.label) {
+                let list = ServerItemKind::ToolList { server: server.label.clone(), tools: server.tools.clone() };
+                self.output.add_server_item(list, self.downstream);
+            }
+        }
+        self.output.checkpoint();
+    }
 
-/// Gets the vendor's answer, and the summary that goes with it or takes its place.
+    /// Gets the vendor's answer, and the summary that goes with it or takes its place.
     async fn answer(&mut self, route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Error> {
         let mut answer = fallback::answer(self, route, thread).await?;
         match self.plan.purpose {

@@ -19,10 +19,16 @@ pub(crate) async fn resolve(store: &Store, tenant: &Tenant, field: &str, input: 
             let file = match files.entry(id) {
                 Occupied(known) => known.into_mut(),
                 Vacant(slot) => {
-                    let file = store.file(tenant, id).await?.ok_or_else(|| in_place(StoredFile::not_found(&id.to_string())))?;
+                    let file = store
+                        .file(tenant, id)
+                        .await?
+                        .ok_or_else(|| in_place(StoredFile::not_found(&id.to_string())))?;
                     bytes += file.bytes;
                     if bytes > MAX_BYTES {
-                        return Err(in_place(Error::invalid("", format!("a request may name files of at most {MAX_BYTES} bytes in all"))));
+                        return Err(in_place(Error::invalid(
+                            "",
+                            format!("a request may name files of at most {MAX_BYTES} bytes in all"),
+                        )));
                     }
                     let content = store.blob(tenant, file.content.digest).await?.ok_or(StoreError::Gone)?;
                     input.files.push(Blob { digest: file.content.digest, bytes: content });

@@ -45,8 +45,8 @@ pub(super) fn estimate(plan: &Plan, route: &Route, output: &[Item]) -> Usage {
             Item::Reasoning(reasoning) => usage.reasoning += tokens::in_text(&reasoning.text),
             Item::Message(message) => usage.output += tokens::in_text(&message.content.text()),
             // The model reads what the bridge's tools return.
-Item::Server(_) => usage.input += tokens::in_item(item),
-item => usage.output += tokens::in_item(item),
+            Item::Server(_) => usage.input += tokens::in_item(item),
+            item => usage.output += tokens::in_item(item),
         }
     }
     usage.output += usage.reasoning;

@@ -54,7 +54,8 @@ impl Endpoint {
 }
 
 fn header_name(name: &str) -> Result<HeaderName, Error> {
-    let name = HeaderName::try_from(name.trim()).map_err(|_| Error::invalid("headers", "a header's name is not valid"))?;
+    let name =
+        HeaderName::try_from(name.trim()).map_err(|_| Error::invalid("headers", "a header's name is not valid"))?;
     if OWN_HEADERS.contains(&name.as_str()) || name.as_str().starts_with("mcp-") {
         return Err(Error::invalid("headers", format!("the bridge writes the header {name}; remove it")));
     }

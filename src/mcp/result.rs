@@ -85,7 +85,8 @@ fn text(block: &Value) -> String {
 /// Servers are told to repeat a structured result as text. The Python SDK wraps one that is no object in `result`.
 fn is_repeated(structured: &Value, content: &Content) -> bool {
     let text = content.text();
-    let is_written = |value: &Value| *value == *text || serde_json::from_str::<Value>(&text).is_ok_and(|read| read == *value);
+    let is_written =
+        |value: &Value| *value == *text || serde_json::from_str::<Value>(&text).is_ok_and(|read| read == *value);
     let wrapped = structured.as_object().filter(|fields| fields.len() == 1).and_then(|fields| fields.get("result"));
     is_written(structured) || wrapped.is_some_and(is_written)
 }

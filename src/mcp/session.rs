@@ -73,7 +73,9 @@ impl Failure {
             Self::UnknownSession => {
                 CallFailure::Http { status: 404, message: "the server does not know its own session".to_owned() }
             }
-            Self::Refused(error) => CallFailure::Protocol { code: error.code.0, message: endpoint.scrubbed(&error.message) },
+            Self::Refused(error) => {
+                CallFailure::Protocol { code: error.code.0, message: endpoint.scrubbed(&error.message) }
+            }
             Self::Http(HttpFailure { status, message }) => CallFailure::Http { status, message },
         }
     }
@@ -85,7 +87,9 @@ impl From<ServiceError> for Failure {
             ServiceError::McpError(error) => Self::Refused(error),
             ServiceError::TransportSend(error) => error.into(),
             ServiceError::TransportClosed | ServiceError::Cancelled { .. } => Self::Http(HttpFailure::cut_short()),
-            ServiceError::ListPaginationExceeded { .. } => unusable(format!("the server has over {MAX_PAGES} pages of tools")),
+            ServiceError::ListPaginationExceeded { .. } => {
+                unusable(format!("the server has over {MAX_PAGES} pages of tools"))
+            }
             _ => Self::Http(HttpFailure::garbled()),
         }
     }

@@ -91,7 +91,13 @@ impl StreamableHttpClient for Transport {
 }
 
 impl Transport {
-    async fn send(&self, method: Method, session: Option<&str>, headers: Headers, body: Vec<u8>) -> Outcome<Response<Incoming>> {
+    async fn send(
+        &self,
+        method: Method,
+        session: Option<&str>,
+        headers: Headers,
+        body: Vec<u8>,
+    ) -> Outcome<Response<Incoming>> {
         let mut request = Request::builder().method(method).uri(&self.0.url);
         if let Some(session) = session {
             request = request.header(SESSION_HEADER, session);
@@ -126,7 +132,11 @@ impl Transport {
 /// Passes a refusal on as the answer to its request, if it is in JSON-RPC's terms.
 ///
 /// A session-based server may refuse discovery in any way, and the SDK opens a session only after such an answer.
-async fn read_refusal(response: Response<Incoming>, id: RequestId, is_discovery: bool) -> Outcome<StreamableHttpPostResponse> {
+async fn read_refusal(
+    response: Response<Incoming>,
+    id: RequestId,
+    is_discovery: bool,
+) -> Outcome<StreamableHttpPostResponse> {
     let status = response.status();
     if !status.is_client_error() || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
         return Err(refused(status));

@@ -34,8 +34,11 @@ pub(crate) enum ErrorKind {
     ConversationLocked,
     NotFound,
     ModelNotFound,
-    IdempotencyKeyInUse, ApprovalNotOpen, StorageQuotaSpent, ReadOnly,
-// The caller or its connection is at fault.
+    IdempotencyKeyInUse,
+    ApprovalNotOpen,
+    StorageQuotaSpent,
+    ReadOnly,
+    // The caller or its connection is at fault.
     InvalidApiKey,
     ForeignOrigin,
     MethodNotAllowed,
@@ -66,9 +69,9 @@ pub(crate) enum ErrorKind {
     VendorTargetNotFound,
     VendorUrlWrong,
     VendorNotAgent,
-/// An MCP server did not list its tools.
-ToolServerFailed,
-// The bridge is at fault.
+    /// An MCP server did not list its tools.
+    ToolServerFailed,
+    // The bridge is at fault.
     Overloaded,
     ShuttingDown,
     StoreUnavailable,
@@ -207,8 +210,10 @@ impl ErrorKind {
             Self::NotFound => (404, "not_found"),
             Self::ModelNotFound => (404, "model_not_found"),
             Self::IdempotencyKeyInUse => (409, "idempotency_key_in_use"),
-            Self::ApprovalNotOpen => (400, "approval_not_open"), Self::StorageQuotaSpent => (400, "storage_quota_exceeded"), Self::ReadOnly => (405, "read_only"),
-Self::InvalidApiKey => (401, "invalid_api_key"),
+            Self::ApprovalNotOpen => (400, "approval_not_open"),
+            Self::StorageQuotaSpent => (400, "storage_quota_exceeded"),
+            Self::ReadOnly => (405, "read_only"),
+            Self::InvalidApiKey => (401, "invalid_api_key"),
             Self::ForeignOrigin => (403, "foreign_origin"),
             Self::MethodNotAllowed => (405, "method_not_allowed"),
             Self::BodyTimeout => (408, "body_timeout"),
@@ -233,7 +238,7 @@ Self::InvalidApiKey => (401, "invalid_api_key"),
             Self::VendorUrlWrong => (502, "vendor_url_wrong"),
             Self::VendorNotAgent => (502, "vendor_not_agent"),
             Self::ToolServerFailed => (424, "http_error"),
-Self::Overloaded => (503, "overloaded"),
+            Self::Overloaded => (503, "overloaded"),
             Self::ShuttingDown => (503, "shutting_down"),
             Self::StoreUnavailable => (503, "store_unavailable"),
             Self::Internal => (500, "server_error"),

@@ -19,7 +19,8 @@ pub(crate) struct Id<const KIND: char>(u128);
 impl<const KIND: char> Id<KIND> {
     const PREFIX: &str = match KIND {
         'r' => "resp_",
-        'c' => "conv_", 'f' => "file-",
+        'c' => "conv_",
+        'f' => "file-",
         _ => "req_",
     };
 
@@ -64,12 +65,16 @@ impl TurnId {
     }
 
     /// Makes the id of an item of the bridge's own tools. A mark tells it from a vendor's item of the same type.
-pub(crate) fn server_item_id(self, prefix: &str, place: impl fmt::Display) -> String { self.item_id(prefix, format_args!("{SERVER_MARK}{place}")) }
+    pub(crate) fn server_item_id(self, prefix: &str, place: impl fmt::Display) -> String {
+        self.item_id(prefix, format_args!("{SERVER_MARK}{place}"))
+    }
 
-/// Whether an id is from [`Self::server_item_id`].
-pub(crate) fn is_server_item(id: &str) -> bool { Self::in_item_id(id).is_some_and(|(_, place)| place.starts_with(SERVER_MARK)) }
+    /// Whether an id is from [`Self::server_item_id`].
+    pub(crate) fn is_server_item(id: &str) -> bool {
+        Self::in_item_id(id).is_some_and(|(_, place)| place.starts_with(SERVER_MARK))
+    }
 
-/// The turn and output index behind an id from [`Self::item_id`].
+    /// The turn and output index behind an id from [`Self::item_id`].
     pub(crate) fn of_item(id: &str) -> Option<(Self, usize)> {
         let (turn, output_index) = Self::in_item_id(id)?;
         Some((turn, output_index.trim_start_matches(SERVER_MARK).parse().ok()?))

@@ -18,22 +18,38 @@ pub(crate) enum Item {
     Output(Output),
     Reasoning(Reasoning),
     Hosted(Hosted),
- Server(ServerItem) }
+    Server(ServerItem),
+}
 
 impl Item {
     /// Whether the model produced it.
     pub(crate) fn is_reply(&self) -> bool {
-        self.is_open_call() || matches!(self, Self::Message(Message { role: Role::Assistant, .. })) }
+        self.is_open_call() || matches!(self, Self::Message(Message { role: Role::Assistant, .. }))
+    }
 
-/// Whether the model's turn stops at it until the client answers: with an output, or with an approval.
-pub(crate) fn is_open_call(&self) -> bool { match self { Self::Server(item) => item.is_approval_request(), item => item.as_call().is_some() } }
+    /// Whether the model's turn stops at it until the client answers: with an output, or with an approval.
+    pub(crate) fn is_open_call(&self) -> bool {
+        match self {
+            Self::Server(item) => item.is_approval_request(),
+            item => item.as_call().is_some(),
+        }
+    }
 
-/// Whether it is such an answer.
-pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => item.as_approval().is_some(), item => matches!(item, Self::Output(_)) } }
+    /// Whether it is such an answer.
+    pub(crate) fn answers_call(&self) -> bool {
+        match self {
+            Self::Server(item) => item.as_approval().is_some(),
+            item => matches!(item, Self::Output(_)),
+        }
+    }
 
     /// Whether it only accompanies a reply. Clients drop such items at will, and most vendors cannot take them back.
     pub(crate) fn is_auxiliary(&self) -> bool {
-        match self { Self::Reasoning(_) | Self::Hosted(_) => true, Self::Server(_) => !self.is_open_call() && !self.answers_call(), Self::Message(_) | Self::Call(_) | Self::Output(_) => false }
+        match self {
+            Self::Reasoning(_) | Self::Hosted(_) => true,
+            Self::Server(_) => !self.is_open_call() && !self.answers_call(),
+            Self::Message(_) | Self::Call(_) | Self::Output(_) => false,
+        }
     }
 
     pub(crate) fn is_from_user(&self) -> bool {
@@ -55,14 +71,20 @@ pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => i
         }
     }
 
-    pub(crate) fn as_server_item(&self) -> Option<&ServerItem> { match self { Self::Server(item) => Some(item), _ => None } }
+    pub(crate) fn as_server_item(&self) -> Option<&ServerItem> {
+        match self {
+            Self::Server(item) => Some(item),
+            _ => None,
+        }
+    }
 
-/// The turn of ours that produced it, where the client kept the id.
+    /// The turn of ours that produced it, where the client kept the id.
     pub(crate) fn origin(&self) -> Option<TurnId> {
         match self {
             Self::Message(message) => message.origin,
             Self::Call(call) => TurnId::of_item(&call.call_id).map(|(turn, _)| turn),
-            Self::Output(_) => None, Self::Server(item) => TurnId::of_item(&item.id).map(|(turn, _)| turn),
+            Self::Output(_) => None,
+            Self::Server(item) => TurnId::of_item(&item.id).map(|(turn, _)| turn),
             Self::Reasoning(reasoning) => reasoning.origin,
             Self::Hosted(hosted) => TurnId::of_item(hosted.text("id")).map(|(turn, _)| turn),
         }
@@ -73,9 +95,18 @@ pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => i
         matches!(self, Self::Message(Message { replaces_history: true, .. }))
     }
 
-    pub(crate) fn attachments_mut(&mut self) -> impl Iterator<Item = &mut Attachment> { let parts = match self { Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => content.0.as_mut_slice(), _ => &mut [] }; parts.iter_mut().filter_map(|part| match part { Part::Attachment(attachment) => Some(attachment), Part::Text(_) => None }) }
+    pub(crate) fn attachments_mut(&mut self) -> impl Iterator<Item = &mut Attachment> {
+        let parts = match self {
+            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => content.0.as_mut_slice(),
+            _ => &mut [],
+        };
+        parts.iter_mut().filter_map(|part| match part {
+            Part::Attachment(attachment) => Some(attachment),
+            Part::Text(_) => None,
+        })
+    }
 
-/// Whether the item at this index is the one that was cut, if this output was.
+    /// Whether the item at this index is the one that was cut, if this output was.
     pub(crate) fn is_cut_with(output: &[Self], index: usize) -> bool {
         index + 1 == output.len() && !output[index].is_auxiliary()
     }
@@ -83,7 +114,8 @@ pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => i
     /// Returns the id that the item came with, if it keeps that.
     pub(crate) fn own_id(&self) -> Option<&str> {
         match self {
-            Self::Hosted(hosted) => Some(hosted.text("id")).filter(|id| !id.is_empty()), Self::Server(item) => Some(item.id.as_str()).filter(|id| !id.is_empty()),
+            Self::Hosted(hosted) => Some(hosted.text("id")).filter(|id| !id.is_empty()),
+            Self::Server(item) => Some(item.id.as_str()).filter(|id| !id.is_empty()),
             _ => None,
         }
     }
@@ -104,14 +136,16 @@ pub(crate) fn answers_call(&self) -> bool { match self { Self::Server(item) => i
             Self::Output(_) => "fco",
             Self::Reasoning(_) => "rs",
 
-            Self::Hosted(_) => "item", Self::Server(item) => item.id_prefix(),
+            Self::Hosted(_) => "item",
+            Self::Server(item) => item.id_prefix(),
         };
         turn.item_id(prefix, place)
     }
 
     pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let content = match self {
-            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content), Self::Server(item) => item.content(),
+            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content),
+            Self::Server(item) => item.content(),
             _ => None,
         };
         content.into_iter().flat_map(Content::attachments)
@@ -203,8 +237,10 @@ pub(crate) struct ToolName {
 }
 
 impl ToolName {
-/// Names the tool that searches the vector stores.
-pub(crate) fn file_search() -> Self { Self { kind: ToolKind::Server, namespace: None, name: "file_search".to_owned() } }
+    /// Names the tool that searches the vector stores.
+    pub(crate) fn file_search() -> Self {
+        Self { kind: ToolKind::Server, namespace: None, name: "file_search".to_owned() }
+    }
 
     pub(crate) fn search() -> Self {
         Self { kind: ToolKind::Search, namespace: None, name: "tool_search".to_owned() }
@@ -224,9 +260,11 @@ impl fmt::Display for ToolName {
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ToolKind {
     Function,
-    Custom, Search,
-/// The bridge runs it. Its namespace is the label of its MCP server.
-Server }
+    Custom,
+    Search,
+    /// The bridge runs it. Its namespace is the label of its MCP server.
+    Server,
+}
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Output {
@@ -336,8 +374,9 @@ pub(crate) struct Attachment {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) url: Option<String>,
     /// The uploaded file that it is, if the client named one.
-#[serde(default, skip_serializing_if = "Option::is_none")] pub(crate) file_id: Option<FileId>,
-/// How closely to look at an image, if the client said.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) file_id: Option<FileId>,
+    /// How closely to look at an image, if the client said.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) detail: Option<String>,
 }
@@ -363,8 +402,9 @@ pub(crate) struct Citation {
     /// A Responses server's own annotation, to show in place of a link.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) native: Option<serde_json::Map<String, serde_json::Value>>,
-/// Whether it is shown as a file of a vector store, whose name is the title.
-#[serde(default, skip_serializing_if = "std::ops::Not::not")] pub(crate) is_file: bool,
+    /// Whether it is shown as a file of a vector store, whose name is the title.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_file: bool,
 }
 
 impl Citation {
@@ -378,9 +418,12 @@ impl Citation {
     /// Cites a file that has no link. Annotations need a URL, so it gets one that only names it.
     pub(crate) fn of_file(name: &str) -> Self {
         let url = format!("urn:knowledge:{}", utf8_percent_encode(name, NON_ALPHANUMERIC));
-        Self::link(name, url) }
+        Self::link(name, url)
+    }
 
-pub(crate) fn link(title: &str, url: String) -> Self { Self { title: title.to_owned(), url, span: None, native: None, is_file: false } }
+    pub(crate) fn link(title: &str, url: String) -> Self {
+        Self { title: title.to_owned(), url, span: None, native: None, is_file: false }
+    }
 }
 
 /// An open call as the vendor's model made it.

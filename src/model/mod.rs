@@ -49,7 +49,9 @@ pub(crate) use self::request::{
     ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,
 };
 pub(crate) use self::secret::Secret;
-pub(crate) use self::server_item::{Approval, CallFailure, Invocation, ListedTool, Search, ServerCall, ServerItem, ServerItemKind};
+pub(crate) use self::server_item::{
+    Approval, CallFailure, Invocation, ListedTool, Search, ServerCall, ServerItem, ServerItemKind,
+};
 pub(crate) use self::sketch::Sketch;
 pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};
 pub(crate) use self::update::ConfigurationUpdate;

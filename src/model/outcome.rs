@@ -53,8 +53,10 @@ impl Outcome {
 }
 
 impl Usage {
-/// Names where the counts come from, for logs, metrics and traces.
-pub(crate) fn source(self) -> &'static str { if self.estimated { "estimated" } else { "reported" } }
+    /// Names where the counts come from, for logs, metrics and traces.
+    pub(crate) fn source(self) -> &'static str {
+        if self.estimated { "estimated" } else { "reported" }
+    }
 
     pub(crate) fn total(self) -> u64 {
         self.input.saturating_add(self.output)

@@ -6,13 +6,16 @@ use serde::{Deserialize, Serialize};
 #[serde(rename_all = "snake_case")]
 pub(crate) enum RemoteKind {
     Conversation,
-    Upload, Contact }
+    Upload,
+    Contact,
+}
 
 impl RemoteKind {
     pub(crate) fn name(self) -> &'static str {
         match self {
             Self::Conversation => "conversation",
-            Self::Upload => "upload", Self::Contact => "contact",
+            Self::Upload => "upload",
+            Self::Contact => "contact",
         }
     }
 }

@@ -14,7 +14,8 @@ pub(crate) type VendorFields = Map<String, Value>;
 pub(crate) type ReplyStates = BTreeMap<TurnId, ReplyState>;
 
 /// All of one reply that a client may fail to bring back.
-#[derive(Clone, Default, Serialize, Deserialize)] pub(crate) struct ReplyState {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct ReplyState {
     /// The backend and target that made it. It goes to no other.
     pub(crate) owner_tag: String,
     pub(crate) reasoning: Vec<Item>,
@@ -23,12 +24,14 @@ pub(crate) type ReplyStates = BTreeMap<TurnId, ReplyState>;
     /// The fields on its message.
     pub(crate) fields: VendorFields,
     /// In the order in which the model made them.
-pub(crate) calls: Vec<CallState>,
-/// The turn's earlier replies, whose calls the bridge has answered itself.
-#[serde(default, skip_serializing_if = "Vec::is_empty")] pub(crate) earlier_rounds: Vec<ReplyState>,
+    pub(crate) calls: Vec<CallState>,
+    /// The turn's earlier replies, whose calls the bridge has answered itself.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier_rounds: Vec<ReplyState>,
 }
 
-#[derive(Clone, Serialize, Deserialize)] pub(crate) struct CallState {
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct CallState {
     /// The id that the client got.
     pub(crate) call_id: String,
     pub(crate) vendor_id: Option<String>,
@@ -36,8 +39,10 @@ pub(crate) calls: Vec<CallState>,
 }
 
 impl ReplyState {
-/// Returns the state of the turn's reply that made this call.
-pub(crate) fn round_with(&self, call_id: &str) -> Option<&Self> { [self].into_iter().chain(&self.earlier_rounds).find(|round| round.call(call_id).is_some()) }
+    /// Returns the state of the turn's reply that made this call.
+    pub(crate) fn round_with(&self, call_id: &str) -> Option<&Self> {
+        [self].into_iter().chain(&self.earlier_rounds).find(|round| round.call(call_id).is_some())
+    }
 
     pub(crate) fn call(&self, call_id: &str) -> Option<&CallState> {
         self.calls.iter().find(|call| call.call_id == call_id)

@@ -23,10 +23,10 @@ pub(crate) struct TurnRequest {
     /// The count of tokens from which the history is replaced by a summary after the answer.
     pub(crate) compact_threshold: Option<u64>,
     /// How many calls the bridge may run for this response.
-pub(crate) max_tool_calls: Option<u64>,
-/// Whether a search shows the passages that it has found.
-pub(crate) shows_passages: bool,
-pub(crate) settings: Settings,
+    pub(crate) max_tool_calls: Option<u64>,
+    /// Whether a search shows the passages that it has found.
+    pub(crate) shows_passages: bool,
+    pub(crate) settings: Settings,
     pub(crate) options: RequestOptions,
     pub(crate) client: ClientTraits,
     pub(crate) thread_hints: ThreadHints,
@@ -77,11 +77,15 @@ pub(crate) struct Input {
 }
 
 impl Input {
-/// Returns the text of the last message or tool output.
-pub(crate) fn last_text(&self) -> std::borrow::Cow<'_, str> {
-let content = self.entries.iter().rev().find_map(|(_, entry)| match entry { Entry::Item(Item::Message(message)) => Some(&message.content), Entry::Item(Item::Output(output)) => Some(&output.content), _ => None });
-content.map(super::Content::text).unwrap_or_default()
-}
+    /// Returns the text of the last message or tool output.
+    pub(crate) fn last_text(&self) -> std::borrow::Cow<'_, str> {
+        let content = self.entries.iter().rev().find_map(|(_, entry)| match entry {
+            Entry::Item(Item::Message(message)) => Some(&message.content),
+            Entry::Item(Item::Output(output)) => Some(&output.content),
+            _ => None,
+        });
+        content.map(super::Content::text).unwrap_or_default()
+    }
 }
 
 #[derive(Clone)]
@@ -103,8 +107,8 @@ pub(crate) struct ClientTraits {
     /// The API can only replay, and its applications seldom replay just what they were told.
     pub(crate) replays_loosely: bool,
     /// The API has no way to ask for approval of a call.
-pub(crate) lacks_approvals: bool,
-/// `None` if the API names its fields as the engine does.
+    pub(crate) lacks_approvals: bool,
+    /// `None` if the API names its fields as the engine does.
     pub(crate) field_names: Option<Arc<dyn FieldNames>>,
 }
 

@@ -117,9 +117,9 @@ impl ServerItem {
     /// Returns what a tool has answered, even if that was a failure.
     pub(crate) fn content(&self) -> Option<&Content> {
         match &self.kind {
-            ServerItemKind::Call(ServerCall { result: Some(Ok(content) | Err(CallFailure::Tool(content))), .. }) => {
-                Some(content)
-            }
+            ServerItemKind::Call(ServerCall {
+                result: Some(Ok(content) | Err(CallFailure::Tool(content))), ..
+            }) => Some(content),
             _ => None,
         }
     }
@@ -134,15 +134,20 @@ impl ServerItem {
 }
 
 impl CallFailure {
-pub(crate) fn message(&self) -> std::borrow::Cow<'_, str> { match self { Self::Tool(content) => content.text(), Self::Protocol { message, .. } | Self::Http { message, .. } => message.into() } }
+    pub(crate) fn message(&self) -> std::borrow::Cow<'_, str> {
+        match self {
+            Self::Tool(content) => content.text(),
+            Self::Protocol { message, .. } | Self::Http { message, .. } => message.into(),
+        }
+    }
 }
 
 impl Invocation {
-/// Returns `None` unless the tool is one of an MCP server.
-pub(crate) fn of(tool: &ToolName, arguments: &str) -> Option<Self> {
-let server = tool.namespace.clone().filter(|_| tool.kind == ToolKind::Server)?;
-Some(Self { server, name: tool.name.clone(), arguments: arguments.to_owned() })
-}
+    /// Returns `None` unless the tool is one of an MCP server.
+    pub(crate) fn of(tool: &ToolName, arguments: &str) -> Option<Self> {
+        let server = tool.namespace.clone().filter(|_| tool.kind == ToolKind::Server)?;
+        Some(Self { server, name: tool.name.clone(), arguments: arguments.to_owned() })
+    }
 
     pub(crate) fn tool(&self) -> ToolName {
         ToolName { kind: ToolKind::Server, namespace: Some(self.server.clone()), name: self.name.clone() }

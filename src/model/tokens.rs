@@ -26,8 +26,11 @@ pub(crate) fn in_item(item: &Item) -> u64 {
         Item::Output(output) => PER_ITEM + in_content(&output.content),
         Item::Call(call) => PER_ITEM + in_text(&call.tool.name) + in_text(&call.arguments),
         Item::Hosted(hosted) => hosted.0.values().map(|value| in_text(value.get())).sum(),
-        Item::Server(item) => { let passages = item.passages().iter().map(|passage| in_text(&passage.text)); PER_ITEM + item.content().map_or(0, in_content) + passages.sum::<u64>() }
-Item::Reasoning(_) => 0,
+        Item::Server(item) => {
+            let passages = item.passages().iter().map(|passage| in_text(&passage.text));
+            PER_ITEM + item.content().map_or(0, in_content) + passages.sum::<u64>()
+        }
+        Item::Reasoning(_) => 0,
     }
 }
 

@@ -41,7 +41,8 @@ pub(crate) fn start_logging() -> Result<(), String> {
     let (writer, guard) = queue.finish(BufWriter::new(std::io::stderr()));
     *lock(&THREAD) = Some(LogThread { _flushes_on_drop: guard, dropped: writer.error_counter(), reported: 0 });
 
-    let timer: fn(&mut Writer<'_>) -> std::fmt::Result = |line| write!(line, "{}", format_rfc3339_millis(SystemTime::now()));
+    let timer: fn(&mut Writer<'_>) -> std::fmt::Result =
+        |line| write!(line, "{}", format_rfc3339_millis(SystemTime::now()));
     let lines = tracing_subscriber::fmt::layer().with_writer(writer).with_timer(timer).with_target(false);
     let lines = match is_text {
         true => lines.with_ansi(is_terminal && variable("NO_COLOR").is_none()).boxed(),

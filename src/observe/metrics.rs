@@ -3,16 +3,16 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use prometheus_client::metrics::info::Info;
 use prometheus_client::encoding::{prometheus_text, text};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
+use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
-use crate::model::Usage;
 use super::process::Process;
+use crate::model::Usage;
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
@@ -26,15 +26,25 @@ pub(crate) struct Metrics {
     turn_duration: Family<Labels<1>, Histogram>,
     vendor_duration: Family<Labels<1>, Histogram>,
     cache_reads: Family<[(&'static str, &'static str); 2], Counter>,
-    open_streams: Gauge, tenant_turns: Family<Labels<3>, Counter>, tokens: Family<Labels<4>, Counter>, tool_calls: Family<Labels<3>, Counter>, tool_duration: Family<Labels<1>, Histogram>, }
+    open_streams: Gauge,
+    tenant_turns: Family<Labels<3>, Counter>,
+    tokens: Family<Labels<4>, Counter>,
+    tool_calls: Family<Labels<3>, Counter>,
+    tool_duration: Family<Labels<1>, Histogram>,
+}
 
 #[derive(Clone, Copy)]
-pub(crate) enum MetricsFormat { OpenMetrics, Prometheus }
+pub(crate) enum MetricsFormat {
+    OpenMetrics,
+    Prometheus,
+}
 
 type Labels<const N: usize> = [(&'static str, String); N];
 
 /// What the metrics record of one turn.
-pub(crate) struct TurnFigures<'a> { pub(crate) tenant: &'a str, pub(crate) usage: Option<Usage>,
+pub(crate) struct TurnFigures<'a> {
+    pub(crate) tenant: &'a str,
+    pub(crate) usage: Option<Usage>,
     /// The model's name. It is empty if the turn was refused before it had a model, and so is the backend's.
     pub(crate) model: &'a str,
     pub(crate) backend: &'a str,
@@ -52,9 +62,9 @@ pub(crate) struct OpenStream(&'static Gauge);
 impl Metrics {
     fn new() -> Self {
         let mut registry = Registry::default();
-registry.register_collector(Box::new(Process));
-let all = registry.sub_registry_with_prefix("bridge");
-all.register("build", "The version that is running", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
+        registry.register_collector(Box::new(Process));
+        let all = registry.sub_registry_with_prefix("bridge");
+        all.register("build", "The version that is running", Info::new([("version", env!("CARGO_PKG_VERSION"))]));
         // From 10 ms to 11 minutes.
         let seconds = || Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 17)));
         Self {
@@ -78,10 +88,15 @@ all.register("build", "The version that is running", Info::new([("version", env!
             ),
             open_streams: add(all, "open_streams", "Streamed turns that are running", Gauge::default()),
             tenant_turns: add(all, "tenant_turns", "Turns that have ended, by tenant", Family::default()),
-tokens: add(all, "tokens", "Tokens as the vendor reported them, or as the bridge estimated them", Family::default()),
-tool_calls: add(all, "tool_calls", "Calls that the bridge has run", Family::default()),
-tool_duration: add(all, "tool_seconds", "From a call to its result", seconds()),
-registry,
+            tokens: add(
+                all,
+                "tokens",
+                "Tokens as the vendor reported them, or as the bridge estimated them",
+                Family::default(),
+            ),
+            tool_calls: add(all, "tool_calls", "Calls that the bridge has run", Family::default()),
+            tool_duration: add(all, "tool_seconds", "From a call to its result", seconds()),
+            registry,
         }
     }
 
@@ -101,14 +116,15 @@ registry,
             self.rebuilds.get_or_create(&[backend.clone(), label("reason", reason)]).inc();
         }
         let tenant = label("tenant", turn.tenant);
-if let Some(usage) = turn.usage {
-for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
-let labels = [tenant.clone(), model.clone(), label("direction", direction), label("source", usage.source())];
-self.tokens.get_or_create(&labels).inc_by(tokens);
-}
-}
-self.tenant_turns.get_or_create(&[tenant, model.clone(), label("outcome", turn.outcome)]).inc();
-self.turns.get_or_create(&[model, backend, label("outcome", turn.outcome)]).inc();
+        if let Some(usage) = turn.usage {
+            for (direction, tokens) in [("input", usage.input), ("output", usage.output)] {
+                let labels =
+                    [tenant.clone(), model.clone(), label("direction", direction), label("source", usage.source())];
+                self.tokens.get_or_create(&labels).inc_by(tokens);
+            }
+        }
+        self.tenant_turns.get_or_create(&[tenant, model.clone(), label("outcome", turn.outcome)]).inc();
+        self.turns.get_or_create(&[model, backend, label("outcome", turn.outcome)]).inc();
     }
 
     pub(crate) fn vendor_answered(&self, backend: &str, duration: Duration) {
@@ -116,11 +132,11 @@ self.turns.get_or_create(&[model, backend, label("outcome", turn.outcome)]).inc(
     }
 
     pub(super) fn tool_called(&self, server: &str, tool: &str, outcome: &str, duration: Duration) {
-self.tool_calls.get_or_create(&[label("server", server), label("tool", tool), label("outcome", outcome)]).inc();
-self.tool_duration.get_or_create(&[label("server", server)]).observe(duration.as_secs_f64());
-}
+        self.tool_calls.get_or_create(&[label("server", server), label("tool", tool), label("outcome", outcome)]).inc();
+        self.tool_duration.get_or_create(&[label("server", server)]).observe(duration.as_secs_f64());
+    }
 
-pub(crate) fn cache_read(&self, cache: &'static str, is_hit: bool) {
+    pub(crate) fn cache_read(&self, cache: &'static str, is_hit: bool) {
         self.cache_reads.get_or_create(&[("cache", cache), ("result", if is_hit { "hit" } else { "miss" })]).inc();
     }
 
@@ -130,21 +146,35 @@ pub(crate) fn cache_read(&self, cache: &'static str, is_hit: bool) {
     }
 
     /// Writes the metrics. If a `viewer` is named, those of other tenants are left out.
-pub(crate) fn render(&self, format: MetricsFormat, viewer: Option<&str>) -> Result<String, std::fmt::Error> {
-let mut text = String::new();
-match format { MetricsFormat::OpenMetrics => text::encode(&mut text, &self.registry)?, MetricsFormat::Prometheus => prometheus_text::encode(&mut text, &self.registry)? }
-let Some(viewer) = viewer else { return Ok(text) };
-// The tenant is the first label wherever there is one.
-let own = format!("{{tenant={viewer:?},");
-Ok(text.split_inclusive('\n').filter(|line| !line.contains("{tenant=\"") || line.contains(&own)).collect())
-}
+    pub(crate) fn render(&self, format: MetricsFormat, viewer: Option<&str>) -> Result<String, std::fmt::Error> {
+        let mut text = String::new();
+        match format {
+            MetricsFormat::OpenMetrics => text::encode(&mut text, &self.registry)?,
+            MetricsFormat::Prometheus => prometheus_text::encode(&mut text, &self.registry)?,
+        }
+        let Some(viewer) = viewer else { return Ok(text) };
+        // The tenant is the first label wherever there is one.
+        let own = format!("{{tenant={viewer:?},");
+        Ok(text.split_inclusive('\n').filter(|line| !line.contains("{tenant=\"") || line.contains(&own)).collect())
+    }
 }
 
 impl MetricsFormat {
-/// Chooses by a scraper's `Accept` header. Tools such as promtool read only the older format.
-pub(crate) fn accepted(accept: &[u8]) -> Self { if memchr::memmem::find(accept, b"application/openmetrics-text").is_some() { Self::OpenMetrics } else { Self::Prometheus } }
+    /// Chooses by a scraper's `Accept` header. Tools such as promtool read only the older format.
+    pub(crate) fn accepted(accept: &[u8]) -> Self {
+        if memchr::memmem::find(accept, b"application/openmetrics-text").is_some() {
+            Self::OpenMetrics
+        } else {
+            Self::Prometheus
+        }
+    }
 
-pub(crate) fn content_type(self) -> &'static str { match self { Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8", Self::Prometheus => "text/plain; version=0.0.4; charset=utf-8" } }
+    pub(crate) fn content_type(self) -> &'static str {
+        match self {
+            Self::OpenMetrics => "application/openmetrics-text; version=1.0.0; charset=utf-8",
+            Self::Prometheus => "text/plain; version=0.0.4; charset=utf-8",
+        }
+    }
 }
 
 impl Drop for OpenStream {

@@ -12,7 +12,12 @@ impl Collector for Process {
     fn encode(&self, mut encoder: DescriptorEncoder<'_>) -> std::fmt::Result {
         let process = metrics_process::collector::collect();
         if let Some(seconds) = process.cpu_seconds_total {
-            write(&mut encoder, "process_cpu_seconds", "CPU time in user and system mode.", &ConstCounter::new(seconds))?;
+            write(
+                &mut encoder,
+                "process_cpu_seconds",
+                "CPU time in user and system mode.",
+                &ConstCounter::new(seconds),
+            )?;
         }
         let gauges = [
             ("process_resident_memory_bytes", "Resident memory.", process.resident_memory_bytes),

@@ -3,18 +3,21 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use opentelemetry::trace::SpanKind;
 use opentelemetry::KeyValue;
+use opentelemetry::trace::SpanKind;
 use serde_json::json;
 
-use super::{Direction, Inspector, METRICS, Recorder, Span, TraceContext, Traces};
 use super::metrics::TurnFigures;
-use crate::model::{Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage};
+use super::{Direction, Inspector, METRICS, Recorder, Span, TraceContext, Traces};
+use crate::model::{
+    Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage,
+};
 
 /// The optional destinations of a report.
 #[derive(Clone)]
 pub(crate) struct Observers {
-    pub(crate) traces: Option<Traces>, pub(crate) inspector: Arc<Inspector>,
+    pub(crate) traces: Option<Traces>,
+    pub(crate) inspector: Arc<Inspector>,
     /// While the inspector is on, the keys that it must hide.
     pub(crate) inspected_keys: Option<Arc<[Secret]>>,
 }
@@ -23,16 +26,22 @@ pub(crate) struct Observers {
 #[derive(Clone)]
 pub(crate) struct RequestContext {
     pub(crate) id: RequestId,
-    pub(crate) tenant: Tenant, pub(crate) trace: Option<TraceContext>, pub(crate) recorder: Recorder }
+    pub(crate) tenant: Tenant,
+    pub(crate) trace: Option<TraceContext>,
+    pub(crate) recorder: Recorder,
+}
 
 impl Observers {
-/// Starts a request's recording, if the inspector is on.
-pub(crate) fn recorder(&self, id: RequestId) -> Recorder { self.inspected_keys.as_ref().map(|keys| self.inspector.begin(id, keys)).unwrap_or_default() }
+    /// Starts a request's recording, if the inspector is on.
+    pub(crate) fn recorder(&self, id: RequestId) -> Recorder {
+        self.inspected_keys.as_ref().map(|keys| self.inspector.begin(id, keys)).unwrap_or_default()
+    }
 }
 
 pub(crate) struct TurnReport {
-    pub(crate) context: RequestContext, pub(crate) span: Span,
-/// The vendor's id for the conversation that the turn runs on.
+    pub(crate) context: RequestContext,
+    pub(crate) span: Span,
+    /// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
     pub(crate) rebuild_reason: Option<RebuildReason>,
     turn: Option<TurnId>,
@@ -55,39 +64,58 @@ pub(crate) struct ServingModel {
 
 impl TurnReport {
     /// Starts the clock, the span and the recording of a turn.
-pub(crate) fn begin(context: RequestContext, request: &TurnRequest) -> Self {
-let recorder = &context.recorder;
-recorder.received(request.inspectable_body.as_deref());
-recorder.excerpt(|| request.input.last_text());
-let chat = request.thread_hints.chat;
-recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));
-Self::new(context, request.stream)
-}
+    pub(crate) fn begin(context: RequestContext, request: &TurnRequest) -> Self {
+        let recorder = &context.recorder;
+        recorder.received(request.inspectable_body.as_deref());
+        recorder.excerpt(|| request.input.last_text());
+        let chat = request.thread_hints.chat;
+        recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));
+        Self::new(context, request.stream)
+    }
 
-/// Reports a request that never became a turn.
-pub(crate) fn refused(context: RequestContext, error: &Error) {
-let report = Self::new(context, false);
-report.failed("Refused before it began", error);
-report.publish(&TurnFacts::default(), Err(error));
-}
+    /// Reports a request that never became a turn.
+    pub(crate) fn refused(context: RequestContext, error: &Error) {
+        let report = Self::new(context, false);
+        report.failed("Refused before it began", error);
+        report.publish(&TurnFacts::default(), Err(error));
+    }
 
-fn new(context: RequestContext, stream: bool) -> Self {
-context.recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
-context.recorder.list();
-Self { span: Span::under(context.trace.clone(), SpanKind::Client, || "chat".to_owned()), context, vendor_conversation: None, rebuild_reason: None, turn: None, model: None, is_model_listed: false, serving_model: None, stream, started: Instant::now(), first_token: None }
-}
+    fn new(context: RequestContext, stream: bool) -> Self {
+        context.recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
+        context.recorder.list();
+        Self {
+            span: Span::under(context.trace.clone(), SpanKind::Client, || "chat".to_owned()),
+            context,
+            vendor_conversation: None,
+            rebuild_reason: None,
+            turn: None,
+            model: None,
+            is_model_listed: false,
+            serving_model: None,
+            stream,
+            started: Instant::now(),
+            first_token: None,
+        }
+    }
 
-pub(crate) fn recorder(&self) -> &Recorder { &self.context.recorder }
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.context.recorder
+    }
 
-pub(crate) fn set_turn(&mut self, id: TurnId) { self.context.recorder.describe(|| json!({"response_id": id})); self.turn = Some(id); }
+    pub(crate) fn set_turn(&mut self, id: TurnId) {
+        self.context.recorder.describe(|| json!({"response_id": id}));
+        self.turn = Some(id);
+    }
 
-/// Notes the error that the client gets. Its message may quote the request, and so counts as content.
-pub(crate) fn failed(&self, stage: &str, error: &Error) {
-self.context.recorder.describe(|| json!({"param": Some(&error.param).filter(|param| !param.is_empty())}));
-self.context.recorder.note(Direction::Decision, format_args!("{stage}: {}", error.kind.code()), || error.to_string());
-}
+    /// Notes the error that the client gets. Its message may quote the request, and so counts as content.
+    pub(crate) fn failed(&self, stage: &str, error: &Error) {
+        self.context.recorder.describe(|| json!({"param": Some(&error.param).filter(|param| !param.is_empty())}));
+        self.context
+            .recorder
+            .note(Direction::Decision, format_args!("{stage}: {}", error.kind.code()), || error.to_string());
+    }
 
-pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
+    pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
         self.context.recorder.describe(|| json!({"model": name}));
         self.model = Some(name.to_owned());
         self.is_model_listed = is_listed;
@@ -105,7 +133,9 @@ pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
 
     /// Reports that a model failed, and that another is tried.
     pub(crate) fn passed_over(&self, model: &str, error: &Error) {
-        self.context.recorder.note(Direction::Decision, format_args!("Model {model} passed over"), || error.to_string());
+        self.context
+            .recorder
+            .note(Direction::Decision, format_args!("Model {model} passed over"), || error.to_string());
         let outcome = error.kind.code();
         tracing::warn!(request_id = %self.context.id, model, outcome, cause = cause(error), "model passed over");
     }
@@ -119,7 +149,9 @@ pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
 
     /// Reports the end of the turn.
     pub(crate) fn publish(&self, facts: &TurnFacts, ending: Result<Outcome, &Error>) {
-        let figures = TurnFigures { tenant: self.context.tenant.name(), usage: ending.ok().and_then(|outcome| outcome.usage),
+        let figures = TurnFigures {
+            tenant: self.context.tenant.name(),
+            usage: ending.ok().and_then(|outcome| outcome.usage),
             model: match &self.model {
                 Some(name) if self.is_model_listed => name,
                 Some(_) => "other",
@@ -141,13 +173,14 @@ pub(crate) fn set_model(&mut self, name: &str, is_listed: bool) {
         self.describe(&figures);
         METRICS.turn_ended(&figures);
         self.span.rename(|| format!("chat {}", figures.model).trim_end().to_owned());
-self.span.describe(|| self.attributes(facts, &figures));
-if let Err(error) = ending { self.span.fail(error.kind.code()); }
-self.span.end();
+        self.span.describe(|| self.attributes(facts, &figures));
+        if let Err(error) = ending {
+            self.span.fail(error.kind.code());
+        }
+        self.span.end();
     }
 
     fn log(&self, facts: &TurnFacts, figures: &TurnFigures<'_>, ending: Result<Outcome, &Error>) {
-        
         let error = ending.err();
         let rebuild = self.rebuild_reason.map(RebuildReason::text);
         tracing::info!(
@@ -194,28 +227,28 @@ self.span.end();
     }
 
     /// Lists the attributes of the turn's span. The names are those of OpenTelemetry's conventions for generative AI.
-fn attributes(&self, facts: &TurnFacts, figures: &TurnFigures<'_>) -> Vec<KeyValue> {
-let text = |name, text: Option<&str>| Some(KeyValue::new(name, text?.to_owned()));
-let count = |name, count: Option<u64>| Some(KeyValue::new(name, i64::try_from(count?).ok()?));
-let attributes = [
-text("gen_ai.operation.name", Some("chat")),
-text("gen_ai.provider.name", self.serving_model.as_ref().map(|model| model.kind)),
-text("gen_ai.request.model", self.model.as_deref()),
-Some(KeyValue::new("gen_ai.request.stream", self.stream)),
-text("gen_ai.response.model", facts.answered_by.as_deref()),
-self.turn.map(|id| KeyValue::new("gen_ai.response.id", id.to_string())),
-self.first_token.map(|wait| KeyValue::new("gen_ai.response.time_to_first_chunk", wait.as_secs_f64())),
-count("gen_ai.usage.input_tokens", figures.usage.map(|usage| usage.input)),
-count("gen_ai.usage.output_tokens", figures.usage.map(|usage| usage.output)),
-Some(KeyValue::new("bridge.request_id", self.context.id.to_string())),
-text("bridge.tenant", Some(figures.tenant)),
-text("bridge.thread", figures.thread),
-text("bridge.rebuild_reason", figures.rebuild_reason),
-count("bridge.corrections", Some(facts.corrections.into())),
-text("bridge.usage", figures.usage.map(Usage::source)),
-];
-attributes.into_iter().flatten().collect()
-}
+    fn attributes(&self, facts: &TurnFacts, figures: &TurnFigures<'_>) -> Vec<KeyValue> {
+        let text = |name, text: Option<&str>| Some(KeyValue::new(name, text?.to_owned()));
+        let count = |name, count: Option<u64>| Some(KeyValue::new(name, i64::try_from(count?).ok()?));
+        let attributes = [
+            text("gen_ai.operation.name", Some("chat")),
+            text("gen_ai.provider.name", self.serving_model.as_ref().map(|model| model.kind)),
+            text("gen_ai.request.model", self.model.as_deref()),
+            Some(KeyValue::new("gen_ai.request.stream", self.stream)),
+            text("gen_ai.response.model", facts.answered_by.as_deref()),
+            self.turn.map(|id| KeyValue::new("gen_ai.response.id", id.to_string())),
+            self.first_token.map(|wait| KeyValue::new("gen_ai.response.time_to_first_chunk", wait.as_secs_f64())),
+            count("gen_ai.usage.input_tokens", figures.usage.map(|usage| usage.input)),
+            count("gen_ai.usage.output_tokens", figures.usage.map(|usage| usage.output)),
+            Some(KeyValue::new("bridge.request_id", self.context.id.to_string())),
+            text("bridge.tenant", Some(figures.tenant)),
+            text("bridge.thread", figures.thread),
+            text("bridge.rebuild_reason", figures.rebuild_reason),
+            count("bridge.corrections", Some(facts.corrections.into())),
+            text("bridge.usage", figures.usage.map(Usage::source)),
+        ];
+        attributes.into_iter().flatten().collect()
+    }
 }
 
 /// Returns the message that may be logged. That of a client's mistake may quote its request, so it is left out.
@@ -223,4 +256,6 @@ fn cause(error: &Error) -> Option<&str> {
     error.kind.is_server_failure().then_some(error.message.as_str())
 }
 
-pub(super) fn millis(duration: Duration) -> u64 { u64::try_from(duration.as_millis()).unwrap_or(u64::MAX) }
+pub(super) fn millis(duration: Duration) -> u64 {
+    u64::try_from(duration.as_millis()).unwrap_or(u64::MAX)
+}

@@ -67,9 +67,11 @@ impl Span {
         Self(Some(TraceContext(Arc::new(Position { context: context.with_span(span), tracer: Some(tracer.clone()) }))))
     }
 
-    pub(crate) fn context(&self) -> Option<TraceContext> { self.0.clone() }
+    pub(crate) fn context(&self) -> Option<TraceContext> {
+        self.0.clone()
+    }
 
-/// Runs `work` inside the span.
+    /// Runs `work` inside the span.
     pub(crate) fn scope<F: Future>(&self, work: F) -> impl Future<Output = F::Output> + use<F> {
         TraceContext::scope(self.context(), work)
     }

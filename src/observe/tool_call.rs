@@ -19,7 +19,11 @@ pub(crate) struct ToolCallReport<'a> {
 }
 
 impl<'a> ToolCallReport<'a> {
-    pub(crate) fn begin(context: &'a RequestContext, call: &ServerItemKind, is_configured: impl Fn(&str) -> bool) -> Self {
+    pub(crate) fn begin(
+        context: &'a RequestContext,
+        call: &ServerItemKind,
+        is_configured: impl Fn(&str) -> bool,
+    ) -> Self {
         let (server, tool, arguments) = match call {
             ServerItemKind::Call(call) => {
                 let server = Some(call.invocation.server.as_str()).filter(|label| is_configured(label));

@@ -29,7 +29,8 @@ impl Traces {
         if !is_wanted()? {
             return Ok(None);
         }
-        let exporter = SpanExporter::builder().with_http().with_protocol(protocol()).with_http_client(Transport::new()?);
+        let exporter =
+            SpanExporter::builder().with_http().with_protocol(protocol()).with_http_client(Transport::new()?);
         let exporter = exporter.build().map_err(|cause| format!("cannot export traces: {cause}"))?;
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
@@ -59,7 +60,9 @@ fn is_wanted() -> Result<bool, String> {
     if !url.trim().parse().is_ok_and(|url: Uri| matches!(url.scheme_str(), Some("http" | "https"))) {
         return Err("OTEL_EXPORTER_OTLP_ENDPOINT must be an OTLP/HTTP URL, like http://collector:4318".to_owned());
     }
-    if otlp_variable("HEADERS").is_some_and(|headers| headers.split(',').any(|pair| !pair.trim().is_empty() && !pair.contains('='))) {
+    if otlp_variable("HEADERS")
+        .is_some_and(|headers| headers.split(',').any(|pair| !pair.trim().is_empty() && !pair.contains('=')))
+    {
         return Err("write OTEL_EXPORTER_OTLP_HEADERS as name=value,name=value".to_owned());
     }
     Ok(true)
@@ -79,7 +82,8 @@ fn protocol() -> Protocol {
 /// Describes this service, with the variables' attributes in place of our own.
 fn resource() -> Resource {
     let from_variables = Resource::builder().build();
-    let is_set = |name| from_variables.get(&Key::new(name)).is_some_and(|value| !value.as_str().starts_with("unknown_service"));
+    let is_set =
+        |name| from_variables.get(&Key::new(name)).is_some_and(|value| !value.as_str().starts_with("unknown_service"));
     let own = [("service.name", env!("CARGO_PKG_NAME")), ("service.version", env!("CARGO_PKG_VERSION"))];
     let unset = own.into_iter().filter(|(name, _)| !is_set(*name));
     Resource::builder().with_attributes(unset.map(|(name, value)| KeyValue::new(name, value))).build()
@@ -108,7 +112,8 @@ impl Transport {
 
     async fn send(self, request: Request<Bytes>) -> Result<Response<Bytes>, String> {
         let exchange = async {
-            let (head, body) = self.client.send(request.map(Full::new)).await.map_err(|failure| failure.cause)?.into_parts();
+            let (head, body) =
+                self.client.send(request.map(Full::new)).await.map_err(|failure| failure.cause)?.into_parts();
             let body = read_body(body, MAX_REPLY_BYTES).await.map_err(|cause| cause.to_string())?;
             Ok(Response::from_parts(head, body))
         };

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
+use serde_json::value::RawValue;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
 use super::HttpRequest;
@@ -13,8 +13,8 @@ use super::access::Account;
 use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
 use crate::engine::{Engine, Sink, is_vendor_options};
-use crate::model::{Digest, Error, RequestId, Tenant, ThreadHints, TurnRequest, RequestOptions};
-use crate::observe::{RequestContext, TraceContext, TurnReport, Recorder};
+use crate::model::{Digest, Error, RequestId, RequestOptions, Tenant, ThreadHints, TurnRequest};
+use crate::observe::{Recorder, RequestContext, TraceContext, TurnReport};
 use crate::quota::memory::Budget;
 use crate::quota::{Allowance, Share};
 use crate::services::Services;
@@ -26,9 +26,9 @@ pub(crate) struct Caller {
     account: Arc<Account>,
     context: RequestContext,
     thread_hints: ThreadHints,
-/// The vendors' options that came in headers.
-header_options: RequestOptions,
-/// The memory that the request and its turn hold.
+    /// The vendors' options that came in headers.
+    header_options: RequestOptions,
+    /// The memory that the request and its turn hold.
     pub(super) budget: Budget,
 }
 
@@ -45,19 +45,30 @@ impl Caller {
         let serving = state.serving();
         let account = serving.access.account(headers)?;
         let observers = &serving.engine.observers;
-let trace = TraceContext::of_request(headers, observers.traces.as_ref());
-let context = RequestContext { id, tenant: account.settings.tenant.clone(), trace, recorder: observers.recorder(id) };
+        let trace = TraceContext::of_request(headers, observers.traces.as_ref());
+        let context =
+            RequestContext { id, tenant: account.settings.tenant.clone(), trace, recorder: observers.recorder(id) };
         let budget = Budget::new(&memory_allowance(state, &serving, &account));
-        Ok(Self { state: state.clone(), serving, account, context, thread_hints: thread_hints(headers)?, header_options: header_options(headers)?, budget })
+        Ok(Self {
+            state: state.clone(),
+            serving,
+            account,
+            context,
+            thread_hints: thread_hints(headers)?,
+            header_options: header_options(headers)?,
+            budget,
+        })
     }
 
     pub(crate) fn tenant(&self) -> &Tenant {
         &self.context.tenant
     }
 
-    pub(crate) fn recorder(&self) -> &Recorder { &self.context.recorder }
+    pub(crate) fn recorder(&self) -> &Recorder {
+        &self.context.recorder
+    }
 
-pub(super) fn sees_all_models(&self) -> bool {
+    pub(super) fn sees_all_models(&self) -> bool {
         self.account.settings.models.is_none()
     }
 
@@ -118,18 +129,20 @@ pub(super) fn sees_all_models(&self) -> bool {
 
     /// Reports a turn that never started.
     pub(crate) fn report_refusal(&self, error: &Error) {
-        TurnReport::refused( self.context.clone(), error);
+        TurnReport::refused(self.context.clone(), error);
     }
 
-    pub(crate) fn header_options(&self) -> &RequestOptions { &self.header_options }
+    pub(crate) fn header_options(&self) -> &RequestOptions {
+        &self.header_options
+    }
 
-/// Adds what the headers say to a turn's request. A gateway may set them, so they win over the body.
-pub(crate) fn apply_headers(&self, request: &mut TurnRequest) {
-request.thread_hints = self.thread_hints;
-request.options.0.extend_from_slice(&self.header_options.0);
-}
+    /// Adds what the headers say to a turn's request. A gateway may set them, so they win over the body.
+    pub(crate) fn apply_headers(&self, request: &mut TurnRequest) {
+        request.thread_hints = self.thread_hints;
+        request.options.0.extend_from_slice(&self.header_options.0);
+    }
 
-/// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
+    /// Runs a turn as a task of its own, so that a client who leaves cannot interrupt a commit.
     pub(crate) fn spawn_turn(&self, mut request: Box<TurnRequest>, sink: Box<dyn Sink>, permit: TurnPermit) {
         self.apply_headers(&mut request);
         let turn = self.engine().clone().run(request, self.context.clone(), sink);
@@ -157,14 +170,17 @@ fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
 
 /// Reads each header that is named after a vendor, such as `x-bridge-maiagent`, as that field of the body.
 fn header_options(headers: &HeaderMap) -> Result<RequestOptions, Error> {
-let mut options = RequestOptions::default();
-for (name, value) in headers {
-let Some(field) = name.as_str().strip_prefix("x-bridge-").filter(|field| is_vendor_options(field)) else { continue };
-// An empty header is refused too. It may be a template that was not filled in, and a restriction that is missing.
-let json = serde_json::from_slice::<&RawValue>(value.as_bytes()).ok().filter(|json| json.get().starts_with('{'));
-options.add(field, json.ok_or_else(|| Error::invalid(name.as_str(), "write a JSON object on one line"))?);
-}
-Ok(options)
+    let mut options = RequestOptions::default();
+    for (name, value) in headers {
+        let Some(field) = name.as_str().strip_prefix("x-bridge-").filter(|field| is_vendor_options(field)) else {
+            continue;
+        };
+        // An empty header is refused too. It may be a template that was not filled in, and a restriction that is missing.
+        let json =
+            serde_json::from_slice::<&RawValue>(value.as_bytes()).ok().filter(|json| json.get().starts_with('{'));
+        options.add(field, json.ok_or_else(|| Error::invalid(name.as_str(), "write a JSON object on one line"))?);
+    }
+    Ok(options)
 }
 
 const THREAD_HEADER: &str = "x-bridge-thread";

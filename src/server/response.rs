@@ -35,7 +35,7 @@ impl<'a> ErrorBody<'a> {
             ErrorKind::RateLimited => "rate_limit_error",
             ErrorKind::QuotaSpent => "insufficient_quota",
             ErrorKind::ToolServerFailed => "external_connector_error",
-kind if kind.is_server_failure() => "server_error",
+            kind if kind.is_server_failure() => "server_error",
             _ => "invalid_request_error",
         };
         Self { category, code: error.kind.code(), param: &error.param, message: error.to_string() }

@@ -31,11 +31,12 @@ pub(super) async fn handle(
     request: HttpRequest,
     surface: Surface,
 ) -> HttpResponse {
-    let id = RequestId::mint(); let method = request.method().clone();
+    let id = RequestId::mint();
+    let method = request.method().clone();
     let mut response =
         route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error));
     tracing::debug!(request_id = %id, %method, status = response.status().as_u16(), "request");
-response::set_header(&mut response, "x-request-id", &id.to_string());
+    response::set_header(&mut response, "x-request-id", &id.to_string());
     response
 }
 
@@ -75,14 +76,20 @@ async fn route(
             _ => Err(Error::not_found("", "a tenant with a list of models gets no metrics")),
         },
         (Surface::Api, _) => {
-let caller = authenticate();
-let recorder = match &caller { Ok(caller) => caller.recorder().clone(), Err(_) => state.serving().engine.observers.recorder(id) };
-inspect::record::request(&recorder, &request);
-let answer = match caller { Ok(caller) => pass_on(caller, connection, request).await, Err(error) => Err(error) };
-let response = answer.unwrap_or_else(|error| response::error(&error));
-inspect::record::response(&recorder, &response);
-Ok(response)
-}
+            let caller = authenticate();
+            let recorder = match &caller {
+                Ok(caller) => caller.recorder().clone(),
+                Err(_) => state.serving().engine.observers.recorder(id),
+            };
+            inspect::record::request(&recorder, &request);
+            let answer = match caller {
+                Ok(caller) => pass_on(caller, connection, request).await,
+                Err(error) => Err(error),
+            };
+            let response = answer.unwrap_or_else(|error| response::error(&error));
+            inspect::record::response(&recorder, &response);
+            Ok(response)
+        }
     }
 }
 
@@ -96,7 +103,7 @@ async fn pass_on(caller: Caller, connection: &ConnectionPermit, request: HttpReq
     let state = caller.state.clone();
     let is_deletion = request.method() == Method::DELETE;
     let budget = caller.budget.clone();
-let answer = budget.run(caller.recorder().clone().scope((state.api)(caller, request)));
+    let answer = budget.run(caller.recorder().clone().scope((state.api)(caller, request)));
     if is_deletion {
         // A deletion may take several steps, and goes on if its client leaves.
         return state.work.spawn(answer).await.map_err(Error::internal)??;
@@ -113,6 +120,7 @@ async fn readiness(state: &State) -> Result<HttpResponse, Error> {
 }
 
 fn metrics(request: &HttpRequest, viewer: Option<&str>) -> Result<HttpResponse, Error> {
-let format = MetricsFormat::accepted(request.headers().get(ACCEPT).map(|accept| accept.as_bytes()).unwrap_or_default());
-Ok(response::whole(format.content_type(), METRICS.render(format, viewer).map_err(Error::internal)?))
+    let format =
+        MetricsFormat::accepted(request.headers().get(ACCEPT).map(|accept| accept.as_bytes()).unwrap_or_default());
+    Ok(response::whole(format.content_type(), METRICS.render(format, viewer).map_err(Error::internal)?))
 }

@@ -19,7 +19,7 @@ pub(super) async fn sweep(state: Arc<State>) {
             Err(cause) => tracing::warn!(%cause, "cannot sweep the store"),
         }
         crate::observe::report_dropped_log_lines();
-sleep(SWEEP_INTERVAL).await;
+        sleep(SWEEP_INTERVAL).await;
     }
 }
 

@@ -4,11 +4,11 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use crate::engine::uploads;
 use super::items::Pager;
 use super::listing::{Listing, Spot};
 use super::{ItemPage, Paging, Services};
 use crate::engine::history::{self, Access, SystemMessages};
+use crate::engine::uploads;
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
 use crate::tools::{ToolList, take_credentials};
@@ -157,7 +157,7 @@ impl Services<'_> {
         new_items: NewItems,
     ) -> Result<Commit, Error> {
         let NewItems { mut input, ids } = new_items;
-uploads::resolve(self.store, self.tenant, "items", &mut input).await?;
+        uploads::resolve(self.store, self.tenant, "items", &mut input).await?;
         let items = history::expand(self.store, self.tenant, "items", input.entries).await?;
         let mut commit = Commit::to(conversation.history).with_blobs(input.files);
         commit.puts = conversation.add_pending(id, with_ids(items, ids, listing).await?);
@@ -166,8 +166,8 @@ uploads::resolve(self.store, self.tenant, "items", &mut input).await?;
             return Err(Error::too_long(message).at("items"));
         }
         for (index, mut list) in input.tool_lists {
-// They are never stored, so each turn must bring them again.
-take_credentials(&mut list, |_, _| false).map_err(|error| error.within(format!("items[{index}].tools")))?;
+            // They are never stored, so each turn must bring them again.
+            take_credentials(&mut list, |_, _| false).map_err(|error| error.within(format!("items[{index}].tools")))?;
             ToolList::parse(&list.bytes).map_err(|error| error.within(format!("items[{index}].tools")))?;
             let mut inherited = self.inherited(conversation).await?;
             inherited.loaded_tools.retain(|digest| *digest != list.digest);

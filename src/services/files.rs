@@ -26,13 +26,15 @@ impl Services<'_> {
 
     pub(crate) async fn file_content(self, id: &str) -> Result<(StoredFile, Bytes), Error> {
         let file = self.file(id).await?;
-        let bytes = self.store.blob(self.tenant, file.content.digest).await?.ok_or_else(|| StoredFile::not_found(id))?;
+        let bytes =
+            self.store.blob(self.tenant, file.content.digest).await?.ok_or_else(|| StoredFile::not_found(id))?;
         Ok((file, bytes))
     }
 
     /// Returns a page of files, and whether more follow. The file that `after` names may have been deleted since.
     pub(crate) async fn files(self, purpose: Option<&str>, paging: &Paging) -> Result<(Vec<StoredFile>, bool), Error> {
-        let cursor = |id: &String| id.parse().map_err(|_| Error::invalid("after", format!("{} is not a file's id", quoted(id))));
+        let cursor =
+            |id: &String| id.parse().map_err(|_| Error::invalid("after", format!("{} is not a file's id", quoted(id))));
         let after = paging.after.as_ref().map(cursor).transpose()?;
         let mut files = self.store.files(self.tenant, purpose, after, !paging.oldest_first, paging.limit + 1).await?;
         let has_more = files.len() > paging.limit;

@@ -31,7 +31,8 @@ pub(crate) struct IdempotencyLock {
     /// Made from the key and the request, neither of which is stored.
     secret: Digest,
     /// The record as it stands until the turn has answered.
-    unanswered: Bytes, has_called_tool: bool,
+    unanswered: Bytes,
+    has_called_tool: bool,
     _lock: Lock,
 }
 
@@ -50,8 +51,8 @@ enum Answer {
     /// Under `store: false` the turn is kept so that only the same request can read it.
     #[serde(rename = "sealed")]
     Encrypted(String),
-/// None yet, and the turn has called an MCP server. If it has ended, it cannot be run again.
-Interrupted,
+    /// None yet, and the turn has called an MCP server. If it has ended, it cannot be run again.
+    Interrupted,
 }
 
 impl Services<'_> {
@@ -74,13 +75,20 @@ impl Services<'_> {
                     return Ok(Claimed::Unstored(crate::store::parse(&finished)?));
                 }
                 (Some(Answer::Interrupted), Some(_)) => return Err(interrupted()),
-(None, Some(lock)) => {
+                (None, Some(lock)) => {
                     let history = TurnId::mint();
                     let row = IdempotencyRecord::row(key, secret, None);
                     let unanswered = row.value.clone();
                     self.commit(Commit::to(history).expect(key, stored.map_or(Expect::Absent, Expect::Equal)).put(row))
                         .await?;
-                    return Ok(Claimed::Fresh(IdempotencyLock { key, history, secret, unanswered, has_called_tool: false, _lock: lock }));
+                    return Ok(Claimed::Fresh(IdempotencyLock {
+                        key,
+                        history,
+                        secret,
+                        unanswered,
+                        has_called_tool: false,
+                        _lock: lock,
+                    }));
                 }
                 (None | Some(Answer::Interrupted), None) => tokio::time::sleep(POLL).await,
             }
@@ -89,8 +97,10 @@ impl Services<'_> {
 
     /// Frees a key whose turn has failed, so that it may be used with another request too.
     pub(super) async fn free_key(self, lock: IdempotencyLock) {
-        if lock.has_called_tool { return; }
-let removal = Commit::removing(lock.history, vec![lock.key]);
+        if lock.has_called_tool {
+            return;
+        }
+        let removal = Commit::removing(lock.history, vec![lock.key]);
         // A commit that seemed to fail may have answered the key after all.
         let removal = removal.expect(lock.key, Expect::Equal(lock.unanswered));
         // If this fails, the same request can still be sent again.
@@ -169,15 +179,15 @@ impl Sink for IdempotentSink {
     }
 
     async fn before_first_tool_call(&mut self) -> Result<(), Error> {
-let commit = self.lock.answer(Commit::to(self.lock.history), Answer::Interrupted, None);
-let record = commit.puts.first().map(|row| row.value.clone()).unwrap_or_default();
-self.engine.store.commit(&self.tenant, commit).await?;
-self.lock.unanswered = record;
-self.lock.has_called_tool = true;
-Ok(())
-}
+        let commit = self.lock.answer(Commit::to(self.lock.history), Answer::Interrupted, None);
+        let record = commit.puts.first().map(|row| row.value.clone()).unwrap_or_default();
+        self.engine.store.commit(&self.tenant, commit).await?;
+        self.lock.unanswered = record;
+        self.lock.has_called_tool = true;
+        Ok(())
+    }
 
-fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+    fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
         if turn.header.settings.store {
             return Ok(self.lock.answer_with_id(commit, turn.header.id));
         }
@@ -199,9 +209,9 @@ fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
 }
 
 fn interrupted() -> Error {
-let message = "the request with this Idempotency-Key failed after it had called a tool, so it is not run again; \
+    let message = "the request with this Idempotency-Key failed after it had called a tool, so it is not run again; \
         check what the tool did, and use a new key";
-Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never)
+    Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never)
 }
 
 const KEPT_MILLIS: u64 = 24 * 3600 * 1000;

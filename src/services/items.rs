@@ -103,7 +103,11 @@ impl<'a> Pager<'a> {
         let Services { store, tenant, .. } = self.services;
         let mut files = HashMap::new();
         // A tool's images are not shown.
-for file in item.attachments().filter(|_| item.as_server_item().is_none()).filter(|file| file.url.is_none() && file.file_id.is_none()) {
+        for file in item
+            .attachments()
+            .filter(|_| item.as_server_item().is_none())
+            .filter(|file| file.url.is_none() && file.file_id.is_none())
+        {
             files.insert(file.digest, store.blob(tenant, file.digest).await?.ok_or(StoreError::Gone)?);
         }
         Ok(files)

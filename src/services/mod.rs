@@ -4,7 +4,8 @@
 
 mod conversations;
 mod deletion;
-mod erasure; mod files;
+mod erasure;
+mod files;
 mod idempotency;
 mod items;
 mod job_sink;

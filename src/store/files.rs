@@ -35,7 +35,8 @@ impl StoredFile {
 impl Store {
     /// Stores a file. Fails with [`StoreError::TooLarge`] if the tenant's files would pass their limit.
     pub(crate) async fn add_file(&self, tenant: &Tenant, file: &StoredFile, content: Blob) -> Result<(), StoreError> {
-        let lifetime = file.expires_at.map_or(Duration::MAX, |time| Duration::from_secs(time.saturating_sub(now_seconds())));
+        let lifetime =
+            file.expires_at.map_or(Duration::MAX, |time| Duration::from_secs(time.saturating_sub(now_seconds())));
         let row = Row { blobs: vec![content.digest], due_in: Some(lifetime), ..Row::new(Key::file(file.id), file) };
         let row = row.with_labels([Label::files(None), Label::files(Some(&file.purpose))]);
         self.commit(tenant, Commit::to(NO_HISTORY).put(row).with_blobs(vec![content])).await
@@ -47,7 +48,14 @@ impl Store {
     }
 
     /// Lists up to `limit` files in the order of their upload, or in the reverse.
-    pub(crate) async fn files(&self, tenant: &Tenant, purpose: Option<&str>, mut after: Option<FileId>, is_descending: bool, limit: usize) -> Result<Vec<StoredFile>, StoreError> {
+    pub(crate) async fn files(
+        &self,
+        tenant: &Tenant,
+        purpose: Option<&str>,
+        mut after: Option<FileId>,
+        is_descending: bool,
+        limit: usize,
+    ) -> Result<Vec<StoredFile>, StoreError> {
         let mut files = Vec::new();
         while files.len() < limit {
             let batch = super::ROWS_AT_ONCE.min(limit - files.len());

@@ -36,12 +36,12 @@ pub(crate) enum Kind {
     DeletedItems = 13,
     /// Something that a vendor keeps for an end user.
     Remote = 14,
-/// An uploaded file.
-File = 15,
-/// A call that waits for approval.
-Approval = 16,
-/// The calls that the bridge ran in a turn which ended with open calls, encrypted.
-ServerCalls = 17,
+    /// An uploaded file.
+    File = 15,
+    /// A call that waits for approval.
+    Approval = 16,
+    /// The calls that the bridge ran in a turn which ended with open calls, encrypted.
+    ServerCalls = 17,
 }
 
 /// A name that many rows can have.
@@ -117,14 +117,20 @@ impl Key {
         Self::of_digest(name, Kind::Remote)
     }
 
-    pub(crate) fn file(id: FileId) -> Self { Self::new(id.to_bytes(), Kind::File, 0) }
+    pub(crate) fn file(id: FileId) -> Self {
+        Self::new(id.to_bytes(), Kind::File, 0)
+    }
 
-pub(crate) fn approval(call: Digest) -> Self { Self::of_digest(call, Kind::Approval) }
+    pub(crate) fn approval(call: Digest) -> Self {
+        Self::of_digest(call, Kind::Approval)
+    }
 
-/// As for [`Self::reply_state`], the key has only a digest of the turn's id.
-pub(crate) fn server_calls(id: TurnId) -> Self { Self::of_digest(Digest::of([b"server calls key".as_slice(), &id.to_bytes()]), Kind::ServerCalls) }
+    /// As for [`Self::reply_state`], the key has only a digest of the turn's id.
+    pub(crate) fn server_calls(id: TurnId) -> Self {
+        Self::of_digest(Digest::of([b"server calls key".as_slice(), &id.to_bytes()]), Kind::ServerCalls)
+    }
 
-pub(crate) fn is(self, kind: Kind) -> bool {
+    pub(crate) fn is(self, kind: Kind) -> bool {
         self.0[16] == kind as u8
     }
 
@@ -185,9 +191,11 @@ impl Label {
     }
 
     /// For the uploaded files with this purpose, or for all of them.
-pub(super) fn files(purpose: Option<&str>) -> Self { Self::of("files", purpose.map(str::as_bytes).as_slice()) }
+    pub(super) fn files(purpose: Option<&str>) -> Self {
+        Self::of("files", purpose.map(str::as_bytes).as_slice())
+    }
 
-/// For what was stored for a `user` or a `safety_identifier`.
+    /// For what was stored for a `user` or a `safety_identifier`.
     pub(crate) fn end_user(id: &str) -> Self {
         Self::of("end user", &[id.as_bytes()])
     }

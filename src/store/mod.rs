@@ -27,8 +27,8 @@ mod watch;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use opentelemetry::KeyValue;
 use bytes::Bytes;
+use opentelemetry::KeyValue;
 use serde::de::DeserializeOwned;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -42,7 +42,6 @@ pub(crate) use self::items::{Chunk, Listed};
 pub(crate) use self::key::{Key, Kind, Label};
 pub(crate) use self::place::{DeletedItems, IndexRanges, Place};
 pub(crate) use self::record::{Inherited, Position, Record, Replies, Transcript};
-use crate::observe::Span;
 use self::shares::Shares;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
 use self::storage::{Sizes, Storage};
@@ -50,6 +49,7 @@ pub(crate) use self::thread::{FoundThread, OutlineEntry, Thread, ThreadDetails, 
 use self::watch::Watchers;
 use crate::config::{StoreLocation, StoreSettings, TenantSettings};
 use crate::model::{Digest, Tenant};
+use crate::observe::Span;
 use crate::sync::lock;
 
 /// A clone uses the same store.
@@ -246,9 +246,12 @@ impl Store {
     }
 
     /// Files are never evicted, so they may take only half of a share. The rest stays for histories.
-fn max_weight(&self, tenant: &Tenant, commit: &Commit) -> u64 { let share = self.shares.of(tenant); if commit.history == commit::NO_HISTORY { share / 2 } else { share } }
+    fn max_weight(&self, tenant: &Tenant, commit: &Commit) -> u64 {
+        let share = self.shares.of(tenant);
+        if commit.history == commit::NO_HISTORY { share / 2 } else { share }
+    }
 
-fn storage(&self) -> &dyn Storage {
+    fn storage(&self) -> &dyn Storage {
         self.shared.storage.as_ref()
     }
 
@@ -270,7 +273,7 @@ fn storage(&self) -> &dyn Storage {
     async fn write(&self, tenant: &Tenant, commit: &Commit) -> Result<(), StoreError> {
         let sizes = self.call("commit", || self.storage().commit(tenant, commit)).await?;
         tracing::debug!(rows = commit.puts.len(), removed = commit.removes.len(), bytes = commit.weight(), "committed");
-lock(&self.shared.sizes).update(sizes);
+        lock(&self.shared.sizes).update(sizes);
         self.shared.watchers.notify(commit.history);
         if commit.puts.iter().any(|row| row.due_in == Some(Duration::ZERO)) {
             self.shared.deletions_due.notify_one();
@@ -279,17 +282,22 @@ lock(&self.shared.sizes).update(sizes);
     }
 
     /// Makes a call inside a span of its own.
-async fn call<T, F>(&self, operation: &'static str, call: impl Fn() -> F) -> Result<T, StoreError> where F: Future<Output = Result<T, StoreError>> {
-let span = Span::start(|| format!("store {operation}"));
-span.describe(|| [KeyValue::new("db.operation.name", operation)]);
-let result = self.retrying(call).await;
-// A conflict is an answer, which its caller expects.
-if result.as_ref().is_err_and(|cause| !matches!(cause, StoreError::Conflict(_))) { span.fail("store_error"); }
-tracing::trace!(operation, is_ok = result.is_ok(), "store call");
-result
-}
+    async fn call<T, F>(&self, operation: &'static str, call: impl Fn() -> F) -> Result<T, StoreError>
+    where
+        F: Future<Output = Result<T, StoreError>>,
+    {
+        let span = Span::start(|| format!("store {operation}"));
+        span.describe(|| [KeyValue::new("db.operation.name", operation)]);
+        let result = self.retrying(call).await;
+        // A conflict is an answer, which its caller expects.
+        if result.as_ref().is_err_and(|cause| !matches!(cause, StoreError::Conflict(_))) {
+            span.fail("store_error");
+        }
+        tracing::trace!(operation, is_ok = result.is_ok(), "store call");
+        result
+    }
 
-/// Makes a call, and repeats it while the store is away if this handle is patient.
+    /// Makes a call, and repeats it while the store is away if this handle is patient.
     ///
     /// A commit that got no answer is always repeated, since only that shows whether it was made.
     async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<T, StoreError>

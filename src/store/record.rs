@@ -59,8 +59,9 @@ pub(crate) struct Position {
     pub(crate) tokens: Option<u64>,
     #[serde(default)]
     pub(crate) replies: Replies,
-/// The labels of the MCP servers whose tools the history lists.
-#[serde(default, skip_serializing_if = "Vec::is_empty")] pub(crate) listed_servers: Vec<String>,
+    /// The labels of the MCP servers whose tools the history lists.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) listed_servers: Vec<String>,
 }
 
 /// Digests of what the model has said in a history.
@@ -132,7 +133,8 @@ impl Record {
     /// Returns the digests of the blobs that its own row refers to.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let own = self.transcript.iter().flat_map(|transcript| {
-            let files = transcript.input.iter().chain(&transcript.output).flat_map(Item::attachments).map(|file| file.digest);
+            let files =
+                transcript.input.iter().chain(&transcript.output).flat_map(Item::attachments).map(|file| file.digest);
             files.chain(transcript.instructions).chain(transcript.own_tools)
         });
         own.chain(self.inherited.blobs())

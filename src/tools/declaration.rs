@@ -27,7 +27,11 @@ pub(crate) struct ToolList {
 
 /// A tool of a type that only the vendor can know, such as a web search.
 #[derive(Clone)]
-pub(crate) struct HostedTool { pub(crate) path: String, pub(crate) kind: String, pub(crate) server_label: Option<String>, pub(crate) json: Box<RawValue>,
+pub(crate) struct HostedTool {
+    pub(crate) path: String,
+    pub(crate) kind: String,
+    pub(crate) server_label: Option<String>,
+    pub(crate) json: Box<RawValue>,
     pub(super) is_removed: bool,
 }
 
@@ -68,9 +72,11 @@ impl ToolList {
         Ok(list)
     }
 
-    pub(super) fn of_tools(tools: Vec<Tool>) -> Self { Self { tools, ..Self::default() } }
+    pub(super) fn of_tools(tools: Vec<Tool>) -> Self {
+        Self { tools, ..Self::default() }
+    }
 
-fn of_array(json: &[u8]) -> Result<Self, Error> {
+    fn of_array(json: &[u8]) -> Result<Self, Error> {
         let array = serde_json::from_slice(json).map_err(Error::internal)?;
         let mut list = Self::default();
         fields::each(array, |index, tool| list.add(format!("[{index}]"), tool))?;
@@ -132,10 +138,25 @@ impl HostedTool {
 }
 
 impl Tool {
-/// Declares a tool that the bridge runs. Its server checks the arguments, so it is never strict.
-pub(super) fn of_server(group: &ToolGroup, listed: &ListedTool, path: String) -> Result<Self, Error> {
-if !(1..=MAX_NAME_BYTES).contains(&listed.name.len()) { return Err(bad_name("name")); }
-Ok(Self { name: group.tool_name(&listed.name), description: listed.description.clone(), namespace_description: group.description.clone(), parameters: Some(parameters(&listed.schema)?), grammar: None, strict: false, leaves_strict_unset: false, hosted_fields: HostedFields::new(), is_async: false, path, is_removed: false }) }
+    /// Declares a tool that the bridge runs. Its server checks the arguments, so it is never strict.
+    pub(super) fn of_server(group: &ToolGroup, listed: &ListedTool, path: String) -> Result<Self, Error> {
+        if !(1..=MAX_NAME_BYTES).contains(&listed.name.len()) {
+            return Err(bad_name("name"));
+        }
+        Ok(Self {
+            name: group.tool_name(&listed.name),
+            description: listed.description.clone(),
+            namespace_description: group.description.clone(),
+            parameters: Some(parameters(&listed.schema)?),
+            grammar: None,
+            strict: false,
+            leaves_strict_unset: false,
+            hosted_fields: HostedFields::new(),
+            is_async: false,
+            path,
+            is_removed: false,
+        })
+    }
 
     fn parse(kind: ToolKind, mut tool: Fields<'_>, path: String) -> Result<Self, Error> {
         if tool.has("function") {
@@ -144,7 +165,9 @@ Ok(Self { name: group.tool_name(&listed.name), description: listed.description.c
         }
         let name = match kind {
             ToolKind::Search => ToolName::search(),
-            ToolKind::Function | ToolKind::Custom | ToolKind::Server => ToolName { kind, namespace: None, name: name(&mut tool)? },
+            ToolKind::Function | ToolKind::Custom | ToolKind::Server => {
+                ToolName { kind, namespace: None, name: name(&mut tool)? }
+            }
         };
         let strict: Option<bool> = tool.optional("strict")?;
         Ok(Self {

@@ -29,7 +29,6 @@ pub(crate) use offer::{Offer, VendorCall};
 pub(crate) use selection::plain_functions_in;
 pub(crate) use server::{ServerTools, ToolGroup};
 
-
 use self::selection::Selection;
 use crate::model::{Error, Fate, Notice, ToolName, quoted, tokens};
 use crate::schema::Compiler;
@@ -93,8 +92,8 @@ pub(crate) struct ToolSet {
     /// The hosted tools as the client declared them, if the vendor runs such tools.
     pub(crate) hosted: Vec<Box<RawValue>>,
     /// The paths of the hosted tools that nobody runs.
-pub(crate) dropped_hosted: Vec<String>,
-/// The functions that are in no namespace, as a tool list.
+    pub(crate) dropped_hosted: Vec<String>,
+    /// The functions that are in no namespace, as a tool list.
     pub(crate) plain_functions: Arc<RawValue>,
     /// An estimate of the tokens that the tools add to a prompt.
     pub(crate) tokens: u64,
@@ -105,14 +104,26 @@ pub(crate) dropped_hosted: Vec<String>,
 
 impl ToolSet {
     /// Parses the tool lists and fits each tool to the vendor. Where lists share a name, the later one's tool counts.
-    pub(crate) fn fit(sources: &[Source], server_tools: &ServerTools, limits: ToolLimits, max_declared: usize) -> Result<Self, Error> {
+    pub(crate) fn fit(
+        sources: &[Source],
+        server_tools: &ServerTools,
+        limits: ToolLimits,
+        max_declared: usize,
+    ) -> Result<Self, Error> {
         let mut selection = select(sources, limits, max_declared)?;
         let mut notices = std::mem::take(&mut selection.notices);
         selection.add(ToolList::of_tools(server_tools.declare(&mut notices)), "")?;
-if selection.declared_count() > max_declared { return Err(too_many("tools", max_declared)); }
-let mut hosted = Vec::new(); let mut dropped_hosted = Vec::new(); for tool in selection.hosted().filter(|tool| !server_tools.served.contains(&tool.path)) {
+        if selection.declared_count() > max_declared {
+            return Err(too_many("tools", max_declared));
+        }
+        let mut hosted = Vec::new();
+        let mut dropped_hosted = Vec::new();
+        for tool in selection.hosted().filter(|tool| !server_tools.served.contains(&tool.path)) {
             match reason_to_drop(tool, limits).map_err(|error| error.within(&tool.path))? {
-                Some(reason) => { notices.push(Notice::new(&tool.path, Fate::Dropped, reason)); dropped_hosted.push(tool.path.clone()); }
+                Some(reason) => {
+                    notices.push(Notice::new(&tool.path, Fate::Dropped, reason));
+                    dropped_hosted.push(tool.path.clone());
+                }
                 None => hosted.push(tool.json.clone()),
             }
         }
@@ -164,7 +175,9 @@ let mut hosted = Vec::new(); let mut dropped_hosted = Vec::new(); for tool in se
 }
 
 /// Returns the hosted tools that are in force after these lists.
-pub(crate) fn hosted_in(sources: &[Source]) -> Result<Vec<HostedTool>, Error> { Ok(select(sources, ToolLimits::PLAIN, usize::MAX)?.hosted().cloned().collect()) }
+pub(crate) fn hosted_in(sources: &[Source]) -> Result<Vec<HostedTool>, Error> {
+    Ok(select(sources, ToolLimits::PLAIN, usize::MAX)?.hosted().cloned().collect())
+}
 
 /// Parses and merges the tool lists.
 fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result<Selection, Error> {
@@ -187,7 +200,9 @@ fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result
     Ok(selection)
 }
 
-fn too_many(path: &str, max_declared: usize) -> Error { Error::invalid(path, format!("a turn may have at most {max_declared} tools (limits.tools)")) }
+fn too_many(path: &str, max_declared: usize) -> Error {
+    Error::invalid(path, format!("a turn may have at most {max_declared} tools (limits.tools)"))
+}
 
 /// Says why a hosted tool is dropped, if it is. One that the application could not do without is refused.
 fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
@@ -198,8 +213,10 @@ fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'stat
             "type",
             format!("only OpenAI's models know how to call {kind}; declare it as a function or a custom tool"),
         )),
-        "mcp" => Ok(Some("This vendor cannot be given a hosted tool, and the bridge runs only mcp_servers and mcp_hosts.")),
-_ => Ok(Some("This vendor cannot be given a hosted tool.")),
+        "mcp" => {
+            Ok(Some("This vendor cannot be given a hosted tool, and the bridge runs only mcp_servers and mcp_hosts."))
+        }
+        _ => Ok(Some("This vendor cannot be given a hosted tool.")),
     }
 }
 

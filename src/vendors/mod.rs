@@ -53,11 +53,15 @@ pub(crate) trait Backend: Send + Sync {
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
 
-    fn knowledge(&self) -> Option<&dyn Knowledge> { None }
+    fn knowledge(&self) -> Option<&dyn Knowledge> {
+        None
+    }
 
-fn contacts(&self) -> Option<&dyn Contacts> { None }
+    fn contacts(&self) -> Option<&dyn Contacts> {
+        None
+    }
 
-/// Whether the vendor offers a way to delete such a thing.
+    /// Whether the vendor offers a way to delete such a thing.
     fn can_delete(&self, _kind: RemoteKind) -> bool {
         false
     }
@@ -134,8 +138,8 @@ pub(crate) enum Step {
     /// What the vendor put on its message beside the content, and wants back with it.
     Fields(VendorFields),
     Citation(Citation),
-/// A passage that the vendor has retrieved for its model.
-Passage(Passage),
+    /// A passage that the vendor has retrieved for its model.
+    Passage(Passage),
     Usage(Usage),
     InForce(InForce),
     /// The vendor's own end marker.

@@ -89,17 +89,18 @@ pub(crate) trait FileSource: Sync {
 }
 
 /// The options that only one vendor has, from the configuration and the request.
-#[derive(Clone, Default)] pub(crate) struct Options {
+#[derive(Clone, Default)]
+pub(crate) struct Options {
     /// Opaque to all but the backend.
     pub(super) fields: Map<String, Value>,
     /// The part that decides what the vendor may show. A thread is continued only under the same scope.
     pub(crate) scope: String,
     /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
     pub(crate) context: String,
-/// Where each end user has a contact, if the operator wants that.
-pub(crate) contacts_inbox: Option<String>,
-/// Why no turn may run: the operator requires an option that the request lacks.
-pub(crate) unmet_requirement: Option<Error>,
+    /// Where each end user has a contact, if the operator wants that.
+    pub(crate) contacts_inbox: Option<String>,
+    /// Why no turn may run: the operator requires an option that the request lacks.
+    pub(crate) unmet_requirement: Option<Error>,
 }
 
 impl Options {

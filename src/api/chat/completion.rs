@@ -36,15 +36,16 @@ fn message(turn: &FinishedTurn, style: Style) -> Value {
     let mut refusal = None;
     let mut thoughts = Vec::new();
     let mut cited = Vec::new();
-    let mut calls = Vec::new(); let mut offset = 0;
+    let mut calls = Vec::new();
+    let mut offset = 0;
     for item in &turn.output {
         match item {
             Item::Message(message) if message.is_refusal => refusal = Some(message.content.text()),
             Item::Message(message) => {
                 cited.extend(annotations(message, offset));
-let text = message.content.text();
-offset += text.chars().count() + PARAGRAPH_BREAK.len();
-texts.push(text);
+                let text = message.content.text();
+                offset += text.chars().count() + PARAGRAPH_BREAK.len();
+                texts.push(text);
             }
             Item::Reasoning(reasoning) if !reasoning.text.is_empty() => thoughts.push(reasoning.text.as_str()),
             Item::Call(call) => calls.push(call),
@@ -71,8 +72,7 @@ pub(super) fn annotations(message: &Message, offset: usize) -> Vec<Value> {
     let length = if message.citations.is_empty() { 0 } else { text.chars().count() };
     let annotation = |citation: &Citation| {
         let (start_index, end_index) = citation.span_in(length);
-        let link =
-            json!({"url": citation.url, "title": citation.title, "start_index": offset + start_index, "end_index": offset + end_index});
+        let link = json!({"url": citation.url, "title": citation.title, "start_index": offset + start_index, "end_index": offset + end_index});
         json!({"type": "url_citation", "url_citation": link})
     };
     message.citations.iter().map(annotation).collect()

@@ -22,10 +22,11 @@ pub(super) struct ChatEncoder {
     needs_break: bool,
     /// Whether the message that has started is a refusal.
     is_refusal: bool,
-/// How many characters of content the finished messages have, with the break that follows them.
-offset: usize,
-/// Those of all the messages, which go out together.
-annotations: Vec<Value>, calls: usize,
+    /// How many characters of content the finished messages have, with the break that follows them.
+    offset: usize,
+    /// Those of all the messages, which go out together.
+    annotations: Vec<Value>,
+    calls: usize,
 }
 
 #[derive(Serialize)]
@@ -74,13 +75,18 @@ impl Encoder for ChatEncoder {
             TurnEvent::ItemStarted { item, .. } => {
                 self.needs_break = self.has_reasoned;
                 self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
-if matches!(item, Item::Message(_)) && !self.is_refusal && self.offset > 0 { self.push(Delta::Text { content: PARAGRAPH_BREAK }, frames); }
+                if matches!(item, Item::Message(_)) && !self.is_refusal && self.offset > 0 {
+                    self.push(Delta::Text { content: PARAGRAPH_BREAK }, frames);
+                }
             }
             TurnEvent::ReasoningPartFinished(_) => self.needs_break = true,
             TurnEvent::TextDelta(refusal) if self.is_refusal => self.push(Delta::Refusal { refusal }, frames),
             TurnEvent::TextDelta(content) => self.push(Delta::Text { content }, frames),
             TurnEvent::ReasoningDelta(text) => self.push_reasoning(text, frames),
-            TurnEvent::ItemFinished { item: Item::Message(message), .. } if !message.is_refusal => { self.annotations.extend(completion::annotations(message, self.offset)); self.offset += message.content.text().chars().count() + PARAGRAPH_BREAK.len(); }
+            TurnEvent::ItemFinished { item: Item::Message(message), .. } if !message.is_refusal => {
+                self.annotations.extend(completion::annotations(message, self.offset));
+                self.offset += message.content.text().chars().count() + PARAGRAPH_BREAK.len();
+            }
             TurnEvent::ItemFinished { item: Item::Call(call), .. } => self.push_call(call, frames),
             TurnEvent::ItemFinished { .. } => {}
             TurnEvent::Finished(turn) => self.push_ending(turn, frames),
@@ -103,7 +109,9 @@ impl ChatEncoder {
             model: String::new(),
             has_reasoned: false,
             needs_break: false,
-            is_refusal: false, offset: 0, annotations: Vec::new(),
+            is_refusal: false,
+            offset: 0,
+            annotations: Vec::new(),
             calls: 0,
         }
     }
@@ -128,8 +136,10 @@ impl ChatEncoder {
     }
 
     fn push_ending(&mut self, turn: &FinishedTurn, frames: &mut Frames) {
-let annotations = std::mem::take(&mut self.annotations);
-if !annotations.is_empty() { self.push(Delta::Annotations { annotations }, frames); }
+        let annotations = std::mem::take(&mut self.annotations);
+        if !annotations.is_empty() {
+            self.push(Delta::Annotations { annotations }, frames);
+        }
         let finish_reason = Some(completion::finish_reason(turn, self.style));
         self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, finish_reason }], None, frames);
         // Usage goes last, since a later chunk would reset it.

@@ -54,7 +54,8 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
     let style = Style { legacy_calls: declared.is_legacy, include_usage: include_usage.flatten().unwrap_or(false) };
     let client = ClientTraits {
         single_message: true,
-        replays_loosely: true, lacks_approvals: true,
+        replays_loosely: true,
+        lacks_approvals: true,
         lacks_call_ids: declared.is_legacy,
         field_names: Some(Arc::new(names)),
     };

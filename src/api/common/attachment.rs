@@ -18,7 +18,9 @@ impl Attachments {
     /// Reads an image from an object that has its URL in `url_field`, and perhaps a `detail`.
     pub(in crate::api) fn image(&mut self, image: &mut Fields<'_>, url_field: &str) -> Result<Part, Error> {
         let detail = image.optional::<String>("detail")?.filter(|detail| detail != "auto");
-let Some(url) = image.optional::<String>(url_field)? else { return Ok(Part::Attachment(Attachment { detail, ..self.uploaded(image, url_field)? })); };
+        let Some(url) = image.optional::<String>(url_field)? else {
+            return Ok(Part::Attachment(Attachment { detail, ..self.uploaded(image, url_field)? }));
+        };
         self.image_at(&url, detail).map_err(|error| error.within(url_field))
     }
 
@@ -32,28 +34,39 @@ let Some(url) = image.optional::<String>(url_field)? else { return Ok(Part::Atta
         let (field, url) = match file.optional::<String>("file_data")? {
             Some(data) if data.starts_with("data:") => ("file_data", data),
             Some(base64) => ("file_data", format!("data:{BINARY};base64,{base64}")),
-            None => match file.optional("file_url")? { Some(url) => ("file_url", url), None => return self.uploaded(file, "file_data").map(Part::Attachment) },
+            None => match file.optional("file_url")? {
+                Some(url) => ("file_url", url),
+                None => return self.uploaded(file, "file_data").map(Part::Attachment),
+            },
         };
         self.read(&url, filename.as_deref(), BINARY).map(Part::Attachment).map_err(|error| error.within(field))
     }
 
     /// Reads a `file_id`, whose file the engine fills in. Without one, `other_field` is what the part lacks.
-fn uploaded(&mut self, part: &mut Fields<'_>, other_field: &str) -> Result<Attachment, Error> {
-let id: String = part.optional("file_id")?.ok_or_else(|| Error::missing(other_field))?;
-let unknown = |_| Error::not_found("file_id", format!("no file has the id {}; upload it to this bridge's /v1/files", quoted(&id)));
-let file_id = Some(id.parse().map_err(unknown)?);
-self.count_one()?;
-Ok(Attachment { file_id, ..described(Digest::default(), None, None, BINARY) })
-}
+    fn uploaded(&mut self, part: &mut Fields<'_>, other_field: &str) -> Result<Attachment, Error> {
+        let id: String = part.optional("file_id")?.ok_or_else(|| Error::missing(other_field))?;
+        let unknown = |_| {
+            Error::not_found(
+                "file_id",
+                format!("no file has the id {}; upload it to this bridge's /v1/files", quoted(&id)),
+            )
+        };
+        let file_id = Some(id.parse().map_err(unknown)?);
+        self.count_one()?;
+        Ok(Attachment { file_id, ..described(Digest::default(), None, None, BINARY) })
+    }
 
-fn count_one(&mut self) -> Result<(), Error> { self.count += 1;
+    fn count_one(&mut self) -> Result<(), Error> {
+        self.count += 1;
         if self.count > MAX_ATTACHMENTS {
             return Err(Error::invalid("", format!("a request may have at most {MAX_ATTACHMENTS} images and files")));
         }
-        Ok(()) }
+        Ok(())
+    }
 
-fn read(&mut self, url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> { self.count_one()?;
-let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default_type) };
+    fn read(&mut self, url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> {
+        self.count_one()?;
+        let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default_type) };
         let (bytes, _) =
             data.decode_to_vec().map_err(|cause| Error::invalid("", format!("not valid base64: {cause}")))?;
         if bytes.is_empty() {
@@ -70,8 +83,13 @@ let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default
 
 /// Describes an uploaded file as a message would have it. Clients that cannot tell a type send a general one.
 pub(in crate::api) fn of_upload(file: &Blob, filename: &str, media_type: Option<String>) -> Attachment {
-let has_known_extension = mime_guess::from_path(filename).first_raw().is_some();
-described(file.digest, Some(filename), media_type.filter(|media_type| media_type != BINARY && !has_known_extension), BINARY)
+    let has_known_extension = mime_guess::from_path(filename).first_raw().is_some();
+    described(
+        file.digest,
+        Some(filename),
+        media_type.filter(|media_type| media_type != BINARY && !has_known_extension),
+        BINARY,
+    )
 }
 
 fn remote(url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> {

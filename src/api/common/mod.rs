@@ -14,8 +14,8 @@ pub(super) trait Encoder: Send + 'static {
     /// Adds the frames that stand for an event in a stream.
     fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames);
 
-    /// Returns the body of an unstreamed answer, and a title under which the inspector shows it.
-    fn body(&self, turn: &FinishedTurn) -> (&'static str, Vec<u8>);
+    /// Returns the body of an unstreamed answer.
+    fn body(&self, turn: &FinishedTurn) -> Vec<u8>;
 }
 
 pub(super) mod paging;

@@ -36,7 +36,8 @@ pub(in crate::api) fn query_parameter(uri: &Uri, name: &str) -> Option<String> {
 pub(in crate::api) fn page(data: Vec<Value>, has_more: bool) -> Value {
     let first_id = data.first().map(|object| &object["id"]);
     let last_id = data.last().map(|object| &object["id"]);
-    let mut page = json!({"object": "list", "data": null, "first_id": first_id, "last_id": last_id, "has_more": has_more});
+    let mut page =
+        json!({"object": "list", "data": null, "first_id": first_id, "last_id": last_id, "has_more": has_more});
     // Moved in afterwards, since the macro would copy it.
     page["data"] = data.into();
     page

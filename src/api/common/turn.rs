@@ -2,16 +2,16 @@
 
 use std::collections::BTreeMap;
 
-use serde_json::json;
 use bytes::Bytes;
+use serde_json::json;
 use serde_json::value::RawValue;
 
-use crate::observe::Direction;
 use super::Encoder;
 use super::sinks::{self, with_facts};
 use super::sse::Frames;
 use crate::engine;
 use crate::model::{Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest};
+use crate::observe::Direction;
 use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
 use crate::services::{Claimed, IdempotencyLock, IdempotentSink};
 
@@ -34,43 +34,51 @@ pub(in crate::api) async fn admit<T>(
 ) -> Result<Admitted<T>, Error> {
     let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
     let mut received = None;
-let admitted = async {
+    let admitted = async {
         let (body, permit) = caller.read_turn(request).await?;
         received = Some(body.clone());
-let parsed = parse(&body)?;
+        let parsed = parse(&body)?;
         let claimed = match key {
             Some(key) => {
                 let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
-let request = in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]));
-Some(Box::pin(caller.services().claim(key.as_bytes(), request)).await?)
+                let request =
+                    in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]));
+                Some(Box::pin(caller.services().claim(key.as_bytes(), request)).await?)
             }
             None => None,
         };
         Ok(Admitted { parsed, permit, claimed })
     };
     let admitted = admitted.await;
-match &admitted {
-Ok(Admitted { claimed: None | Some(Claimed::Fresh(_)), .. }) => {}
-Ok(_) => {
-record_body(caller, received.as_deref());
-caller.recorder().describe(|| json!({"tenant": caller.tenant().name(), "outcome": "replayed"}));
-caller.recorder().note(Direction::Decision, "Replayed: this Idempotency-Key has been answered, so no vendor is asked", String::new);
-caller.recorder().list();
-}
-Err(error) => { record_body(caller, received.as_deref()); caller.report_refusal(error); }
-}
-admitted
+    match &admitted {
+        Ok(Admitted { claimed: None | Some(Claimed::Fresh(_)), .. }) => {}
+        Ok(_) => {
+            record_body(caller, received.as_deref());
+            caller.recorder().describe(|| json!({"tenant": caller.tenant().name(), "outcome": "replayed"}));
+            caller.recorder().note(
+                Direction::Decision,
+                "Replayed: this Idempotency-Key has been answered, so no vendor is asked",
+                String::new,
+            );
+            caller.recorder().list();
+        }
+        Err(error) => {
+            record_body(caller, received.as_deref());
+            caller.report_refusal(error);
+        }
+    }
+    admitted
 }
 
 /// Gives the inspector the body of a request that runs no turn. It may not be JSON, so it is searched as text.
 fn record_body(caller: &Caller, body: Option<&[u8]>) {
-let Some(body) = body else { return };
-let forbids_storing = |at: usize| {
-let after_name = body[at + STORE_FIELD.len()..].trim_ascii_start();
-after_name.strip_prefix(b":").is_some_and(|value| value.trim_ascii_start().starts_with(b"false"))
-};
-let is_private = memchr::memmem::find_iter(body, STORE_FIELD).any(forbids_storing);
-caller.recorder().received((!is_private).then_some(body));
+    let Some(body) = body else { return };
+    let forbids_storing = |at: usize| {
+        let after_name = body[at + STORE_FIELD.len()..].trim_ascii_start();
+        after_name.strip_prefix(b":").is_some_and(|value| value.trim_ascii_start().starts_with(b"false"))
+    };
+    let is_private = memchr::memmem::find_iter(body, STORE_FIELD).any(forbids_storing);
+    caller.recorder().received((!is_private).then_some(body));
 }
 
 /// Runs a turn, and returns its response: at the end, or for a stream as soon as its status is settled.

@@ -7,8 +7,8 @@ use hyper::Method;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use crate::api::common::paging::paging;
 use super::{input, listing};
+use crate::api::common::paging::paging;
 use crate::api::common::request;
 use crate::api::no_route;
 use crate::config::Limits;

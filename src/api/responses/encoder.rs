@@ -7,7 +7,9 @@ use super::output::{ItemStatus, MessagePart, OutputItem, SummaryPart};
 use super::response::{self, Response, Status};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
-use crate::model::{Call, Error, FinishedTurn, Item, Message, Settings, ToolKind, TurnEvent, TurnHeader, ServerItemKind};
+use crate::model::{
+    Call, Error, FinishedTurn, Item, Message, ServerItemKind, Settings, ToolKind, TurnEvent, TurnHeader,
+};
 
 #[derive(Default)]
 pub(super) struct ResponsesEncoder {
@@ -136,7 +138,8 @@ impl Emitter<'_> {
                     Payload::Part { part: &MessagePart::empty(message) },
                 );
             }
-            Item::Reasoning(_) => place.summary_index = Some(0), Item::Server(item) => self.start_server_item(&item.kind, &place),
+            Item::Reasoning(_) => place.summary_index = Some(0),
+            Item::Server(item) => self.start_server_item(&item.kind, &place),
             _ => {}
         }
         place
@@ -148,42 +151,45 @@ impl Emitter<'_> {
             Item::Reasoning(reasoning) if !reasoning.text.is_empty() => {
                 self.finish_summary_part(reasoning.last_part(), place);
             }
-            Item::Call(call) => self.send_arguments(call, place), Item::Server(item) => self.finish_server_item(&item.kind, place),
+            Item::Call(call) => self.send_arguments(call, place),
+            Item::Server(item) => self.finish_server_item(&item.kind, place),
             _ => {}
         }
         self.emit("response.output_item.done", Payload::Item { output_index: place.output_index, item: &item });
     }
 
     fn start_server_item(&mut self, kind: &ServerItemKind, place: &Place) {
-match kind {
-ServerItemKind::ToolList { .. } => self.emit_at("response.mcp_list_tools.in_progress", place, Payload::Nothing {}),
-ServerItemKind::Call(call) => {
-let arguments = &call.invocation.arguments;
-self.emit_at("response.mcp_call.in_progress", place, Payload::Nothing {});
-self.emit_at("response.mcp_call_arguments.delta", place, Payload::Delta { delta: arguments });
-self.emit_at("response.mcp_call_arguments.done", place, Payload::McpArgumentsDone { arguments });
-}
-ServerItemKind::Search(_) => {
-self.emit_at("response.file_search_call.in_progress", place, Payload::Nothing {});
-self.emit_at("response.file_search_call.searching", place, Payload::Nothing {});
-}
-ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => {}
-}
-}
+        match kind {
+            ServerItemKind::ToolList { .. } => {
+                self.emit_at("response.mcp_list_tools.in_progress", place, Payload::Nothing {})
+            }
+            ServerItemKind::Call(call) => {
+                let arguments = &call.invocation.arguments;
+                self.emit_at("response.mcp_call.in_progress", place, Payload::Nothing {});
+                self.emit_at("response.mcp_call_arguments.delta", place, Payload::Delta { delta: arguments });
+                self.emit_at("response.mcp_call_arguments.done", place, Payload::McpArgumentsDone { arguments });
+            }
+            ServerItemKind::Search(_) => {
+                self.emit_at("response.file_search_call.in_progress", place, Payload::Nothing {});
+                self.emit_at("response.file_search_call.searching", place, Payload::Nothing {});
+            }
+            ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => {}
+        }
+    }
 
-fn finish_server_item(&mut self, kind: &ServerItemKind, place: &Place) {
-let event = match kind {
-ServerItemKind::ToolList { .. } => "response.mcp_list_tools.completed",
-ServerItemKind::Call(call) if matches!(call.result, Some(Ok(_))) => "response.mcp_call.completed",
-ServerItemKind::Call(_) => "response.mcp_call.failed",
-// A search has no event for a failure, which only its item shows.
-ServerItemKind::Search(_) => "response.file_search_call.completed",
-ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => return,
-};
-self.emit_at(event, place, Payload::Nothing {});
-}
+    fn finish_server_item(&mut self, kind: &ServerItemKind, place: &Place) {
+        let event = match kind {
+            ServerItemKind::ToolList { .. } => "response.mcp_list_tools.completed",
+            ServerItemKind::Call(call) if matches!(call.result, Some(Ok(_))) => "response.mcp_call.completed",
+            ServerItemKind::Call(_) => "response.mcp_call.failed",
+            // A search has no event for a failure, which only its item shows.
+            ServerItemKind::Search(_) => "response.file_search_call.completed",
+            ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => return,
+        };
+        self.emit_at(event, place, Payload::Nothing {});
+    }
 
-fn finish_text(&mut self, message: &Message, place: &Place) {
+    fn finish_text(&mut self, message: &Message, place: &Place) {
         let text = message.content.text();
         let part = &MessagePart::new(&text, message);
         match part {

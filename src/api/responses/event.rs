@@ -78,9 +78,12 @@ pub(super) enum Payload<'a> {
         name: &'a str,
         arguments: &'a str,
     },
-    McpArgumentsDone { arguments: &'a str },
-/// The event has only its place.
-Nothing {}, InputDone {
+    McpArgumentsDone {
+        arguments: &'a str,
+    },
+    /// The event has only its place.
+    Nothing {},
+    InputDone {
         input: &'a str,
     },
     /// OpenAI's fields are flat and those of Open Responses nested. Only both together make every client raise.

@@ -90,7 +90,15 @@ impl Parser {
                 }
                 Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
             }
-            kind => match server_items::read(kind, &mut item)? { Some(item) => Item::Server(item), None => { let fields = Fields::of(json)?; Item::Hosted(Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect())) } }
+            kind => match server_items::read(kind, &mut item)? {
+                Some(item) => Item::Server(item),
+                None => {
+                    let fields = Fields::of(json)?;
+                    Item::Hosted(Hosted(
+                        fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
+                    ))
+                }
+            },
         };
         Ok(Some(Entry::Item(item)))
     }

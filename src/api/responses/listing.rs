@@ -1,14 +1,15 @@
 //! A history's items, as lists show them.
 
-use hyper::Uri;
 use serde_json::{Value, json};
 
 use super::output::{ItemStatus, OutputItem};
 use crate::api::common::paging;
-use crate::model::{Attachment, Content, Error, Item, Message, Part, Role, ToolKind, quoted};
-use crate::services::{ItemPage, Paging, ShownItem};
+use crate::model::{Attachment, Content, Item, Message, Part, Role, ToolKind};
+use crate::services::{ItemPage, ShownItem};
 
-pub(super) fn page(ItemPage { items, has_more }: &ItemPage) -> Value { paging::page(items.iter().map(item).collect(), *has_more) }
+pub(super) fn page(ItemPage { items, has_more }: &ItemPage) -> Value {
+    paging::page(items.iter().map(item).collect(), *has_more)
+}
 
 /// Shows any item of a history, whether it was input or output.
 pub(super) fn item(shown: &ShownItem) -> Value {
@@ -43,9 +44,12 @@ fn parts(content: &Content, shown: &ShownItem) -> Value {
 
 fn attachment(file: &Attachment, shown: &ShownItem) -> Value {
     if let Some(id) = file.file_id {
-return match file.is_image() { true => json!({"type": "input_image", "file_id": id, "detail": file.detail.as_deref().unwrap_or("auto")}), false => json!({"type": "input_file", "file_id": id, "filename": file.filename}) };
-}
-let inline = || shown.files.get(&file.digest).map(|bytes| file.data_url(bytes));
+        return match file.is_image() {
+            true => json!({"type": "input_image", "file_id": id, "detail": file.detail.as_deref().unwrap_or("auto")}),
+            false => json!({"type": "input_file", "file_id": id, "filename": file.filename}),
+        };
+    }
+    let inline = || shown.files.get(&file.digest).map(|bytes| file.data_url(bytes));
     let url = file.url.clone().or_else(inline);
     if file.is_image() {
         return json!({"type": "input_image", "image_url": url, "detail": file.detail.as_deref().unwrap_or("auto")});

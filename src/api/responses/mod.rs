@@ -10,12 +10,13 @@ mod listing;
 mod output;
 mod request;
 mod response;
-mod server_items; mod socket;
+mod server_items;
+mod socket;
 mod stored;
 mod turns;
 
+use hyper::Method;
 use hyper::header::UPGRADE;
-use hyper::{Method, Uri};
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::conversation::ConversationBody;
@@ -46,4 +47,3 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
         _ => Err(no_route(&request)),
     }
 }
-

@@ -88,7 +88,11 @@ impl<'a> OutputItem<'a> {
 
 impl Serialize for OutputItem<'_> {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        match self.item { Item::Hosted(Hosted(fields)) => return fields.serialize(serializer), Item::Server(item) => return server_items::write(&self.id, item, self.status).serialize(serializer), _ => {} }
+        match self.item {
+            Item::Hosted(Hosted(fields)) => return fields.serialize(serializer),
+            Item::Server(item) => return server_items::write(&self.id, item, self.status).serialize(serializer),
+            _ => {}
+        }
         let mut map = serializer.serialize_map(None)?;
         map.serialize_entry("id", &self.id)?;
         match self.item {
@@ -124,8 +128,12 @@ impl<'a> MessagePart<'a> {
         let length = if citations.is_empty() { 0 } else { text.chars().count() };
         let annotate = |citation: &'a Citation| match &citation.native {
             Some(native) => Annotation::Native(native),
-            None if citation.is_file => Annotation::FileCitation { file_id: knowledge_file_id(&citation.title), filename: &citation.title, index: citation.span_in(length).1 },
-None => {
+            None if citation.is_file => Annotation::FileCitation {
+                file_id: knowledge_file_id(&citation.title),
+                filename: &citation.title,
+                index: citation.span_in(length).1,
+            },
+            None => {
                 let (start_index, end_index) = citation.span_in(length);
                 Annotation::UrlCitation { url: &citation.url, title: &citation.title, start_index, end_index }
             }
@@ -149,7 +157,11 @@ pub(super) enum Annotation<'a> {
         start_index: usize,
         end_index: usize,
     },
-    FileCitation { file_id: String, filename: &'a str, index: usize },
-#[serde(untagged)]
+    FileCitation {
+        file_id: String,
+        filename: &'a str,
+        index: usize,
+    },
+    #[serde(untagged)]
     Native(&'a Map<String, Value>),
 }

@@ -74,7 +74,9 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
         tool_choice,
         format,
         compact_threshold: fields.nested("context_management", compact_threshold)?.flatten(),
-        max_tool_calls: settings.echo.get("max_tool_calls").and_then(Value::as_u64), shows_passages: includes_passages(&options), inspectable_body: settings.store.then(|| body.clone()),
+        max_tool_calls: settings.echo.get("max_tool_calls").and_then(Value::as_u64),
+        shows_passages: includes_passages(&options),
+        inspectable_body: settings.store.then(|| body.clone()),
         settings,
         options,
         ..TurnRequest::default()
@@ -129,8 +131,8 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
 }
 
 fn includes_passages(options: &RequestOptions) -> bool {
-let include = options.get("include").and_then(|include| fields::parse::<Vec<String>>(include).ok());
-include.is_some_and(|include| include.iter().any(|what| what == "file_search_call.results"))
+    let include = options.get("include").and_then(|include| fields::parse::<Vec<String>>(include).ok());
+    include.is_some_and(|include| include.iter().any(|what| what == "file_search_call.results"))
 }
 
 /// Whether the request only prepares OpenAI's prompt cache, and wants no answer.

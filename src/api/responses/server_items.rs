@@ -8,8 +8,8 @@ use serde_json::{Value, json};
 use super::output::ItemStatus;
 use crate::json::fields::{self, Fields};
 use crate::model::{
-    Approval, CallFailure, Content, Error, Invocation, ListedTool, Passage, Search, ServerCall, ServerItem, ServerItemKind, TurnId,
-    knowledge_file_id,
+    Approval, CallFailure, Content, Error, Invocation, ListedTool, Passage, Search, ServerCall, ServerItem,
+    ServerItemKind, TurnId, knowledge_file_id,
 };
 
 /// Writes an item. As at OpenAI, one that is only announced has nothing but its names.
@@ -38,10 +38,11 @@ pub(super) fn read(kind: &str, item: &mut Fields<'_>) -> Result<Option<ServerIte
         return Ok(None);
     };
     let kind = match kind {
-        
         "mcp_list_tools" => ServerItemKind::ToolList {
             server: item.required("server_label")?,
-            tools: item.nested("tools", |tools| fields::each(tools, |_, tool| read_listed_tool(tool)))?.unwrap_or_default(),
+            tools: item
+                .nested("tools", |tools| fields::each(tools, |_, tool| read_listed_tool(tool)))?
+                .unwrap_or_default(),
         },
         "mcp_call" => ServerItemKind::Call(ServerCall {
             invocation: read_invocation(item)?,
@@ -50,7 +51,8 @@ pub(super) fn read(kind: &str, item: &mut Fields<'_>) -> Result<Option<ServerIte
         }),
         "mcp_approval_request" => ServerItemKind::ApprovalRequest(read_invocation(item)?),
         "mcp_approval_response" => {
-            let approval = Approval { request_id: id, is_granted: item.required("approve")?, reason: item.optional("reason")? };
+            let approval =
+                Approval { request_id: id, is_granted: item.required("approve")?, reason: item.optional("reason")? };
             return Ok(Some(ServerItem::new(ServerItemKind::Approval(approval))));
         }
         "file_search_call" => ServerItemKind::Search(read_search(item)?),
@@ -85,8 +87,12 @@ fn write_call(id: &str, call: &ServerCall, is_announced: bool) -> Value {
 
 fn write_failure(failure: &CallFailure) -> Value {
     match failure {
-        CallFailure::Tool(content) => json!({"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": content.text()}]}),
-        CallFailure::Protocol { code, message } => json!({"type": "mcp_protocol_error", "code": code, "message": message}),
+        CallFailure::Tool(content) => {
+            json!({"type": "mcp_tool_execution_error", "content": [{"type": "text", "text": content.text()}]})
+        }
+        CallFailure::Protocol { code, message } => {
+            json!({"type": "mcp_protocol_error", "code": code, "message": message})
+        }
         CallFailure::Http { status, message } => json!({"type": "http_error", "code": status, "message": message}),
     }
 }
@@ -98,11 +104,10 @@ fn write_search(id: &str, search: &Search, is_announced: bool) -> Value {
         Some(Ok(passages)) => ("completed", Some(passages).filter(|_| search.shows_passages)),
         Some(Err(_)) => ("failed", None),
     };
-    let result = |Passage { filename, text, score }: &Passage| {
-        json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "text": text, "attributes": {}})
-    };
+    let result = |Passage { filename, text, score }: &Passage| json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "text": text, "attributes": {}});
     let results: Option<Value> = passages.map(|passages| passages.iter().map(result).collect());
-    let queries: Vec<&String> = [&search.query].into_iter().filter(|query| !is_announced && !query.is_empty()).collect();
+    let queries: Vec<&String> =
+        [&search.query].into_iter().filter(|query| !is_announced && !query.is_empty()).collect();
     json!({"id": id, "type": "file_search_call", "queries": queries, "results": results, "status": status})
 }
 
@@ -134,8 +139,12 @@ fn read_result(item: &mut Fields<'_>) -> Result<Option<Result<Content, CallFailu
     let message = message.unwrap_or_default().to_owned();
     let code = &error["code"];
     Ok(Some(Err(match error["type"].as_str() {
-        Some("mcp_protocol_error") => CallFailure::Protocol { code: serde::Deserialize::deserialize(code).unwrap_or(0), message },
-        Some("http_error") => CallFailure::Http { status: serde::Deserialize::deserialize(code).unwrap_or(502), message },
+        Some("mcp_protocol_error") => {
+            CallFailure::Protocol { code: serde::Deserialize::deserialize(code).unwrap_or(0), message }
+        }
+        Some("http_error") => {
+            CallFailure::Http { status: serde::Deserialize::deserialize(code).unwrap_or(502), message }
+        }
         _ => CallFailure::Tool(message.into()),
     })))
 }

@@ -3,9 +3,9 @@
 use hyper::Uri;
 use serde_json::json;
 
-use crate::api::common::paging::{paging, query_parameter};
 use super::encoder::ResponsesEncoder;
 use super::{background, listing};
+use crate::api::common::paging::{paging, query_parameter};
 use crate::api::common::turn;
 use crate::model::{Error, TurnId};
 use crate::server::{Caller, HttpResponse, response};

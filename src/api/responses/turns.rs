@@ -63,7 +63,8 @@ pub(super) async fn compact(caller: &Caller, http: HttpRequest) -> Result<HttpRe
 /// Answers with an estimate, even for a vendor that reports usage: none of them counts without a turn.
 pub(super) async fn count_input_tokens(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let body = caller.read_json(http).await?;
-    let mut request = request::parse_without_requiring_input(&body, &caller.engine().limits)?; caller.apply_headers(&mut request);
+    let mut request = request::parse_without_requiring_input(&body, &caller.engine().limits)?;
+    caller.apply_headers(&mut request);
     let tokens = caller.engine().count_input_tokens(caller.tenant(), request).await?;
     let response = response::json(&json!({"object": "response.input_tokens", "input_tokens": tokens}));
     Ok(with_facts(response, &TurnFacts { usage_is_estimated: true, ..TurnFacts::default() }))

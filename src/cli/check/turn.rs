@@ -24,7 +24,12 @@ pub(super) struct Answer {
 pub(super) async fn run(engine: Arc<Engine>, model: &str, mut body: Value) -> Result<Answer, Error> {
     body["model"] = model.into();
     let request = crate::api::parse_either(&crate::json::bytes(&body).into(), &engine.limits)?;
-    let context = RequestContext { id: RequestId::mint(), tenant: Tenant::named(Tenant::DEFAULT), trace: None };
+    let context = RequestContext {
+        id: RequestId::mint(),
+        tenant: Tenant::named(Tenant::DEFAULT),
+        trace: None,
+        recorder: Default::default(),
+    };
     let (sender, answer) = oneshot::channel();
     engine.run(request, context, Box::new(AnswerSink(sender))).await;
     answer.await.map_err(Error::internal)?

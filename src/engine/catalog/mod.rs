@@ -11,7 +11,7 @@ use serde_json::{Map, Value};
 use self::directory::Directory;
 use crate::config::{Config, ModelSettings};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid, quoted};
-use crate::tools::{Source, ToolList, ToolSet, ServerTools};
+use crate::tools::{ServerTools, Source, ToolList, ToolSet};
 use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts};
 
 pub(crate) struct Catalog {
@@ -211,9 +211,11 @@ impl Model {
     }
 
     /// Fits the tools that the configuration gives this model.
-    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> { self.own_tools_with(&ServerTools::default()) }
+    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
+        self.own_tools_with(&ServerTools::default())
+    }
 
-pub(super) fn own_tools_with(&self, server_tools: &ServerTools) -> Result<ToolSet, Error> {
+    pub(super) fn own_tools_with(&self, server_tools: &ServerTools) -> Result<ToolSet, Error> {
         let source = self
             .client_tools
             .as_ref()

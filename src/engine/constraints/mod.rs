@@ -38,7 +38,9 @@ impl Constraints {
     /// Works out the constraints, and with them which of the tools the vendor is offered.
     pub(super) async fn of(
         plan: &Plan,
-        model: &Model, choice: &ToolChoice, tools: Arc<ToolSet>,
+        model: &Model,
+        choice: &ToolChoice,
+        tools: Arc<ToolSet>,
         caches: &Caches,
     ) -> Result<(Offer, Self), Error> {
         let choice = resolve(choice, &tools)?;

@@ -23,11 +23,13 @@ pub(super) fn digest_of(item: &Item) -> Option<Digest> {
         Item::Call(call) => Some(hash("call", &call.call_id, "", &Content::default())),
         Item::Output(output) => Some(hash("output", &output.call_id, &output.content.text(), &output.content)),
         Item::Server(item) => match &item.kind {
-ServerItemKind::ApprovalRequest(_) => Some(hash("call", &item.id, "", &Content::default())),
-ServerItemKind::Approval(approval) => Some(hash("approval", &approval.request_id, &approval.is_granted.to_string(), &Content::default())),
-ServerItemKind::ToolList { .. } | ServerItemKind::Call(_) | ServerItemKind::Search(_) => None,
-},
-Item::Reasoning(_) | Item::Hosted(_) => None,
+            ServerItemKind::ApprovalRequest(_) => Some(hash("call", &item.id, "", &Content::default())),
+            ServerItemKind::Approval(approval) => {
+                Some(hash("approval", &approval.request_id, &approval.is_granted.to_string(), &Content::default()))
+            }
+            ServerItemKind::ToolList { .. } | ServerItemKind::Call(_) | ServerItemKind::Search(_) => None,
+        },
+        Item::Reasoning(_) | Item::Hosted(_) => None,
     }
 }
 

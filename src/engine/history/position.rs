@@ -2,7 +2,9 @@
 
 use super::digest::digest_of;
 use super::{FIRST_PENDING, Indexed};
-use crate::model::{Call, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, Tenant, TurnId, quoted, ServerItem, ServerItemKind};
+use crate::model::{
+    Call, Digest, Error, ErrorKind, Item, MAX_OPEN_CALLS, Role, ServerItem, ServerItemKind, Tenant, TurnId, quoted,
+};
 use crate::store::{OutlineEntry, Position, Replies};
 
 /// A point in a history where a turn may have ended.
@@ -35,7 +37,8 @@ impl Position {
             rounds: 0,
             recent_tools: Vec::new(),
             tokens: Some(0),
-            replies: Replies::default(), listed_servers: Vec::new(),
+            replies: Replies::default(),
+            listed_servers: Vec::new(),
         }
     }
 
@@ -90,10 +93,13 @@ impl Position {
             *tokens += crate::model::tokens::in_item(item);
         }
 
-        if let Item::Server(ServerItem { kind: ServerItemKind::ToolList { server, .. }, .. }) = item && !self.listed_servers.contains(server) && self.listed_servers.len() < MAX_LISTED_SERVERS {
-self.listed_servers.push(server.clone());
-}
-let Some(digest) = digest_of(item) else { return Ok(None) };
+        if let Item::Server(ServerItem { kind: ServerItemKind::ToolList { server, .. }, .. }) = item
+            && !self.listed_servers.contains(server)
+            && self.listed_servers.len() < MAX_LISTED_SERVERS
+        {
+            self.listed_servers.push(server.clone());
+        }
+        let Some(digest) = digest_of(item) else { return Ok(None) };
         let entry = match item {
             Item::Message(message) if message.role == Role::Assistant => {
                 self.replies.before_text.get_or_insert(self.fingerprint);
@@ -110,10 +116,14 @@ let Some(digest) = digest_of(item) else { return Ok(None) };
             }
             Item::Call(call) => {
                 self.open_call(call)?;
-                self.add_call(item, digest) }
-// A request for approval needs no answer. Without one, it counts as refused.
-Item::Server(_) if item.is_open_call() => self.add_call(item, digest),
-Item::Server(_) => { self.add_in_any_order(digest); OutlineEntry::Other(digest.prefix()) }
+                self.add_call(item, digest)
+            }
+            // A request for approval needs no answer. Without one, it counts as refused.
+            Item::Server(_) if item.is_open_call() => self.add_call(item, digest),
+            Item::Server(_) => {
+                self.add_in_any_order(digest);
+                OutlineEntry::Other(digest.prefix())
+            }
             Item::Output(output) => {
                 self.close_call(&output.call_id)?;
                 self.add_in_any_order(digest);
@@ -128,10 +138,14 @@ Item::Server(_) => { self.add_in_any_order(digest); OutlineEntry::Other(digest.p
     }
 
     fn add_call(&mut self, call: &Item, digest: Digest) -> OutlineEntry {
-self.set_narration_apart(); self.replies.last = Some(digest.prefix()); self.replies.last_minted_call = call.origin().or(self.replies.last_minted_call); self.add_in_any_order(digest); OutlineEntry::Call(digest.prefix())
-}
+        self.set_narration_apart();
+        self.replies.last = Some(digest.prefix());
+        self.replies.last_minted_call = call.origin().or(self.replies.last_minted_call);
+        self.add_in_any_order(digest);
+        OutlineEntry::Call(digest.prefix())
+    }
 
-fn add_in_order(&mut self, digest: Digest) {
+    fn add_in_order(&mut self, digest: Digest) {
         self.replies.before_text = None;
         self.fingerprint = self.fingerprint.then([digest.0.as_slice()]);
     }

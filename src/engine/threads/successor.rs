@@ -4,7 +4,7 @@ use super::{Scope, TakenThread, outline, plain_alias};
 use crate::engine::answer::{Answer, MadeCall};
 use crate::engine::instructions;
 use crate::engine::plan::Plan;
-use crate::model::{Item, Purpose, SentCall, Sketch};
+use crate::model::{Purpose, Sketch};
 use crate::store::{Label, OutlineEntry, Position, Thread, ThreadDetails};
 
 /// Returns the thread that stands at the end of the answer, if it leaves one. The commit sets its history.

@@ -36,7 +36,12 @@ pub(super) struct Order<'a> {
 }
 
 /// Takes the credentials of `mcp` tools out of the request, so that nothing which is cached or stored holds them.
-pub(super) fn take_all_credentials(engine: &Engine, tenant: &Tenant, model: &Model, request: &mut TurnRequest) -> Result<Vec<Credentials>, Error> {
+pub(super) fn take_all_credentials(
+    engine: &Engine,
+    tenant: &Tenant,
+    model: &Model,
+    request: &mut TurnRequest,
+) -> Result<Vec<Credentials>, Error> {
     let runs_hosted = model.backend().profile().tool_limits.runs_hosted;
     let is_for_vendor = |label: &str, url: Option<&str>| runs_hosted && !engine.mcp.serves(tenant, label, url);
     let mut credentials = Vec::new();
@@ -44,7 +49,8 @@ pub(super) fn take_all_credentials(engine: &Engine, tenant: &Tenant, model: &Mod
         credentials = take_credentials(list, is_for_vendor).map_err(|error| error.within("tools"))?;
     }
     for (index, list) in &mut request.input.tool_lists {
-        let taken = take_credentials(list, is_for_vendor).map_err(|error| error.within(format!("input[{index}].tools")))?;
+        let taken =
+            take_credentials(list, is_for_vendor).map_err(|error| error.within(format!("input[{index}].tools")))?;
         credentials.extend(taken);
     }
     Ok(credentials)
@@ -83,9 +89,11 @@ impl Toolbox {
         self.servers.iter().find(|server| server.label == call.server && server.offers(&call.name))
     }
 
-    pub(super) fn is_configured(&self, label: &str) -> bool { self.servers.iter().any(|server| server.label == label && server.is_configured()) }
+    pub(super) fn is_configured(&self, label: &str) -> bool {
+        self.servers.iter().any(|server| server.label == label && server.is_configured())
+    }
 
-/// Adds a hosted tool of the request, if it is ours to run.
+    /// Adds a hosted tool of the request, if it is ours to run.
     fn add(&mut self, engine: &Engine, order: &Order<'_>, tool: &HostedTool) -> Result<(), Error> {
         match tool.kind.as_str() {
             "mcp" if !engine.mcp.is_empty() => {

@@ -59,17 +59,22 @@ impl McpServers {
             };
             configured.insert(label.clone(), (settings.clone(), endpoint));
         }
-        let limited = config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.mcp_servers.clone()?)));
-        Ok(Self { client: McpClient::new(), configured, hosts: config.mcp_hosts.clone(), listed, allowed: limited.collect() })
+        let limited =
+            config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.mcp_servers.clone()?)));
+        Ok(Self {
+            client: McpClient::new(),
+            configured,
+            hosts: config.mcp_hosts.clone(),
+            listed,
+            allowed: limited.collect(),
+        })
     }
 
     pub(in crate::engine) fn is_empty(&self) -> bool {
         self.configured.is_empty() && self.hosts.is_empty()
     }
 
-    
-
-/// Whether the bridge runs an `mcp` tool with this label and URL.
+    /// Whether the bridge runs an `mcp` tool with this label and URL.
     pub(super) fn serves(&self, tenant: &Tenant, label: &str, url: Option<&str>) -> bool {
         self.named(tenant, label, url).is_some() || url.is_some_and(|url| self.is_on_listed_host(url))
     }
@@ -85,7 +90,13 @@ impl McpServers {
     }
 
     /// Returns the server that a request's `mcp` tool names, if it is ours to run.
-    pub(super) fn of_request(&self, tenant: &Tenant, declared: McpTool, path: &str, credentials: &[Credentials]) -> Result<Option<Server>, Error> {
+    pub(super) fn of_request(
+        &self,
+        tenant: &Tenant,
+        declared: McpTool,
+        path: &str,
+        credentials: &[Credentials],
+    ) -> Result<Option<Server>, Error> {
         if declared.is_at_openai {
             return Ok(None);
         }
@@ -105,7 +116,8 @@ impl McpServers {
             (None, _) => return Ok(None),
         };
         if let Some(given) = credentials {
-            server.has_request_credentials = given.authorization.is_some() || given.headers.is_some() || whole_url != url;
+            server.has_request_credentials =
+                given.authorization.is_some() || given.headers.is_some() || whole_url != url;
             server.endpoint = server.endpoint.with_credentials(given)?;
         }
         Ok(Some(Server { path: path.to_owned(), declared: Some(declared), ..server }))
@@ -143,18 +155,27 @@ impl Server {
     }
 
     /// Fills in the tools that both the configuration and the request allow. A dry run does not ask the server.
-    pub(in crate::engine) async fn list(&mut self, client: &McpClient, owner: Digest, access: Access) -> Result<(), Error> {
+    pub(in crate::engine) async fn list(
+        &mut self,
+        client: &McpClient,
+        owner: Digest,
+        access: Access,
+    ) -> Result<(), Error> {
         let listed = match access {
-            Access::Exclusive => client.tools(&self.endpoint, owner).await.map_err(|failure| self.unlisted(&failure))?,
+            Access::Exclusive => {
+                client.tools(&self.endpoint, owner).await.map_err(|failure| self.unlisted(&failure))?
+            }
             Access::ReadOnly => client.known_tools(&self.endpoint).await.unwrap_or_default(),
         };
         self.tools = listed.iter().filter(|tool| self.allows(tool)).cloned().collect();
         Ok(())
     }
 
-    pub(super) fn is_configured(&self) -> bool { self.settings.is_some() }
+    pub(super) fn is_configured(&self) -> bool {
+        self.settings.is_some()
+    }
 
-pub(super) fn offers(&self, name: &str) -> bool {
+    pub(super) fn offers(&self, name: &str) -> bool {
         self.tools.iter().any(|tool| tool.name == name)
     }
 
@@ -162,12 +183,14 @@ pub(super) fn offers(&self, name: &str) -> bool {
     pub(in crate::engine) fn needs_approval(&self, name: &str) -> bool {
         let by_operator = self.settings.as_ref().is_some_and(|settings| settings.require_approval.applies_to(name));
         let tool = self.tools.iter().find(|tool| tool.name == name);
-        by_operator || self.declared.as_ref().zip(tool).is_some_and(|(declared, tool)| declared.approval.applies_to(tool))
+        by_operator
+            || self.declared.as_ref().zip(tool).is_some_and(|(declared, tool)| declared.approval.applies_to(tool))
     }
 
     /// Removes those tools, and returns their paths.
     pub(super) fn withhold_tools_that_need_approval(&mut self) -> Vec<String> {
-        let (withheld, kept): (Vec<_>, Vec<_>) = self.tools.iter().cloned().partition(|tool| self.needs_approval(&tool.name));
+        let (withheld, kept): (Vec<_>, Vec<_>) =
+            self.tools.iter().cloned().partition(|tool| self.needs_approval(&tool.name));
         self.tools = kept;
         withheld.iter().map(|tool| format!("{}.{}", self.path, tool.name)).collect()
     }
@@ -188,7 +211,8 @@ pub(super) fn offers(&self, name: &str) -> bool {
     }
 
     fn unlisted(&self, failure: &CallFailure) -> Error {
-        let message = format!("the tools of the MCP server {} cannot be listed: {}", quoted(&self.label), failure.message());
+        let message =
+            format!("the tools of the MCP server {} cannot be listed: {}", quoted(&self.label), failure.message());
         Error::new(ErrorKind::ToolServerFailed, message).at("tools")
     }
 }

@@ -12,7 +12,8 @@ pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
     history: HISTORY,
-    demands: DEMANDS, results: RESULTS,
+    demands: DEMANDS,
+    results: RESULTS,
     mistake,
 };
 
@@ -60,7 +61,13 @@ const DEMANDS: DemandPhrases = DemandPhrases {
     json_object: "內容必須是單一物件。",
 };
 
-const RESULTS: ResultPhrases = ResultPhrases { failed: "呼叫失敗：", not_approved: "使用者未核准這次呼叫，因此沒有執行。", interrupted: "這次呼叫被中斷，無法確定是否已生效。", over_limit: "已達呼叫次數上限，因此沒有執行。請根據現有資訊回答。", nothing_found: "搜尋沒有找到任何內容。" };
+const RESULTS: ResultPhrases = ResultPhrases {
+    failed: "呼叫失敗：",
+    not_approved: "使用者未核准這次呼叫，因此沒有執行。",
+    interrupted: "這次呼叫被中斷，無法確定是否已生效。",
+    over_limit: "已達呼叫次數上限，因此沒有執行。請根據現有資訊回答。",
+    nothing_found: "搜尋沒有找到任何內容。",
+};
 
 fn mistake(mistake: &Mistake) -> String {
     match mistake {

@@ -12,7 +12,8 @@ pub(crate) static ENGLISH: Phrasebook = Phrasebook {
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
     history: HISTORY,
-    demands: DEMANDS, results: RESULTS,
+    demands: DEMANDS,
+    results: RESULTS,
     mistake,
 };
 
@@ -59,7 +60,13 @@ const DEMANDS: DemandPhrases = DemandPhrases {
     json_object: "It must be one object.",
 };
 
-const RESULTS: ResultPhrases = ResultPhrases { failed: "The call failed:", not_approved: "The user did not approve this call, so it was not run.", interrupted: "The call was interrupted. It may or may not have taken effect.", over_limit: "The call was not run, because no more calls are allowed. Answer with what you have.", nothing_found: "The search found nothing." };
+const RESULTS: ResultPhrases = ResultPhrases {
+    failed: "The call failed:",
+    not_approved: "The user did not approve this call, so it was not run.",
+    interrupted: "The call was interrupted. It may or may not have taken effect.",
+    over_limit: "The call was not run, because no more calls are allowed. Answer with what you have.",
+    nothing_found: "The search found nothing.",
+};
 
 fn mistake(mistake: &Mistake) -> String {
     match mistake {

@@ -35,7 +35,7 @@ pub(crate) struct Phrasebook {
     guarded_names: LazyLock<Vec<String>>,
     pub(crate) history: HistoryPhrases,
     pub(crate) demands: DemandPhrases,
-pub(crate) results: ResultPhrases,
+    pub(crate) results: ResultPhrases,
     /// Says what was wrong with a reply, in whole sentences.
     pub(crate) mistake: fn(&Mistake) -> String,
 }
@@ -91,7 +91,13 @@ pub(crate) struct DemandPhrases {
 }
 
 /// What stands in place of a result, for a call that the bridge was to run.
-pub(crate) struct ResultPhrases { pub(crate) failed: &'static str, pub(crate) not_approved: &'static str, pub(crate) interrupted: &'static str, pub(crate) over_limit: &'static str, pub(crate) nothing_found: &'static str }
+pub(crate) struct ResultPhrases {
+    pub(crate) failed: &'static str,
+    pub(crate) not_approved: &'static str,
+    pub(crate) interrupted: &'static str,
+    pub(crate) over_limit: &'static str,
+    pub(crate) nothing_found: &'static str,
+}
 
 impl Language {
     pub(crate) fn phrasebook(self) -> &'static Phrasebook {

@@ -68,7 +68,14 @@ impl Inspector {
             ("keeps_content".to_owned(), json!(true)),
         ]);
         let secrets = Some(Secrets(keys.clone()));
-        let recording = Recording { facts, notes: Notes::default(), started: Instant::now(), secrets, is_listed: false, revision: 0 };
+        let recording = Recording {
+            facts,
+            notes: Notes::default(),
+            started: Instant::now(),
+            secrets,
+            is_listed: false,
+            revision: 0,
+        };
         Recorder(Some(Arc::new((self.clone(), Arc::new(Mutex::new(Some(recording)))))))
     }
 
@@ -82,7 +89,8 @@ impl Inspector {
     /// Lists the facts of each request that has this text in a fact or a note, in any case.
     pub(crate) fn turns(&self, search: &str) -> Value {
         let search = search.trim().to_lowercase();
-        let facts = |slot: &Arc<Slot>| lock(slot).as_ref().filter(|recording| recording.has(&search)).map(Recording::facts);
+        let facts =
+            |slot: &Arc<Slot>| lock(slot).as_ref().filter(|recording| recording.has(&search)).map(Recording::facts);
         self.slots().iter().filter_map(facts).collect()
     }
 
@@ -119,7 +127,9 @@ impl Recording {
     fn has(&self, lowercase: &str) -> bool {
         let has = |text: &str| text.to_lowercase().contains(lowercase);
         let in_note = |note: &&Note| has(&note.title) || note.content.as_deref().is_some_and(has);
-        lowercase.is_empty() || self.facts.values().filter_map(Value::as_str).any(has) || self.notes.in_order().iter().any(in_note)
+        lowercase.is_empty()
+            || self.facts.values().filter_map(Value::as_str).any(has)
+            || self.notes.in_order().iter().any(in_note)
     }
 }
 

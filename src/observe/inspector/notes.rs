@@ -43,7 +43,8 @@ impl Notes {
     pub(super) fn add(&mut self, direction: Direction, at: Duration, title: String, content: Option<String>) {
         let is_shortened = content.as_ref().is_some_and(|content| content.len() > MAX_NOTE_BYTES);
         let content = if is_shortened { content.map(|content| shorter(&content)) } else { content };
-        let note = Note { number: self.count, at_ms: at.as_secs_f64() * 1000.0, direction, title, content, is_shortened };
+        let note =
+            Note { number: self.count, at_ms: at.as_secs_f64() * 1000.0, direction, title, content, is_shortened };
         self.count += 1;
 
         let ends = &mut self.by_direction[direction as usize];
@@ -63,7 +64,8 @@ impl Notes {
     }
 
     pub(super) fn in_order(&self) -> Vec<&Note> {
-        let mut notes: Vec<&Note> = self.by_direction.iter().flat_map(|ends| ends.first.iter().chain(&ends.last)).collect();
+        let mut notes: Vec<&Note> =
+            self.by_direction.iter().flat_map(|ends| ends.first.iter().chain(&ends.last)).collect();
         notes.sort_unstable_by_key(|note| note.number);
         notes
     }

@@ -8,7 +8,7 @@ use serde_json::Value;
 use super::Direction;
 use crate::model::Secret;
 
-pub(super) struct Secrets(ps Arc<[Secret]>);
+pub(super) struct Secrets(pub(super) Arc<[Secret]>);
 
 impl Secrets {
     /// Hides the configured keys, and in requests and responses the credentials that a client has put in its body.
@@ -25,7 +25,6 @@ impl Secrets {
             }
             // Without a structure, nothing shows where a credential stands.
             Err(_) => format!("{HIDDEN} This is not valid JSON, and it may hold a credential."),
-            
         })
     }
 

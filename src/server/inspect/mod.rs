@@ -2,18 +2,18 @@
 
 pub(super) mod record;
 
-use hyper::HeaderMap;
 use hyper::header::{CACHE_CONTROL, CONTENT_SECURITY_POLICY, HeaderValue, REFERRER_POLICY, X_CONTENT_TYPE_OPTIONS};
 use serde_json::json;
 
-use super::{access, HttpRequest};
 use super::response::{self, HttpResponse};
 use super::state::Serving;
+use super::{HttpRequest, access};
 use crate::model::Error;
 
 pub(super) fn answer(serving: &Serving, path: &[&str], request: &HttpRequest) -> Result<HttpResponse, Error> {
     let is_off = || Error::not_found("", "the inspector is off; start the bridge with --inspect, or add [inspector]");
-    let settings = serving.inspector.as_ref().ok_or_else(is_off)?; let inspector = &serving.engine.observers.inspector;
+    let settings = serving.inspector.as_ref().ok_or_else(is_off)?;
+    let inspector = &serving.engine.observers.inspector;
     let mut reply = match path {
         [] => response::whole("text/html; charset=utf-8", include_str!("page.html")),
         ["page.css"] => response::whole("text/css; charset=utf-8", include_str!("page.css")),
@@ -22,8 +22,8 @@ pub(super) fn answer(serving: &Serving, path: &[&str], request: &HttpRequest) ->
         data => {
             access::admit_inspector(settings, request.headers())?;
             let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());
-let search = query.find(|(name, _)| name == "search").map(|(_, text)| text).unwrap_or_default();
-let data = match data {
+            let search = query.find(|(name, _)| name == "search").map(|(_, text)| text).unwrap_or_default();
+            let data = match data {
                 ["turns"] => Some(json!({"demo": settings.is_demo, "turns": inspector.turns(&search)})),
                 ["turns", id] => inspector.turn(id),
                 _ => None,

@@ -10,7 +10,9 @@ use crate::server::{HttpRequest, HttpResponse};
 
 /// Notes a request's method and path. A query may hold a key, so it is left out.
 pub(in crate::server) fn request(recorder: &Recorder, request: &HttpRequest) {
-    recorder.describe(|| json!({"method": request.method().as_str(), "path": shortened(request.uri().path(), MAX_PATH_CHARS)}));
+    recorder.describe(
+        || json!({"method": request.method().as_str(), "path": shortened(request.uri().path(), MAX_PATH_CHARS)}),
+    );
 }
 
 /// Notes the answer to a turn or to a request that failed. Other requests, such as polls, would crowd those out.
@@ -26,7 +28,8 @@ pub(in crate::server) fn response(recorder: &Recorder, response: &HttpResponse) 
         Either::Left(whole) => whole.clone().collect().now_or_never().and_then(Result::ok).map(|body| body.to_bytes()),
         Either::Right(_) => None,
     };
-    recorder.describe(|| json!({"status": status.as_u16(), "delivery": if body.is_some() { "body" } else { "stream" }}));
+    recorder
+        .describe(|| json!({"status": status.as_u16(), "delivery": if body.is_some() { "body" } else { "stream" }}));
     recorder.note(Direction::Response, status, || body.unwrap_or_default());
 }
 

@@ -218,13 +218,14 @@ impl Api {
     }
 
     async fn send(&self, request: Builder, body: Bytes) -> Result<Reply, Fault> {
-        let recorder = Recorder::current(); let request = request.body(Full::new(body.clone())).map_err(Error::internal)?;
-tracing::debug!(method = %request.method(), path = request.uri().path(), bytes = body.len(), "request to the vendor");
+        let recorder = Recorder::current();
+        let request = request.body(Full::new(body.clone())).map_err(Error::internal)?;
+        tracing::debug!(method = %request.method(), path = request.uri().path(), bytes = body.len(), "request to the vendor");
         let shown = || if body.starts_with(b"{") { body } else { Bytes::new() };
         recorder.note(Direction::ToVendor, format_args!("{} {}", request.method(), request.uri().path()), shown);
         let response = self.client.send(request).await?;
         recorder.note(Direction::FromVendor, response.status(), String::new);
-tracing::debug!(status = response.status().as_u16(), "response from the vendor");
+        tracing::debug!(status = response.status().as_u16(), "response from the vendor");
         if response.status().is_success() {
             return Ok(Ok(response));
         }

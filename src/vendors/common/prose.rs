@@ -166,9 +166,9 @@ pub(in crate::vendors) fn citation(annotation: &Value, start: usize, keeps_files
     let index = |field: &str| usize::try_from(annotation[field].as_u64()?).ok()?.checked_add(start);
     match text("url") {
         Some(url) => Some(Citation {
-            
             span: index("start_index").zip(index("end_index")),
-            ..Citation::link(text("title").unwrap_or(url), url.to_owned()) }),
+            ..Citation::link(text("title").unwrap_or(url), url.to_owned())
+        }),
         None if keeps_files => {
             let mut native = annotation.as_object()?.clone();
             for field in ["index", "start_index", "end_index"] {

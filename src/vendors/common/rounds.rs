@@ -45,8 +45,8 @@ pub(in crate::vendors) struct Answered<'a> {
     /// What made the call, as the history has it.
     pub(in crate::vendors) caller: Option<&'a Value>,
     pub(in crate::vendors) result: Cow<'a, Content>,
-/// Where it stood among its reply's calls, if this server made it.
-place: Option<usize>,
+    /// Where it stood among its reply's calls, if this server made it.
+    place: Option<usize>,
 }
 
 impl<'a> Rounds<'a> {
@@ -79,14 +79,16 @@ impl<'a> Rounds<'a> {
                 }
                 Item::Call(call) => {
                     let state = state.and_then(|state| state.round_with(&call.call_id));
-let as_made = state.and_then(|state| state.call(&call.call_id));
+                    let as_made = state.and_then(|state| state.call(&call.call_id));
                     let answered = Answered {
                         id: ids.next(&call.call_id, as_made.and_then(|call| call.vendor_id.as_deref())),
                         fields: as_made.map(|call| &call.fields),
                         name: prompt.tools.entrance(&call.tool),
                         arguments: prompt.tools.arguments(call),
                         caller: call.caller.as_deref(),
-                        result: Cow::default(), place: state.and_then(|state| state.calls.iter().position(|made| made.call_id == call.call_id)) };
+                        result: Cow::default(),
+                        place: state.and_then(|state| state.calls.iter().position(|made| made.call_id == call.call_id)),
+                    };
                     let index = history.add_to_reply(ended_rounds, |reply| {
                         reply.calls.push(answered);
                         reply.state = state.or(reply.state);
@@ -156,7 +158,9 @@ let as_made = state.and_then(|state| state.call(&call.call_id));
             name: call.name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(64).collect::<String>().into(),
             arguments: call.arguments(),
             caller: None,
-            result: correction.clone(), place: None });
+            result: correction.clone(),
+            place: None,
+        });
         let text = (!rejected.text.is_empty()).then(|| Piece::Text(rejected.text.as_str().into(), None));
         self.rounds.push(Round::Reply(Reply {
             pieces: text.into_iter().collect(),
@@ -175,8 +179,8 @@ impl Reply<'_> {
     fn restore(&mut self) {
         let Some(state) = self.state else { return };
         self.fields = Some(&state.fields);
-// A signature may have to stand on the first call, and those that the bridge ran have been moved to the front.
-self.calls.sort_by_key(|call| call.place.unwrap_or(usize::MAX));
+        // A signature may have to stand on the first call, and those that the bridge ran have been moved to the front.
+        self.calls.sort_by_key(|call| call.place.unwrap_or(usize::MAX));
 
         let is_returned_reasoning = |piece: &Piece| match piece {
             Piece::Auxiliary(Item::Reasoning(reasoning)) => reasoning.payload_for(&state.owner_tag).is_some(),

@@ -6,7 +6,9 @@ use crate::model::Error;
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::{NamedTarget, Target};
 
-pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> { Ok(super::pages::all(api, "chatbots", "the list of chatbots").await?.iter().filter_map(named).collect()) }
+pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> {
+    Ok(super::pages::all(api, "chatbots", "the list of chatbots").await?.iter().filter_map(named).collect())
+}
 
 /// Reads one chatbot's name.
 pub(super) async fn name(api: &Api, target: &Target) -> Result<String, Error> {
@@ -20,5 +22,3 @@ fn named(chatbot: &Value) -> Option<NamedTarget> {
     let name = chatbot["name"].as_str().unwrap_or_default().to_owned();
     Some(NamedTarget { id, name })
 }
-
-

@@ -46,7 +46,8 @@ impl MaiAgent {
                 return Ok(Some(api::id(&contact["id"]).ok_or_else(Fault::garbled)?.to_owned()));
             }
             offset += contacts.len();
-            let has_more = page["next"].is_string() || page["count"].as_u64().is_some_and(|count| count > offset as u64);
+            let has_more =
+                page["next"].is_string() || page["count"].as_u64().is_some_and(|count| count > offset as u64);
             if contacts.is_empty() || !has_more {
                 break;
             }

@@ -171,7 +171,7 @@ impl CompletionDecoder {
         let files = files.and_then(Value::as_array).into_iter().flatten();
         let nodes = nodes.and_then(Value::as_array).into_iter().flatten();
         steps.extend(nodes.clone().filter_map(super::knowledge::cited_passage).map(Step::Passage));
-let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
+        let passages = nodes.filter_map(|node| node.get("chatbotTextNode").or_else(|| node.get("chatbot_text_node")));
         for source in files.chain(passages) {
             let field = |name| source.get(name).and_then(Value::as_str).filter(|text| !text.is_empty());
             let link = field("file").filter(|url| url.starts_with("https://") || url.starts_with("http://"));

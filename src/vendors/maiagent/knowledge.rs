@@ -23,7 +23,8 @@ impl Knowledge for MaiAgent {
     /// The search route takes a query and nothing else.
     fn check_search(&self, options: &Options, base: &str) -> Result<(), Error> {
         let is_for_one_person = options.contacts_inbox.is_some() || options.fields.contains_key(options::SENDER);
-        let shows_all = options.fields.get(options::QUERY_METADATA).is_none_or(|set| restriction::shows_all_of(set, base));
+        let shows_all =
+            options.fields.get(options::QUERY_METADATA).is_none_or(|set| restriction::shows_all_of(set, base));
         if is_for_one_person || !shows_all {
             let message = "MaiAgent's search cannot be held to a contact, labels or some files, so it is not run under \
                            this restriction; ask a model on MaiAgent, whose turns honour it";

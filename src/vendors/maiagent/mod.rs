@@ -88,16 +88,22 @@ impl Backend for MaiAgent {
         Ok(Completion::new(self, *prompt, thread)?.into_run())
     }
 
-    fn knowledge(&self) -> Option<&dyn Knowledge> { Some(self) }
+    fn knowledge(&self) -> Option<&dyn Knowledge> {
+        Some(self)
+    }
 
-fn contacts(&self) -> Option<&dyn Contacts> { Some(self) }
+    fn contacts(&self) -> Option<&dyn Contacts> {
+        Some(self)
+    }
 
-fn can_delete(&self, kind: RemoteKind) -> bool {
+    fn can_delete(&self, kind: RemoteKind) -> bool {
         kind != RemoteKind::Conversation
     }
 
-    async fn delete(&self, kind: RemoteKind, state: &str) -> Result<(), Error> { let (list, id) = if kind == RemoteKind::Contact { ("contacts", super::vendor_id(state)) } else { ("attachments", state) };
-self.api.delete(&format!("{list}/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
+    async fn delete(&self, kind: RemoteKind, state: &str) -> Result<(), Error> {
+        let (list, id) =
+            if kind == RemoteKind::Contact { ("contacts", super::vendor_id(state)) } else { ("attachments", state) };
+        self.api.delete(&format!("{list}/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

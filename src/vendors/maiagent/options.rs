@@ -24,7 +24,10 @@ enum Required {
 /// Merges the operator's options with the request's.
 ///
 /// A request may add to what the operator set, or narrow it, but not change it: these options decide what is shown.
-pub(super) fn combine(operator: Option<&Map<String, Value>>, client: Option<&Map<String, Value>>) -> Result<Options, Error> {
+pub(super) fn combine(
+    operator: Option<&Map<String, Value>>,
+    client: Option<&Map<String, Value>>,
+) -> Result<Options, Error> {
     let mut set = operator.cloned().unwrap_or_default();
     let required = set.remove("require").map(serde_json::from_value::<Vec<Required>>).transpose();
     let required = required.map_err(|_| Error::invalid("require", "list query_metadata, sender or both"))?;

@@ -55,7 +55,8 @@ pub(super) fn shows_all_of(set: &Value, base: &str) -> bool {
 /// Whether a restriction names any knowledge base or label.
 pub(super) fn restricts(requested: &Value) -> bool {
     let names_base = field(requested, BASES).as_array().is_some_and(|entries| {
-        !entries.is_empty() && entries.iter().all(|entry| field(entry, BASE_ID).as_str().is_some_and(|id| !id.is_empty()))
+        !entries.is_empty()
+            && entries.iter().all(|entry| field(entry, BASE_ID).as_str().is_some_and(|id| !id.is_empty()))
     });
     let is_unambiguous = check_known_keys(requested, &[BASES, LABELS]).is_ok();
     is_unambiguous && (names_base || is_label_rule(field(requested, LABELS)))
@@ -69,13 +70,16 @@ fn narrowed_bases(allowed: &Value, entries: &[Value]) -> Result<Value, Error> {
         return Err(Error::invalid(BASES, "an empty list may mean all of them; name at least one"));
     }
     let narrowed_entry = |entry: &Value| {
-        check_known_keys(entry, &[BASE_ID, SELECTS_ALL, ID_LISTS[0], ID_LISTS[1]]).map_err(|error| error.within(BASES))?;
+        check_known_keys(entry, &[BASE_ID, SELECTS_ALL, ID_LISTS[0], ID_LISTS[1]])
+            .map_err(|error| error.within(BASES))?;
         let base = field(entry, BASE_ID).as_str().ok_or_else(|| Error::missing(BASE_ID).within(BASES))?;
         let narrowed = match allowed {
             Value::Null => Some(entry.clone()),
             allowed => entry_for(allowed, base).and_then(|set| narrowed_entry(set, entry)),
         };
-        narrowed.ok_or_else(|| Error::invalid(BASES, "a request may narrow what the model's configuration sets, but not widen it"))
+        narrowed.ok_or_else(|| {
+            Error::invalid(BASES, "a request may narrow what the model's configuration sets, but not widen it")
+        })
     };
     entries.iter().map(narrowed_entry).collect()
 }
@@ -122,11 +126,15 @@ fn ids<'a>(entry: &'a Value, list: &str) -> &'a [Value] {
 
 /// A vendor that cannot read a rule may ignore it, and with it the operator's rule beside it.
 fn is_label_rule(rule: &Value) -> bool {
-    let is_label = |condition: &Value| check_known_keys(condition, &["label_id"]).is_ok() && field(condition, "label_id").is_string();
+    let is_label = |condition: &Value| {
+        check_known_keys(condition, &["label_id"]).is_ok() && field(condition, "label_id").is_string()
+    };
     let conditions = rule["conditions"].as_array().filter(|conditions| !conditions.is_empty());
     matches!(rule["operator"].as_str(), Some("AND" | "OR"))
         && check_known_keys(rule, &["operator", "conditions"]).is_ok()
-        && conditions.is_some_and(|conditions| conditions.iter().all(|condition| is_label(condition) || is_label_rule(condition)))
+        && conditions.is_some_and(|conditions| {
+            conditions.iter().all(|condition| is_label(condition) || is_label_rule(condition))
+        })
 }
 
 /// Refuses other keys, and a key that comes twice. The vendor reads a key in snake case or in camel case only.
@@ -135,7 +143,10 @@ fn check_known_keys(object: &Value, known: &[&str]) -> Result<(), Error> {
     for key in object.as_object().into_iter().flat_map(Map::keys) {
         let name = known.iter().find(|name| key == *name || *key == camel_case(name));
         if !name.is_some_and(|name| seen.insert(name)) {
-            return Err(Error::invalid("", format!("beside a restriction, only {} may be set, once each", known.join(", "))));
+            return Err(Error::invalid(
+                "",
+                format!("beside a restriction, only {} may be set, once each", known.join(", ")),
+            ));
         }
     }
     Ok(())

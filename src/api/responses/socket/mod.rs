@@ -99,7 +99,7 @@ impl Connection {
                 Err(error) => return self.close(&error).await,
             };
             caller.recorder().describe(|| serde_json::json!({"delivery": "socket"}));
-if let Err(error) = self.start_turn(&caller, lane, queued).await {
+            if let Err(error) = self.start_turn(&caller, lane, queued).await {
                 caller.report_refusal(&error);
                 self.send(vec![error_message(&error, self.lanes.stream_id(lane))]).await?;
             }
