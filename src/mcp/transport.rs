@@ -153,7 +153,7 @@ async fn read_refusal(
 
 fn refused(status: StatusCode) -> StreamableHttpError<HttpFailure> {
     let hint = match status.as_u16() {
-        300..400 => "; redirects are not followed, so check the URL and its final slash",
+        300..=399 => "; redirects are not followed, so check the URL and its final slash",
         401 | 403 => "; check the credentials",
         404 | 405 => "; check the URL, which must be that of Streamable HTTP",
         _ => "",

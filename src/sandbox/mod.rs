@@ -37,6 +37,12 @@ pub const CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000001";
 /// A chatbot that is not in Agent mode, and so ignores tools.
 pub const PLAIN_CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000002";
 
+/// A knowledge base with the manuals of a kettle and a toaster.
+pub const MANUALS: &str = "0b6f3c1e-0000-4000-8000-000000000011";
+/// A knowledge base with the rules for refunds.
+pub const POLICIES: &str = "0b6f3c1e-0000-4000-8000-000000000012";
+/// The one inbox.
+pub const INBOX: &str = "0b6f3c1e-0000-4000-8000-000000000021";
 /// A saved agent at Rebyte. In the Agents API it has a web search, and in the earlier API the client tool `get_order`.
 pub const AGENT: &str = "agent_5a4db0c5";
 /// The one model of the other kinds.
@@ -114,6 +120,12 @@ pub struct Upload {
     pub presigned: bool,
 }
 
+#[derive(Clone, Debug)]
+pub struct Contact {
+    pub id: String,
+    pub source_id: String,
+}
+
 #[derive(Clone, Default)]
 struct Shared(Arc<Mutex<State>>);
 
@@ -122,6 +134,7 @@ struct State {
     script: VecDeque<Reply>,
     messages: VecDeque<Record>,
     uploads: VecDeque<Upload>,
+    contacts: VecDeque<Contact>,
     /// Files in storage that have not been registered yet.
     stored: VecDeque<(String, Vec<u8>)>,
     requests: VecDeque<String>,
@@ -187,6 +200,10 @@ impl Sandbox {
 
     pub fn uploads(&self) -> Vec<Upload> {
         self.state.lock().uploads.iter().cloned().collect()
+    }
+
+    pub fn contacts(&self) -> Vec<Contact> {
+        self.state.lock().contacts.iter().cloned().collect()
     }
 
     /// How many connections it has accepted.

@@ -2,6 +2,7 @@
 
 mod probe;
 mod remedy;
+mod resources;
 mod trial;
 mod turn;
 
@@ -9,11 +10,12 @@ use std::time::Duration;
 
 use super::print;
 use crate::config::Config;
-use crate::engine::{Catalog, Model};
+use crate::engine::{Model, Survey};
 use crate::model::{Error, ErrorKind};
 
 pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
-    let catalog = Catalog::new(&config)?;
+    let survey = Survey::new(&config)?;
+    let catalog = &survey.catalog;
     let count = catalog.models().count();
     let version = env!("CARGO_PKG_VERSION");
     print(format_args!("responses-bridge {version}: the configuration is valid, with {count} named model(s)"));
@@ -41,7 +43,11 @@ pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(
             failed += 1;
         }
     }
-    if failed == 0 { Ok(()) } else { Err(format!("{failed} of {count} model(s) failed")) }
+    match (failed, resources::run(&survey).await) {
+        (0, 0) => Ok(()),
+        (0, others) => Err(format!("{others} server(s), vector store(s) or inbox(es) failed")),
+        _ => Err(format!("{failed} of {count} model(s) failed")),
+    }
 }
 
 /// Asks one model's vendor, and prints what it finds.

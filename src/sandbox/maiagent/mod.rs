@@ -1,8 +1,10 @@
 //! The routes of MaiAgent's API that the bridge uses.
 
 mod case;
+mod contacts;
 mod default_reply;
 mod frames;
+mod knowledge;
 mod rules;
 
 use memchr::memmem;
@@ -30,6 +32,8 @@ pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
         ("POST", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT), "completions"]) => {
             complete(fields, *id == CHATBOT, state).await
         }
+        (_, ["knowledge-bases", rest @ ..]) => knowledge::handle(request, rest),
+        (_, ["contacts", rest @ ..]) => contacts::handle(request, rest, &mut state.lock()),
         ("GET", ["chatbots"]) => list_chatbots(request),
         ("GET", ["chatbots", id @ (CHATBOT | PLAIN_CHATBOT)]) => {
             let mode = if *id == CHATBOT { "agent" } else { "normal" };
@@ -91,7 +95,8 @@ async fn complete(body: &Value, agent_mode: bool, state: &Shared) -> HttpReply {
         (beats, record, request["conversation"].as_str().map_or_else(|| state.issue_id(), str::to_owned))
     };
     lock(&record).conversation = Some(conversation.clone());
-    let beats = beats.unwrap_or_else(|| default_reply::reply(message, agent_mode));
+    let beats =
+        beats.or_else(|| knowledge::answer(message)).unwrap_or_else(|| default_reply::reply(message, agent_mode));
     let stream = request["is_streaming"] == true;
     playback::start(beats, Frames::new(conversation, stream), stream, record).await
 }

@@ -97,7 +97,8 @@ fn narrowed_entry(set: &Value, requested: &Value) -> Option<Value> {
     }
     let mut narrowed = set.clone();
     for list in ID_LISTS {
-        let (allowed, chosen) = (ids(set, list), field(requested, list));
+        let allowed = ids(set, list);
+        let chosen = field(requested, list);
         if chosen.is_null() || chosen == field(set, list) {
             continue;
         }

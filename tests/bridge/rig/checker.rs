@@ -88,6 +88,9 @@ impl<'a> Reader<'a> {
     fn item(&mut self, added: &Value, index: usize) -> Value {
         let mut item = added["item"].clone();
         assert_eq!(added["output_index"], index);
+        if self.events.last().is_some_and(|event| event.get("item_id").is_some()) && is_hosted(&item) {
+            return self.server_item(item, index);
+        }
         if is_hosted(&item) {
             assert_eq!(self.expect("response.output_item.done")["item"], item);
             return item;
@@ -121,6 +124,30 @@ impl<'a> Reader<'a> {
         }
         assert_eq!((&done["output_index"], &done["item"]), (&json!(index), &item));
         item
+    }
+
+    /// Reads the events of a listing, a call or a search that the bridge runs.
+    fn server_item(&mut self, announced: Value, index: usize) -> Value {
+        let kind = announced["type"].as_str().unwrap();
+        for event in self.events.iter().rev().take_while(|event| event.get("item_id").is_some()) {
+            assert_eq!((&event["item_id"], &event["output_index"]), (&announced["id"], &json!(index)));
+        }
+        self.expect(&format!("response.{kind}.in_progress"));
+        let mut item = announced.clone();
+        match kind {
+            "mcp_call" => self.call(&mut item, "response.mcp_call_arguments", "arguments"),
+            "file_search_call" => assert!(self.take("response.file_search_call.searching").is_some()),
+            _ => assert_eq!(item["tools"], json!([])),
+        }
+        let failed = self.take("response.mcp_call.failed");
+        if failed.or_else(|| self.take(&format!("response.{kind}.completed"))).is_none() {
+            assert_eq!(self.events.last().unwrap()["type"], "error", "only a failure leaves a call open");
+            return with(item, json!({"status": "incomplete"}));
+        }
+        let done = &self.expect("response.output_item.done")["item"];
+        assert_eq!([&done["id"], &done["arguments"]], [&item["id"], &item["arguments"]]);
+        assert_eq!(failed.is_some(), kind == "mcp_call" && done["status"] == "failed");
+        done.clone()
     }
 
     fn part(&mut self) -> (Value, bool) {
@@ -199,7 +226,8 @@ pub(super) fn response(response: &Value) {
     assert_eq!(response["completed_at"].is_u64(), completed);
     assert!(!completed || !output.is_empty() || response["metadata"]["warm-up"] == "yes");
     let is_call = |item: &Value| item["call_id"].is_string() && !is_hosted(item);
-    assert!(output.iter().skip_while(|item| !is_call(item)).all(is_call), "calls come last");
+    let is_open = |item: &Value| is_call(item) || item["type"] == "mcp_approval_request";
+    assert!(output.iter().skip_while(|item| !is_call(item)).all(is_open), "calls come last");
     let mut ids = HashSet::new();
     let call_ids = output.iter().filter(|item| is_call(item)).map(|call| &call["call_id"]);
     for id in output.iter().map(|item| &item["id"]).chain(call_ids).filter_map(Value::as_str) {

@@ -32,7 +32,7 @@ pub(crate) const FRONTS: [Front; 2] = [Front::Responses, Front::Chat];
 /// A reply whose headers have arrived.
 pub(crate) struct Pending {
     pub(crate) status: u16,
-    headers: HeaderMap,
+    pub(crate) headers: HeaderMap,
     body: Incoming,
     received: Vec<u8>,
 }

@@ -1,0 +1,175 @@
+//! Restrictions on retrieval fail closed, and only ever narrow.
+
+use std::collections::BTreeSet;
+
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
+use super::*;
+
+fn labelled(label: &str) -> Value {
+    json!({"query_metadata": {"label_relations": {"operator": "OR", "conditions": [{"label_id": label}]}}})
+}
+
+#[tokio::test]
+async fn require_refuses_a_turn_without_a_restriction_in_the_body_or_the_header() {
+    let rig = Rig::with(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
+    for nothing in
+        [json!(null), json!({}), json!({"query_metadata": {}}), json!({"query_metadata": {"knowledge_bases": []}})]
+    {
+        rig.post(json!({"input": "x", "maiagent": nothing}))
+            .await
+            .invalid("maiagent.query_metadata", "x-bridge-maiagent");
+    }
+    rig.client.chat(json!({"messages": [user("x")]})).await.invalid("maiagent.query_metadata", "requires");
+    rig.client
+        .header("x-bridge-maiagent", "{{template}}")
+        .post(json!({"input": "x"}))
+        .await
+        .invalid("x-bridge-maiagent", "JSON");
+    assert!(rig.vendor.messages().is_empty());
+
+    let gateway = rig.client.header("x-bridge-maiagent", &labelled("業務").to_string());
+    assert_eq!(gateway.chat(json!({"messages": [user("x")], "maiagent": labelled("admin")})).await.status, 200);
+    assert_eq!(rig.sent()["queryMetadata"], labelled("業務")["query_metadata"], "the header wins over the body");
+}
+
+#[tokio::test]
+async fn a_search_that_cannot_honour_a_restriction_is_refused_on_every_path() {
+    let rig = library(Setup { model: "vector_stores = ['manuals']\nfallbacks = ['chat']", ..Setup::default() }).await;
+    let restricted = json!({"input": QUESTION, "maiagent": labelled("sales")});
+    rig.post(with(restricted.clone(), json!({"model": "chat", "tools": file_search(&["vs_manuals"])})))
+        .await
+        .invalid("maiagent", "cannot be held");
+    rig.script_raw(503, "application/json", "{}");
+    rig.post(restricted).await.error();
+    let gateway = rig.client.header("x-bridge-maiagent", &labelled("sales").to_string());
+    gateway
+        .post_to("/v1/vector_stores/vs_manuals/search", json!({"query": QUESTION}))
+        .await
+        .invalid("maiagent", "cannot be held");
+    gateway.get("/v1/vector_stores/vs_manuals/files").await.invalid("maiagent", "cannot be held");
+
+    let strict = library(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
+    strict
+        .client
+        .post_to("/v1/vector_stores/vs_manuals/search", json!({"query": QUESTION}))
+        .await
+        .invalid("maiagent.query_metadata", "requires");
+    for vendor in [&rig.vendor, &strict.vendor] {
+        assert!(
+            !vendor.requests().iter().any(|request| request.contains("knowledge-bases") || request.contains("chat/"))
+        );
+    }
+}
+
+/// A document is a knowledge base, a file in it, and a set of labels as bits.
+type Document = (&'static str, &'static str, u8);
+
+const BASES: [&str; 2] = [sandbox::MANUALS, sandbox::POLICIES];
+const FILES: [&str; 2] = ["f0", "f1"];
+
+/// What MaiAgent might show under a restriction. Where it is undocumented, `is_generous` picks the reading.
+fn visible(restriction: &Value, is_generous: bool) -> BTreeSet<Document> {
+    let allows_file = |entry: &Value, file: &str| {
+        let listed = entry["chatbot_file_ids"].as_array().filter(|ids| !ids.is_empty());
+        match (entry["has_user_selected_all"].as_bool(), listed) {
+            (Some(true), Some(ids)) => is_generous || !ids.contains(&json!(file)),
+            (_, Some(ids)) => ids.contains(&json!(file)),
+            (Some(false), None) => is_generous,
+            (_, None) => true,
+        }
+    };
+    let allows_base = |base: &str, file| match restriction["knowledge_bases"].as_array() {
+        Some(entries) if entries.is_empty() => is_generous,
+        Some(entries) => entries.iter().any(|entry| entry["knowledge_base_id"] == base && allows_file(entry, file)),
+        None => true,
+    };
+    let documents = BASES
+        .into_iter()
+        .flat_map(|base| FILES.into_iter().flat_map(move |file| (0..8).map(move |labels| (base, file, labels))));
+    documents
+        .filter(|(base, file, labels)| allows_base(base, file) && matches(&restriction["label_relations"], *labels))
+        .collect()
+}
+
+fn matches(rule: &Value, labels: u8) -> bool {
+    let mut conditions = rule["conditions"].as_array().into_iter().flatten();
+    match (rule["label_id"].as_str(), rule["operator"].as_str()) {
+        (Some(label), _) => labels & (1 << label.parse::<u8>().unwrap()) != 0,
+        (_, Some("OR")) if rule["conditions"] != json!([]) => conditions.any(|condition| matches(condition, labels)),
+        _ => conditions.all(|condition| matches(condition, labels)),
+    }
+}
+
+fn any_rule(random: &mut StdRng, depth: u8) -> Value {
+    let condition = |random: &mut StdRng| match depth > 0 && random.random_bool(0.3) {
+        true => any_rule(random, depth - 1),
+        false => json!({"label_id": random.random_range(0..3).to_string()}),
+    };
+    let conditions: Value = (0..random.random_range(1..3)).map(|_| condition(random)).collect();
+    json!({"operator": if random.random_bool(0.5) { "AND" } else { "OR" }, "conditions": conditions})
+}
+
+fn any_restriction(random: &mut StdRng) -> Value {
+    let mut restriction = json!({});
+    if random.random_bool(0.7) {
+        let mut entries = Vec::new();
+        for base in BASES {
+            let mut entry = json!({"knowledge_base_id": base});
+            if random.random_bool(0.5) {
+                entry["has_user_selected_all"] = json!(random.random_bool(0.5));
+            }
+            if random.random_bool(0.5) {
+                entry["chatbot_file_ids"] = FILES.into_iter().filter(|_| random.random_bool(0.6)).collect();
+            }
+            entries.extend(random.random_bool(0.7).then_some(entry));
+        }
+        restriction["knowledge_bases"] = entries.into();
+    }
+    if random.random_bool(0.5) {
+        restriction["label_relations"] = any_rule(random, 1);
+    }
+    restriction
+}
+
+#[tokio::test]
+async fn no_request_is_ever_shown_more_than_its_model_sets() {
+    let mut random = StdRng::seed_from_u64(16);
+    let set: Vec<Value> = (0..40).map(|_| any_restriction(&mut random)).collect();
+    let table = |(number, restriction)| {
+        let restriction = toml::Value::try_from(restriction).unwrap();
+        format!(
+            "[models.m{number}]\nbackend = 'mai'\ntarget = '{}'\nmaiagent.query_metadata = {restriction}\n",
+            sandbox::CHATBOT
+        )
+    };
+    let rig = library(Setup {
+        top: "[store]\nurl = 'memory:'",
+        tail: &set.iter().enumerate().map(table).collect::<String>(),
+        ..Setup::default()
+    })
+    .await;
+    let mut narrowed = 0;
+    for (number, set) in set.iter().enumerate().cycle().take(1000) {
+        let requested = any_restriction(&mut random);
+        let mut body = json!({"model": format!("m{number}"), "input": "x", "maiagent": {"query_metadata": requested}});
+        if random.random_bool(0.3) {
+            body["tools"] = file_search(&[["vs_manuals", "vs_policies"][random.random_range(0..2)]]);
+        }
+        let reply = rig.post(body).await;
+        let Some(message) = rig.vendor.take_messages().pop() else {
+            assert_eq!(reply.status, 400, "{}", reply.body);
+            continue;
+        };
+        let sent = &message.body["message"]["queryMetadata"];
+        for is_generous in [false, true] {
+            assert!(
+                visible(sent, is_generous).is_subset(&visible(set, is_generous)),
+                "set {set}, requested {requested}, sent {sent}"
+            );
+        }
+        narrowed += usize::from(visible(sent, true).len() < visible(set, true).len());
+    }
+    assert!(narrowed > 200, "only {narrowed} requests narrowed anything");
+}

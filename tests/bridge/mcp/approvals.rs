@@ -1,0 +1,114 @@
+//! Calls that wait for the client's approval.
+
+use super::*;
+
+fn answer(request: &Value, approve: bool) -> Value {
+    json!({"type": "mcp_approval_response", "approval_request_id": request["id"], "approve": approve})
+}
+
+fn asking_tool() -> Value {
+    json!({"type": "mcp", "server_label": "shop"})
+}
+
+#[tokio::test]
+async fn one_is_given_and_one_refused_on_every_kind_by_id_and_by_replay() {
+    let (rig, server) = unlisted_shop().await;
+    for (kind, by_id) in OPEN_KINDS.into_iter().flat_map(|kind| [(kind, true), (kind, false)]) {
+        let base = json!({"model": kind, "tools": [asking_tool()], "store": by_id, "stream": !by_id});
+        let before = server.calls().len();
+        let first = rig
+            .turn(
+                with(base.clone(), json!({"input": "refund both"})),
+                [call_for("refund", "A1"), call_for("refund", "B2")],
+            )
+            .await;
+        assert_eq!(
+            (first.types(), server.calls().len()),
+            (vec!["mcp_list_tools", "mcp_approval_request", "mcp_approval_request"], before)
+        );
+
+        let answers =
+            [answer(&first.output()[1], true), with(answer(&first.output()[2], false), json!({"reason": "too old"}))];
+        let history = [&[user("refund both")], first.output(), &answers].concat();
+        let follow_up = if by_id {
+            json!({"previous_response_id": first.id(), "input": answers})
+        } else {
+            json!({"input": history})
+        };
+        let second = rig.turn(with(base.clone(), follow_up), [say("done")]).await;
+        assert_eq!((second.types(), second.thread()), (vec!["mcp_call", "message"], "continued"), "{kind}");
+        assert_eq!(
+            (&second.output()[0]["approval_request_id"], &server.calls()[before..]),
+            (&first.output()[1]["id"], &["A1".to_owned()][..])
+        );
+
+        let history = [&history, second.output(), &[user("thanks")]].concat();
+        let follow_up = if by_id {
+            json!({"previous_response_id": second.id(), "input": "thanks"})
+        } else {
+            json!({"input": history})
+        };
+        assert_eq!(rig.turn(with(base, follow_up), [say("welcome")]).await.thread(), "continued", "{kind}");
+        rig.assert_heard_once(&["A1 is refunded", "too old", "thanks"]);
+        assert_eq!(server.calls().len(), before + 1);
+    }
+}
+
+#[tokio::test]
+async fn an_approval_is_for_those_arguments_and_is_spent_by_use() {
+    let (rig, server) = unlisted_shop().await;
+    let first = rig.turn(json!({"input": "x", "tools": [asking_tool()]}), [call_for("refund", "A1")]).await;
+    let replay =
+        |request: Value| json!({"tools": [asking_tool()], "input": [user("x"), request, answer(first.call(), true)]});
+    for forged in [json!({"arguments": r#"{"order_id":"B2"}"#}), json!({"name": "get_order"})] {
+        rig.post(replay(with(first.call().clone(), forged))).await.refused(400, "approval_not_open");
+    }
+    rig.post(json!({"tools": [asking_tool()], "input": [user("x"), answer(first.call(), true)]}))
+        .await
+        .invalid("input", "no mcp_approval_request");
+
+    let respaced = replay(with(first.call().clone(), json!({"arguments": r#"{ "order_id": "A1" }"#})));
+    let replies = futures_util::future::join_all((0..8).map(|_| rig.post(respaced.clone()))).await;
+    assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 1);
+    let again = rig.post(json!({"previous_response_id": first.id(), "input": [answer(first.call(), true)]})).await;
+    assert_eq!((again.status, again.header("x-should-retry"), server.calls()), (400, "false", vec!["A1".to_owned()]));
+}
+
+#[tokio::test]
+async fn a_round_may_have_a_call_that_runs_one_that_waits_and_one_of_the_client() {
+    let (rig, server) = unlisted_shop().await;
+    let tools = [mcp_tool(json!({"require_approval": {"never": {"read_only": true}}})), weather()];
+    for kind in OPEN_KINDS {
+        let calls = [call_for("refund", "R"), weather_call(), call_for("get_order", "G")];
+        let first = rig.turn(json!({"model": kind, "input": "x", "tools": tools}), calls).await;
+        assert_eq!(first.types(), ["mcp_list_tools", "mcp_call", "mcp_approval_request", "function_call"]);
+        let input = [output(first.call(), "sunny"), answer(&first.output()[2], true)];
+        let second =
+            rig.turn(json!({"model": kind, "previous_response_id": first.id(), "input": input}), [say("ok")]).await;
+        assert_eq!(second.thread(), "continued", "{kind}");
+        rig.assert_heard_once(&["G has shipped", "R is refunded", "sunny"]);
+    }
+    assert_eq!(server.calls().len(), 2 * OPEN_KINDS.len());
+}
+
+#[tokio::test]
+async fn a_request_that_is_never_answered_counts_as_refused() {
+    let (rig, server) = unlisted_shop().await;
+    for kind in OPEN_KINDS {
+        let first =
+            rig.turn(json!({"model": kind, "input": "x", "tools": [asking_tool()]}), [call_for("refund", "A1")]).await;
+        rig.turn(json!({"model": kind, "previous_response_id": first.id(), "input": "never mind"}), [say("ok")]).await;
+        rig.assert_heard_once(&["not approve", "never mind"]);
+    }
+    assert!(server.calls().is_empty());
+}
+
+#[tokio::test]
+async fn a_request_cannot_waive_the_operators_approval_and_a_chat_is_not_offered_the_tool() {
+    let (rig, server) = shop("require_approval = ['refund']").await;
+    let reply = rig.turn(json!({"input": "x", "tools": [mcp_tool(json!({}))]}), [call_for("refund", "A1")]).await;
+    assert_eq!(reply.call()["type"], "mcp_approval_request");
+    let chat = rig.chat(json!({"messages": [user("x")]}), [say("ok")]).await;
+    assert_eq!(chat.notices(), "mcp_servers.shop.refund=dropped");
+    assert!(!rig.sent_tools().contains(&"refund".to_owned()) && server.calls().is_empty());
+}

@@ -1,0 +1,89 @@
+//! Servers that fail, and the limits of the loop.
+
+use super::*;
+
+#[tokio::test]
+async fn a_call_that_fails_is_a_result_for_the_model_and_shows_on_its_item() {
+    let (rig, server) = shop("timeout = '1s'").await;
+    for (tool, kind, words) in [
+        ("broken", "mcp_tool_execution_error", "the warehouse is closed"),
+        ("rejected", "mcp_protocol_error", "Bad parameters."),
+        ("huge", "mcp_protocol_error", "limits.tool_result_size"),
+        ("wait", "http_error", "did not answer within 1s"),
+        ("nonsense", "http_error", ""),
+    ] {
+        rig.script([call_for(tool, tool)]);
+        let reply = rig.turn(json!({"input": "x", "stream": true}), [say("sorry")]).await;
+        let item = &reply.output()[0];
+        assert_eq!([&item["status"], &item["error"]["type"]], ["failed", kind], "{item}");
+        assert_has(&item["error"].to_string(), words);
+        assert_has(&rig.sent_text(), words);
+    }
+    assert_eq!(server.calls().len(), 5);
+}
+
+#[tokio::test]
+async fn a_restarted_server_is_called_once_and_one_that_is_down_fails_only_the_call() {
+    let (mut rig, mut server) = shop("").await;
+    for order in ["A", "B"] {
+        rig.script([call_for("get_order", order)]);
+        assert_eq!(rig.turn(json!({"input": "x"}), [say("ok")]).await.output()[0]["status"], "completed");
+        server.restart();
+    }
+    assert_eq!(server.calls(), ["A", "B"]);
+
+    server.stop().await;
+    rig.script([order_call()]);
+    assert_eq!(rig.turn(json!({"input": "x"}), [say("sorry")]).await.output()[0]["error"]["type"], "http_error");
+
+    rig.crash_and_restart(Setup { model: "mcp_servers = ['shop']", tail: &server.table("shop"), ..Setup::default() });
+    let unlisted = rig.post(json!({"input": "x", "stream": true})).await;
+    assert_has(unlisted.refused(424, "http_error"), "\"shop\"");
+    assert_eq!(unlisted.body["error"]["type"], "external_connector_error");
+}
+
+#[tokio::test]
+async fn a_model_that_never_stops_calling_meets_the_limit() {
+    let (rig, server) = shop_with("", Setup { top: "[limits]\ntool_rounds = 3", ..Setup::default() }).await;
+    for _ in 0..4 {
+        rig.script([order_call()]);
+    }
+    let reply = rig.post(json!({"input": "x"})).await;
+    assert_has(reply.error(), "limits.tool_rounds");
+    assert_eq!((server.calls().len(), reply.header("x-should-retry")), (3, "false"));
+}
+
+#[tokio::test]
+async fn the_turns_overall_time_holds_for_its_tools_too() {
+    let (rig, server) = shop_with("", Setup { backend: "timeouts.overall = '1s'", ..Setup::default() }).await;
+    rig.script([call_for("wait", "A")]);
+    assert_has(rig.post(json!({"input": "x"})).await.error(), "timeouts.overall");
+    eventually(|| server.cancelled() == 1).await;
+}
+
+#[tokio::test]
+async fn a_client_that_leaves_cancels_the_call() {
+    let (rig, server) = shop("").await;
+    for (count, stream) in [(1, false), (2, true)] {
+        rig.script([call_for("wait", "A")]);
+        let turn = rig.client.spawn(json!({"input": "x", "stream": stream}));
+        eventually(|| server.calls().len() == count).await;
+        turn.abort();
+        eventually(|| server.cancelled() == count).await;
+        assert_eq!(rig.process.logged("tool call", count).await[count - 1]["outcome"], "cancelled");
+    }
+    assert_eq!(rig.vendor.messages().len(), 2);
+}
+
+#[tokio::test]
+async fn a_conversation_that_is_lost_between_rounds_is_rebuilt_with_the_results() {
+    let (rig, server) = shop("").await;
+    rig.script([call_for("wait", "A")]);
+    rig.script([say("ok")]);
+    let turn = rig.client.spawn(json!({"input": "the question"}));
+    eventually(|| server.calls().len() == 1).await;
+    rig.vendor.forget();
+    server.release(1);
+    assert_eq!(turn.await.unwrap().completed().types(), ["mcp_call", "message"]);
+    rig.assert_heard_once(&["the question", "A was worth the wait"]);
+}

@@ -1,0 +1,179 @@
+//! An MCP server that counts its calls. It shares no code with the SDK that the bridge uses.
+
+use std::convert::Infallible;
+use std::sync::{Arc, Mutex};
+
+use bytes::Bytes;
+use http_body_util::{BodyExt, Full};
+use hyper::body::Incoming;
+use hyper::{HeaderMap, Request, Response};
+use hyper_util::rt::TokioIo;
+use serde_json::{Value, json};
+use tokio::sync::Semaphore;
+use tokio::task::{JoinHandle, JoinSet};
+
+/// It speaks the revision 2025-06-18, with sessions, and lists two tools to a page.
+pub(crate) struct McpServer {
+    pub(crate) url: String,
+    state: Arc<State>,
+    server: JoinHandle<()>,
+}
+
+struct State {
+    log: Mutex<Log>,
+    /// A call of `wait` takes one permit.
+    gate: Semaphore,
+}
+
+#[derive(Default)]
+struct Log {
+    session: u32,
+    requests: Vec<(HeaderMap, Value)>,
+    abandoned: usize,
+}
+
+pub(crate) const PNG: &str =
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg==";
+const TOOLS: [&str; 9] = ["get_order", "refund", "wait", "photo", "totals", "broken", "rejected", "nonsense", "huge"];
+
+impl McpServer {
+    pub(crate) async fn start() -> Self {
+        let listener = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+        let url = format!("http://{}/mcp", listener.local_addr().unwrap());
+        let state = Arc::new(State { log: Mutex::default(), gate: Semaphore::new(0) });
+        let shared = state.clone();
+        let server = tokio::spawn(async move {
+            let mut connections = JoinSet::new();
+            while let Ok((stream, _)) = listener.accept().await {
+                let state = shared.clone();
+                let service = hyper::service::service_fn(move |request| answer(request, state.clone()));
+                connections
+                    .spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
+            }
+        });
+        Self { url, state, server }
+    }
+
+    pub(crate) fn table(&self, label: &str) -> String {
+        format!("[mcp_servers.{label}]\nurl = '{}'\n", self.url)
+    }
+
+    pub(crate) fn host(&self) -> &str {
+        self.url.trim_start_matches("http://").trim_end_matches("/mcp")
+    }
+
+    /// The headers and the `params` of each request with this method that it has accepted.
+    pub(crate) fn requests(&self, method: &str) -> Vec<(HeaderMap, Value)> {
+        let log = self.state.log.lock().unwrap();
+        log.requests
+            .iter()
+            .filter(|(_, body)| body["method"] == method)
+            .map(|(headers, body)| (headers.clone(), body["params"].clone()))
+            .collect()
+    }
+
+    /// The `order_id` of each call.
+    pub(crate) fn calls(&self) -> Vec<String> {
+        self.requests("tools/call")
+            .iter()
+            .map(|(_, call)| call["arguments"]["order_id"].as_str().unwrap_or_default().to_owned())
+            .collect()
+    }
+
+    pub(crate) fn release(&self, calls: usize) {
+        self.state.gate.add_permits(calls);
+    }
+
+    /// How many calls of `wait` were cancelled, by a notification or by closing their connection.
+    pub(crate) fn cancelled(&self) -> usize {
+        let abandoned = self.state.log.lock().unwrap().abandoned;
+        abandoned.max(self.requests("notifications/cancelled").len())
+    }
+
+    /// Forgets its sessions.
+    pub(crate) fn restart(&self) {
+        self.state.log.lock().unwrap().session += 1;
+    }
+
+    pub(crate) async fn stop(&mut self) {
+        self.server.abort();
+        (&mut self.server).await.ok();
+    }
+}
+
+impl Drop for McpServer {
+    fn drop(&mut self) {
+        self.server.abort();
+    }
+}
+
+async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (head, body) = request.into_parts();
+    let body: Value = serde_json::from_slice(&body.collect().await.map(|body| body.to_bytes()).unwrap_or_default())
+        .unwrap_or_default();
+    let session = state.log.lock().unwrap().session.to_string();
+    let reply = |status: u16, body: String| {
+        let builder = Response::builder().status(status).header("content-type", "application/json");
+        Ok(builder.header("mcp-session-id", &session).body(body.into()).unwrap())
+    };
+    match head.headers.get("mcp-session-id") {
+        _ if head.method != "POST" => return reply(405, String::new()),
+        None if body["method"] != "initialize" => return reply(400, "A session is required.".to_owned()),
+        Some(given) if *given != session => return reply(404, "No such session.".to_owned()),
+        _ => state.log.lock().unwrap().requests.push((head.headers, body.clone())),
+    }
+    let params = &body["params"];
+    let outcome = match body["method"].as_str().unwrap_or_default() {
+        _ if body["id"].is_null() => return reply(202, String::new()),
+        "initialize" => {
+            json!({"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "shop", "version": "1"}}})
+        }
+        "tools/list" => json!({"result": page(params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap()))}),
+        "tools/call" if params["name"] == "nonsense" => return reply(200, "<html>".to_owned()),
+        "tools/call" if params["name"] != "rejected" => json!({"result": call(params, &state).await}),
+        _ => json!({"error": {"code": -32602, "message": "Bad parameters."}}),
+    };
+    reply(200, super::with(json!({"jsonrpc": "2.0", "id": body["id"]}), outcome).to_string())
+}
+
+fn page(start: usize) -> Value {
+    let tool = |name: &&str| {
+        let schema = json!({"type": "object", "properties": {"order_id": {"type": "string"}}});
+        json!({"name": name, "description": "A tool of the shop.", "inputSchema": schema, "annotations": {"readOnlyHint": *name != "refund"}})
+    };
+    let mut page = json!({"tools": TOOLS.iter().skip(start).take(2).map(tool).collect::<Value>()});
+    if start + 2 < TOOLS.len() {
+        page["nextCursor"] = json!((start + 2).to_string());
+    }
+    page
+}
+
+async fn call(params: &Value, state: &State) -> Value {
+    let order = params["arguments"]["order_id"].as_str().unwrap_or_default();
+    let text = |text: String| json!({"content": [{"type": "text", "text": text}]});
+    match params["name"].as_str().unwrap() {
+        "get_order" => text(format!("{order} has shipped")),
+        "refund" => text(format!("{order} is refunded")),
+        "wait" => {
+            let waiting = Waiting(state);
+            state.gate.acquire().await.unwrap().forget();
+            std::mem::forget(waiting);
+            text(format!("{order} was worth the wait"))
+        }
+        "photo" => {
+            json!({"content": [{"type": "text", "text": "the parcel"}, {"type": "image", "data": PNG, "mimeType": "image/png"}]})
+        }
+        "totals" => json!({"content": [], "structuredContent": {"total_cents": 4200}}),
+        "broken" => super::with(text("the warehouse is closed".to_owned()), json!({"isError": true})),
+        _ => text("x".repeat(300 << 10)),
+    }
+}
+
+/// Counts a call as abandoned if it is dropped.
+struct Waiting<'a>(&'a State);
+
+impl Drop for Waiting<'_> {
+    fn drop(&mut self) {
+        self.0.log.lock().unwrap().abandoned += 1;
+    }
+}
