@@ -3,13 +3,12 @@ ARG BUILDER=rust:1.95-bookworm
 FROM ${BUILDER} AS build
 WORKDIR /src
 COPY Cargo.toml Cargo.lock ./
-COPY config/schema.json config/
 COPY src src
 # Naming the target keeps the static flag away from build scripts and macros, which cannot be static.
 RUN target="$(rustc --print host-tuple)" \
-    && RUSTFLAGS='-C target-feature=+crt-static' cargo build --release --locked --target "$target" \
+    && RUSTFLAGS='-C target-feature=+crt-static' cargo build --profile dist --locked --target "$target" \
     && mkdir -p /out/etc/ssl/certs /state/data \
-    && cp "target/$target/release/responses-bridge" /out/ \
+    && cp "target/$target/dist/responses-bridge" /out/ \
     && cp /etc/ssl/certs/ca-certificates.crt /out/etc/ssl/certs/
 
 FROM scratch

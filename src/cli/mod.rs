@@ -164,7 +164,7 @@ async fn run(command: Command) -> Result<(), String> {
             Ok(())
         }
         Command::Schema => {
-            print(include_str!("../../config/schema.json").trim_end());
+            print(crate::config::json_schema());
             Ok(())
         }
     }

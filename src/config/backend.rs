@@ -4,51 +4,86 @@ use std::num::NonZeroUsize;
 use std::ops::Range;
 use std::path::PathBuf;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::headers::{self, HeadersTable};
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values::Wait;
-use super::{Limits, values};
+use super::{Limits, schema, values};
 use crate::model::{Secret, VendorFields};
 use crate::vendors::{
     BackendSettings, CallIdForm, Dialect, KINDS, Kind, MaxTokensField, Promise, Query, ReturnedReasoning,
     SystemPlacement, Timeouts,
 };
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BackendTable {
+    /// The API that it speaks.
+    #[schemars(schema_with = "schema::kind")]
     pub(super) kind: &'static Kind,
+    /// Required for responses and chat. It may have a query.
     base_url: Option<Spanned<String>>,
+    /// The environment variable that holds the vendor's key.
     api_key_env: Option<Spanned<String>>,
+    /// The file that holds the vendor's key.
     api_key_file: Option<Spanned<String>>,
+    /// The header that takes the bare key, in place of Authorization.
     api_key_header: Option<Spanned<String>>,
+    /// More headers for every request. A secret is { env = "VARIABLE" } or { file = "PATH" }, with an optional prefix.
     #[serde(default)]
     headers: HeadersTable,
+    /// PEM certificates to trust beside the system's.
     ca_file: Option<PathBuf>,
+    /// Limits on the vendor.
     #[serde(default)]
     timeouts: TimeoutsTable,
+    /// For responses and chat: the server whose rules apply. A known host picks its own.
+    #[schemars(schema_with = "schema::dialect", default)]
     dialect: Option<Spanned<String>>,
+    /// For responses and chat: where system messages inside a history go.
     system_messages: Option<Spanned<SystemPlacement>>,
+    /// For chat: the field that takes max_output_tokens.
+    #[schemars(extend("default" = "max_tokens"))]
     max_tokens_field: Option<Spanned<MaxTokensField>>,
+    /// For responses and chat: the form of the ids of calls that another vendor made.
+    #[schemars(extend("default" = "plain"))]
     call_ids: Option<Spanned<CallIdForm>>,
+    /// For chat: fields for a reply's first call, where the server attached none of that name.
     foreign_call_fields: Option<Spanned<VendorFields>>,
+    /// For chat: which messages get the text of their reasoning back.
+    #[schemars(extend("default" = "with-calls"))]
     return_reasoning: Option<Spanned<ReturnedReasoning>>,
+    /// For chat: whether the user and the assistant must take turns.
+    #[schemars(extend("default" = false))]
     alternate_roles: Option<Spanned<bool>>,
+    /// For chat: whether the server reads files other than images and text.
+    #[schemars(extend("default" = true))]
     file_parts: Option<Spanned<bool>>,
+    /// For responses and chat: fields to leave out of the request.
     omit_fields: Option<Spanned<Vec<String>>>,
+    /// For responses and chat: the promises to ask for in words.
     emulate: Option<Spanned<Vec<Promise>>>,
+    /// For responses and chat: the longest input, for a server that would cut a longer one in silence.
     context_tokens: Option<Spanned<NonZeroUsize>>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct TimeoutsTable {
+    /// Name look-up, proxy tunnel and TLS handshake.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "10s"))]
     connect: Option<Wait>,
+    /// Until the reply starts.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "5m"))]
     first_byte: Option<Wait>,
+    /// Between two pieces of a reply.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "5m"))]
     idle: Option<Wait>,
+    /// The whole turn, with its corrections and tools.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "15m"))]
     overall: Option<Wait>,
 }
 
@@ -168,7 +203,7 @@ impl BackendTable {
     fn check_own_setting(&self, setting: &str, span: Option<Range<usize>>, source: &Source<'_>) -> Result<(), String> {
         let takes_it = |kind: &Kind| kind.own_settings.contains(&setting);
         let Some(span) = span.filter(|_| !takes_it(self.kind)) else { return Ok(()) };
-        let mut kinds: Vec<&str> = KINDS.into_iter().filter(|kind| takes_it(kind)).map(Kind::name).collect();
+        let mut kinds: Vec<&str> = KINDS.iter().copied().filter(|kind| takes_it(kind)).map(Kind::name).collect();
         kinds.sort_unstable();
         let noun = if kinds.len() == 1 { "kind" } else { "kinds" };
         Err(source.mistake(span, &format!("{setting} is for the {noun} {}", kinds.join(" and "))))

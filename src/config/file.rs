@@ -6,61 +6,90 @@ use std::time::Duration;
 
 use bytesize::ByteSize;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
 use serde_json::{Map, Value};
-use toml::Spanned;
+use toml::de::{DeTable, DeValue, ValueDeserializer};
 
 use super::backend::BackendTable;
 use super::inspector::InspectorTable;
 use super::mcp::McpServerTable;
 use super::source::{Source, defined};
+use super::spanned::Spanned;
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::vector_store::VectorStoreTable;
 use super::{
     Config, DEFAULT_LISTEN, HistoryMode, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown,
-    StoreSettings, UsageMode, agent_file, tools, values,
+    StoreSettings, UsageMode, agent_file, schema, tools, values,
 };
 use crate::model::Language;
+use crate::vendors::KINDS;
 
-#[derive(Deserialize)]
+/// The configuration file. Relative paths count from it.
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(title = "responses-bridge", extend("required" = ["backends", "models"]))]
 pub(super) struct File {
+    /// The address of the API. Any address beyond loopback needs a tenant key.
+    #[schemars(extend("default" = "127.0.0.1:8080"))]
     listen: Option<Spanned<String>>,
+    /// A second address with /healthz, /readyz and /metrics alone.
     admin_listen: Option<Spanned<String>>,
+    /// Threads that proxy.
+    #[schemars(with = "Option<usize>", range(min = 1, max = 256))]
     workers: Option<Workers>,
+    /// Serves unknown model names.
     default_model: Option<Spanned<String>>,
+    /// The only hosts from which image and file URLs are fetched.
     #[serde(default)]
     fetch_hosts: Vec<Spanned<String>>,
+    /// The only hosts that the `server_url` of a request's `mcp` tool may name.
     #[serde(default)]
     mcp_hosts: Vec<Spanned<String>>,
+    /// Where histories are kept.
     #[serde(default)]
     store: StoreTable,
+    /// The pace of streams.
     #[serde(default)]
     stream: Pacing,
+    /// Bounds on each process.
     #[serde(default)]
     limits: Limits,
+    /// What follows SIGTERM.
     #[serde(default)]
     shutdown: Shutdown,
+    /// Serves the API over HTTPS.
     tls: Option<TlsTable>,
+    /// Turns on the page at /inspect. It needs a key wherever clients do.
     inspector: Option<InspectorTable>,
+    /// Who may call the bridge, by name.
     #[serde(default)]
     tenants: IndexMap<Spanned<String>, TenantTable>,
+    /// The vendors, by name.
     #[serde(default)]
     backends: IndexMap<Spanned<String>, BackendTable>,
+    /// The names that clients put in `model`.
     #[serde(default)]
     pub(super) models: IndexMap<Spanned<String>, ModelTable>,
+    /// The MCP servers whose tools the bridge runs, by label.
     #[serde(default)]
     pub(super) mcp_servers: IndexMap<Spanned<String>, McpServerTable>,
+    /// The vendors' knowledge bases, by name.
     #[serde(default)]
     pub(super) vector_stores: IndexMap<Spanned<String>, VectorStoreTable>,
 }
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct StoreTable {
+    /// sqlite:PATH, memory:, or a URL of Redis, Redis Sentinel or Redis Cluster.
     url: Option<Spanned<String>>,
+    /// Counted from a history's last use.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "30d"))]
     retention: Option<Retention>,
+    /// Past it, the least recently used histories go, whole.
+    #[schemars(schema_with = "schema::size", default, extend("default" = "2GiB"))]
     max_size: Option<Spanned<ByteSize>>,
 }
 
@@ -70,43 +99,65 @@ struct Workers(#[serde(deserialize_with = "values::count::<_, 256>")] usize);
 #[derive(Deserialize)]
 struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(transform = schema::add_vendor_tables)]
 pub(super) struct ModelTable {
+    /// The name of a backend.
     backend: Spanned<String>,
+    /// The chatbot id, agent id or model name at the vendor.
     target: Spanned<String>,
+    /// They go before the application's own.
     #[serde(default)]
     instructions: String,
+    /// Tools that belong to the model.
     #[serde(default)]
+    #[schemars(with = "Vec<schema::Tool>")]
     client_tools: Vec<Spanned<Map<String, Value>>>,
+    /// A Rebyte manifest with tools and instructions.
     agent_file: Option<Spanned<String>>,
+    /// The models that answer while this vendor is unavailable.
     #[serde(default)]
     fallbacks: Vec<Spanned<String>>,
+    /// The MCP servers whose tools are offered on every turn.
     #[serde(default)]
     mcp_servers: Vec<Spanned<String>>,
+    /// The vector stores that are searched on every turn that names none.
     #[serde(default)]
     vector_stores: Vec<Spanned<String>>,
+    /// What becomes of a hosted tool that neither the bridge nor the vendor runs.
     #[serde(default)]
     hosted_tools: HostedToolsMode,
+    /// Whether a request that continues by id inherits its tools.
+    #[schemars(extend("default" = true))]
     remember_tools: Option<bool>,
+    /// Since the last user message.
+    #[schemars(extend("default" = 100))]
     max_tool_rounds: Option<NonZeroU32>,
+    /// Of one message to a vendor that keeps the history.
+    #[schemars(extend("default" = 400000))]
     max_message_chars: Option<NonZeroUsize>,
+    /// Of the headings and corrections that the bridge writes for the model: English or Traditional Chinese.
     #[serde(default)]
+    #[schemars(with = "String", extend("examples" = ["en", "zh-TW"]), extend("default" = "en"))]
     language: Language,
+    /// Where the vendor counts no tokens: an estimate, or null.
     #[serde(default)]
+    #[schemars(extend("default" = "estimated"))]
     usage: UsageMode,
+    /// How closely a replay must agree with a vendor conversation to continue it. Unset, it is tolerant on Chat
+    /// Completions and for a request that names its chat, and otherwise exact.
     history: Option<HistoryMode>,
-    maiagent: Option<Map<String, Value>>,
-    rebyte: Option<Map<String, Value>>,
-    responses: Option<Map<String, Value>>,
-    chat: Option<Map<String, Value>>,
+    /// The tables that are named after a kind of vendor, with its own options.
+    #[serde(skip)]
+    vendor_tables: Map<String, Value>,
 }
 
 pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, String> {
     let text = &inputs.read(path)?;
     let source = Source { path, text, keys, inputs };
     // toml's own rendering quotes the line, which may hold a key that someone pasted there.
-    let file: File = toml::from_str(text).map_err(|cause| source.parse_error(&cause))?;
+    let file = File::parse(text).map_err(|cause| source.parse_error(&cause))?;
     if file.models.is_empty() {
         return Err(format!(
             "{}: there is no model to serve; add a [models.NAME] table with backend and target",
@@ -148,6 +199,35 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         tenants: file.tenants.iter().map(tenant).collect::<Result<_, String>>()?,
         any_chatbot: None,
     })
+}
+
+impl File {
+    /// Reads the vendors' own tables apart from the rest, since only the registry knows their names.
+    fn parse(text: &str) -> Result<Self, toml::de::Error> {
+        let mut document = DeTable::parse(text)?;
+        let mut vendor_tables = Vec::new();
+        if let Some(DeValue::Table(models)) = document.get_mut().get_mut("models").map(toml::Spanned::get_mut) {
+            for (_, model) in models.iter_mut() {
+                vendor_tables.push(take_vendor_tables(model.get_mut())?);
+            }
+        }
+        let mut file = Self::deserialize(toml::Deserializer::from(document))?;
+        for (model, tables) in file.models.values_mut().zip(vendor_tables) {
+            model.vendor_tables = tables;
+        }
+        Ok(file)
+    }
+}
+
+fn take_vendor_tables(model: &mut DeValue<'_>) -> Result<Map<String, Value>, toml::de::Error> {
+    let mut tables = Map::new();
+    let DeValue::Table(settings) = model else { return Ok(tables) };
+    for kind in KINDS.iter().filter(|kind| kind.model_options.is_some()) {
+        if let Some(table) = settings.remove(kind.name()) {
+            tables.insert(kind.name().to_owned(), Value::Object(Map::deserialize(ValueDeserializer::from(table))?));
+        }
+    }
+    Ok(tables)
 }
 
 impl Source<'_> {
@@ -192,12 +272,6 @@ impl Source<'_> {
             }
             defined(other, "models", &file.models)
         };
-        let extensions = [
-            ("maiagent", &table.maiagent),
-            ("rebyte", &table.rebyte),
-            ("responses", &table.responses),
-            ("chat", &table.chat),
-        ];
         Ok(ModelSettings {
             instructions: instructions.collect::<Vec<_>>().join("\n\n").replace("\r\n", "\n"),
             client_tools: [agent.tools, tools].concat(),
@@ -212,10 +286,7 @@ impl Source<'_> {
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
             max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),
             max_message_chars: table.max_message_chars.map_or(default.max_message_chars, NonZeroUsize::get),
-            extensions: extensions
-                .into_iter()
-                .filter_map(|(kind, table)| Some((kind.to_owned(), table.clone()?.into())))
-                .collect(),
+            extensions: table.vendor_tables.clone(),
             place: format!("{}: models.{name}", self.place(name.span())),
             ..default
         })

@@ -2,24 +2,25 @@
 
 use hyper::header::{HeaderMap, HeaderName, HeaderValue};
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::source::Source;
+use super::spanned::Spanned;
 use crate::model::Secret;
 
-#[derive(Default, Deserialize)]
+#[derive(Default, Deserialize, JsonSchema)]
 pub(super) struct HeadersTable(IndexMap<Spanned<String>, ValueSetting>);
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "write a string, or for a secret { env = \"VARIABLE\" } or { file = \"PATH\" }")]
 enum ValueSetting {
     Plain(String),
     Secret(SecretSetting),
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct SecretSetting {
     env: Option<String>,

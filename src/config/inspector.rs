@@ -1,9 +1,10 @@
 //! The `[inspector]` table, whose presence turns the inspector on.
 
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::source::Source;
+use super::spanned::Spanned;
 use super::{Config, Keys};
 use crate::env::variable;
 use crate::model::Secret;
@@ -15,10 +16,12 @@ pub(crate) struct InspectorSettings {
     pub(crate) is_demo: bool,
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct InspectorTable {
+    /// The environment variable that holds the inspector's key.
     api_key_env: Option<Spanned<String>>,
+    /// The file that holds the inspector's key.
     api_key_file: Option<Spanned<String>>,
 }
 

@@ -2,47 +2,71 @@
 
 use std::time::Duration;
 
+use schemars::JsonSchema;
 use serde::Deserialize;
 
-use super::values;
+use super::{schema, values};
 use crate::json::fields::MAX_ELEMENTS;
 use crate::tools::ToolList;
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
+    /// Of one request, as sent and as decoded.
     #[serde(deserialize_with = "values::size")]
+    #[schemars(schema_with = "schema::size", extend("default" = "32MiB"))]
     pub(crate) body_size: usize,
     /// The memory of all open requests: their bodies, what is parsed from them, and what they load from the store.
     #[serde(deserialize_with = "values::size")]
+    #[schemars(schema_with = "schema::size", extend("default" = "256MiB"))]
     pub(crate) all_bodies_size: usize,
+    /// Of a vendor's reply, or one event of it.
     #[serde(deserialize_with = "values::size")]
+    #[schemars(schema_with = "schema::size", extend("default" = "16MiB"))]
     pub(crate) vendor_event_size: usize,
+    /// Levels of JSON in a request.
     #[serde(deserialize_with = "values::count::<_, 1024>")]
+    #[schemars(range(min = 1, max = 1024))]
     pub(crate) nesting: usize,
     /// How many JSON values one body may have.
     #[serde(deserialize_with = "values::count::<_, 100_000_000>")]
+    #[schemars(range(min = 1, max = 100_000_000))]
     pub(crate) values: usize,
+    /// Input items in a request.
     #[serde(deserialize_with = "values::count::<_, MAX_ELEMENTS>")]
+    #[schemars(range(min = 1, max = MAX_ELEMENTS))]
     pub(crate) items: usize,
+    /// Tools in a turn.
     #[serde(deserialize_with = "values::count::<_, { ToolList::MAX_TOOLS }>")]
+    #[schemars(range(min = 1, max = ToolList::MAX_TOOLS))]
     pub(crate) tools: usize,
+    /// Open client connections.
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
+    #[schemars(range(min = 1, max = 1_000_000))]
     pub(crate) connections: usize,
+    /// Running turns.
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
+    #[schemars(range(min = 1, max = 1_000_000))]
     pub(crate) turns: usize,
     /// How many rounds of calls the bridge runs for one response.
     #[serde(deserialize_with = "values::count::<_, 1000>")]
+    #[schemars(range(min = 1, max = 1000))]
     pub(crate) tool_rounds: usize,
     /// The text of one result of a tool that the bridge runs.
     #[serde(deserialize_with = "values::size")]
+    #[schemars(schema_with = "schema::size", extend("default" = "256KiB"))]
     pub(crate) tool_result_size: usize,
     /// How long a request's headers may take, which is also how long an idle connection stays open.
     #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "120s"))]
     pub(crate) header_wait: Duration,
+    /// For a request's body.
     #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "60s"))]
     pub(crate) body_wait: Duration,
+    /// For a client that has stopped reading.
     #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "60s"))]
     pub(crate) reader_wait: Duration,
 }
 
@@ -68,12 +92,16 @@ impl Default for Limits {
     }
 }
 
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Shutdown {
+    /// How long serving goes on after readiness fails.
     #[serde(deserialize_with = "values::pause")]
+    #[schemars(schema_with = "schema::time", extend("default" = "0s"))]
     pub(crate) delay: Duration,
+    /// How long running turns then have.
     #[serde(deserialize_with = "values::pause")]
+    #[schemars(schema_with = "schema::time", extend("default" = "25s"))]
     pub(crate) drain: Duration,
 }
 

@@ -5,12 +5,14 @@ use std::time::Duration;
 
 use hyper::Uri;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderValue};
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::headers::HeadersTable;
+use super::schema;
 use super::source::Source;
+use super::spanned::Spanned;
 use super::values::Wait;
 use crate::model::Secret;
 
@@ -26,14 +28,14 @@ pub(crate) struct McpServerSettings {
 }
 
 /// Which of a server's tools need approval, whatever a request says.
-#[derive(Clone, Deserialize)]
+#[derive(Clone, Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "write \"always\", \"never\", or a list of the tools that need approval")]
 pub(crate) enum RequireApproval {
     All(ApprovalMode),
     Listed(Vec<String>),
 }
 
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum ApprovalMode {
     Always,
@@ -41,7 +43,7 @@ pub(crate) enum ApprovalMode {
 }
 
 /// An MCP server whose tools the bridge runs.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct McpServerTable {
     /// The server's Streamable HTTP endpoint.
@@ -59,7 +61,8 @@ pub(super) struct McpServerTable {
     allowed_tools: Option<Vec<String>>,
     /// "always", "never" (the default), or the names of the tools that need a client's approval.
     require_approval: Option<RequireApproval>,
-    /// How long one call may take. The default is "60s".
+    /// How long one call may take.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "60s"))]
     timeout: Option<Wait>,
 }
 

@@ -10,8 +10,10 @@ mod inspector;
 mod limits;
 mod mcp;
 mod redis;
+mod schema;
 mod secret;
 mod source;
+mod spanned;
 mod strict;
 mod tenant;
 mod tls;
@@ -26,6 +28,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
 use serde_json::{Map, Value};
@@ -40,6 +43,7 @@ pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, reachable};
 pub(crate) use vector_store::VectorStoreSettings;
 
+pub(crate) use self::schema::json_schema;
 use crate::env::variable;
 use crate::model::{Digest, Language, Secret, Tenant};
 use crate::vendors::BackendSettings;
@@ -210,13 +214,16 @@ impl StoreLocation {
 }
 
 /// The `[stream]` table: when a stream starts, and how often an idle one gets a heartbeat.
-#[derive(Clone, Copy, Deserialize)]
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Pacing {
     /// How long a stream's status is held back, so that a quick failure can have its own.
     #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "3s"))]
     pub(crate) hold: Duration,
+    /// The longest silence that a streaming client hears.
     #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "10s"))]
     pub(crate) heartbeat: Duration,
 }
 
@@ -259,7 +266,7 @@ pub(crate) struct ModelSettings {
 }
 
 /// What a turn's usage is where the vendor gives no counts.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum UsageMode {
     #[default]
@@ -269,7 +276,7 @@ pub(crate) enum UsageMode {
 }
 
 /// What becomes of a hosted tool that neither the bridge nor the vendor runs.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum HostedToolsMode {
     #[default]
@@ -278,7 +285,7 @@ pub(crate) enum HostedToolsMode {
 }
 
 /// How closely a replay must agree with a thread to continue it.
-#[derive(Clone, Copy, PartialEq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum HistoryMode {
     Tolerant,

@@ -4,8 +4,8 @@ use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use indexmap::{IndexMap, IndexSet};
-use toml::Spanned;
 
+use super::spanned::Spanned;
 use super::{Inputs, Keys};
 use crate::model::Secret;
 

@@ -4,12 +4,14 @@ use std::net::SocketAddr;
 use std::num::{NonZeroU32, NonZeroUsize};
 
 use bytesize::ByteSize;
+use schemars::JsonSchema;
 
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::file::File;
+use super::schema;
 use super::source::Source;
+use super::spanned::Spanned;
 use crate::model::{Secret, Tenant};
 
 #[derive(Clone)]
@@ -42,16 +44,26 @@ impl TenantSettings {
     }
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
+#[schemars(extend("anyOf" = [{"required": ["api_key_env"]}, {"required": ["api_key_file"]}]))]
 pub(super) struct TenantTable {
+    /// The environment variables that hold its keys.
     api_key_env: Option<Spanned<OneOrMany>>,
+    /// The files that hold its keys.
     api_key_file: Option<Spanned<OneOrMany>>,
+    /// The models that it may use. The default is all.
     models: Option<Vec<Spanned<String>>>,
+    /// The MCP servers that it may use. The default is all.
     mcp_servers: Option<Vec<Spanned<String>>>,
+    /// The vector stores that it may use. The default is all.
     vector_stores: Option<Vec<Spanned<String>>>,
+    /// For each replica.
     turns_per_minute: Option<NonZeroU32>,
+    /// For each replica.
     concurrent_turns: Option<NonZeroUsize>,
+    /// Its share of the store.
+    #[schemars(schema_with = "schema::size", default)]
     max_size: Option<Spanned<ByteSize>>,
 }
 
@@ -132,7 +144,7 @@ fn each(names: &Option<Spanned<OneOrMany>>) -> impl Iterator<Item = Spanned<Stri
         .flat_map(|names| names.get_ref().as_slice().iter().map(|name| Spanned::new(names.span(), name.clone())))
 }
 
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(untagged, expecting = "write a string, or a list of strings")]
 enum OneOrMany {
     One(String),

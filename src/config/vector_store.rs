@@ -1,11 +1,12 @@
 //! The `[vector_stores]` tables.
 
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::Deserialize;
-use toml::Spanned;
 
 use super::backend::BackendTable;
 use super::source::{Source, defined};
+use super::spanned::Spanned;
 use super::values;
 
 #[derive(Clone)]
@@ -17,7 +18,7 @@ pub(crate) struct VectorStoreSettings {
 }
 
 /// A vendor's knowledge base. Clients call it `vs_` and the table's name.
-#[derive(Deserialize)]
+#[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct VectorStoreTable {
     /// The name of the `[backends]` table whose vendor keeps it.

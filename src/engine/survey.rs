@@ -46,7 +46,7 @@ impl Model {
     pub(crate) fn server_tool_forms(&self, listings: &[&ServerListing]) -> Result<Vec<String>, Error> {
         let own = listings.iter().filter(|listing| self.settings.mcp_servers.contains(&listing.0.label));
         let tools = ServerTools { groups: own.map(|listing| listing.0.tool_group()).collect(), served: Vec::new() };
-        let offer = Offer::new(self.own_tools_with(&tools)?.into(), []);
+        let offer = Offer::new(self.own_tools_with(&tools)?.into(), std::iter::empty());
         let forms = offer.forms().filter(|(declared, ..)| declared.kind == ToolKind::Server);
         let lines = forms.map(|(declared, sent, form)| format!("{declared}: {form}, sent as {sent}"));
         let dropped = offer.set.notices.iter().filter(|notice| notice.field.starts_with("mcp_servers."));

@@ -15,8 +15,8 @@ use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{reply_states, tool_calls};
 use crate::model::{
-    Citation, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerCall, ServerItemKind, ToolKind,
-    ToolName,
+    Citation, Continuity, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerCall, ServerItemKind,
+    ToolKind, ToolName,
 };
 use crate::vendors::Fault;
 
@@ -24,6 +24,9 @@ use crate::vendors::Fault;
 pub(super) async fn answer(turn: &mut Turn<'_>, mut route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Fault> {
     let mut session = Session::new(thread, Instant::now() + route.serving_model.vendor.timeouts.overall);
     if !turn.approved_calls.is_empty() {
+        // A stream's headers leave with the first call.
+        let is_continued = session.thread.taken().is_some() || !route.scope.remembers;
+        turn.downstream.facts.continuity = Some(if is_continued { Continuity::Continued } else { Continuity::Rebuilt });
         Box::pin(run_approved_calls(turn, &route, session.deadline)).await.map_err(Fault::unknown)?;
     }
     loop {

@@ -152,6 +152,10 @@ impl Metrics {
             MetricsFormat::OpenMetrics => text::encode(&mut text, &self.registry)?,
             MetricsFormat::Prometheus => prometheus_text::encode(&mut text, &self.registry)?,
         }
+        // Scrapers may wait for this line, which the older format takes as a comment.
+        if matches!(format, MetricsFormat::Prometheus) {
+            text::encode_eof(&mut text)?;
+        }
         let Some(viewer) = viewer else { return Ok(text) };
         // The tenant is the first label wherever there is one.
         let own = format!("{{tenant={viewer:?},");

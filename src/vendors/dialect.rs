@@ -2,6 +2,7 @@
 
 use hyper::Uri;
 use indexmap::IndexMap;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::Prompt;
@@ -43,14 +44,14 @@ pub(crate) struct Dialect {
 }
 
 /// Where system and developer messages go when they stand inside a history.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum SystemPlacement {
     Merged,
     InPlace,
 }
 
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum MaxTokensField {
     #[default]
@@ -59,7 +60,7 @@ pub(crate) enum MaxTokensField {
 }
 
 /// The form of the ids of calls that the server did not make itself.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum CallIdForm {
     /// At most 40 letters, digits, `_` and `-`.
@@ -70,7 +71,7 @@ pub(crate) enum CallIdForm {
 }
 
 /// Which messages get the text of their reasoning back. Signed and encrypted reasoning always goes back.
-#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum ReturnedReasoning {
     #[default]
@@ -81,7 +82,7 @@ pub(crate) enum ReturnedReasoning {
 }
 
 /// What a request can demand of a reply, and the bridge can ask for in words instead.
-#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub(crate) enum Promise {
     #[serde(rename = "tool_choice")]
     ToolChoice,
@@ -130,6 +131,10 @@ impl Dialect {
         let port = uri.port().map(|port| format!(":{port}"));
         let matches = |pattern: &String| host.ends_with(pattern) || port.as_ref() == Some(pattern);
         Ok(Self::known()?.into_values().find(|dialect| dialect.hosts.iter().any(matches)).unwrap_or_default())
+    }
+
+    pub(crate) fn names() -> Vec<String> {
+        Self::known().unwrap_or_default().into_keys().chain([Self::GENERIC.to_owned()]).collect()
     }
 
     fn known() -> Result<IndexMap<String, Self>, String> {

@@ -122,9 +122,9 @@ mod tests {
 
     #[test]
     fn the_docs_show_these_tables() {
-        let profiles = KINDS.map(|kind| kind.profile);
+        let profiles = KINDS.iter().map(|kind| kind.profile);
         let sections = profiles.map(|profile| format!("\n## `{}`\n\n{}", profile.kind, table(profile.option_rules)));
-        let tables = format!("## Every kind\n\n{}{}", table(COMMON), sections.concat());
+        let tables = format!("## Every kind\n\n{}{}", table(COMMON), sections.collect::<String>());
         let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
         let page = std::fs::read_to_string(path).unwrap();
         let current = page.split("## Every kind").next().unwrap().to_owned() + &tables;

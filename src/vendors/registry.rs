@@ -6,8 +6,8 @@ use serde::{Deserialize, Deserializer, de};
 
 use super::{Backend, BackendSettings, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
 
-pub(crate) const KINDS: [&Kind; 5] =
-    [&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
+pub(crate) const KINDS: &[&Kind] =
+    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
 
 /// The kind that is served without a configuration file.
 pub(crate) const DEFAULT_KIND: &Kind = &maiagent::KIND;
@@ -25,6 +25,8 @@ pub(crate) struct Kind {
     pub(crate) own_settings: &'static [&'static str],
     /// Refuses a `target` that cannot be right, and says what to write.
     pub(crate) check_target: fn(&str) -> Result<(), String>,
+    /// What a model's table with the kind's name holds, if it may have one.
+    pub(crate) model_options: Option<&'static str>,
     /// Whether a request may bring options for this vendor, in a field that has the kind's name.
     pub(crate) takes_request_options: bool,
 }
@@ -45,8 +47,8 @@ impl Kind {
 impl<'de> Deserialize<'de> for &'static Kind {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let name = String::deserialize(deserializer)?;
-        KINDS.into_iter().find(|kind| kind.name() == name).ok_or_else(|| {
-            let known = KINDS.map(|kind| format!("`{}`", kind.name())).join(", ");
+        KINDS.iter().copied().find(|kind| kind.name() == name).ok_or_else(|| {
+            let known = KINDS.iter().map(|kind| format!("`{}`", kind.name())).collect::<Vec<_>>().join(", ");
             de::Error::custom(format!("unknown variant `{name}`, expected one of {known}"))
         })
     }

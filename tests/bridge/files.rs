@@ -38,7 +38,7 @@ async fn a_file_is_uploaded_listed_read_and_deleted_by_its_own_tenant_only() {
         assert_eq!(owner.get("/v1/files").await.body["data"], json!([file.body]));
 
         let mut download = owner.open("GET", &file.path("/content"), "").await;
-        download.until("<script>alert(1)</script>").await;
+        download.read_until("<script>alert(1)</script>", 1).await;
         assert_eq!(
             [&download.headers["content-type"], &download.headers["x-content-type-options"]],
             ["application/octet-stream", "nosniff"]
@@ -90,7 +90,7 @@ async fn lists_are_paged_in_both_orders_and_by_purpose() {
     assert_eq!(page("purpose=vision").await.0.len(), 1);
     rig.client.delete(&format!("/v1/files/{}", ids[2])).await;
     assert_eq!(page(&format!("order=asc&limit=2&after={}", ids[2])).await, (ids[3..].to_vec(), false));
-    rig.client.open("GET", &format!("/v1/files/{}/content", ids[0]), "").await.until("same bytes").await;
+    rig.client.open("GET", &format!("/v1/files/{}/content", ids[0]), "").await.read_until("same bytes", 1).await;
 }
 
 #[tokio::test]

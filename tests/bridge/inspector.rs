@@ -81,7 +81,7 @@ async fn it_keeps_neither_secrets_nor_unstored_content() {
         let body = json!({"model": kind, "input": "private", "store": false, "tools": [get_order()], "tool_choice": "required"});
         rig.turn(body, [call("get_order", json!({"order_id": "private"}))]).await;
         let turn = latest(&rig).await.to_string();
-        assert!(turn.contains("response.completed") && !turn.contains("private"), "{turn}");
+        assert!(turn.contains("200 OK") && !turn.contains("private"), "{turn}");
     }
 }
 
@@ -91,11 +91,96 @@ async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
     for _ in 0..51 {
         rig.turn(json!({"input": "x"}), []).await;
     }
-    rig.turn(json!({"input": "é".repeat(300_000), "stream": true}), (0..3000).map(|_| say("word "))).await;
+    rig.turn(json!({"input": "é".repeat(1_000_000), "stream": true}), (0..5000).map(|_| say("word "))).await;
     assert_eq!(rig.client.get("/inspect/turns").await.body["turns"].as_array().unwrap().len(), 50);
     let turn = latest(&rig).await;
-    assert!(turn["omitted"].as_u64().unwrap() > 0 && turn.to_string().len() < 5 * (256 << 10));
-    assert_has(&lane(&turn, "from_client"), "more bytes)");
+    assert!(turn["omitted"].as_u64().unwrap() > 0 && turn.to_string().len() < 3 << 20);
+    assert_eq!(
+        serde_json::from_str::<Value>(content(&turn, "from_client")).unwrap()["stream"],
+        true,
+        "what is shortened stays JSON"
+    );
+    assert!(["response.created", "response.completed"].iter().all(|end| lane(&turn, "to_client").contains(end)));
+
+    let request = json!({"model": "mai", "input": "x".repeat(204_000)});
+    rig.turn(request.clone(), [say("ok")]).await;
+    assert_eq!(content(&latest(&rig).await, "from_client"), request.to_string());
+}
+
+/// The content of the last note in a lane.
+fn content<'a>(turn: &'a Value, lane: &str) -> &'a str {
+    turn["notes"].as_array().unwrap().iter().rfind(|note| note["lane"] == lane).unwrap()["content"].as_str().unwrap()
+}
+
+#[tokio::test]
+async fn it_shows_the_status_and_the_body_that_the_client_got() {
+    let rig = inspected().await;
+    let keyed = rig.client.header("idempotency-key", "k");
+    rig.script([Beat::Fail]);
+    for (client, path, body) in [
+        (&rig.client, "/v1/responses", r#"{"model":"mai","input":"fails"}"#),
+        (&rig.client, "/v1/responses", r#"{"model":"mai","input":"hi",}"#),
+        (&rig.client, "/v1/responses", r#"{"model":"mai","input":"hi","max_output_tokens":"ten"}"#),
+        (&rig.client, "/v1/embeddings", "{}"),
+        (&keyed, "/v1/responses", r#"{"model":"mai","input":"twice"}"#),
+        (&keyed, "/v1/responses", r#"{"model":"mai","input":"twice"}"#),
+        (&rig.client, "/v1/responses", r#"{"model":"mai","input":"later","background":true}"#),
+    ] {
+        let reply = client.send("POST", path, body).await;
+        let turn = latest(&rig).await;
+        let facts = &turn["facts"];
+        assert_eq!(
+            [&facts["id"], &facts["status"], &facts["keeps_content"]],
+            [&json!(reply.header("x-request-id")), &json!(reply.status), &json!(true)]
+        );
+        assert_eq!(serde_json::from_str::<Value>(content(&turn, "response")).unwrap(), reply.body);
+    }
+    rig.client.get("/v1/models").await;
+    assert_eq!(rig.client.get("/inspect/turns").await.body["turns"].as_array().unwrap().len(), 7);
+    let found = rig.client.get("/inspect/turns?search=TWICE").await.body["turns"].take();
+    assert_eq!(
+        [&found[0]["outcome"], &found[1]["excerpt"], &found[2]],
+        [&json!("replayed"), &json!("twice"), &Value::Null]
+    );
+
+    rig.client
+        .send("POST", "/v1/responses", r#"{"store" : false, "input": "private", "tool_choice": "private"}"#)
+        .await
+        .error();
+    let turn = latest(&rig).await;
+    assert!(turn["facts"]["param"] == "tool_choice" && !turn.to_string().contains("private"), "{turn}");
+}
+
+#[tokio::test]
+async fn a_wrong_key_leaves_a_row_without_the_key() {
+    let rig = Rig::with(Setup {
+        top: "[inspector]\napi_key_env = 'VIEWER'",
+        env: &[("A", "key-a"), ("B", "key-b"), ("VIEWER", "key-viewer")],
+        ..TWO_TENANTS
+    })
+    .await;
+    rig.tenant("wrong").post(json!({"input": "x"})).await.refused(401, "invalid_api_key");
+    let turns = rig.tenant("viewer").get("/inspect/turns").await.body["turns"].take();
+    assert!(
+        turns[0]["status"] == 401 && turns[0]["path"] == "/v1/responses" && !turns.to_string().contains("key-wrong")
+    );
+}
+
+#[tokio::test]
+async fn a_parameter_that_is_named_like_a_credential_is_shown() {
+    let rig = inspected().await;
+    let tool = function("fetch", object(json!({"headers": {"type": "string"}, "api_key": {"type": "string"}})));
+    for kind in ["maiagent", "chat", "responses"] {
+        rig.turn(
+            json!({"model": kind, "input": "x", "tools": [tool], "stream": true}),
+            [call("fetch", json!({"headers": "visible"}))],
+        )
+        .await;
+        let turn = latest(&rig).await;
+        assert!(!turn.to_string().contains("[hidden]") && lane(&turn, "decision").contains("visible"), "{turn}");
+    }
+    rig.client.send("POST", "/v1/responses", r#"{"tools":[{"type":"mcp","authorization":"private"}],}"#).await.error();
+    assert!(!latest(&rig).await.to_string().contains("private"));
 }
 
 #[tokio::test]

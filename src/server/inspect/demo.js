@@ -1,5 +1,7 @@
 // Plays the application's part in the demo's tool loop.
 
+import { bearer, byId } from "./dom.js";
+
 const GET_ORDER = {
   type: "function",
   name: "get_order",
@@ -7,12 +9,10 @@ const GET_ORDER = {
   parameters: { type: "object", properties: { order_id: { type: "string" } }, required: ["order_id"] },
 };
 
-const byId = (id) => document.getElementById(id);
-
 async function turn(body) {
   const reply = await fetch("/v1/responses", {
     method: "POST",
-    headers: { authorization: `Bearer ${byId("client-key").value.trim()}` },
+    headers: { authorization: bearer(byId("client-key").value.trim()) },
     body: JSON.stringify({ model: "demo", stream: true, ...body }),
   });
   if (reply.status === 401) byId("client-key-field").hidden = false;

@@ -14,11 +14,15 @@ pub(super) fn answer(serving: &Serving, path: &[&str], request: &HttpRequest) ->
     let is_off = || Error::not_found("", "the inspector is off; start the bridge with --inspect, or add [inspector]");
     let settings = serving.inspector.as_ref().ok_or_else(is_off)?;
     let inspector = &serving.engine.observers.inspector;
+    let script = |text: &'static str| response::whole("text/javascript; charset=utf-8", text);
     let mut reply = match path {
         [] => response::whole("text/html; charset=utf-8", include_str!("page.html")),
         ["page.css"] => response::whole("text/css; charset=utf-8", include_str!("page.css")),
-        ["page.js"] => response::whole("text/javascript; charset=utf-8", include_str!("page.js")),
-        ["demo.js"] => response::whole("text/javascript; charset=utf-8", include_str!("demo.js")),
+        ["page.js"] => script(include_str!("page.js")),
+        ["list.js"] => script(include_str!("list.js")),
+        ["turn.js"] => script(include_str!("turn.js")),
+        ["dom.js"] => script(include_str!("dom.js")),
+        ["demo.js"] => script(include_str!("demo.js")),
         data => {
             access::admit_inspector(settings, request.headers())?;
             let mut query = form_urlencoded::parse(request.uri().query().unwrap_or_default().as_bytes());

@@ -44,6 +44,7 @@ pub(super) const KIND: Kind = Kind {
     needs_key: true,
     own_settings: &[],
     check_target: |target| registry::check_id(target, "the chatbot's id"),
+    model_options: Some("sender, query_metadata and metadata for every message, and require and contacts_inbox."),
     takes_request_options: true,
 };
 

@@ -34,6 +34,7 @@ pub(super) const KIND: Kind = Kind {
     needs_key: true,
     own_settings: &[],
     check_target,
+    model_options: Some("More fields for a new session."),
     takes_request_options: false,
 };
 

@@ -29,6 +29,7 @@ pub(super) const KIND: Kind = Kind {
     needs_key: true,
     own_settings: &[],
     check_target: |target| registry::check_id(target, "the agent's id"),
+    model_options: None,
     takes_request_options: false,
 };
 

@@ -9,7 +9,7 @@ use super::*;
 async fn a_turn_that_fails_after_a_call_is_not_to_be_retried() {
     let (rig, server) = shop("").await;
     let client = rig.client.header("idempotency-key", "k");
-    rig.script_raw(503, "application/json", "{}");
+    rig.script_raw(429, "application/json", "{}");
     assert_ne!(client.post(json!({"input": "x"})).await.header("x-should-retry"), "false");
 
     rig.script([order_call()]);

@@ -150,9 +150,9 @@ async fn calls_run_side_by_side_while_heartbeats_go_on() {
     rig.script([say("ok")]);
     let mut stream = rig.client.begin(json!({"input": "x", "stream": true})).await;
     eventually(|| server.calls().len() == 3).await;
-    stream.until("response.mcp_call_arguments.done").await;
+    stream.read_until("response.mcp_call_arguments.done", 1).await;
     let heartbeats = stream.received().matches("event: response.in_progress").count();
-    stream.until(&format!("\"response.in_progress\",\"sequence_number\":{}", heartbeats + 7)).await;
+    stream.read_until("event: response.in_progress", heartbeats + 2).await;
     server.release(3);
     let reply = stream.finish().await.completed();
     let outputs: Vec<_> = reply.output().iter().filter_map(|item| item["output"].as_str()).collect();

@@ -7,10 +7,14 @@ use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::HeaderMap;
 use hyper_util::rt::TokioIo;
+use opentelemetry_proto::tonic::collector::trace::v1::ExportTraceServiceRequest;
+use opentelemetry_proto::tonic::common::v1::KeyValue;
+use opentelemetry_proto::tonic::trace::v1::{ResourceSpans, Span};
+use prost::Message;
 
 use crate::rig::*;
 
-type Seen = Arc<Mutex<Vec<(HeaderMap, Value)>>>;
+type Seen = Arc<Mutex<Vec<(HeaderMap, Bytes)>>>;
 
 /// A server that keeps each request, and answers as MaiAgent would.
 async fn recorder() -> (String, Seen) {
@@ -22,7 +26,7 @@ async fn recorder() -> (String, Seen) {
         let log = log.clone();
         let (head, body) = request.into_parts();
         async move {
-            let body = serde_json::from_slice(&body.collect().await.unwrap().to_bytes()).unwrap();
+            let body = body.collect().await.unwrap().to_bytes();
             log.lock().unwrap().push((head.headers, body));
             Ok::<_, Infallible>(hyper::Response::new(Full::<Bytes>::from(r#"{"content":"private","done":true}"#)))
         }
@@ -73,6 +77,8 @@ async fn metrics_count_what_happened_under_labels_that_clients_cannot_choose() {
         r#"bridge_vendor_seconds_count{backend="mai"} 5"#,
         r#"bridge_cache_reads_total{cache="tools",result="hit"} 3"#,
         "bridge_open_streams 1",
+        r#"bridge_tenant_turns_total{tenant="default",model="mai",outcome="completed"} 3"#,
+        concat!("bridge_build_info{version=\"", env!("CARGO_PKG_VERSION"), "\"} 1"),
     ] {
         assert!(metrics.lines().any(|have| have == line), "{line} is missing from:\n{metrics}");
     }
@@ -84,6 +90,42 @@ async fn on_the_api_address_metrics_need_a_key() {
     let rig = Rig::with(TWO_TENANTS).await;
     rig.client.get("/metrics").await.refused(401, "invalid_api_key");
     assert_has(&rig.tenant("a").metrics().await, "bridge_open_streams 0");
+}
+
+#[tokio::test]
+async fn tokens_are_counted_by_tenant_with_estimates_marked_and_a_tenant_sees_only_its_own() {
+    let rig = Rig::with(Setup { top: "admin_listen = '127.0.0.1:0'", kinds: true, ..TWO_TENANTS }).await;
+    let mut lines = Vec::new();
+    for (count, tenant, model, source) in [(1, "a", "mai", "estimated"), (2, "b", "chat", "reported")] {
+        rig.script([say("ok")]);
+        let tokens =
+            rig.tenant(tenant).post(json!({"model": model, "input": "x"})).await.body["usage"]["input_tokens"].take();
+        let logged = rig.process.turns(count).await.pop().unwrap();
+        assert_eq!(
+            [&logged["tenant"], &logged["input_tokens"], &logged["usage"]],
+            [&json!(tenant), &tokens, &json!(source)]
+        );
+        lines.push(format!(
+            r#"bridge_tokens_total{{tenant="{tenant}",model="{model}",direction="input",source="{source}"}} {tokens}"#
+        ));
+    }
+    let all = rig.admin().metrics().await;
+    assert!(lines.iter().all(|line| all.contains(line)) && all.contains("\nprocess_resident_memory_bytes "), "{all}");
+    let own = rig.tenant("a").header("accept", "application/openmetrics-text").metrics().await;
+    assert!(
+        own.contains(&lines[0]) && !own.contains("tenant=\"b\"") && own.contains("# TYPE bridge_tokens counter"),
+        "{own}"
+    );
+}
+
+#[tokio::test]
+async fn the_debug_log_follows_a_turn_without_its_content() {
+    let rig = Rig::with(Setup { env: &[("BRIDGE_LOG", "debug")], ..Setup::default() }).await;
+    let reply = rig.turn(json!({"input": "private", "user": "private"}), [say("private")]).await;
+    for step in ["routed", "request to the vendor", "vendor replied", "committed"] {
+        assert_eq!(rig.process.logged(step, 1).await[0]["span"]["request_id"], reply.header("x-request-id"), "{step}");
+    }
+    assert!(!rig.process.log().contains("private") && !rig.process.log().contains(sandbox::KEY));
 }
 
 const TRACE: &str = "4bf92f3577b34da6a3ce929d0e0e4736";
@@ -106,53 +148,110 @@ async fn without_a_collector_a_valid_trace_context_passes_through_unchanged() {
     }
 }
 
-#[tokio::test]
-async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content() {
-    let (vendor, calls) = recorder().await;
-    let (collector, exports) = recorder().await;
-    let env = &[
-        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector),
-        ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b"),
-        ("BRIDGE_LOG", "trace"),
-    ];
-    let mut rig = Rig::with(Setup { base_url: Some(&vendor), env, ..Setup::default() }).await;
-    let body = json!({"input": "private", "instructions": "private", "user": "private", "metadata": {"a": "private"}});
-    rig.client.header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-00")).post(body.clone()).await.completed();
-    let turn =
-        rig.client.header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01")).post(body).await.completed();
+/// Stops the bridge, and decodes all that it has exported with OpenTelemetry's own types.
+async fn exported(mut rig: Rig, exports: &Seen) -> Vec<ResourceSpans> {
     rig.process.signal("TERM");
     assert!(rig.process.exit().await.success());
-
-    let (headers, export) = exports.lock().unwrap().pop().unwrap();
-    let [span] = &export["resourceSpans"][0]["scopeSpans"][0]["spans"].as_array().unwrap()[..] else {
-        panic!("{export}")
+    let decode = |(headers, body): &(HeaderMap, Bytes)| match headers["content-type"].to_str().unwrap() {
+        "application/json" => serde_json::from_slice(body).unwrap(),
+        _ => ExportTraceServiceRequest::decode(body.clone()).unwrap(),
     };
-    assert_eq!([&span["traceId"], &span["parentSpanId"], &span["name"]], [TRACE, "00f067aa0ba902b7", "chat mai"]);
-    assert_eq!(
-        calls.lock().unwrap()[1].0["traceparent"],
-        format!("00-{TRACE}-{}-01", span["spanId"].as_str().unwrap())
-    );
-    let attribute = json!({"key": "gen_ai.response.id", "value": {"stringValue": turn.id()}});
-    assert!(span["attributes"].as_array().unwrap().contains(&attribute) && headers["x-key"] == "a b");
-    assert_eq!(rig.process.turns(2).await[1]["trace_id"], TRACE);
-    let all = format!("{export} {}", rig.process.log());
-    assert!(!all.contains("private") && !all.contains(sandbox::KEY) && !all.contains("a%20b"), "{all}");
+    exports.lock().unwrap().iter().flat_map(|export| decode(export).resource_spans).collect()
+}
+
+fn spans(exported: &[ResourceSpans]) -> Vec<&Span> {
+    exported.iter().flat_map(|resource| &resource.scope_spans).flat_map(|scope| &scope.spans).collect()
+}
+
+fn attribute(attributes: &[KeyValue], name: &str) -> Value {
+    json!(attributes.iter().find(|attribute| attribute.key == name).unwrap().value)["stringValue"].take()
+}
+
+fn hex(bytes: &[u8]) -> String {
+    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
 }
 
 #[tokio::test]
-async fn a_refusal_is_a_span_of_its_own() {
+async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content() {
+    for protocol in ["", "http/protobuf"] {
+        let (vendor, calls) = recorder().await;
+        let (collector, exports) = recorder().await;
+        let env = &[
+            ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector),
+            ("OTEL_EXPORTER_OTLP_PROTOCOL", protocol),
+            ("OTEL_EXPORTER_OTLP_HEADERS", "x-key=a%20b"),
+            ("OTEL_RESOURCE_ATTRIBUTES", "deployment.environment.name=staging"),
+            ("BRIDGE_LOG", "trace"),
+        ];
+        let rig = Rig::with(Setup { base_url: Some(&vendor), env, ..Setup::default() }).await;
+        let body =
+            json!({"input": "private", "instructions": "private", "user": "private", "metadata": {"a": "private"}});
+        rig.client
+            .header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-00"))
+            .post(body.clone())
+            .await
+            .completed();
+        let reply =
+            rig.client.header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01")).post(body).await.completed();
+        assert_eq!(rig.process.turns(2).await[1]["trace_id"], TRACE);
+        let log = rig.process.log();
+
+        let exported = exported(rig, &exports).await;
+        let spans = spans(&exported);
+        let named = |name: &str| match spans.iter().filter(|span| span.name == name).collect::<Vec<_>>()[..] {
+            [span] => *span,
+            _ => panic!("not one {name} among {spans:?}"),
+        };
+        let turn = named("chat mai");
+        assert_eq!([hex(&turn.trace_id), hex(&turn.parent_span_id)], [TRACE, "00f067aa0ba902b7"]);
+        assert_eq!(&attribute(&turn.attributes, "gen_ai.response.id"), reply.id());
+        assert!(["vendor mai", "store commit"].iter().all(|name| named(name).parent_span_id == turn.span_id));
+        assert_eq!(
+            calls.lock().unwrap()[1].0["traceparent"],
+            format!("00-{TRACE}-{}-01", hex(&named("vendor mai").span_id))
+        );
+
+        let resource = &exported[0].resource.as_ref().unwrap().attributes;
+        assert_eq!(
+            [attribute(resource, "service.name"), attribute(resource, "deployment.environment.name")],
+            ["responses-bridge", "staging"]
+        );
+        let headers = exports.lock().unwrap()[0].0.clone();
+        assert!(headers["x-key"] == "a b" && (headers["content-type"] == "application/json") == protocol.is_empty());
+        let all = format!("{exported:?} {log}");
+        assert!(!all.contains("private") && !all.contains(sandbox::KEY) && !all.contains("a%20b"), "{all}");
+    }
+}
+
+#[tokio::test]
+async fn the_standard_variables_turn_spans_off() {
+    for off in [("OTEL_SDK_DISABLED", "true"), ("OTEL_TRACES_SAMPLER", "always_off"), ("OTEL_TRACES_EXPORTER", "none")]
+    {
+        let (collector, exports) = recorder().await;
+        let rig =
+            Rig::with(Setup { env: &[("OTEL_EXPORTER_OTLP_ENDPOINT", &collector), off], ..Setup::default() }).await;
+        rig.turn(json!({"input": "x"}), [say("ok")]).await;
+        assert_eq!(exported(rig, &exports).await, [], "{off:?}");
+    }
+}
+
+#[tokio::test]
+async fn a_refusal_and_a_tool_call_have_spans_of_their_own() {
     let (collector, exports) = recorder().await;
-    let rig = Rig::with(Setup { env: &[("OTEL_EXPORTER_OTLP_ENDPOINT", &collector)], ..Setup::default() }).await;
-    rig.client
-        .header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"))
-        .post(json!({"input": 5}))
-        .await
-        .error();
-    eventually(|| !exports.lock().unwrap().is_empty()).await;
-    assert_eq!(
-        exports.lock().unwrap()[0].1["resourceSpans"][0]["scopeSpans"][0]["spans"][0]["parentSpanId"],
-        "00f067aa0ba902b7"
-    );
+    let server = McpServer::start().await;
+    let env = &[("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector), ("OTEL_SERVICE_NAME", "shop-bridge")];
+    let rig =
+        Rig::with(Setup { env, model: "mcp_servers = ['shop']", tail: &server.table("shop"), ..Setup::default() })
+            .await;
+    rig.post(json!({"input": 5})).await.error();
+    rig.script([call("broken", json!({}))]);
+    rig.turn(json!({"input": "x"}), [say("ok")]).await;
+
+    let exported = exported(rig, &exports).await;
+    let failed =
+        spans(&exported).into_iter().filter(|span| span.status.as_ref().is_some_and(|status| status.code == 2));
+    assert_eq!(failed.map(|span| span.name.as_str()).collect::<Vec<_>>(), ["chat", "execute_tool broken"]);
+    assert_eq!(attribute(&exported[0].resource.as_ref().unwrap().attributes, "service.name"), "shop-bridge");
 }
 
 #[tokio::test]

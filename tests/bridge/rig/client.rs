@@ -144,7 +144,8 @@ impl Client {
 
     async fn try_open(&self, method: &str, path: &str, body: impl Into<Bytes>) -> Option<Pending> {
         let request = Request::builder().method(method).uri(format!("http://{}{path}", self.address));
-        let request = self.headers.iter().fold(request, |request, (name, value)| request.header(name, value));
+        let request =
+            self.headers.iter().fold(request, |request, (name, value)| request.header(name, value.as_bytes()));
         let (head, body) = self.http.request(request.body(Full::new(body.into())).unwrap()).await.ok()?.into_parts();
         Some(Pending { status: head.status.as_u16(), headers: head.headers, body, received: Vec::new() })
     }

@@ -1,0 +1,12 @@
+// Small helpers that the page's scripts share.
+
+export const byId = (id) => document.getElementById(id);
+
+export function element(tag, properties, ...children) {
+  const node = Object.assign(document.createElement(tag), properties);
+  node.append(...children);
+  return node;
+}
+
+// A header takes only bytes, and fetch would throw on any other character.
+export const bearer = (key) => `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
