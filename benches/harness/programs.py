@@ -17,8 +17,8 @@ LITELLM_VERSION = "1.108.22"
 def bridge() -> Path:
     if named := os.environ.get("BRIDGE_BINARY"):
         return Path(named).resolve(strict=True)
-    _run("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
-    return ROOT / "target/release/responses-bridge"
+    _run("cargo", "build", "--profile", "dist", "--locked", "--target-dir", ROOT / "target")
+    return ROOT / "target/dist/responses-bridge"
 
 
 def responses_proxy() -> Path:

@@ -20,12 +20,21 @@ data:
     backend = "mai"
     target = "0b6f3c1e-0000-4000-8000-000000000001" # Your chatbot's id.
 ---
+apiVersion: v1
+kind: PersistentVolumeClaim
+metadata: { name: bridge-data }
+spec:
+  accessModes: [ReadWriteOnce]
+  resources: { requests: { storage: 2Gi } }
+---
 apiVersion: apps/v1
 kind: Deployment
 metadata: { name: app }
 spec:
-  # Each pod has its own store, which goes with it. For more pods, or ids that outlast one, see replicated.yaml.
+  # The store is one SQLite file on one volume, so the old pod stops before the new one starts.
+  # For more pods, or a deploy without a pause, see replicated.yaml.
   replicas: 1
+  strategy: { type: Recreate }
   selector: { matchLabels: { app: app } }
   template:
     metadata: { labels: { app: app } }
@@ -65,4 +74,5 @@ spec:
       volumes:
         - { name: config, configMap: { name: bridge-sidecar } }
         - { name: keys, secret: { secretName: bridge-keys } }
-        - { name: data, emptyDir: {} }
+        # An emptyDir here would lose every response, conversation and file at each deploy.
+        - { name: data, persistentVolumeClaim: { claimName: bridge-data } }

@@ -127,7 +127,7 @@ impl BackendTable {
 
     /// Returns the dialect that the table names or its host implies, with each fact that the table sets itself.
     fn dialect(&self, source: &Source<'_>) -> Result<Dialect, String> {
-        self.check_own_setting("dialect", self.dialect.as_ref().map(Spanned::span), source)?;
+        self.check_own_setting("dialect", self.dialect.as_ref().map(|setting| setting.span()), source)?;
         let mut dialect = match (&self.dialect, &self.base_url) {
             (Some(name), _) => source.checked(name, Dialect::named)?,
             (None, Some(url)) if self.kind.own_settings.contains(&"dialect") => source.checked(url, Dialect::of_url)?,
@@ -173,7 +173,7 @@ impl BackendTable {
         given: &Option<Spanned<T>>,
         source: &Source<'_>,
     ) -> Result<Option<T>, String> {
-        self.check_own_setting(setting, given.as_ref().map(Spanned::span), source)?;
+        self.check_own_setting(setting, given.as_ref().map(|setting| setting.span()), source)?;
         Ok(given.as_ref().map(|value| value.get_ref().clone()))
     }
 

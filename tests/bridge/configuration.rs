@@ -144,20 +144,20 @@ async fn a_vendors_url_is_read_as_people_write_it() {
 
 /// The parser lists a table's keys when it meets an unknown one.
 #[tokio::test]
-async fn the_schema_has_the_parsers_keys_and_admits_every_example() {
-    let schema: Value = serde_json::from_str(&run(command(&std::env::temp_dir()).arg("schema")).await.1).unwrap();
-    let mut tables = vec![(String::new(), &schema)];
-    while let Some((path, table)) = tables.pop() {
-        if let Some(entry) = table.get("additionalProperties").filter(|entry| entry.is_object()) {
-            tables.push((format!("{path}name."), entry));
-        } else if let Some(keys) = table["properties"].as_object() {
-            let (_, printed) = check(&format!("{path}unknown = 1")).await;
-            assert_eq!(
-                printed.split('`').skip(3).step_by(2).collect::<Vec<_>>(),
-                keys.keys().collect::<Vec<_>>(),
-                "{path}"
-            );
-            tables.extend(keys.iter().map(|(key, table)| (format!("{path}{key}."), table)));
+async fn the_schema_is_current_describes_each_setting_and_admits_every_example() {
+    let printed = run(command(&std::env::temp_dir()).arg("schema")).await.1;
+    let path = concat!(env!("CARGO_MANIFEST_DIR"), "/config/schema.json");
+    if std::env::var_os("UPDATE_DOCS").is_some() {
+        std::fs::write(path, &printed).unwrap();
+    }
+    assert!(printed == std::fs::read_to_string(path).unwrap(), "run UPDATE_DOCS=1 cargo test");
+    let schema: Value = serde_json::from_str(&printed).unwrap();
+    let mut tables = vec![&schema];
+    while let Some(table) = tables.pop() {
+        tables.extend(table.get("additionalProperties"));
+        for (name, setting) in table["properties"].as_object().into_iter().flatten() {
+            assert!(setting["description"].is_string(), "{name} has no description");
+            tables.push(setting);
         }
     }
     let files =
@@ -165,7 +165,11 @@ async fn the_schema_has_the_parsers_keys_and_admits_every_example() {
     for file in files.filter(|path| path.extension().is_some_and(|kind| kind == "toml")) {
         jsonschema::validate(&schema, &toml::from_str(&std::fs::read_to_string(file).unwrap()).unwrap()).unwrap();
     }
-    assert!(!jsonschema::is_valid(&schema, &toml::from_str(&BASE.replace("maiagent", "other")).unwrap()));
+    for wrong in
+        [BASE.replace("maiagent", "other"), BASE.replace("target", "tagret"), format!("stream.hold = 3\n{BASE}")]
+    {
+        assert!(!jsonschema::is_valid(&schema, &toml::from_str(&wrong).unwrap()), "{wrong}");
+    }
 }
 
 #[tokio::test]

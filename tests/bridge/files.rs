@@ -16,7 +16,7 @@ async fn upload_with(client: &Client, name: &str, bytes: &[u8], fields: &[(&str,
     client.header("content-type", "multipart/form-data; boundary=B").send("POST", "/v1/files", form).await
 }
 
-async fn upload(client: &Client, name: &str, bytes: &[u8]) -> Outcome {
+pub(crate) async fn upload(client: &Client, name: &str, bytes: &[u8]) -> Outcome {
     upload_with(client, name, bytes, &[("purpose", "user_data")]).await
 }
 

@@ -1,4 +1,4 @@
-"""A Chat Completions server with one answer."""
+"""A Chat Completions server with one answer. Before that, it makes each of its `calls` in a reply of its own."""
 
 import json
 import threading
@@ -15,6 +15,7 @@ class ChatVendor(HTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.answer = answer
         self.requests = []
+        self.calls = []
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
 
@@ -25,11 +26,11 @@ class Handler(vendor.Handler):
         streams = request.get("stream")
         if self.path != "/v1/chat/completions":
             return self.reply(404, "{}")
-        choice = {
-            "index": 0,
-            "delta" if streams else "message": {"content": self.server.answer},
-            "finish_reason": "stop",
-        }
+        message, reason = {"content": self.server.answer}, "stop"
+        if self.server.calls:
+            call = {"index": 0, "id": "call_other", "type": "function", "function": self.server.calls.pop(0)}
+            message, reason = {"tool_calls": [call]}, "tool_calls"
+        choice = {"index": 0, "delta" if streams else "message": message, "finish_reason": reason}
         body = json.dumps({"choices": [choice]})
         if streams:
             return self.reply(200, f"data: {body}\n\ndata: [DONE]\n\n", "text/event-stream")

@@ -6,7 +6,19 @@ from functools import cache
 from importlib.metadata import files
 
 from jsonschema import Draft202012Validator
-from openai.types import Model, chat, conversations, responses
+from openai.types import (
+    FileDeleted,
+    FileObject,
+    Model,
+    VectorStore,
+    VectorStoreSearchResponse,
+    chat,
+    conversations,
+    responses,
+)
+from openai.types.responses.response_output_item import McpApprovalRequest, McpCall, McpListTools
+from openai.types.responses.response_output_text import AnnotationFileCitation
+from openai.types.vector_stores import VectorStoreFile
 
 [SPEC] = [
     json.loads(file.read_text())
@@ -23,11 +35,28 @@ OPENAI_ONLY = {
     "conversation": conversations.Conversation,
     "conversation.deleted": conversations.ConversationDeletedResource,
     "custom_tool_call": responses.ResponseCustomToolCall,
+    "file": FileObject,
+    "file_search_call": responses.ResponseFileSearchToolCall,
+    "mcp_approval_request": McpApprovalRequest,
+    "mcp_call": McpCall,
+    "mcp_list_tools": McpListTools,
     "model": Model,
+    "response.file_search_call.completed": responses.ResponseFileSearchCallCompletedEvent,
+    "response.file_search_call.in_progress": responses.ResponseFileSearchCallInProgressEvent,
+    "response.file_search_call.searching": responses.ResponseFileSearchCallSearchingEvent,
+    "response.mcp_call.completed": responses.ResponseMcpCallCompletedEvent,
+    "response.mcp_call.failed": responses.ResponseMcpCallFailedEvent,
+    "response.mcp_call.in_progress": responses.ResponseMcpCallInProgressEvent,
+    "response.mcp_call_arguments.delta": responses.ResponseMcpCallArgumentsDeltaEvent,
+    "response.mcp_call_arguments.done": responses.ResponseMcpCallArgumentsDoneEvent,
+    "response.mcp_list_tools.completed": responses.ResponseMcpListToolsCompletedEvent,
+    "response.mcp_list_tools.in_progress": responses.ResponseMcpListToolsInProgressEvent,
     "response.custom_tool_call_input.delta": responses.ResponseCustomToolCallInputDeltaEvent,
     "response.custom_tool_call_input.done": responses.ResponseCustomToolCallInputDoneEvent,
     "response.input_tokens": responses.InputTokenCountResponse,
     "tool_search_call": responses.ResponseToolSearchCall,
+    "vector_store": VectorStore,
+    "vector_store.file": VectorStoreFile,
 }
 
 
@@ -51,7 +80,12 @@ def check_exchange(exchange):
 
 def check(value):
     kind = value.get("object") or value["type"]
-    if kind in OPENAI_ONLY:
+    if kind == "file" and "deleted" in value:
+        FileDeleted.model_validate(value, strict=True)
+    elif kind == "vector_store.search_results.page":
+        for hit in value["data"]:
+            VectorStoreSearchResponse.model_validate(hit, strict=True)
+    elif kind in OPENAI_ONLY:
         OPENAI_ONLY[kind].model_validate(value, strict=True)
     elif kind == "list":
         for entry in value["data"]:
@@ -60,7 +94,22 @@ def check(value):
         # Neither source has a type for a deleted response.
         assert set(value) == {"id", "object", "deleted"}
     else:
-        validator(OBJECTS.get(kind) or EVENTS.get(kind, "ItemField")).validate(without_openai_items(value))
+        validator(OBJECTS.get(kind) or EVENTS.get(kind, "ItemField")).validate(
+            without_openai_items(without_file_citations(value))
+        )
+
+
+def without_file_citations(value):
+    """Checks each `file_citation`, which only OpenAI defines, and puts a link in its place."""
+    match value:
+        case {"type": "file_citation"}:
+            AnnotationFileCitation.model_validate(value, strict=True)
+            return {"type": "url_citation", "url": "", "title": "", "start_index": 0, "end_index": 0}
+        case dict():
+            return {name: without_file_citations(field) for name, field in value.items()}
+        case list():
+            return [without_file_citations(entry) for entry in value]
+    return value
 
 
 def without_openai_items(value):

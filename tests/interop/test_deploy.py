@@ -11,6 +11,7 @@ import pytest
 import yaml
 from manual import ROOT
 from openai import OpenAI
+from order_server import PYTHON_SERVER, OrderServer
 from program import BINARY, free_port, serving
 from vendor import CHATBOT, KEY
 
@@ -84,13 +85,18 @@ def test_a_manifest_agrees_with_its_configuration(path):
 
 
 @MANIFESTS
-def test_an_embedded_configuration_loads_and_serves_its_probes_and_a_turn(path, vendor, tmp_path):
+def test_an_embedded_configuration_loads_and_serves_its_probes_and_a_turn(path, vendor, tmp_path, request):
     manifest, admin = Manifest(path), f"127.0.0.1:{free_port()}"
     toml = manifest.toml.replace('kind = "maiagent"', f'kind = "maiagent"\nbase_url = "{vendor.url}"')
     assert vendor.url in toml
     check(manifest.mount(tmp_path / "checked", toml))
 
     toml = toml.replace(manifest.settings["admin_listen"], admin)
+    if "mcp_servers" in manifest.settings:
+        orders = OrderServer(PYTHON_SERVER, {})
+        request.addfinalizer(orders.stop)
+        orders.start()
+        toml = toml.replace(":9000", f":{orders.port}")
     toml = toml.replace(manifest.settings["models"]["support"]["target"], CHATBOT)
     with serving("serve", "--store", "memory:", **manifest.mount(tmp_path / "served", toml)) as address:
         for probe in [probe["httpGet"] for name, probe in manifest.bridge.items() if name.endswith("Probe")]:

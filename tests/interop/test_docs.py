@@ -19,6 +19,15 @@ SECTIONS = {section.partition("\n")[0]: FENCE.findall(section) for section in PA
 LIBRARY_SNIPPETS = [
     pytest.param(snippet, id=title) for title, snippets in SECTIONS.items() if title != "Codex" for snippet in snippets
 ]
+# For a page that shows only a part of a file.
+SOME_MODEL = """
+[backends.some]
+kind = "chat"
+base_url = "http://127.0.0.1:8000/v1"
+[models.some]
+backend = "some"
+target = "some"
+"""
 CONFIGURATIONS = [
     pytest.param(block, id=page)
     for page, text in PAGES.items()
@@ -45,6 +54,8 @@ def configure(terminal):
     with ChatVendor() as chat:
 
         def configure(block):
+            if "[models" not in block:
+                block += SOME_MODEL
             assert block.count("kind = ") == block.count("base_url = "), "a backend would call its real vendor"
             (terminal.directory / "bridge.toml").write_text(re.sub(r'https?://[^/"]+', chat.url, block))
 

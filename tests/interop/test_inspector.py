@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import subprocess
 from contextlib import ExitStack
 
 import pytest
-from openai import OpenAI
+from openai import BadRequestError, OpenAI
 from playwright.sync_api import expect, sync_playwright
 from program import serving
 from vendor import CHATBOT, KEY, STALL, call
@@ -207,16 +208,18 @@ def test_an_unstored_turn_shows_no_content(page, ask):
     with page.expect_response(re.compile("/inspect/turns/")) as loaded:
         shows(page, ask("private", reply, tools=[GET_ORDER], store=False))
     expect(page.locator("#caveat")).to_contain_text("store: false")
-    expect(side(page, "bridge")).to_contain_text(["response.completed"])
+    expect(page.locator("#response")).to_contain_text("200 OK")
     assert "private" not in page.content() + page.request.get(loaded.value.url).text()
 
 
 def test_with_keys_it_asks_for_its_own_and_the_demo_box_for_the_clients(page, visit, complaints):
     visit("demo", BRIDGE_API_KEY="key-of-clients", BRIDGE_INSPECTOR_KEY="key-of-inspector")
     field = page.get_by_label("The inspector's key")
-    field.fill("key-of-clients")
-    field.press("Enter")
-    expect(page.get_by_role("status")).to_have_text("That is not the inspector's key.")
+    for wrong in ["key-of-clients", "金鑰"]:
+        field.fill(wrong)
+        with page.expect_response(re.compile("/inspect/turns")):
+            field.press("Enter")
+        expect(page.get_by_role("status")).to_have_text("That is not the inspector's key.")
     expect(page.locator("#turns a")).to_have_count(0)
     field.fill("key-of-inspector")
     field.press("Enter")
@@ -228,12 +231,75 @@ def test_with_keys_it_asks_for_its_own_and_the_demo_box_for_the_clients(page, vi
     page.get_by_label("The clients' key").fill("key-of-clients")
     run.click()
     expect(page.locator("#answer")).to_contain_text("shipped")
-    expect(page.locator("#turns a")).to_have_count(4)
+    expect(page.locator("#turns a")).to_contain_text(["completed", "completed", "401", "completed", "completed"])
     assert "key-of" not in page.url + page.content() + page.evaluate("JSON.stringify([localStorage, sessionStorage])")
-    assert take_refusals(complaints) == 3
+    assert take_refusals(complaints) == 4
 
 
 def test_a_phone_needs_no_sideways_scrolling(page, ask):
     page.set_viewport_size({"width": 360, "height": 740})
     shows(page, ask("x" * 500, ["y" * 500], tools=[GET_ORDER]))
     assert page.evaluate("[...document.querySelectorAll('html, main')].every((e) => e.scrollWidth <= e.clientWidth)")
+
+
+def test_a_refusal_shows_the_message_and_the_field_that_the_client_got(page, ask):
+    with pytest.raises(BadRequestError) as refusal:
+        ask("hi", max_output_tokens="ten")
+    expect(fact(page, "Field")).to_have_text("max_output_tokens")
+    expect(page.locator("#response")).to_contain_text(refusal.value.body["message"].replace('"', '\\"'))
+    expect(page.locator("#caveat")).to_have_text("The client got one body, with the status 400.")
+
+
+def test_rows_have_excerpts_and_can_be_searched_and_grouped(page, ask):
+    kettle = ask("About the kettle", ["a"])
+    ask("About the toaster", ["b"])
+    ask("And its lid?", ["Twist it."], previous_response_id=kettle.id)
+    excerpts = page.locator("#turns q")
+    expect(excerpts).to_have_text(["And its lid?", "About the toaster", "About the kettle"])
+    page.get_by_label("Group by conversation").check()
+    expect(excerpts).to_have_text(["And its lid?", "About the kettle", "About the toaster"])
+    expect(page.locator("#turns h3").first).to_have_text(kettle.conversation.id)
+    for search, found in [("twist", ["And its lid?"]), (kettle.id, ["And its lid?", "About the kettle"]), ("oven", [])]:
+        page.get_by_label("Search by text or id").fill(search)
+        expect(excerpts).to_have_text(found)
+
+
+def test_a_request_that_is_copied_as_curl_runs_again_as_it_was(page, ask, vendor):
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    question = "It's $(not) `run` \\ 訂單 " + "x" * 204_000
+    shows(page, ask(question, ["a"], ["b"]))
+    page.get_by_role("button", name="Copy as curl").click()
+    expect(page.locator("#copied")).to_have_text("Copied.")
+    command = page.evaluate("navigator.clipboard.readText()")
+    subprocess.run(["bash"], input=command.encode(), env={"PATH": os.environ["PATH"]}, check=True, capture_output=True)
+    assert [messages[0]["content"] for messages in vendor.conversations.values()] == [question] * 2
+
+
+def test_the_keyboard_keeps_a_turn_and_the_next_one_starts_at_its_top(page, ask):
+    first = list(ask("One", ["word "] * 1000, stream=True))[-1].response
+    shows(page, first)
+    expect(side(page, "bridge").last).to_contain_text("response.completed")
+    page.locator("#turns a").focus()
+    page.keyboard.press("Tab")
+    page.keyboard.press("End")
+    page.wait_for_function("() => document.getElementById('turn').scrollTop > 1000")
+    second = list(ask("Two", ["word "] * 200, stream=True))[-1].response
+    expect(page.locator("#turns a")).to_have_count(2)
+    shows(page, first)
+    page.wait_for_function(
+        "() => { const turn = document.getElementById('turn'); return turn.scrollTop + turn.clientHeight >= turn.scrollHeight - 1 }"
+    )
+    page.get_by_role("link", name="Follow the latest").click()
+    shows(page, second)
+    assert page.locator("#turn").evaluate("turn => turn.scrollTop") == 0
+
+
+def test_an_outage_shows_wherever_the_page_is_scrolled_to(page, ask, bridges, complaints):
+    page.set_viewport_size({"width": 360, "height": 740})
+    shows(page, list(ask("One", ["word "] * 100, stream=True))[-1].response)
+    side(page, "bridge").last.scroll_into_view_if_needed()
+    bridges.close()
+    expect(page.get_by_role("status")).to_have_text("The bridge does not answer.")
+    expect(page.get_by_role("status")).to_be_in_viewport()
+    page.close()
+    complaints.clear()

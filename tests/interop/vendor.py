@@ -17,6 +17,7 @@ CHATBOT_NAME = "Shop Assistant"
 # The account's chatbots. Only CHATBOT answers.
 NAMES = {"0b6f3c1e-0000-4000-8000-00000000000b": "退貨小幫手", CHATBOT: CHATBOT_NAME}
 REFUSAL = "nothing is scripted"
+KNOWLEDGE_BASE, MANUAL, PASSAGE = "3e9a5b44-0000-4000-8000-00000000000c", "水壺.pdf", "Descale it every month."
 # In a reply: leave out the end marker; wait a moment; wait until the bridge hangs up. An Event waits until it is set.
 CUT, PAUSE, STALL = object(), object(), object()
 
@@ -50,6 +51,7 @@ class Vendor(ThreadingHTTPServer):
         # The reply once the script has run out, for clients that retry. Without it, messages are refused.
         self.otherwise = None
         self.conversations = {}
+        self.uploads = []
         self.hung_up = threading.Event()
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
@@ -67,6 +69,10 @@ class Handler(BaseHTTPRequestHandler):
         if url.path == "/api/v1/chatbots/":
             query = dict(parse_qsl(url.query))
             return self.list_chatbots(int(query.get("page", 1)))
+        if url.path == f"/api/v1/knowledge-bases/{KNOWLEDGE_BASE}/":
+            return self.reply(200, json.dumps(camelize({"name": "Manuals", "files_count": 1})))
+        if url.path == f"/api/v1/knowledge-bases/{KNOWLEDGE_BASE}/files/":
+            return self.reply(200, json.dumps({"count": 1, "results": [{"filename": MANUAL, "status": "done"}]}))
         if url.path != f"/api/v1/chatbots/{CHATBOT}/":
             return self.reply(404, "{}")
         self.reply(200, json.dumps(camelize({"id": CHATBOT, "name": CHATBOT_NAME, "reply_mode": "agent"})))
@@ -86,7 +92,14 @@ class Handler(BaseHTTPRequestHandler):
         self.reply(200, json.dumps(body))
 
     def do_POST(self):
-        request = underscoreize(json.loads(self.rfile.read(int(self.headers["content-length"]))))
+        body = self.rfile.read(int(self.headers["content-length"]))
+        if self.path == "/api/v1/attachments-upload/":
+            self.server.uploads.append(body)
+            return self.reply(201, json.dumps({"id": str(uuid.uuid4()), "type": "other", "filename": "a", "file": "a"}))
+        if self.path == f"/api/v1/knowledge-bases/{KNOWLEDGE_BASE}/search/":
+            hit = {"text": PASSAGE, "score": 0.9, "chatbot_file": {"filename": MANUAL}}
+            return self.reply(200, json.dumps(camelize([hit])))
+        request = underscoreize(json.loads(body))
         if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/completions/":
             return self.reply(404, "{}")
         if reason := refusal(request["message"]) or (not self.server.script and not self.server.otherwise and REFUSAL):

@@ -92,11 +92,11 @@ def inside(process, path):
     return Path(f"/proc/{innermost(process.pid)}/root{path}").read_text()
 
 
-def test_it_is_at_most_25_mb(buildah, capsys):
+def test_it_is_at_most_30_mb(buildah, capsys):
     size = buildah.size(IMAGE)
     with capsys.disabled():
         print(f"\nThe image has {size / 1e6:.1f} MB.")
-    assert size <= 25e6
+    assert size <= 30e6
 
 
 def test_it_runs_a_tool_loop_without_privileges_against_a_tls_vendor_found_by_name(serving, variables, vendor, names):

@@ -146,6 +146,20 @@ async fn fill(rig: &Rig) -> Value {
     rig.script([say("A summary.")]);
     let compacted = rig.client.post_to("/v1/responses/compact", json!({"model": "mai", "input": "Long."})).await;
 
+    let upload = crate::files::upload(&rig.client, "收據.txt", b"uploaded").await;
+    let id = |prefix: &str, place: u8| format!("{prefix}_{}_s{place}", "1".repeat(32));
+    let invocation = json!({"server_label": "shop", "name": "refund", "arguments": "{}"});
+    let of_tools = json!([
+    {"role": "user", "content": [{"type": "input_file", "file_id": upload.id()}]},
+    {"type": "mcp_list_tools", "id": id("mcpl", 0), "server_label": "shop", "tools": [{"name": "refund", "input_schema": {}}]},
+    {"type": "file_search_call", "id": id("fs", 1), "queries": ["rules"], "results": [{"filename": "a.pdf", "text": "Five days.", "score": 0.5}]},
+    with(invocation.clone(), json!({"type": "mcp_call", "id": id("mcp", 2), "error": {"type": "http_error", "code": 504, "message": "Too slow."}})),
+    with(invocation.clone(), json!({"type": "mcp_approval_request", "id": id("mcpr", 3)})),
+    {"type": "mcp_approval_response", "approval_request_id": id("mcpr", 3), "approve": true},
+    with(invocation, json!({"type": "mcp_call", "id": id("mcp", 4), "approval_request_id": id("mcpr", 3), "output": "Refunded."})),
+    ]);
+    let with_tools = rig.turn(json!({"input": of_tools}), [say("Done.")]).await;
+
     let mut replies = json!({});
     let paths = [
         call.path(""),
@@ -155,6 +169,8 @@ async fn fill(rig: &Rig) -> Value {
         conversation.path("/items"),
         job.path("?stream=true"),
         failed.path(""),
+        upload.path(""),
+        with_tools.path("/input_items"),
     ];
     for path in paths {
         replies[&path] = rig.client.get(&path).await.body;
@@ -164,5 +180,6 @@ async fn fill(rig: &Rig) -> Value {
         next(json!({"previous_response_id": call.id(), "input": [output(call.call(), "shipped")]}), &["Be brief.", "Where is it?", "A1024", "shipped"], &["get_order"]),
         next(json!({"conversation": conversation.id(), "input": "Last."}), &["First.", "Second.", "Pending.", "Last."], &[]),
         next(json!({"input": [compacted.call(), user("Last.")]}), &["A summary."], &[]),
+        next(json!({"previous_response_id": with_tools.id(), "input": "Last."}), &["Five days.", "Too slow.", "Refunded."], &[]),
     ]})
 }
