@@ -22,7 +22,7 @@ pub(crate) async fn resolve(store: &Store, tenant: &Tenant, field: &str, input: 
                     let file = store
                         .file(tenant, id)
                         .await?
-                        .ok_or_else(|| in_place(StoredFile::not_found(&id.to_string())))?;
+                        .ok_or_else(|| in_place(Error::invalid("", StoredFile::not_found(&id.to_string()).message)))?;
                     bytes += file.bytes;
                     if bytes > MAX_BYTES {
                         return Err(in_place(Error::invalid(

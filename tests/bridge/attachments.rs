@@ -154,7 +154,7 @@ async fn urls_are_fetched_only_from_listed_hosts_and_never_through_a_redirect() 
 async fn an_attachment_that_cannot_be_sent_is_refused_and_not_dropped() {
     let rig = Rig::start().await;
     for (part, field, words) in [
-        (json!({"type": "input_image", "file_id": "file-1"}), "file_id", "no Files API"),
+        (json!({"type": "input_image", "file_id": "file-1"}), "file_id", "no file has the id"),
         (json!({"type": "input_image"}), "image_url", "required"),
         (json!({"type": "input_image", "image_url": "data:image/png;base64,***"}), "image_url", "base64"),
         (json!({"type": "input_image", "image_url": "file:///picture.png"}), "image_url", "data URL"),

@@ -126,7 +126,7 @@ async fn errors_name_this_apis_own_fields() {
             "function_call",
         ),
         (part(json!({"type": "input_audio"})), "messages[0].content[1].type", "input_audio"),
-        (part(json!({"type": "file", "file": {"file_id": "f"}})), "messages[0].content[1].file.file_id", "Files API"),
+        (part(json!({"type": "file", "file": {"file_id": "f"}})), "messages[0].content[1].file.file_id", "/v1/files"),
         (
             part(json!({"type": "image_url", "image_url": {"url": "nope"}})),
             "messages[0].content[1].image_url.url",

@@ -49,13 +49,10 @@ async fn a_file_is_uploaded_listed_read_and_deleted_by_its_own_tenant_only() {
         );
 
         assert_eq!(stranger.get("/v1/files").await.body["data"], json!([]));
-        for refused in [
-            stranger.get(&file.path("/content")).await,
-            stranger.delete(&file.path("")).await,
-            stranger.post(json!({"input": about(&file)})).await,
-        ] {
+        for refused in [stranger.get(&file.path("/content")).await, stranger.delete(&file.path("")).await] {
             refused.refused(404, "not_found");
         }
+        stranger.post(json!({"input": about(&file)})).await.invalid("input[0]", "no file has the id");
         assert_eq!(
             owner.delete(&file.path("")).await.body,
             json!({"id": file.id(), "object": "file", "deleted": true})

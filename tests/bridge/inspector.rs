@@ -91,7 +91,8 @@ async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
     for _ in 0..51 {
         rig.turn(json!({"input": "x"}), []).await;
     }
-    rig.turn(json!({"input": "é".repeat(1_000_000), "stream": true}), (0..5000).map(|_| say("word "))).await;
+    rig.turn(json!({"model": "chat", "input": "é".repeat(1_000_000), "stream": true}), (0..5000).map(|_| say("word ")))
+        .await;
     assert_eq!(rig.client.get("/inspect/turns").await.body["turns"].as_array().unwrap().len(), 50);
     let turn = latest(&rig).await;
     assert!(turn["omitted"].as_u64().unwrap() > 0 && turn.to_string().len() < 3 << 20);

@@ -89,12 +89,13 @@ async fn a_request_may_add_to_the_operators_options_but_not_change_them() {
     .await;
     let expected = json!({"content": "x", "sender": "c", "queryMetadata": {"knowledge_bases": ["public"]}, "metadata": {"time_zone": "UTC", "page": "/cart"}});
     assert_eq!(rig.sent(), expected);
+    rig.turn(ask(json!({"query_metadata": {}})), []).await;
+    assert_eq!(rig.sent()["queryMetadata"], expected["queryMetadata"]);
     for (options, param, words) in [
-        (json!({"query_metadata": {}}), "maiagent.query_metadata", "cannot change"),
         (
             json!({"queryMetadata": {"knowledge_bases": ["public", "private"]}}),
-            "maiagent.queryMetadata",
-            "cannot change",
+            "maiagent.queryMetadata.knowledge_bases.knowledge_base_id",
+            "required",
         ),
         (json!({"metadata": {"timeZone": "CET"}}), "maiagent.metadata", "cannot change"),
         (json!({"sender": 7}), "maiagent.sender", "contact"),

@@ -125,7 +125,15 @@ impl ChatEncoder {
         self.needs_break = false;
     }
 
+    fn push_annotations(&mut self, frames: &mut Frames) {
+        let annotations = std::mem::take(&mut self.annotations);
+        if !annotations.is_empty() {
+            self.push(Delta::Annotations { annotations }, frames);
+        }
+    }
+
     fn push_call(&mut self, call: &Call, frames: &mut Frames) {
+        self.push_annotations(frames);
         if self.style.legacy_calls {
             return self.push(Delta::FunctionCall { function_call: completion::function_call(call) }, frames);
         }
@@ -136,10 +144,7 @@ impl ChatEncoder {
     }
 
     fn push_ending(&mut self, turn: &FinishedTurn, frames: &mut Frames) {
-        let annotations = std::mem::take(&mut self.annotations);
-        if !annotations.is_empty() {
-            self.push(Delta::Annotations { annotations }, frames);
-        }
+        self.push_annotations(frames);
         let finish_reason = Some(completion::finish_reason(turn, self.style));
         self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, finish_reason }], None, frames);
         // Usage goes last, since a later chunk would reset it.

@@ -46,7 +46,7 @@ impl Attachments {
     fn uploaded(&mut self, part: &mut Fields<'_>, other_field: &str) -> Result<Attachment, Error> {
         let id: String = part.optional("file_id")?.ok_or_else(|| Error::missing(other_field))?;
         let unknown = |_| {
-            Error::not_found(
+            Error::invalid(
                 "file_id",
                 format!("no file has the id {}; upload it to this bridge's /v1/files", quoted(&id)),
             )
