@@ -156,7 +156,7 @@ async fn fill(rig: &Rig) -> Value {
     with(invocation.clone(), json!({"type": "mcp_call", "id": id("mcp", 2), "error": {"type": "http_error", "code": 504, "message": "Too slow."}})),
     with(invocation.clone(), json!({"type": "mcp_approval_request", "id": id("mcpr", 3)})),
     {"type": "mcp_approval_response", "approval_request_id": id("mcpr", 3), "approve": true},
-    with(invocation, json!({"type": "mcp_call", "id": id("mcp", 4), "approval_request_id": id("mcpr", 3), "output": "Refunded."})),
+    with(invocation, json!({"type": "mcp_call", "id": format!("mcp_{}_s0", "2".repeat(32)), "approval_request_id": id("mcpr", 3), "output": "Refunded."})),
     ]);
     let with_tools = rig.turn(json!({"input": of_tools}), [say("Done.")]).await;
 
