@@ -15,7 +15,7 @@ from pathlib import Path
 from . import nginx, programs
 from .bench import Bench
 from .process import Failure, free_port, serving
-from .rows import edits, footprint, history, load, neighbour, replicas
+from .rows import edits, footprint, history, load, neighbour, quiet, replicas
 from .subjects import (
     ALL,
     CHAT,
@@ -25,15 +25,23 @@ from .subjects import (
     MAIAGENT_SQLITE,
     NGINX,
     RESPONSES_PROXY,
+    TWO_WORKERS,
     Bridge,
     Subject,
 )
+from .vendor import Vendor
 
 FIELD = (NGINX, MAIAGENT, CHAT, RESPONSES_PROXY, LITELLM)
 ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subject]]] = {
     "plain": (load.plain, FIELD),
     "sqlite": (load.sqlite, (NGINX, MAIAGENT_SQLITE, CHAT_SQLITE)),
+    # responses-proxy has no such route.
+    "chat": (load.chat, (NGINX, MAIAGENT, CHAT, LITELLM)),
+    "tls": (load.tls, FIELD),
+    "quiet": (quiet.quiet, FIELD),
+    "workers": (load.workers, (NGINX, MAIAGENT, TWO_WORKERS)),
     "burst": (load.burst, FIELD),
+    "onewrite": (load.one_write, FIELD),
     "paced": (load.paced, FIELD),
     "single": (load.single, FIELD),
     "turns": (history.turns, (MAIAGENT, MAIAGENT_SQLITE)),
@@ -65,10 +73,12 @@ def main() -> None:
     directory, port = Path(tempfile.mkdtemp(prefix="run-", dir=programs.WORK)), free_port()
     repeats = options.repeats or (1 if options.quick else 5)
     seconds = options.seconds or (0.5 if options.quick else 2)
-    bench = Bench(directory, port, options.quick, repeats, seconds, options.perf, shlex.split(options.perf_flags))
+    bench = Bench(
+        directory, Vendor(port), options.quick, repeats, seconds, options.perf, shlex.split(options.perf_flags)
+    )
     print(f"{machine()}. Each figure is the median of {repeats} repeats, with their range in brackets.\n")
     try:
-        with serving(nginx.vendor(directory, port), port, directory):
+        with serving(nginx.vendor(directory, bench.vendor), port, directory):
             for row, subjects in plan.items():
                 print(f"{row}:", file=sys.stderr)
                 started = time.monotonic()

@@ -11,12 +11,13 @@ from . import nginx
 from .client import Client
 from .process import Server, free_port, profiling, serving
 from .subjects import Bridge, Subject
+from .vendor import Vendor, make_certificates
 
 
 @dataclass(frozen=True)
 class Bench:
     directory: Path
-    vendor_port: int
+    vendor: Vendor
     quick: bool
     repeats: int
     seconds: float
@@ -24,16 +25,17 @@ class Bench:
     perf_flags: Sequence[str]
 
     @contextmanager
-    def with_own_vendor(self) -> Iterator["Bench"]:
+    def with_own_vendor(self, tls: bool = False) -> Iterator["Bench"]:
         directory, port = Path(tempfile.mkdtemp(prefix="vendor-", dir=self.directory)), free_port()
-        with serving(nginx.vendor(directory, port), port, directory):
-            yield replace(self, vendor_port=port)
+        vendor = Vendor(port, make_certificates(directory) if tls else None)
+        with serving(nginx.vendor(directory, vendor), port, directory):
+            yield replace(self, vendor=vendor)
 
     @contextmanager
     def start(self, subject: Subject, profiled: bool = True) -> Iterator[Server]:
         directory, port = self.new_directory(subject.name), free_port()
         with ExitStack() as stack:
-            server = stack.enter_context(serving(subject.command(directory, port, self.vendor_port), port, directory))
+            server = stack.enter_context(serving(subject.command(directory, port, self.vendor), port, directory))
             with closing(Client(port)) as client:
                 client.get(subject.ready_path)
             print(f"  {subject.name}: pid {server.pid}", file=sys.stderr)

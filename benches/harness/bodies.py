@@ -6,7 +6,7 @@ from typing import Any, Literal
 
 Json = dict[str, Any]
 # Picks the reply of vendor.lua.
-Cue = Literal["call", "text", "burst", "paced", "open"]
+Cue = Literal["call", "text", "burst", "onewrite", "paced", "open"]
 
 MODEL = "bench"
 KEY = "sk-bench-5f0c9a7e41d2b8635f0c9a7e41d2b863"
@@ -22,6 +22,15 @@ def request(cue: Cue, unique: str | None = None, tools: int = 5) -> Json:
         "tools": [_tool(nth) for nth in range(tools)],
         "stream": cue not in ("call", "text"),
     }
+
+
+def chat_request(cue: Cue, unique: str | None = None) -> Json:
+    """The same request, written for Chat Completions."""
+    body = request(cue, unique)
+    [text] = body["input"][0]["content"]
+    messages = [{"role": "system", "content": body["instructions"]}, {"role": "user", "content": text["text"]}]
+    tools = [{"type": tool.pop("type"), "function": tool} for tool in body["tools"]]
+    return {"model": MODEL, "messages": messages, "tools": tools, "stream": body["stream"]}
 
 
 def question(cue: Cue, unique: str | None = None) -> Json:

@@ -81,7 +81,7 @@ def check(port: int, cue: Cue) -> None:
         chunk_delays(port)
         return
     with closing(Client(port)) as client:
-        if cue == "burst":
+        if cue in ("burst", "onewrite"):
             client.send(bodies.encode(bodies.request(cue)))
             heard = "".join(text for _, text in client.chunks())
             is_right = heard == "".join(f"w{nth + 1} " for nth in range(CHUNKS))

@@ -4,28 +4,34 @@ from pathlib import Path
 
 from .process import Command
 from .programs import LUA
+from .vendor import Vendor
 
 
-def vendor(directory: Path, port: int) -> Command:
+def vendor(directory: Path, vendor: Vendor) -> Command:
+    files = vendor.certificates
+    tls = f"ssl_certificate {files}/cert.pem; ssl_certificate_key {files}/key.pem; ssl_protocols TLSv1.3;"
     modules = "".join(f"load_module /usr/lib/nginx/modules/{name}_module.so;" for name in ("ndk_http", "ngx_http_lua"))
     http = f"""
         init_by_lua_block {{ answer = dofile("{LUA}/vendor.lua") }}
         lua_check_client_abort on;
         server {{
-            listen 127.0.0.1:{port} backlog=4096;
+            listen 127.0.0.1:{vendor.port} backlog=4096 {"ssl" if files else ""};
+            {tls if files else ""}
             location / {{ content_by_lua_block {{ answer() }} }}
         }}"""
     return _command(directory, modules, http)
 
 
-def floor(directory: Path, port: int, vendor_port: int) -> Command:
+def floor(directory: Path, port: int, vendor: Vendor) -> Command:
     http = f"""
-        upstream vendor {{ server 127.0.0.1:{vendor_port}; keepalive 64; keepalive_requests 1000000000; }}
+        upstream vendor {{ server 127.0.0.1:{vendor.port}; keepalive 64; keepalive_requests 1000000000; }}
         server {{
             listen 127.0.0.1:{port} backlog=4096;
             location = /ready {{ return 200; }}
-            location = /v1/responses {{
-                proxy_pass http://vendor/v1/chat/completions;
+            location ~ ^/v1/(responses|chat/completions)$ {{
+                rewrite ^ /v1/chat/completions break;
+                proxy_pass {vendor.scheme}://vendor;
+                proxy_ssl_protocols TLSv1.3;
                 proxy_http_version 1.1;
                 proxy_set_header Connection "";
                 proxy_buffering off;

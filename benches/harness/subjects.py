@@ -8,6 +8,7 @@ from typing import ClassVar
 from . import nginx, programs
 from .bodies import KEY, MODEL
 from .process import Command
+from .vendor import Vendor
 
 DATABASE = "bridge.db"
 
@@ -20,15 +21,15 @@ class Subject:
     def install(self) -> None:
         pass
 
-    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
         raise NotImplementedError
 
 
 class Nginx(Subject):
     ready_path = "/ready"
 
-    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
-        return nginx.floor(directory, port, vendor_port)
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
+        return nginx.floor(directory, port, vendor)
 
 
 @dataclass(frozen=True)
@@ -36,14 +37,16 @@ class Bridge(Subject):
     backend: str
     store: str
     max_size: str | None = None
+    workers: int = 1
     ready_path = "/readyz"
 
     def install(self) -> None:
         programs.bridge()
 
-    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
         (directory / "bridge.toml").write_text(f"""
             listen = "127.0.0.1:{port}"
+            workers = {self.workers}
             [store]
             url = "{self.store}"
             {f'max_size = "{self.max_size}"' if self.max_size else ""}
@@ -51,7 +54,7 @@ class Bridge(Subject):
             api_key_env = "CLIENT_KEY"
             [backends.canned]
             kind = "{self.backend}"
-            base_url = "http://127.0.0.1:{vendor_port}/v1"
+            base_url = "{vendor.url}"
             api_key_env = "VENDOR_KEY"
             [models.{MODEL}]
             backend = "canned"
@@ -59,7 +62,7 @@ class Bridge(Subject):
             max_message_chars = 4000000 # The longest replayed history must fit one message when it is first seen.
             """)
         arguments = [str(programs.bridge()), "serve", "--config", "bridge.toml"]
-        return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned"})
+        return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned", **vendor.trust()})
 
 
 class ResponsesProxy(Subject):
@@ -68,12 +71,12 @@ class ResponsesProxy(Subject):
     def install(self) -> None:
         programs.responses_proxy()
 
-    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
         server = {"listen_addr": f"127.0.0.1:{port}", "request_timeout": 600, "auth": {"enabled": True, "keys": [KEY]}}
-        provider = {"api_key": "canned", "base_url": f"http://127.0.0.1:{vendor_port}/v1"}
+        provider = {"api_key": "canned", "base_url": vendor.url}
         model = {"model": MODEL, "provider": provider, "downstream_model": "canned"}
         (directory / "config.yaml").write_text(json.dumps({"server": server, "models": [model]}))
-        return Command([programs.responses_proxy()], {"CONFIG_PATH": "config.yaml"})
+        return Command([programs.responses_proxy()], {"CONFIG_PATH": "config.yaml", **vendor.trust()})
 
 
 class LiteLlm(Subject):
@@ -82,10 +85,10 @@ class LiteLlm(Subject):
     def install(self) -> None:
         programs.litellm()
 
-    def command(self, directory: Path, port: int, vendor_port: int) -> Command:
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
         parameters = {
             "model": "openai/canned",
-            "api_base": f"http://127.0.0.1:{vendor_port}/v1",
+            "api_base": vendor.url,
             "api_key": "canned",
             "use_chat_completions_api": True,
         }
@@ -99,7 +102,7 @@ class LiteLlm(Subject):
         arguments = [str(programs.litellm()), "--config", "config.yaml", "--host", "127.0.0.1", "--port", str(port)]
         local = {f"LITELLM_LOCAL_{table}": "True" for table in tables}
         # In its other mode it loads any .env file that it finds above itself.
-        return Command(arguments, {"LITELLM_MODE": "PRODUCTION", **local})
+        return Command(arguments, {"LITELLM_MODE": "PRODUCTION", **local, **vendor.trust()})
 
 
 NGINX = Nginx("nginx")
@@ -107,6 +110,7 @@ MAIAGENT = Bridge("bridge-maiagent", "maiagent", "memory:")
 CHAT = Bridge("bridge-chat", "chat", "memory:")
 MAIAGENT_SQLITE = Bridge("bridge-maiagent-sqlite", "maiagent", f"sqlite:{DATABASE}")
 CHAT_SQLITE = Bridge("bridge-chat-sqlite", "chat", f"sqlite:{DATABASE}")
+TWO_WORKERS = Bridge("bridge-two-workers", "maiagent", "memory:", workers=2)
 RESPONSES_PROXY = ResponsesProxy("responses-proxy")
 LITELLM = LiteLlm("litellm")
-ALL = (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE, RESPONSES_PROXY, LITELLM)
+ALL = (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE, TWO_WORKERS, RESPONSES_PROXY, LITELLM)

@@ -21,6 +21,7 @@ class Load:
     # Files of response ids: one to write, and one with the turns to continue.
     ids: Path | None = None
     parents: Path | None = None
+    through_chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -33,10 +34,12 @@ class Result:
 
 def run(port: int, load: Load, translated: bool = True) -> Result:
     stream_end = "response.completed" if translated else "[DONE]"
+    request = bodies.chat_request if load.through_chat else bodies.request
+    route = "chat/completions" if load.through_chat else "responses"
     settings = {
         "PATH": os.environ["PATH"],
         "AUTHORIZATION": f"Bearer {bodies.KEY}",
-        "BODY": bodies.encode(bodies.request(load.cue, "@unique@")).decode(),
+        "BODY": bodies.encode(request(load.cue, "@unique@")).decode(),
         "EXPECT": {"call": "Taipei", "text": "Thursday"}.get(load.cue, stream_end),
         "LABEL": bodies.fresh(),
         "CONNECTIONS": load.connections,
@@ -47,7 +50,7 @@ def run(port: int, load: Load, translated: bool = True) -> Result:
     }
     limits = [f"--connections={load.connections}", f"--duration={load.seconds + 60:.0f}", "--timeout=60"]
     output = subprocess.run(
-        ["wrk", "--threads=1", *limits, f"--script={LUA}/load.lua", f"http://127.0.0.1:{port}/v1/responses"],
+        ["wrk", "--threads=1", *limits, f"--script={LUA}/load.lua", f"http://127.0.0.1:{port}/v1/{route}"],
         env={name: str(value) for name, value in settings.items() if value is not None},
         capture_output=True,
         check=False,

@@ -68,6 +68,14 @@ function streams.burst(voice)
   end
 end
 
+function streams.onewrite(voice)
+  local chunks = {}
+  for nth = 1, CHUNKS do
+    chunks[nth] = voice.chunk("w" .. nth .. " ")
+  end
+  ngx.print(table.concat(chunks))
+end
+
 function streams.paced(voice)
   local started = now()
   for nth = 1, CHUNKS do

@@ -84,6 +84,8 @@ def content(stream):
         while size := int(stream.readline().strip() or "0", 16):
             body += stream.read(size + 2)[:size]
         stream.readline()
+    if headers.get_content_type() == "multipart/form-data":
+        return []
     if headers.get_content_type() != "text/event-stream":
         return [json.loads(body)] if body else []
     # A client that leaves may cut the last line short.

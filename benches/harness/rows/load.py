@@ -19,11 +19,14 @@ class Steady:
     limit: float
     connections: int = 16
     judged: str = "cpu"
+    through_chat: bool = False
+    tls: bool = False
 
     def __call__(self, bench: Bench, subjects: Sequence[Subject]) -> None:
-        samples, load = Samples(), wrk.Load(self.cue, self.connections, bench.seconds)
+        samples = Samples()
+        load = wrk.Load(self.cue, self.connections, bench.seconds, through_chat=self.through_chat)
         held = {subject: set(range(client.CHUNKS)) for subject in subjects}
-        with bench.start_all(subjects) as servers:
+        with bench.with_own_vendor(self.tls) as own, own.start_all(subjects) as servers:
             for subject, server in servers.items():
                 client.check(server.port, self.cue)
                 wrk.run(server.port, replace(load, seconds=bench.seconds / 4), subject != NGINX)
@@ -79,6 +82,10 @@ def _report_delays(samples: Samples, held: Mapping[Subject, set[int]]) -> None:
 
 plain = Steady("Plain request, 5 tools, 16 connections", "call", 3)
 sqlite = Steady("Plain request on SQLite, synced before the reply, 16 connections", "call", 8)
+chat = Steady("Plain request to Chat Completions, 16 connections", "call", 3, through_chat=True)
+tls = Steady("Plain request with a TLS vendor, 16 connections", "call", 3, tls=True)
+workers = Steady("Plain request with one worker and with two, 64 connections", "call", 3, connections=64)
+one_write = Steady("Stream of 200 chunks that the vendor sends in one write, 16 connections", "onewrite", 3)
 burst = Steady("Stream of 200 chunks in a burst, 16 connections", "burst", 3)
 paced = Steady("Stream of 200 chunks 5 ms apart, 16 connections", "paced", 1.3)
 single = Steady("Plain request, one connection", "call", 2, connections=1, judged="p50")
