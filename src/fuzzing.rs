@@ -80,7 +80,8 @@ pub fn tools(input: &[u8]) {
     let source = [Source { path: Source::CONFIGURED.to_owned(), json: list.to_owned().into() }];
     for limits in KINDS[..2].iter().map(|kind| kind.profile.tool_limits) {
         let Ok(set) = ToolSet::fit(&source, &Default::default(), limits, 64) else { continue };
-        let (offer, mut names) = (Offer::new(set.into(), std::iter::empty()), HashSet::new());
+        let offer = Offer::new(set.into(), std::iter::empty());
+        let mut names = HashSet::new();
         assert!(offer.sent().count() <= limits.max_tools);
         for tool in offer.sent() {
             assert!((1..=64).contains(&tool.name.len()) && names.insert(&tool.name));

@@ -4,8 +4,9 @@ use std::sync::Arc;
 
 use tokio::time::Instant;
 
-use super::exchange::{CheckedReply, Session};
+use super::exchange::CheckedReply;
 use super::route::Route;
+use super::session::Session;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::usage;

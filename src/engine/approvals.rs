@@ -1,6 +1,6 @@
 //! Approvals. A turn that asks for one stores a row for exactly that call, and the turn that runs the call removes it.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 
 use super::plan::Plan;
 use crate::model::{Digest, Error, ErrorKind, Invocation, Item, Purpose, Retry, ServerItemKind, quoted};
@@ -49,6 +49,7 @@ fn pending(plan: &Plan) -> Result<Vec<ApprovedCall>, Error> {
     }
     let items = &plan.history.items;
     let latest = items.iter().rev().take_while(|item| !item.is_reply()).filter_map(Item::as_server_item);
+    let asked: HashMap<&str, &Invocation> = requests(items).collect();
     let mut settled = HashSet::new();
     let mut calls = Vec::new();
     // The last word on a request counts.
@@ -61,8 +62,8 @@ fn pending(plan: &Plan) -> Result<Vec<ApprovedCall>, Error> {
             }
             _ => continue,
         };
-        let request = requests(items).find(|(id, _)| *id == approval.request_id);
-        let (id, invocation) = request.ok_or_else(|| no_request(&approval.request_id))?;
+        let id = approval.request_id.as_str();
+        let invocation = *asked.get(id).ok_or_else(|| no_request(id))?;
         if settled.insert(id) && approval.is_granted {
             calls.push(ApprovedCall { request_id: id.to_owned(), invocation: invocation.clone() });
         }

@@ -6,37 +6,23 @@ use std::sync::Arc;
 use opentelemetry::KeyValue;
 use tokio::time::Instant;
 
-use super::answer::MadeCall;
 use super::caches::run_blocking;
 use super::constraints::{ValidReply, Violation};
 use super::instructions::InstructionUpdate;
 use super::output::Remainder;
 use super::reply::{ReplyReader, TextFlow, VendorReply};
 use super::route::Route;
+use super::session::Session;
 use super::threads::{TakenThread, ThreadGuard};
 use super::turn::Turn;
 use super::{decisions, held_calls, reply_states, transcript, usage};
 use crate::model::{
     Continuity, Error, ErrorKind, InForce, IncompleteReason, Item, Passage, Purpose, RebuildReason, ReplyState,
-    ReplyStates, SentCall, TurnId, Usage, VendorFields,
+    ReplyStates, TurnId, VendorFields,
 };
 use crate::observe::{METRICS, Span};
 use crate::tools::VendorCall;
 use crate::vendors::{Delivery, Fault, Prompt, Rejected, vendor_id};
-
-/// What a turn's rounds with one vendor share.
-pub(super) struct Session {
-    pub(super) thread: ThreadGuard,
-    /// When the vendor's time for the whole turn is over.
-    pub(super) deadline: Instant,
-    /// The sum of what the vendor has reported.
-    pub(super) usage: Option<Usage>,
-    /// What the vendor attached to its replies in the rounds so far.
-    pub(super) earlier_rounds: Vec<ReplyState>,
-    /// The calls of the last round, as the vendor knows them and as items with their results.
-    sent_calls: Vec<SentCall>,
-    results: Vec<Item>,
-}
 
 pub(super) struct Exchange<'x, 't> {
     turn: &'x mut Turn<'t>,
@@ -61,23 +47,6 @@ pub(super) struct CheckedReply {
     pub(super) passages: Vec<Passage>,
     pub(super) in_force: InForce,
     pub(super) incomplete: Option<IncompleteReason>,
-}
-
-impl Session {
-    pub(super) fn new(thread: ThreadGuard, deadline: Instant) -> Self {
-        Self { thread, deadline, usage: None, earlier_rounds: Vec::new(), sent_calls: Vec::new(), results: Vec::new() }
-    }
-
-    pub(super) fn is_first_round(&self) -> bool {
-        self.earlier_rounds.is_empty()
-    }
-
-    /// Notes a round whose calls the bridge has all answered.
-    pub(super) fn next_round(&mut self, state: ReplyState, calls: &[MadeCall], results: Vec<Item>) {
-        self.earlier_rounds.push(state);
-        self.sent_calls = calls.iter().map(MadeCall::as_sent).collect();
-        self.results = results;
-    }
 }
 
 impl<'x, 't> Exchange<'x, 't> {

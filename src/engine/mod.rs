@@ -27,6 +27,7 @@ mod reply_states;
 mod retirement;
 mod retrieval;
 mod route;
+mod session;
 mod sink;
 mod stop;
 mod stored;

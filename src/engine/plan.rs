@@ -7,7 +7,7 @@ use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::{Access, History, Placement, Resolved, ThreadPlace};
 use super::route::Route;
-use super::toolbox::{self, Order, Toolbox};
+use super::toolbox::{self, Toolbox, ToolboxInput};
 use super::{Engine, compaction, inheritance, stored, updates, uploads};
 use crate::config::HistoryMode;
 use crate::model::{
@@ -119,7 +119,7 @@ impl Plan {
             Box::pin(updates::apply(engine, tenant, loaded, &mut request)).await?;
         }
 
-        let order = Order {
+        let input = ToolboxInput {
             tenant,
             model: &model,
             request: &request,
@@ -127,7 +127,7 @@ impl Plan {
             credentials: &credentials,
             access,
         };
-        let toolbox = Box::pin(Toolbox::make(engine, &order)).await?;
+        let toolbox = Box::pin(Toolbox::make(engine, &input)).await?;
 
         let mut blobs = request.input.files;
         blobs.extend(request.tools);

@@ -14,7 +14,7 @@ use super::toolbox;
 use super::turn::Turn;
 use crate::mcp::CallOutcome;
 use crate::model::{
-    CallFailure, Error, ErrorKind, Invocation, Item, Search, ServerCall, ServerItem, ServerItemKind, ToolName,
+    CallFailure, Error, ErrorKind, Invocation, Item, Passage, Search, ServerCall, ServerItem, ServerItemKind, ToolName,
 };
 use crate::observe::{RequestContext, ToolCallReport};
 
@@ -47,11 +47,7 @@ pub(super) async fn run(
     deadline: Instant,
 ) -> Result<Vec<Item>, Error> {
     let Turn { engine, plan, files, .. } = *turn;
-    let allowed = plan.max_tool_calls.map_or(u64::MAX, |limit| limit.saturating_sub(turn.tools.calls));
-    let is_approved = |call: &ServerItemKind| matches!(call, ServerItemKind::Call(call) if call.request_id.is_some());
-    let allowed =
-        if calls.iter().all(is_approved) { calls.len() } else { usize::try_from(allowed).unwrap_or(usize::MAX) };
-    let over_limit = calls.split_off(allowed.min(calls.len()));
+    let over_limit = calls.split_off(allowed_count(turn, &calls));
     turn.tools.calls += calls.len() as u64;
     if !turn.tools.has_effects && calls.iter().any(|call| matches!(call, ServerItemKind::Call(_))) {
         turn.downstream.sink().before_first_tool_call().await?;
@@ -82,6 +78,14 @@ pub(super) async fn run(
         items.push(refused);
     }
     Ok(items)
+}
+
+/// Returns how many of these calls `max_tool_calls` lets run. Approved ones all run, since their approvals are spent.
+fn allowed_count(turn: &Turn<'_>, calls: &[ServerItemKind]) -> usize {
+    let is_approved = |call: &ServerItemKind| matches!(call, ServerItemKind::Call(call) if call.request_id.is_some());
+    let Some(limit) = turn.plan.max_tool_calls.filter(|_| !calls.iter().all(is_approved)) else { return calls.len() };
+    let left = limit.saturating_sub(turn.tools.calls);
+    calls.len().min(usize::try_from(left).unwrap_or(usize::MAX))
 }
 
 /// Gives a call that is past `max_tool_calls` the result that tells the model so.
@@ -143,7 +147,7 @@ impl Runner<'_> {
         self.engine.mcp.client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await
     }
 
-    async fn search(&self, query: &str) -> Result<Vec<crate::model::Passage>, String> {
+    async fn search(&self, query: &str) -> Result<Vec<Passage>, String> {
         let Some(search) = self.route.search_tool().filter(|_| !query.trim().is_empty()) else {
             return Err("the query must be a text that is not empty".to_owned());
         };

@@ -6,11 +6,12 @@ use indexmap::IndexSet;
 use tokio::time::Instant;
 
 use super::answer::{self, Answer, MadeCall};
-use super::exchange::{CheckedReply, Exchange, Session};
+use super::exchange::{CheckedReply, Exchange};
 use super::knowledge::ranked;
 use super::output::Remainder;
 use super::plan::Plan;
 use super::route::Route;
+use super::session::Session;
 use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{reply_states, tool_calls};

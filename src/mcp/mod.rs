@@ -112,7 +112,7 @@ impl McpClient {
     }
 }
 
-/// Sends a request on the slot's session, which is opened if need be, and given up if it fails.
+/// Sends a request on the slot's session, which is opened if need be, and given up if it breaks.
 async fn attempt<T, F: Future<Output = Result<T, Failure>>>(
     slot: &Slot<Arc<Session>>,
     endpoint: &Endpoint,
@@ -126,7 +126,8 @@ async fn attempt<T, F: Future<Output = Result<T, Failure>>>(
         }
     };
     let outcome = send(session.clone()).await;
-    if outcome.is_err() {
+    // A server that refuses one request still knows its session, and may keep state in it.
+    if matches!(outcome, Err(Failure::UnknownSession | Failure::Http(_))) {
         slot.lock().await.take_if(|current| Arc::ptr_eq(current, &session));
     }
     outcome

@@ -51,7 +51,9 @@ impl Reloader {
                     }
                 }
             }
-            let (flags, fixed, state) = (self.flags.clone(), self.fixed.clone(), state.clone());
+            let flags = self.flags.clone();
+            let fixed = self.fixed.clone();
+            let state = state.clone();
             let load = move || {
                 let inputs = Inputs::default();
                 if let Err(cause) = reload(&flags, &fixed, &inputs, &state) {

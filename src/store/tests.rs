@@ -5,7 +5,7 @@ use std::time::Duration;
 use self::rig::deployment::{Deployment, Layout};
 use super::*;
 use crate::config::{RedisAddress, StoreLocation, StoreSettings};
-use crate::model::{Blob, TurnId};
+use crate::model::{Attachment, Blob, FileId, TurnId, now_seconds};
 
 #[expect(dead_code, reason = "the tests of the binary use the rest")]
 #[path = "../../tests/bridge/rig"]
@@ -58,6 +58,7 @@ async fn suite(location: &StoreLocation) {
     the_least_recently_used_history_goes_whole(case("evict", HOUR)).await;
     a_blob_lasts_as_long_as_a_row_lists_it(case("blob", HOUR)).await;
     scans_go_both_ways_from_any_key(case("scan", HOUR)).await;
+    a_file_outlasts_the_retention_and_goes_when_it_expires(case("file", Duration::ZERO)).await;
     let findings = case("check", HOUR).store.diagnose().await.unwrap();
     assert!(!findings.iter().any(|finding| matches!(finding, Finding::Failure(_))));
     expired_histories_are_gone_at_once_and_swept_in_batches(case("expire", Duration::ZERO)).await;
@@ -216,6 +217,40 @@ async fn the_least_recently_used_history_goes_whole(case: Case) {
     assert_eq!(case.queued().await, retired);
     assert!(!case.has(&root).await && !case.has(&child).await && !case.has_blob(root.key).await);
     assert!(case.has(&kept).await);
+}
+
+async fn a_file_outlasts_the_retention_and_goes_when_it_expires(case: Case) {
+    let mut files = Vec::new();
+    for (text, expires_at) in
+        [("lasting", None), ("later", Some(now_seconds() + 3600)), ("expired", Some(now_seconds()))]
+    {
+        let blob = Blob::new(text);
+        let content = Attachment {
+            digest: blob.digest,
+            filename: text.to_owned(),
+            media_type: "text/plain".to_owned(),
+            url: None,
+            file_id: None,
+            detail: None,
+        };
+        let file = StoredFile {
+            id: FileId::mint(),
+            filename: text.to_owned(),
+            purpose: "vision".to_owned(),
+            bytes: text.len(),
+            expires_at,
+            content,
+        };
+        case.store.add_file(&case.tenant, &file, blob).await.unwrap();
+        files.push(file);
+    }
+    assert_eq!(case.store.files(&case.tenant, None, None, false, 10).await.unwrap().len(), 2);
+    case.store.sweep().await.unwrap();
+    assert!(case.queued().await.is_empty());
+    for (file, stays) in files.iter().zip([true, true, false]) {
+        assert_eq!(case.store.file(&case.tenant, file.id).await.unwrap().is_some(), stays);
+        assert_eq!(case.has_blob(file.content.digest).await, stays);
+    }
 }
 
 async fn a_blob_lasts_as_long_as_a_row_lists_it(case: Case) {

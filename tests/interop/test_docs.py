@@ -125,6 +125,8 @@ def test_the_commands_of_a_page_work_in_order(page, terminal, configure):
 
 def follow(terminal, command):
     match command.split():
+        case ["cargo", "run", "--locked", "--", *arguments]:
+            follow(terminal, " ".join(["responses-bridge", *arguments]))
         case ["cargo" | "docker", *_]:
             pass  # tests/package builds the binary and the image.
         case ["export", *_]:

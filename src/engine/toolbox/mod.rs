@@ -10,7 +10,7 @@ use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::Access;
 use super::knowledge::SearchPlan;
-use crate::model::{Digest, Error, Fate, Invocation, Notice, Tenant, TurnRequest, quoted};
+use crate::model::{Digest, Error, Fate, Invocation, Notice, Settings, Tenant, TurnRequest, quoted};
 use crate::tools::{Credentials, HostedTool, McpTool, ServerTools, take_credentials};
 
 #[derive(Default)]
@@ -25,8 +25,8 @@ pub(super) struct Toolbox {
     pub(super) credentials: Option<Digest>,
 }
 
-/// What a toolbox is made for.
-pub(super) struct Order<'a> {
+/// The parts of a turn that decide which tools the bridge runs.
+pub(super) struct ToolboxInput<'a> {
     pub(super) tenant: &'a Tenant,
     pub(super) model: &'a Model,
     pub(super) request: &'a TurnRequest,
@@ -58,22 +58,22 @@ pub(super) fn take_all_credentials(
 
 impl Toolbox {
     /// Finds the turn's servers and vector stores, and lists the servers' tools.
-    pub(super) async fn make(engine: &Engine, order: &Order<'_>) -> Result<Self, Error> {
+    pub(super) async fn make(engine: &Engine, input: &ToolboxInput<'_>) -> Result<Self, Error> {
         let mut toolbox = Self::default();
         if engine.mcp.is_empty() && engine.vector_stores.is_empty() {
             return Ok(toolbox);
         }
-        for label in &order.model.settings.mcp_servers {
-            toolbox.servers.extend(engine.mcp.of_model(order.tenant, label));
+        for label in &input.model.settings.mcp_servers {
+            toolbox.servers.extend(engine.mcp.of_model(input.tenant, label));
         }
-        let hosted: Arc<[HostedTool]> = engine.caches.hosted_tools(&engine.store, order.tenant, order.sources).await?;
+        let hosted: Arc<[HostedTool]> = engine.caches.hosted_tools(&engine.store, input.tenant, input.sources).await?;
         for tool in hosted.iter() {
-            toolbox.add(engine, order, tool).map_err(|error| error.within(&tool.path))?;
+            toolbox.add(engine, input, tool).map_err(|error| error.within(&tool.path))?;
         }
-        let owner = owner(order.tenant, &order.request.settings);
-        let listings = toolbox.servers.iter_mut().map(|server| server.list(&engine.mcp.client, owner, order.access));
+        let owner = owner(input.tenant, &input.request.settings);
+        let listings = toolbox.servers.iter_mut().map(|server| server.list(&engine.mcp.client, owner, input.access));
         futures_util::future::try_join_all(listings).await?;
-        if order.request.client.lacks_approvals {
+        if input.request.client.lacks_approvals {
             toolbox.withhold_tools_that_need_approval();
         }
         Ok(toolbox)
@@ -94,17 +94,17 @@ impl Toolbox {
     }
 
     /// Adds a hosted tool of the request, if it is ours to run.
-    fn add(&mut self, engine: &Engine, order: &Order<'_>, tool: &HostedTool) -> Result<(), Error> {
+    fn add(&mut self, engine: &Engine, input: &ToolboxInput<'_>, tool: &HostedTool) -> Result<(), Error> {
         match tool.kind.as_str() {
             "mcp" if !engine.mcp.is_empty() => {
                 let declared = McpTool::parse(&tool.json)?;
-                let Some(server) = engine.mcp.of_request(order.tenant, declared, &tool.path, order.credentials)? else {
+                let Some(server) = engine.mcp.of_request(input.tenant, declared, &tool.path, input.credentials)? else {
                     return Ok(());
                 };
                 self.add_server(server)?;
             }
             "file_search" if !engine.vector_stores.is_empty() => {
-                let Some(search) = engine.vector_stores.requested_search(order.tenant, order.model, tool)? else {
+                let Some(search) = engine.vector_stores.requested_search(input.tenant, input.model, tool)? else {
                     return Ok(());
                 };
                 if self.search.replace(search).is_some() {
@@ -143,7 +143,7 @@ impl Toolbox {
 }
 
 /// Stands for the tenant and the end user, who share no session at a server with any other.
-pub(super) fn owner(tenant: &Tenant, settings: &crate::model::Settings) -> Digest {
+pub(super) fn owner(tenant: &Tenant, settings: &Settings) -> Digest {
     let names = [Some(tenant.name()), settings.user.as_deref(), settings.safety_identifier.as_deref()];
     Digest::of(names.map(|name| name.unwrap_or_default().as_bytes()))
 }

@@ -44,7 +44,7 @@ impl McpServers {
             url: String::new(),
             headers: HeaderMap::new(),
             timeout: McpServerSettings::DEFAULT_TIMEOUT,
-            max_reply_bytes: config.limits.tool_result_size.saturating_add(MAX_IMAGE_BYTES),
+            max_reply_bytes: config.limits.vendor_event_size,
             client: HttpClient::new(None, CONNECT_WAIT)?,
         };
         let mut configured = IndexMap::new();
@@ -182,9 +182,9 @@ impl Server {
     /// Whether the configuration or the request wants a call of this tool approved first.
     pub(in crate::engine) fn needs_approval(&self, name: &str) -> bool {
         let by_operator = self.settings.as_ref().is_some_and(|settings| settings.require_approval.applies_to(name));
-        let tool = self.tools.iter().find(|tool| tool.name == name);
-        by_operator
-            || self.declared.as_ref().zip(tool).is_some_and(|(declared, tool)| declared.approval.applies_to(tool))
+        let by_request =
+            |declared: &McpTool| self.tools.iter().any(|tool| tool.name == name && declared.approval.applies_to(tool));
+        by_operator || self.declared.as_ref().is_some_and(by_request)
     }
 
     /// Removes those tools, and returns their paths.
@@ -218,5 +218,3 @@ impl Server {
 }
 
 const CONNECT_WAIT: Duration = Duration::from_secs(5);
-/// How much a result may have beyond its text, for images in base64.
-const MAX_IMAGE_BYTES: usize = 16 << 20;

@@ -43,7 +43,7 @@ export function showTurn({ facts, notes, omitted }) {
 
 function caveats({ keeps_content, delivery, background, status }, omitted) {
   return [
-    !keeps_content && "This turn has store: false, so its content is not kept.",
+    !keeps_content && "The content of a compaction, or of a turn with store: false, is not kept.",
     delivery === "body" && `The client got one body, with the status ${status}.`,
     delivery === "body" && background && "The turn ran in the background, and its events were stored for later.",
     delivery === "socket" && "The client is on a WebSocket.",
