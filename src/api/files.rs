@@ -4,9 +4,9 @@ use std::convert::Infallible;
 use std::ops::RangeInclusive;
 
 use bytes::Bytes;
-use hyper::header::CONTENT_TYPE;
+use hyper::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use hyper::{Method, Uri};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
 
 use super::common::{attachment, paging};
@@ -91,7 +91,8 @@ impl Form {
         while let Some(field) = fields.next_field().await? {
             match field.name().unwrap_or_default() {
                 "file" => {
-                    let name = field.file_name().unwrap_or("upload").replace("%22", "\"");
+                    let name = encoded_name(&field)
+                        .unwrap_or_else(|| field.file_name().unwrap_or("upload").replace("%22", "\""));
                     let media_type = field.content_type().map(|media_type| media_type.essence_str().to_owned());
                     form.file = Some(FormFile { name, media_type, bytes: field.bytes().await? });
                 }
@@ -125,6 +126,14 @@ impl Form {
         let message = format!("write a whole number from {} to {}", LIFETIMES.start(), LIFETIMES.end());
         seconds.map(Some).ok_or_else(|| Error::invalid("expires_after.seconds", message))
     }
+}
+
+/// Reads `filename*`, which is where .NET puts a name that is not ASCII.
+fn encoded_name(field: &multer::Field<'_>) -> Option<String> {
+    let disposition = field.headers().get(CONTENT_DISPOSITION)?.to_str().ok()?;
+    let value = disposition.split(';').find_map(|parameter| parameter.trim().strip_prefix("filename*="))?;
+    let (_charset_and_language, name) = value.rsplit_once('\'')?;
+    Some(percent_decode_str(name).decode_utf8().ok()?.into_owned())
 }
 
 async fn list(caller: &Caller, uri: &Uri) -> Result<Value, Error> {

@@ -1,104 +1,143 @@
-//! Approvals. A turn that asks for one stores a row for exactly that call, and the turn that runs the call removes it.
+//! Approvals. A turn that asks for one stores a row for exactly that call, and the turn that runs the call marks it spent.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 
 use super::plan::Plan;
-use crate::model::{Digest, Error, ErrorKind, Invocation, Item, Purpose, Retry, ServerItemKind, quoted};
+use crate::model::{
+    Digest, Error, ErrorKind, Invocation, Item, MAX_OPEN_CALLS, Purpose, Retry, ServerCall, ServerItemKind, quoted,
+};
 use crate::store::{Commit, Expect, Key, Label, Row, Store, StoreError};
-use crate::tools::without_secrets;
 
-/// A call that the client has approved, and that has yet to run.
-pub(super) struct ApprovedCall {
-    pub(super) request_id: String,
-    pub(super) invocation: Invocation,
+/// What becomes of the requests for approval in the model's last reply.
+#[derive(Default)]
+pub(super) struct Approvals {
+    /// The calls that this turn is to run.
+    pub(super) granted: Vec<ServerCall>,
+    /// The calls that another turn has started, and whose results this history lacks.
+    pub(super) interrupted: Vec<ServerCall>,
+}
+
+/// A request for approval whose call the history does not show as run.
+struct Request<'a> {
+    id: &'a str,
+    invocation: &'a Invocation,
+    is_granted: bool,
 }
 
 /// Makes the rows for the requests for approval in a turn's output.
 pub(super) fn rows(plan: &Plan, output: &[Item]) -> Vec<Row> {
-    let mut labels = Label::end_users(&plan.settings);
-    labels.push(Label::owned_by(Key::turn(plan.id)));
-    let keys = requests(output).filter_map(|(id, invocation)| key(plan, id, invocation));
-    keys.map(|key| Row::new(key, &true).with_labels(labels.clone())).collect()
+    let keys = output.iter().filter_map(as_request).filter_map(|(id, invocation)| key(plan, id, invocation));
+    keys.map(|key| row(plan, key, OPEN).with_labels([Label::owned_by(Key::turn(plan.id))])).collect()
 }
 
-/// Spends the approvals that the request brings, all or none, and returns their calls.
-pub(super) async fn spend(store: &Store, plan: &Plan) -> Result<Vec<ApprovedCall>, Error> {
-    let calls = pending(plan)?;
-    if calls.is_empty() {
-        return Ok(calls);
+/// Spends the approvals that the request brings, all or none.
+pub(super) async fn spend(store: &Store, plan: &Plan) -> Result<Approvals, Error> {
+    let mut approvals = Approvals::default();
+    let mut spending: Option<Commit> = None;
+    // A new message moves on from an approval that cannot be used. Without one, the request only repeats it.
+    let moves_on = after_last_reply(plan).iter().any(Item::is_from_user);
+    for Request { id, invocation, is_granted } in open_requests(plan)? {
+        let call = ServerCall { invocation: invocation.clone(), request_id: Some(id.to_owned()), result: None };
+        let key = key(plan, id, invocation);
+        let stored = match key {
+            Some(key) => store.row(&plan.tenant, key).await?,
+            None => None,
+        };
+        match (key, stored) {
+            (Some(key), Some(stored)) if is_granted && stored.value == OPEN => {
+                let commit = spending.take().unwrap_or_else(|| Commit::to(stored.history));
+                spending = Some(commit.expect(key, Expect::Equal(OPEN.into())).put(row(plan, key, SPENT)));
+                approvals.granted.push(call);
+            }
+            (None, _) if is_granted && !moves_on => return Err(no_server(invocation)),
+            _ if is_granted && !moves_on => return Err(not_open()),
+            (_, stored) if is_granted || stored.as_ref().is_some_and(|stored| stored.value == SPENT) => {
+                approvals.interrupted.push(call)
+            }
+            _ => {}
+        }
     }
-    let mut commit = Commit::outside_histories();
-    for ApprovedCall { request_id, invocation } in &calls {
-        let key = key(plan, request_id, invocation).ok_or_else(|| no_server(invocation))?;
-        // A commit does not check whether a row's history has expired.
-        store.row(&plan.tenant, key).await?.ok_or_else(not_open)?;
-        commit = commit.expect(key, Expect::Present);
-        commit.removes.push(key);
-    }
+    let Some(commit) = spending else { return Ok(approvals) };
     match store.commit(&plan.tenant, commit).await {
-        Ok(()) => Ok(calls),
+        Ok(()) => Ok(approvals),
         Err(StoreError::Conflict(_)) => Err(not_open()),
         Err(cause) => Err(cause.into()),
     }
 }
 
-/// Lists the calls that were approved after the model's last reply, and that the history does not show as run.
-fn pending(plan: &Plan) -> Result<Vec<ApprovedCall>, Error> {
+/// Lists the requests in the model's last reply, with the client's answers.
+fn open_requests(plan: &Plan) -> Result<Vec<Request<'_>>, Error> {
     if plan.purpose != Purpose::Answer {
         return Ok(Vec::new());
     }
-    let items = &plan.history.items;
-    let latest = items.iter().rev().take_while(|item| !item.is_reply()).filter_map(Item::as_server_item);
-    let asked: HashMap<&str, &Invocation> = requests(items).collect();
-    let mut settled = HashSet::new();
-    let mut calls = Vec::new();
-    // The last word on a request counts.
-    for item in latest {
-        let approval = match &item.kind {
-            ServerItemKind::Approval(approval) => approval,
-            ServerItemKind::Call(call) => {
-                settled.extend(call.request_id.as_deref());
-                continue;
+    let last_calls =
+        plan.history.items.iter().rev().skip_while(|item| !item.is_reply()).take_while(|item| item.is_open_call());
+    let mut asked: Vec<(&str, &Invocation)> = last_calls.filter_map(as_request).take(MAX_OPEN_CALLS).collect();
+    asked.reverse();
+    let mut answers: HashMap<&str, bool> = HashMap::new();
+    let mut have_run = Vec::new();
+    for item in after_last_reply(plan).iter().filter_map(Item::as_server_item) {
+        match &item.kind {
+            ServerItemKind::Approval(approval) if !asked.iter().any(|(id, _)| *id == approval.request_id) => {
+                return Err(no_request(&approval.request_id));
             }
-            _ => continue,
-        };
-        let id = approval.request_id.as_str();
-        let invocation = *asked.get(id).ok_or_else(|| no_request(id))?;
-        if settled.insert(id) && approval.is_granted {
-            calls.push(ApprovedCall { request_id: id.to_owned(), invocation: invocation.clone() });
+            ServerItemKind::Approval(approval) => {
+                let first_answer = *answers.entry(&approval.request_id).or_insert(approval.is_granted);
+                if first_answer != approval.is_granted {
+                    return Err(Error::invalid(
+                        "input",
+                        format!("{} is both approved and refused", quoted(&approval.request_id)),
+                    ));
+                }
+            }
+            ServerItemKind::Call(call) => have_run.extend(call.request_id.as_deref()),
+            _ => {}
         }
     }
-    calls.reverse();
-    Ok(calls)
+    asked.retain(|(id, _)| !have_run.contains(id));
+    let request = |(id, invocation)| Request { id, invocation, is_granted: answers.remove(id).unwrap_or(false) };
+    Ok(asked.into_iter().map(request).collect())
 }
 
-fn requests(items: &[Item]) -> impl Iterator<Item = (&str, &Invocation)> {
-    items.iter().filter_map(Item::as_server_item).filter_map(|item| match &item.kind {
-        ServerItemKind::ApprovalRequest(invocation) => Some((item.id.as_str(), invocation)),
+fn after_last_reply(plan: &Plan) -> &[Item] {
+    let items = &plan.history.items;
+    &items[items.iter().rposition(Item::is_reply).map_or(0, |index| index + 1)..]
+}
+
+fn as_request(item: &Item) -> Option<(&str, &Invocation)> {
+    let item = item.as_server_item()?;
+    match &item.kind {
+        ServerItemKind::ApprovalRequest(invocation) => Some((&item.id, invocation)),
         _ => None,
-    })
+    }
 }
 
 /// Names the row by all that was approved, so that a changed argument or URL finds none.
 fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
-    let url = without_secrets(&plan.toolbox.server_of(call)?.endpoint.url);
+    let url = &plan.toolbox.server_of(call)?.endpoint.url;
     // Clients rewrite the arguments' spacing and order.
     let mut arguments =
         serde_json::from_str(&call.arguments).unwrap_or_else(|_| serde_json::Value::from(call.arguments.as_str()));
     arguments.sort_all_objects();
-    let parts = ["approval", plan.tenant.name(), request_id, &call.server, &url, &call.name, &arguments.to_string()];
+    let parts = ["approval", plan.tenant.name(), request_id, &call.server, url, &call.name, &arguments.to_string()];
     Some(Key::approval(Digest::of(parts.map(str::as_bytes))))
+}
+
+fn row(plan: &Plan, key: Key, state: &'static str) -> Row {
+    Row::of_bytes(key, state.into()).with_labels(Label::end_users(&plan.settings))
 }
 
 fn not_open() -> Error {
     let message = "this approval has been used or has expired, or its call was changed; the call was not run for \
-        this request. Send a new message to have the model ask again";
+        this request. To go on, send a new message";
     Error::new(ErrorKind::ApprovalNotOpen, message).at("input").retry(Retry::Never)
 }
 
 fn no_request(id: &str) -> Error {
-    let message =
-        format!("no mcp_approval_request has the id {}; send it too, or name the response that made it", quoted(id));
+    let message = format!(
+        "no mcp_approval_request in the model's last reply has the id {}; send it too, or name the response that made it",
+        quoted(id)
+    );
     Error::invalid("input", message)
 }
 
@@ -106,3 +145,7 @@ fn no_server(call: &Invocation) -> Error {
     let tool = quoted(&call.tool().to_string());
     Error::invalid("tools", format!("the approved tool {tool} is not among this turn's tools; send its mcp tool again"))
 }
+
+// The values of a row. They are part of the store's format.
+const OPEN: &str = "open";
+const SPENT: &str = "spent";

@@ -16,15 +16,15 @@ use super::threads::ThreadGuard;
 use super::turn::Turn;
 use super::{reply_states, tool_calls};
 use crate::model::{
-    Citation, Continuity, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerCall, ServerItemKind,
-    ToolKind, ToolName,
+    Citation, Continuity, Error, ErrorKind, Invocation, Item, Passage, Purpose, Search, ServerItemKind, ToolKind,
+    ToolName,
 };
 use crate::vendors::Fault;
 
 /// Gets an answer by one route. It ends where the model has no call left that the bridge can answer alone.
 pub(super) async fn answer(turn: &mut Turn<'_>, mut route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Fault> {
     let mut session = Session::new(thread, Instant::now() + route.serving_model.vendor.timeouts.overall);
-    if !turn.approved_calls.is_empty() {
+    if !turn.approvals.granted.is_empty() {
         // A stream's headers leave with the first call.
         let is_continued = session.thread.taken().is_some() || !route.scope.remembers;
         turn.downstream.facts.continuity = Some(if is_continued { Continuity::Continued } else { Continuity::Rebuilt });
@@ -58,13 +58,7 @@ pub(super) async fn answer(turn: &mut Turn<'_>, mut route: Arc<Route>, thread: T
 }
 
 async fn run_approved_calls(turn: &mut Turn<'_>, route: &Route, deadline: Instant) -> Result<(), Error> {
-    let calls = std::mem::take(&mut turn.approved_calls).into_iter().map(|approved| {
-        ServerItemKind::Call(ServerCall {
-            invocation: approved.invocation,
-            request_id: Some(approved.request_id),
-            result: None,
-        })
-    });
+    let calls = std::mem::take(&mut turn.approvals.granted).into_iter().map(ServerItemKind::Call);
     tool_calls::run(turn, route, calls.collect(), deadline).await.map(drop)
 }
 

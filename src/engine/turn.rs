@@ -6,7 +6,7 @@ use std::time::Duration;
 use tracing::Instrument;
 
 use super::answer::Answer;
-use super::approvals::{self, ApprovedCall};
+use super::approvals::{self, Approvals};
 use super::downstream::Downstream;
 use super::files::Files;
 use super::output::{self, OutputBuilder};
@@ -28,7 +28,7 @@ pub(super) struct Turn<'a> {
     pub(super) files: &'a Files<'a>,
     pub(super) output: OutputBuilder,
     pub(super) tools: ToolProgress,
-    pub(super) approved_calls: Vec<ApprovedCall>,
+    pub(super) approvals: Approvals,
     /// The item for the vendor's own retrieval, which must go out before its text.
     pub(super) unsent_search: Option<Search>,
     pub(super) downstream: &'a mut Downstream,
@@ -100,7 +100,7 @@ impl Engine {
             files: &files,
             output,
             tools: ToolProgress::default(),
-            approved_calls: Vec::new(),
+            approvals: Approvals::default(),
             unsent_search: None,
             downstream,
             report,
@@ -130,13 +130,14 @@ impl Turn<'_> {
         self.report.set_turn(plan.id);
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
-        self.approved_calls = approvals::spend(&engine.store, plan).await?;
+        self.approvals = approvals::spend(&engine.store, plan).await?;
         let thread = ThreadGuard::take(engine, plan, &route).await?;
         let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
         self.downstream.event(TurnEvent::Started(&header));
         self.list_servers();
+        self.report_interrupted_calls();
 
         match self.answer(route, thread).await {
             Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
@@ -157,6 +158,14 @@ impl Turn<'_> {
             }
         }
         self.output.checkpoint();
+    }
+
+    /// Tells the client and the model of each approved call that may have run in a turn which was lost.
+    fn report_interrupted_calls(&mut self) {
+        for call in std::mem::take(&mut self.approvals.interrupted) {
+            self.output.add_server_item(ServerItemKind::Call(call), self.downstream);
+        }
+        self.tools.items.extend_from_slice(self.output.checkpoint());
     }
 
     /// Gets the vendor's answer, and the summary that goes with it or takes its place.

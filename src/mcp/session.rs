@@ -1,11 +1,11 @@
 //! One connection to a server through the official SDK, and what its failures mean.
 
-use std::collections::HashSet;
 use std::time::Duration;
 
+use indexmap::IndexMap;
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ClientCapabilities, ClientConfig, ErrorCode, ErrorData, Implementation,
-    ProtocolVersion, Tool,
+    PaginatedRequestParams, ProtocolVersion, Tool,
 };
 use rmcp::service::{ClientInitializeError, RunningService};
 use rmcp::transport::DynamicTransportError;
@@ -45,14 +45,25 @@ impl Session {
 
     /// Reads every page of tools. Returns them, and how long the server says that they hold.
     pub(super) async fn list_tools(&self) -> Result<(Vec<ListedTool>, Option<Duration>), Failure> {
-        let list = self.0.list_all_tools_with_max_pages(MAX_PAGES).await?;
-        let mut names = HashSet::new();
-        let distinct = list.items.into_iter().filter(|tool| names.insert(tool.name.clone()));
-        let tools: Vec<ListedTool> = distinct.map(listed).collect();
-        if crate::json::bytes(&tools).len() > MAX_LIST_BYTES {
-            return Err(unusable(format!("the server's tools pass the limit of {MAX_LIST_BYTES} bytes")));
+        let mut tools = IndexMap::new();
+        let mut bytes = 0;
+        let mut cursor = None;
+        for _ in 0..MAX_PAGES {
+            let page = self.0.list_tools(Some(PaginatedRequestParams::default().with_cursor(cursor))).await?;
+            for tool in page.tools.into_iter().map(listed) {
+                bytes += crate::json::bytes(&tool).len();
+                tools.entry(tool.name.clone()).or_insert(tool);
+            }
+            if bytes > MAX_LIST_BYTES {
+                return Err(unusable(format!("the server's tools pass the limit of {MAX_LIST_BYTES} bytes")));
+            }
+            // Servers in some languages write an empty cursor in place of none.
+            cursor = page.next_cursor.filter(|cursor| !cursor.is_empty());
+            if cursor.is_none() {
+                return Ok((tools.into_values().collect(), page.ttl_ms.map(Duration::from_millis)));
+            }
         }
-        Ok((tools, list.ttl_ms.map(Duration::from_millis)))
+        Err(unusable(format!("the server has over {MAX_PAGES} pages of tools")))
     }
 
     /// Calls a tool, and returns the result as the protocol writes it.
@@ -87,9 +98,6 @@ impl From<ServiceError> for Failure {
             ServiceError::McpError(error) => Self::Refused(error),
             ServiceError::TransportSend(error) => error.into(),
             ServiceError::TransportClosed | ServiceError::Cancelled { .. } => Self::Http(HttpFailure::cut_short()),
-            ServiceError::ListPaginationExceeded { .. } => {
-                unusable(format!("the server has over {MAX_PAGES} pages of tools"))
-            }
             _ => Self::Http(HttpFailure::garbled()),
         }
     }

@@ -60,14 +60,15 @@ impl StreamableHttpClient for Transport {
         let response = self.send(Method::POST, session.as_deref(), headers, crate::json::bytes(&message)).await?;
         let status = response.status();
         // The specification says 404. Many servers that were written from the SDKs' examples say 400.
-        if session.is_some() && matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
-            return Err(StreamableHttpError::SessionExpired);
-        }
+        let may_be_expired = session.is_some() && matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST);
         let ClientJsonRpcMessage::Request(request) = message else {
             return if status.is_success() { Ok(StreamableHttpPostResponse::Accepted) } else { Err(refused(status)) };
         };
         if status.is_success() {
             return self.read_answer(response).await;
+        }
+        if may_be_expired {
+            return read_refusal_in_session(response, &request.id).await;
         }
         let is_discovery = matches!(request.request, ClientRequest::DiscoverRequest(_));
         read_refusal(response, request.id, is_discovery).await
@@ -138,10 +139,11 @@ async fn read_refusal(
     is_discovery: bool,
 ) -> Outcome<StreamableHttpPostResponse> {
     let status = response.status();
-    if !status.is_client_error() || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
+    let is_about_request = status.is_client_error() || (is_discovery && status.is_server_error());
+    if !is_about_request || matches!(status, StatusCode::UNAUTHORIZED | StatusCode::FORBIDDEN) {
         return Err(refused(status));
     }
-    let body = read_body(response.into_body(), 64 << 10).await.unwrap_or_default();
+    let body = read_body(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
     let mut body: serde_json::Map<String, Value> = serde_json::from_slice(&body).unwrap_or_default();
     let error = match serde_json::from_value(body.remove("error").unwrap_or_default()) {
         Ok(error) => error,
@@ -149,6 +151,18 @@ async fn read_refusal(
         Err(_) => return Err(refused(status)),
     };
     Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::error(error, Some(id)), None))
+}
+
+/// Tells a session that has expired from a request that the server has read, and answered under that request's id.
+async fn read_refusal_in_session(response: Response<Incoming>, id: &RequestId) -> Outcome<StreamableHttpPostResponse> {
+    let body = read_body(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
+    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
+    let is_about_session =
+        body["error"]["message"].as_str().is_some_and(|message| message.to_lowercase().contains("session"));
+    if body["id"] != serde_json::json!(id) || is_about_session {
+        return Err(StreamableHttpError::SessionExpired);
+    }
+    Ok(StreamableHttpPostResponse::Json(serde_json::from_value(body).map_err(|_| HttpFailure::garbled())?, None))
 }
 
 fn refused(status: StatusCode) -> StreamableHttpError<HttpFailure> {
@@ -186,4 +200,5 @@ impl fmt::Display for HttpFailure {
 
 impl std::error::Error for HttpFailure {}
 
+const MAX_REFUSAL_BYTES: usize = 64 << 10;
 const SESSION_HEADER: &str = "mcp-session-id";

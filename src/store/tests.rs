@@ -58,10 +58,11 @@ async fn suite(location: &StoreLocation) {
     the_least_recently_used_history_goes_whole(case("evict", HOUR)).await;
     a_blob_lasts_as_long_as_a_row_lists_it(case("blob", HOUR)).await;
     scans_go_both_ways_from_any_key(case("scan", HOUR)).await;
-    a_file_outlasts_the_retention_and_goes_when_it_expires(case("file", Duration::ZERO)).await;
+
     let findings = case("check", HOUR).store.diagnose().await.unwrap();
     assert!(!findings.iter().any(|finding| matches!(finding, Finding::Failure(_))));
     expired_histories_are_gone_at_once_and_swept_in_batches(case("expire", Duration::ZERO)).await;
+    a_file_outlasts_the_retention_and_goes_when_it_expires(case("file", Duration::from_nanos(1))).await;
 }
 
 /// A tenant of its own, with a share of 1 MiB.

@@ -158,6 +158,8 @@ async fn a_wrong_upload_is_refused_by_its_field() {
         |seconds| [("purpose", "vision"), ("expires_after[anchor]", "created_at"), ("expires_after[seconds]", seconds)];
     let file = upload_with(&rig.client, "a.png", b"a", &expiring("3600")).await.body;
     assert_eq!(file["expires_at"], file["created_at"].as_u64().unwrap() + 3600);
+    let as_dotnet = upload(&rig.client, "=?utf-8?B?5rC0?=\"; filename*=utf-8''%E6%B0%B4.pdf; size=\"1", b"a").await;
+    assert_eq!(as_dotnet.body["filename"], "水.pdf");
     upload_with(&rig.client, "a.png", b"a", &expiring("5")).await.invalid("expires_after.seconds", "3600");
     upload_with(&rig.client, "a.png", b"a", &[]).await.invalid("purpose", "required");
     upload_with(&rig.client, "a.png", b"a", &[("purpose", "fun")]).await.invalid("purpose", "user_data");

@@ -111,6 +111,13 @@ impl McpServers {
         let mut server = match (self.named(tenant, &declared.label, url), whole_url) {
             (Some(server), _) => server,
             (None, Some(url)) if self.is_on_listed_host(url) => {
+                // Otherwise another label would lift the rules that the configuration sets for that server.
+                if self.configured.values().any(|(settings, _)| is_same_url(url, &settings.url)) {
+                    return Err(Error::invalid(
+                        "server_url",
+                        "this server is in the configuration; name it by its label, if this key may use it",
+                    ));
+                }
                 Server::new(&declared.label, Endpoint { url: url.to_owned(), ..self.listed.clone() }, None)
             }
             (None, _) => return Ok(None),
@@ -127,8 +134,8 @@ impl McpServers {
     fn named(&self, tenant: &Tenant, label: &str, url: Option<&str>) -> Option<Server> {
         let (settings, endpoint) = self.configured.get(label)?;
         let is_allowed = self.allowed.get(tenant).is_none_or(|labels| labels.iter().any(|allowed| allowed == label));
-        let plain = |url: &str| without_secrets(url).trim_end_matches('/').to_owned();
-        let is_same = url.is_none_or(|url| url.is_empty() || plain(url) == plain(&settings.url));
+
+        let is_same = url.is_none_or(|url| url.is_empty() || is_same_url(url, &settings.url));
         (is_allowed && is_same).then(|| Server::new(label, endpoint.clone(), Some(settings)))
     }
 
@@ -215,6 +222,10 @@ impl Server {
             format!("the tools of the MCP server {} cannot be listed: {}", quoted(&self.label), failure.message());
         Error::new(ErrorKind::ToolServerFailed, message).at("tools")
     }
+}
+
+fn is_same_url(first: &str, second: &str) -> bool {
+    without_secrets(first).trim_end_matches('/').eq_ignore_ascii_case(without_secrets(second).trim_end_matches('/'))
 }
 
 const CONNECT_WAIT: Duration = Duration::from_secs(5);

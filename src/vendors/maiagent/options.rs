@@ -102,7 +102,7 @@ impl Required {
         let (field, what, is_met) = match self {
             Self::QueryMetadata => {
                 let restriction = given("query_metadata").or(given(QUERY_METADATA));
-                let what = "a restriction with knowledge_bases or label_relations, and no other key";
+                let what = "a restriction with knowledge_bases or label_relations, with no empty list and no other key";
                 ("query_metadata", what, restriction.is_some_and(restriction::restricts))
             }
             Self::Sender => {

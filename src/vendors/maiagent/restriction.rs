@@ -52,14 +52,16 @@ pub(super) fn shows_all_of(set: &Value, base: &str) -> bool {
     has_base && check_known_keys(set, &[BASES]).is_ok()
 }
 
-/// Whether a restriction names any knowledge base or label.
+/// Whether a restriction names any knowledge base or label, and has no part that could mean all of them.
 pub(super) fn restricts(requested: &Value) -> bool {
     let names_base = field(requested, BASES).as_array().is_some_and(|entries| {
         !entries.is_empty()
             && entries.iter().all(|entry| field(entry, BASE_ID).as_str().is_some_and(|id| !id.is_empty()))
     });
-    let is_unambiguous = check_known_keys(requested, &[BASES, LABELS]).is_ok();
-    is_unambiguous && (names_base || is_label_rule(field(requested, LABELS)))
+    let names_label = is_label_rule(field(requested, LABELS));
+    let has_no_empty_part =
+        (names_base || field(requested, BASES).is_null()) && (names_label || field(requested, LABELS).is_null());
+    (names_base || names_label) && has_no_empty_part && check_known_keys(requested, &[BASES, LABELS]).is_ok()
 }
 
 fn narrowed_bases(allowed: &Value, entries: &[Value]) -> Result<Value, Error> {

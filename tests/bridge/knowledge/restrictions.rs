@@ -14,9 +14,14 @@ fn labelled(label: &str) -> Value {
 #[tokio::test]
 async fn require_refuses_a_turn_without_a_restriction_in_the_body_or_the_header() {
     let rig = Rig::with(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
-    for nothing in
-        [json!(null), json!({}), json!({"query_metadata": {}}), json!({"query_metadata": {"knowledge_bases": []}})]
-    {
+    let no_labels = json!({"knowledge_bases": [{"knowledge_base_id": "a"}], "label_relations": {"operator": "OR", "conditions": []}});
+    for nothing in [
+        json!(null),
+        json!({"query_metadata": no_labels}),
+        json!({}),
+        json!({"query_metadata": {}}),
+        json!({"query_metadata": {"knowledge_bases": []}}),
+    ] {
         rig.post(json!({"input": "x", "maiagent": nothing}))
             .await
             .invalid("maiagent.query_metadata", "x-bridge-maiagent");

@@ -67,6 +67,12 @@ async fn an_approval_is_for_those_arguments_and_is_spent_by_use() {
         .await
         .invalid("input", "no mcp_approval_request");
 
+    rig.post(
+        json!({"previous_response_id": first.id(), "input": [answer(first.call(), false), answer(first.call(), true)]}),
+    )
+    .await
+    .invalid("input", "both");
+
     let respaced = replay(with(first.call().clone(), json!({"arguments": r#"{ "order_id": "A1" }"#})));
     let replies = futures_util::future::join_all((0..8).map(|_| rig.post(respaced.clone()))).await;
     assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 1);
@@ -111,4 +117,52 @@ async fn a_request_cannot_waive_the_operators_approval_and_a_chat_is_not_offered
     let chat = rig.chat(json!({"messages": [user("x")]}), [say("ok")]).await;
     assert_eq!(chat.notices(), "mcp_servers.shop.refund=dropped");
     assert!(!rig.sent_tools().contains(&"refund".to_owned()) && server.calls().is_empty());
+}
+
+#[tokio::test]
+async fn after_an_approved_call_in_a_turn_that_failed_the_model_is_told_that_it_may_have_run() {
+    let (rig, server) = unlisted_shop().await;
+    for (kind, repeats_approval) in [("maiagent", false), ("maiagent", true), ("chat", false), ("chat", true)] {
+        let first =
+            rig.turn(json!({"model": kind, "input": "x", "tools": [asking_tool()]}), [call_for("refund", "A1")]).await;
+        let after_first =
+            |input: Value| json!({"model": kind, "previous_response_id": first.id(), "input": input, "stream": true});
+        rig.script([Beat::Fail]);
+        rig.post(after_first(json!([answer(first.call(), true)]))).await.error();
+
+        let input = repeats_approval.then(|| answer(first.call(), true)).into_iter().chain([user("Well?")]).collect();
+        let next = rig.turn(after_first(input), [say("Let me check.")]).await;
+        assert_eq!(
+            [&next.output()[0]["status"], &next.output()[0]["approval_request_id"]],
+            [&json!("incomplete"), &first.call()["id"]]
+        );
+        assert!(
+            rig.last().heard.contains("may or may not") && !rig.last().heard.contains("not approve"),
+            "{}",
+            rig.last().heard
+        );
+    }
+    assert_eq!(server.calls().len(), 4);
+}
+
+#[tokio::test]
+async fn another_label_or_query_gets_no_call_past_an_approval() {
+    let (server, other) = (McpServer::start().await, McpServer::start().await);
+    let top = format!("mcp_hosts = ['{}', '{}']", server.host(), other.host());
+    let rig = Rig::with(Setup {
+        top: &top,
+        tail: &(server.table("shop") + "require_approval = 'always'"),
+        ..Setup::default()
+    })
+    .await;
+    let relabelled = mcp_tool(json!({"server_label": "mine", "server_url": server.url}));
+    rig.post(json!({"input": "x", "tools": [relabelled]})).await.invalid("tools[0].server_url", "by its label");
+
+    let at =
+        |query: &str| json!([{"type": "mcp", "server_label": "other", "server_url": format!("{}?{query}", other.url)}]);
+    let first = rig.turn(json!({"input": "x", "tools": at("shop=1")}), [call_for("refund", "A1")]).await;
+    let moved =
+        json!({"previous_response_id": first.id(), "input": [answer(first.call(), true)], "tools": at("shop=2")});
+    rig.post(moved).await.refused(400, "approval_not_open");
+    assert!(server.calls().is_empty() && other.calls().is_empty());
 }

@@ -19,7 +19,9 @@ async fn a_call_that_fails_is_a_result_for_the_model_and_shows_on_its_item() {
         assert_has(&item["error"].to_string(), words);
         assert_has(&rig.sent_text(), words);
     }
-    assert_eq!(server.calls().len(), 5);
+    rig.script([call_for("get_order", "malformed")]);
+    assert_eq!(rig.turn(json!({"input": "x"}), [say("sorry")]).await.output()[0]["error"]["message"], "Bad id.");
+    assert_eq!(server.calls().len(), 6);
 }
 
 #[tokio::test]

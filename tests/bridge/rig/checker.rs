@@ -146,7 +146,7 @@ impl<'a> Reader<'a> {
         }
         let done = &self.expect("response.output_item.done")["item"];
         assert_eq!([&done["id"], &done["arguments"]], [&item["id"], &item["arguments"]]);
-        assert_eq!(failed.is_some(), kind == "mcp_call" && done["status"] == "failed");
+        assert_eq!(failed.is_some(), kind == "mcp_call" && done["status"] != "completed");
         done.clone()
     }
 

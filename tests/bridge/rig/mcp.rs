@@ -130,6 +130,13 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         }
         "tools/list" => json!({"result": page(params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap()))}),
         "tools/call" if params["name"] == "nonsense" => return reply(200, "<html>".to_owned()),
+        "tools/call" if params["arguments"]["order_id"] == "malformed" => {
+            return reply(
+                400,
+                json!({"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32602, "message": "Bad id."}})
+                    .to_string(),
+            );
+        }
         "tools/call" if params["name"] != "rejected" => json!({"result": call(params, &state).await}),
         _ => json!({"error": {"code": -32602, "message": "Bad parameters."}}),
     };
@@ -142,9 +149,7 @@ fn page(start: usize) -> Value {
         json!({"name": name, "description": "A tool of the shop.", "inputSchema": schema, "annotations": {"readOnlyHint": *name != "refund"}})
     };
     let mut page = json!({"tools": TOOLS.iter().skip(start).take(2).map(tool).collect::<Value>()});
-    if start + 2 < TOOLS.len() {
-        page["nextCursor"] = json!((start + 2).to_string());
-    }
+    page["nextCursor"] = json!(if start + 2 < TOOLS.len() { (start + 2).to_string() } else { String::new() });
     page
 }
 
