@@ -1,8 +1,8 @@
 //! The log, on standard error: text on a terminal, and one JSON object a line elsewhere.
 
-use std::io::{BufWriter, IsTerminal};
+use std::io::{BufWriter, IsTerminal, Stderr, Write};
 use std::sync::Mutex;
-use std::time::SystemTime;
+use std::time::{Duration, SystemTime};
 
 use humantime_serde::re::humantime::format_rfc3339_millis;
 use tracing::level_filters::LevelFilter;
@@ -22,6 +22,22 @@ struct LogThread {
     reported: usize,
 }
 
+/// Pauses after each write, so that under load many lines share the next. Waking the thread for each line would cost
+/// a fifth of a plain turn.
+struct Batches(BufWriter<Stderr>);
+
+impl Write for Batches {
+    fn write(&mut self, line: &[u8]) -> std::io::Result<usize> {
+        self.0.write(line)
+    }
+
+    fn flush(&mut self) -> std::io::Result<()> {
+        self.0.flush()?;
+        std::thread::sleep(Duration::from_millis(10));
+        Ok(())
+    }
+}
+
 static THREAD: Mutex<Option<LogThread>> = Mutex::new(None);
 
 pub(crate) fn start_logging() -> Result<(), String> {
@@ -38,7 +54,7 @@ pub(crate) fn start_logging() -> Result<(), String> {
     };
 
     let queue = NonBlockingBuilder::default().buffered_lines_limit(MAX_QUEUED_LINES).thread_name("log");
-    let (writer, guard) = queue.finish(BufWriter::new(std::io::stderr()));
+    let (writer, guard) = queue.finish(Batches(BufWriter::with_capacity(64 << 10, std::io::stderr())));
     *lock(&THREAD) = Some(LogThread { _flushes_on_drop: guard, dropped: writer.error_counter(), reported: 0 });
 
     let timer: fn(&mut Writer<'_>) -> std::fmt::Result =

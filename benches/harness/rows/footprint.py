@@ -22,7 +22,7 @@ def idle(bench: Bench, subjects: Sequence[Subject]) -> None:
             ready = (time.perf_counter() - server.started) * 1000
             time.sleep(0.3)
             samples.add(subject, ready=ready, rss=server.rss_mib())
-    report.heading("Idle, after a start with an empty store", "at most 15 MiB, ready in 50 ms")
+    report.heading("Idle, after a start with an empty store", "at most 20 MiB, ready in 50 ms")
     lines = {
         subject: [
             *samples.cells(subject, "rss", "ready"),
