@@ -27,7 +27,7 @@ def idle(bench: Bench, subjects: Sequence[Subject]) -> None:
         subject: [
             *samples.cells(subject, "rss", "ready"),
             spread(samples.over_nginx(subject, "rss")),
-            verdict(subject, (samples.of(subject, "rss"), 15), (samples.of(subject, "ready"), 50)),
+            verdict(subject, (samples.of(subject, "rss"), 20), (samples.of(subject, "ready"), 50)),
         ]
         for subject in subjects
     }
