@@ -37,8 +37,9 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     "sqlite": (load.sqlite, (NGINX, MAIAGENT_SQLITE, CHAT_SQLITE)),
     # responses-proxy has no such route.
     "chat": (load.chat, (NGINX, MAIAGENT, CHAT, LITELLM)),
-    "tls": (load.tls, FIELD),
-    "quiet": (quiet.quiet, FIELD),
+    # responses-proxy does not take a private CA from SSL_CERT_FILE.
+    "tls": (load.tls, (NGINX, MAIAGENT, CHAT, LITELLM)),
+    "quiet": (quiet.quiet, (NGINX, MAIAGENT, CHAT, LITELLM)),
     "workers": (load.workers, (NGINX, MAIAGENT, TWO_WORKERS)),
     "burst": (load.burst, FIELD),
     "onewrite": (load.one_write, FIELD),

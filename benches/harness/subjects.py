@@ -76,7 +76,7 @@ class ResponsesProxy(Subject):
         provider = {"api_key": "canned", "base_url": vendor.url}
         model = {"model": MODEL, "provider": provider, "downstream_model": "canned"}
         (directory / "config.yaml").write_text(json.dumps({"server": server, "models": [model]}))
-        return Command([programs.responses_proxy()], {"CONFIG_PATH": "config.yaml", **vendor.trust()})
+        return Command([programs.responses_proxy()], {"CONFIG_PATH": "config.yaml"})
 
 
 class LiteLlm(Subject):

@@ -3,14 +3,11 @@
 import subprocess
 import sys
 from collections.abc import Sequence
-from contextlib import closing
-from itertools import pairwise
 from pathlib import Path
 
-from .. import bodies, report
+from .. import bodies, client, report
 from ..bench import Bench
 from ..bodies import Json
-from ..client import Client
 from ..process import Failure
 from ..report import Samples
 from ..subjects import Subject
@@ -24,10 +21,10 @@ def neighbour(bench: Bench, subjects: Sequence[Subject]) -> None:
     with bench.start_all(subjects) as servers:
         for subject in bench.interleaved(subjects):
             port = servers[subject].port
-            samples.add(subject, alone=_worst_gap(port))
-            samples.add(subject, **{name: _worst_gap_beside(file, port) for name, file in files.items()})
+            samples.add(subject, alone=_worst_delay(port))
+            samples.add(subject, **{name: _worst_delay_beside(file, port) for name, file in files.items()})
 
-    report.heading("The longest gap in a stream whose chunks are 5 ms apart, in ms, beside a heavy request")
+    report.heading("The longest delay of a chunk in a paced stream, in ms, beside a heavy request")
     lines = {subject: samples.cells(subject, "alone", *files) for subject in subjects}
     report.subject_table(["Alone", *files], lines)
 
@@ -42,19 +39,18 @@ def _with_items() -> Json:
     return bodies.request("text") | {"input": [*items, bodies.question("text")]}
 
 
-def _worst_gap_beside(body: Path, port: int) -> float:
+def _worst_delay_beside(body: Path, port: int) -> float:
     # Another process sends it, so that the reader of the stream never waits for Python's lock.
     with subprocess.Popen([sys.executable, "-m", "harness.send", str(port), body]) as sender:
-        gaps = [_worst_gap(port)]
+        delays = [_worst_delay(port)]
         while sender.poll() is None:
-            gaps.append(_worst_gap(port))
+            delays.append(_worst_delay(port))
     if sender.returncode != 0:
         raise Failure("the heavy request failed")
-    return max(gaps)
+    return max(delays)
 
 
-def _worst_gap(port: int) -> float:
-    with closing(Client(port)) as client:
-        client.send(bodies.encode(bodies.request("paced")))
-        arrivals = [arrived for arrived, _ in client.chunks()]
-    return max(later - earlier for earlier, later in pairwise(arrivals)) * 1000
+def _worst_delay(port: int) -> float:
+    """The heavy request also stalls the canned vendor, so each chunk is timed from when the vendor sent it."""
+    delays, _ = client.chunk_delays(port)
+    return max(delays)
