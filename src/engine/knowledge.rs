@@ -137,11 +137,6 @@ impl VectorStore {
 }
 
 impl SearchPlan {
-    /// Whether the vendor keeps all the stores itself, and so retrieves from them without a tool.
-    pub(super) fn is_native_to(&self, vendor: &Vendor) -> bool {
-        self.stores.iter().all(|store| store.vendor.name == vendor.name)
-    }
-
     pub(super) async fn run(&self, query: &str) -> Result<Vec<Passage>, Error> {
         search(&self.stores, query, self.ranking).await
     }

@@ -11,7 +11,10 @@ use crate::tools::ToolGroup;
 use crate::vendors::{Backend, Options};
 
 pub(super) struct Retrieval {
-    pub(super) search: Option<SearchPlan>,
+    /// The search that the bridge runs as a tool, for a vendor that does not keep the stores itself.
+    pub(super) search_tool: Option<SearchPlan>,
+    /// The request's own search, if the vendor's retrieval serves it.
+    pub(super) requested_native_search: Option<SearchPlan>,
     /// The serving vendor's own options.
     pub(super) options: Options,
 }
@@ -29,36 +32,37 @@ impl Retrieval {
             None if has_own_stores => engine.vector_stores.default_search(&plan.tenant, &plan.model)?,
             None => engine.vector_stores.default_search(&plan.tenant, serving_model)?,
         };
-        let Some(SearchPlan { stores, .. }) = &search else { return Ok(Self { search, options }) };
+        let Some(search) = search else {
+            return Ok(Self { search_tool: None, requested_native_search: None, options });
+        };
 
         let (own, foreign): (Vec<_>, Vec<_>) =
-            stores.iter().partition(|store| store.vendor.name == serving_model.vendor.name);
+            search.stores.iter().partition(|store| store.vendor.name == serving_model.vendor.name);
         if let Some(store) = own.first() {
             let bases: Vec<&str> = own.iter().map(|store| store.target.as_str()).collect();
             options = store.knowledge()?.narrow(options, &bases)?;
         }
-        if !foreign.is_empty() {
-            for store in stores {
-                store.check_search(&vendor_options(plan, serving_model, store.vendor.backend.as_ref())?)?;
-            }
+        // A vendor that keeps all the stores itself retrieves from them without a tool.
+        if foreign.is_empty() {
+            let requested_native_search = search.path.is_some().then_some(search);
+            return Ok(Self { search_tool: None, requested_native_search, options });
         }
-        Ok(Self { search, options })
+        for store in &search.stores {
+            store.check_search(&vendor_options(plan, serving_model, store.vendor.backend.as_ref())?)?;
+        }
+        Ok(Self { search_tool: Some(search), requested_native_search: None, options })
     }
 
-    /// Returns the search tool, for a vendor that does not keep the stores itself.
-    pub(super) fn tool_group(&self, serving_model: &Model) -> Option<ToolGroup> {
-        let search = self.search.as_ref().filter(|search| !search.is_native_to(&serving_model.vendor))?;
+    /// Declares the search tool, if the turn has one.
+    pub(super) fn tool_group(&self) -> Option<ToolGroup> {
+        let search = self.search_tool.as_ref()?;
         let names: Vec<&str> = search.stores.iter().map(|store| store.name.as_str()).collect();
         Some(ToolGroup::search(search.path.clone().unwrap_or_else(|| "vector_stores".to_owned()), &names.join(", ")))
     }
 
     /// Adapts a choice to a vendor that retrieves for every message, and so always meets a demand for a search.
-    pub(super) fn choice(&self, serving_model: &Model, choice: ToolChoice) -> ToolChoice {
-        if !self
-            .search
-            .as_ref()
-            .is_some_and(|search| search.path.is_some() && search.is_native_to(&serving_model.vendor))
-        {
+    pub(super) fn choice(&self, choice: ToolChoice) -> ToolChoice {
+        if self.requested_native_search.is_none() {
             return choice;
         }
         let is_search = |tool: &Value| tool["type"] == "file_search";

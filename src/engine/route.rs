@@ -23,7 +23,8 @@ pub(super) struct Route {
     pub(super) constraints: Constraints,
     pub(super) notices: Vec<Notice>,
     pub(super) has_server_tools: bool,
-    search: Option<SearchPlan>,
+    search_tool: Option<SearchPlan>,
+    requested_native_search: Option<SearchPlan>,
     vendor_options: Options,
     /// The instructions without repeated lines, for a vendor that gets them all in one message.
     shortened_instructions: Option<String>,
@@ -50,12 +51,12 @@ impl Route {
 
     /// Returns the search that the bridge runs as a tool.
     pub(super) fn search_tool(&self) -> Option<&SearchPlan> {
-        self.search.as_ref().filter(|search| !search.is_native_to(&self.serving_model.vendor))
+        self.search_tool.as_ref()
     }
 
     /// Returns the request's own search, if the vendor's retrieval serves it.
     pub(super) fn requested_native_search(&self) -> Option<&SearchPlan> {
-        self.search.as_ref().filter(|search| search.path.is_some() && search.is_native_to(&self.serving_model.vendor))
+        self.requested_native_search.as_ref()
     }
 
     async fn with_choice(
@@ -67,8 +68,8 @@ impl Route {
         let profile = serving_model.backend().profile();
         let retrieval = Retrieval::of(engine, plan, &serving_model)?;
         let mut server_tools = plan.toolbox.server_tools();
-        server_tools.groups.extend(retrieval.tool_group(&serving_model));
-        let choice = retrieval.choice(&serving_model, server_tools.translate(choice));
+        server_tools.groups.extend(retrieval.tool_group());
+        let choice = retrieval.choice(server_tools.translate(choice));
         let tools = engine
             .caches
             .tool_set(&engine.store, &plan.tenant, profile, &plan.tool_sources, &server_tools, engine.limits.tools)
@@ -87,7 +88,7 @@ impl Route {
         }
 
         let vendor = &serving_model.vendor;
-        let Retrieval { search, options } = retrieval;
+        let Retrieval { search_tool, requested_native_search, options } = retrieval;
         let vendor_options = contacts::speak_as_end_user(engine, plan, vendor, options).await?;
         let destination =
             [vendor.name.as_str(), &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
@@ -105,7 +106,8 @@ impl Route {
             constraints,
             notices,
             has_server_tools,
-            search,
+            search_tool,
+            requested_native_search,
             vendor_options,
             shortened_instructions,
         }))
