@@ -4,7 +4,8 @@ use std::collections::HashMap;
 
 use super::plan::Plan;
 use crate::model::{
-    Digest, Error, ErrorKind, Invocation, Item, MAX_OPEN_CALLS, Purpose, Retry, ServerCall, ServerItemKind, quoted,
+    Call, Digest, Error, ErrorKind, Invocation, Item, MAX_OPEN_CALLS, Purpose, Retry, ServerCall, ServerItemKind,
+    quoted,
 };
 use crate::store::{Commit, Expect, Key, Label, Row, Store, StoreError};
 
@@ -115,11 +116,8 @@ fn as_request(item: &Item) -> Option<(&str, &Invocation)> {
 /// Names the row by all that was approved, so that a changed argument or URL finds none.
 fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
     let url = &plan.toolbox.server_of(call)?.endpoint.url;
-    // Clients rewrite the arguments' spacing and order.
-    let mut arguments =
-        serde_json::from_str(&call.arguments).unwrap_or_else(|_| serde_json::Value::from(call.arguments.as_str()));
-    arguments.sort_all_objects();
-    let parts = ["approval", plan.tenant.name(), request_id, &call.server, url, &call.name, &arguments.to_string()];
+    let arguments = Call::canonical_arguments(&call.arguments);
+    let parts = ["approval", plan.tenant.name(), request_id, &call.server, url, &call.name, &arguments];
     Some(Key::approval(Digest::of(parts.map(str::as_bytes))))
 }
 

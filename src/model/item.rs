@@ -218,12 +218,17 @@ pub(crate) struct Call {
 }
 
 impl Call {
-    /// Makes an id from the call itself, for a client that keeps none. Clients rewrite the arguments' bytes.
+    /// Makes an id from the call itself, for a client that keeps none.
     pub(crate) fn derived_id(tool: &ToolName, arguments: &str) -> String {
+        let digest = Digest::of([tool.name.as_bytes(), Self::canonical_arguments(arguments).as_bytes()]);
+        format!("call_{}", digest.short())
+    }
+
+    /// Writes arguments in one form, since clients rewrite their spacing and order. Stored keys depend on this form.
+    pub(crate) fn canonical_arguments(arguments: &str) -> String {
         let mut parsed: serde_json::Value = serde_json::from_str(arguments).unwrap_or_else(|_| arguments.into());
         parsed.sort_all_objects();
-        let digest = Digest::of([tool.name.as_bytes(), parsed.to_string().as_bytes()]);
-        format!("call_{}", digest.short())
+        parsed.to_string()
     }
 }
 
