@@ -26,8 +26,11 @@ struct HeldCalls {
 
 /// Makes the row for a turn's output, if it needs one.
 pub(super) fn row(turn: &Turn<'_>, output: &[Item]) -> Result<Option<Row>, Error> {
+    if !output.iter().any(Item::is_open_call) {
+        return Ok(None);
+    }
     let calls: Vec<Item> = turn.tools.items.iter().filter(|item| is_call(item)).cloned().collect();
-    if calls.is_empty() || !output.iter().any(Item::is_open_call) {
+    if calls.is_empty() {
         return Ok(None);
     }
     let is_in_result = |file: &&Blob| calls.iter().flat_map(Item::attachments).any(|image| image.digest == file.digest);
