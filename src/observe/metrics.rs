@@ -150,11 +150,11 @@ impl Metrics {
         let mut text = String::new();
         match format {
             MetricsFormat::OpenMetrics => text::encode(&mut text, &self.registry)?,
-            MetricsFormat::Prometheus => prometheus_text::encode(&mut text, &self.registry)?,
-        }
-        // Scrapers may wait for this line, which the older format takes as a comment.
-        if matches!(format, MetricsFormat::Prometheus) {
-            text::encode_eof(&mut text)?;
+            MetricsFormat::Prometheus => {
+                prometheus_text::encode(&mut text, &self.registry)?;
+                // Scrapers may wait for this line, which the older format takes as a comment.
+                text::encode_eof(&mut text)?;
+            }
         }
         let Some(viewer) = viewer else { return Ok(text) };
         // The tenant is the first label wherever there is one.
