@@ -99,6 +99,8 @@ async fn a_reader_that_stops_loses_its_turn() {
 #[cfg(target_os = "linux")]
 #[tokio::test]
 async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits() {
+    use futures_util::stream::{FuturesUnordered, StreamExt};
+
     let mut rig = Rig::start().await;
     // This caps address space, of which the allocator reserves 1 GiB. The use of memory is checked below.
     rig.restart_under("ulimit -d 1310720", Setup::default());
@@ -107,8 +109,11 @@ async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits(
     for _ in 0..48 {
         senders.push(begin_post(&rig, 32 << 20, &almost).await);
     }
-    assert_has(&until_closed(senders.pop().unwrap()).await, "limits.all_bodies_size");
-    drop(senders);
+    // Eight bodies fit. Which eight depends on the order in which the bridge reads the sockets.
+    let answers: FuturesUnordered<_> = senders.into_iter().map(until_closed).collect();
+    for refusal in answers.take(40).collect::<Vec<_>>().await {
+        assert_has(&refusal, "limits.all_bodies_size");
+    }
     rig.process.turns(48).await;
 
     let mut bomb = zstd::Encoder::new(Vec::new(), 1).unwrap();
@@ -118,5 +123,7 @@ async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits(
     let crowd = format!(r#"{{"model":"mai","input":[{}0]}}"#, "0,".repeat(2 << 20));
     rig.client.send("POST", "/v1/responses", crowd).await.invalid("", "limits.values");
     rig.turn(json!({"input": "x"}), []).await;
-    assert!(rig.process.peak_kib() < 512 << 10);
+    // The manual tells operators to allow four times the limit.
+    let peak = rig.process.peak_kib();
+    assert!(peak < 4 * (256 << 10), "1.5 GiB of bodies took {peak} KiB");
 }
