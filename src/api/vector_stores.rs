@@ -5,13 +5,16 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hyper::{Method, Uri};
+use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::common::paging::{self, query_parameter};
 use super::no_route;
 use crate::engine::knowledge::{self, VectorStore};
 use crate::json::fields::{self, Fields};
-use crate::model::{Error, ErrorKind, IndexingStatus, KnowledgeFile, Passage, knowledge_file_id, quoted};
+use crate::model::{
+    Error, ErrorKind, IndexingStatus, KnowledgeFile, Passage, RequestOptions, knowledge_file_id, quoted,
+};
 use crate::server::{Caller, HttpRequest, HttpResponse, response, routed_method};
 use crate::tools::Ranking;
 
@@ -48,7 +51,7 @@ async fn list(caller: &Caller, uri: &Uri) -> Result<Value, Error> {
 }
 
 async fn object(store: &VectorStore) -> Result<Value, Error> {
-    let base = store.knowledge()?.describe(&store.target).await?;
+    let base = store.describe().await?;
     let count = base.file_count;
     Ok(json!({
         "id": store.id(),
@@ -76,10 +79,7 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
         return Err(Error::invalid("query", "write what to look for"));
     }
     let ranking = Ranking::parse(&mut fields, DEFAULT_RESULTS)?;
-    check_access(caller, store)?;
-    if let Some(options) = fields.raw(store.vendor_kind()) {
-        caller.engine().check_direct_access(caller.tenant(), store, Some(&fields::parse(options)?))?;
-    }
+    check_access(caller, store, fields.raw(store.vendor_kind()))?;
     let _permit = caller.admit_turn()?;
     let passages = knowledge::search(std::slice::from_ref(store), &query, ranking).await?;
     let hit = |Passage { filename, text, score }: &Passage| {
@@ -92,9 +92,14 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
     )
 }
 
-fn check_access(caller: &Caller, store: &VectorStore) -> Result<(), Error> {
-    let requested = caller.header_options().get(store.vendor_kind()).map(fields::parse).transpose()?;
-    caller.engine().check_direct_access(caller.tenant(), store, requested.as_ref())
+/// Applies the restrictions of the body and of the headers. As in a turn, the headers win.
+fn check_access(caller: &Caller, store: &VectorStore, body_options: Option<&RawValue>) -> Result<(), Error> {
+    let mut options = RequestOptions::default();
+    if let Some(body_options) = body_options {
+        options.add(store.vendor_kind(), body_options);
+    }
+    options.0.extend_from_slice(&caller.header_options().0);
+    caller.engine().check_direct_access(caller.tenant(), store, &options)
 }
 
 async fn list_files(caller: &Caller, store: &VectorStore, uri: &Uri) -> Result<Value, Error> {
@@ -110,8 +115,8 @@ async fn list_files(caller: &Caller, store: &VectorStore, uri: &Uri) -> Result<V
 
 /// Returns the objects for all of a store's files, oldest first.
 async fn files(caller: &Caller, store: &VectorStore) -> Result<Vec<Value>, Error> {
-    check_access(caller, store)?;
-    let mut files = store.knowledge()?.files(&store.target).await?;
+    check_access(caller, store, None)?;
+    let mut files = store.files().await?;
     files.sort_by_key(|file| file.created_at);
     // A page's cursor is an id, so files of one name must not share theirs.
     let mut namesakes: HashMap<&str, usize> = HashMap::new();

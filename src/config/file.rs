@@ -205,15 +205,15 @@ impl File {
     /// Reads the vendors' own tables apart from the rest, since only the registry knows their names.
     fn parse(text: &str) -> Result<Self, toml::de::Error> {
         let mut document = DeTable::parse(text)?;
-        let mut vendor_tables = Vec::new();
+        let mut vendor_tables = IndexMap::new();
         if let Some(DeValue::Table(models)) = document.get_mut().get_mut("models").map(toml::Spanned::get_mut) {
-            for (_, model) in models.iter_mut() {
-                vendor_tables.push(take_vendor_tables(model.get_mut())?);
+            for (name, model) in models.iter_mut() {
+                vendor_tables.insert(name.get_ref().to_string(), take_vendor_tables(model.get_mut())?);
             }
         }
         let mut file = Self::deserialize(toml::Deserializer::from(document))?;
-        for (model, tables) in file.models.values_mut().zip(vendor_tables) {
-            model.vendor_tables = tables;
+        for (name, model) in &mut file.models {
+            model.vendor_tables = vendor_tables.swap_remove(name.get_ref()).unwrap_or_default();
         }
         Ok(file)
     }

@@ -8,6 +8,7 @@ use indexmap::{IndexMap, IndexSet};
 use super::spanned::Spanned;
 use super::{Inputs, Keys};
 use crate::model::Secret;
+use crate::vendors::KINDS;
 
 pub(super) struct Source<'a> {
     pub(super) path: &'a Path,
@@ -91,7 +92,7 @@ impl Source<'_> {
         } else {
             ""
         };
-        self.mistake(span, cause.message()) + hint
+        self.mistake(span, cause.message()) + &vendor_tables_hint(cause.message()) + hint
     }
 
     /// Writes an error that starts with its position.
@@ -115,4 +116,12 @@ pub(super) fn defined<T>(name: &str, section: &str, tables: &IndexMap<Spanned<St
         [] => Err(format!("there is no [{section}.{name}] table; add it")),
         names => Err(format!("there is no [{section}.{name}] table; add it, or choose from {}", names.join(", "))),
     }
+}
+
+/// Completes the list of a model's keys, from which the vendors' tables are missing because they are read apart.
+fn vendor_tables_hint(message: &str) -> String {
+    if !message.starts_with("unknown field") || !message.contains("`client_tools`") {
+        return String::new();
+    }
+    KINDS.iter().filter(|kind| kind.model_options.is_some()).map(|kind| format!(", `{}`", kind.name())).collect()
 }

@@ -93,7 +93,7 @@ impl Lookup<'_> {
     }
 
     async fn ask_vendor(&self) -> Result<String, Error> {
-        let contact = self.contacts.find_or_create(self.inbox, &self.source_id).await?;
+        let contact = self.vendor.in_time(self.contacts.find_or_create(self.inbox, &self.source_id)).await?;
         let state = format!("{contact} {}", now_seconds());
         let remote = Remote { backend: self.vendor.name.clone(), kind: RemoteKind::Contact, state };
         let row = remote.remembered(self.key, MEMORY).with_labels(Label::end_users(&self.plan.settings));

@@ -7,7 +7,7 @@ use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::History;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
-use crate::model::{Blob, Digest, Error, TurnRequest};
+use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
 use crate::store::Inherited;
 use crate::tools::{Source, folded};
 use crate::vendors::is_vendor_options;
@@ -27,7 +27,7 @@ pub(super) fn inherit(
         later_system_messages: None,
         tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
         loaded_tools: loaded_tools(parent.loaded_tools, request)?,
-        vendor_options: vendor_options(parent.vendor_options, request)?,
+        vendor_options: vendor_options(parent.vendor_options, &request.options)?,
     })
 }
 
@@ -61,8 +61,12 @@ fn loaded_tools(mut lists: Vec<Digest>, request: &TurnRequest) -> Result<Vec<Dig
     Ok(newest_first.into_iter().rev().collect())
 }
 
-fn vendor_options(mut by_kind: Map<String, Value>, request: &TurnRequest) -> Result<Map<String, Value>, Error> {
-    for option in request.options.0.iter().filter(|option| is_vendor_options(&option.name)) {
+/// Adds the vendors' own options among `options` to the earlier ones, which are listed by the kind of vendor.
+pub(super) fn vendor_options(
+    mut by_kind: Map<String, Value>,
+    options: &RequestOptions,
+) -> Result<Map<String, Value>, Error> {
+    for option in options.0.iter().filter(|option| is_vendor_options(&option.name)) {
         let given =
             fields::small_object(&option.value, MAX_OBJECT_BYTES).map_err(|error| error.within(&option.name))?;
         let inherited = match by_kind.remove(&option.name) {

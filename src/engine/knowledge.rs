@@ -5,10 +5,10 @@ use std::sync::Arc;
 
 use serde_json::{Map, Value};
 
-use super::Engine;
 use super::catalog::{Catalog, Model, Vendor};
+use super::{Engine, inheritance};
 use crate::config::Config;
-use crate::model::{Error, Passage, Tenant, quoted};
+use crate::model::{Error, KnowledgeBase, KnowledgeFile, Passage, RequestOptions, Tenant, quoted};
 use crate::tools::{FileSearchTool, HostedTool, Ranking};
 use crate::vendors::{Knowledge, Options};
 
@@ -115,7 +115,19 @@ impl VectorStore {
         format!("vs_{}", self.name)
     }
 
-    pub(crate) fn knowledge(&self) -> Result<&dyn Knowledge, Error> {
+    pub(crate) async fn describe(&self) -> Result<KnowledgeBase, Error> {
+        self.vendor.in_time(self.knowledge()?.describe(&self.target)).await
+    }
+
+    pub(crate) async fn files(&self) -> Result<Vec<KnowledgeFile>, Error> {
+        self.vendor.in_time(self.knowledge()?.files(&self.target)).await
+    }
+
+    async fn search(&self, query: &str) -> Result<Vec<Passage>, Error> {
+        self.vendor.in_time(self.knowledge()?.search(&self.target, query)).await
+    }
+
+    pub(super) fn knowledge(&self) -> Result<&dyn Knowledge, Error> {
         self.vendor
             .backend
             .knowledge()
@@ -143,15 +155,17 @@ impl SearchPlan {
 }
 
 impl Engine {
-    /// Fails unless the tenant may read a store outside any turn. `requested` holds the request's vendor options.
+    /// Fails unless the tenant may read a store outside any turn.
     ///
     /// That must not show more than its models do, unless the operator has given it this very store.
     pub(crate) fn check_direct_access(
         &self,
         tenant: &Tenant,
         store: &VectorStore,
-        requested: Option<&Map<String, Value>>,
+        options: &RequestOptions,
     ) -> Result<(), Error> {
+        let by_kind = inheritance::vendor_options(Map::new(), options)?;
+        let requested = by_kind.get(store.vendor_kind()).and_then(Value::as_object);
         let backend = &store.vendor.backend;
         store.check_search(&backend.options(None, requested)?)?;
         if self.vector_stores.allowed.contains_key(tenant) {
@@ -175,7 +189,7 @@ impl Engine {
 
 /// Searches the stores side by side, and returns the best passages first.
 pub(crate) async fn search(stores: &[Arc<VectorStore>], query: &str, ranking: Ranking) -> Result<Vec<Passage>, Error> {
-    let searches = stores.iter().map(|store| async move { store.knowledge()?.search(&store.target, query).await });
+    let searches = stores.iter().map(|store| store.search(query));
     let found = futures_util::future::try_join_all(searches).await?;
     Ok(ranked(found.into_iter().flatten().collect(), ranking))
 }

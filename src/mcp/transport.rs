@@ -17,7 +17,7 @@ use rmcp::transport::common::client_side_sse::NeverRetry;
 use rmcp::transport::streamable_http_client::{
     StreamableHttpClient, StreamableHttpClientTransportConfig, StreamableHttpError, StreamableHttpPostResponse,
 };
-use serde_json::Value;
+use serde_json::{Value, json};
 use sse_stream::{Sse, SseStream};
 
 use super::Endpoint;
@@ -57,18 +57,19 @@ impl StreamableHttpClient for Transport {
         _: Option<String>,
         headers: Headers,
     ) -> Outcome<StreamableHttpPostResponse> {
-        let response = self.send(Method::POST, session.as_deref(), headers, crate::json::bytes(&message)).await?;
+        let response =
+            self.send(Method::POST, session.as_deref(), headers.clone(), crate::json::bytes(&message)).await?;
         let status = response.status();
-        // The specification says 404. Many servers that were written from the SDKs' examples say 400.
-        let may_be_expired = session.is_some() && matches!(status, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST);
         let ClientJsonRpcMessage::Request(request) = message else {
             return if status.is_success() { Ok(StreamableHttpPostResponse::Accepted) } else { Err(refused(status)) };
         };
         if status.is_success() {
             return self.read_answer(response).await;
         }
-        if may_be_expired {
-            return read_refusal_in_session(response, &request.id).await;
+        if let Some(session) = session
+            && self.has_expired(&session, headers, status).await
+        {
+            return Err(StreamableHttpError::SessionExpired);
         }
         let is_discovery = matches!(request.request, ClientRequest::DiscoverRequest(_));
         read_refusal(response, request.id, is_discovery).await
@@ -115,6 +116,19 @@ impl Transport {
         })
     }
 
+    /// Whether a refusal means that the server has lost the session, and so has not read the request.
+    ///
+    /// The specification says 404 for that, and many servers say 400. Both can also be about the request itself, which
+    /// must then not be sent again. Only a lost session refuses a ping too.
+    async fn has_expired(&self, session: &str, headers: Headers, refusal: StatusCode) -> bool {
+        if !matches!(refusal, StatusCode::NOT_FOUND | StatusCode::BAD_REQUEST) {
+            return false;
+        }
+        let ping = json!({"jsonrpc": "2.0", "id": format!("ping-{}", rand::random::<u64>()), "method": "ping"});
+        let answer = self.send(Method::POST, Some(session), headers, crate::json::bytes(&ping)).await;
+        answer.is_ok_and(|answer| answer.status() == refusal)
+    }
+
     async fn read_answer(&self, response: Response<Incoming>) -> Outcome<StreamableHttpPostResponse> {
         let (head, body) = response.into_parts();
         let header = |name: &str| head.headers.get(name).and_then(|value| value.to_str().ok());
@@ -151,18 +165,6 @@ async fn read_refusal(
         Err(_) => return Err(refused(status)),
     };
     Ok(StreamableHttpPostResponse::Json(ServerJsonRpcMessage::error(error, Some(id)), None))
-}
-
-/// Tells a session that has expired from a request that the server has read, and answered under that request's id.
-async fn read_refusal_in_session(response: Response<Incoming>, id: &RequestId) -> Outcome<StreamableHttpPostResponse> {
-    let body = read_body(response.into_body(), MAX_REFUSAL_BYTES).await.unwrap_or_default();
-    let body: Value = serde_json::from_slice(&body).unwrap_or_default();
-    let is_about_session =
-        body["error"]["message"].as_str().is_some_and(|message| message.to_lowercase().contains("session"));
-    if body["id"] != serde_json::json!(id) || is_about_session {
-        return Err(StreamableHttpError::SessionExpired);
-    }
-    Ok(StreamableHttpPostResponse::Json(serde_json::from_value(body).map_err(|_| HttpFailure::garbled())?, None))
 }
 
 fn refused(status: StatusCode) -> StreamableHttpError<HttpFailure> {

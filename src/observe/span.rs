@@ -123,9 +123,13 @@ impl Drop for Span {
 pub(crate) fn propagate(mut request: Builder) -> Builder {
     if let (Some(current), Some(headers)) = (TraceContext::current(), request.headers_mut()) {
         PROPAGATOR.inject_context(&current.0.context, &mut HeaderInjector(headers));
-        if headers.get("tracestate").is_some_and(|state| state.is_empty()) {
+        // A vendor may refuse a request with large headers, and a trace must not fail a turn.
+        if headers.get("tracestate").is_some_and(|state| state.is_empty() || state.len() > MAX_TRACESTATE_BYTES) {
             headers.remove("tracestate");
         }
     }
     request
 }
+
+/// The length that W3C asks every party to pass on.
+const MAX_TRACESTATE_BYTES: usize = 512;

@@ -53,8 +53,8 @@ pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(
 /// Asks one model's vendor, and prints what it finds.
 async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Result<(), Error> {
     let backend = model.backend();
-    let timeouts = model.vendor.timeouts;
-    let finding = within(timeouts.first_byte, backend.inspect(&model.target, &model.own_tools()?)).await?;
+
+    let finding = model.vendor.in_time(backend.inspect(&model.target, &model.own_tools()?)).await?;
     print(format_args!("{name}: {finding}"));
     if !probe {
         return Ok(());
@@ -62,7 +62,9 @@ async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Res
     if !backend.profile().remembers {
         return probe::run(config, model).await;
     }
-    for (question, finding) in within(timeouts.overall, backend.probe(&model.target, &model.own_options()?)).await? {
+    for (question, finding) in
+        within(model.vendor.timeouts.overall, backend.probe(&model.target, &model.own_options()?)).await?
+    {
         print(format_args!("  {question}: {finding}"));
     }
     Ok(())

@@ -1,6 +1,5 @@
 //! The part of `check --live` that asks about MCP servers, knowledge bases and inboxes.
 
-use super::within;
 use crate::cli::print;
 use crate::engine::knowledge::VectorStore;
 use crate::engine::{Model, ServerListing, Survey};
@@ -46,7 +45,7 @@ fn tool_names(listing: &ServerListing) -> String {
 }
 
 async fn knowledge_base(store: &VectorStore) -> Result<String, Error> {
-    let base = store.knowledge()?.describe(&store.target).await?;
+    let base = store.describe().await?;
     Ok(format!("the knowledge base exists, with {} file(s)", base.file_count))
 }
 
@@ -54,6 +53,6 @@ async fn inbox(model: &Model) -> Result<Option<String>, Error> {
     let (Some(inbox), Some(contacts)) = (model.own_options()?.contacts_inbox, model.backend().contacts()) else {
         return Ok(None);
     };
-    let count = within(model.vendor.timeouts.first_byte, contacts.count(&inbox)).await?;
+    let count = model.vendor.in_time(contacts.count(&inbox)).await?;
     Ok(Some(format!("the vendor lists {count} contact(s) in it")))
 }

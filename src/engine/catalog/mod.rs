@@ -56,6 +56,16 @@ pub(crate) struct ListedModel {
     pub(crate) vendor_kind: &'static str,
 }
 
+impl Vendor {
+    /// Limits the time of a request that is no message to the model, such as a search or a contact's look-up.
+    pub(crate) async fn in_time<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.timeouts.first_byte;
+        let too_late =
+            |_| Error::vendor(ErrorKind::VendorTimeout, format!("no answer within {limit:?} (timeouts.first_byte)"));
+        tokio::time::timeout(limit, request).await.map_err(too_late)?
+    }
+}
+
 impl Catalog {
     /// Binds every model. That finds the mistakes that only a backend can see, so that none waits for a request.
     pub(crate) fn new(config: &Config) -> Result<Self, String> {

@@ -178,3 +178,19 @@ async fn no_request_is_ever_shown_more_than_its_model_sets() {
     }
     assert!(narrowed > 200, "only {narrowed} requests narrowed anything");
 }
+
+#[tokio::test]
+async fn a_direct_search_takes_a_required_restriction_from_the_body_or_the_header() {
+    let rig = library(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
+    let path = "/v1/vector_stores/vs_manuals/search";
+    let only = |base| json!({"query_metadata": {"knowledge_bases": [{"knowledge_base_id": base}]}});
+    let in_body = json!({"query": QUESTION, "maiagent": only(sandbox::MANUALS)});
+    let gateway = |base| rig.client.header("x-bridge-maiagent", &only(base).to_string());
+    for reply in [
+        rig.client.post_to(path, in_body.clone()).await,
+        gateway(sandbox::MANUALS).post_to(path, json!({"query": QUESTION})).await,
+    ] {
+        assert_eq!(reply.body["data"][0]["filename"], "kettle-manual.pdf", "{}", reply.body);
+    }
+    gateway(sandbox::POLICIES).post_to(path, in_body).await.invalid("maiagent", "cannot be held");
+}

@@ -156,3 +156,20 @@ async fn check_confirms_each_knowledge_base_and_inbox() {
         assert_has(&printed, "vector_stores.manuals: the knowledge base exists, with 3 file(s)");
     }
 }
+
+#[tokio::test]
+async fn a_silent_vendor_fails_a_search_a_listing_and_a_contacts_look_up_in_time() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/api/v1", silent.local_addr().unwrap());
+    let setup = Setup { base_url: Some(&url), backend: "timeouts.first_byte = '100ms'", ..Setup::default() };
+    let rig = library(setup).await;
+    let with_contacts = Rig::with(Setup { model: "maiagent.contacts_inbox = 'inbox'", ..setup }).await;
+    for reply in [
+        rig.client.get("/v1/vector_stores").await,
+        rig.client.get("/v1/vector_stores/vs_manuals/files").await,
+        rig.client.post_to("/v1/vector_stores/vs_manuals/search", json!({"query": "x"})).await,
+        with_contacts.post(json!({"input": "x", "user": "ann"})).await,
+    ] {
+        assert_has(reply.refused(504, "vendor_timeout"), "timeouts.first_byte");
+    }
+}

@@ -19,20 +19,29 @@ async fn a_call_that_fails_is_a_result_for_the_model_and_shows_on_its_item() {
         assert_has(&item["error"].to_string(), words);
         assert_has(&rig.sent_text(), words);
     }
-    rig.script([call_for("get_order", "malformed")]);
-    assert_eq!(rig.turn(json!({"input": "x"}), [say("sorry")]).await.output()[0]["error"]["message"], "Bad id.");
-    assert_eq!(server.calls().len(), 6);
+    assert_eq!(server.calls().len(), 5);
+}
+
+#[tokio::test]
+async fn a_call_that_is_refused_in_a_live_session_is_not_sent_again() {
+    let (rig, server) = shop("").await;
+    for (order, words) in [("malformed", "session has ended"), ("missing", "404")] {
+        rig.script([call_for("get_order", order)]);
+        let reply = rig.turn(json!({"input": "x"}), [say("sorry")]).await;
+        assert_has(&reply.output()[0]["error"].to_string(), words);
+    }
+    assert_eq!(server.calls(), ["malformed", "missing"]);
 }
 
 #[tokio::test]
 async fn a_restarted_server_is_called_once_and_one_that_is_down_fails_only_the_call() {
     let (mut rig, mut server) = shop("").await;
-    for order in ["A", "B"] {
+    for (order, expired_status) in [("A", 404), ("B", 400), ("C", 404)] {
         rig.script([call_for("get_order", order)]);
         assert_eq!(rig.turn(json!({"input": "x"}), [say("ok")]).await.output()[0]["status"], "completed");
-        server.restart();
+        server.restart(expired_status);
     }
-    assert_eq!(server.calls(), ["A", "B"]);
+    assert_eq!(server.calls(), ["A", "B", "C"]);
 
     server.stop().await;
     rig.script([order_call()]);

@@ -146,6 +146,11 @@ async fn without_a_collector_a_valid_trace_context_passes_through_unchanged() {
         let passed = ["traceparent", "tracestate"].map(|name| headers.get(name).map(|value| value.to_str().unwrap()));
         assert_eq!(passed, [&parent, "a=b"].map(|value| passes.then_some(value)));
     }
+    let long_state = (0..10).map(|n| format!("k{n}={}", "v".repeat(200))).collect::<Vec<_>>().join(",");
+    let client = rig.client.header("traceparent", &format!("00-{TRACE}-00f067aa0ba902b7-01"));
+    client.header("tracestate", &long_state).post(json!({"input": "x"})).await.completed();
+    let headers = calls.lock().unwrap().pop().unwrap().0;
+    assert!(headers.contains_key("traceparent") && !headers.contains_key("tracestate"));
 }
 
 /// Stops the bridge, and decodes all that it has exported with OpenTelemetry's own types.
@@ -264,4 +269,27 @@ async fn a_log_that_no_one_reads_stops_no_turn() {
     }
     rig.process.signal("TERM");
     assert!(rig.process.exit().await.success());
+}
+
+#[tokio::test]
+async fn spans_are_compressed_if_the_variable_says_so() {
+    let (collector, exports) = recorder().await;
+    let env = &[("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector), ("OTEL_EXPORTER_OTLP_COMPRESSION", "gzip")];
+    let rig = Rig::with(Setup { env, ..Setup::default() }).await;
+    rig.turn(json!({"input": "x"}), [say("ok")]).await;
+    eventually(|| !exports.lock().unwrap().is_empty()).await;
+    let (headers, body) = exports.lock().unwrap()[0].clone();
+    assert_eq!(headers["content-encoding"], "gzip");
+    let export: ExportTraceServiceRequest = serde_json::from_reader(flate2::read::GzDecoder::new(&body[..])).unwrap();
+    assert!(!spans(&export.resource_spans).is_empty());
+}
+
+#[tokio::test]
+async fn a_silent_collector_is_given_up_after_the_time_that_the_variable_sets() {
+    let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let collector = format!("http://{}", silent.local_addr().unwrap());
+    let env = &[("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector), ("OTEL_EXPORTER_OTLP_TIMEOUT", "150")];
+    let rig = Rig::with(Setup { env, ..Setup::default() }).await;
+    rig.turn(json!({"input": "x"}), [say("ok")]).await;
+    assert_has(rig.process.logged("cannot export spans", 1).await[0]["cause"].as_str().unwrap(), "150ms");
 }

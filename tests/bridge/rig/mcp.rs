@@ -28,6 +28,8 @@ struct State {
 #[derive(Default)]
 struct Log {
     session: u32,
+    /// How it refuses a session from before its last restart.
+    expired_status: u16,
     requests: Vec<(HeaderMap, Value)>,
     abandoned: usize,
 }
@@ -90,9 +92,11 @@ impl McpServer {
         abandoned.max(self.requests("notifications/cancelled").len())
     }
 
-    /// Forgets its sessions.
-    pub(crate) fn restart(&self) {
-        self.state.log.lock().unwrap().session += 1;
+    /// Forgets its sessions, and refuses them with this status from now on.
+    pub(crate) fn restart(&self, expired_status: u16) {
+        let mut log = self.state.log.lock().unwrap();
+        log.session += 1;
+        log.expired_status = expired_status;
     }
 
     pub(crate) async fn stop(&mut self) {
@@ -119,7 +123,11 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
     match head.headers.get("mcp-session-id") {
         _ if head.method != "POST" => return reply(405, String::new()),
         None if body["method"] != "initialize" => return reply(400, "A session is required.".to_owned()),
-        Some(given) if *given != session => return reply(404, "No such session.".to_owned()),
+        Some(given) if *given != session => {
+            let error =
+                json!({"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32000, "message": "Who are you?"}});
+            return reply(state.log.lock().unwrap().expired_status, error.to_string());
+        }
         _ => state.log.lock().unwrap().requests.push((head.headers, body.clone())),
     }
     let params = &body["params"];
@@ -133,10 +141,11 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         "tools/call" if params["arguments"]["order_id"] == "malformed" => {
             return reply(
                 400,
-                json!({"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32602, "message": "Bad id."}})
+                json!({"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32602, "message": "The shopper's session has ended."}})
                     .to_string(),
             );
         }
+        "tools/call" if params["arguments"]["order_id"] == "missing" => return reply(404, "No such order.".to_owned()),
         "tools/call" if params["name"] != "rejected" => json!({"result": call(params, &state).await}),
         _ => json!({"error": {"code": -32602, "message": "Bad parameters."}}),
     };
