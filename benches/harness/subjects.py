@@ -11,6 +11,7 @@ from .process import Command
 from .vendor import Vendor
 
 DATABASE = "bridge.db"
+SECOND_MODEL = "second"
 
 
 @dataclass(frozen=True)
@@ -38,6 +39,8 @@ class Bridge(Subject):
     store: str
     max_size: str | None = None
     workers: int = 1
+    # It serves SECOND_MODEL.
+    second_vendor: Vendor | None = None
     ready_path = "/readyz"
 
     def install(self) -> None:
@@ -52,17 +55,23 @@ class Bridge(Subject):
             {f'max_size = "{self.max_size}"' if self.max_size else ""}
             [tenants.bench]
             api_key_env = "CLIENT_KEY"
-            [backends.canned]
-            kind = "{self.backend}"
-            base_url = "{vendor.url}"
-            api_key_env = "VENDOR_KEY"
-            [models.{MODEL}]
-            backend = "canned"
-            target = "0b6f3c1e-0000-4000-8000-000000000001"
-            max_message_chars = 4000000 # The longest replayed history must fit one message when it is first seen.
+            {self._model(MODEL, vendor)}
+            {self._model(SECOND_MODEL, self.second_vendor) if self.second_vendor else ""}
             """)
         arguments = [str(programs.bridge()), "serve", "--config", "bridge.toml"]
         return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned", **vendor.trust()})
+
+    def _model(self, name: str, vendor: Vendor) -> str:
+        return f"""
+            [backends.{name}]
+            kind = "{self.backend}"
+            base_url = "{vendor.url}"
+            api_key_env = "VENDOR_KEY"
+            [models.{name}]
+            backend = "{name}"
+            target = "0b6f3c1e-0000-4000-8000-000000000001"
+            max_message_chars = 4000000 # The longest replayed history must fit one message when it is first seen.
+            """
 
 
 class ResponsesProxy(Subject):
