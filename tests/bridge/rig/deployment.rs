@@ -69,7 +69,7 @@ impl Deployment {
     }
 
     fn start_cluster(&mut self) {
-        let settings = |port| format!("cluster-enabled yes\ncluster-node-timeout 1500\ncluster-port {}\n", bus(port));
+        let settings = |port| format!("cluster-enabled yes\ncluster-node-timeout 3000\ncluster-port {}\n", bus(port));
         self.servers.extend((0..6).map(|_| server(settings)));
         let (primaries, replicas) = self.servers.split_at(3);
         for (primary, slots) in primaries.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
@@ -91,7 +91,7 @@ impl Deployment {
         self.servers = vec![primary, server(|_| format!("replicaof 127.0.0.1 {port}\n"))];
         wait_until(|| info(&self.servers[0]).get("connected_slaves") == Some(1));
         let settings =
-            ["monitor main 127.0.0.1 {port} 1", "down-after-milliseconds main 1500", "failover-timeout main 3000"];
+            ["monitor main 127.0.0.1 {port} 1", "down-after-milliseconds main 3000", "failover-timeout main 4000"];
         let settings = settings.map(|line| format!("sentinel {}\n", line.replace("{port}", &port.to_string())));
         self.sentinel = Some(RedisServer::start_sentinel(&settings.concat()));
     }
@@ -117,8 +117,13 @@ impl Deployment {
 }
 
 pub(crate) fn ask<T: FromRedisValue>(server: &RedisServer, command: &str) -> T {
-    let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
-    redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut connection).unwrap()
+    let client = redis::Client::open(server.url()).unwrap();
+    let attempt = || redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut client.get_connection()?);
+    // A sentinel closes the connections of a server whose role it changes.
+    match attempt() {
+        Err(cause) if cause.is_io_error() => attempt().unwrap(),
+        answer => answer.unwrap(),
+    }
 }
 
 fn server(settings: impl Fn(u16) -> String) -> RedisServer {
