@@ -167,3 +167,18 @@ async fn a_wrong_upload_is_refused_by_its_field() {
     rig.client.post_to("/v1/files", json!({})).await.invalid("", "multipart");
     assert_has(upload(&rig.client, "a.png", &vec![0; 70_000]).await.error(), "limits.body_size");
 }
+
+#[tokio::test]
+async fn files_work_on_a_cluster_and_behind_a_sentinel_under_the_manuals_rights() {
+    for layout in [Layout::Cluster, Layout::Sentinel].into_iter().filter(|_| has_redis()) {
+        let redis = Deployment::start(layout);
+        let rig = Rig::with(Setup { env: &[("BRIDGE_STORE", &redis.url())], ..Setup::default() }).await;
+        let file = upload(&rig.client, "收據.txt", b"receipt").await;
+        assert_eq!(rig.client.get("/v1/files").await.body["data"][0]["filename"], "收據.txt");
+        let input = json!([{"role": "user", "content": [{"type": "input_file", "file_id": file.id()}]}]);
+        rig.turn(json!({"input": input}), [say("ok")]).await;
+        assert_eq!(rig.vendor.uploads()[0].bytes, b"receipt");
+        assert_eq!(rig.client.delete(&file.path("")).await.status, 200);
+        assert_eq!(rig.client.get(&file.path("")).await.status, 404);
+    }
+}

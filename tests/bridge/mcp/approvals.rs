@@ -166,3 +166,36 @@ async fn another_label_or_query_gets_no_call_past_an_approval() {
     rig.post(moved).await.refused(400, "approval_not_open");
     assert!(server.calls().is_empty() && other.calls().is_empty());
 }
+
+#[tokio::test]
+async fn an_approval_runs_its_call_once_in_a_conversation_by_reference_in_the_background_and_on_a_socket() {
+    let (rig, server) = unlisted_shop().await;
+    let mut socket = rig.client.socket().await.unwrap();
+    for way in ["conversation", "reference", "background", "socket"] {
+        let base = match way {
+            "conversation" => json!({"conversation": rig.client.post_to("/v1/conversations", json!({})).await.id()}),
+            "background" => json!({"background": true, "stream": true}),
+            "socket" => json!({"store": false}),
+            _ => json!({}),
+        };
+        let mut send = async |body: Value| {
+            let body = with(with(base.clone(), json!({"tools": [asking_tool()]})), body);
+            if way == "socket" { socket.turn(body).await } else { rig.post(body).await }
+        };
+        rig.script([call_for("refund", way)]);
+        let first = send(json!({"input": "refund it"})).await.completed();
+        let approval = answer(first.call(), true);
+        let reference = json!({"type": "item_reference", "id": first.call()["id"]});
+        let follow_up = match way {
+            "conversation" => json!({"input": [approval]}),
+            "reference" => json!({"input": [user("refund it"), reference, approval]}),
+            _ => json!({"previous_response_id": first.id(), "input": [approval]}),
+        };
+        rig.script([say("done")]);
+        let second = send(follow_up.clone()).await.completed();
+        assert!(second.types().ends_with(&["mcp_call", "message"]), "{way}: {}", second.body);
+        rig.assert_heard_once(&["refund it", &format!("{way} is refunded")]);
+        send(follow_up).await;
+        assert_eq!(server.calls().iter().filter(|order| *order == way).count(), 1, "{way}");
+    }
+}

@@ -33,13 +33,25 @@ async fn a_fallback_gets_the_results_so_far() {
     assert_eq!(server.calls().len(), 2);
 }
 
-/// Each job is one refund, for which the stand-in's model asks whenever a message names the order.
 #[tokio::test]
 async fn in_a_storm_of_kills_retries_and_replays_no_order_is_refunded_twice() {
+    storm(&[]).await;
+}
+
+#[tokio::test]
+async fn nor_is_one_refunded_twice_on_a_cluster_or_behind_a_sentinel() {
+    for layout in [Layout::Cluster, Layout::Sentinel].into_iter().filter(|_| has_redis()) {
+        let redis = Deployment::start(layout);
+        storm(&[("BRIDGE_STORE", &redis.url())]).await;
+    }
+}
+
+/// Each job is one refund, for which the stand-in's model asks whenever a message names the order.
+async fn storm(env: &[(&str, &str)]) {
     let server = McpServer::start().await;
     let vendor = Sandbox::start().await.unwrap();
     let tail = own_tables("spare", "maiagent", &vendor.base_url(), "") + &server.table("shop");
-    let setup = Setup { model: "fallbacks = ['spare']", tail: &tail, ..Setup::default() };
+    let setup = Setup { model: "fallbacks = ['spare']", tail: &tail, env, ..Setup::default() };
     let mut rig = Rig::around(vendor, setup);
     let mut random = StdRng::seed_from_u64(15);
     for job in 0..40 {
