@@ -80,9 +80,12 @@ impl Retrieval {
 /// Combines a backend's own options from the configuration and from the request.
 fn vendor_options(plan: &Plan, serving_model: &Model, backend: &dyn Backend) -> Result<Options, Error> {
     let kind = backend.profile().kind;
-    // A fallback's options may restrict what its target shows, so they fill in what the requested model leaves unset.
-    let mut configured = serving_model.vendor_options(kind).cloned().unwrap_or_default();
-    configured.extend(plan.model.vendor_options(kind).cloned().unwrap_or_default());
+    let configured = match (serving_model.vendor_options(kind), plan.model.vendor_options(kind)) {
+        (Some(own), Some(of_requested)) if serving_model.name != plan.model.name => {
+            backend.fallback_options(own, of_requested)?
+        }
+        (own, of_requested) => own.or(of_requested).cloned().unwrap_or_default(),
+    };
     let requested = plan.inherited.vendor_options.get(kind).and_then(Value::as_object);
     backend.options(Some(&configured), requested)
 }

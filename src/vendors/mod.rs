@@ -50,6 +50,15 @@ pub(crate) trait Backend: Send + Sync {
         Options::body_fields(operator, self.profile())
     }
 
+    /// Merges a fallback's own table of options with that of the model for which it answers.
+    fn fallback_options(
+        &self,
+        own: &Map<String, Value>,
+        requested_model: &Map<String, Value>,
+    ) -> Result<Map<String, Value>, Error> {
+        Ok(own.clone().into_iter().chain(requested_model.clone()).collect())
+    }
+
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
 

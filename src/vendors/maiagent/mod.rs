@@ -85,6 +85,14 @@ impl Backend for MaiAgent {
         options::combine(operator, client).map_err(|error| error.within(PROFILE.kind))
     }
 
+    fn fallback_options(
+        &self,
+        own: &Map<String, Value>,
+        requested_model: &Map<String, Value>,
+    ) -> Result<Map<String, Value>, Error> {
+        options::of_fallback(own, requested_model).map_err(|error| error.within(PROFILE.kind))
+    }
+
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
         Ok(Completion::new(self, *prompt, thread)?.into_run())
     }

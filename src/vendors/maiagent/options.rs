@@ -47,6 +47,27 @@ pub(super) fn combine(
     Ok(with_scope(Options { fields, contacts_inbox, unmet_requirement, ..Options::default() }))
 }
 
+/// Merges a fallback's options with the requested model's. Those win, but the restrictions of both hold.
+pub(super) fn of_fallback(
+    own: &Map<String, Value>,
+    requested_model: &Map<String, Value>,
+) -> Result<Map<String, Value>, Error> {
+    let mut merged = own.clone();
+    for (name, value) in requested_model {
+        let value = match (name.as_str(), own.get(name), value) {
+            ("require", Some(Value::Array(own)), Value::Array(more)) => [own.as_slice(), more].concat().into(),
+            ("query_metadata" | QUERY_METADATA, Some(own), _) if own != value => {
+                // Either may be the narrower one.
+                let narrowed = restriction::narrowed(own, value).or_else(|_| restriction::narrowed(value, own));
+                narrowed.map_err(|error| error.within(name))?
+            }
+            _ => value.clone(),
+        };
+        merged.insert(name.clone(), value);
+    }
+    Ok(merged)
+}
+
 /// Works out from the fields which threads a turn may continue.
 pub(super) fn with_scope(options: Options) -> Options {
     let canonical = |name: &str| {

@@ -194,3 +194,19 @@ async fn a_direct_search_takes_a_required_restriction_from_the_body_or_the_heade
     }
     gateway(sandbox::POLICIES).post_to(path, in_body).await.invalid("maiagent", "cannot be held");
 }
+
+#[tokio::test]
+async fn a_fallback_keeps_its_own_restriction_and_its_own_requirement() {
+    let vendor = Sandbox::start().await.unwrap();
+    let labels =
+        "maiagent.query_metadata.label_relations = { operator = 'AND', conditions = [{ label_id = 'public' }] }\n";
+    let spare = |name| own_tables(name, "maiagent", &vendor.base_url(), "");
+    let tail = spare("strict") + "maiagent.require = ['sender']\n" + &spare("public") + labels;
+    let model = "fallbacks = ['strict', 'public']\nmaiagent.require = []\n\
+                 maiagent.query_metadata.knowledge_bases = [{ knowledge_base_id = 'a' }]";
+    let rig = Rig::around(vendor, Setup { model, tail: &tail, ..Setup::default() });
+    rig.script_raw(503, "application/json", "{}");
+    assert_eq!(rig.turn(json!({"input": "x"}), [say("ok")]).await.header("x-bridge-model"), "public");
+    assert_eq!(sent_bases(&rig), ["a"]);
+    assert_eq!(rig.sent()["queryMetadata"]["label_relations"]["conditions"][0]["label_id"], "public");
+}
