@@ -54,6 +54,9 @@ async fn answer_by(turn: &mut Turn<'_>, fallback: &str, is_last: bool) -> Result
 
 /// Whether another vendor may begin, because nothing of this reply has reached the client.
 fn can_start_over(turn: &Turn<'_>) -> bool {
+    if turn.tools.is_interrupted {
+        return false;
+    }
     // Once tools have run, an answer matters more than the header that has named the model.
     let may_change_model = !turn.downstream.has_named_model() || !turn.tools.items.is_empty();
     !turn.plan.stream || (turn.output.is_at_checkpoint() && may_change_model)

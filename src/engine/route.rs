@@ -11,7 +11,7 @@ use super::threads::Scope;
 use super::{Engine, contacts};
 use super::{instructions, reply_states};
 use crate::config::HostedToolsMode;
-use crate::model::{Error, ErrorKind, Fate, Item, Notice, Purpose, ToolChoice, ToolKind, Truncation};
+use crate::model::{Digest, Error, ErrorKind, Fate, Item, Notice, Purpose, ToolChoice, ToolKind, Truncation};
 use crate::tools::Offer;
 use crate::vendors::{FileSource, OptionRule, OptionRules, Options, Prompt};
 
@@ -68,6 +68,9 @@ impl Route {
         let profile = serving_model.backend().profile();
         let retrieval = Retrieval::of(engine, plan, &serving_model)?;
         let mut server_tools = plan.toolbox.server_tools();
+        // The results that wait for a client's call are found by that call's id.
+        let would_lose_results = plan.client.lacks_call_ids && !profile.remembers;
+        let withheld = if would_lose_results { std::mem::take(&mut server_tools.groups) } else { Vec::new() };
         server_tools.groups.extend(retrieval.tool_group());
         let choice = retrieval.choice(server_tools.translate(choice));
         let tools = engine
@@ -83,6 +86,7 @@ impl Route {
         notices.extend(input_notices(plan, &serving_model, &offer));
 
         notices.extend_from_slice(&plan.toolbox.notices);
+        notices.extend(withheld.iter().map(|group| Notice::new(&group.path, Fate::Dropped, NO_CALL_IDS)));
         if !server_tools.is_empty() {
             notices.retain(|notice| !is_honoured_with_server_tools(plan, notice));
         }
@@ -92,9 +96,8 @@ impl Route {
         let vendor_options = contacts::speak_as_end_user(engine, plan, vendor, options).await?;
         let destination =
             [vendor.name.as_str(), &vendor.base_url, profile.kind, &serving_model.target.id, &vendor_options.scope];
-        // What a server has shown to one person's credentials is in the thread, so they count as part of the context.
-        let credentials = plan.toolbox.credentials.map(|digest| digest.to_string()).unwrap_or_default();
-        let scope = Scope::new(plan, &destination, &(credentials + &vendor_options.context), profile.remembers);
+        let tool_access = tool_access(plan, &offer, search_tool.as_ref());
+        let scope = Scope::new(plan, &destination, &vendor_options.context, tool_access, profile.remembers);
         let has_later_messages = plan.instructions != plan.opening_instructions;
         let shortened_instructions =
             (profile.remembers && has_later_messages).then(|| instructions::without_revised_lines(plan));
@@ -150,6 +153,19 @@ impl Route {
             may_truncate: plan.settings.truncation == Truncation::Auto,
         }
     }
+}
+
+/// Stands for the sources of the tool results that a fingerprint leaves out, if the turn has any.
+///
+/// Two people with the same words have had the same results only if these were the same too.
+fn tool_access(plan: &Plan, offer: &Offer, search: Option<&SearchPlan>) -> Option<Digest> {
+    let servers = plan.toolbox.servers.iter().map(|server| server.endpoint.identity());
+    let stores = search.iter().flat_map(|search| &search.stores).map(|store| Digest::of([store.name.as_bytes()]));
+    let hosted_tools = offer.set.hosted.iter().map(|tool| Digest::of([tool.get().as_bytes()]));
+    let is_brought =
+        |item: &&Item| item.is_auxiliary() && item.origin().is_none() && !matches!(item, Item::Reasoning(_));
+    let brought = plan.history.items.iter().filter(is_brought).map(|item| Digest::of([&*crate::json::bytes(item)]));
+    servers.chain(stores).chain(hosted_tools).chain(brought).reduce(Digest::plus)
 }
 
 fn unforced(choice: &ToolChoice) -> ToolChoice {
@@ -234,5 +250,7 @@ fn notice(field: &str, rule: &OptionRule) -> Result<Option<Notice>, Error> {
 const DEFAULTED: &str = "No model has this name, so default_model answers.";
 const DISPATCHED: &str =
     "There are more tools than the vendor takes, so the rest are called through one that lists them.";
+const NO_CALL_IDS: &str =
+    "Beside the legacy functions, this vendor would lose the results of these tools. Send tools instead.";
 const FOREIGN_REASONING: &str = "Reasoning goes back only to the backend and target that made it.";
 const FOREIGN_ITEM: &str = "Hosted tool calls and unknown item types go only to a vendor that is given hosted tools.";

@@ -1,6 +1,8 @@
 //! Runs one round's calls side by side, and adds their items to the output in the model's order.
 
+use std::collections::BTreeMap;
 use std::pin::pin;
+use std::sync::Mutex;
 
 use futures_util::StreamExt;
 use serde_json::Value;
@@ -17,6 +19,7 @@ use crate::model::{
     CallFailure, Error, ErrorKind, Invocation, Item, Passage, Search, ServerCall, ServerItem, ServerItemKind, ToolName,
 };
 use crate::observe::{RequestContext, ToolCallReport};
+use crate::sync::lock;
 
 /// What the bridge's own tools have done in a turn. It outlasts a change to a fallback.
 #[derive(Default)]
@@ -27,6 +30,8 @@ pub(super) struct ToolProgress {
     calls: u64,
     /// Whether a server has been called, which may have changed something.
     pub(super) has_effects: bool,
+    /// Whether a round has broken off. A fallback would then ask for its calls again.
+    pub(super) is_interrupted: bool,
 }
 
 /// Makes the item for a call that has yet to run.
@@ -55,20 +60,9 @@ pub(super) async fn run(
     }
 
     let context = turn.report.context.clone();
-    let runner = Runner { engine, plan, route, files, context: &context };
-    let mut results =
-        pin!(futures_util::stream::iter(calls.clone()).map(|call| runner.run(call)).buffered(CALLS_AT_ONCE));
-    let mut items = Vec::new();
-    for call in calls {
-        turn.output.start_server_item(call, turn.downstream);
-        turn.downstream.flush_output().await?;
-        let before_shutdown = engine.cut_off.run_until_cancelled(timeout_at(deadline, results.next()));
-        let in_time = turn.downstream.wait_for(before_shutdown).await?.ok_or_else(Error::shutting_down)?;
-        let finished =
-            in_time.map_err(|_| out_of_time(route))?.ok_or_else(|| Error::internal("a call has no result"))?;
-        items.push(turn.output.finish_server_item(finished?, turn.downstream));
-    }
-    turn.downstream.flush_output().await?;
+    let runner = Runner { engine, plan, route, files, context: &context, started: Mutex::default() };
+    let items = run_side_by_side(turn, &runner, calls, deadline).await;
+    let mut items = items.inspect_err(|_| show_unfinished(turn, &runner))?;
 
     turn.tools.items.extend(turn.output.checkpoint().iter().cloned());
     for call in over_limit {
@@ -78,6 +72,40 @@ pub(super) async fn run(
         items.push(refused);
     }
     Ok(items)
+}
+
+async fn run_side_by_side(
+    turn: &mut Turn<'_>,
+    runner: &Runner<'_>,
+    calls: Vec<ServerItemKind>,
+    deadline: Instant,
+) -> Result<Vec<Item>, Error> {
+    let runs = futures_util::stream::iter(calls.clone()).enumerate().map(|(index, call)| runner.run(index, call));
+    let mut results = pin!(runs.buffered(CALLS_AT_ONCE));
+    let mut items = Vec::new();
+    for (index, call) in calls.into_iter().enumerate() {
+        turn.output.start_server_item(call, turn.downstream);
+        turn.downstream.flush_output().await?;
+        let before_shutdown = turn.engine.cut_off.run_until_cancelled(timeout_at(deadline, results.next()));
+        let in_time = turn.downstream.wait_for(before_shutdown).await?.ok_or_else(Error::shutting_down)?;
+        in_time.map_err(|_| out_of_time(runner.route))?.transpose()?;
+        let finished = lock(&runner.started).remove(&index).ok_or_else(|| Error::internal("a call has no result"))?;
+        items.push(turn.output.finish_server_item(finished, turn.downstream));
+    }
+    turn.downstream.flush_output().await?;
+    Ok(items)
+}
+
+/// Adds the calls that had started when a round broke off, so that a model which goes on from here knows of them.
+fn show_unfinished(turn: &mut Turn<'_>, runner: &Runner<'_>) {
+    turn.tools.is_interrupted = true;
+    let mut started = std::mem::take(&mut *lock(&runner.started)).into_values();
+    if let Some(awaited) = started.next() {
+        turn.output.finish_server_item(awaited, turn.downstream);
+    }
+    for call in started {
+        turn.output.add_server_item(call, turn.downstream);
+    }
 }
 
 /// Returns how many of these calls `max_tool_calls` lets run. Approved ones all run, since their approvals are spent.
@@ -113,11 +141,14 @@ struct Runner<'a> {
     route: &'a Route,
     files: &'a Files<'a>,
     context: &'a RequestContext,
+    /// The calls that have started and are not in the output yet, by their index in the round.
+    started: Mutex<BTreeMap<usize, ServerItemKind>>,
 }
 
 impl Runner<'_> {
-    /// Fills in a call's result. A tool that fails has a result too, so only a limit of the turn is an error.
-    async fn run(&self, mut call: ServerItemKind) -> Result<ServerItemKind, Error> {
+    /// Fills in a call's result in `started`. A tool that fails has a result too, so only a limit of the turn is an error.
+    async fn run(&self, index: usize, mut call: ServerItemKind) -> Result<(), Error> {
+        lock(&self.started).insert(index, call.clone());
         let report = ToolCallReport::begin(self.context, &call, |label| self.plan.toolbox.is_configured(label));
         match &mut call {
             ServerItemKind::Call(call) => {
@@ -132,8 +163,9 @@ impl Runner<'_> {
             _ => {}
         }
         report.finish(&call);
-        crate::quota::memory::charge(crate::json::bytes(&call).len()).await?;
-        Ok(call)
+        let bytes = crate::json::bytes(&call).len();
+        lock(&self.started).insert(index, call);
+        Ok(crate::quota::memory::charge(bytes).await?)
     }
 
     async fn call(&self, invocation: &Invocation) -> CallOutcome {

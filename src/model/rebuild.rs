@@ -73,7 +73,7 @@ impl RebuildReason {
             Self::OtherChat => ("other_chat", "the thread belongs to another chat id"),
             Self::OtherEndUser => ("other_end_user", "user, safety_identifier or prompt_cache_key changed"),
             Self::OtherDestination => {
-                ("other_destination", "the backend, the target or an option that restricts the vendor changed")
+                ("other_destination", "the backend, the target, a restriction or the access of a tool changed")
             }
             Self::LostByVendor => {
                 ("lost_by_vendor", "the vendor has lost its conversation, or that cannot take this turn")

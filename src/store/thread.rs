@@ -43,6 +43,9 @@ pub(crate) struct ThreadDetails {
     pub(crate) destination: Digest,
     pub(crate) end_user: Digest,
     pub(crate) chat: Option<Digest>,
+    /// The servers, credentials and stores that the last turn's tools had.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tool_access: Option<Digest>,
     /// The latest turn on this thread that minted a call id.
     pub(crate) last_minted_call: Option<TurnId>,
     /// The narration that a replay may bring: the client's so far, with and without the last reply's.
@@ -175,6 +178,7 @@ impl ThreadDetails {
             destination: Digest::default(),
             end_user: Digest::default(),
             chat: None,
+            tool_access: None,
             last_minted_call: None,
             narrations: [None; 2],
             tokens: 0,

@@ -195,3 +195,26 @@ async fn another_chatbot_gets_the_history_and_not_the_thread() {
         "rebuilt"
     );
 }
+
+#[tokio::test]
+async fn chats_that_differ_only_in_the_tool_items_that_they_bring_keep_their_own_threads() {
+    let rig = Rig::start().await;
+    let call =
+        |name: &str| json!({"call_id": "call_1", "name": "save", "arguments": json!({"phone": name}).to_string()});
+    let function_call =
+        |name: &str| vec![with(call(name), json!({"type": "function_call"})), output(&call(name), "ok")];
+    let mcp_call = |name: &str| {
+        vec![with(call(name), json!({"type": "mcp_call", "id": "mcp_1", "server_label": "crm", "output": "ok"}))]
+    };
+    for items in [&function_call as &dyn Fn(&str) -> Vec<Value>, &mcp_call] {
+        let history = |name| [vec![user("save my profile")], items(name)].concat();
+        for name in ["bob", "alice"] {
+            rig.turn(json!({"input": history(name)}), [say("Done.")]).await;
+        }
+        let replay = [history("bob"), vec![assistant("Done."), user("which phone?")]].concat();
+        let reply = rig.turn(json!({"input": replay}), [say("ok")]).await;
+        let stored = rig.client.get(&reply.path("/input_items")).await.body.to_string();
+        assert_eq!(reply.thread(), "continued");
+        assert!(!(stored + &rig.context()).contains("alice"));
+    }
+}

@@ -1,10 +1,10 @@
 //! Hashes an item so that a client's harmless rewriting does not show.
 //!
-//! It leaves out item ids, argument bytes, the division into parts, outer whitespace and reasoning tags.
+//! It leaves out item ids, the arguments of our own calls, the division into parts, outer whitespace and reasoning tags.
 
 use std::borrow::Cow;
 
-use crate::model::{Content, Digest, Item, Role, ServerItemKind};
+use crate::model::{Call, Content, Digest, Item, Role, ServerItem, ServerItemKind, ToolName};
 
 /// Returns `None` for an item that clients drop at will: reasoning, a hosted call, or a blank reply.
 pub(super) fn digest_of(item: &Item) -> Option<Digest> {
@@ -20,10 +20,10 @@ pub(super) fn digest_of(item: &Item) -> Option<Digest> {
                 }
             }
         }
-        Item::Call(call) => Some(hash("call", &call.call_id, "", &Content::default())),
+        Item::Call(call) => Some(hash_call(item, &call.call_id, &call.tool, &call.arguments)),
         Item::Output(output) => Some(hash("output", &output.call_id, &output.content.text(), &output.content)),
-        Item::Server(item) => match &item.kind {
-            ServerItemKind::ApprovalRequest(_) => Some(hash("call", &item.id, "", &Content::default())),
+        Item::Server(ServerItem { id, kind }) => match kind {
+            ServerItemKind::ApprovalRequest(call) => Some(hash_call(item, id, &call.tool(), &call.arguments)),
             ServerItemKind::Approval(approval) => {
                 Some(hash("approval", &approval.request_id, &approval.is_granted.to_string(), &Content::default()))
             }
@@ -31,6 +31,15 @@ pub(super) fn digest_of(item: &Item) -> Option<Digest> {
         },
         Item::Reasoning(_) | Item::Hosted(_) => None,
     }
+}
+
+/// An id of ours stands for its call. Any other, such as `call_1`, may stand for a different one in each chat.
+fn hash_call(call: &Item, id: &str, tool: &ToolName, arguments: &str) -> Digest {
+    let made = match call.origin() {
+        Some(_) => String::new(),
+        None => format!("{} {}", tool.name, Call::canonical_arguments(arguments)),
+    };
+    hash("call", id, &made, &Content::default())
 }
 
 fn hash(kind: &str, call_id: &str, text: &str, content: &Content) -> Digest {

@@ -47,7 +47,9 @@ impl Comparison<'_> {
         if self.details.end_user != self.scope.end_user {
             return Err(RebuildReason::OtherEndUser);
         }
-        if self.details.destination != self.scope.destination {
+        // A client that shows an id may have renewed its credentials.
+        let has_other_access = self.proof == Proof::Ending && self.details.tool_access != self.scope.tool_access;
+        if self.details.destination != self.scope.destination || has_other_access {
             return Err(RebuildReason::OtherDestination);
         }
         match (self.details.chat, self.plan.thread_hints.chat) {

@@ -2,6 +2,14 @@
 //!
 //! A thread holds context that no request shows, such as earlier instructions and retrieved passages. So when in doubt
 //! the history is rebuilt: that costs quality, while a wrong match would show one person another's data.
+//!
+//! | The request proves its thread by | The thread is found under | Which is written in |
+//! |---|---|---|
+//! | An id that was minted on it | The turn of that id, or the key alone if the id is a call's | `successor` |
+//! | Bringing all that it has heard | Its plain alias: the key, the preamble and the chat | `successor` |
+//! | Last replies that no other thread has had | The row for that ending | `endings` |
+//!
+//! `search` tries these in order, and `check` compares what it finds with the request.
 
 mod check;
 mod endings;
@@ -26,10 +34,12 @@ pub(super) struct Scope {
     end_user: Digest,
     /// Both of those in one.
     route: Digest,
-    /// What the vendor hears and the fingerprint leaves out: the opening instructions and the metadata.
+    /// What the fingerprint leaves out: the opening instructions, the metadata and the access of tools.
     preamble: Digest,
     /// What the vendor is told about the user.
     metadata: String,
+    /// The servers, credentials and stores from which tools bring results.
+    tool_access: Option<Digest>,
     /// Whether the vendor keeps conversations. If not, a thread only leads a replay without ids to its parent.
     pub(super) remembers: bool,
 }
@@ -45,14 +55,22 @@ pub(super) struct TakenThread {
 }
 
 impl Scope {
-    pub(super) fn new(plan: &Plan, destination: &[&str], metadata: &str, remembers: bool) -> Self {
+    pub(super) fn new(
+        plan: &Plan,
+        destination: &[&str],
+        metadata: &str,
+        tool_access: Option<Digest>,
+        remembers: bool,
+    ) -> Self {
+        let preamble = preamble(plan.opening_instructions.trim(), metadata);
         let destination = destination.iter().map(|part| part.as_bytes());
         let end_user = plan.settings.end_user();
         Self {
             destination: Digest::of(destination.clone()),
             end_user,
             route: end_user.then(destination),
-            preamble: preamble(plan.opening_instructions.trim(), metadata),
+            preamble: tool_access.map_or(preamble, |access| preamble.then([access.0.as_slice()])),
+            tool_access,
             metadata: metadata.to_owned(),
             remembers,
         }

@@ -60,6 +60,7 @@ fn details(plan: &Plan, scope: &Scope, taken: Option<&TakenThread>, position: &P
     let mut details = ThreadDetails {
         destination: scope.destination,
         end_user: scope.end_user,
+        tool_access: scope.tool_access,
         narrations: [plan.history.position.replies.narration, position.replies.narration],
         tokens: position.tokens.unwrap_or(0),
         outline: Vec::new(),

@@ -21,8 +21,6 @@ pub(super) struct Toolbox {
     pub(super) notices: Vec<Notice>,
     /// The paths of the request's hosted tools that the bridge serves.
     served: Vec<String>,
-    /// Stands for the credentials that the request has brought, which decide what a server shows.
-    pub(super) credentials: Option<Digest>,
 }
 
 /// The parts of a turn that decide which tools the bridge runs.
@@ -125,10 +123,6 @@ impl Toolbox {
         }
         if self.servers.len() >= MAX_SERVERS {
             return Err(Error::invalid("", format!("a turn may have at most {MAX_SERVERS} MCP servers")));
-        }
-        if server.has_request_credentials {
-            let identity = server.endpoint.identity();
-            self.credentials = Some(self.credentials.unwrap_or_default().then([identity.0.as_slice()]));
         }
         self.servers.push(server);
         Ok(())

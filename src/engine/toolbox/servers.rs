@@ -30,7 +30,6 @@ pub(in crate::engine) struct Server {
     pub(in crate::engine) endpoint: Endpoint,
     /// Those that the model is offered.
     pub(in crate::engine) tools: Vec<ListedTool>,
-    pub(super) has_request_credentials: bool,
     /// How errors and notices name it.
     path: String,
     settings: Option<Arc<McpServerSettings>>,
@@ -123,8 +122,6 @@ impl McpServers {
             (None, _) => return Ok(None),
         };
         if let Some(given) = credentials {
-            server.has_request_credentials =
-                given.authorization.is_some() || given.headers.is_some() || whole_url != url;
             server.endpoint = server.endpoint.with_credentials(given)?;
         }
         Ok(Some(Server { path: path.to_owned(), declared: Some(declared), ..server }))
@@ -150,7 +147,6 @@ impl Server {
             label: label.to_owned(),
             endpoint,
             tools: Vec::new(),
-            has_request_credentials: false,
             path: format!("mcp_servers.{label}"),
             settings: settings.cloned(),
             declared: None,

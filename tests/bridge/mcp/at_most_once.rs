@@ -95,3 +95,29 @@ async fn storm(env: &[(&str, &str)]) {
         assert_eq!(server.calls().len(), job + 1, "{order}");
     }
 }
+
+#[tokio::test]
+async fn no_fallback_follows_a_round_that_broke_off() {
+    let vendor = Sandbox::start().await.unwrap();
+    let server = McpServer::start().await;
+    let tail = own_tables("slow", "chat", &vendor.url("chat"), "timeouts.overall = '2s'") + &server.table("shop");
+    let model = "mcp_servers = ['shop']\nfallbacks = ['slow', 'chat']";
+    let rig = Rig::around(vendor, Setup { kinds: true, model, tail: &tail, ..Setup::default() });
+    rig.script_raw(503, "application/json", "{}");
+    rig.script([call_for("refund", "A1"), call_for("wait", "B2")]);
+    assert_has(rig.post(json!({"input": "x"})).await.error(), "timeouts.overall");
+    assert_eq!(rig.vendor.messages().len(), 2);
+}
+
+#[tokio::test]
+async fn a_stopped_stream_keeps_every_call_that_had_started() {
+    let (rig, server) = shop("").await;
+    rig.script([call_for("wait", "A1"), call_for("refund", "B2")]);
+    let turn = rig.client.spawn(json!({"input": "x", "stream": true}));
+    eventually(|| server.calls().len() == 2).await;
+    rig.process.logged("tool call", 1).await;
+    turn.abort();
+    let id = rig.process.turns(1).await[0]["response_id"].take();
+    rig.turn(json!({"previous_response_id": id, "input": "go on"}), [say("ok")]).await;
+    rig.assert_heard_once(&["B2 is refunded", "may or may not have taken effect"]);
+}

@@ -243,3 +243,40 @@ async fn each_call_shows_in_the_log_the_metrics_and_the_inspector() {
         notes.as_array().unwrap().iter().any(|note| note["lane"] == "tool" && note["content"] == "private has shipped")
     );
 }
+
+#[tokio::test]
+async fn beside_legacy_functions_tools_are_offered_only_to_a_vendor_that_keeps_their_results() {
+    let (rig, server) = shop("").await;
+    let functions = json!([{"name": "weather", "parameters": object(json!({}))}]);
+    rig.script([order_call()]);
+    let first = rig.chat(json!({"messages": [user("both")], "functions": functions}), [weather_call()]).await;
+    let result = json!({"role": "function", "name": "weather", "content": "sunny"});
+    let second = rig
+        .chat(json!({"messages": [user("both"), first.message(), result], "functions": functions}), [say("ok")])
+        .await;
+    assert_eq!((second.thread(), server.calls().len()), ("continued", 1));
+    rig.assert_heard_once(&["both", "A1024 has shipped", "sunny"]);
+
+    let tail =
+        own_tables("plain", "chat", &rig.vendor.url("chat"), "") + "mcp_servers = ['shop']\n" + &server.table("shop");
+    let stateless = Rig::with(Setup { tail: &tail, ..Setup::default() }).await;
+    let reply = stateless.client.chat(json!({"model": "plain", "messages": [user("x")], "functions": functions})).await;
+    assert_has(reply.notices(), "mcp_servers.shop");
+    assert_eq!(rig.last().tools, ["weather"]);
+}
+
+#[tokio::test]
+async fn a_summary_is_made_from_the_results_and_runs_no_call() {
+    let (rig, server) = shop("").await;
+    rig.script([order_call()]);
+    let first = rig.turn(json!({"input": "the question"}), [say("ok")]).await;
+    rig.script([say("A summary.")]);
+    let body = json!({"model": "mai", "previous_response_id": first.id()});
+    let compacted = rig.client.post_to("/v1/responses/compact", body).await;
+    rig.assert_heard_once(&["the question", "A1024 has shipped"]);
+    assert_eq!((rig.sent_tools(), server.calls().len()), (vec![], 1));
+
+    rig.script([call_for("get_order", "B2")]);
+    rig.turn(json!({"input": [compacted.call(), user("and the other?")]}), [say("ok")]).await;
+    rig.assert_heard_once(&["A summary.", "B2 has shipped"]);
+}

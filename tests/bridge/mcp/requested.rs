@@ -143,3 +143,32 @@ async fn a_wrong_tool_is_refused_by_its_field() {
         rig.post(json!({"input": "x", "tools": [mcp_tool(more)]})).await.invalid(param, "");
     }
 }
+
+#[tokio::test]
+async fn equal_words_give_nobody_the_results_of_another_url_or_of_other_credentials() {
+    let server = McpServer::start().await;
+    let top = format!("mcp_hosts = ['{}']", server.host());
+    let rig = Rig::with(Setup { top: &top, kinds: true, model: "history = 'tolerant'", ..Setup::default() }).await;
+    let by_path = |name: &str| json!({"server_url": format!("{}/{name}", server.url)});
+    let by_token = |name: &str| json!({"server_url": server.url, "authorization": name});
+    for (model, access) in [("mai", &by_path as &dyn Fn(&str) -> Value), ("chat", &by_path), ("chat", &by_token)] {
+        let request = |name, input| json!({"model": model, "input": input, "tools": [mcp_tool(access(name))]});
+        for name in ["bob", "alice"] {
+            rig.script([call_for("get_order", name)]);
+            rig.turn(request(name, json!([user("sync")])), [say("Done.")]).await;
+        }
+        let replay = request("bob", json!([user("sync"), assistant("Done."), user("more")]));
+        let reply = rig.turn(replay, [say("ok")]).await;
+        let stored = rig.client.get(&reply.path("/input_items")).await.body.to_string();
+        assert!(stored.contains("bob has shipped") && !(stored + &rig.context()).contains("alice"), "{model}");
+    }
+
+    // The last reply to one user proves a thread, but not under other credentials.
+    let metadata =
+        json!({"metadata": {"notes": "Ann likes the long walks that the shop's guides offer on Sundays.".repeat(9)}});
+    let request =
+        |name, input| json!({"input": input, "tools": [mcp_tool(by_token(name))], "user": "all", "maiagent": metadata});
+    rig.turn(request("alice", json!([user("hi")])), [say("Hello.")]).await;
+    let replay = request("bob", json!([user("hi"), assistant("Hello."), user("more")]));
+    assert_eq!(rig.turn(replay, [say("ok")]).await.thread(), "rebuilt");
+}
