@@ -116,6 +116,7 @@ async fn list_files(caller: &Caller, store: &VectorStore, uri: &Uri) -> Result<V
 /// Returns the objects for all of a store's files, oldest first.
 async fn files(caller: &Caller, store: &VectorStore) -> Result<Vec<Value>, Error> {
     check_access(caller, store, None)?;
+    let _permit = caller.admit_turn()?;
     let mut files = store.files().await?;
     files.sort_by_key(|file| file.created_at);
     // A page's cursor is an id, so files of one name must not share theirs.

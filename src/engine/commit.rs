@@ -177,8 +177,10 @@ impl Change<'_> {
                 }
                 // A request that brought its whole history must not fail because of what was stored.
                 Err(cause) if is_about_parent(&cause) && plan.history.is_replay() && placement.parent.is_some() => {
-                    placement.parent = None;
-                    placement.lease = None;
+                    placement = match placement.lease {
+                        Some(_) => Placement::afresh(true),
+                        None => Placement { parent: None, ..placement },
+                    };
                 }
                 Err(cause) => return Err(self.error(cause)),
             }
@@ -287,12 +289,7 @@ impl Change<'_> {
             hidden: !keeps_content,
             transcript,
         };
-        let mut rows = record.counted().into_rows();
-        if let Some(own_row) = rows.last_mut().filter(|_| keeps_content) {
-            // An earlier turn may have brought the URL, and passed it to its vendor without a download.
-            own_row.blobs.extend(self.fetched.iter().map(|file| file.digest));
-        }
-        commit.puts.extend(rows);
+        commit.puts.extend(record.counted().into_rows());
     }
 
     /// Adds the later system messages that are not stored yet. Returns the turn whose row ends their chain.
@@ -324,6 +321,7 @@ impl Change<'_> {
             outcome: self.finished.outcome,
             instructions: instructions.map(|blob| blob.digest),
             own_tools: plan.model.client_tools.as_ref().map(|blob| blob.digest),
+            fetched: self.fetched.iter().filter(|_| keeps_content).map(|file| file.digest).collect(),
             settings: if keeps_content { plan.settings.clone() } else { Default::default() },
         })
     }

@@ -26,7 +26,7 @@ pub(super) fn inherit(
         // The commit sets it, once the parent is known.
         later_system_messages: None,
         tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
-        loaded_tools: loaded_tools(parent.loaded_tools, request)?,
+        loaded_tools: loaded_tools(parent.loaded_tools, &request.input.tool_lists)?,
         vendor_options: vendor_options(parent.vendor_options, &request.options)?,
     })
 }
@@ -51,8 +51,9 @@ pub(super) fn tool_sources(model: &Model, inherited: &Inherited, request: &TurnR
     sources
 }
 
-fn loaded_tools(mut lists: Vec<Digest>, request: &TurnRequest) -> Result<Vec<Digest>, Error> {
-    lists.extend(request.input.tool_lists.iter().map(|(_, list)| list.digest));
+/// Adds the tool lists that items bring to those that a history has loaded.
+pub(crate) fn loaded_tools(mut lists: Vec<Digest>, brought: &[(usize, Blob)]) -> Result<Vec<Digest>, Error> {
+    lists.extend(brought.iter().map(|(_, list)| list.digest));
     // Of a list that comes twice the later counts, as its tools replace those between.
     let newest_first: IndexSet<Digest> = lists.into_iter().rev().collect();
     if newest_first.len() > MAX_LOADED_LISTS {

@@ -50,6 +50,7 @@ use self::caches::Caches;
 use self::catalog::Catalog;
 pub(crate) use self::catalog::Model;
 use self::fetcher::Fetcher;
+pub(crate) use self::inheritance::loaded_tools;
 use self::knowledge::VectorStores;
 pub(crate) use self::output::replay;
 pub(crate) use self::sink::Sink;

@@ -25,6 +25,12 @@ pub(crate) struct NoMemory {
     limit: usize,
 }
 
+/// Bytes that keep a charge in being.
+struct Held {
+    bytes: Bytes,
+    _budget: Budget,
+}
+
 tokio::task_local! {
     static CURRENT: Budget;
 }
@@ -44,15 +50,6 @@ pub(crate) async fn charge(bytes: usize) -> Result<(), NoMemory> {
 
 /// Keeps the running request's charge for as long as these bytes exist, since a slow client may take long to read them.
 pub(crate) fn held(bytes: Bytes) -> Bytes {
-    struct Held {
-        bytes: Bytes,
-        _budget: Budget,
-    }
-    impl AsRef<[u8]> for Held {
-        fn as_ref(&self) -> &[u8] {
-            &self.bytes
-        }
-    }
     match CURRENT.try_with(Budget::clone) {
         Ok(budget) if bytes.len() > SOCKET_BUFFER_BYTES => Bytes::from_owner(Held { bytes, _budget: budget }),
         _ => bytes,
@@ -67,6 +64,12 @@ impl Budget {
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), NoMemory> {
         let mut share = lock(&self.0);
         if share.grow(bytes) { Ok(()) } else { Err(NoMemory { limit: share.limit() }) }
+    }
+
+    /// Charges for bytes that are on their way to a client, until they have been sent.
+    pub(crate) fn hold(self, bytes: Bytes) -> Result<Bytes, NoMemory> {
+        self.charge_capped(bytes.len())?;
+        Ok(Bytes::from_owner(Held { bytes, _budget: self }))
     }
 
     /// Runs a request's work under this budget. Dropping the result stops the work, on whichever thread it runs.
@@ -109,6 +112,12 @@ async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = T> + Send +
     let thread = std::thread::Builder::new().name("large request".to_owned()).stack_size(8 << 20);
     thread.spawn(move || runtime.block_on(until_dropped)).map_err(Error::internal)?;
     output.await.map_err(Error::internal)
+}
+
+impl AsRef<[u8]> for Held {
+    fn as_ref(&self) -> &[u8] {
+        &self.bytes
+    }
 }
 
 impl From<NoMemory> for Error {

@@ -8,7 +8,7 @@ use super::items::Pager;
 use super::listing::{Listing, Spot};
 use super::{ItemPage, Paging, Services};
 use crate::engine::history::{self, Access, SystemMessages};
-use crate::engine::uploads;
+use crate::engine::{loaded_tools, uploads};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
 use crate::tools::{ToolList, take_credentials};
@@ -165,15 +165,18 @@ impl Services<'_> {
             let message = format!("the items added since the last turn may have {MAX_PENDING_BYTES} bytes");
             return Err(Error::too_long(message).at("items"));
         }
-        for (index, mut list) in input.tool_lists {
+        for (index, list) in &mut input.tool_lists {
+            let place = |error: Error| error.within(format!("items[{index}].tools"));
             // They are never stored, so each turn must bring them again.
-            take_credentials(&mut list, |_, _| false).map_err(|error| error.within(format!("items[{index}].tools")))?;
-            ToolList::parse(&list.bytes).map_err(|error| error.within(format!("items[{index}].tools")))?;
+            take_credentials(list, |_, _| false).map_err(place)?;
+            ToolList::parse(&list.bytes).map_err(place)?;
+        }
+        if !input.tool_lists.is_empty() {
             let mut inherited = self.inherited(conversation).await?;
-            inherited.loaded_tools.retain(|digest| *digest != list.digest);
-            inherited.loaded_tools.push(list.digest);
+            inherited.loaded_tools =
+                loaded_tools(inherited.loaded_tools, &input.tool_lists).map_err(|error| error.at("items"))?;
             conversation.inherited = Some(inherited);
-            commit.blobs.push(list);
+            commit.blobs.extend(input.tool_lists.into_iter().map(|(_, list)| list));
         }
         conversation.named = true;
         Ok(commit.put(conversation.row(id)))

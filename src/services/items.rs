@@ -37,7 +37,10 @@ pub(super) struct Pager<'a> {
     services: Services<'a>,
     listing: Listing<'a>,
     /// The calls that have been seen so far, by their ids.
-    tool_kinds: HashMap<String, Option<ToolKind>>,
+    tool_kinds: HashMap<String, ToolKind>,
+    /// The earliest item that has been seen, and how many more may be read before it in search of calls.
+    earliest: Spot,
+    look_back: usize,
 }
 
 impl Services<'_> {
@@ -53,7 +56,7 @@ impl Services<'_> {
 
 impl<'a> Pager<'a> {
     pub(super) fn new(services: Services<'a>, listing: Listing<'a>) -> Self {
-        Self { services, listing, tool_kinds: HashMap::new() }
+        Self { services, listing, tool_kinds: HashMap::new(), earliest: Spot::END, look_back: MAX_LOOK_BACK }
     }
 
     pub(super) async fn page(mut self, paging: &Paging) -> Result<ItemPage, Error> {
@@ -114,27 +117,27 @@ impl<'a> Pager<'a> {
     }
 
     /// Looks back from an output to its call, which stands in the same round.
-    async fn answered_kind(&mut self, item: &Item, mut spot: Spot) -> Result<Option<ToolKind>, StoreError> {
-        self.note_call(item);
-        let Item::Output(output) = item else { return Ok(None) };
-        for _ in 0..2 * MAX_OPEN_CALLS {
-            if self.tool_kinds.contains_key(&output.call_id) {
-                break;
-            }
-            let Some(earlier) = self.listing.last_before(spot).await? else { break };
-            if let Some(Listed { item: Item::Call(call), .. }) = self.listing.get(earlier).await? {
-                self.tool_kinds.insert(call.call_id.clone(), Some(call.tool.kind));
-            }
-            spot = earlier;
-        }
-        Ok(*self.tool_kinds.entry(output.call_id.clone()).or_default())
-    }
-
-    fn note_call(&mut self, item: &Item) {
+    async fn answered_kind(&mut self, item: &Item, spot: Spot) -> Result<Option<ToolKind>, StoreError> {
+        self.earliest = self.earliest.min(spot);
         if let Item::Call(call) = item {
-            self.tool_kinds.insert(call.call_id.clone(), Some(call.tool.kind));
+            self.tool_kinds.insert(call.call_id.clone(), call.tool.kind);
         }
+        let Item::Output(output) = item else { return Ok(None) };
+        while self.look_back > 0 && !self.tool_kinds.contains_key(&output.call_id) {
+            let Some(earlier) = self.listing.last_before(self.earliest).await? else {
+                self.look_back = 0;
+                break;
+            };
+            if let Some(Listed { item: Item::Call(call), .. }) = self.listing.get(earlier).await? {
+                self.tool_kinds.entry(call.call_id.clone()).or_insert(call.tool.kind);
+            }
+            self.earliest = earlier;
+            self.look_back -= 1;
+        }
+        Ok(self.tool_kinds.get(&output.call_id).copied())
     }
 }
 
+/// The calls and outputs of the largest round, beyond the largest page.
+const MAX_LOOK_BACK: usize = 2 * MAX_OPEN_CALLS + 100;
 const MAX_PAGE_BYTES: usize = 32 << 20;

@@ -54,9 +54,9 @@ impl Conversation {
         Self { history, head, named, waiting: None, deleted: None, inherited: None }
     }
 
-    /// Whether items have been added or deleted since its head.
+    /// Whether items or tools have been added, or items deleted, since its head.
     pub(crate) fn is_edited(&self) -> bool {
-        self.waiting.is_some() || self.deleted.is_some()
+        self.waiting.is_some() || self.deleted.is_some() || self.inherited.is_some()
     }
 
     /// Returns the index that the next pending item will have.

@@ -42,6 +42,9 @@ pub(crate) struct Transcript {
     /// The model's `client_tools` at the time.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) own_tools: Option<Digest>,
+    /// The files that were downloaded for this turn. An earlier one may have brought their URLs, and not needed them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) fetched: Vec<Digest>,
     pub(crate) settings: Settings,
 }
 
@@ -135,7 +138,7 @@ impl Record {
         let own = self.transcript.iter().flat_map(|transcript| {
             let files =
                 transcript.input.iter().chain(&transcript.output).flat_map(Item::attachments).map(|file| file.digest);
-            files.chain(transcript.instructions).chain(transcript.own_tools)
+            files.chain(transcript.fetched.iter().copied()).chain(transcript.instructions).chain(transcript.own_tools)
         });
         own.chain(self.inherited.blobs())
     }

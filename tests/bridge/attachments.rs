@@ -122,8 +122,10 @@ async fn file_host() -> String {
             }
             let status =
                 if head.starts_with("GET /cat.jpg") && !head.contains(sandbox::KEY) { "200 OK" } else { "302 Found" };
+            let body = "meow".repeat(if head.contains("?large") { 100_000 } else { 1 });
+            let length = body.len();
             let reply = format!(
-                "HTTP/1.1 {status}\r\nlocation: /cat.jpg\r\ncontent-length: 4\r\nconnection: close\r\n\r\nmeow"
+                "HTTP/1.1 {status}\r\nlocation: /cat.jpg\r\ncontent-length: {length}\r\nconnection: close\r\n\r\n{body}"
             );
             stream.write_all(reply.as_bytes()).await.unwrap();
         }
@@ -191,4 +193,17 @@ async fn a_url_that_has_expired_does_not_block_a_rebuild() {
     rig.crash_and_restart(Setup::default());
     assert_eq!(rig.turn(json!({"previous_response_id": first.id(), "input": "y"}), []).await.thread(), "rebuilt");
     assert_eq!(rig.vendor.uploads()[1].bytes, b"meow");
+}
+
+#[tokio::test]
+async fn a_file_that_every_turn_downloads_counts_once_toward_its_history() {
+    let host = file_host().await;
+    let top = format!("fetch_hosts = ['{host}']\nstore.max_size = '2MiB'");
+    let rig = Rig::with(Setup { top: &top, kinds: true, ..Setup::default() }).await;
+    let file = json!({"type": "input_file", "filename": "a.pdf", "file_url": format!("http://{host}/cat.jpg?large")});
+    let mut last = rig.turn(json!({"model": "chat", "input": [message(json!([file]))]}), [say("a")]).await;
+    for _ in 0..8 {
+        last = rig.turn(json!({"model": "chat", "previous_response_id": last.id(), "input": "y"}), [say("a")]).await;
+    }
+    assert!(rig.last().body.to_string().len() > 400_000);
 }

@@ -241,3 +241,28 @@ async fn an_instruction_that_returns_to_an_earlier_value_is_the_last_word() {
     }
     assert_eq!(rig.conversations().len(), 2);
 }
+
+#[tokio::test]
+async fn a_new_message_before_the_parents_echoed_call_is_heard_and_a_repeated_one_is_not() {
+    let rig = Rig::of_all_kinds().await;
+    for model in ["mai", "chat"] {
+        let first =
+            rig.turn(json!({"model": model, "input": "old words", "tools": [get_order()]}), [order_call()]).await;
+        let input = json!([user("old words"), user("new words"), first.call(), output(first.call(), "shipped")]);
+        rig.turn(json!({"model": model, "previous_response_id": first.id(), "input": input}), [say("ok")]).await;
+        rig.assert_heard_once(&["old words", "new words", "shipped"]);
+    }
+}
+
+#[tokio::test]
+async fn a_replay_whose_parent_is_deleted_meanwhile_does_not_bring_its_conversation_back() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "q1"}), [say("a1")]).await;
+    let (wait, release) = gate();
+    rig.script([wait, say("a2")]);
+    let replay = rig.client.spawn(json!({"input": [user("q1"), first.call(), user("q2")]}));
+    rig.vendor_has(2).await;
+    assert_eq!(rig.client.delete(&first.path("")).await.status, 200);
+    release.notify_one();
+    assert_ne!(replay.await.unwrap().completed().conversation(), first.conversation());
+}

@@ -107,6 +107,7 @@ async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::
             }
             next_event += 1;
         }
+        let part = caller.new_budget().hold(part)?;
         let has_left = chunks.send(part.slice(skipped_bytes..)).await.is_err();
         if has_left || part.ends_with(END_OF_LOG) {
             return Ok(());

@@ -56,6 +56,8 @@ pub(super) struct History {
     /// The position after all the items.
     pub(super) position: Position,
     pub(super) system_messages: SystemMessages,
+    /// Whether the input changes the later ones among those.
+    has_new_system_messages: bool,
     /// The latest points where a thread could stand, oldest first.
     pub(super) boundaries: Vec<Boundary>,
     /// An entry for each item of the input that counts in the fingerprint.
@@ -95,6 +97,7 @@ impl History {
         }
         let mut system_messages = SystemMessages::load(store, tenant, &base.inherited).await?;
         if !has_pending {
+            overlap::move_new_messages_back(store, tenant, &mut input, &base).await?;
             match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
                 Overlap::Prefix(repeated) => system_messages.drop_repeats(&mut input, repeated),
                 Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
@@ -149,7 +152,7 @@ impl History {
             }
             items.push(item);
         }
-        system_messages.add_later(&items[first_input..]);
+        let has_new_system_messages = system_messages.add_later(&items[first_input..]);
         Ok(Box::new(Self {
             base,
             edited_head: None,
@@ -157,6 +160,7 @@ impl History {
             items,
             position,
             system_messages,
+            has_new_system_messages,
             boundaries,
             outline,
             first_input,

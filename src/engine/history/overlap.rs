@@ -4,6 +4,8 @@
 //! A user may say the same words twice, so equal text alone is never a repeat: it takes an item that the model
 //! produced, or the open calls that the input goes on to answer.
 
+use std::collections::HashSet;
+
 use super::Indexed;
 use super::digest::digest_of;
 use crate::model::{Digest, Item, Tenant, TurnId};
@@ -14,6 +16,34 @@ pub(super) enum Overlap {
     Prefix(usize),
     /// The parent has them all, and they end with the tool outputs that it answered.
     Retry,
+}
+
+/// Moves the user's new messages behind the parent's items, if the client has put them just before those.
+///
+/// All that stands before an item of the parent counts as a repeat, and they would be dropped with it.
+pub(super) async fn move_new_messages_back(
+    store: &Store,
+    tenant: &Tenant,
+    input: &mut Vec<Indexed>,
+    parent: &Record,
+) -> Result<(), StoreError> {
+    let is_parents = |(_, item): &Indexed| item.origin() == Some(parent.id);
+    let (Some(first), Some(last)) = (input.iter().position(is_parents), input.iter().rposition(is_parents)) else {
+        return Ok(());
+    };
+    let start = input[..first].iter().rposition(|(_, item)| item.is_reply()).map_or(0, |reply| reply + 1);
+    let questions =
+        |items: &[Item]| -> HashSet<_> { items.iter().filter(|item| item.is_from_user()).map(digest_of).collect() };
+    let is_new = |item: &Item, known: &HashSet<_>| item.is_from_user() && !known.contains(&digest_of(item));
+    let own = questions(parent.transcript.as_ref().map_or(&[], |transcript| &transcript.input));
+    if !parent.whole || !input[start..first].iter().any(|(_, item)| is_new(item, &own)) {
+        return Ok(());
+    }
+    let held = questions(&store.items_through(tenant, parent).await?);
+    let new: Vec<Indexed> = input.extract_if(start..first, |(_, item)| is_new(item, &held)).collect();
+    let after_parent = last + 1 - new.len();
+    input.splice(after_parent..after_parent, new);
+    Ok(())
 }
 
 /// Compares the input with its parent. A retry is looked for only if `may_be_retry`.

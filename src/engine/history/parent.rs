@@ -123,6 +123,7 @@ impl History {
     /// Makes the row for the later system messages that the parent's rows lack, if there are any.
     pub(in crate::engine) fn system_messages_row(&self, turn: TurnId, parent: Option<&Parent>) -> Option<Row> {
         match parent.and_then(|parent| Some((parent.later_system_messages?, parent.held))) {
+            Some(_) if !self.has_new_system_messages => None,
             Some((previous, held)) => {
                 let added = self.items[held..].iter().filter_map(Item::as_system_message);
                 super::system_messages::row(turn, Some(previous), added)

@@ -47,10 +47,12 @@ pub(crate) async fn expand(
             }
         };
         let item = output.get(output_index).ok_or_else(not_found)?;
-        expanded_bytes += crate::json::bytes(item).len();
+        let bytes = crate::json::bytes(item).len();
+        expanded_bytes += bytes;
         if expanded_bytes > MAX_EXPANDED_BYTES {
             return Err(Error::too_long(format!("the referenced items pass the limit of {MAX_EXPANDED_BYTES} bytes")));
         }
+        crate::quota::memory::charge(bytes).await?;
         items.push((index, item.clone()));
     }
     Ok(items)

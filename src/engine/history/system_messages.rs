@@ -86,9 +86,13 @@ impl SystemMessages {
         input.extend(rest);
     }
 
-    pub(super) fn add_later(&mut self, items: &[Item]) {
-        self.later.extend(items.iter().filter_map(Item::as_system_message).cloned());
+    /// Adds the system messages among these items. Returns false if they only repeat the last ones.
+    pub(super) fn add_later(&mut self, items: &[Item]) -> bool {
+        let added: Vec<Message> = items.iter().filter_map(Item::as_system_message).cloned().collect();
+        let is_repeat = self.later.ends_with(&added);
+        self.later.extend(added);
         self.drop_restated();
+        !is_repeat
     }
 
     /// Returns each text once, where it was last said, since the later of two instructions wins.

@@ -106,3 +106,19 @@ async fn bad_items_are_named_and_change_nothing() {
     add(json!({"items": [user("fine"), {"role": "king", "content": "x"}]})).await.invalid("items[1].role", "king");
     assert_eq!(rig.client.get(&made.path("/items")).await.listed(), [""; 0]);
 }
+
+#[tokio::test]
+async fn added_tools_stay_with_their_conversation_and_are_refused_past_the_limit_of_a_turn() {
+    let rig = Rig::start().await;
+    let loading = |name: &str| json!({"type": "additional_tools", "tools": [function(name, object(json!({})))]});
+    let conversation = rig.client.post_to("/v1/conversations", json!({})).await;
+    let first = rig.turn(json!({"conversation": conversation.id(), "input": "q"}), [say("a")]).await;
+    let items = conversation.path("/items");
+    assert_eq!(rig.client.post_to(&items, json!({"items": [loading("mine")]})).await.status, 200);
+    let many: Vec<_> = (0..256).map(|n| loading(&format!("t{n}"))).collect();
+    rig.client.post_to(&items, json!({"items": many})).await.invalid("items", "256 tool lists");
+
+    rig.turn(json!({"previous_response_id": first.id(), "input": "a branch"}), [say("a")]).await;
+    rig.turn(json!({"conversation": conversation.id(), "input": "q"}), [say("a")]).await;
+    assert_eq!(rig.sent_tools(), ["mine"]);
+}

@@ -147,3 +147,44 @@ async fn several_workers_serve_turns_sockets_and_large_bodies() {
     rig.process.signal("TERM");
     assert!(rig.process.exit().await.success());
 }
+
+#[tokio::test]
+async fn the_items_that_references_bring_count_as_memory() {
+    let top = "limits = { body_size = '4MiB', all_bodies_size = '4MiB' }";
+    let rig = Rig::with(Setup { top, kinds: true, ..Setup::default() }).await;
+    let first = rig.turn(json!({"input": "x"}), [say(&"a".repeat(50_000))]).await;
+    let input = [vec![json!({"id": first.call()["id"]}); 50], vec![user("x")]].concat();
+    rig.script([stall()]);
+    let _running = rig.client.spawn(json!({"model": "chat", "input": input}));
+    rig.vendor_has(2).await;
+    let large = format!(r#"{{"model":"mai","input":"x"{}}}"#, " ".repeat(3 << 20));
+    rig.client.send("POST", "/v1/responses", large).await.refused(503, "overloaded");
+}
+
+#[tokio::test]
+async fn the_events_that_followers_leave_unread_count_as_memory() {
+    let rig = Rig::with(Setup { top: "limits.all_bodies_size = '64MiB'", kinds: true, ..Setup::default() }).await;
+    let body = json!({"model": "chat", "input": "x", "instructions": "a".repeat(3 << 20), "background": true});
+    let path = rig.post(body).await.path("?stream=true");
+    rig.process.turns(1).await;
+    let mut followers = Vec::new();
+    for _ in 0..16 {
+        followers.push(rig.client.open("GET", &path, "").await);
+    }
+    let mut last = followers.pop().unwrap();
+    last.read_until("limits.all_bodies_size", 1).await;
+}
+
+#[tokio::test]
+async fn a_developer_message_that_every_turn_repeats_is_stored_apart_only_once() {
+    let rig = Rig::with(Setup { top: "store.url = 'sqlite:repeats.db'", ..Setup::default() }).await;
+    let mut last = Value::Null;
+    for _ in 0..5 {
+        let input = json!([user("q"), {"role": "developer", "content": "Be brief."}]);
+        last = rig.turn(json!({"previous_response_id": last, "input": input}), [say("a")]).await.id().clone();
+    }
+    let store = rusqlite::Connection::open(rig.directory.path().join("repeats.db")).unwrap();
+    // A key's 17th byte is its kind, and 7 is that of system messages.
+    let rows = store.query_row("SELECT count(*) FROM entries WHERE substr(key, 17, 1) = x'07'", [], |row| row.get(0));
+    assert_eq!(rows, Ok(1));
+}

@@ -25,9 +25,10 @@ enum Place {
 }
 
 /// Also returns what keeps the store, and where the store's file is.
-async fn open(file: &str, fixture: Option<&Path>) -> (Rig, Place, PathBuf) {
+async fn open(file: &str, fixture: Option<&Path>, server: &McpServer) -> (Rig, Place, PathBuf) {
     let (url, place, path) = place(file, fixture);
-    let setup = Setup { top: KEEP, kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
+    let tail = &server.table("shop");
+    let setup = Setup { top: KEEP, kinds: true, tail, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
     (Rig::with(setup).await, place, path)
 }
 
@@ -49,11 +50,12 @@ fn place(file: &str, fixture: Option<&Path>) -> (String, Place, PathBuf) {
 async fn every_format_still_opens_and_its_histories_go_on() {
     let formats: Vec<_> = fs::read_dir(fixtures()).unwrap().map(|entry| entry.unwrap().path()).collect();
     assert!(!formats.is_empty());
+    let server = McpServer::start().await;
     for (format, file) in formats.iter().flat_map(|format| FILES.map(|file| (format, file))) {
         if file == "dump.rdb" && !has_redis() {
             continue;
         }
-        let (rig, _place, _) = open(file, Some(&format.join(file))).await;
+        let (rig, _place, _) = open(file, Some(&format.join(file)), &server).await;
         check_whole(&rig, &format.join(file)).await;
     }
 }
@@ -114,7 +116,8 @@ async fn write_fixture() {
     let folder = fixtures().join("new");
     fs::create_dir_all(&folder).unwrap();
     for file in FILES {
-        let (rig, place, path) = open(file, None).await;
+        let server = McpServer::start().await;
+        let (rig, place, path) = open(file, None, &server).await;
         fs::write(folder.join(file).with_extension("json"), format!("{:#}\n", fill(&rig).await)).unwrap();
         if let Place::Redis(redis) = &place {
             redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
@@ -160,6 +163,12 @@ async fn fill(rig: &Rig) -> Value {
     ]);
     let with_tools = rig.turn(json!({"input": of_tools}), [say("Done.")]).await;
 
+    let weather = function("weather", object(json!({})));
+    let shop =
+        json!({"type": "mcp", "server_label": "shop", "require_approval": "never", "allowed_tools": ["get_order"]});
+    let both = json!({"input": "Both.", "tools": [shop, weather], "store": false});
+    let held = rig.turn(both, [order_call(), call_as(None, "weather", json!({}))]).await;
+
     let mut replies = json!({});
     let paths = [
         call.path(""),
@@ -181,5 +190,6 @@ async fn fill(rig: &Rig) -> Value {
         next(json!({"conversation": conversation.id(), "input": "Last."}), &["First.", "Second.", "Pending.", "Last."], &[]),
         next(json!({"input": [compacted.call(), user("Last.")]}), &["A summary."], &[]),
         next(json!({"previous_response_id": with_tools.id(), "input": "Last."}), &["Five days.", "Too slow.", "Refunded."], &[]),
+        next(json!({"input": [user("Both."), held.call(), output(held.call(), "sunny")], "tools": [shop, weather]}), &["A1024 has shipped", "sunny"], &["weather", "get_order"]),
     ]})
 }
