@@ -255,6 +255,20 @@ async fn a_new_message_before_the_parents_echoed_call_is_heard_and_a_repeated_on
 }
 
 #[tokio::test]
+async fn a_new_message_and_an_output_among_the_parents_echoed_items_are_heard() {
+    let rig = Rig::of_all_kinds().await;
+    for (model, place) in ["mai", "chat"].into_iter().flat_map(|model| (1..5).map(move |place| (model, place))) {
+        let beats = [say("Looking."), order_call(), call("get_order", json!({"orderId": "B2"}))];
+        let first = rig.turn(json!({"model": model, "input": "old words", "tools": [get_order()]}), beats).await;
+        let [text, one, two] = first.output() else { panic!("{}", first.body) };
+        let mut input = vec![text.clone(), one.clone(), output(one, "shipped"), two.clone(), output(two, "lost")];
+        input.insert(place, user("new words"));
+        rig.turn(json!({"model": model, "previous_response_id": first.id(), "input": input}), [say("ok")]).await;
+        rig.assert_heard_once(&["old words", "new words", "shipped", "lost"]);
+    }
+}
+
+#[tokio::test]
 async fn a_replay_whose_parent_is_deleted_meanwhile_does_not_bring_its_conversation_back() {
     let rig = Rig::start().await;
     let first = rig.turn(json!({"input": "q1"}), [say("a1")]).await;

@@ -97,7 +97,7 @@ impl History {
         }
         let mut system_messages = SystemMessages::load(store, tenant, &base.inherited).await?;
         if !has_pending {
-            overlap::move_new_messages_back(store, tenant, &mut input, &base).await?;
+            overlap::move_new_items_back(store, tenant, &mut input, &base).await?;
             match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
                 Overlap::Prefix(repeated) => system_messages.drop_repeats(&mut input, repeated),
                 Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
