@@ -52,7 +52,7 @@ impl InstructionUpdate {
         // How many lines have gone since the last unchanged one, and have no new line in their place yet.
         let mut unreplaced = 0_usize;
         let mut is_after_news = false;
-        for line in text.split_inclusive('\n') {
+        for line in lines(text) {
             let Some(digest) = line_digest(line) else {
                 if is_after_news {
                     news.push_str(line);
@@ -116,9 +116,10 @@ fn own_lines<'a>(message: &'a str, other: &str) -> Cow<'a, str> {
     if message.len() < MIN_SHARED_BYTES {
         return message.into();
     }
-    let shared: HashSet<&str> = other.lines().collect();
-    let own = message.lines().filter(|line| !shared.contains(line)).collect::<Vec<_>>().join("\n");
-    let shared_bytes = message.len() - own.len();
+    let shared: HashSet<&str> = lines(other).map(str::trim_end).collect();
+    let own_lines = lines(message).filter(|line| !shared.contains(line.trim_end()));
+    let own = own_lines.map(str::trim_end).collect::<Vec<_>>().join("\n");
+    let shared_bytes = message.len().saturating_sub(own.len());
     if shared_bytes >= MIN_SHARED_BYTES.max(own.len()) { own.into() } else { message.into() }
 }
 
@@ -133,7 +134,32 @@ fn can_repeat(plan: &Plan, unseen: &[Item]) -> bool {
 }
 
 fn digests(text: &str) -> impl Iterator<Item = u64> {
-    text.lines().filter_map(line_digest)
+    lines(text).filter_map(line_digest)
+}
+
+/// Splits a text into lines, with their line breaks. In a long paragraph, each sentence counts as a line.
+fn lines(text: &str) -> impl Iterator<Item = &str> {
+    text.split_inclusive('\n').flat_map(|line| {
+        let is_paragraph = line.len() > MAX_LINE_BYTES;
+        let mut rest = line;
+        std::iter::from_fn(move || {
+            let end = if is_paragraph { first_sentence_end(rest) } else { rest.len() };
+            let (first, later) = rest.split_at(end);
+            rest = later;
+            (!first.is_empty()).then_some(first)
+        })
+    })
+}
+
+/// A full stop ends a sentence only before a capital, so that "Dec. 30" stays whole.
+fn first_sentence_end(text: &str) -> usize {
+    let starts_sentence = |at: usize| text.split_at(at).1.starts_with(char::is_uppercase);
+    let mut ends = text.match_indices([' ', '。', '！', '？']).filter_map(|(at, mark)| {
+        let end = at + mark.len();
+        let is_end = mark != " " || (text.split_at(at).0.ends_with(['.', '!', '?']) && starts_sentence(end));
+        is_end.then_some(end)
+    });
+    ends.next().unwrap_or(text.len())
 }
 
 /// Returns `None` for a blank line.
@@ -146,6 +172,7 @@ fn line_digest(line: &str) -> Option<u64> {
 const REPEAT_EVERY: u32 = 20;
 /// Two short messages may share lines by chance, and little is saved there.
 const MIN_SHARED_BYTES: usize = 200;
+const MAX_LINE_BYTES: usize = 200;
 const HEADING_BYTES: usize = 100;
 
 #[cfg(test)]
@@ -172,6 +199,18 @@ mod tests {
         ] {
             let heard_lines: Vec<u64> = digests(heard).collect();
             assert_eq!(InstructionUpdate::between(&heard_lines, now), update, "{heard:?} to {now:?}");
+        }
+    }
+
+    #[test]
+    fn of_a_long_paragraph_only_the_changed_sentence_is_sent() {
+        for (rule, before, now) in [
+            ("Be kind, e.g. to children. ", "It is Dec. 30, 9:00.", "It is Dec. 30, 9:01."),
+            ("請簡短回答！", "現在是 9:00。", "現在是 9:01。"),
+        ] {
+            let rules = rule.repeat(20);
+            let heard: Vec<u64> = digests(&format!("{rules}{before}\n")).collect();
+            assert_eq!(InstructionUpdate::between(&heard, &format!("{rules}{now}")), Lines(now.to_owned()));
         }
     }
 }

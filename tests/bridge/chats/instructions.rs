@@ -9,7 +9,9 @@ fn mentions(texts: &[String], words: &str) -> Vec<usize> {
 
 #[tokio::test]
 async fn a_dated_prompt_is_sent_as_its_changed_line_and_whole_every_twenty_turns() {
-    for way in ["replay", "instructions by id", "system messages by id"] {
+    let ways = ["replay", "instructions by id", "system messages by id"];
+    for (way, separator) in ways.into_iter().flat_map(|way| [(way, "\n"), (way, " ")]) {
+        let dated_prompt = |minute| dated_prompt(minute).replace('\n', separator);
         let rig = Rig::start().await;
         let mut history = Vec::new();
         let mut previous = Value::Null;
