@@ -53,12 +53,12 @@ impl RebuildReason {
             Self::UnknownReply => (
                 "unknown_reply",
                 "the last reply has no id of this bridge, and no thread of this chat or user has ended with it: it \
-                 was edited, has expired, or came from elsewhere",
+                 was edited, has expired, or came from elsewhere, or the chat id or user has changed",
             ),
             Self::OneReply => (
                 "one_reply",
-                "no free thread has exactly this history and these instructions, and one reply with no id of this \
-                 bridge does not prove whose thread it is",
+                "no free thread has exactly this history, these instructions and these tool servers, and one reply with \
+                 no id of this bridge does not prove whose thread it is",
             ),
             Self::SharedReply => (
                 "shared_reply",

@@ -60,6 +60,15 @@ pub(super) async fn owner(
     })
 }
 
+/// Returns the turn at which the only thread with these last two replies ended, whoever's it is.
+pub(super) async fn any_owner(store: &Store, plan: &Plan, replies: &Replies) -> Result<Option<TurnId>, StoreError> {
+    let Some(key) = Keys::of(plan, replies).tenant else { return Ok(None) };
+    Ok(match store.read(&plan.tenant, key).await? {
+        Some(Owner::Thread { turn, .. }) => Some(turn),
+        Some(Owner::Nobody | Owner::Several) | None => None,
+    })
+}
+
 /// The rows that record a turn's ending.
 #[derive(Default)]
 pub(in crate::engine) struct EndingUpdate(Vec<RowUpdate>);

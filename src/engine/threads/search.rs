@@ -108,10 +108,24 @@ impl Search<'_> {
 
     /// Looks for the one thread that has ended as the history does.
     async fn by_ending(&self, last_reply: Boundary) -> Result<Finding, StoreError> {
-        let (turn, proof) = match endings::owner(self.store, self.plan, &last_reply.replies).await? {
-            Ok(owner) => owner,
-            Err(reason) => return Ok(Err(reason)),
-        };
+        match endings::owner(self.store, self.plan, &last_reply.replies).await? {
+            Ok((turn, proof)) => self.at_turn(turn, last_reply, proof).await,
+            Err(RebuildReason::UnknownReply) => Ok(Err(self.why_unknown(last_reply).await?)),
+            Err(reason) => Ok(Err(reason)),
+        }
+    }
+
+    /// Says whether a reply that this chat or user has never had is known under another chat id or user.
+    async fn why_unknown(&self, last_reply: Boundary) -> Result<RebuildReason, StoreError> {
+        let owner = endings::any_owner(self.store, self.plan, &last_reply.replies).await?;
+        let Some(turn) = owner else { return Ok(RebuildReason::UnknownReply) };
+        Ok(match self.at_turn(turn, last_reply, Proof::Ending).await? {
+            Err(reason @ (RebuildReason::OtherChat | RebuildReason::OtherEndUser)) => reason,
+            _ => RebuildReason::UnknownReply,
+        })
+    }
+
+    async fn at_turn(&self, turn: TurnId, last_reply: Boundary, proof: Proof) -> Result<Finding, StoreError> {
         let found = self.store.find_threads(&self.plan.tenant, &[ThreadQuery::Turn(turn)]).await?.pop().flatten();
         Ok(found.map_or(Err(RebuildReason::Branched), |found| self.check(found, last_reply, proof)))
     }

@@ -85,3 +85,23 @@ async fn each_rebuild_names_its_reason_and_what_would_have_avoided_it() {
         );
     }
 }
+
+#[tokio::test]
+async fn a_chat_without_ids_that_changes_its_user_or_its_chat_id_is_told_so() {
+    let rig = Rig::start().await;
+    for (reason, last_user, last_chat) in [("other_end_user", "bob", ""), ("other_chat", "ann", "b")] {
+        let first_chat = if last_chat.is_empty() { "" } else { "a" };
+        let mut messages = Vec::new();
+        let mut request_id = String::new();
+        for (name, chat) in [("ann", first_chat), ("ann", first_chat), (last_user, last_chat)] {
+            messages.push(user("Why?"));
+            rig.script([say(&format!("{reason} {}", messages.len()))]);
+            let reply =
+                rig.client.header("x-bridge-chat", chat).chat(json!({"messages": messages, "user": name})).await;
+            messages.push(reply.message().clone());
+            request_id = reply.header("x-request-id").to_owned();
+        }
+        eventually(|| rig.process.log().contains(&request_id)).await;
+        assert_eq!(rig.process.turns(0).await.pop().unwrap()["rebuild_reason"], reason);
+    }
+}
