@@ -70,19 +70,22 @@ pub(crate) fn start_logging() -> Result<(), String> {
     tracing::subscriber::set_global_default(subscriber).map_err(|cause| cause.to_string())
 }
 
-/// Logs how many lines have had no room in the queue since the last call, if any.
+/// Logs how many lines have had no room in the queue, if more have since the last call.
+///
+/// The count is from the start, since this warning may find no room either.
 pub(crate) fn report_dropped_log_lines() {
     let mut thread = lock(&THREAD);
     let Some(LogThread { dropped, reported, .. }) = thread.as_mut() else { return };
-    let dropped = dropped.dropped_lines() - *reported;
-    if dropped > 0 {
-        *reported += dropped;
+    let dropped = dropped.dropped_lines();
+    if dropped > *reported {
+        *reported = dropped;
         tracing::warn!(dropped, "log lines were dropped, because standard error was not read");
     }
 }
 
 /// Waits about a second at most for the queued lines to be written. Nothing is logged after that.
 pub(crate) fn flush_log() {
+    report_dropped_log_lines();
     lock(&THREAD).take();
 }
 
