@@ -11,7 +11,9 @@ use super::threads::Scope;
 use super::{Engine, contacts};
 use super::{instructions, reply_states};
 use crate::config::HostedToolsMode;
-use crate::model::{Digest, Error, ErrorKind, Fate, Item, Notice, Purpose, ToolChoice, ToolKind, Truncation};
+use crate::model::{
+    Digest, Error, ErrorKind, Fate, Item, Notice, OptionKind, Purpose, RequestOption, ToolChoice, ToolKind, Truncation,
+};
 use crate::tools::Offer;
 use crate::vendors::{FileSource, OptionRule, OptionRules, Options, Prompt};
 
@@ -178,7 +180,9 @@ fn unforced(choice: &ToolChoice) -> ToolChoice {
 }
 
 fn check_hosted_tools(plan: &Plan, offer: &Offer) -> Result<(), Error> {
-    match offer.set.dropped_hosted.first() {
+    let options = plan.options.0.iter().filter(|option| option.kind == OptionKind::HostedTool);
+    let mut dropped = offer.set.dropped_hosted.iter().chain(options.map(|option| &option.name));
+    match dropped.next() {
         Some(path) if plan.model.settings.hosted_tools == HostedToolsMode::Refuse => {
             let message = "neither the vendor nor the bridge runs this hosted tool, and the model has hosted_tools = \"refuse\"; remove it";
             Err(Error::unsupported(path, message))
@@ -197,7 +201,9 @@ fn option_notices(engine: &Engine, plan: &Plan, rules: OptionRules<'_>) -> Resul
     if engine.catalog.falls_to_default(&plan.settings.model) {
         notices.push(Notice::new("model", Fate::Defaulted, DEFAULTED));
     }
-    for option in plan.options.0.iter().filter(|option| option.value.get() != "{}") {
+    let asks_for_something =
+        |option: &&RequestOption| option.value.get() != "{}" || option.kind == OptionKind::HostedTool;
+    for option in plan.options.0.iter().filter(asks_for_something) {
         notices.extend(notice(&option.name, rules.rule_for(option))?);
     }
     Ok(notices)

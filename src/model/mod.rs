@@ -39,7 +39,7 @@ pub(crate) use self::item::{
 pub(crate) use self::knowledge::{IndexingStatus, KnowledgeBase, KnowledgeFile, Passage, knowledge_file_id};
 pub(crate) use self::mistake::{JsonMistake, MismatchPlace, Mistake};
 pub(crate) use self::notice::{Fate, Notice};
-pub(crate) use self::options::{RequestOption, RequestOptions};
+pub(crate) use self::options::{OptionKind, RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
 pub(crate) use self::phrasebook::{ENGLISH, Heading, Language, Phrasebook};
 pub(crate) use self::rebuild::RebuildReason;

@@ -11,22 +11,34 @@ pub(crate) struct RequestOption {
     /// The engine's name for it. `docs/options.md` lists them.
     pub(crate) name: String,
     pub(crate) value: Box<RawValue>,
-    /// Whether the client's API has no such field. Unless it holds a vendor's own options, it is dropped.
-    pub(crate) is_foreign: bool,
+    pub(crate) kind: OptionKind,
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum OptionKind {
+    Known,
+    /// The client's API has no such field. Unless it holds a vendor's own options, it is dropped.
+    Foreign,
+    /// It turns on a hosted tool, even when it is empty. No vendor is sent it.
+    HostedTool,
 }
 
 impl RequestOptions {
     pub(crate) fn add(&mut self, name: &str, value: &RawValue) {
-        self.0.push(RequestOption { name: name.to_owned(), value: value.to_owned(), is_foreign: false });
+        self.add_as(OptionKind::Known, name, value);
     }
 
     pub(crate) fn add_foreign(&mut self, name: &str, value: &RawValue) {
-        self.0.push(RequestOption { name: name.to_owned(), value: value.to_owned(), is_foreign: true });
+        self.add_as(OptionKind::Foreign, name, value);
+    }
+
+    pub(crate) fn add_as(&mut self, kind: OptionKind, name: &str, value: &RawValue) {
+        self.0.push(RequestOption { name: name.to_owned(), value: value.to_owned(), kind });
     }
 
     /// Returns the last value of an option that the client's API has.
     pub(crate) fn get(&self, name: &str) -> Option<&RawValue> {
-        let option = self.0.iter().rfind(|option| option.name == name && !option.is_foreign)?;
+        let option = self.0.iter().rfind(|option| option.name == name && option.kind == OptionKind::Known)?;
         Some(&option.value)
     }
 }

@@ -2,7 +2,7 @@
 
 use super::Dialect;
 use crate::model::Fate::{self, Dropped, Emulated, Mapped, Refused};
-use crate::model::RequestOption;
+use crate::model::{OptionKind, RequestOption};
 use crate::tools::ToolLimits;
 
 pub(crate) struct Profile {
@@ -49,7 +49,8 @@ impl OptionRules<'_> {
     pub(crate) fn rule_for(&self, option: &RequestOption) -> &'static OptionRule {
         match option.name.as_str() {
             name if super::is_vendor_options(name) && name != self.profile.kind => &OTHER_VENDORS,
-            name if option.is_foreign && !super::is_vendor_options(name) => &UNKNOWN,
+            _ if option.kind == OptionKind::HostedTool => &HOSTED_TOOL,
+            name if option.kind == OptionKind::Foreign && !super::is_vendor_options(name) => &UNKNOWN,
             name => self.rule(name),
         }
     }
@@ -61,6 +62,7 @@ impl OptionRules<'_> {
 }
 
 const UNKNOWN: OptionRule = rule(&[], Dropped, "The bridge does not know this field.");
+const HOSTED_TOOL: OptionRule = rule(&[], Dropped, "A hosted tool is passed on only from the Responses API.");
 const OTHER_VENDORS: OptionRule = rule(&[], Dropped, "These are another vendor's options.");
 
 pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'static str) -> OptionRule {

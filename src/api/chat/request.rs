@@ -12,7 +12,7 @@ use super::{messages, tools};
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::model::{ClientTraits, Error, Format, RequestOptions, TurnRequest};
+use crate::model::{ClientTraits, Error, Format, OptionKind, RequestOptions, TurnRequest};
 
 pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
     let mut fields = Fields::of_body(body, limits.nesting)?;
@@ -106,6 +106,10 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             ("response_format", _) => "text.format",
             ("function_call", _) => "tool_choice",
             ("logprobs", _) => "top_logprobs",
+            ("web_search_options", _) => {
+                options.add_as(OptionKind::HostedTool, name, value);
+                continue;
+            }
             _ if SAME_NAME.contains(&name) => name,
             _ => {
                 options.add_foreign(name, value);
