@@ -68,6 +68,15 @@ pub(super) struct McpServerTable {
 
 impl McpServerSettings {
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
+
+    /// Returns the names in `allowed_tools` and `require_approval`.
+    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &String> {
+        let needing_approval = match &self.require_approval {
+            RequireApproval::Listed(names) => names.as_slice(),
+            RequireApproval::All(_) => &[],
+        };
+        self.allowed_tools.iter().flatten().chain(needing_approval)
+    }
 }
 
 impl RequireApproval {

@@ -5,7 +5,7 @@ use super::history::Access;
 use super::knowledge::VectorStores;
 use super::toolbox::{McpServers, Server};
 use crate::config::Config;
-use crate::model::{Digest, Error, ToolKind};
+use crate::model::{Digest, Error, ToolKind, quoted};
 use crate::tools::{Offer, ServerTools};
 
 /// All that a configuration names, bound as a running bridge would bind it.
@@ -38,6 +38,13 @@ impl ServerListing {
     /// Returns each tool's name, and whether it needs approval.
     pub(crate) fn tools(&self) -> impl Iterator<Item = (&str, bool)> {
         self.0.tools.iter().map(|tool| (tool.name.as_str(), self.0.needs_approval(&tool.name)))
+    }
+
+    /// Fails if the settings name a tool that is not offered. Its real name would then need no approval.
+    pub(crate) fn check_named_tools(&self) -> Result<(), Error> {
+        let Some(name) = self.0.unknown_tools().next() else { return Ok(()) };
+        let message = format!("no offered tool is named {}; correct allowed_tools or require_approval", quoted(name));
+        Err(Error::invalid("", message))
     }
 }
 

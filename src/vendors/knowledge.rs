@@ -13,6 +13,9 @@ pub(crate) trait Knowledge: Send + Sync {
     /// Fails unless a direct search of the base shows no more than a turn with these options could see.
     fn check_search(&self, options: &Options, base: &str) -> Result<(), Error>;
 
+    /// Returns the ids of the bases to which these options restrict a turn.
+    fn named_bases(&self, options: &Options) -> Vec<String>;
+
     async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error>;
 
     async fn describe(&self, base: &str) -> Result<KnowledgeBase, Error>;

@@ -45,7 +45,7 @@ pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(
     }
     match (failed, resources::run(&survey).await) {
         (0, 0) => Ok(()),
-        (0, others) => Err(format!("{others} server(s), vector store(s) or inbox(es) failed")),
+        (0, others) => Err(format!("{others} server(s), knowledge base(s) or inbox(es) failed")),
         _ => Err(format!("{failed} of {count} model(s) failed")),
     }
 }

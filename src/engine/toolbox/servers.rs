@@ -198,6 +198,11 @@ impl Server {
         withheld.iter().map(|tool| format!("{}.{}", self.path, tool.name)).collect()
     }
 
+    /// Returns the names in its settings that no offered tool has.
+    pub(in crate::engine) fn unknown_tools(&self) -> impl Iterator<Item = &String> {
+        self.settings.iter().flat_map(|settings| settings.named_tools()).filter(|name| !self.offers(name))
+    }
+
     pub(in crate::engine) fn tool_group(&self) -> ToolGroup {
         ToolGroup {
             label: Some(self.label.clone()),

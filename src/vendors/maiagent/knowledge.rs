@@ -4,9 +4,10 @@ use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use humantime_serde::re::humantime;
+use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
-use super::{MaiAgent, PROFILE, options, pages, restriction};
+use super::{MaiAgent, PATH_SEGMENT, PROFILE, options, pages, restriction};
 use crate::model::{Error, IndexingStatus, KnowledgeBase, KnowledgeFile, Passage};
 use crate::tools::folded;
 use crate::vendors::common::api::{self, JSON};
@@ -31,6 +32,11 @@ impl Knowledge for MaiAgent {
             return Err(Error::unsupported(PROFILE.kind, message));
         }
         Ok(())
+    }
+
+    fn named_bases(&self, options: &Options) -> Vec<String> {
+        let ids = options.fields.get(options::QUERY_METADATA).into_iter().flat_map(restriction::base_ids);
+        ids.map(|id| utf8_percent_encode(id, PATH_SEGMENT).to_string()).collect()
     }
 
     async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error> {
@@ -109,4 +115,4 @@ fn seconds(time: &Value) -> Option<u64> {
     Some(humantime::parse_rfc3339_weak(time.as_str()?).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
 }
 
-const SUBJECT: &str = "the vector store's target";
+const SUBJECT: &str = "the knowledge base's id";

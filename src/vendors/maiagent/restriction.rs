@@ -24,7 +24,10 @@ pub(super) fn narrowed(set: &Value, requested: &Value) -> Result<Value, Error> {
         (_, Value::Null) => {}
         (set, requested) if set == requested => {}
         (_, requested) if !is_label_rule(requested) => {
-            return Err(Error::invalid(LABELS, "write an operator, AND or OR, and at least one condition"));
+            return Err(Error::invalid(
+                LABELS,
+                "write an operator, AND or OR, and at least one condition with a label_id",
+            ));
         }
         (Value::Null, requested) => put(&mut combined, LABELS, requested.clone()),
         (set, requested) => put(&mut combined, LABELS, json!({"operator": "AND", "conditions": [set, requested]})),
@@ -44,6 +47,10 @@ pub(super) fn limited_to(set: Option<&Value>, bases: &[&str]) -> Result<Value, E
     let entries = bases.iter().map(entry).collect::<Result<_, _>>()?;
     put(&mut limited, BASES, entries);
     Ok(limited)
+}
+
+pub(super) fn base_ids(set: &Value) -> impl Iterator<Item = &str> {
+    field(set, BASES).as_array().into_iter().flatten().filter_map(|entry| field(entry, BASE_ID).as_str())
 }
 
 /// Whether a restriction allows every file of a knowledge base.
@@ -130,7 +137,8 @@ fn ids<'a>(entry: &'a Value, list: &str) -> &'a [Value] {
 /// A vendor that cannot read a rule may ignore it, and with it the operator's rule beside it.
 fn is_label_rule(rule: &Value) -> bool {
     let is_label = |condition: &Value| {
-        check_known_keys(condition, &["label_id"]).is_ok() && field(condition, "label_id").is_string()
+        let has_id = field(condition, "label_id").as_str().is_some_and(|id| !id.trim().is_empty());
+        has_id && check_known_keys(condition, &["label_id"]).is_ok()
     };
     let conditions = rule["conditions"].as_array().filter(|conditions| !conditions.is_empty());
     matches!(rule["operator"].as_str(), Some("AND" | "OR"))

@@ -18,6 +18,7 @@ async fn require_refuses_a_turn_without_a_restriction_in_the_body_or_the_header(
     for nothing in [
         json!(null),
         json!({"query_metadata": no_labels}),
+        labelled(""),
         json!({}),
         json!({"query_metadata": {}}),
         json!({"query_metadata": {"knowledge_bases": []}}),

@@ -158,6 +158,17 @@ async fn check_confirms_each_knowledge_base_and_inbox() {
 }
 
 #[tokio::test]
+async fn check_confirms_the_knowledge_bases_of_a_models_restriction() {
+    let entries = format!("[{{ knowledge_base_id = '{}' }}, {{ knowledge_base_id = 'gone' }}]", sandbox::MANUALS);
+    let model = format!("maiagent.query_metadata.knowledge_bases = {entries}");
+    let rig = Rig::with(Setup { model: &model, ..Setup::default() }).await;
+    let (ok, printed) = run(command(rig.directory.path()).args(["check", "--live", "--config", "bridge.toml"])).await;
+    assert!(!ok, "{printed}");
+    assert_has(&printed, &format!("mai: knowledge base {}: the knowledge base exists", sandbox::MANUALS));
+    assert_has(&printed, "mai: knowledge base gone: FAILED");
+}
+
+#[tokio::test]
 async fn a_silent_vendor_fails_a_search_a_listing_and_a_contacts_look_up_in_time() {
     let silent = tokio::net::TcpListener::bind("127.0.0.1:0").await.unwrap();
     let url = format!("http://{}/api/v1", silent.local_addr().unwrap());

@@ -223,6 +223,17 @@ async fn check_lists_each_tool_and_its_form() {
 }
 
 #[tokio::test]
+async fn check_fails_on_a_name_that_no_tool_has() {
+    for settings in ["require_approval = ['refunds']", "allowed_tools = ['get_order', 'refunds']"] {
+        let (rig, _server) = shop(settings).await;
+        let (ok, printed) =
+            run(command(rig.directory.path()).args(["check", "--live", "--config", "bridge.toml"])).await;
+        assert!(!ok, "{printed}");
+        assert_has(&printed, "mcp_servers.shop: FAILED: no offered tool is named \"refunds\"");
+    }
+}
+
+#[tokio::test]
 async fn each_call_shows_in_the_log_the_metrics_and_the_inspector() {
     let (rig, _server) = shop_with("", Setup { top: "[inspector]", ..Setup::default() }).await;
     rig.script([call_for("get_order", "private"), call_for("broken", "B")]);
