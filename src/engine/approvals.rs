@@ -122,7 +122,7 @@ fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
 }
 
 fn row(plan: &Plan, key: Key, state: &'static str) -> Row {
-    Row::of_bytes(key, state.into()).with_labels(Label::end_users(&plan.settings))
+    Row::of_bytes(key, state.into()).with_labels(plan.end_users())
 }
 
 fn not_open() -> Error {

@@ -7,16 +7,17 @@ use super::answer::Answer;
 use super::history::{Placement, RecordedInput};
 use super::plan::Plan;
 use super::reply_states;
+use super::route::Route;
 use super::threads::{self, EndingUpdate};
 use super::turn::Turn;
-use super::{Engine, approvals, held_calls};
+use super::{Engine, approvals, held_calls, usage};
 use crate::model::{
     Blob, ConversationId, Error, ErrorKind, FinishedTurn, IncompleteReason, Item, Message, Outcome, Purpose, Role,
     TurnHeader, TurnId, now_seconds,
 };
 use crate::store::{
-    Commit, Conversation, Expect, Inherited, Key, Kind, Label, OutlineEntry, Place, Position, Record, Row, StoreError,
-    Thread, Transcript,
+    Commit, Conversation, Expect, Inherited, Key, Kind, OutlineEntry, Place, Position, Record, Row, StoreError, Thread,
+    Transcript,
 };
 
 /// Commits the answer, and returns it once it is durable.
@@ -63,6 +64,7 @@ pub(super) async fn write(
 /// left, a stored response also keeps the text, and can be continued. A `conversation` stays where it was.
 pub(super) async fn write_unfinished(
     turn: &mut Turn<'_>,
+    route: &Route,
     header: Arc<TurnHeader>,
     placement: Placement,
     cause: &Error,
@@ -73,8 +75,11 @@ pub(super) async fn write_unfinished(
     }
     let is_kept = cause.kind == ErrorKind::ClientDeparted && !plan.settings.background && plan.history.lease.is_none();
     let placement = if is_kept { Placement { lease: None, ..placement } } else { Placement::afresh(false) };
-    let outcome = Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), ..Outcome::default() };
-    let finished = FinishedTurn { header, output: turn.output.sent_so_far(), outcome };
+    let output = turn.output.sent_so_far();
+    let usage = usage::of_turn(plan, route, None, &output);
+    let incomplete = Some(IncompleteReason::Cancelled);
+    let outcome = Outcome { at: now_seconds(), incomplete, usage, ..Outcome::default() };
+    let finished = FinishedTurn { header, output, outcome };
 
     let stored = async {
         let (position, _) = position_after(plan, &finished.output)?;
@@ -190,7 +195,7 @@ impl Change<'_> {
     /// Lets erasing the end user find the rows that it would not reach through the turn's record.
     fn label_for_end_user(&self, commit: &mut Commit) {
         for row in commit.puts.iter_mut().filter(|row| row.key.is(Kind::Turn) || row.key.is(Kind::Idempotency)) {
-            row.labels.extend(Label::end_users(&self.plan.settings));
+            row.labels.extend(self.plan.end_users());
         }
     }
 

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use super::Engine;
 use super::plan::Plan;
 use crate::model::{Attachment, Blob, Digest, Error, RemoteKind};
-use crate::store::{Commit, Key, Label, Remote, StoreError};
+use crate::store::{Commit, Key, Remote, StoreError};
 use crate::sync::lock;
 use crate::vendors::FileSource;
 
@@ -73,11 +73,11 @@ impl FileSource for Files<'_> {
     }
 
     fn owner(&self) -> Digest {
-        super::toolbox::owner(&self.plan.tenant, &self.plan.settings)
+        Digest::of([self.plan.tenant.name().as_bytes(), &crate::json::bytes(&self.plan.end_users())])
     }
 
     async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error> {
-        let end_users = Label::end_users(&self.plan.settings);
+        let end_users = self.plan.end_users();
         if end_users.is_empty() {
             return Ok(());
         }

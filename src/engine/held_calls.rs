@@ -14,7 +14,7 @@ use super::Engine;
 use super::turn::Turn;
 use crate::model::{Blob, Digest, Error, Item, ServerItemKind, TurnId};
 use crate::seal;
-use crate::store::{Key, Label, Row};
+use crate::store::{Key, Row};
 
 /// Part of the store's format.
 #[derive(Serialize, Deserialize)]
@@ -38,7 +38,7 @@ pub(super) fn row(turn: &Turn<'_>, output: &[Item]) -> Result<Option<Row>, Error
         turn.files.added().iter().filter(is_in_result).map(|file| BASE64_STANDARD.encode(&file.bytes)).collect();
     let id = turn.plan.id;
     let encrypted = seal::seal(encryption_key(turn.engine, id), crate::json::bytes(&HeldCalls { calls, files }))?;
-    Ok(Some(Row::new(Key::server_calls(id), &encrypted).with_labels(Label::end_users(&turn.plan.settings))))
+    Ok(Some(Row::new(Key::server_calls(id), &encrypted).with_labels(turn.plan.end_users())))
 }
 
 /// Loads the calls that an earlier turn holds, and adds their images to this turn's files.

@@ -7,8 +7,8 @@ use super::caches::ToolSource;
 use super::catalog::Model;
 use super::history::History;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
-use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
-use crate::store::Inherited;
+use crate::model::{Blob, Digest, Error, RequestOptions, Settings, TurnRequest};
+use crate::store::{Inherited, Label, Record};
 use crate::tools::{Source, folded};
 use crate::vendors::is_vendor_options;
 
@@ -28,7 +28,15 @@ pub(super) fn inherit(
         tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
         loaded_tools: loaded_tools(parent.loaded_tools, &request.input.tool_lists)?,
         vendor_options: vendor_options(parent.vendor_options, &request.options)?,
+        earlier_end_users: earlier_end_users(history, &request.settings),
     })
+}
+
+/// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
+fn earlier_end_users(history: &History, settings: &Settings) -> Vec<Label> {
+    let own = Label::end_users(settings);
+    let of_parent = history.base.iter().flat_map(Record::end_users);
+    of_parent.filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.
@@ -88,3 +96,5 @@ fn overridden(inherited: Map<String, Value>, given: Map<String, Value>) -> Map<S
 }
 
 const MAX_LOADED_LISTS: usize = 256;
+/// Each is a label on several rows of every turn, and some applications send a new `user` each time.
+const MAX_EARLIER_END_USERS: usize = 8;

@@ -14,7 +14,7 @@ use crate::model::{
     Blob, ClientTraits, ConversationId, Digest, Entry, Error, ErrorKind, FinishedTurn, Format, Item, Phrasebook,
     Purpose, RequestOptions, Settings, Tenant, ThreadHints, ToolChoice, TurnHeader, TurnId, TurnRequest,
 };
-use crate::store::Inherited;
+use crate::store::{Inherited, Label};
 
 pub(super) enum Planned {
     New(Box<Plan>),
@@ -178,6 +178,13 @@ impl Plan {
             return Err(Error::new(ErrorKind::TooManyToolRounds, message).at("input"));
         }
         Ok(())
+    }
+
+    /// Returns the end users whose erasure must find what the turn stores and uploads.
+    pub(super) fn end_users(&self) -> Vec<Label> {
+        let mut end_users = Label::end_users(&self.settings);
+        end_users.extend_from_slice(&self.inherited.earlier_end_users);
+        end_users
     }
 
     /// Joins these system messages with the model's and the request's instructions.

@@ -13,7 +13,7 @@ use super::plan::Plan;
 use super::route::Route;
 use crate::model::{CallState, Digest, Error, Item, Purpose, ReplyState, ReplyStates, Tenant, TurnId, VendorFields};
 use crate::seal;
-use crate::store::{Key, Label, Row, Store};
+use crate::store::{Key, Row, Store};
 
 pub(super) static NONE: LazyLock<ReplyStates> = LazyLock::new(ReplyStates::new);
 
@@ -33,7 +33,7 @@ pub(super) fn row(plan: &Plan, answer: &Answer) -> Result<Option<Row>, Error> {
         return Ok(None);
     }
     let encrypted = seal::seal(encryption_key(plan.id), crate::json::bytes(&state))?;
-    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(Label::end_users(&plan.settings))))
+    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(plan.end_users())))
 }
 
 /// Loads the states that the route's backend and target left on these items.

@@ -139,10 +139,10 @@ impl Turn<'_> {
         self.list_servers();
         self.report_interrupted_calls();
 
-        match self.answer(route, thread).await {
+        match self.answer(route.clone(), thread).await {
             Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
             Err(error) => {
-                Box::pin(commit::write_unfinished(self, header, placement, &error)).await;
+                Box::pin(commit::write_unfinished(self, &route, header, placement, &error)).await;
                 Err(error)
             }
         }

@@ -103,6 +103,9 @@ pub(crate) struct Inherited {
     /// The vendor's own options, by the name of their request field.
     #[serde(rename = "extensions")]
     pub(crate) vendor_options: Map<String, Value>,
+    /// The end users whom earlier turns have named and this one has not, latest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) earlier_end_users: Vec<Label>,
 }
 
 impl Record {
@@ -143,8 +146,10 @@ impl Record {
         own.chain(self.inherited.blobs())
     }
 
-    pub(super) fn end_users(&self) -> Vec<Label> {
-        self.transcript.as_ref().map(|transcript| Label::end_users(&transcript.settings)).unwrap_or_default()
+    /// Returns the end users whose words its history holds.
+    pub(crate) fn end_users(&self) -> Vec<Label> {
+        let own = self.transcript.iter().flat_map(|transcript| Label::end_users(&transcript.settings));
+        own.chain(self.inherited.earlier_end_users.iter().copied()).collect()
     }
 }
 

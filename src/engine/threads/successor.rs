@@ -5,7 +5,7 @@ use crate::engine::answer::{Answer, MadeCall};
 use crate::engine::instructions;
 use crate::engine::plan::Plan;
 use crate::model::{Purpose, Sketch};
-use crate::store::{Label, OutlineEntry, Position, Thread, ThreadDetails};
+use crate::store::{OutlineEntry, Position, Thread, ThreadDetails};
 
 /// Returns the thread that stands at the end of the answer, if it leaves one. The commit sets its history.
 ///
@@ -48,7 +48,7 @@ pub(in crate::engine) fn successor(
         preamble,
         minted_call,
         calls: answer.calls.iter().map(MadeCall::as_sent).collect(),
-        end_users: Label::end_users(&plan.settings),
+        end_users: plan.end_users(),
         details: Some(details),
     })
 }

@@ -29,6 +29,10 @@ async fn a_stopped_response_keeps_its_text_and_can_be_continued_at_once() {
             let kept = rig.client.get(&format!("{path}{query}")).await;
             assert_eq!((kept.body["status"].as_str(), kept.text()), (Some("cancelled"), "Half"));
             assert_eq!(
+                [&kept.body["usage"]["output_tokens"], &kept.body["usage"]["estimated"]],
+                [&json!(1), &json!(true)]
+            );
+            assert_eq!(
                 [&kept.output()[0]["status"], &kept.body["incomplete_details"]],
                 [&json!("incomplete"), &Value::Null]
             );

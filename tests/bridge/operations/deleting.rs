@@ -58,6 +58,28 @@ async fn erasing_a_person_removes_all_that_is_theirs_and_nothing_else() {
 }
 
 #[tokio::test]
+async fn erasing_reaches_the_uploads_and_the_summary_of_later_turns_that_name_nobody() {
+    let mut rig = Rig::start().await;
+    let file =
+        json!({"role": "user", "content": [{"type": "input_file", "filename": "a.txt", "file_data": "cmVjZWlwdA=="}]});
+    let first = rig.turn(json!({"user": "ann", "input": [file]}), [say("a")]).await;
+    rig.crash_and_restart(Setup::default());
+    let later = rig.turn(json!({"previous_response_id": first.id(), "input": "more"}), [say("b")]).await;
+    rig.crash_and_restart(Setup::default());
+    rig.script([say("A summary.")]);
+    let body = json!({"model": "mai", "previous_response_id": later.id()});
+    let summary = rig.client.post_to("/v1/responses/compact", body).await;
+    rig.crash_and_restart(Setup::default());
+    rig.turn(json!({"previous_response_id": later.id(), "input": "a branch"}), [say("c")]).await;
+    assert_eq!(rig.vendor.uploads().len(), 3);
+
+    rig.client.delete("/v1/end_users/ann").await;
+    eventually(|| rig.vendor.uploads().is_empty()).await;
+    let after_summary = json!({"previous_response_id": summary.id(), "input": "x"});
+    rig.post(after_summary).await.refused(400, "previous_response_not_found");
+}
+
+#[tokio::test]
 async fn erased_words_are_in_no_file_of_the_store_and_deleted_ones_are_gone_after_a_stop() {
     let mut rig = Rig::start().await;
     let keyed = rig.client.header("idempotency-key", "k");
