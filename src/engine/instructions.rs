@@ -137,18 +137,39 @@ fn digests(text: &str) -> impl Iterator<Item = u64> {
     lines(text).filter_map(line_digest)
 }
 
-/// Splits a text into lines, with their line breaks. In a long paragraph, each sentence counts as a line.
+/// Splits a text into lines, with their line breaks. In a long paragraph, a sentence that tells a time counts as a line.
+///
+/// The rest stays together, since any other sentence may mean nothing without those around it.
 fn lines(text: &str) -> impl Iterator<Item = &str> {
     text.split_inclusive('\n').flat_map(|line| {
         let is_paragraph = line.len() > MAX_LINE_BYTES;
         let mut rest = line;
         std::iter::from_fn(move || {
-            let end = if is_paragraph { first_sentence_end(rest) } else { rest.len() };
+            let end = if is_paragraph { first_line_end(rest) } else { rest.len() };
             let (first, later) = rest.split_at(end);
             rest = later;
             (!first.is_empty()).then_some(first)
         })
     })
+}
+
+/// Returns where a paragraph's first sentence with a time starts, or where it ends if it is the very first.
+fn first_line_end(paragraph: &str) -> usize {
+    let mut start = 0;
+    while start < paragraph.len() {
+        let (_, rest) = paragraph.split_at(start);
+        let (sentence, _) = rest.split_at(first_sentence_end(rest));
+        if tells_time(sentence) {
+            return if start == 0 { sentence.len() } else { start };
+        }
+        start += sentence.len();
+    }
+    start
+}
+
+fn tells_time(sentence: &str) -> bool {
+    let is_time = |bytes: &[u8]| matches!(bytes, [b'0'..=b'9', b':', b'0'..=b'5', b'0'..=b'9']);
+    sentence.as_bytes().windows(4).any(is_time)
 }
 
 /// A full stop ends a sentence only before a capital, so that "Dec. 30" stays whole.
@@ -203,7 +224,7 @@ mod tests {
     }
 
     #[test]
-    fn of_a_long_paragraph_only_the_changed_sentence_is_sent() {
+    fn of_a_long_paragraph_only_a_sentence_with_a_time_is_sent_alone() {
         for (rule, before, now) in [
             ("Be kind, e.g. to children. ", "It is Dec. 30, 9:00.", "It is Dec. 30, 9:01."),
             ("請簡短回答！", "現在是 9:00。", "現在是 9:01。"),
@@ -211,6 +232,7 @@ mod tests {
             let rules = rule.repeat(20);
             let heard: Vec<u64> = digests(&format!("{rules}{before}\n")).collect();
             assert_eq!(InstructionUpdate::between(&heard, &format!("{rules}{now}")), Lines(now.to_owned()));
+            assert_eq!(InstructionUpdate::between(&heard, &format!("Ask Dr. Wang. {rules}{before}")), Whole);
         }
     }
 }
