@@ -164,10 +164,7 @@ fn tool_access(plan: &Plan, offer: &Offer, search: Option<&SearchPlan>) -> Optio
     let servers = plan.toolbox.servers.iter().map(|server| server.endpoint.identity());
     let stores = search.iter().flat_map(|search| &search.stores).map(|store| Digest::of([store.name.as_bytes()]));
     let hosted_tools = offer.set.hosted.iter().map(|tool| Digest::of([tool.get().as_bytes()]));
-    let is_brought =
-        |item: &&Item| item.is_auxiliary() && item.origin().is_none() && !matches!(item, Item::Reasoning(_));
-    let brought = plan.history.items.iter().filter(is_brought).map(|item| Digest::of([&*crate::json::bytes(item)]));
-    servers.chain(stores).chain(hosted_tools).chain(brought).reduce(Digest::plus)
+    servers.chain(stores).chain(hosted_tools).reduce(Digest::plus)
 }
 
 fn unforced(choice: &ToolChoice) -> ToolChoice {

@@ -24,7 +24,7 @@ pub(super) use self::successor::successor;
 use super::history::Boundary;
 use super::instructions::InstructionUpdate;
 use super::plan::Plan;
-use crate::model::Digest;
+use crate::model::{Digest, Item};
 use crate::store::Thread;
 
 /// What must match, beside the history, before two requests may share a vendor conversation.
@@ -36,6 +36,10 @@ pub(super) struct Scope {
     route: Digest,
     /// What the fingerprint leaves out: the opening instructions, the metadata and the access of tools.
     preamble: Digest,
+    /// The same with the results of tools that the request brings without an id of ours, if it brings any.
+    ///
+    /// They may come from elsewhere, or be a thread's own results from a client that drops ids.
+    preamble_with_results: Option<Digest>,
     /// What the vendor is told about the user.
     metadata: String,
     /// The servers, credentials and stores from which tools bring results.
@@ -63,13 +67,17 @@ impl Scope {
         remembers: bool,
     ) -> Self {
         let preamble = preamble(plan.opening_instructions.trim(), metadata);
+        let preamble = tool_access.map_or(preamble, |access| preamble.then([access.0.as_slice()]));
+        let results = plan.history.items.iter().filter(|item| is_foreign_result(item));
+        let results = results.map(|item| Digest::of([&*crate::json::bytes(item)])).reduce(Digest::plus);
         let destination = destination.iter().map(|part| part.as_bytes());
         let end_user = plan.settings.end_user();
         Self {
             destination: Digest::of(destination.clone()),
             end_user,
             route: end_user.then(destination),
-            preamble: tool_access.map_or(preamble, |access| preamble.then([access.0.as_slice()])),
+            preamble,
+            preamble_with_results: results.map(|results| preamble.then([results.0.as_slice()])),
             tool_access,
             metadata: metadata.to_owned(),
             remembers,
@@ -80,6 +88,11 @@ impl Scope {
     fn key(&self, fingerprint: Digest) -> Digest {
         self.route.then([fingerprint.0.as_slice()])
     }
+}
+
+/// Whether an item holds a tool's result that the fingerprint leaves out, and shows no id of ours.
+fn is_foreign_result(item: &Item) -> bool {
+    item.is_auxiliary() && item.origin().is_none() && !matches!(item, Item::Reasoning(_))
 }
 
 fn preamble(opening_instructions: &str, metadata: &str) -> Digest {

@@ -40,7 +40,9 @@ impl Search<'_> {
     async fn find(&self) -> Result<Finding, StoreError> {
         let history = &self.plan.history;
         let Some(last_reply) = history.last_reply() else { return Ok(Err(RebuildReason::UnknownReply)) };
-        let leads = self.leads(&history.boundaries, self.scope.preamble, self.plan.thread_hints.chat);
+        let preambles: Vec<Digest> =
+            self.scope.preamble_with_results.into_iter().chain([self.scope.preamble]).collect();
+        let leads = self.leads(&history.boundaries, &preambles, self.plan.thread_hints.chat);
         match self.follow(leads).await? {
             Some(Ok(found)) if found.boundary.at >= last_reply.at => Ok(Ok(found)),
             // The rest is for the rarer turns, and is boxed so that the others keep no room for it.
@@ -69,7 +71,7 @@ impl Search<'_> {
     }
 
     /// Lists where to look, latest boundary first. Before an id of its own, a history has no claim on another's thread.
-    fn leads(&self, boundaries: &[Boundary], preamble: Digest, chat: Option<Digest>) -> Vec<Lead> {
+    fn leads(&self, boundaries: &[Boundary], preambles: &[Digest], chat: Option<Digest>) -> Vec<Lead> {
         let mut has_shown_id = self.plan.history.base.is_some();
         let mut leads = Vec::new();
         for &boundary in boundaries.iter().rev() {
@@ -81,7 +83,9 @@ impl Search<'_> {
             } else if !has_shown_id {
                 let key = self.scope.key(boundary.fingerprint);
                 leads.push((boundary, ThreadQuery::Alias(key)));
-                leads.push((boundary, ThreadQuery::Alias(plain_alias(key, preamble, chat))));
+                for &preamble in preambles {
+                    leads.push((boundary, ThreadQuery::Alias(plain_alias(key, preamble, chat))));
+                }
             }
         }
         leads
@@ -134,7 +138,7 @@ impl Search<'_> {
     async fn of_first_release(&self) -> Result<Option<Finding>, StoreError> {
         let boundaries = self.plan.history.verbatim_boundaries(&self.plan.tenant);
         let preamble = preamble(&self.plan.opening_instructions, &self.scope.metadata);
-        self.follow(self.leads(&boundaries, preamble, None)).await
+        self.follow(self.leads(&boundaries, &[preamble], None)).await
     }
 
     fn check(&self, found: FoundThread, boundary: Boundary, proof: Proof) -> Finding {

@@ -1,10 +1,10 @@
 //! Makes the thread that an answered turn leaves.
 
-use super::{Scope, TakenThread, outline, plain_alias};
+use super::{Scope, TakenThread, is_foreign_result, outline, plain_alias};
 use crate::engine::answer::{Answer, MadeCall};
 use crate::engine::instructions;
 use crate::engine::plan::Plan;
-use crate::model::{Purpose, Sketch};
+use crate::model::{Digest, Purpose, Sketch};
 use crate::store::{OutlineEntry, Position, Thread, ThreadDetails};
 
 /// Returns the thread that stands at the end of the answer, if it leaves one. The commit sets its history.
@@ -35,7 +35,7 @@ pub(in crate::engine) fn successor(
         || taken.is_some_and(|taken| taken.is_exact && taken.thread.minted_call);
 
     let key = scope.key(position.fingerprint);
-    let preamble = taken.is_none_or(|taken| has_heard_only_the_request(plan, scope, taken)).then_some(scope.preamble);
+    let preamble = heard_preamble(plan, scope, taken);
     let alias = if minted_call { Some(key) } else { preamble.map(|preamble| plain_alias(key, preamble, details.chat)) };
     Some(Thread {
         turn: plan.id,
@@ -92,14 +92,21 @@ fn next_outline(plan: &Plan, taken: Option<&TakenThread>, answer: &[OutlineEntry
     outline::extended(&details.outline, kept, &[unseen, answer].concat())
 }
 
-/// Whether the thread holds nothing but what this request brings, so that anyone who brings the same may have it.
-fn has_heard_only_the_request(plan: &Plan, scope: &Scope, taken: &TakenThread) -> bool {
-    let preamble = match taken.thread.details {
+/// Returns the preamble if the thread holds nothing but what this request brings. Anyone who brings the same may have it.
+fn heard_preamble(plan: &Plan, scope: &Scope, taken: Option<&TakenThread>) -> Option<Digest> {
+    let whole = scope.preamble_with_results.unwrap_or(scope.preamble);
+    let Some(taken) = taken else { return Some(whole) };
+    let earlier = taken.thread.preamble.filter(|_| taken.is_exact)?;
+    let without_results = match taken.thread.details {
         Some(_) => scope.preamble,
         // The first release did not trim.
         None => super::preamble(&plan.opening_instructions, &scope.metadata),
     };
-    taken.is_exact && taken.thread.preamble == Some(preamble)
+    if earlier != without_results {
+        return (earlier == whole).then_some(whole);
+    }
+    let hears_results = plan.history.items[taken.boundary.at..].iter().any(is_foreign_result);
+    Some(if hears_results { whole } else { scope.preamble })
 }
 
 /// As many as the agents that hand one chat to each other.

@@ -291,3 +291,16 @@ async fn a_summary_is_made_from_the_results_and_runs_no_call() {
     rig.turn(json!({"input": [compacted.call(), user("and the other?")]}), [say("ok")]).await;
     rig.assert_heard_once(&["A summary.", "B2 has shipped"]);
 }
+
+#[tokio::test]
+async fn a_replay_that_drops_the_ids_of_calls_keeps_its_thread() {
+    let (rig, _server) = shop("").await;
+    let mut history = Vec::new();
+    for order in ["A1", "B2", "C3"] {
+        history.push(user(order));
+        rig.script([call_for("get_order", order)]);
+        let reply = rig.turn(json!({"input": history}), [say("Shipped.")]).await;
+        history.extend(reply.output().iter().map(|item| with(item.clone(), json!({"id": format!("own_{order}")}))));
+    }
+    assert_eq!(rig.conversations().len(), 1);
+}
