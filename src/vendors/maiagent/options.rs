@@ -52,11 +52,12 @@ pub(super) fn of_fallback(
     own: &Map<String, Value>,
     requested_model: &Map<String, Value>,
 ) -> Result<Map<String, Value>, Error> {
+    let own = in_one_spelling(own);
     let mut merged = own.clone();
-    for (name, value) in requested_model {
+    for (name, value) in &in_one_spelling(requested_model) {
         let value = match (name.as_str(), own.get(name), value) {
             ("require", Some(Value::Array(own)), Value::Array(more)) => [own.as_slice(), more].concat().into(),
-            ("query_metadata" | QUERY_METADATA, Some(own), _) if own != value => {
+            ("query_metadata", Some(own), _) if own != value => {
                 // Either may be the narrower one.
                 let narrowed = restriction::narrowed(own, value).or_else(|_| restriction::narrowed(value, own));
                 narrowed.map_err(|error| error.within(name))?
@@ -66,6 +67,16 @@ pub(super) fn of_fallback(
         merged.insert(name.clone(), value);
     }
     Ok(merged)
+}
+
+fn in_one_spelling(options: &Map<String, Value>) -> Map<String, Value> {
+    let mut options = options.clone();
+    if !options.contains_key("query_metadata")
+        && let Some(restriction) = options.remove(QUERY_METADATA)
+    {
+        options.insert("query_metadata".to_owned(), restriction);
+    }
+    options
 }
 
 /// Works out from the fields which threads a turn may continue.

@@ -211,3 +211,16 @@ async fn a_fallback_keeps_its_own_restriction_and_its_own_requirement() {
     assert_eq!(sent_bases(&rig), ["a"]);
     assert_eq!(rig.sent()["queryMetadata"]["label_relations"]["conditions"][0]["label_id"], "public");
 }
+
+#[tokio::test]
+async fn a_narrower_fallback_answers_in_either_spelling() {
+    let vendor = Sandbox::start().await.unwrap();
+    let tail = own_tables("spare", "maiagent", &vendor.base_url(), "")
+        + "maiagent.queryMetadata.knowledge_bases = [{ knowledge_base_id = 'a' }]";
+    let model = "fallbacks = ['spare']\n\
+                 maiagent.query_metadata.knowledge_bases = [{ knowledge_base_id = 'a' }, { knowledge_base_id = 'b' }]";
+    let rig = Rig::around(vendor, Setup { model, tail: &tail, ..Setup::default() });
+    rig.script_raw(503, "application/json", "{}");
+    rig.turn(json!({"input": "x"}), [say("ok")]).await;
+    assert_eq!(sent_bases(&rig), ["a"]);
+}
