@@ -8,7 +8,7 @@ use super::catalog::Model;
 use super::history::History;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
 use crate::model::{Blob, Digest, Error, RequestOptions, Settings, TurnRequest};
-use crate::store::{Inherited, Label, Record};
+use crate::store::{Inherited, Label};
 use crate::tools::{Source, folded};
 use crate::vendors::is_vendor_options;
 
@@ -35,8 +35,8 @@ pub(super) fn inherit(
 /// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
 fn earlier_end_users(history: &History, settings: &Settings) -> Vec<Label> {
     let own = Label::end_users(settings);
-    let of_parent = history.base.iter().flat_map(Record::end_users);
-    of_parent.filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
+    let unnamed = history.end_users.iter().filter(|end_user| !own.contains(end_user));
+    unnamed.take(MAX_EARLIER_END_USERS).copied().collect()
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.

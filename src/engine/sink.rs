@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::model::{Error, EventSink, FinishedTurn, TurnFacts};
-use crate::store::Commit;
+use crate::store::{Commit, Label};
 
 /// A sink collects events without waiting, and passes them on when it is flushed. One that only wants the whole
 /// answer ignores them, and waits for [`Self::end`].
@@ -14,6 +14,9 @@ pub(crate) trait Sink: EventSink + Send {
 
     /// Completes when nobody wants the answer any more, and says why. The turn then stops.
     async fn closed(&mut self) -> Error;
+
+    /// Learns, before the first event, whose erasure must find what it stores.
+    fn set_end_users(&mut self, _end_users: Vec<Label>) {}
 
     /// Notes durably that the turn is about to call a server, after which it must not be run again.
     async fn before_first_tool_call(&mut self) -> Result<(), Error> {

@@ -135,6 +135,7 @@ impl Turn<'_> {
         let placement = plan.placement(engine, thread.place()).await?;
         let header = Arc::new(plan.header(&route, placement.conversation));
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
+        self.downstream.sink().set_end_users(plan.end_users());
         self.downstream.event(TurnEvent::Started(&header));
         self.list_servers();
         self.report_interrupted_calls();

@@ -123,7 +123,6 @@ impl EventSink for JobSink {
     fn event(&mut self, event: TurnEvent<'_>) {
         if let TurnEvent::Started(header) = event {
             self.id = Some(header.id);
-            self.end_users = Label::end_users(&header.settings);
         }
         self.encoder.event(event);
     }
@@ -141,6 +140,10 @@ impl Sink for JobSink {
         let Some(running) = &self.running else { return std::future::pending().await };
         running.parts.closed().await;
         running.stop_reason()
+    }
+
+    fn set_end_users(&mut self, end_users: Vec<Label>) {
+        self.end_users = end_users;
     }
 
     /// A job that has been cancelled must not also have an answer.

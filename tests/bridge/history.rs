@@ -255,6 +255,33 @@ async fn a_new_message_before_the_parents_echoed_call_is_heard_and_a_repeated_on
 }
 
 #[tokio::test]
+async fn a_question_that_comes_back_changed_beside_an_id_is_not_asked_again() {
+    let rig = Rig::start().await;
+    let asked = "Our policy allows refunds within a month. It is 9:00. Refund order 7.";
+    for again in ["Refund order 7.", &asked.replace("9:00", "9:01"), &format!("Hello. {asked}")] {
+        for beat in [say("Done."), order_call()] {
+            let first = rig.turn(json!({"input": asked, "tools": [get_order()]}), [beat]).await;
+            let next = if first.types() == ["message"] { user("Thanks.") } else { output(first.call(), "refunded") };
+            let input = json!([user(again), first.call(), next]);
+            rig.turn(json!({"previous_response_id": first.id(), "input": input}), [say("ok")]).await;
+            rig.assert_heard_once(&["Refund order 7."]);
+        }
+    }
+}
+
+#[tokio::test]
+async fn words_that_were_said_long_ago_are_new_before_the_parents_echoed_text_and_call() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"input": "yes", "tools": [get_order()]}), [say("Good.")]).await;
+    let body = json!({"previous_response_id": first.id(), "input": "Cancel it."});
+    let second = rig.turn(body, [say("Looking."), order_call()]).await;
+    let call = &second.output()[1];
+    let input = json!([user("yes"), assistant("Looking."), call, output(call, "shipped")]);
+    rig.turn(json!({"previous_response_id": second.id(), "input": input}), [say("ok")]).await;
+    assert_has(&rig.sent_text(), "yes");
+}
+
+#[tokio::test]
 async fn a_new_message_and_an_output_among_the_parents_echoed_items_are_heard() {
     let rig = Rig::of_all_kinds().await;
     for (model, place) in ["mai", "chat"].into_iter().flat_map(|model| (1..5).map(move |place| (model, place))) {

@@ -1,6 +1,7 @@
 //! Turns a request into a stored parent and new items. Our transcript is the truth; a vendor's conversation is a cache.
 
 mod digest;
+mod echo;
 mod first_release;
 mod order;
 mod overlap;
@@ -21,7 +22,7 @@ use self::position::Walk;
 pub(crate) use self::references::expand;
 pub(crate) use self::system_messages::SystemMessages;
 use crate::model::{Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnId, now_seconds, quoted};
-use crate::store::{Inherited, Lease, Leased, OutlineEntry, Position, Record, Store, StoreError};
+use crate::store::{Inherited, Label, Lease, Leased, OutlineEntry, Position, Record, Store, StoreError};
 
 /// An item and its index in the request.
 type Indexed = (usize, Item);
@@ -53,6 +54,8 @@ pub(super) struct History {
     pub(super) lease: Option<Box<Lease>>,
     /// The base's output, which holds the open calls, and then the input that it does not repeat.
     pub(super) items: Vec<Item>,
+    /// Those whom the stored turns before this one have named.
+    pub(super) end_users: Vec<Label>,
     /// The position after all the items.
     pub(super) position: Position,
     pub(super) system_messages: SystemMessages,
@@ -97,7 +100,7 @@ impl History {
         }
         let mut system_messages = SystemMessages::load(store, tenant, &base.inherited).await?;
         if !has_pending {
-            overlap::move_new_items_back(store, tenant, &mut input, &base).await?;
+            echo::move_new_items_back(store, tenant, &mut input, &base).await?;
             match overlap::find(store, tenant, &input, &base, lease.is_some()).await? {
                 Overlap::Prefix(repeated) => system_messages.drop_repeats(&mut input, repeated),
                 Overlap::Retry => return Ok(Resolved::Retry(Box::new(base))),
@@ -126,6 +129,7 @@ impl History {
         let items = kept.into_iter().map(|item| (KEPT, item)).chain(input).collect();
         let mut history = Self::follow(None, Some(lease), Position::start(tenant), system_messages, items)?;
         history.edited_head = Some(Box::new(parent));
+        history.end_users = head.end_users();
         Ok(Resolved::New(history))
     }
 
@@ -154,6 +158,7 @@ impl History {
         }
         let has_new_system_messages = system_messages.add_later(&items[first_input..]);
         Ok(Box::new(Self {
+            end_users: base.as_ref().map(Record::end_users).unwrap_or_default(),
             base,
             edited_head: None,
             lease,

@@ -4,9 +4,6 @@
 //! A user may say the same words twice, so equal text alone is never a repeat: it takes an item that the model
 //! produced, or the open calls that the input goes on to answer.
 
-use std::collections::HashSet;
-use std::ops::Range;
-
 use super::Indexed;
 use super::digest::digest_of;
 use crate::model::{Digest, Item, Tenant, TurnId};
@@ -17,47 +14,6 @@ pub(super) enum Overlap {
     Prefix(usize),
     /// The parent has them all, and they end with the tool outputs that it answered.
     Retry,
-}
-
-/// Moves what is new behind the parent's items, if the client has put it among those or just before them.
-///
-/// All that stands before an item of the parent counts as a repeat, and would be dropped with it.
-pub(super) async fn move_new_items_back(
-    store: &Store,
-    tenant: &Tenant,
-    input: &mut Vec<Indexed>,
-    parent: &Record,
-) -> Result<(), StoreError> {
-    let is_parents = |(_, item): &Indexed| item.origin() == Some(parent.id);
-    let (Some(first), Some(last)) = (input.iter().position(is_parents), input.iter().rposition(is_parents)) else {
-        return Ok(());
-    };
-    let is_from_client = |entry: &mut Indexed| !is_parents(entry) && (entry.1.is_from_user() || entry.1.answers_call());
-    let among: Vec<Indexed> = input.extract_if(first..last, is_from_client).collect();
-    let after_reply = input[..first].iter().rposition(|(_, item)| item.is_reply()).map_or(0, |reply| reply + 1);
-    let before = take_new_questions(store, tenant, input, after_reply..first, parent).await?;
-    let after_parent = last + 1 - among.len() - before.len();
-    input.splice(after_parent..after_parent, before.into_iter().chain(among));
-    Ok(())
-}
-
-/// Removes the user's messages in this range that the parent's history lacks, and returns them.
-async fn take_new_questions(
-    store: &Store,
-    tenant: &Tenant,
-    input: &mut Vec<Indexed>,
-    range: Range<usize>,
-    parent: &Record,
-) -> Result<Vec<Indexed>, StoreError> {
-    let questions =
-        |items: &[Item]| -> HashSet<_> { items.iter().filter(|item| item.is_from_user()).map(digest_of).collect() };
-    let is_new = |item: &Item, known: &HashSet<_>| item.is_from_user() && !known.contains(&digest_of(item));
-    let own = questions(parent.transcript.as_ref().map_or(&[], |transcript| &transcript.input));
-    if !parent.whole || !input[range.clone()].iter().any(|(_, item)| is_new(item, &own)) {
-        return Ok(Vec::new());
-    }
-    let held = questions(&store.items_through(tenant, parent).await?);
-    Ok(input.extract_if(range, |(_, item)| is_new(item, &held)).collect())
 }
 
 /// Compares the input with its parent. A retry is looked for only if `may_be_retry`.

@@ -72,8 +72,12 @@ async fn erasing_reaches_the_uploads_and_the_summary_of_later_turns_that_name_no
     rig.crash_and_restart(Setup::default());
     rig.turn(json!({"previous_response_id": later.id(), "input": "a branch"}), [say("c")]).await;
     assert_eq!(rig.vendor.uploads().len(), 3);
+    rig.script([say("Hel"), stall()]);
+    let job = rig.post(json!({"previous_response_id": later.id(), "input": "x", "background": true})).await;
+    rig.vendor_has(5).await;
 
     rig.client.delete("/v1/end_users/ann").await;
+    rig.client.get(&job.path("")).await.refused(404, "not_found");
     eventually(|| rig.vendor.uploads().is_empty()).await;
     let after_summary = json!({"previous_response_id": summary.id(), "input": "x"});
     rig.post(after_summary).await.refused(400, "previous_response_not_found");
