@@ -6,6 +6,7 @@ from playwright.sync_api import expect
 class ChatPage:
     def __init__(self, page, url):
         self.page = page
+        self.url = url
         self.replies = page.locator(".chat-assistant")
         page.goto(url)
         # The first visit shows the release notes.
@@ -15,6 +16,17 @@ class ChatPage:
         """For the chat that is about to begin."""
         self.page.get_by_role("button", name="Controls").click()
         self.page.get_by_placeholder("Enter system prompt").fill(prompt)
+
+    def upload(self, name, text):
+        """Stores a file for the signed-in user without attaching it to a chat, and returns its id."""
+        token = self.page.evaluate("localStorage.token")
+        reply = self.page.request.post(
+            f"{self.url}/api/v1/files/?process_in_background=false",
+            headers={"authorization": f"Bearer {token}"},
+            multipart={"file": {"name": name, "mimeType": "text/plain", "buffer": text.encode()}},
+        )
+        assert reply.ok, reply.text()
+        return reply.json()["id"]
 
     def open_picker(self):
         """Returns the models that it offers."""

@@ -7,7 +7,8 @@ TASK_ANSWER = json.dumps({"title": TITLE, "tags": ["orders"], "follow_ups": []})
 
 
 def is_task(message):
-    return "### Task:" in message["content"]
+    """The text that it puts around a question with sources has the same heading, but quotes no history."""
+    return "### Task:" in message["content"] and "<chat_history>" in message["content"]
 
 
 def replying(*replies):

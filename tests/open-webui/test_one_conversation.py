@@ -10,20 +10,13 @@ from manual import blocks, chat_configuration
 from playwright.sync_api import expect
 from tasks import TASK_ANSWER, TITLE, chats, replying
 from vendor import CHATBOT, CHATBOT_NAME
+from webui import using
 
 QUESTIONS = [f"Is model {number} in stock?" for number in range(5)]
 ANSWERS = [f"We have {number} of them." for number in range(5)]
 DATED_PROMPT = "You help the customers of a bicycle shop.\nKeep your answers short.\nThe time is {{CURRENT_DATETIME}}."
 
 pytestmark = pytest.mark.parametrize("api", ["chat/completions", "responses"])
-
-
-def using(api, settings):
-    if api == "chat/completions":
-        return settings
-    connections = json.loads(settings.get("OPENAI_API_CONFIGS", '{"0": {}}'))
-    connections["0"]["api_type"] = "responses"
-    return settings | {"OPENAI_API_CONFIGS": json.dumps(connections)}
 
 
 def ask_five_questions(vendor, chat, model, system_prompt=None):

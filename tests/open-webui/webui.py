@@ -1,5 +1,6 @@
 """Starts the real Open WebUI."""
 
+import json
 import os
 import socket
 import subprocess
@@ -9,6 +10,15 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from program import free_port
+
+
+def using(api, settings):
+    """`settings`, with its connection to the bridge set to speak `api`."""
+    if api == "chat/completions":
+        return settings
+    connections = json.loads(settings.get("OPENAI_API_CONFIGS", '{"0": {}}'))
+    connections["0"]["api_type"] = "responses"
+    return settings | {"OPENAI_API_CONFIGS": json.dumps(connections)}
 
 
 @contextmanager
