@@ -46,7 +46,7 @@ struct Form {
 
 struct FormFile {
     name: String,
-    media_type: Option<String>,
+    content_type: Option<mime_guess::Mime>,
     bytes: Bytes,
 }
 
@@ -77,7 +77,7 @@ async fn upload(caller: &Caller, request: HttpRequest) -> Result<Value, Error> {
         purpose: purpose.to_owned(),
         bytes: blob.bytes.len(),
         expires_at: lifetime.map(|seconds| id.minted_at() + seconds),
-        content: attachment::of_upload(&blob, &upload.name, upload.media_type),
+        content: attachment::of_upload(&blob, &upload.name, upload.content_type.as_ref()),
         filename: upload.name,
     };
     caller.services().add_file(&file, blob).await?;
@@ -93,8 +93,8 @@ impl Form {
                 "file" => {
                     let name = encoded_name(&field)
                         .unwrap_or_else(|| field.file_name().unwrap_or("upload").replace("%22", "\""));
-                    let media_type = field.content_type().map(|media_type| media_type.essence_str().to_owned());
-                    form.file = Some(FormFile { name, media_type, bytes: field.bytes().await? });
+                    let content_type = field.content_type().cloned();
+                    form.file = Some(FormFile { name, content_type, bytes: field.bytes().await? });
                 }
                 "purpose" => form.purpose = Some(field.text().await?),
                 "expires_after[anchor]" => form.anchor = Some(field.text().await?),

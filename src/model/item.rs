@@ -156,6 +156,9 @@ impl Item {
 pub(crate) struct Message {
     pub(crate) role: Role,
     pub(crate) content: Content,
+    /// Who spoke, if the client said. A system or developer message has its name in its text instead.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) name: Option<String>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) origin: Option<TurnId>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
@@ -178,12 +181,29 @@ impl Message {
         Self {
             role,
             content,
+            name: None,
             origin: None,
             citations: Vec::new(),
             phase: None,
             is_refusal: false,
             encrypted_summary: None,
             replaces_history: false,
+        }
+    }
+
+    /// Makes a message with its speaker's name. Instructions are merged as text, so theirs goes into the text.
+    pub(crate) fn named(role: Role, name: Option<String>, content: Content) -> Self {
+        match (role, name) {
+            (Role::System | Role::Developer, Some(name)) => Self::new(role, content.labelled(&name)),
+            (_, name) => Self { name, ..Self::new(role, content) },
+        }
+    }
+
+    /// Returns the content, with the speaker's name before it if there is one.
+    pub(crate) fn labelled_content(&self) -> Cow<'_, Content> {
+        match &self.name {
+            Some(name) => Cow::Owned(self.content.labelled(name)),
+            None => Cow::Borrowed(&self.content),
         }
     }
 }
@@ -348,6 +368,20 @@ impl Content {
         Cow::Owned(texts.collect::<Vec<_>>().join("\n"))
     }
 
+    /// Puts a speaker's name first, as in `Painter: Blue.` An unusual name is quoted, which keeps it to one line.
+    pub(crate) fn labelled(&self, name: &str) -> Self {
+        let is_plain = name.chars().all(|c| c.is_alphanumeric() || " _-.".contains(c));
+        let label = if is_plain { format!("{name}:") } else { format!("{name:?}:") };
+        let mut parts = self.0.clone();
+        match parts.as_mut_slice() {
+            [] => {}
+            [Part::Text(text)] if text.trim().is_empty() => {}
+            [Part::Text(text), ..] => *text = format!("{label} {text}"),
+            [Part::Attachment(_), ..] => parts.insert(0, Part::Text(label)),
+        }
+        Self(parts)
+    }
+
     pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         self.0.iter().filter_map(|part| match part {
             Part::Attachment(attachment) => Some(attachment),
@@ -374,6 +408,7 @@ pub(crate) struct Attachment {
     /// Of the bytes, or of the URL.
     pub(crate) digest: Digest,
     pub(crate) filename: String,
+    /// For a text file that is declared to be other than UTF-8, it ends in `;charset=NAME`.
     pub(crate) media_type: String,
     /// Where to fetch it. Without one, its bytes are a blob.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -389,6 +424,16 @@ pub(crate) struct Attachment {
 impl Attachment {
     pub(crate) fn is_image(&self) -> bool {
         self.media_type.starts_with("image/")
+    }
+
+    pub(crate) fn is_text(&self) -> bool {
+        let essence = self.media_type.split(';').next().unwrap_or_default();
+        let is_code = ["json", "/xml", "yaml", "toml", "javascript"].iter().any(|end| essence.ends_with(end));
+        essence.starts_with("text/") || is_code
+    }
+
+    pub(crate) fn charset(&self) -> Option<&str> {
+        self.media_type.split_once(";charset=").map(|(_, charset)| charset)
     }
 
     pub(crate) fn data_url(&self, bytes: &[u8]) -> String {

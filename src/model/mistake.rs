@@ -34,6 +34,8 @@ pub(crate) enum JsonMistake {
     ArgumentsNotAnObject,
     /// A custom tool's `input` is no string.
     InputNotText,
+    /// A custom tool's `input` does not match its regex grammar. It holds the regex.
+    InputOutsideGrammar(String),
     /// A packed tool's arguments are not one string in `arguments`.
     ArgumentsNotPacked,
     /// That string is no JSON. It holds the parser's own words.

@@ -8,6 +8,8 @@ pub(crate) enum Fate {
     Mapped,
     /// The vendor cannot enforce it, so the bridge instructs, verifies and corrects.
     Emulated,
+    /// The model is told of it, and nothing checks that the model obeys.
+    Unchecked,
     Dropped,
     Refused,
     /// The oldest turns were left out.
@@ -27,6 +29,7 @@ impl fmt::Display for Fate {
         f.write_str(match self {
             Self::Mapped => "mapped",
             Self::Emulated => "emulated",
+            Self::Unchecked => "unchecked",
             Self::Dropped => "dropped",
             Self::Refused => "refused",
             Self::Truncated => "truncated",

@@ -19,7 +19,7 @@ pub(crate) enum OptionKind {
     Known,
     /// The client's API has no such field. Unless it holds a vendor's own options, it is dropped.
     Foreign,
-    /// It turns on a hosted tool, even when it is empty. No vendor is sent it.
+    /// It turns on a hosted tool, even when it is empty. No vendor is sent it, so it is refused.
     HostedTool,
 }
 

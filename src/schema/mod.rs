@@ -1,6 +1,7 @@
 //! Reads the JSON Schemas that clients send, and checks values against them, within stated bounds.
 
 mod cost;
+mod grammar;
 mod patterns;
 
 use std::collections::HashSet;
@@ -9,6 +10,7 @@ use jsonschema::error::ValidationErrorKind as Kind;
 use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
+pub(crate) use self::grammar::RegexGrammar;
 use crate::json::fields::nests_deeper;
 use crate::model::{Error, JsonMistake, MismatchPlace, shortened};
 
@@ -44,6 +46,7 @@ pub(crate) struct Validator {
 pub(crate) struct Compiler {
     patterns: HashSet<String>,
     compiled_patterns: jsonschema::PatternCache,
+    grammar_bytes: usize,
 }
 
 impl Compiler {
@@ -62,9 +65,17 @@ impl Compiler {
         Ok(Validator { compiled, schema })
     }
 
+    pub(crate) fn compile_grammar(&mut self, definition: &str) -> Result<RegexGrammar, Error> {
+        let bytes_left = MAX_GRAMMAR_BYTES.saturating_sub(self.grammar_bytes);
+        let grammar = RegexGrammar::new(definition, bytes_left)?;
+        // Parsing takes time even where the result is small, so the definition counts too.
+        self.grammar_bytes += grammar.weight() + 16 * definition.len();
+        Ok(grammar)
+    }
+
     /// Estimates the memory that the compiled patterns take.
     pub(crate) fn weight(&self) -> usize {
-        self.patterns.len() * (64 << 10)
+        self.patterns.len() * (64 << 10) + self.grammar_bytes
     }
 }
 
@@ -116,4 +127,6 @@ fn children(node: &Value) -> impl Iterator<Item = &Value> {
 const MAX_BYTES: usize = 1 << 20;
 const MAX_DEPTH: usize = 64;
 const MAX_PATTERN_BYTES: usize = 1 << 20;
+/// For all the regex grammars of a turn. `\w{1,64}` alone needs over a megabyte, since `\w` covers Unicode.
+const MAX_GRAMMAR_BYTES: usize = 16 << 20;
 const MAX_BACKTRACKS: usize = 100_000;

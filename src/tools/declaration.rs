@@ -41,8 +41,8 @@ pub(crate) struct Tool {
     pub(super) namespace_description: Option<String>,
     /// A JSON Schema. Custom tools have none.
     pub(super) parameters: Option<Value>,
-    /// The syntax and the definition that a custom tool's input should follow.
-    pub(super) grammar: Option<(String, String)>,
+    /// What a custom tool's input must follow.
+    pub(super) grammar: Option<Grammar>,
     pub(super) strict: bool,
     pub(super) leaves_strict_unset: bool,
     /// The fields that only a vendor with hosted tools can take.
@@ -51,6 +51,11 @@ pub(crate) struct Tool {
     /// Where in its list it was declared, for errors.
     pub(super) path: String,
     pub(super) is_removed: bool,
+}
+
+pub(super) enum Grammar {
+    Regex(String),
+    Lark(String),
 }
 
 pub(crate) type HostedFields = IndexMap<&'static str, Box<RawValue>>;
@@ -175,7 +180,7 @@ impl Tool {
             description: tool.optional("description")?,
             namespace_description: None,
             parameters: tool.nested("parameters", parameters)?.filter(|_| kind != ToolKind::Custom),
-            grammar: tool.nested("format", grammar)?.flatten(),
+            grammar: if kind == ToolKind::Custom { tool.nested("format", grammar)?.flatten() } else { None },
             strict: strict.unwrap_or(false),
             leaves_strict_unset: strict.is_none() && kind == ToolKind::Function,
             hosted_fields: hosted_fields(&mut tool),
@@ -248,9 +253,19 @@ fn parameters(schema: &RawValue) -> Result<Value, Error> {
     Ok(schema)
 }
 
-fn grammar(format: &RawValue) -> Result<Option<(String, String)>, Error> {
+fn grammar(format: &RawValue) -> Result<Option<Grammar>, Error> {
     let mut format = Fields::of(format)?;
-    Ok(format.optional("syntax")?.zip(format.optional("definition")?))
+    let kind = format.optional::<String>("type")?;
+    if kind.is_none_or(|kind| kind == "text") && !format.has("syntax") {
+        return Ok(None);
+    }
+    let syntax: String = format.required("syntax")?;
+    let definition = format.required("definition")?;
+    match syntax.as_str() {
+        "regex" => Ok(Some(Grammar::Regex(definition))),
+        "lark" => Ok(Some(Grammar::Lark(definition))),
+        other => Err(Error::invalid("syntax", format!("{} is not one of lark and regex", quoted(other)))),
+    }
 }
 
 const MAX_NAME_BYTES: usize = 512;

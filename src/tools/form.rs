@@ -6,12 +6,12 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::declaration::{HostedFields, Tool};
+use super::declaration::{Grammar, HostedFields, Tool};
 use super::keys::Spellings;
 use super::{Schemas, ToolLimits, direct};
 use crate::json;
 use crate::model::{Error, Fate, JsonMistake, Notice, ToolKind, ToolName};
-use crate::schema::{Compiler, Validator};
+use crate::schema::{Compiler, RegexGrammar, Validator};
 
 /// A declared tool, with the form in which one vendor gets it.
 pub(crate) struct FittedTool {
@@ -22,6 +22,8 @@ pub(crate) struct FittedTool {
     pub(super) listing: String,
     /// Only a strict tool has one.
     validator: Option<Validator>,
+    /// Only a custom tool can have one.
+    grammar: Option<RegexGrammar>,
 }
 
 /// A tool as the vendor gets it.
@@ -77,9 +79,9 @@ impl FittedTool {
         if !sent_name.ends_with(&tool.name.name) {
             notices.push(Notice::new(&format!("{}.name", tool.path), Fate::Aliased, ALIASED));
         }
-        if tool.grammar.is_some() {
-            notices.push(Notice::new(&format!("{}.format", tool.path), Fate::Dropped, UNCHECKED_GRAMMAR));
-        }
+        let grammar = compile_grammar(tool, compiler, notices).map_err(|error| error.within("format"))?;
+        let validator = strict.then(|| compiler.compile(&declared));
+        let validator = validator.transpose().map_err(|error| error.within("parameters"))?;
         for field in tool.hosted_fields.keys().filter(|_| !limits.runs_hosted) {
             notices.push(Notice::new(&format!("{}.{field}", tool.path), Fate::Dropped, NO_SUCH_FIELD));
         }
@@ -98,12 +100,17 @@ impl FittedTool {
             },
             form,
             listing,
-            validator: if strict { Some(compiler.compile(&declared)?) } else { None },
+            validator,
+            grammar,
         })
     }
 
     pub(super) fn is_strict(&self) -> bool {
         self.validator.is_some()
+    }
+
+    pub(super) fn has_grammar(&self) -> bool {
+        self.grammar.is_some()
     }
 
     pub(super) fn form_name(&self) -> &'static str {
@@ -144,6 +151,9 @@ impl FittedTool {
             Form::Verbatim | Form::Packed => arguments.get().to_owned(),
             Form::Text => {
                 let custom: Custom = serde_json::from_str(arguments.get()).map_err(|_| JsonMistake::InputNotText)?;
+                if let Some(grammar) = &self.grammar {
+                    grammar.check(&custom.input)?;
+                }
                 return Ok(custom.input);
             }
         };
@@ -157,6 +167,22 @@ impl FittedTool {
         }
         Ok(arguments)
     }
+}
+
+/// Compiles a tool's grammar if that can be checked, and adds a notice that says whether it is.
+fn compile_grammar(
+    tool: &Tool,
+    compiler: &mut Compiler,
+    notices: &mut Vec<Notice>,
+) -> Result<Option<RegexGrammar>, Error> {
+    let (compiled, fate, reason) = match &tool.grammar {
+        None => return Ok(None),
+        Some(Grammar::Regex(regex)) => (Some(compiler.compile_grammar(regex)?), Fate::Emulated, CHECKED_GRAMMAR),
+        // Codex declares `apply_patch` with one, so a refusal would lock it out. It checks each patch itself.
+        Some(Grammar::Lark(_)) => (None, Fate::Unchecked, UNCHECKED_GRAMMAR),
+    };
+    notices.push(Notice::new(&format!("{}.format", tool.path), fate, reason));
+    Ok(compiled)
 }
 
 /// Parses the JSON text in an input's `arguments` property. `others` are the properties that may stand beside it.
@@ -217,14 +243,17 @@ fn describe(tool: &Tool, sent_name: &str) -> String {
     if let (Some(namespace), Some(description)) = (&tool.name.namespace, &tool.namespace_description) {
         paragraphs.push(format!("About {namespace}: {description}"));
     }
-    if let Some((syntax, rules)) = &tool.grammar {
-        paragraphs.push(format!("The input must follow this {syntax} grammar:\n{rules}"));
+    match &tool.grammar {
+        Some(Grammar::Regex(regex)) => paragraphs.push(format!("The whole input must match this regex:\n{regex}")),
+        Some(Grammar::Lark(rules)) => paragraphs.push(format!("The input must follow this lark grammar:\n{rules}")),
+        None => {}
     }
     paragraphs.join("\n\n")
 }
 
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";
 const ALIASED: &str = "The name is too long, has characters that the vendor refuses, or is taken or reserved.";
-const UNCHECKED_GRAMMAR: &str = "The model is shown the grammar, but its input is not checked against it.";
+const CHECKED_GRAMMAR: &str = "The model is shown the regex. Its input is verified, and corrected at most twice.";
+const UNCHECKED_GRAMMAR: &str = "The model is shown the Lark grammar, but its input is not checked against it.";
 const NO_SUCH_FIELD: &str = "Only a Responses server takes this. The model calls the tool directly.";
 const NO_ASYNC: &str = "Every call needs its output before the model goes on.";

@@ -134,7 +134,7 @@ impl ToolSet {
         let mut tools = IndexMap::with_capacity(sent_names.len());
         for (tool, sent_name) in selection.tools().zip(sent_names) {
             let fitted = FittedTool::new(tool, sent_name, limits, &mut compiler, &mut notices)
-                .map_err(|error| error.within("parameters").within(&tool.path))?;
+                .map_err(|error| error.within(&tool.path))?;
             tools.insert(tool.name.clone(), fitted);
         }
         let plain_functions = declaration::plain_functions(selection.tools());
@@ -152,6 +152,12 @@ impl ToolSet {
 
     pub(crate) fn has_strict(&self) -> bool {
         self.iter().any(FittedTool::is_strict)
+    }
+
+    /// Whether reading a call may run a schema or a regex, which can take long.
+    #[expect(dead_code, reason = "the engine still asks `has_strict`")]
+    pub(crate) fn has_validators(&self) -> bool {
+        self.iter().any(|tool| tool.is_strict() || tool.has_grammar())
     }
 
     pub(crate) fn get(&self, name: &ToolName) -> Option<&FittedTool> {

@@ -40,6 +40,8 @@ pub(crate) struct Dialect {
     pub(crate) emulate: Vec<Promise>,
     /// The longest input, for a server that would cut a longer one in silence.
     pub(crate) context_tokens: Option<usize>,
+    /// Whether it cuts an input that is too long without an error, so that only its count of tokens shows the cut.
+    pub(super) truncates_input: bool,
     pub(super) model_list: ModelList,
 }
 

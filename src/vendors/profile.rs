@@ -62,7 +62,11 @@ impl OptionRules<'_> {
 }
 
 const UNKNOWN: OptionRule = rule(&[], Dropped, "The bridge does not know this field.");
-const HOSTED_TOOL: OptionRule = rule(&[], Dropped, "A hosted tool is passed on only from the Responses API.");
+const HOSTED_TOOL: OptionRule = rule(
+    &[],
+    Refused,
+    "No backend is sent this. Remove it, or send the tool `web_search` to /v1/responses with a `responses` backend.",
+);
 const OTHER_VENDORS: OptionRule = rule(&[], Dropped, "These are another vendor's options.");
 
 pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'static str) -> OptionRule {
@@ -91,17 +95,30 @@ const COMMON: &[OptionRule] = &[
     ),
     rule(PROMISES, Emulated, "Instructed, verified, and corrected at most twice."),
     rule(
-        &["temperature", "top_p", "presence_penalty", "frequency_penalty", "max_output_tokens"],
+        &["temperature", "top_p", "presence_penalty", "frequency_penalty", "seed"],
         Dropped,
         "The vendor takes no such setting from a request.",
     ),
+    rule(
+        &["max_output_tokens"],
+        Emulated,
+        "The bridge cuts the answer once it has clearly passed the limit, and stops the vendor.",
+    ),
     rule(&["reasoning", "text.verbosity", "service_tier"], Dropped, "The vendor takes no such setting from a request."),
-    rule(&["max_tool_calls"], Dropped, "It counts only where the bridge runs tools."),
-    rule(&["top_logprobs"], Dropped, "The bridge passes on no probabilities."),
+    rule(
+        &["max_tool_calls"],
+        Dropped,
+        "It limits the tools that the bridge runs, and is dropped only if there are none.",
+    ),
+    rule(&["top_logprobs"], Refused, "The bridge passes on no log probabilities. Remove this field."),
     rule(&["include"], Dropped, "Only `file_search_call.results` is served, and only with a vector store."),
     rule(&["context_management"], Mapped, "Past the threshold, the bridge has the model summarize the history."),
     rule(&["stop"], Emulated, "The bridge cuts the answer there, and stops the vendor."),
-    rule(&["seed", "logit_bias"], Dropped, "The vendor takes no such setting from a request."),
+    rule(
+        &["logit_bias"],
+        Refused,
+        "This vendor cannot ban or favour tokens. Remove this field, or limit the answer with a JSON Schema.",
+    ),
     rule(&["stream_options"], Dropped, "Events are never padded."),
     rule(&["prompt_cache_options", "prompt_cache_retention"], Dropped, "It steers OpenAI's own service."),
     rule(&["prompt"], Refused, "Prompt templates live at OpenAI. Send the text as `instructions`."),

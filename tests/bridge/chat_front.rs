@@ -169,18 +169,17 @@ async fn options_reach_a_chat_server_and_are_otherwise_named_in_a_notice() {
     let defaults =
         json!({"n": 1, "logprobs": false, "stop": null, "tools": [], "modalities": ["text"], "user": {"id": "u1"}});
     let body = with(with(ask("x"), options), defaults);
-    let notices =
-        "max_completion_tokens=dropped, temperature=dropped, seed=dropped, reasoning_effort=dropped, verbosity=dropped";
+    let notices = "max_completion_tokens=emulated, temperature=dropped, seed=dropped, reasoning_effort=dropped, verbosity=dropped";
     assert_eq!(rig.chat(body.clone(), []).await.notices(), notices);
 
     assert_eq!(rig.chat(with(body, json!({"model": "chat"})), []).await.notices(), "");
     let sent = json!({"max_tokens": 9, "temperature": 0, "seed": 7, "reasoning_effort": "low", "verbosity": "low", "user": "u1"});
     assert_eq!(with(rig.last().body, sent), rig.last().body);
 
-    let foreign = json!({"instructions": "i", "prediction": {"type": "content"}, "maiagent": {"sender": "s"}});
-    assert_eq!(rig.chat(with(ask("x"), foreign), []).await.notices(), "instructions=dropped, prediction=dropped");
+    let foreign = json!({"top_k": 5, "prediction": {"type": "content"}, "maiagent": {"sender": "s"}});
+    assert_eq!(rig.chat(with(ask("x"), foreign), []).await.notices(), "top_k=dropped, prediction=dropped");
     assert_eq!(rig.sent()["sender"], "s");
-    assert_eq!(rig.turn(json!({"model": "chat", "input": "x", "stop": "a"}), []).await.notices(), "stop=dropped");
+    assert_eq!(rig.turn(json!({"model": "chat", "input": "x", "seed": 7}), []).await.notices(), "seed=dropped");
 }
 
 #[tokio::test]
@@ -269,5 +268,5 @@ async fn the_inspector_and_explain_show_a_chat_turn() {
     let explained: Value = serde_json::from_str(&printed).unwrap();
     rig.chat(request, []).await;
     assert_eq!(explained["request"]["body"], rig.last().body);
-    assert_eq!(explained["adaptations"][0]["notice"], "max_tokens=dropped");
+    assert_eq!(explained["adaptations"][0]["notice"], "max_tokens=emulated");
 }

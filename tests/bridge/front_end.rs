@@ -150,7 +150,7 @@ async fn a_body_that_is_no_json_object_gets_a_json_error() {
         rig.client.send("POST", "/v1/responses", body.to_vec()).await.refused(400, "invalid_json");
     }
     rig.client.send("POST", "/v1/responses", "\u{feff}{\"model\":\"mai\",\"input\":\"x\"}").await.completed();
-    rig.post(json!({"messages": [user("x")]})).await.invalid("input", "Chat Completions");
+    rig.post(json!({"messages": [user("x")]})).await.invalid("messages", "Chat Completions");
     let deep = format!(r#"{{"model":"mai","input":"x","metadata":{}1{}}}"#, r#"{"a":"#.repeat(5000), "}".repeat(5000));
     rig.client.send("POST", "/v1/responses", deep).await.invalid("", "limits.nesting");
     rig.client

@@ -31,6 +31,54 @@ async fn what_cannot_be_honoured_is_refused_by_name() {
 }
 
 #[tokio::test]
+async fn a_field_that_changes_the_answer_is_never_only_a_notice() {
+    let rig = Rig::of_all_kinds().await;
+    let on_both = [
+        ("top_logprobs", json!(3), "log probabilities"),
+        ("audio", json!({"voice": "alloy", "format": "wav"}), "only in text"),
+        ("guided_choice", json!(["yes", "no"]), "JSON Schema"),
+        ("guided_json", json!({"type": "object"}), "response_format"),
+        ("guided_regex", json!("[0-9]+"), "pattern"),
+        ("system", json!("Be brief."), "system message"),
+        ("data_sources", json!([{"type": "azure_search"}]), "remove it"),
+    ];
+    let on_responses = [
+        ("messages", json!([user("y")]), "`input`"),
+        ("max_tokens", json!(16), "max_output_tokens"),
+        ("response_format", json!({"type": "json_object"}), "text.format"),
+        ("stop", json!(" "), "/v1/chat/completions"),
+        ("n", json!(2), "one request for each"),
+        ("include", json!(["message.output_text.logprobs"]), "log probabilities"),
+    ];
+    let on_chat = [
+        ("logprobs", json!(true), "log probabilities"),
+        ("web_search_options", json!({}), "web_search"),
+        ("input", json!("y"), "`messages`"),
+        ("instructions", json!("Be brief."), "system message"),
+        ("max_output_tokens", json!(16), "max_completion_tokens"),
+        ("text", json!({"format": {"type": "json_object"}}), "response_format"),
+        ("previous_response_id", json!("resp_1"), "whole history"),
+    ];
+    for model in KINDS {
+        for (field, value, way_out) in on_both.iter().chain(&on_responses) {
+            rig.post(json!({"model": model, "input": "x", *field: value})).await.invalid(field, way_out);
+        }
+        for (field, value, way_out) in on_both.iter().chain(&on_chat) {
+            let body = json!({"model": model, "messages": [user("x")], *field: value});
+            rig.client.chat(body).await.invalid(field, way_out);
+        }
+    }
+    assert!(rig.vendor.messages().is_empty());
+
+    let idle = json!({
+        "n": 1, "logprobs": false, "top_logprobs": 0, "stop": [], "logit_bias": {}, "modalities": ["text"], "audio": null,
+        "system": "", "background": false, "previous_response_id": "",
+    });
+    rig.turn(with(idle.clone(), json!({"input": "x"})), []).await;
+    rig.chat(with(idle, json!({"messages": [user("x")]})), []).await;
+}
+
+#[tokio::test]
 async fn citations_become_annotations_once_per_file() {
     let rig = Rig::start().await;
     let file =

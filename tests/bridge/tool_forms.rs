@@ -175,7 +175,7 @@ async fn namespaced_and_custom_tools_return_in_the_form_declared() {
             rig.sent()["clientTools"][1]["description"].as_str().unwrap(),
             "About shop: The shop.\n\nThe input must follow this lark grammar:\nstart",
         );
-        assert_eq!(first.notices(), "tools[0].tools[1].format=dropped");
+        assert_eq!(first.notices(), "tools[0].tools[1].format=unchecked");
         let outline: Vec<_> = first
             .output()
             .iter()

@@ -5,7 +5,8 @@ use serde_json::value::RawValue;
 use super::field_names::ChatFieldNames;
 use super::tools;
 use crate::api::common::attachment::Attachments;
-use crate::api::common::request::check_item_count;
+use crate::api::common::foreign;
+use crate::api::common::request::{check_item_count, speaker_name};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::model::{
@@ -45,6 +46,7 @@ pub(super) fn parse(
 
 impl Parser<'_> {
     fn message(&mut self, index: usize, message: &mut Fields<'_>) -> Result<Vec<Item>, Error> {
+        foreign::check_message(message)?;
         let item = match message.required::<String>("role")?.as_str() {
             "system" => self.said(Role::System, message)?,
             "developer" => self.said(Role::Developer, message)?,
@@ -66,17 +68,24 @@ impl Parser<'_> {
 
     /// Reads a message of the application or its user.
     fn said(&mut self, role: Role, message: &mut Fields<'_>) -> Result<Item, Error> {
-        self.note_dropped(message, "name");
+        let name = speaker_name(message)?;
         let content = message.required_nested("content", |content| self.content(content))?;
         if role != Role::User && content.attachments().next().is_some() {
             return Err(Error::unsupported("content", "instructions are text; attach files to a user message"));
         }
-        Ok(Item::Message(Message::new(role, content)))
+        Ok(Item::Message(Message::named(role, name, content)))
     }
 
     fn reply(&mut self, index: usize, message: &mut Fields<'_>) -> Result<Vec<Item>, Error> {
         self.note_dropped(message, "reasoning_content");
+        let name = speaker_name(message)?;
         let mut content = message.nested("content", |content| self.content(content))?.unwrap_or_default();
+        if content.attachments().next().is_some() {
+            return Err(Error::unsupported(
+                "content",
+                "an assistant's message is text; attach files to a user message",
+            ));
+        }
         content.0.extend(message.nested("refusal", fields::text)?.filter(|text| !text.is_empty()).map(Part::Text));
 
         let mut calls =
@@ -91,7 +100,7 @@ impl Parser<'_> {
 
         let mut items = Vec::new();
         if calls.is_empty() || !content.text().is_empty() {
-            items.push(Item::Message(Message::new(Role::Assistant, content)));
+            items.push(Item::Message(Message::named(Role::Assistant, name, content)));
         }
         items.extend(calls.into_iter().map(Item::Call));
         Ok(items)

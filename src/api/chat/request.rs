@@ -1,4 +1,4 @@
-//! Parses the body of `POST /v1/chat/completions`. Unknown fields are dropped with a notice.
+//! Parses the body of `POST /v1/chat/completions`. An unknown field is dropped with a notice, unless it is a foreign one.
 
 use std::sync::Arc;
 
@@ -9,6 +9,7 @@ use serde_json::{Number, json};
 use super::completion::Style;
 use super::field_names::ChatFieldNames;
 use super::{messages, tools};
+use crate::api::common::foreign::{self, ForeignFields};
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
@@ -36,6 +37,7 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
             ..Error::missing("messages")
         });
     }
+    foreign::check_body(&fields, RESPONSES_FIELDS)?;
     let input = fields.required_nested("messages", |list| messages::parse(list, limits, &mut options, &mut names))?;
     let declared = tools::parse(&mut fields, &mut names)?;
     // The legacy form has room for one call in a reply.
@@ -85,7 +87,7 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             ("model" | "messages" | "stream" | "stream_options" | "store" | "metadata", _)
             | ("tools" | "functions" | "stop" | "n" | "modalities" | "user", _)
             | ("function_call", "\"auto\"")
-            | ("logprobs", "false") => continue,
+            | ("logprobs", "false" | "0") => continue,
             ("temperature" | "top_p" | "presence_penalty" | "frequency_penalty" | "seed", _) => {
                 check(fields::parse::<Number>(value).map(drop))?;
                 name
@@ -158,6 +160,15 @@ fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
     }
     Ok(sequences)
 }
+
+const RESPONSES_FIELDS: &ForeignFields = &[
+    (&["input", "prompt"], "send the text in `messages`"),
+    (&["instructions"], "send a system message"),
+    (&["max_output_tokens"], "send `max_completion_tokens`"),
+    (&["text"], "send `response_format` and `verbosity`"),
+    (&["previous_response_id", "conversation"], "send the whole history in `messages`, or use /v1/responses"),
+    (&["background", "max_tool_calls"], "use /v1/responses"),
+];
 
 /// The options that the engine knows by this API's names. `truncation` is borrowed from Responses.
 const SAME_NAME: [&str; 12] = [

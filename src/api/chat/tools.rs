@@ -73,10 +73,18 @@ fn function(function: &Fields<'_>) -> Result<Box<RawValue>, Error> {
 }
 
 fn custom_tool(mut tool: Fields<'_>) -> Result<Box<RawValue>, Error> {
-    let grammar = tool.nested("format", |format| Fields::of(format)?.nested("grammar", grammar))?.flatten();
+    let grammar = tool.nested("format", custom_format)?.flatten();
     let name: String = tool.required("name")?;
     let description: Option<String> = tool.optional("description")?;
     Ok(crate::json::raw(&json!({"type": "custom", "name": name, "description": description, "format": grammar})))
+}
+
+fn custom_format(format: &RawValue) -> Result<Option<Value>, Error> {
+    let mut format = Fields::of(format)?;
+    match format.optional::<String>("type")?.as_deref() {
+        None | Some("text") => format.nested("grammar", grammar),
+        Some(_) => format.required_nested("grammar", grammar).map(Some),
+    }
 }
 
 fn grammar(grammar: &RawValue) -> Result<Value, Error> {

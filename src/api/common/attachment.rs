@@ -2,6 +2,7 @@
 
 use data_url::DataUrl;
 use hyper::Uri;
+use mime_guess::Mime;
 use percent_encoding::percent_decode_str;
 
 use crate::json::fields::Fields;
@@ -77,19 +78,31 @@ impl Attachments {
         let blob = Blob::new(bytes);
         let attachment = described(blob.digest, filename, media_type, default_type);
         self.files.push(blob);
-        Ok(attachment)
+        Ok(with_charset(attachment, data.mime_type().get_parameter("charset")))
     }
 }
 
 /// Describes an uploaded file as a message would have it. Clients that cannot tell a type send a general one.
-pub(in crate::api) fn of_upload(file: &Blob, filename: &str, media_type: Option<String>) -> Attachment {
+pub(in crate::api) fn of_upload(file: &Blob, filename: &str, content_type: Option<&Mime>) -> Attachment {
     let has_known_extension = mime_guess::from_path(filename).first_raw().is_some();
-    described(
-        file.digest,
-        Some(filename),
-        media_type.filter(|media_type| media_type != BINARY && !has_known_extension),
-        BINARY,
-    )
+    let media_type = content_type.map(|content_type| content_type.essence_str().to_owned());
+    let media_type = media_type.filter(|media_type| media_type != BINARY && !has_known_extension);
+    let charset = content_type.and_then(|content_type| content_type.get_param("charset"));
+    let attachment = described(file.digest, Some(filename), media_type, BINARY);
+    with_charset(attachment, charset.map(|charset| charset.as_str()))
+}
+
+/// Adds a text file's declared charset to its media type, unless UTF-8 covers that charset.
+fn with_charset(mut file: Attachment, charset: Option<&str>) -> Attachment {
+    let Some(charset) = charset.filter(|_| file.is_text()) else { return file };
+    // The media type goes into headers.
+    let safe = |c: char| if c.is_ascii_alphanumeric() || "-_.".contains(c) { c.to_ascii_lowercase() } else { '_' };
+    let charset: String = charset.trim().chars().take(MAX_CHARSET_CHARS).map(safe).collect();
+    // A data URL without a type claims US-ASCII, whatever it holds.
+    if !matches!(charset.as_str(), "" | "utf-8" | "utf8" | "us-ascii" | "ascii") {
+        file.media_type = format!("{};charset={charset}", file.media_type);
+    }
+    file
 }
 
 fn remote(url: &str, filename: Option<&str>, default_type: &str) -> Result<Attachment, Error> {
@@ -126,6 +139,7 @@ fn safe_name(path: &str) -> String {
 
 const MAX_ATTACHMENTS: usize = 1500;
 const MAX_FILENAME_CHARS: usize = 100;
+const MAX_CHARSET_CHARS: usize = 40;
 const BINARY: &str = "application/octet-stream";
 /// For an image URL that does not show its type. Image decoders go by content.
 const IMAGE: &str = "image/png";

@@ -1,6 +1,7 @@
 //! The parts that both front ends are made of.
 
 pub(super) mod attachment;
+pub(super) mod foreign;
 pub(super) mod request;
 pub(super) mod sinks;
 pub(super) mod sse;

@@ -50,6 +50,13 @@ pub(in crate::api) fn label(value: &RawValue) -> Result<String, Error> {
     Ok(label)
 }
 
+/// Takes a message's `name`. A blank one is none.
+pub(in crate::api) fn speaker_name(message: &mut Fields<'_>) -> Result<Option<String>, Error> {
+    let name = message.nested("name", label)?.unwrap_or_default();
+    let name = name.trim();
+    Ok((!name.is_empty()).then(|| name.to_owned()))
+}
+
 pub(in crate::api) fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
     let metadata = fields::small_object(metadata, MAX_OBJECT_BYTES)?;
     match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {

@@ -4,7 +4,8 @@ use serde_json::value::RawValue;
 
 use super::server_items;
 use crate::api::common::attachment::Attachments;
-use crate::api::common::request::{self, check_item_count};
+use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::request::{self, check_item_count, speaker_name};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
 use crate::model::{
@@ -23,6 +24,8 @@ pub(super) struct ParsedInput {
 struct Parser {
     parsed: ParsedInput,
     attachments: Attachments,
+    /// The index of the latest item that was a bare content part.
+    last_bare_part: Option<usize>,
 }
 
 pub(super) fn parse(input: &RawValue, limits: &Limits) -> Result<ParsedInput, Error> {
@@ -72,6 +75,7 @@ impl Parser {
                 return Ok(None);
             }
             "message" => self.message(&mut item)?,
+            "input_text" | "text" | "input_image" | "input_file" => return self.bare_part(index, json),
             "agent_message" if !has_ciphertext(json) => self.agent_message(&mut item)?,
             "reasoning" => reasoning(&mut item)?,
             "function_call" => call(&mut item, ToolKind::Function, "arguments")?,
@@ -92,12 +96,7 @@ impl Parser {
             }
             kind => match server_items::read(kind, &mut item)? {
                 Some(item) => Item::Server(item),
-                None => {
-                    let fields = Fields::of(json)?;
-                    Item::Hosted(Hosted(
-                        fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect(),
-                    ))
-                }
+                None => hosted(kind, json)?,
             },
         };
         Ok(Some(Entry::Item(item)))
@@ -105,6 +104,9 @@ impl Parser {
 
     fn message(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
         let role: Role = item.required("role")?;
+        foreign::check_message(item)?;
+        foreign::check(item, CHAT_FIELDS)?;
+        let name = speaker_name(item)?;
         let content = item.nested("content", |content| self.content(content))?;
         if role != Role::User && content.as_ref().is_some_and(|content| content.attachments().next().is_some()) {
             let message = match role {
@@ -116,11 +118,27 @@ impl Parser {
         if role == Role::Assistant {
             // A phase that we do not know says nothing that a vendor could use.
             let phase = item.optional("phase").ok().flatten();
-            let message = Message::new(role, content.unwrap_or_default());
+            let message = Message::named(role, name, content.unwrap_or_default());
             return Ok(Item::Message(Message { origin: origin(item)?, phase, ..message }));
         }
         let content = content.ok_or_else(|| Error::missing("content"))?;
-        Ok(Item::Message(Message::new(role, content)))
+        Ok(Item::Message(Message::named(role, name, content)))
+    }
+
+    /// Reads a content part that stands outside any message. Those in a row make one message of the user.
+    fn bare_part(&mut self, index: usize, json: &RawValue) -> Result<Option<Entry>, Error> {
+        let mut fields = Fields::of(json)?;
+        if fields.optional::<Role>("role")?.is_some_and(|role| role != Role::User) {
+            return Err(Error::invalid("role", "a part has no role; put it in the `content` of a message"));
+        }
+        let part = self.part(&mut fields)?;
+        let follows_part = self.last_bare_part.replace(index).is_some_and(|last| last + 1 == index);
+        if follows_part && let Some((_, Entry::Item(Item::Message(message)))) = self.parsed.input.entries.last_mut() {
+            message.content.0.push(part);
+            return Ok(None);
+        }
+        let message = Message::new(Role::User, Content(vec![part]));
+        Ok(Some(Entry::Item(Item::Message(message))))
     }
 
     /// Reads what one of Codex's agents sends to another, such as a task. Vendors have no role for it but the user's.
@@ -185,6 +203,21 @@ impl Parser {
         self.parsed.input.tool_lists.push((index, tools.clone()));
         Ok(tools)
     }
+}
+
+/// Keeps an item that only a vendor can know. Most backends leave it out, so one that holds somebody's words is refused.
+fn hosted(kind: &str, json: &RawValue) -> Result<Item, Error> {
+    let fields = Fields::of(json)?;
+    let hosted = Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect());
+    let is_part = kind.starts_with("input_") || matches!(kind, "output_text" | "refusal");
+    // What a vendor has made has an id, and no role but the assistant's.
+    let is_vendors = fields.has("id") && matches!(hosted.text("role"), "" | "assistant");
+    let has_content = CONTENT_FIELDS.iter().any(|field| fields.has(field));
+    if is_part || (has_content && !is_vendors && !hosted.is_encrypted_message()) {
+        let way_out = "send a message with a `role`, and with input_text, input_image or input_file in its `content`";
+        return Err(Error::unsupported("type", format!("{} is not a type of item; {way_out}", quoted(kind))));
+    }
+    Ok(Item::Hosted(hosted))
 }
 
 fn is_list_of_parts(output: &RawValue) -> bool {
@@ -285,3 +318,10 @@ fn search_result(tools: &Blob) -> Result<String, Error> {
     }
     Ok(format!("Now available: {}", names.join(", ")))
 }
+
+/// The fields in which the messages and parts of other APIs have their content.
+const CONTENT_FIELDS: [&str; 11] =
+    ["role", "content", "text", "message", "parts", "image", "image_url", "video_url", "audio", "file", "source"];
+
+const CHAT_FIELDS: &ForeignFields =
+    &[(&["tool_calls", "function_call"], "send each call as an item of the type function_call")];

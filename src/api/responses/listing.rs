@@ -31,6 +31,9 @@ pub(super) fn item(shown: &ShownItem) -> Value {
         item => json!(OutputItem { id: shown.id.clone(), item, status: ItemStatus::Completed }),
     };
     item["id"] = json!(shown.id);
+    if let Item::Message(Message { name: Some(name), .. }) = &shown.item {
+        item["name"] = json!(name);
+    }
     item
 }
 

@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value, json};
 
 use super::{constraints, input};
+use crate::api::common::foreign::{self, ForeignFields};
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
@@ -20,15 +21,18 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, E
     if has_history || request.purpose == Purpose::WarmUp {
         return Ok(request);
     }
-    let has_messages = request.options.get("messages").is_some();
-    let hint = if has_messages { "; `messages` is the name in Chat Completions" } else { "" };
-    Err(Error::new(ErrorKind::MissingParameter, format!("send a string or at least one message{hint}")).at("input"))
+    Err(Error::new(ErrorKind::MissingParameter, "send a string or at least one message").at("input"))
 }
 
 pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let mut fields = Fields::of_body(body, limits.nesting)?;
+    foreign::check_body(&fields, CHAT_FIELDS)?;
     let mut options = RequestOptions::default();
     add_options(&mut options, &fields, "");
+    if includes(&options, "message.output_text.logprobs") {
+        let message = "the bridge passes on no log probabilities; remove message.output_text.logprobs";
+        return Err(Error::unsupported("include", message));
+    }
 
     let mut settings = request::settings(&mut fields, true)?;
     settings.background = fields.optional("background")?.unwrap_or(false);
@@ -75,7 +79,7 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
         format,
         compact_threshold: fields.nested("context_management", compact_threshold)?.flatten(),
         max_tool_calls: settings.echo.get("max_tool_calls").and_then(Value::as_u64),
-        shows_passages: includes_passages(&options),
+        shows_passages: includes(&options, "file_search_call.results"),
         inspectable_body: settings.store.then(|| body.clone()),
         settings,
         options,
@@ -130,9 +134,9 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
     }
 }
 
-fn includes_passages(options: &RequestOptions) -> bool {
+fn includes(options: &RequestOptions, wanted: &str) -> bool {
     let include = options.get("include").and_then(|include| fields::parse::<Vec<String>>(include).ok());
-    include.is_some_and(|include| include.iter().any(|what| what == "file_search_call.results"))
+    include.is_some_and(|include| include.iter().any(|what| what == wanted))
 }
 
 /// Whether the request only prepares OpenAI's prompt cache, and wants no answer.
@@ -173,6 +177,17 @@ fn compact_threshold(rules: &RawValue) -> Result<Option<u64>, Error> {
     };
     Ok(fields::each(rules, threshold)?.into_iter().min())
 }
+
+const CHAT_FIELDS: &ForeignFields = &[
+    (&["messages"], "`messages` is the name in Chat Completions, so send `input`"),
+    (&["max_tokens", "max_completion_tokens"], "send `max_output_tokens`"),
+    (&["response_format"], "send `text.format`"),
+    (&["functions", "function_call"], "send `tools` and `tool_choice`"),
+    (&["web_search_options"], "send the tool `web_search`"),
+    (&["stop", "logit_bias"], "remove it, or use /v1/chat/completions"),
+    (&["n"], "send one request for each answer"),
+    (&["logprobs", "modalities"], "the bridge answers only with text, so remove it"),
+];
 
 /// In English, that is about as much as the default `max_message_chars` lets a rebuilt conversation hold.
 const DEFAULT_COMPACT_THRESHOLD: u64 = 80_000;

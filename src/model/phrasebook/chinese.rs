@@ -44,6 +44,9 @@ const HISTORY: HistoryPhrases = HistoryPhrases {
     answers_call_to: |tool| format!("以上是你用下列參數呼叫 {tool} 的結果："),
     answers_call_number: |number| format!("以上是你上一則回覆中第 {number} 個呼叫的結果。"),
     attached_file: |filename| format!("附件：{filename:?}"),
+    written_as: |name| format!("以上內容的發言者名稱是 {name:?}。"),
+    replies_written_as: |name| format!("助理先前的訊息所用的名稱是 {name:?}。"),
+    unnamed_user: "使用者",
 };
 
 const DEMANDS: DemandPhrases = DemandPhrases {
@@ -99,6 +102,7 @@ fn json_mistake(mistake: &JsonMistake) -> String {
         }
         JsonMistake::ArgumentsNotAnObject => "參數必須是 JSON 物件".to_owned(),
         JsonMistake::InputNotText => "`input` 必須是字串".to_owned(),
+        JsonMistake::InputOutsideGrammar(regex) => format!("`input` 的完整內容必須符合正規表示式 {regex}"),
         JsonMistake::ArgumentsNotPacked => "所有參數都必須放在 `arguments` 中，而它的值必須是 JSON 字串".to_owned(),
         JsonMistake::PackedSyntax(cause) => format!("`arguments` 不是有效的 JSON（{cause}）"),
     }

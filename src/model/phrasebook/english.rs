@@ -43,6 +43,9 @@ const HISTORY: HistoryPhrases = HistoryPhrases {
     answers_call_to: |tool| format!("That answers your call to {tool} with:"),
     answers_call_number: |number| format!("That answers call {number} of your last reply."),
     attached_file: |filename| format!("Attached: {filename:?}"),
+    written_as: |name| format!("Written under the name {name:?}."),
+    replies_written_as: |name| format!("The assistant's earlier messages were written under the name {name:?}."),
+    unnamed_user: "User",
 };
 
 const DEMANDS: DemandPhrases = DemandPhrases {
@@ -98,6 +101,7 @@ fn json_mistake(mistake: &JsonMistake) -> String {
         }
         JsonMistake::ArgumentsNotAnObject => "the arguments must be a JSON object".to_owned(),
         JsonMistake::InputNotText => "`input` must be a string".to_owned(),
+        JsonMistake::InputOutsideGrammar(regex) => format!("the whole of `input` must match the regex {regex}"),
         JsonMistake::ArgumentsNotPacked => {
             "every argument must be inside `arguments`, which is a string of JSON text".to_owned()
         }

@@ -72,6 +72,12 @@ pub(crate) struct HistoryPhrases {
     pub(crate) answers_call_to: fn(tool: &str) -> String,
     pub(crate) answers_call_number: fn(number: usize) -> String,
     pub(crate) attached_file: fn(filename: &str) -> String,
+    /// Follows a reply that has a name.
+    pub(crate) written_as: fn(name: &str) -> String,
+    /// Joins the instructions when every reply has the same name.
+    pub(crate) replies_written_as: fn(name: &str) -> String,
+    /// Stands for the name of a user who has none, after one who has.
+    pub(crate) unnamed_user: &'static str,
 }
 
 /// A request's constraints, for a vendor that cannot enforce them.

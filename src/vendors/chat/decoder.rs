@@ -12,6 +12,7 @@ use crate::model::{Citation, IncompleteReason, Usage, shortened};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::think::{Split, ThinkSplitter};
+use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::common::{prose, usage};
 use crate::vendors::fault::reason;
 use crate::vendors::{Fault, Step};
@@ -39,6 +40,7 @@ pub(super) struct ChatDecoder<'a> {
     has_closing_usage: bool,
     /// The limit that was sent, if any.
     max_tokens: Option<u64>,
+    pub(super) min_input: MinInputTokens,
     /// The latest list of sources for the whole answer, as JSON. Perplexity repeats it in every chunk.
     sources: String,
 }
@@ -103,6 +105,7 @@ impl Decoder for ChatDecoder<'_> {
     }
 
     fn conclude(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
+        self.min_input.check(self.usage)?;
         let held = self.think_tags.finish();
         self.add_split(held, steps);
         self.end_reasoning(steps);
@@ -131,6 +134,7 @@ impl<'a> ChatDecoder<'a> {
             usage: None,
             has_closing_usage: false,
             max_tokens,
+            min_input: MinInputTokens::default(),
             sources: String::new(),
         }
     }

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::decoder::{REASONING_FIELDS, THINKING_PART};
 use crate::model::{Attachment, Content, Item, Part, Role, VendorFields};
-use crate::vendors::common::inline::{self, Inlined};
+use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
 use crate::vendors::common::think::TAGS;
 use crate::vendors::{Dialect, ReturnedReasoning, SystemPlacement};
@@ -178,7 +178,7 @@ impl MessageWriter<'_> {
                 image["detail"] = detail.as_str().into();
             }
             json!({"type": "image_url", "image_url": image})
-        } else if inline::is_text(file) {
+        } else if file.is_text() {
             text_part(&self.files.text(file))
         } else {
             json!({"type": "file", "file": {"filename": file.filename, "file_data": self.files.data_url(file)}})

@@ -12,9 +12,10 @@ use crate::json;
 use crate::model::{Attachment, Error, Format, ToolChoice, quoted};
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
-use crate::vendors::common::inline::{self, Inlined};
+use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::Rounds;
+use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
 use crate::vendors::responses::SchemaFormat;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
@@ -64,11 +65,12 @@ impl<'a> Call for Completion<'a> {
     async fn send(self) -> Result<Reader<ChatDecoder<'a>>, Fault> {
         let api = &self.server.api;
         let prompt = self.prompt;
-        let files = Inlined::load(prompt.files, self.history.attachments()).await?;
+        let files = Inlined::load_with_text(prompt.files, self.history.attachments()).await?;
         let body = self.body(&files);
         let max_tokens = body.extras.get(self.server.dialect.max_tokens_field.name());
         let max_tokens = max_tokens.and_then(|limit| limit.get().parse().ok());
         let body = json::bytes(&body);
+        let min_input = MinInputTokens::of(&self.server.dialect, &prompt, &self.history, Some(&files));
         // Neither is needed while the vendor answers.
         drop(files);
         drop(self);
@@ -76,7 +78,8 @@ impl<'a> Call for Completion<'a> {
         let response = api.post(PATH, JSON, body).await?;
         let response = response.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
         let tool_names = prompt.tools.sent().map(|tool| tool.name.as_str()).collect();
-        let decoder = ChatDecoder::new(tool_names, max_tokens, api.max_event_bytes);
+        let mut decoder = ChatDecoder::new(tool_names, max_tokens, api.max_event_bytes);
+        decoder.min_input = min_input;
         Ok(Reader::new(api, response, prompt.stream, decoder))
     }
 }
@@ -88,7 +91,7 @@ impl<'a> Completion<'a> {
         dialect.check_length(&prompt)?;
         // Many chat templates refuse a system message anywhere but first.
         let history = Rounds::of(&prompt, dialect.system_messages.unwrap_or(SystemPlacement::Merged), dialect.call_ids);
-        let needs_file_part = |file: &&Attachment| !file.is_image() && !inline::is_text(file);
+        let needs_file_part = |file: &&Attachment| !file.is_image() && !file.is_text();
         if dialect.file_parts == Some(false)
             && let Some(file) = history.attachments().into_iter().find(needs_file_part)
         {

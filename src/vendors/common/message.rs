@@ -147,7 +147,8 @@ fn too_long(excess: usize, prompt: &Prompt<'_>) -> Error {
 fn lone_user_text(items: &[Item], phrases: &Phrasebook) -> Option<String> {
     let mut spoken = items.iter().filter(|item| item.as_system_message().is_none() && !item.is_auxiliary());
     let Item::Message(message) = spoken.next()? else { return None };
-    let text = message.content.text();
+    let content = message.labelled_content();
+    let text = content.text();
     if spoken.next().is_some() || is_blank(&text) || imitates_heading(&text, phrases) {
         return None;
     }
@@ -238,7 +239,11 @@ impl<'a> Writer<'a> {
                 if is_blank(&message.content.text()) && message.content.attachments().next().is_none() {
                     return None;
                 }
-                Some(format!("{heading}\n{}", self.content(&message.content)))
+                let body = match (message.role, &message.name) {
+                    (Role::Assistant, Some(name)) => self.content(&message.content) + &self.written_as(name),
+                    _ => self.content(&message.labelled_content()),
+                };
+                Some(format!("{heading}\n{body}"))
             }
             Item::Call(call) => {
                 self.calls.insert(&call.call_id, call);
@@ -247,6 +252,13 @@ impl<'a> Writer<'a> {
             Item::Output(output) => Some(self.result(output)),
             Item::Reasoning(_) | Item::Hosted(_) | Item::Server(_) => None,
         }
+    }
+
+    /// Names a reply's speaker after the reply. A model would copy a name that stood before its own words.
+    fn written_as(&self, name: &str) -> String {
+        let phrases = self.prompt.phrases;
+        let remark = (phrases.history.written_as)(name);
+        if imitates_heading(name, phrases) { fenced(&remark) } else { remark + "\n" }
     }
 
     fn result(&self, output: &Output) -> String {

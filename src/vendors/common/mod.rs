@@ -14,4 +14,5 @@ pub(super) mod rounds;
 pub(super) mod sse;
 mod surrogates;
 pub(super) mod think;
+pub(super) mod truncation;
 pub(super) mod usage;

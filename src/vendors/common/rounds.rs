@@ -1,4 +1,7 @@
 //! A history for a vendor that keeps none: every reply whole, with each call's result right after it.
+//!
+//! Speakers' names go into the text. Mistral refuses a message's `name`, xAI takes only a user's, most chat templates
+//! ignore it, and Responses has no such field.
 
 use std::borrow::Cow;
 use std::collections::HashMap;
@@ -6,7 +9,7 @@ use std::collections::HashMap;
 use serde_json::Value;
 
 use super::call_ids::{CallIds, is_plain};
-use crate::model::{Attachment, Content, Item, Phase, ReplyState, Role, VendorFields};
+use crate::model::{Attachment, Content, Item, Message, Phase, ReplyState, Role, VendorFields};
 use crate::vendors::{CallIdForm, Prompt, Rejected, SystemPlacement};
 
 pub(in crate::vendors) struct Rounds<'a> {
@@ -59,15 +62,33 @@ impl<'a> Rounds<'a> {
         let mut ids = CallIds::new(id_form);
         // A result ends its reply, so the model's next words start another.
         let mut ended_rounds = 0;
+        let mut last_user_has_name = false;
+        // A model would copy a name that stood before each of its own replies, so the instructions state that one.
+        let only_assistant = only_assistant_name(prompt.unseen);
+        if let Some(name) = only_assistant {
+            history.add_instructions(&(prompt.phrases.history.replies_written_as)(name));
+        }
         for item in prompt.unseen {
             let state = item.origin().and_then(|turn| prompt.reply_states.get(&turn));
             match item {
                 Item::Message(_) if is_merged && item.as_system_message().is_some() => {}
+                Item::Message(message) if message.role == Role::User => {
+                    // The two may be joined, and these words would then pass as the named speaker's.
+                    let follows_name = last_user_has_name && matches!(history.rounds.last(), Some(Round::Said(..)));
+                    let content = match message.name {
+                        None if follows_name => {
+                            Cow::Owned(message.content.labelled(prompt.phrases.history.unnamed_user))
+                        }
+                        _ => message.labelled_content(),
+                    };
+                    history.rounds.push(Round::Said(Role::User, content));
+                    last_user_has_name = message.name.is_some();
+                }
                 Item::Message(message) if message.role != Role::Assistant => {
                     history.rounds.push(Round::Said(message.role, Cow::Borrowed(&message.content)));
                 }
                 Item::Message(message) => {
-                    let text = message.content.text();
+                    let text = reply_text(message, only_assistant);
                     let piece = (!text.is_empty()).then_some(Piece::Text(text, message.phase));
                     history.add_to_reply(ended_rounds, |reply| {
                         reply.pieces.extend(piece);
@@ -139,14 +160,17 @@ impl<'a> Rounds<'a> {
 
     /// Adds what the server is not told in its own terms. A user's message may not follow a result everywhere.
     fn add_demands(&mut self, prompt: &Prompt<'_>) {
-        if prompt.demands.is_empty() {
-            return;
+        if !prompt.demands.is_empty() {
+            self.add_instructions(&prompt.demands.join(prompt.phrases.space));
         }
+    }
+
+    fn add_instructions(&mut self, paragraph: &str) {
         let instructions = self.instructions.to_mut();
         if !instructions.is_empty() {
             instructions.push_str("\n\n");
         }
-        instructions.push_str(&prompt.demands.join(prompt.phrases.space));
+        instructions.push_str(paragraph);
     }
 
     /// Adds a rejected reply and what was wrong with it. Its calls are answered with that, since nothing else may follow them.
@@ -172,6 +196,23 @@ impl<'a> Rounds<'a> {
             self.rounds.push(Round::Said(Role::User, correction));
         }
     }
+}
+
+/// Returns the name that every message of the assistant has, if they all have the same.
+fn only_assistant_name(items: &[Item]) -> Option<&str> {
+    let mut names = items.iter().filter_map(|item| match item {
+        Item::Message(Message { role: Role::Assistant, name, .. }) => Some(name.as_deref()),
+        _ => None,
+    });
+    let first = names.next()??;
+    names.all(|name| name == Some(first)).then_some(first)
+}
+
+fn reply_text<'a>(message: &'a Message, only_assistant: Option<&str>) -> Cow<'a, str> {
+    if message.name.as_deref() == only_assistant {
+        return message.content.text();
+    }
+    Cow::Owned(message.labelled_content().text().into_owned())
 }
 
 impl Reply<'_> {

@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use crate::model::{Attachment, Error, quoted};
-use crate::vendors::common::inline::{self, Inlined};
+use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::message::Message;
 use crate::vendors::common::results::Results;
 use crate::vendors::{Fault, Prompt};
@@ -20,7 +20,7 @@ impl<'a> Input<'a> {
         let rest = Prompt { instructions_heard: true, seen: &[], unseen: results.rest, sent_calls: &[], ..*prompt };
         let message = if results.are_all() { None } else { Some(Message::compose(&rest)?) };
         let input = Self { results, message };
-        match input.attachments().into_iter().find(|file| !file.is_image() && !inline::is_text(file)) {
+        match input.attachments().into_iter().find(|file| !file.is_image() && !file.is_text()) {
             Some(file) => {
                 let message = format!("Rebyte takes images and text files, and {} is neither", quoted(&file.filename));
                 Err(Error::unsupported("input", message).into())

@@ -120,7 +120,7 @@ impl Run for SessionRun<'_> {
             Some(reader) if self.is_stream_broken => return recover(self.api, &mut reader.framed.decoder, steps).await,
             Some(reader) => reader.next(steps).await,
             None => {
-                let files = Inlined::load(self.prompt.files, self.input.attachments()).await?;
+                let files = Inlined::load_with_text(self.prompt.files, self.input.attachments()).await?;
                 let (reader, read) = match self.thread.take() {
                     Some(state) => (self.resume(state, &files).await?, Ok(())),
                     None => self.create(&files, steps).await?,

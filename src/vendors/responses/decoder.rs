@@ -16,6 +16,7 @@ use crate::vendors::common::api::{self, Api};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::prose::{Layout, Prose};
 use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::common::usage;
 use crate::vendors::{Fault, Prompt, Step};
 
@@ -38,6 +39,7 @@ pub(in crate::vendors) struct ResponseDecoder {
     has_named_conversation: bool,
     /// The limit that was sent, if any.
     pub(super) max_tokens: Option<u64>,
+    pub(super) min_input: MinInputTokens,
     max_bytes: usize,
     /// How many items of each type have finished.
     finished: HashMap<String, usize>,
@@ -158,6 +160,7 @@ impl ResponseDecoder {
             passes_hosted,
             has_named_conversation: false,
             max_tokens: None,
+            min_input: MinInputTokens::default(),
             max_bytes,
             finished: HashMap::new(),
             last_finished: Value::Null,
@@ -185,6 +188,7 @@ impl ResponseDecoder {
         self.end_reasoning(None, steps);
 
         let usage = usage::read(&response["usage"]);
+        self.min_input.check(usage)?;
         // llama.cpp calls an answer complete that the limit has cut.
         let has_used_limit = usage.is_some_and(|usage| Some(usage.output) == self.max_tokens);
         if has_used_limit && listed_calls.is_empty() && self.calls.is_empty() {

@@ -17,6 +17,7 @@ use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
+use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
 
@@ -129,6 +130,7 @@ impl Call for ResponseRequest<'_> {
         let body = self.body(&files);
         let mut decoder = ResponseDecoder::new(api, &prompt);
         decoder.max_tokens = body.extras.get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
+        decoder.min_input = MinInputTokens::of(&self.server.dialect, &prompt, &self.history, None);
         let body = json::bytes(&body);
         // Neither is needed while the vendor answers.
         drop(files);

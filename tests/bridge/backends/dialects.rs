@@ -149,12 +149,11 @@ async fn an_omitted_strict_keeps_the_meaning_that_it_has_in_the_clients_api() {
 #[tokio::test]
 async fn an_omitted_option_gets_a_notice_and_the_operators_own_value_stays() {
     let rig = Rig::of_all_dialects().await;
-    let ask =
-        |model| json!({"model": model, "messages": [user("x")], "stop": ["END"], "seed": 7, "logit_bias": {"1": 1}});
+    let ask = |model| json!({"model": model, "messages": [user("x")], "stop": ["END"], "seed": 7});
     for dialect in DIALECTS {
         let reply = rig.chat(ask(dialect), [say("One END two")]).await;
         assert_eq!(reply.body["choices"][0]["message"]["content"], "One ");
-        for option in ["stop", "seed", "logit_bias"] {
+        for option in ["stop", "seed"] {
             assert_eq!(rig.last().body[option].is_null(), reply.notices().contains(option), "{dialect}: {option}");
         }
     }
@@ -183,6 +182,71 @@ async fn what_a_server_would_lose_in_silence_is_refused() {
 
     rig.turn(file("a.txt", "data:text/plain;base64,aGk="), []).await;
     rig.turn(with(long, json!({"truncation": "auto"})), []).await;
+}
+
+#[tokio::test]
+async fn logit_bias_is_sent_or_refused() {
+    let rig = Rig::of_all_dialects().await;
+    for model in KINDS.into_iter().chain(DIALECTS) {
+        let ask = |bias: Value| json!({"model": model, "messages": [user("x")], "logit_bias": bias});
+        if ["chat", "openai", "azure", "deepseek", "openrouter", "xai", "vllm"].contains(&model) {
+            rig.chat(ask(json!({"1": -100})), []).await;
+            assert_eq!(rig.last().body["logit_bias"], json!({"1": -100}));
+        } else {
+            rig.client.chat(ask(json!({"1": -100}))).await.invalid("logit_bias", "Remove");
+            rig.chat(ask(json!({})), []).await;
+        }
+    }
+}
+
+/// Scripts a reply of either API that counts this many input tokens, and this many cached ones.
+fn script_count(rig: &Rig, kind: &str, input: u64, cached: u64) {
+    let usage = json!({"input_tokens": input, "output_tokens": 1, "input_tokens_details": {"cached_tokens": cached}});
+    let message = json!({"type": "message", "role": "assistant", "content": [{"type": "output_text", "text": "ok"}]});
+    let reply = match kind {
+        "chat" => json!({"choices": [{"message": {"content": "ok"}, "finish_reason": "stop"}], "usage": usage}),
+        _ => json!({"status": "completed", "output": [message], "usage": usage}),
+    };
+    rig.script_raw(200, "application/json", &reply.to_string());
+}
+
+#[tokio::test]
+async fn an_input_that_ollama_has_cut_is_an_error_and_one_that_fits_is_not() {
+    let words = json!({"model": "own", "input": "word ".repeat(40_000)});
+    let text = |text: String| json!({"model": "own", "input": text});
+    for kind in ["chat", "responses"] {
+        let rig = rig_with(kind, kind, "dialect = 'ollama'").await;
+        for (body, cached) in [(words.clone(), 0), (words.clone(), 4000), (text("退貨期限".repeat(5000)), 0)] {
+            script_count(&rig, kind, 4096, cached);
+            assert_has(rig.post(body).await.refused(400, "context_length_exceeded"), "read 4096 tokens");
+        }
+        for (body, input, cached) in [
+            (words.clone(), 40_010, 0),
+            (words.clone(), 4096, 36_000),
+            (words.clone(), 12, 0),
+            (with(words.clone(), json!({"truncation": "auto"})), 4096, 0),
+            (text(("-".repeat(79) + "\n").repeat(2000)), 4096, 0),
+            (text("退貨期限".repeat(2000)), 4096, 0),
+        ] {
+            script_count(&rig, kind, input, cached);
+            rig.post(body).await.completed();
+        }
+
+        let other = rig_with(kind, kind, "").await;
+        script_count(&other, kind, 4096, 0);
+        other.post(words.clone()).await.completed();
+    }
+}
+
+#[tokio::test]
+async fn a_stream_fails_when_its_usage_shows_that_ollama_cut_a_file() {
+    let rig = rig_with("chat", "chat", "dialect = 'ollama'").await;
+    let answer = json!({"choices": [{"delta": {"content": "ok"}, "finish_reason": "stop"}]});
+    let usage = json!({"choices": [], "usage": {"prompt_tokens": 4096, "completion_tokens": 1}});
+    rig.script_raw(200, "text/event-stream", &format!("data: {answer}\n\ndata: {usage}\n\ndata: [DONE]\n\n"));
+    let file = json!({"type": "input_file", "file_data": format!("data:text/csv,{}", "a,b%0A".repeat(20_000))});
+    let reply = rig.post(json!({"model": "own", "stream": true, "input": [file]})).await;
+    assert_has(&reply.body["error"].to_string(), "context_length_exceeded");
 }
 
 #[tokio::test]

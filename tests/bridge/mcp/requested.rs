@@ -127,9 +127,6 @@ async fn refuse_turns_each_dropped_hosted_tool_into_an_error() {
     ] {
         rig.post(json!({"input": "x", "tools": [mcp_tool(json!({})), tool]})).await.invalid("tools[1]", "hosted_tools");
     }
-    let search = json!({"messages": [user("x")], "web_search_options": {}});
-    rig.client.chat(search.clone()).await.invalid("web_search_options", "hosted_tools");
-    assert_eq!(Rig::start().await.chat(search, [say("ok")]).await.notices(), "web_search_options=dropped");
     assert!(rig.vendor.messages().is_empty());
     rig.turn(json!({"input": "x", "tools": [mcp_tool(json!({}))]}), [say("ok")]).await;
 }

@@ -34,7 +34,10 @@ impl ChatApplication {
             _ => earlier_tools,
         };
         let format = take("text").get("format").map(|format| json!({"type": format["type"], "json_schema": format}));
-        let converted = json!({"messages": messages, "tools": tools, "response_format": format, "stream_options": {"include_usage": true}});
+        let converted = json!({
+            "messages": messages, "tools": tools, "response_format": format, "stream_options": {"include_usage": true},
+            "max_completion_tokens": take("max_output_tokens"),
+        });
         with(fields.into(), converted)
     }
 
