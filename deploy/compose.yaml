@@ -10,6 +10,8 @@ services:
       MAIAGENT_API_KEY: ${MAIAGENT_API_KEY:?set your MaiAgent key}
       MAIAGENT_CHATBOT_ID: ${MAIAGENT_CHATBOT_ID:-}
       MAIAGENT_BASE_URL: ${MAIAGENT_BASE_URL:-}
+      MAIAGENT_TOOLS: ${MAIAGENT_TOOLS:-}
+      MAIAGENT_HISTORY: ${MAIAGENT_HISTORY:-}
     ports: ["127.0.0.1:8080:8080"]
     volumes: ["data:/data"]
     read_only: true

@@ -5,6 +5,7 @@
 #![deny(clippy::unwrap_used, clippy::expect_used, clippy::panic, clippy::unreachable)]
 
 mod api;
+mod catalog;
 mod cli;
 mod config;
 mod engine;
@@ -12,6 +13,7 @@ mod env;
 #[cfg(any(test, feature = "fuzzing"))]
 #[doc(hidden)]
 pub mod fuzzing;
+mod history;
 mod http;
 mod json;
 mod mcp;

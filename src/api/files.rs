@@ -146,7 +146,7 @@ async fn list(caller: &Caller, uri: &Uri) -> Result<Value, Error> {
 /// Sends the bytes so that no browser shows them as a page, whatever they are.
 async fn download(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
     let (file, bytes) = caller.services().file_content(id).await?;
-    let mut response = response::whole("application/octet-stream", bytes);
+    let mut response = response::with_body("application/octet-stream", bytes);
     let name = utf8_percent_encode(&file.content.filename, ESCAPED_IN_NAME);
     response::set_header(&mut response, "content-disposition", &format!("attachment; filename*=UTF-8''{name}"));
     response::set_header(&mut response, "x-content-type-options", "nosniff");

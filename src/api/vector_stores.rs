@@ -10,7 +10,7 @@ use serde_json::{Value, json};
 
 use super::common::paging::{self, query_parameter};
 use super::no_route;
-use crate::engine::knowledge::{self, VectorStore};
+use crate::catalog::{self, VectorStore};
 use crate::json::fields::{self, Fields};
 use crate::model::{
     Error, ErrorKind, IndexingStatus, KnowledgeFile, Passage, RequestOptions, knowledge_file_id, quoted,
@@ -81,7 +81,7 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
     let ranking = Ranking::parse(&mut fields, DEFAULT_RESULTS)?;
     check_access(caller, store, fields.raw(store.vendor_kind()))?;
     let _permit = caller.admit_turn()?;
-    let passages = knowledge::search(std::slice::from_ref(store), &query, ranking).await?;
+    let passages = catalog::search(std::slice::from_ref(store), &query, ranking).await?;
     let hit = |Passage { filename, text, score }: &Passage| {
         let content = json!([{"type": "text", "text": text}]);
         json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "attributes": {}, "content": content})

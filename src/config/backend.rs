@@ -14,7 +14,7 @@ use super::values::Wait;
 use super::{Limits, schema, values};
 use crate::model::{Secret, VendorFields};
 use crate::vendors::{
-    BackendSettings, CallIdForm, Dialect, KINDS, Kind, MaxTokensField, Promise, Query, ReturnedReasoning,
+    BackendSettings, CallIdForm, ConstraintField, Dialect, KINDS, Kind, MaxTokensField, Query, ReturnedReasoning,
     SystemPlacement, Timeouts,
 };
 
@@ -65,7 +65,7 @@ pub(super) struct BackendTable {
     /// For responses and chat: fields to leave out of the request.
     omit_fields: Option<Spanned<Vec<String>>>,
     /// For responses and chat: the promises to ask for in words.
-    emulate: Option<Spanned<Vec<Promise>>>,
+    emulate: Option<Spanned<Vec<ConstraintField>>>,
     /// For responses and chat: the longest input, for a server that would cut a longer one in silence.
     context_tokens: Option<Spanned<NonZeroUsize>>,
 }
@@ -157,8 +157,8 @@ impl BackendTable {
         if let Some(fields) = self.own("omit_fields", &self.omit_fields, source)? {
             dialect.omit_fields = fields;
         }
-        if let Some(promises) = self.own("emulate", &self.emulate, source)? {
-            dialect.emulate = promises;
+        if let Some(fields) = self.own("emulate", &self.emulate, source)? {
+            dialect.emulate = fields;
         }
         if let Some(limit) = self.own("context_tokens", &self.context_tokens, source)? {
             dialect.context_tokens = Some(limit.get());

@@ -1,6 +1,8 @@
 //! Makes the configuration from `MAIAGENT_API_KEY` and its companions, when there is no file.
 
 use indexmap::IndexMap;
+use serde::de::DeserializeOwned;
+use serde::de::value::{Error as ValueError, StringDeserializer};
 
 use super::{Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, values};
 use crate::env::variable;
@@ -17,13 +19,27 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
     let (base_url, query) =
         values::base_url(&base_url, DEFAULT_KIND.usual_path).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?;
     let mut config = one_backend(key, base_url, query);
-    config.any_chatbot = Some(ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned()));
+    let any_chatbot = ModelSettings {
+        tools: setting("MAIAGENT_TOOLS")?.unwrap_or_default(),
+        history: setting("MAIAGENT_HISTORY")?,
+        ..ModelSettings::new(BACKEND, "", "the chatbot id in `model`".to_owned())
+    };
     if let Some(id) = variable("MAIAGENT_CHATBOT_ID") {
         let id = DEFAULT_KIND.target(&id).map_err(|cause| format!("MAIAGENT_CHATBOT_ID: {cause}"))?;
-        config.models.insert(id.clone(), ModelSettings::new(BACKEND, &id, "MAIAGENT_CHATBOT_ID".to_owned()));
+        let chatbot = ModelSettings::new(BACKEND, &id, "MAIAGENT_CHATBOT_ID".to_owned());
+        config
+            .models
+            .insert(id.clone(), ModelSettings { tools: any_chatbot.tools, history: any_chatbot.history, ..chatbot });
         config.default_model = Some(id);
     }
+    config.any_chatbot = Some(any_chatbot);
     Ok(config)
+}
+
+/// Reads a variable that stands for one of a model's settings.
+fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>, String> {
+    let parse = |word: String| T::deserialize(StringDeserializer::<ValueError>::new(word.trim().to_ascii_lowercase()));
+    variable(name).map(parse).transpose().map_err(|cause| format!("{name}: {cause}"))
 }
 
 /// Makes a configuration with one backend, no model, and the defaults for all else.

@@ -20,9 +20,10 @@ use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::vector_store::VectorStoreTable;
 use super::{
-    Config, DEFAULT_LISTEN, HistoryMode, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown,
-    StoreSettings, UsageMode, agent_file, schema, tools, values,
+    Config, DEFAULT_LISTEN, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings,
+    ToolsMode, UsageMode, agent_file, schema, tools, values,
 };
+use crate::history::HistoryMode;
 use crate::model::Language;
 use crate::vendors::KINDS;
 
@@ -125,9 +126,13 @@ pub(super) struct ModelTable {
     /// The vector stores that are searched on every turn that names none.
     #[serde(default)]
     vector_stores: Vec<Spanned<String>>,
-    /// What becomes of a hosted tool that neither the bridge nor the vendor runs.
+    /// Whether a request's tools go to the vendor, or the model answers without them.
     #[serde(default)]
-    hosted_tools: HostedToolsMode,
+    #[schemars(extend("default" = "native"))]
+    tools: ToolsMode,
+    /// What becomes of a hosted tool that neither the bridge nor the vendor runs. Unset, a web search is dropped and
+    /// others are refused.
+    hosted_tools: Option<HostedToolsMode>,
     /// Whether a request that continues by id inherits its tools.
     #[schemars(extend("default" = true))]
     remember_tools: Option<bool>,
@@ -145,8 +150,8 @@ pub(super) struct ModelTable {
     #[serde(default)]
     #[schemars(extend("default" = "estimated"))]
     usage: UsageMode,
-    /// How closely a replay must agree with a vendor conversation to continue it. Unset, it is tolerant on Chat
-    /// Completions and for a request that names its chat, and otherwise exact.
+    /// How closely a replay must agree with a vendor conversation to continue it. Unset, a request that names its
+    /// chat may change its instructions, and drop context and tool results.
     history: Option<HistoryMode>,
     /// The tables that are named after a kind of vendor, with its own options.
     #[serde(skip)]
@@ -281,6 +286,7 @@ impl Source<'_> {
             history: table.history,
             mcp_servers: self.all_defined(&table.mcp_servers, "mcp_servers", &file.mcp_servers)?,
             vector_stores: self.all_defined(&table.vector_stores, "vector_stores", &file.vector_stores)?,
+            tools: table.tools,
             hosted_tools: table.hosted_tools,
             fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
             remember_tools: table.remember_tools.unwrap_or(default.remember_tools),

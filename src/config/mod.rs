@@ -45,6 +45,7 @@ pub(crate) use vector_store::VectorStoreSettings;
 
 pub(crate) use self::schema::json_schema;
 use crate::env::variable;
+use crate::history::HistoryMode;
 use crate::model::{Digest, Language, Secret, Tenant};
 use crate::vendors::BackendSettings;
 
@@ -248,7 +249,9 @@ pub(crate) struct ModelSettings {
     pub(crate) mcp_servers: Vec<String>,
     /// The names of the stores that a turn searches if its request names none.
     pub(crate) vector_stores: Vec<String>,
-    pub(crate) hosted_tools: HostedToolsMode,
+    pub(crate) tools: ToolsMode,
+    /// If it is unset, only those are dropped that the answer can do without.
+    pub(crate) hosted_tools: Option<HostedToolsMode>,
     /// What its `agent_file` has that the bridge does not use.
     pub(crate) ignored_keys: Vec<String>,
     pub(crate) remember_tools: bool,
@@ -257,7 +260,6 @@ pub(crate) struct ModelSettings {
     /// The language of the headings and corrections that the bridge writes.
     pub(crate) language: Language,
     pub(crate) usage: UsageMode,
-    /// If it is unset, the request decides.
     pub(crate) history: Option<HistoryMode>,
     /// The vendor's own options, by backend kind.
     pub(crate) extensions: Map<String, Value>,
@@ -276,20 +278,22 @@ pub(crate) enum UsageMode {
 }
 
 /// What becomes of a hosted tool that neither the bridge nor the vendor runs.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum HostedToolsMode {
-    #[default]
     Drop,
     Refuse,
 }
 
-/// How closely a replay must agree with a thread to continue it.
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
+/// How a request's tools reach the model.
+#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
-pub(crate) enum HistoryMode {
-    Tolerant,
-    Exact,
+pub(crate) enum ToolsMode {
+    /// As the vendor's own tools. They are refused where it would ignore them.
+    #[default]
+    Native,
+    /// Not at all.
+    Drop,
 }
 
 impl ModelSettings {
@@ -304,7 +308,8 @@ impl ModelSettings {
             fallbacks: Vec::new(),
             mcp_servers: Vec::new(),
             vector_stores: Vec::new(),
-            hosted_tools: HostedToolsMode::default(),
+            tools: ToolsMode::default(),
+            hosted_tools: None,
             ignored_keys: Vec::new(),
             remember_tools: true,
             max_tool_rounds: 100,

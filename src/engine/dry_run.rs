@@ -1,13 +1,11 @@
 //! Questions about a request that are answered from its plan. Nothing is sent, stored or locked.
 
-use super::files::Files;
-use super::history::Access;
-use super::plan::{Plan, Planned};
-use super::route::Route;
-use super::{Engine, reply_states, transcript, usage};
+use super::context::{Sources, VendorContext};
+use super::prepare::{Access, Files, Plan, Planned, Route};
+use super::reply::usage;
+use super::state::Engine;
 use crate::model::{Error, Notice, Tenant, TurnRequest};
 use crate::tools::Offer;
-use crate::vendors::Prompt;
 
 /// What a request would become on a new vendor conversation.
 pub(crate) struct Explanation {
@@ -20,14 +18,13 @@ impl Engine {
     pub(crate) async fn explain(&self, tenant: &Tenant, request: Box<TurnRequest>) -> Result<Explanation, Error> {
         let client = request.client.clone();
         let explanation = async {
-            let plan = self.draft(tenant, request).await?;
-            plan.check_history()?;
-            let route = Route::make(self, &plan, plan.model.clone()).await?;
-            let items = plan.history.whole(&self.store, tenant).await?;
-            let files = Files::new(self, &plan);
-            let states = reply_states::load(&self.store, tenant, &route, &items).await;
-            let items = transcript::whole(items, &states, plan.phrases());
-            let prompt = Prompt { reply_states: &states, ..route.opening_prompt(&plan, &items, &files) };
+            let plan = &*self.plan_only(tenant, request).await?;
+            plan.check_answerable()?;
+            let route = &*Route::make(self, plan, plan.model.clone()).await?;
+            let sources = Sources { engine: self, plan, files: &Files::new(self, plan), route, own_items: &[] };
+            let mut context = VendorContext::empty(self, plan, route, route.vendor_options.clone());
+            let message = context.next_message(sources).await?;
+            let prompt = context.prompt(&message, sources, None);
             let run = plan.model.backend().run(&prompt, None).map_err(|fault| fault.error)?;
             let notices = route.notices.iter().chain(&run.notices()).map(|notice| client.notice(notice)).collect();
             Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })
@@ -37,15 +34,15 @@ impl Engine {
 
     /// Estimates the input tokens of a request, as its turn would.
     pub(crate) async fn count_input_tokens(&self, tenant: &Tenant, request: Box<TurnRequest>) -> Result<u64, Error> {
-        let plan = self.draft(tenant, request).await?;
+        let plan = self.plan_only(tenant, request).await?;
         let route = Route::make(self, &plan, plan.model.clone()).await?;
         Ok(usage::estimate(&plan, &route, &[]).input)
     }
 
-    async fn draft(&self, tenant: &Tenant, request: Box<TurnRequest>) -> Result<Box<Plan>, Error> {
-        match Plan::draft(self, tenant, request, Access::ReadOnly).await? {
+    async fn plan_only(&self, tenant: &Tenant, request: Box<TurnRequest>) -> Result<Box<Plan>, Error> {
+        match Plan::make(self, tenant, request, Access::ReadOnly).await? {
             Planned::New(plan) => Ok(plan),
-            Planned::Known(_) => Err(Error::invalid(
+            Planned::Retry(_) => Err(Error::invalid(
                 "input",
                 "these outputs have been answered; the stored response would be sent again",
             )),

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Engine;
+use super::state::Engine;
 use crate::config::UsageMode;
 use crate::model::{Error, FinishedTurn, Outcome, Tenant, TurnHeader, TurnId, TurnRequest, Usage};
 use crate::store::{Record, StoreError};
@@ -11,8 +11,8 @@ use crate::tools::plain_functions_in;
 impl Engine {
     /// Loads what a record refers to, so that its answer can be sent again.
     pub(crate) async fn finished_turn(&self, tenant: &Tenant, record: Record) -> Result<FinishedTurn, Error> {
-        let transcript = record.transcript.ok_or(StoreError::Gone)?;
-        let own_tools = match transcript.own_tools {
+        let content = record.content.ok_or(StoreError::Gone)?;
+        let own_tools = match content.own_tools {
             Some(digest) => Some(self.store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?),
             None => None,
         };
@@ -20,19 +20,19 @@ impl Engine {
         for digest in record.inherited.tools.into_iter().chain(record.inherited.loaded_tools) {
             tool_lists.push(self.store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?);
         }
-        let instructions = match transcript.instructions {
+        let instructions = match content.instructions {
             Some(digest) => self.store.blob(tenant, digest).await?,
             None => None,
         };
         let header = TurnHeader {
             id: record.id,
-            created_at: transcript.created_at,
+            created_at: content.created_at,
             conversation: Some(record.conversation),
             instructions: instructions.map(|bytes| String::from_utf8_lossy(&bytes).into_owned()),
             tools: plain_functions_in(own_tools.as_ref(), &tool_lists)?,
-            settings: transcript.settings,
+            settings: content.settings,
         };
-        Ok(FinishedTurn { header: Arc::new(header), output: transcript.output, outcome: transcript.outcome })
+        Ok(FinishedTurn { header: Arc::new(header), output: content.output, outcome: content.outcome })
     }
 }
 

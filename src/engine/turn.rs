@@ -1,38 +1,67 @@
-//! One turn from its request to its last event: plan it, have it answered, commit it, and end it.
+//! One turn from its request to its last event. This is the only place that calls the steps, and decides their order.
+//!
+//! `run_planned` generates an answer and commits it. `try_models` goes through the model and its fallbacks, `run_rounds`
+//! through the rounds of the bridge's own tools, and `get_reply` through the corrections of one reply.
 
 use std::sync::Arc;
 use std::time::Duration;
 
+use tokio::time::Instant;
 use tracing::Instrument;
 
-use super::answer::Answer;
-use super::approvals::{self, Approvals};
-use super::downstream::Downstream;
-use super::files::Files;
-use super::output::{self, OutputBuilder};
-use super::plan::{Plan, Planned};
-use super::route::Route;
-use super::threads::ThreadGuard;
-use super::tool_calls::ToolProgress;
-use super::{Engine, Sink, commit, compaction, fallback};
+use super::commit::{StorageTarget, TurnWrite};
+use super::context::{ContextRows, Message, Sources, VendorContext};
+use super::prepare::{Access, Files, Plan, Planned, Route};
+use super::reply::{self, Downstream, OutputBuilder, Reply, ReplyReader, Sink, TextFlow, Verdict, usage};
+use super::server_tools::{Runner, ToolProgress, approvals, held_calls, reports};
+use super::state::Engine;
+use super::{compaction, notes, stored};
+use crate::catalog::Model;
 use crate::config::Pacing;
+use crate::history::HistoryEnd;
 use crate::model::{
-    Continuity, Error, EventSink, FinishedTurn, Purpose, Retry, Search, ServerItemKind, Tenant, TurnEvent, TurnRequest,
+    Continuity, EffectiveSettings, Error, ErrorKind, EventSink, FinishedTurn, IncompleteReason, Item, Outcome, Purpose,
+    Retry, ServerCall, ServerItemKind, Tenant, TurnEvent, TurnHeader, TurnRequest, Usage, now_seconds,
 };
-use crate::observe::{METRICS, RequestContext, TraceContext, TurnReport};
+use crate::observe::{METRICS, RequestContext, ServingModel, TraceContext, TurnReport};
+use crate::tools::Offer;
+use crate::vendors::{Fault, Rejected};
 
-/// What the steps of a running turn work with.
-pub(super) struct Turn<'a> {
-    pub(super) engine: &'a Engine,
-    pub(super) plan: &'a Plan,
-    pub(super) files: &'a Files<'a>,
-    pub(super) output: OutputBuilder,
-    pub(super) tools: ToolProgress,
-    pub(super) approvals: Approvals,
-    /// The item for the vendor's own retrieval, which must go out before its text.
-    pub(super) unsent_search: Option<Search>,
-    pub(super) downstream: &'a mut Downstream,
-    pub(super) report: &'a mut TurnReport,
+/// A planned turn while it runs. No other module sees it.
+struct Turn<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    files: &'a Files<'a>,
+    output: OutputBuilder<'a>,
+    report: &'a mut TurnReport,
+    tools: ToolProgress,
+    /// The calls whose approvals have been spent, until they run.
+    approved_calls: Vec<ServerCall>,
+    /// What the vendors that were given up have reported.
+    earlier_usage: Option<Usage>,
+}
+
+/// One model's try at the turn.
+struct Attempt {
+    route: Arc<Route>,
+    context: VendorContext,
+    /// When the vendor's time for the whole turn is over.
+    deadline: Instant,
+    /// The sum of what the vendor has reported.
+    usage: Option<Usage>,
+}
+
+/// The vendor's last reply, and the index in the output at which it starts.
+struct LastRound {
+    reply: Reply,
+    first_item: usize,
+}
+
+struct Answer {
+    attempt: Attempt,
+    last_round: LastRound,
+    output: Vec<Item>,
+    outcome: Outcome,
 }
 
 impl Engine {
@@ -63,21 +92,12 @@ impl Engine {
         let _open_stream = request.stream.then(|| METRICS.stream_opened());
         // A background job has no status line to hold back, and its client is waiting for its id.
         let hold = if request.settings.background { Duration::ZERO } else { self.pacing.hold };
-        let mut downstream = Downstream::new(sink, request.client.clone(), Pacing { hold, ..self.pacing });
+        let pacing = Pacing { hold, ..self.pacing };
+        let mut downstream = Downstream::new(sink, request.client.clone(), pacing, self.cut_off.clone());
 
-        let ending = match Plan::make(self, tenant, request).await {
-            Ok(Planned::New(plan)) => self.answer(&plan, &mut downstream, &mut report).await,
-            Ok(Planned::Known(finished)) => {
-                report.set_turn(finished.header.id);
-                downstream.facts.continuity = Some(Continuity::Continued);
-                output::replay(&finished, &mut downstream);
-                Ok(finished)
-            }
-            Err(error) => Err(downstream.client_error(error)),
-        };
-
+        let ending = self.plan_and_run(tenant, request, &mut downstream, &mut report).await;
         // The turn's leases have ended by now, before the client can learn that the turn has.
-        self.store.settle().await;
+        self.store.flush_lock_releases().await;
         match &ending {
             Ok(finished) => downstream.facts.usage_is_estimated = finished.outcome.has_estimated_usage(),
             Err(error) => report.failed("Failed", error),
@@ -86,98 +106,416 @@ impl Engine {
         downstream.end(ending.as_ref()).await;
     }
 
-    async fn answer(
+    async fn plan_and_run(
+        &self,
+        tenant: &Tenant,
+        request: Box<TurnRequest>,
+        downstream: &mut Downstream,
+        report: &mut TurnReport,
+    ) -> Result<FinishedTurn, Error> {
+        let known = if request.purpose == Purpose::WarmUp {
+            Box::pin(stored::warm_up(self, tenant, *request)).await
+        } else {
+            match Plan::make(self, tenant, request, Access::Exclusive).await.and_then(Planned::if_answerable) {
+                Ok(Planned::New(plan)) => return self.run_planned(&plan, downstream, report).await,
+                Ok(Planned::Retry(record)) => Box::pin(self.finished_turn(tenant, *record)).await,
+                Err(error) => Err(error),
+            }
+        };
+        // This answer is known without asking a vendor.
+        let finished = known.map_err(|error| downstream.client_error(error))?;
+        report.set_turn(finished.header.id);
+        downstream.facts.continuity = Some(Continuity::Continued);
+        reply::replay(&finished, downstream);
+        Ok(finished)
+    }
+
+    async fn run_planned(
         &self,
         plan: &Plan,
         downstream: &mut Downstream,
         report: &mut TurnReport,
     ) -> Result<FinishedTurn, Error> {
         let files = Files::new(self, plan);
-        let output = OutputBuilder::new(plan.id);
         let mut turn = Turn {
             engine: self,
             plan,
             files: &files,
-            output,
-            tools: ToolProgress::default(),
-            approvals: Approvals::default(),
-            unsent_search: None,
-            downstream,
+            output: OutputBuilder::new(plan.id, downstream),
             report,
+            tools: ToolProgress::default(),
+            approved_calls: Vec::new(),
+            earlier_usage: None,
         };
-        match turn.answer_and_commit().await {
+        match turn.generate_and_commit().await {
             Ok(finished) => {
-                turn.output.finish(&finished, turn.downstream);
+                turn.output.finish(&finished);
                 Ok(finished)
             }
             Err(error) => {
-                let mut error = turn.downstream.client_error(error);
+                let mut error = turn.output.downstream.client_error(error);
                 if turn.tools.has_effects {
                     error.retry = Retry::Never;
                 }
-                turn.output.fail(&error, turn.downstream);
+                turn.output.fail(&error);
                 Err(error)
             }
         }
     }
 }
 
-impl Turn<'_> {
+impl<'a> Turn<'a> {
     /// Returns the answer once it is durable.
-    async fn answer_and_commit(&mut self) -> Result<FinishedTurn, Error> {
+    async fn generate_and_commit(&mut self) -> Result<FinishedTurn, Error> {
         let Self { engine, plan, .. } = *self;
-        let route = Route::make(engine, plan, plan.model.clone()).await?;
+        let route = self.route_to(&plan.model).await?;
         self.report.set_turn(plan.id);
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
-        self.approvals = approvals::spend(&engine.store, plan).await?;
-        let thread = ThreadGuard::take(engine, plan, &route).await?;
-        let placement = plan.placement(engine, thread.place()).await?;
-        let header = Arc::new(plan.header(&route, placement.conversation));
+        let approvals = approvals::spend(&engine.store, plan).await?;
+        let attempt = self.open(route.clone()).await?;
+        let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
+        let header = Arc::new(route.header(plan, target.conversation));
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
-        self.downstream.sink().set_end_users(plan.end_users());
-        self.downstream.event(TurnEvent::Started(&header));
-        self.list_servers();
-        self.report_interrupted_calls();
+        self.output.downstream.sink().set_end_users(plan.end_users.clone());
+        self.output.downstream.event(TurnEvent::Started(&header));
 
-        match self.answer(route.clone(), thread).await {
-            Ok(answer) => Box::pin(commit::write(self, header, placement, answer)).await,
+        reports::tool_lists(plan).for_each(|list| self.output.add_server_item(list));
+        self.output.checkpoint();
+        // These may have run in a turn that was lost, and the client and the model are told so.
+        approvals.interrupted.into_iter().for_each(|call| self.output.add_server_item(ServerItemKind::Call(call)));
+        self.tools.items.extend_from_slice(self.output.checkpoint());
+        self.approved_calls = approvals.granted;
+
+        match self.generate(attempt).await {
+            Ok(answer) => Box::pin(self.commit(header, target, answer)).await,
             Err(error) => {
-                Box::pin(commit::write_unfinished(self, &route, header, placement, &error)).await;
+                Box::pin(self.commit_unfinished(header, target, &route, &error)).await;
                 Err(error)
             }
         }
     }
 
-    /// Shows the tools of each server that the request names, once in a history.
-    fn list_servers(&mut self) {
-        let plan = self.plan;
-        for server in plan.toolbox.servers.iter().filter(|server| server.is_named_by_request()) {
-            if plan.purpose == Purpose::Answer && !plan.history.position.listed_servers.contains(&server.label) {
-                let list = ServerItemKind::ToolList { server: server.label.clone(), tools: server.tools.clone() };
-                self.output.add_server_item(list, self.downstream);
-            }
+    async fn route_to(&mut self, model: &Arc<Model>) -> Result<Arc<Route>, Error> {
+        let route = Route::make(self.engine, self.plan, model.clone()).await?;
+        if route.offer.has_tools() {
+            model.check_takes_tools().await?;
         }
-        self.output.checkpoint();
+        Ok(route)
     }
 
-    /// Tells the client and the model of each approved call that may have run in a turn which was lost.
-    fn report_interrupted_calls(&mut self) {
-        for call in std::mem::take(&mut self.approvals.interrupted) {
-            self.output.add_server_item(ServerItemKind::Call(call), self.downstream);
-        }
-        self.tools.items.extend_from_slice(self.output.checkpoint());
+    async fn open(&mut self, route: Arc<Route>) -> Result<Attempt, Error> {
+        let context = VendorContext::open(self.engine, self.plan, &route).await?;
+        let deadline = Instant::now() + route.serving_model.vendor.timeouts.overall;
+        Ok(Attempt { route, context, deadline, usage: None })
     }
 
     /// Gets the vendor's answer, and the summary that goes with it or takes its place.
-    async fn answer(&mut self, route: Arc<Route>, thread: ThreadGuard) -> Result<Answer, Error> {
-        let mut answer = fallback::answer(self, route, thread).await?;
-        match self.plan.purpose {
-            Purpose::Summary { with_system_messages } => {
-                compaction::replace_answer(self.engine, self.plan, &mut answer, with_system_messages).await?;
+    async fn generate(&mut self, first: Attempt) -> Result<Answer, Error> {
+        let Self { engine, plan, .. } = *self;
+        let (attempt, mut last_round) = self.try_models(first).await?;
+        let reply = &mut last_round.reply;
+        let route = &attempt.route;
+        let output = self.output.assemble(reply, plan.request.client.lacks_call_ids);
+        let rules = route.serving_model.option_rules(route.offer.has_tools());
+        let sent = EffectiveSettings::requested(&plan.request.options, |option| rules.is_mapped(option));
+        let usage = usage::of_turn(plan, route, attempt.usage, &output);
+        let outcome = Outcome {
+            at: now_seconds(),
+            incomplete: reply.incomplete,
+            usage,
+            effective_settings: reply.effective_settings.or(sent),
+        };
+        let mut answer = Answer { attempt, last_round, output, outcome };
+
+        if let Purpose::Summary { with_system_messages } = plan.request.purpose {
+            // A compacted history never continues its thread.
+            answer.attempt.context.retire();
+            let output = std::mem::take(&mut answer.output);
+            let summary =
+                compaction::with_summary_as_answer(&engine.store, plan, output, outcome, with_system_messages);
+            answer.output = Box::pin(summary).await?;
+        } else if let Some(index) =
+            compaction::due_at(plan, &answer.attempt.route, &answer.last_round.reply, &answer.output, usage)
+        {
+            match Box::pin(self.add_summary(&mut answer, index)).await {
+                Err(error) if error.kind == ErrorKind::ClientDeparted => return Err(error),
+                // The answer is good without it, and the next turn tries again.
+                Err(error) => self.report.compaction_failed(&error),
+                Ok(()) => {}
             }
-            Purpose::Answer | Purpose::WarmUp => Box::pin(compaction::add_if_due(self, &mut answer)).await?,
         }
+        answer.outcome.usage = usage::sum(answer.outcome.usage, self.earlier_usage);
         Ok(answer)
     }
+
+    /// Asks the requested model, and then its fallbacks while the client has had nothing. The error is the first one's.
+    async fn try_models(&mut self, mut first: Attempt) -> Result<(Attempt, LastRound), Error> {
+        let requested = &self.plan.model;
+        let fallbacks = &requested.settings.fallbacks;
+        self.announce(&first.route, fallbacks.is_empty());
+        let first_error = match self.run_rounds(&mut first).await {
+            Ok(last_round) => return Ok((first, last_round)),
+            Err(fault) if fault.unavailable && !fallbacks.is_empty() && self.can_start_over() => fault.error,
+            Err(fault) => return Err(fault.error),
+        };
+        self.report.passed_over(&requested.name, &first_error);
+        let Attempt { route, usage, context, .. } = first;
+        drop(context);
+        self.earlier_usage = usage;
+
+        for (index, name) in fallbacks.iter().enumerate() {
+            let error = match Box::pin(self.try_fallback(name, index + 1 == fallbacks.len())).await {
+                Ok(answered) => return Ok(answered),
+                Err(error) => error,
+            };
+            if matches!(error.kind, ErrorKind::ClientDeparted | ErrorKind::ShuttingDown) || !self.can_start_over() {
+                return Err(error);
+            }
+            self.report.passed_over(name, &error);
+        }
+        self.output.rewind();
+        self.announce(&route, true);
+        Err(first_error)
+    }
+
+    async fn try_fallback(&mut self, name: &str, is_last: bool) -> Result<(Attempt, LastRound), Error> {
+        self.output.rewind();
+        let model = self.engine.catalog.named(name).ok_or_else(|| Error::internal("a fallback is not configured"))?;
+        let route = self.route_to(model).await?;
+        let mut attempt = self.open(route).await?;
+        self.announce(&attempt.route, is_last);
+        match self.run_rounds(&mut attempt).await {
+            Ok(last_round) => Ok((attempt, last_round)),
+            Err(fault) => {
+                self.earlier_usage = usage::sum(self.earlier_usage, attempt.usage);
+                Err(fault.error)
+            }
+        }
+    }
+
+    /// Whether another vendor may begin, because nothing of this reply has reached the client.
+    fn can_start_over(&self) -> bool {
+        // Once tools have run, an answer matters more than the header that has named the model.
+        let may_change_model = !self.output.downstream.has_named_model() || !self.tools.items.is_empty();
+        let is_unseen = !self.plan.is_streamed() || (self.output.is_at_checkpoint() && may_change_model);
+        is_unseen && !self.tools.is_interrupted
+    }
+
+    /// Notes which vendor is asked next. If it `is_last`, no other can take its place, so the client may be told at once.
+    fn announce(&mut self, route: &Route, is_last: bool) {
+        let model = &route.serving_model;
+        let downstream = &mut self.output.downstream;
+        downstream.facts.answered_by = is_last.then(|| model.name.clone());
+        downstream.facts.usage_is_estimated = usage::will_be_estimated(self.plan, route);
+        downstream.facts.notices.clear();
+        downstream.add_notices(&route.notices);
+        let backend = model.vendor.name.clone();
+        let kind = model.backend().profile().kind;
+        self.report.set_serving_model(ServingModel { name: model.name.clone(), backend, kind });
+        notes::routed(self.report.recorder(), &route.offer, &downstream.facts.notices);
+    }
+
+    /// Tells the client, the log and the inspector whether the vendor's conversation goes on.
+    fn announce_continuation(&mut self, context: &VendorContext) {
+        let continuation = context.continuation(self.plan);
+        self.output.downstream.facts.continuity = Some(continuation.continuity());
+        self.report.rebuild_reason = continuation.rebuild_reason();
+        notes::continuation(self.report.recorder(), &continuation);
+    }
+
+    /// Asks the vendor and runs the bridge's own calls, until the model has no call left that the bridge can answer alone.
+    async fn run_rounds(&mut self, attempt: &mut Attempt) -> Result<LastRound, Fault> {
+        let Self { engine, plan, .. } = *self;
+        self.announce_continuation(&attempt.context);
+        if !self.approved_calls.is_empty() {
+            let calls = self.approved_calls.drain(..).map(ServerItemKind::Call).collect();
+            let run = self.runner(attempt).run(calls, &mut self.tools, &mut self.output);
+            Box::pin(run).await.map_err(Fault::unknown)?;
+        }
+        let mut is_first_round = true;
+        loop {
+            if !self.tools.items.is_empty() && attempt.route.forces_call() {
+                attempt.route = Box::pin(attempt.route.after_tools(engine, plan)).await.map_err(Fault::unknown)?;
+            }
+            self.output.unsent_search = reports::native_search(plan, &attempt.route, is_first_round);
+            let first_item = self.output.finished_count();
+            let mut reply = self.get_reply(attempt).await?;
+            notes::calls_checked(self.report.recorder(), &reply.calls);
+            let passages = std::mem::take(&mut reply.passages);
+            if let Some(search) = self.output.unsent_search.take().filter(|_| is_first_round || !passages.is_empty()) {
+                self.output.add_server_item(reports::with_passages(search, &attempt.route, passages));
+            }
+            is_first_round = false;
+
+            if reply.calls.iter().any(|call| plan.toolbox.runs_at_once(&call.tool, &call.arguments)) {
+                let run = self.runner(attempt).run_calls_of(&mut reply, &mut self.tools, &mut self.output);
+                let results = Box::pin(run).await.map_err(Fault::unknown)?;
+                if !reply.has_open_calls() && !self.output.awaits_client() {
+                    attempt.context.add_round(&attempt.route, &reply, self.output.finished_from(first_item), results);
+                    continue;
+                }
+            }
+            if !reply.has_open_calls() {
+                reply.citations.extend(reports::citations(&attempt.route, &self.tools.items));
+            }
+            return Ok(LastRound { reply, first_item });
+        }
+    }
+
+    fn runner<'r>(&self, attempt: &'r Attempt) -> Runner<'r>
+    where
+        'a: 'r,
+    {
+        Runner::new(self.engine, self.plan, &attempt.route, self.files, self.report.context.clone(), attempt.deadline)
+    }
+
+    /// Gets one reply that meets the request's constraints, and asks for corrections as needed.
+    async fn get_reply(&mut self, attempt: &mut Attempt) -> Result<Reply, Fault> {
+        let (mut message, mut reply) = self.get_first_reply(attempt).await?;
+        let mut corrections = 0;
+        loop {
+            let verdict = reply::check(reply, &attempt.route, self.output.streamed_text(), corrections).await?;
+            let (rejected, violations) = match verdict {
+                Verdict::Accepted(reply) => return Ok(reply),
+                Verdict::Violated(reply, violations) => {
+                    (reply::rejection(reply, &violations, self.plan, &mut self.output), violations)
+                }
+            };
+            let correction = attempt.context.correction(message).filter(|_| corrections < MAX_CORRECTIONS);
+            let Some((correction, rejected)) = correction.zip(rejected) else {
+                let hint = attempt.route.serving_model.backend().profile().missing_call_hint;
+                return Err(Fault::unknown(violations.into_error(corrections, hint)));
+            };
+            corrections += 1;
+            self.output.downstream.facts.corrections += 1;
+            notes::correction(self.report.recorder(), corrections, &violations);
+            message = correction;
+            reply = Box::pin(self.ask(attempt, &message, Some(&rejected))).await?;
+        }
+    }
+
+    /// Sends all that the vendor has yet to hear. If it has lost its conversation, a new one gets the whole history.
+    async fn get_first_reply(&mut self, attempt: &mut Attempt) -> Result<(Message<'a>, Reply), Fault> {
+        loop {
+            let message = attempt.context.next_message(self.sources(&attempt.route, &self.tools.items)).await;
+            let fault = match message {
+                Ok(message) => match self.ask(attempt, &message, None).await {
+                    Ok(reply) => return Ok((message, reply)),
+                    Err(fault) => fault,
+                },
+                Err(error) => Fault::refused(error),
+            };
+            if !attempt.context.starts_over_after(&fault) {
+                Box::pin(attempt.context.free_thread_after(&fault, &self.engine.store, self.plan)).await?;
+                return Err(fault);
+            }
+            self.announce_continuation(&attempt.context);
+        }
+    }
+
+    /// Sends one message, and reads the reply. A correction has the reply that it has `rejected`.
+    async fn ask(
+        &mut self,
+        attempt: &mut Attempt,
+        message: &Message<'_>,
+        rejected: Option<&Rejected>,
+    ) -> Result<Reply, Fault> {
+        let Attempt { route, context, deadline, usage } = attempt;
+        let text_flow = TextFlow::of(self.plan, route, &self.output, rejected.is_some());
+        let prompt = context.prompt(message, self.sources(route, &[]), rejected);
+        let mut conversation = context.conversation();
+        let reader = ReplyReader::new(self.plan, route, text_flow, *deadline, &mut self.output, self.report);
+        let result = reader.ask(&prompt, &mut conversation).await;
+        context.note_result(conversation, result.as_ref().ok());
+        let reply = match result {
+            Ok(reply) => reply,
+            Err(fault) => Reply::thrown_away(context.violations_in(fault)?, text_flow, self.output.streamed_text()),
+        };
+        *usage = usage::sum(*usage, reply.usage);
+        Ok(reply)
+    }
+
+    /// Asks for a summary of the history and of the output before `index`, and puts it there.
+    async fn add_summary(&mut self, answer: &mut Answer, index: usize) -> Result<(), Error> {
+        let Answer { attempt, last_round: LastRound { reply, .. }, output, outcome } = answer;
+        let route = &attempt.route;
+        let sources = self.sources(route, &[]);
+        let (mut context, message) =
+            attempt.context.for_summary(sources, &output[..index], !reply.calls.is_empty()).await?;
+        let no_tools = Offer::withheld(route.offer.set.clone());
+        let prompt = compaction::prompt(context.prompt(&message, sources, None), route, &no_tools);
+        let mut conversation = context.conversation();
+        let reader =
+            ReplyReader::new(self.plan, route, TextFlow::Private, attempt.deadline, &mut self.output, self.report);
+        let result = reader.ask(&prompt, &mut conversation).await;
+        // Dropping the context retires that conversation.
+        context.note_result(conversation, None);
+
+        let summary = result.map_err(|fault| fault.error)?;
+        outcome.usage = usage::sum(outcome.usage, usage::of_summary(self.plan, route, &summary, &output[..index]));
+        let summary = compaction::summary_in(&self.engine.store, self.plan, &summary).await?;
+        compaction::insert(self.plan, summary, index, output, reply);
+        attempt.context.retire();
+        Ok(())
+    }
+
+    fn sources<'t>(&self, route: &'t Route, own_items: &'t [Item]) -> Sources<'a, 't> {
+        Sources { engine: self.engine, plan: self.plan, files: self.files, route, own_items }
+    }
+
+    async fn commit(
+        &mut self,
+        header: Arc<TurnHeader>,
+        target: StorageTarget<'a>,
+        answer: Answer,
+    ) -> Result<FinishedTurn, Error> {
+        let Self { engine, plan, files, .. } = *self;
+        let Answer { attempt: Attempt { route, mut context, .. }, last_round, output, outcome } = answer;
+        let end = match plan.wants_answer() {
+            true => plan.history.end_with(&output, plan.request.client.single_message)?,
+            false => HistoryEnd::of(&output)?,
+        };
+        let last_items = output.get(last_round.first_item..).unwrap_or_default();
+        let context_rows = context.rows(plan, &route, &last_round.reply, last_items, &end)?;
+        let mut tool_rows = approvals::rows(plan, &output);
+        tool_rows.extend(held_calls::row(engine, plan, files, &self.tools.items, &output)?);
+
+        let outcome = Outcome { at: outcome.at.max(header.created_at), ..outcome };
+        let mut finished = FinishedTurn { header, output, outcome };
+        let write =
+            TurnWrite { plan, target, finished: &finished, end, fetched: files.added(), context_rows, tool_rows };
+        let conversation = write.store_answer(engine, self.output.downstream.sink()).await?;
+        context.committed();
+        if conversation != finished.header.conversation {
+            finished.header = Arc::new(TurnHeader { conversation, ..TurnHeader::clone(&finished.header) });
+        }
+        Ok(finished)
+    }
+
+    /// Commits the part of a failed turn that its client has been sent.
+    async fn commit_unfinished(
+        &mut self,
+        header: Arc<TurnHeader>,
+        target: StorageTarget<'a>,
+        route: &Route,
+        cause: &Error,
+    ) {
+        let Self { engine, plan, files, .. } = *self;
+        if !plan.is_streamed() || !self.output.downstream.has_flushed() || !plan.wants_answer() {
+            return;
+        }
+        let output = self.output.sent_so_far();
+        let Ok(end) = plan.history.end_with(&output, plan.request.client.single_message) else { return };
+        let usage = usage::of_turn(plan, route, None, &output);
+        let outcome =
+            Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), usage, ..Outcome::default() };
+        let finished = &FinishedTurn { header, output, outcome };
+        let context_rows = ContextRows::default();
+        let write =
+            TurnWrite { plan, target, finished, end, fetched: files.added(), context_rows, tool_rows: Vec::new() };
+        write.store_unfinished(engine, cause).await;
+    }
 }
+
+const MAX_CORRECTIONS: u32 = 2;

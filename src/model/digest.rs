@@ -29,11 +29,6 @@ impl Digest {
         Self::of([self.0.as_slice()].into_iter().chain(fields))
     }
 
-    /// Extends a running hash in such a way that the order of successive additions does not matter.
-    pub(crate) fn plus(self, other: Self) -> Self {
-        Self(std::array::from_fn(|at| self.0[at].wrapping_add(other.0[at])))
-    }
-
     /// Returns the first 64 bits, for lists that hold many digests.
     pub(crate) fn prefix(&self) -> u64 {
         u64::from_be_bytes(std::array::from_fn(|at| self.0[at]))

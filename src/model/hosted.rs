@@ -28,10 +28,14 @@ impl Hosted {
         self.text("type") == "agent_message"
     }
 
+    pub(crate) fn is_output(&self) -> bool {
+        self.text("type").ends_with("_output")
+    }
+
     /// Whether it is the output of this call.
     pub(crate) fn answers(&self, call: &Self) -> bool {
         let call_id = self.text("call_id");
-        self.text("type").ends_with("_output") && !call_id.is_empty() && call_id == call.text("call_id")
+        self.is_output() && !call_id.is_empty() && call_id == call.text("call_id")
     }
 
     fn runs_at_vendor(&self) -> bool {
@@ -40,7 +44,7 @@ impl Hosted {
         is_in_container || self.text("execution") == "server" || VENDOR_CALLS.contains(&self.text("type"))
     }
 
-    fn value(&self, field: &str) -> Value {
+    pub(crate) fn value(&self, field: &str) -> Value {
         self.0.get(field).and_then(|value| serde_json::from_str(value.get()).ok()).unwrap_or_default()
     }
 }

@@ -56,6 +56,13 @@ impl Item {
         matches!(self, Self::Message(Message { role: Role::User, .. }))
     }
 
+    pub(crate) fn as_user_message(&self) -> Option<&Message> {
+        match self {
+            Self::Message(message @ Message { role: Role::User, .. }) => Some(message),
+            _ => None,
+        }
+    }
+
     /// Returns the item if it is a system or developer message.
     pub(crate) fn as_system_message(&self) -> Option<&Message> {
         match self {

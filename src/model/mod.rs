@@ -2,14 +2,13 @@
 
 mod constraint;
 mod digest;
+mod effective_settings;
 mod error;
 mod event;
 mod hosted;
 mod id;
-mod in_force;
 mod item;
 mod knowledge;
-mod mistake;
 mod notice;
 mod options;
 mod outcome;
@@ -20,24 +19,23 @@ mod reply_state;
 mod request;
 mod secret;
 mod server_item;
-mod sketch;
 pub(crate) mod tokens;
 mod turn;
 mod update;
+mod violation;
 
 pub(crate) use self::constraint::{Format, ToolChoice};
 pub(crate) use self::digest::{Blob, Digest};
+pub(crate) use self::effective_settings::EffectiveSettings;
 pub(crate) use self::error::{Error, ErrorKind, Retry, quoted, shortened};
 pub(crate) use self::event::{Continuity, EventSink, TurnEvent, TurnFacts};
 pub(crate) use self::hosted::Hosted;
 pub(crate) use self::id::{ConversationId, FileId, RequestId, Tenant, TurnId, is_uuid, now_millis, now_seconds};
-pub(crate) use self::in_force::InForce;
 pub(crate) use self::item::{
     Attachment, Call, Citation, Content, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role, SentCall,
     ToolKind, ToolName,
 };
 pub(crate) use self::knowledge::{IndexingStatus, KnowledgeBase, KnowledgeFile, Passage, knowledge_file_id};
-pub(crate) use self::mistake::{JsonMistake, MismatchPlace, Mistake};
 pub(crate) use self::notice::{Fate, Notice};
 pub(crate) use self::options::{OptionKind, RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
@@ -52,6 +50,6 @@ pub(crate) use self::secret::Secret;
 pub(crate) use self::server_item::{
     Approval, CallFailure, Invocation, ListedTool, Search, ServerCall, ServerItem, ServerItemKind,
 };
-pub(crate) use self::sketch::Sketch;
 pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};
 pub(crate) use self::update::ConfigurationUpdate;
+pub(crate) use self::violation::{JsonViolation, MismatchPlace, Violation};

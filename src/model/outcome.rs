@@ -4,7 +4,7 @@ use std::ops::Add;
 
 use serde::{Deserialize, Serialize};
 
-use super::InForce;
+use super::EffectiveSettings;
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Outcome {
@@ -14,8 +14,8 @@ pub(crate) struct Outcome {
     pub(crate) incomplete: Option<IncompleteReason>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
-    #[serde(default, skip_serializing_if = "InForce::is_unset")]
-    pub(crate) in_force: InForce,
+    #[serde(rename = "in_force", default, skip_serializing_if = "EffectiveSettings::is_unset")]
+    pub(crate) effective_settings: EffectiveSettings,
 }
 
 /// Why an answer stopped before its end.

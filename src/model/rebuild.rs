@@ -5,19 +5,23 @@ pub(crate) enum RebuildReason {
     Detached,
     SideRequest,
     Branched,
-    Interrupted,
-    NoThreadLeft,
-    UnknownReply,
-    OneReply,
-    SharedReply,
     Edited,
     Shortened,
+    ContextDropped,
+    ResultsDropped,
     InstructionsChanged,
     MetadataChanged,
+    UnknownReply,
     OtherChat,
     OtherEndUser,
     OtherDestination,
+    OtherBackend,
+    SharedHistory,
+    OwnerUnknown,
+    Interrupted,
+    NoThreadLeft,
     LostByVendor,
+    OldFormat,
 }
 
 /// A reason as people read it.
@@ -35,48 +39,61 @@ impl RebuildReason {
         ReasonText { name, cause, remedy: self.remedy() }
     }
 
+    /// Whether the client has brought it about. Any other rebuild must not fail for its length.
+    pub(crate) fn is_caused_by_client(self) -> bool {
+        !matches!(
+            self,
+            Self::OtherBackend
+                | Self::SharedHistory
+                | Self::OwnerUnknown
+                | Self::Interrupted
+                | Self::NoThreadLeft
+                | Self::LostByVendor
+                | Self::OldFormat
+        )
+    }
+
     fn name_and_cause(self) -> (&'static str, &'static str) {
         match self {
             Self::Detached => ("detached", "the request has x-bridge-thread: detached"),
             Self::SideRequest => ("side_request", "its instructions are unlike any that the chat's thread has heard"),
-            Self::Branched => (
-                "branched",
-                "another turn has already gone on from the same response, as after a regenerate, or its thread has \
-                 been retired",
-            ),
-            Self::Interrupted => ("interrupted", "an earlier turn from here failed, was stopped or is still running"),
-            Self::NoThreadLeft => (
-                "no_thread_left",
-                "the last reply left no thread that still stands: it failed, was stopped or cut at a stop sequence, or \
-                 came from another backend",
-            ),
+            Self::Branched => {
+                ("branched", "another turn has already gone on from the same reply, as after a regenerate")
+            }
+            Self::Edited => ("edited", "the history was edited since the thread heard it"),
+            Self::Shortened => ("shortened", "the history lacks its oldest messages, which the thread has heard"),
+            Self::ContextDropped => ("context_dropped", "the last question lacks text that the thread heard with it"),
+            Self::ResultsDropped => ("results_dropped", "the history lacks tool results that the thread has heard"),
+            Self::InstructionsChanged => ("instructions_changed", "the instructions have changed"),
+            Self::MetadataChanged => ("metadata_changed", "the vendor's metadata has changed"),
             Self::UnknownReply => (
                 "unknown_reply",
-                "the last reply has no id of this bridge, and no thread of this chat or user has ended with it: it \
-                 was edited, has expired, or came from elsewhere, or the chat id or user has changed",
+                "no turn for this chat id or user has ended as this history does: it was changed, has expired, or came \
+                 from elsewhere",
             ),
-            Self::OneReply => (
-                "one_reply",
-                "no free thread has exactly this history, these instructions and these tool servers, and one reply with \
-                 no id of this bridge does not prove whose thread it is",
-            ),
-            Self::SharedReply => (
-                "shared_reply",
-                "no free thread has exactly this history, and more than one has ended with the same reply",
-            ),
-            Self::Edited => ("edited", "the history was edited since the thread heard it"),
-            Self::Shortened => ("shortened", "the history was edited, and is shorter than the thread heard it"),
-            Self::InstructionsChanged => {
-                ("instructions_changed", "the instructions or the vendor's metadata have changed on this thread")
-            }
-            Self::MetadataChanged => ("metadata_changed", "most of the vendor's metadata has changed"),
             Self::OtherChat => ("other_chat", "the thread belongs to another chat id"),
             Self::OtherEndUser => ("other_end_user", "user, safety_identifier or prompt_cache_key changed"),
             Self::OtherDestination => {
-                ("other_destination", "the backend, the target, a restriction or the access of a tool changed")
+                ("other_destination", "the request has another model, restriction or tool credentials")
             }
+            Self::OtherBackend => ("other_backend", "the model is now served by another backend or target"),
+            Self::SharedHistory => {
+                ("shared_history", "another turn has ended in the same way, so the thread may be anybody's")
+            }
+            Self::OwnerUnknown => {
+                ("owner_unknown", "the thread has heard more than the request holds, and nothing shows whose it is")
+            }
+            Self::Interrupted => ("interrupted", "an earlier turn from here failed, was stopped or is still running"),
+            Self::NoThreadLeft => (
+                "no_thread_left",
+                "the last reply has no thread any more: it was stopped or cut, came from another backend, or the turn \
+                 after it failed",
+            ),
             Self::LostByVendor => {
                 ("lost_by_vendor", "the vendor has lost its conversation, or that cannot take this turn")
+            }
+            Self::OldFormat => {
+                ("old_format", "an older release kept too little of the thread to compare it with this request")
             }
         }
     }
@@ -85,19 +102,22 @@ impl RebuildReason {
         match self {
             Self::SideRequest => Some("if it is the chat's own turn, continue with previous_response_id"),
             Self::Branched => Some("if the other turn was a side request, send that with x-bridge-thread: detached"),
-            Self::OneReply => Some("send x-bridge-chat or user, and leave history at \"tolerant\""),
-            Self::SharedReply => Some("send x-bridge-chat with a different id for each chat"),
-            Self::Shortened | Self::InstructionsChanged => Some("set history = \"tolerant\" on the model"),
-            Self::MetadataChanged => Some("keep most of it the same, or continue with previous_response_id"),
+            Self::Shortened => Some("set history = \"tolerant\" on the model"),
+            Self::ContextDropped | Self::ResultsDropped | Self::InstructionsChanged | Self::MetadataChanged => {
+                Some("send x-bridge-chat, and do not set history = \"exact\"")
+            }
+            Self::UnknownReply => Some("if the application shortens what it replays, send x-bridge-chat"),
+            Self::SharedHistory | Self::OwnerUnknown => Some("send x-bridge-chat with a different id for each chat"),
             Self::OtherChat => Some("send the same x-bridge-chat on every turn of a chat"),
             Self::OtherEndUser => Some("send the same values on every turn of a chat"),
             Self::Detached
-            | Self::Interrupted
-            | Self::NoThreadLeft
-            | Self::UnknownReply
             | Self::Edited
             | Self::OtherDestination
-            | Self::LostByVendor => None,
+            | Self::OtherBackend
+            | Self::Interrupted
+            | Self::NoThreadLeft
+            | Self::LostByVendor
+            | Self::OldFormat => None,
         }
     }
 }

@@ -104,8 +104,8 @@ pub(crate) struct ClientTraits {
     pub(crate) single_message: bool,
     /// Calls have no ids, so both sides derive them with [`super::Call::derived_id`].
     pub(crate) lacks_call_ids: bool,
-    /// The API can only replay, and its applications seldom replay just what they were told.
-    pub(crate) replays_loosely: bool,
+    /// Messages have no ids, so a replay can show only those of calls.
+    pub(crate) lacks_item_ids: bool,
     /// The API has no way to ask for approval of a call.
     pub(crate) lacks_approvals: bool,
     /// `None` if the API names its fields as the engine does.

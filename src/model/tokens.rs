@@ -7,16 +7,31 @@ use super::{Content, Item};
 
 /// Estimates the tokens of a text.
 pub(crate) fn in_text(text: &str) -> u64 {
-    let mut hundredths = 0;
-    let mut previous = Class::LineBreak;
-    let mut run_length = 0;
-    for character in text.chars() {
+    let mut counter = Counter::default();
+    text.chars().for_each(|character| counter.add(character));
+    counter.tokens()
+}
+
+/// Estimates the tokens of a text that comes in pieces.
+#[derive(Default)]
+pub(crate) struct Counter {
+    hundredths: u64,
+    previous: Class,
+    run_length: u64,
+}
+
+impl Counter {
+    #[inline]
+    pub(crate) fn add(&mut self, character: char) {
         let class = Class::of(character);
-        run_length = if class.continues(previous) { run_length + 1 } else { 1 };
-        hundredths += class.cost(run_length, previous);
-        previous = class;
+        self.run_length = if class.continues(self.previous) { self.run_length + 1 } else { 1 };
+        self.hundredths += class.cost(self.run_length, self.previous);
+        self.previous = class;
     }
-    hundredths.div_ceil(100)
+
+    pub(crate) fn tokens(&self) -> u64 {
+        self.hundredths.div_ceil(100)
+    }
 }
 
 /// Estimates what an item adds to a prompt. Reasoning is not read again, and so adds nothing.
@@ -38,13 +53,14 @@ fn in_content(content: &Content) -> u64 {
     in_text(&content.text()) + PER_ATTACHMENT * content.attachments().count() as u64
 }
 
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 enum Class {
     Lowercase,
     Uppercase,
     Digit,
     Punctuation,
     Space,
+    #[default]
     LineBreak,
     /// Chinese, Japanese and Korean, with their punctuation.
     EastAsian,

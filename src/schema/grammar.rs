@@ -3,7 +3,7 @@
 use regex_automata::meta::Regex;
 use regex_syntax::hir::{Hir, Look};
 
-use crate::model::{Error, JsonMistake, shortened};
+use crate::model::{Error, JsonViolation, shortened};
 
 pub(crate) struct RegexGrammar {
     regex: Regex,
@@ -34,13 +34,13 @@ impl RegexGrammar {
         self.regex.memory_usage()
     }
 
-    pub(crate) fn check(&self, input: &str) -> Result<(), JsonMistake> {
+    pub(crate) fn check(&self, input: &str) -> Result<(), JsonViolation> {
         // A cache of its own is freed afterwards. The regex's pool would keep one for each thread.
         let mut cache = self.regex.create_cache();
         let search = regex_automata::Input::new(input).earliest(true);
         match self.regex.search_half_with(&mut cache, &search) {
             Some(_) => Ok(()),
-            None => Err(JsonMistake::InputOutsideGrammar(self.definition.clone())),
+            None => Err(JsonViolation::InputOutsideGrammar(self.definition.clone())),
         }
     }
 }

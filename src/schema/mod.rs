@@ -12,7 +12,7 @@ use serde_json::Value;
 
 pub(crate) use self::grammar::RegexGrammar;
 use crate::json::fields::nests_deeper;
-use crate::model::{Error, JsonMistake, MismatchPlace, shortened};
+use crate::model::{Error, JsonViolation, MismatchPlace, shortened};
 
 /// Parses a schema, which must be an object within the limits on size and depth.
 pub(crate) fn parse(json: &[u8]) -> Result<Value, Error> {
@@ -81,15 +81,15 @@ impl Compiler {
 
 impl Validator {
     /// Checks a JSON text against the schema.
-    pub(crate) fn check(&self, json: &str) -> Result<(), JsonMistake> {
+    pub(crate) fn check(&self, json: &str) -> Result<(), JsonViolation> {
         if nests_deeper(json.as_bytes(), MAX_DEPTH) {
-            return Err(JsonMistake::TooDeep(MAX_DEPTH));
+            return Err(JsonViolation::TooDeep(MAX_DEPTH));
         }
-        let value: Value = serde_json::from_str(json).map_err(|cause| JsonMistake::Syntax(cause.to_string()))?;
+        let value: Value = serde_json::from_str(json).map_err(|cause| JsonViolation::Syntax(cause.to_string()))?;
         if self.compiled.is_valid(&value) {
             return Ok(());
         }
-        Err(JsonMistake::Mismatch { place: self.find_mismatch(&value), keys_respelled: false })
+        Err(JsonViolation::Mismatch { place: self.find_mismatch(&value), keys_respelled: false })
     }
 
     /// Finds where a value differs from the schema, unless that would cost too much.

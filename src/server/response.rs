@@ -43,10 +43,10 @@ impl<'a> ErrorBody<'a> {
 }
 
 pub(crate) fn json(body: &impl Serialize) -> HttpResponse {
-    whole("application/json", crate::json::bytes(body))
+    with_body("application/json", crate::json::bytes(body))
 }
 
-pub(crate) fn whole(content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
+pub(crate) fn with_body(content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
     let mut response = Response::new(Either::Left(Full::new(memory::held(body.into()))));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response

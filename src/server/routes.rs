@@ -122,5 +122,5 @@ async fn readiness(state: &State) -> Result<HttpResponse, Error> {
 fn metrics(request: &HttpRequest, viewer: Option<&str>) -> Result<HttpResponse, Error> {
     let format =
         MetricsFormat::accepted(request.headers().get(ACCEPT).map(|accept| accept.as_bytes()).unwrap_or_default());
-    Ok(response::whole(format.content_type(), METRICS.render(format, viewer).map_err(Error::internal)?))
+    Ok(response::with_body(format.content_type(), METRICS.render(format, viewer).map_err(Error::internal)?))
 }

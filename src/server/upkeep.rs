@@ -27,7 +27,7 @@ pub(super) async fn sweep(state: Arc<State>) {
 pub(super) async fn delete_at_vendors(state: Arc<State>) {
     loop {
         let engine = state.serving().engine.clone();
-        // A store that is away is reported by the sweep and by requests.
+        // A store that is unavailable is reported by the sweep and by requests.
         if engine.run_due_deletions().await != Ok(true) {
             timeout(DELETION_POLL, engine.store.deletion_queued()).await.ok();
         }

@@ -5,10 +5,10 @@ use std::collections::{HashMap, HashSet};
 use serde_json::{Map, Value};
 
 use super::items::Pager;
-use super::listing::{Listing, Spot};
+use super::listing::{ItemCursor, Listing};
 use super::{ItemPage, Paging, Services};
-use crate::engine::history::{self, Access, SystemMessages};
-use crate::engine::{loaded_tools, uploads};
+use crate::engine::{self, Access, loaded_tools};
+use crate::history::{InputItem, ItemSource};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
 use crate::tools::{ToolList, take_credentials};
@@ -70,14 +70,14 @@ impl Services<'_> {
     pub(crate) async fn conversation_item(self, id: &str, item_id: &str) -> Result<ItemPage, Error> {
         let lease = self.open(id, Access::ReadOnly).await?;
         let mut listing = Listing::of_conversation(self, &lease).await?;
-        let spot = spot_of(item_id, &mut listing).await?;
-        Pager::new(self, listing).page_from(spot, 1, true).await
+        let cursor = cursor_of(item_id, &mut listing).await?;
+        Pager::new(self, listing).page_from(cursor, 1, true).await
     }
 
     /// Adds items, and returns them as they are now listed.
     pub(crate) async fn add_items(self, id: &str, new_items: NewItems) -> Result<ItemPage, Error> {
         let mut lease = self.open(id, Access::Exclusive).await?;
-        let first_added = Spot::Pending(lease.conversation.pending_end());
+        let first_added = ItemCursor::Pending(lease.conversation.pending_end());
         let listing = Listing::of_conversation(self, &lease).await?;
         let commit = self.append(lease.id, &mut lease.conversation, listing, new_items).await?;
         self.commit(lease.guard(commit)).await?;
@@ -87,17 +87,17 @@ impl Services<'_> {
     pub(crate) async fn delete_item(self, id: &str, item_id: &str) -> Result<ConversationInfo, Error> {
         let mut lease = self.open(id, Access::Exclusive).await?;
         let mut listing = Listing::of_conversation(self, &lease).await?;
-        let spot = spot_of(item_id, &mut listing).await?;
+        let cursor = cursor_of(item_id, &mut listing).await?;
         lease.conversation.named = true;
-        let commit = match spot {
-            Spot::Pending(index) => {
+        let commit = match cursor {
+            ItemCursor::Pending(index) => {
                 let chunk = self.store.chunk_before(self.tenant, Key::conversation(lease.id), index + 1).await?;
                 lease.without_pending(chunk.ok_or(StoreError::Gone)?, index)
             }
-            Spot::Leading(_) | Spot::Turn(_) => {
-                let listed = listing.get(spot).await?;
+            ItemCursor::Leading(_) | ItemCursor::Turn(_) => {
+                let listed = listing.get(cursor).await?;
                 let is_system_message = listed.is_some_and(|listed| listed.item.as_system_message().is_some());
-                self.without_heard_item(&mut lease, spot, is_system_message).await?
+                self.without_heard_item(&mut lease, cursor, is_system_message).await?
             }
         };
         self.commit(commit).await?;
@@ -106,10 +106,15 @@ impl Services<'_> {
 
     /// Makes the commit that deletes an item which the model has heard. Turns never change, so the conversation only
     /// notes what to leave out, and its next turn starts a new thread.
-    async fn without_heard_item(self, lease: &mut Lease, spot: Spot, is_system_message: bool) -> Result<Commit, Error> {
+    async fn without_heard_item(
+        self,
+        lease: &mut Lease,
+        cursor: ItemCursor,
+        is_system_message: bool,
+    ) -> Result<Commit, Error> {
         let conversation = &mut lease.conversation;
         let head = self.store.turn(self.tenant, conversation.head.ok_or(StoreError::Gone)?).await?;
-        let Some(head) = head.filter(|record| record.whole) else {
+        let Some(head) = head.filter(|record| record.is_complete) else {
             let message = "a history with turns under store: false cannot be edited";
             return Err(Error::new(ErrorKind::HistoryNotStored, message));
         };
@@ -117,12 +122,12 @@ impl Services<'_> {
         let inherited = conversation.inherited.get_or_insert(head.inherited);
         let mut rows = Vec::new();
         let mut blobs = Vec::new();
-        if let Spot::Leading(index) = spot {
-            let mut messages = SystemMessages::load_leading(self.store, self.tenant, inherited).await?;
+        if let ItemCursor::Leading(index) = cursor {
+            let mut messages = engine::load_system_messages(self.store, self.tenant, inherited).await?;
             messages.remove_leading(index);
             blobs.extend(messages.blob());
             inherited.system_messages = blobs.first().map(|blob| blob.digest);
-        } else if let Spot::Turn(index) = spot {
+        } else if let ItemCursor::Turn(index) = cursor {
             rows.extend(deleted.add(index, head.id));
             if is_system_message {
                 // The next turn stores those that remain.
@@ -136,7 +141,7 @@ impl Services<'_> {
     }
 
     async fn open(self, id: &str, access: Access) -> Result<Box<Lease>, Error> {
-        history::lease(self.store, self.tenant, id, access).await
+        engine::lease(self.store, self.tenant, id, access).await
     }
 
     /// Returns what the conversation's next turn would inherit.
@@ -157,8 +162,8 @@ impl Services<'_> {
         new_items: NewItems,
     ) -> Result<Commit, Error> {
         let NewItems { mut input, ids } = new_items;
-        uploads::resolve(self.store, self.tenant, "items", &mut input).await?;
-        let items = history::expand(self.store, self.tenant, "items", input.entries).await?;
+        engine::resolve_uploads(self.store, self.tenant, "items", &mut input).await?;
+        let items = engine::expand_references(self.store, self.tenant, "items", input.entries).await?;
         let mut commit = Commit::to(conversation.history).with_blobs(input.files);
         commit.puts = conversation.add_pending(id, with_ids(items, ids, listing).await?);
         if conversation.pending_bytes() > MAX_PENDING_BYTES {
@@ -187,14 +192,15 @@ impl Services<'_> {
 ///
 /// A client that keeps its history here sends our own ids, by which its replays are recognised.
 async fn with_ids(
-    items: Vec<(usize, crate::model::Item)>,
+    items: Vec<InputItem>,
     mut given_ids: HashMap<usize, String>,
     mut listing: Listing<'_>,
 ) -> Result<Vec<Listed>, StoreError> {
     let mut listed = Vec::with_capacity(items.len());
     let mut used_ids = HashSet::new();
     let mut batch = TurnId::mint();
-    for (index, item) in items {
+    for InputItem { source, item } in items {
+        let ItemSource::Request(index) = source else { continue };
         if listed.len() % ITEMS_PER_BATCH == 0 {
             batch = TurnId::mint();
         }
@@ -211,9 +217,9 @@ fn is_plain_id(id: &str) -> bool {
     (1..=64).contains(&id.len()) && id.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
 }
 
-async fn spot_of(id: &str, listing: &mut Listing<'_>) -> Result<Spot, Error> {
-    let spot = listing.find(id).await?.first().copied();
-    spot.ok_or_else(|| Error::not_found("", format!("the conversation has no item with the id {}", quoted(id))))
+async fn cursor_of(id: &str, listing: &mut Listing<'_>) -> Result<ItemCursor, Error> {
+    let cursor = listing.find(id).await?.first().copied();
+    cursor.ok_or_else(|| Error::not_found("", format!("the conversation has no item with the id {}", quoted(id))))
 }
 
 const MAX_PENDING_BYTES: usize = 32 << 20;

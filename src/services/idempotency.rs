@@ -201,7 +201,7 @@ impl Sink for IdempotentSink {
             Ok(_) => drop(lock),
             Err(_) => Services::new(&engine, &tenant).free_key(lock).await,
         }
-        engine.store.settle().await;
+        engine.store.flush_lock_releases().await;
         if let Some(client) = client {
             client.end(facts, ending).await;
         }

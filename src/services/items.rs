@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use bytes::Bytes;
 
 use super::Services;
-use super::listing::{Listing, Spot};
+use super::listing::{ItemCursor, Listing};
 use crate::model::{Digest, Error, Item, MAX_OPEN_CALLS, ToolKind, TurnId, quoted};
 use crate::quota::memory;
 use crate::store::{Listed, StoreError};
@@ -39,7 +39,7 @@ pub(super) struct Pager<'a> {
     /// The calls that have been seen so far, by their ids.
     tool_kinds: HashMap<String, ToolKind>,
     /// The earliest item that has been seen, and how many more may be read before it in search of calls.
-    earliest: Spot,
+    earliest: ItemCursor,
     look_back: usize,
 }
 
@@ -56,28 +56,31 @@ impl Services<'_> {
 
 impl<'a> Pager<'a> {
     pub(super) fn new(services: Services<'a>, listing: Listing<'a>) -> Self {
-        Self { services, listing, tool_kinds: HashMap::new(), earliest: Spot::END, look_back: MAX_LOOK_BACK }
+        Self { services, listing, tool_kinds: HashMap::new(), earliest: ItemCursor::END, look_back: MAX_LOOK_BACK }
     }
 
     pub(super) async fn page(mut self, paging: &Paging) -> Result<ItemPage, Error> {
         let start = match &paging.after {
-            None if paging.oldest_first => Spot::START,
-            None => Spot::END,
+            None if paging.oldest_first => ItemCursor::START,
+            None => ItemCursor::END,
             Some(id) => {
                 // Of items with one id the furthest counts, so that paging always ends.
-                let spots = self.listing.find(id).await?;
-                let cursor =
-                    if paging.oldest_first { spots.last().map(|spot| spot.next()) } else { spots.first().copied() };
+                let cursors = self.listing.find(id).await?;
+                let cursor = if paging.oldest_first {
+                    cursors.last().map(|cursor| cursor.next())
+                } else {
+                    cursors.first().copied()
+                };
                 cursor.ok_or_else(|| Error::not_found("after", format!("no item here has the id {}", quoted(id))))?
             }
         };
         self.page_from(start, paging.limit, paging.oldest_first).await
     }
 
-    /// Returns the items from this spot on, or those before it. A page with large items ends early.
+    /// Returns the items from this cursor on, or those before it. A page with large items ends early.
     pub(super) async fn page_from(
         mut self,
-        mut from: Spot,
+        mut from: ItemCursor,
         limit: usize,
         oldest_first: bool,
     ) -> Result<ItemPage, Error> {
@@ -88,17 +91,17 @@ impl<'a> Pager<'a> {
                 true => self.listing.first_from(from).await?,
                 false => self.listing.last_before(from).await?,
             };
-            let Some(spot) = next.filter(|_| items.len() < limit && bytes <= MAX_PAGE_BYTES) else {
+            let Some(cursor) = next.filter(|_| items.len() < limit && bytes <= MAX_PAGE_BYTES) else {
                 return Ok(ItemPage { items, has_more: next.is_some() });
             };
-            let Listed { id, item } = self.listing.get(spot).await?.ok_or(StoreError::Gone)?.clone();
+            let Listed { id, item } = self.listing.get(cursor).await?.ok_or(StoreError::Gone)?.clone();
             let text_bytes = crate::json::bytes(&item).len();
             memory::charge(text_bytes).await?;
             let files = self.files_of(&item).await?;
             bytes += text_bytes + files.values().map(Bytes::len).sum::<usize>();
-            let answers = self.answered_kind(&item, spot).await?;
+            let answers = self.answered_kind(&item, cursor).await?;
             items.push(ShownItem { id, item, answers, files });
-            from = if oldest_first { spot.next() } else { spot };
+            from = if oldest_first { cursor.next() } else { cursor };
         }
     }
 
@@ -117,8 +120,8 @@ impl<'a> Pager<'a> {
     }
 
     /// Looks back from an output to its call, which stands in the same round.
-    async fn answered_kind(&mut self, item: &Item, spot: Spot) -> Result<Option<ToolKind>, StoreError> {
-        self.earliest = self.earliest.min(spot);
+    async fn answered_kind(&mut self, item: &Item, cursor: ItemCursor) -> Result<Option<ToolKind>, StoreError> {
+        self.earliest = self.earliest.min(cursor);
         if let Item::Call(call) = item {
             self.tool_kinds.insert(call.call_id.clone(), call.tool.kind);
         }

@@ -109,8 +109,8 @@ impl JobSink {
         let mut commit = writer.add(opening, commit);
         commit.label_all(&self.end_users);
         writer.write(commit).await?;
-        // The job has been accepted now, so it waits for a store that is away.
-        writer.store = writer.store.patient();
+        // The job has been accepted now, so it waits for a store that is unavailable.
+        writer.store = writer.store.with_retries();
         let (parts, queue) = mpsc::channel(QUEUED_PARTS);
         let failure = Arc::default();
         let writer = tokio::spawn(writer.run(queue, Arc::clone(&failure)));

@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 
 use super::Services;
-use crate::engine::history::SystemMessages;
+use crate::engine::load_system_messages;
 use crate::model::{ConversationId, Item, TurnId};
-use crate::store::{Chunk, IndexRanges, Inherited, Key, Kind, Label, Lease, Listed, Place, Record, StoreError};
+use crate::store::{Chunk, IndexRanges, Inherited, ItemRange, Key, Kind, Label, Lease, Listed, Record, StoreError};
 
-/// Where an item stands. The order of spots is the order of the items.
+/// Where an item stands. The order of cursors is the order of the items.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(super) enum Spot {
+pub(super) enum ItemCursor {
     /// Among the system messages that open the history.
     Leading(usize),
     /// Among the items of its turns.
@@ -25,7 +25,7 @@ pub(super) struct Listing<'a> {
     /// The chunk of pending items that was read last.
     pending: Option<Chunk>,
     /// The ids in the rows that have each label, so that looking up many ids reads no row twice.
-    labelled: HashMap<Label, HashMap<String, Vec<Spot>>>,
+    labelled: HashMap<Label, HashMap<String, Vec<ItemCursor>>>,
 }
 
 /// The turns of the history.
@@ -38,12 +38,12 @@ struct Turns {
     end: usize,
     deleted: IndexRanges,
     /// The last turn, and then the ancestors by which the latest item was reached.
-    path: Vec<(TurnId, Place)>,
+    path: Vec<(TurnId, ItemRange)>,
     /// The items that were read last, by their indexes in the history.
     loaded: Option<Chunk>,
 }
 
-impl Spot {
+impl ItemCursor {
     pub(super) const START: Self = Self::Leading(0);
     pub(super) const END: Self = Self::Pending(usize::MAX);
 
@@ -87,65 +87,65 @@ impl<'a> Listing<'a> {
         Self { services, turns, conversation, pending: None, labelled: HashMap::new() }
     }
 
-    /// Finds the first item at this spot or after it.
-    pub(super) async fn first_from(&mut self, mut spot: Spot) -> Result<Option<Spot>, StoreError> {
+    /// Finds the first item at this cursor or after it.
+    pub(super) async fn first_from(&mut self, mut cursor: ItemCursor) -> Result<Option<ItemCursor>, StoreError> {
         loop {
-            spot = match (spot, &mut self.turns) {
-                (Spot::Leading(from), Some(turns)) => {
+            cursor = match (cursor, &mut self.turns) {
+                (ItemCursor::Leading(from), Some(turns)) => {
                     let leading = turns.leading(self.services).await?;
                     match leading.get(leading.partition_point(|(index, _)| *index < from)) {
-                        Some((index, _)) => return Ok(Some(Spot::Leading(*index))),
-                        None => Spot::Turn(0),
+                        Some((index, _)) => return Ok(Some(ItemCursor::Leading(*index))),
+                        None => ItemCursor::Turn(0),
                     }
                 }
-                (Spot::Turn(index), Some(turns)) if index < turns.end => match turns.deleted.around(index) {
-                    Some(deleted) => Spot::Turn(deleted.end),
-                    None => return Ok(Some(spot)),
+                (ItemCursor::Turn(index), Some(turns)) if index < turns.end => match turns.deleted.around(index) {
+                    Some(deleted) => ItemCursor::Turn(deleted.end),
+                    None => return Ok(Some(cursor)),
                 },
-                (Spot::Leading(_) | Spot::Turn(_), _) => Spot::Pending(0),
-                (Spot::Pending(index), _) => match self.pending_chunk(index, true).await? {
+                (ItemCursor::Leading(_) | ItemCursor::Turn(_), _) => ItemCursor::Pending(0),
+                (ItemCursor::Pending(index), _) => match self.pending_chunk(index, true).await? {
                     None => return Ok(None),
-                    Some(chunk) if index < chunk.first_index => Spot::Pending(chunk.first_index),
-                    Some(chunk) if chunk.get(index).is_some() => return Ok(Some(spot)),
-                    Some(_) => spot.next(),
+                    Some(chunk) if index < chunk.first_index => ItemCursor::Pending(chunk.first_index),
+                    Some(chunk) if chunk.get(index).is_some() => return Ok(Some(cursor)),
+                    Some(_) => cursor.next(),
                 },
             };
         }
     }
 
-    /// Finds the last item before this spot.
-    pub(super) async fn last_before(&mut self, mut spot: Spot) -> Result<Option<Spot>, StoreError> {
+    /// Finds the last item before this cursor.
+    pub(super) async fn last_before(&mut self, mut cursor: ItemCursor) -> Result<Option<ItemCursor>, StoreError> {
         let found = loop {
-            spot = match (spot, &mut self.turns) {
-                (Spot::Pending(0), _) => Spot::Turn(usize::MAX),
-                (Spot::Pending(end), _) => match self.pending_chunk(end - 1, false).await? {
-                    None => Spot::Pending(0),
-                    Some(chunk) if chunk.end() < end => Spot::Pending(chunk.end()),
-                    Some(chunk) if chunk.get(end - 1).is_some() => break Spot::Pending(end - 1),
-                    Some(_) => Spot::Pending(end - 1),
+            cursor = match (cursor, &mut self.turns) {
+                (ItemCursor::Pending(0), _) => ItemCursor::Turn(usize::MAX),
+                (ItemCursor::Pending(end), _) => match self.pending_chunk(end - 1, false).await? {
+                    None => ItemCursor::Pending(0),
+                    Some(chunk) if chunk.end() < end => ItemCursor::Pending(chunk.end()),
+                    Some(chunk) if chunk.get(end - 1).is_some() => break ItemCursor::Pending(end - 1),
+                    Some(_) => ItemCursor::Pending(end - 1),
                 },
-                (Spot::Turn(end), Some(turns)) => match end.min(turns.end).checked_sub(1) {
-                    None => Spot::Leading(usize::MAX),
+                (ItemCursor::Turn(end), Some(turns)) => match end.min(turns.end).checked_sub(1) {
+                    None => ItemCursor::Leading(usize::MAX),
                     Some(index) => match turns.deleted.around(index) {
-                        Some(deleted) => Spot::Turn(deleted.start),
-                        None => break Spot::Turn(index),
+                        Some(deleted) => ItemCursor::Turn(deleted.start),
+                        None => break ItemCursor::Turn(index),
                     },
                 },
-                (Spot::Leading(end), Some(turns)) => {
+                (ItemCursor::Leading(end), Some(turns)) => {
                     let leading = turns.leading(self.services).await?;
                     match leading[..leading.partition_point(|(index, _)| *index < end)].last() {
-                        Some((index, _)) => break Spot::Leading(*index),
+                        Some((index, _)) => break ItemCursor::Leading(*index),
                         None => return Ok(None),
                     }
                 }
-                (Spot::Leading(_) | Spot::Turn(_), None) => return Ok(None),
+                (ItemCursor::Leading(_) | ItemCursor::Turn(_), None) => return Ok(None),
             };
         };
         Ok(Some(found))
     }
 
-    /// Returns the spots of the items with this id, in order. A client can bring an item's id more than once.
-    pub(super) async fn find(&mut self, id: &str) -> Result<Vec<Spot>, StoreError> {
+    /// Returns the cursors of the items with this id, in order. A client can bring an item's id more than once.
+    pub(super) async fn find(&mut self, id: &str) -> Result<Vec<ItemCursor>, StoreError> {
         let mut candidates = Vec::from_iter(self.spot_in_id(id).await?);
         let of_turns = self.turns.as_ref().map(|turns| (turns.history.to_bytes(), false));
         let of_pending = self.conversation.map(|conversation| (conversation.to_bytes(), true));
@@ -161,27 +161,27 @@ impl<'a> Listing<'a> {
         candidates.dedup();
 
         // A candidate may be of another branch of the history, or deleted.
-        let mut spots = Vec::new();
-        for spot in candidates {
-            if self.get(spot).await?.is_some_and(|listed| listed.id == id) {
-                spots.push(spot);
+        let mut cursors = Vec::new();
+        for cursor in candidates {
+            if self.get(cursor).await?.is_some_and(|listed| listed.id == id) {
+                cursors.push(cursor);
             }
         }
-        Ok(spots)
+        Ok(cursors)
     }
 
-    pub(super) async fn get(&mut self, spot: Spot) -> Result<Option<&Listed>, StoreError> {
+    pub(super) async fn get(&mut self, cursor: ItemCursor) -> Result<Option<&Listed>, StoreError> {
         let services = self.services;
-        if let Spot::Pending(index) = spot {
+        if let ItemCursor::Pending(index) = cursor {
             return Ok(self.pending_chunk(index, false).await?.and_then(|chunk| chunk.get(index)));
         }
-        match (spot, &mut self.turns) {
-            (Spot::Leading(wanted), Some(turns)) => {
+        match (cursor, &mut self.turns) {
+            (ItemCursor::Leading(wanted), Some(turns)) => {
                 let leading = turns.leading(services).await?;
                 let found = leading.binary_search_by_key(&wanted, |(index, _)| *index);
                 Ok(found.ok().map(|nth| &leading[nth].1))
             }
-            (Spot::Turn(index), Some(turns)) if index < turns.end && turns.deleted.around(index).is_none() => {
+            (ItemCursor::Turn(index), Some(turns)) if index < turns.end && turns.deleted.around(index).is_none() => {
                 turns.item(services, index).await
             }
             _ => Ok(None),
@@ -201,11 +201,11 @@ impl<'a> Listing<'a> {
         Ok(self.pending.as_ref())
     }
 
-    /// Returns the spot that an id of ours names, if the item stands in the turn that minted it.
-    async fn spot_in_id(&self, id: &str) -> Result<Option<Spot>, StoreError> {
+    /// Returns the cursor that an id of ours names, if the item stands in the turn that minted it.
+    async fn spot_in_id(&self, id: &str) -> Result<Option<ItemCursor>, StoreError> {
         let Some((turn, mark)) = TurnId::in_item_id(id).filter(|_| self.turns.is_some()) else { return Ok(None) };
         if let Some(index) = mark.strip_prefix('g') {
-            return Ok(index.parse().ok().map(Spot::Leading));
+            return Ok(index.parse().ok().map(ItemCursor::Leading));
         }
         let Some(Record { place, .. }) = self.services.store.turn(self.services.tenant, turn).await? else {
             return Ok(None);
@@ -214,13 +214,13 @@ impl<'a> Listing<'a> {
             Some(index) => (place.start, index),
             None => (place.start + place.inputs, mark),
         };
-        Ok(index.parse().ok().and_then(|index| first.checked_add(index)).map(Spot::Turn))
+        Ok(index.parse().ok().and_then(|index| first.checked_add(index)).map(ItemCursor::Turn))
     }
 
-    /// Reads the rows with a label, and returns the spots of the ids in them.
-    async fn ids_under(&self, label: Label, is_pending: bool) -> Result<HashMap<String, Vec<Spot>>, StoreError> {
+    /// Reads the rows with a label, and returns the cursors of the ids in them.
+    async fn ids_under(&self, label: Label, is_pending: bool) -> Result<HashMap<String, Vec<ItemCursor>>, StoreError> {
         let Services { store, tenant, .. } = self.services;
-        let mut ids: HashMap<String, Vec<Spot>> = HashMap::new();
+        let mut ids: HashMap<String, Vec<ItemCursor>> = HashMap::new();
         for key in store.all_keys(tenant, label).await? {
             let chunk = if is_pending {
                 store.chunk(tenant, key).await?
@@ -235,7 +235,11 @@ impl<'a> Listing<'a> {
             let Some(Chunk { first_index, items }) = chunk else { continue };
             for (index, listed) in (first_index..).zip(items) {
                 let Some(Listed { id, .. }) = listed else { continue };
-                ids.entry(id).or_default().push(if is_pending { Spot::Pending(index) } else { Spot::Turn(index) });
+                ids.entry(id).or_default().push(if is_pending {
+                    ItemCursor::Pending(index)
+                } else {
+                    ItemCursor::Turn(index)
+                });
             }
         }
         Ok(ids)
@@ -257,7 +261,7 @@ impl Turns {
 
     async fn leading(&mut self, services: Services<'_>) -> Result<&[(usize, Listed)], StoreError> {
         if self.leading.is_none() {
-            let messages = SystemMessages::load_leading(services.store, services.tenant, &self.inherited).await?;
+            let messages = load_system_messages(services.store, services.tenant, &self.inherited).await?;
             let first_turn = self.path[0].1.first_turn;
             let listed = |(index, message)| {
                 let item = Item::Message(message);

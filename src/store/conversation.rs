@@ -3,7 +3,7 @@
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
-use super::items::Owner;
+use super::items::ChunkOwner;
 use super::{Chunk, Commit, DeletedItems, Expect, Inherited, Key, Listed, Lock, Row, Store, StoreError, parse};
 use crate::model::{ConversationId, Tenant, TurnId};
 
@@ -146,6 +146,6 @@ impl Lease {
     }
 }
 
-fn owner(id: ConversationId) -> Owner {
-    Owner { key: Key::conversation(id), scope: id.to_bytes() }
+fn owner(id: ConversationId) -> ChunkOwner {
+    ChunkOwner { key: Key::conversation(id), scope: id.to_bytes() }
 }

@@ -19,7 +19,7 @@ pub(crate) enum StoreError {
     /// The disk or the server has no room.
     Full(String),
     /// The server cannot be reached for now, and has changed nothing.
-    Away(String),
+    Unavailable(String),
     /// A commit may have been made.
     InDoubt(String),
     /// The store has an older format, and was opened without leave to upgrade it.
@@ -48,7 +48,7 @@ impl fmt::Display for StoreError {
             Self::NoMemory(cause) => Error::from(*cause).fmt(f),
             Self::InDoubt(cause) => write!(f, "{cause}; the change may have been stored"),
             Self::OldFormat => f.write_str("the store has format 1, which `serve` upgrades when it starts"),
-            Self::Full(cause) | Self::Away(cause) | Self::Failed(cause) => f.write_str(cause),
+            Self::Full(cause) | Self::Unavailable(cause) | Self::Failed(cause) => f.write_str(cause),
         }
     }
 }

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::commit::Touch;
-use super::{Commit, Conversation, Key, Kind, Label, Listed, Place, Record, Row, Thread, parse};
+use super::{Commit, Conversation, ItemRange, Key, Kind, Label, Listed, Record, Row, Thread, parse};
 use crate::model::{Blob, ConversationId, TurnId};
 
 pub(super) struct OldHistory {
@@ -64,7 +64,7 @@ fn placed(records: Vec<Record>) -> Vec<Record> {
     }
     let mut placed: Vec<Record> = Vec::new();
     for record in children.remove(&None).unwrap_or_default() {
-        placed.push(Record { place: Place::first(record.id), ..record }.counted());
+        placed.push(Record { place: ItemRange::first(record.id), ..record }.counted());
     }
     let mut next = 0;
     while let Some(parent) = placed.get(next) {
@@ -76,7 +76,7 @@ fn placed(records: Vec<Record>) -> Vec<Record> {
     }
     // These follow an unreadable record. They can still be retrieved and deleted.
     for record in children.into_values().flatten() {
-        placed.push(Record { place: Place::first(record.id), ..record }.counted());
+        placed.push(Record { place: ItemRange::first(record.id), ..record }.counted());
     }
     placed
 }

@@ -24,13 +24,13 @@ pub(crate) struct Chunk {
 
 /// The turn or conversation that chunks belong to.
 #[derive(Clone, Copy)]
-pub(super) struct Owner {
+pub(super) struct ChunkOwner {
     pub(super) key: Key,
     /// The id under which items are found: see [`Label::item`].
     pub(super) scope: [u8; 16],
 }
 
-impl Owner {
+impl ChunkOwner {
     /// Divides items into chunks, and makes their rows.
     pub(super) fn rows(self, mut first_index: usize, items: impl IntoIterator<Item = Option<Listed>>) -> Vec<Row> {
         let mut rows = Vec::new();
@@ -137,7 +137,7 @@ impl Store {
     /// Returns a turn's input, wherever it is stored.
     pub(crate) async fn input_of(&self, tenant: &Tenant, record: &Record) -> Result<Vec<Item>, StoreError> {
         if !record.has_chunks() {
-            return Ok(record.transcript.as_ref().map(|transcript| transcript.input.clone()).unwrap_or_default());
+            return Ok(record.content.as_ref().map(|content| content.input.clone()).unwrap_or_default());
         }
         let (_, listed) = self.all_chunks(tenant, Key::turn(record.id)).await?;
         if listed.len() != record.place.inputs {
@@ -154,9 +154,9 @@ impl Store {
             if record.has_chunks() {
                 items.extend(self.input_of(tenant, &record).await?);
             }
-            if let Some(transcript) = record.transcript {
-                items.extend(transcript.input);
-                items.extend(transcript.output);
+            if let Some(content) = record.content {
+                items.extend(content.input);
+                items.extend(content.output);
             }
         }
         let deleted = last.place.deleted.load(self, tenant).await?;
@@ -175,13 +175,13 @@ impl Store {
 impl Record {
     /// Whether its input is in rows of its own.
     pub(crate) fn has_chunks(&self) -> bool {
-        self.transcript.as_ref().is_some_and(|transcript| transcript.input.len() < self.place.inputs)
+        self.content.as_ref().is_some_and(|content| content.input.len() < self.place.inputs)
     }
 
     /// Returns the items that the record itself holds, by their indexes in the history. They end with its output.
     pub(crate) fn into_chunk(mut self) -> Chunk {
         let mut listed = self.take_input();
-        let output = self.transcript.into_iter().flat_map(|transcript| transcript.output);
+        let output = self.content.into_iter().flat_map(|content| content.output);
         listed.extend(output.enumerate().map(|(index, item)| Listed { id: item.id(self.id, index), item }));
         let first_index = self.place.end().saturating_sub(listed.len());
         Chunk { first_index, items: listed.into_iter().map(Some).collect() }
@@ -199,18 +199,18 @@ impl Record {
         rows
     }
 
-    pub(super) fn owner(&self) -> Owner {
-        Owner { key: Key::turn(self.id), scope: self.history.to_bytes() }
+    pub(super) fn owner(&self) -> ChunkOwner {
+        ChunkOwner { key: Key::turn(self.id), scope: self.history.to_bytes() }
     }
 
     fn take_input(&mut self) -> Vec<Listed> {
-        let Some(transcript) = &mut self.transcript else { return Vec::new() };
-        let mut given_ids: HashMap<usize, String> = transcript.input_ids.drain(..).collect();
+        let Some(content) = &mut self.content else { return Vec::new() };
+        let mut given_ids: HashMap<usize, String> = content.input_ids.drain(..).collect();
         let listed = |(index, item): (usize, Item)| {
             let id = given_ids.remove(&index).unwrap_or_else(|| item.id(self.id, format_args!("i{index}")));
             Listed { id, item }
         };
-        transcript.input.drain(..).enumerate().map(listed).collect()
+        content.input.drain(..).enumerate().map(listed).collect()
     }
 }
 

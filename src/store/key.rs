@@ -22,7 +22,7 @@ pub(crate) enum Kind {
     Idempotency = 6,
     /// The system messages that one turn added to its history.
     SystemMessages = 7,
-    /// Which thread has ended with a reply, if only one has.
+    /// That a thread has ended in some way. Those of format 2 have no label, and are never read.
     Ending = 8,
     /// What a vendor attached to a turn's reply, encrypted.
     ReplyState = 9,
@@ -81,8 +81,8 @@ impl Key {
         Self::new(id.to_bytes(), Kind::SystemMessages, 0)
     }
 
-    pub(crate) fn ending(ending: Digest) -> Self {
-        Self::of_digest(ending, Kind::Ending)
+    pub(super) fn ending(owner: TurnId, ending: Digest) -> Self {
+        Self::new(owner.to_bytes(), Kind::Ending, ending.prefix() as u32)
     }
 
     /// The turn's id opens this row, so the key has only a digest of it.
@@ -175,8 +175,8 @@ impl Label {
         Self::of("owner", &[&owner.id()])
     }
 
-    pub(super) fn alias(alias: Digest) -> Self {
-        Self::of("alias", &[&alias.0])
+    pub(super) fn ending(ending: Digest) -> Self {
+        Self(std::array::from_fn(|at| ending.0[at]))
     }
 
     /// For a row that holds an item under an id which does not name that row's turn.

@@ -6,14 +6,16 @@
 mod commit;
 mod conversation;
 mod deletions;
+mod endings;
 mod error;
 mod eviction;
 mod files;
 mod format1;
+mod item_range;
 mod items;
 mod key;
 mod memory;
-mod place;
+
 mod record;
 mod redis;
 mod shares;
@@ -36,16 +38,17 @@ use tokio::time::{Instant, sleep};
 pub(crate) use self::commit::{Commit, Expect, Row};
 pub(crate) use self::conversation::{Conversation, Lease, Leased};
 pub(crate) use self::deletions::{Deletion, Remote};
+pub(crate) use self::endings::Ending;
 pub(crate) use self::error::StoreError;
 pub(crate) use self::files::StoredFile;
+pub(crate) use self::item_range::{DeletedItems, IndexRanges, ItemRange};
 pub(crate) use self::items::{Chunk, Listed};
 pub(crate) use self::key::{Key, Kind, Label};
-pub(crate) use self::place::{DeletedItems, IndexRanges, Place};
-pub(crate) use self::record::{Inherited, Position, Record, Replies, Transcript};
+pub(crate) use self::record::{Inherited, Record, TurnContent};
 use self::shares::Shares;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
 use self::storage::{Sizes, Storage};
-pub(crate) use self::thread::{FoundThread, OutlineEntry, Thread, ThreadDetails, ThreadQuery};
+pub(crate) use self::thread::{StoredThread, Thread};
 use self::watch::Watchers;
 use crate::config::{StoreLocation, StoreSettings, TenantSettings};
 use crate::model::{Digest, Tenant};
@@ -57,8 +60,8 @@ use crate::sync::lock;
 pub(crate) struct Store {
     shared: Arc<Shared>,
     shares: Arc<Shares>,
-    /// Whether calls wait for a store that is away.
-    is_patient: bool,
+    /// Whether calls wait for a store that is unavailable.
+    retries: bool,
 }
 
 struct Shared {
@@ -103,7 +106,7 @@ impl Store {
             deletions_due: Notify::new(),
             watchers: Watchers::default(),
         };
-        Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.max_size, &[])), is_patient: false })
+        Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.max_size, &[])), retries: false })
     }
 
     /// Returns the same store, divided among these tenants.
@@ -113,8 +116,8 @@ impl Store {
 
     /// Returns the same store, with calls that wait through a restart or a failover. That is for work which has
     /// already cost a vendor turn.
-    pub(crate) fn patient(&self) -> Self {
-        Self { is_patient: true, ..self.clone() }
+    pub(crate) fn with_retries(&self) -> Self {
+        Self { retries: true, ..self.clone() }
     }
 
     /// Returns each row, unless it is missing or its history has expired.
@@ -214,8 +217,8 @@ impl Store {
     }
 
     /// Returns once every replica can see that the locks dropped so far have ended.
-    pub(crate) async fn settle(&self) {
-        self.storage().settle().await;
+    pub(crate) async fn flush_lock_releases(&self) {
+        self.storage().flush_lock_releases().await;
     }
 
     /// Returns the key that encrypts summaries. It lasts as long as the store.
@@ -297,14 +300,14 @@ impl Store {
         result
     }
 
-    /// Makes a call, and repeats it while the store is away if this handle is patient.
+    /// Makes a call, and repeats it while the store is unavailable if this handle retries.
     ///
     /// A commit that got no answer is always repeated, since only that shows whether it was made.
     async fn retrying<T, F>(&self, call: impl Fn() -> F) -> Result<T, StoreError>
     where
         F: Future<Output = Result<T, StoreError>>,
     {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + MAX_RETRY_TIME;
         let mut pause = Duration::from_millis(20);
         let mut is_in_doubt = false;
         loop {
@@ -313,11 +316,11 @@ impl Store {
                     is_in_doubt = true;
                     cause
                 }
-                Err(StoreError::Away(cause)) if self.is_patient || is_in_doubt => cause,
+                Err(StoreError::Unavailable(cause)) if self.retries || is_in_doubt => cause,
                 result => return result,
             };
             if Instant::now() >= deadline {
-                return Err(if is_in_doubt { StoreError::InDoubt(cause) } else { StoreError::Away(cause) });
+                return Err(if is_in_doubt { StoreError::InDoubt(cause) } else { StoreError::Unavailable(cause) });
             }
             sleep(pause).await;
             pause = (pause * 2).min(Duration::from_millis(500));
@@ -340,8 +343,9 @@ pub(crate) fn parse<T: DeserializeOwned>(value: &[u8]) -> Result<T, StoreError> 
     Ok(T::deserialize(&mut deserializer)?)
 }
 
-const FORMAT_VERSION: i32 = 2;
+/// Format 2 has the same layout, and its rows are read as they are. Its release cannot read today's.
+const FORMAT_VERSION: i32 = 3;
 /// Longer than a failover takes with Redis Cluster's default timeout of 15 s.
-const PATIENCE: Duration = Duration::from_secs(20);
+const MAX_RETRY_TIME: Duration = Duration::from_secs(20);
 const ROWS_AT_ONCE: usize = 64;
 const KEYS_AT_ONCE: usize = 1000;

@@ -3,8 +3,9 @@
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 
-use super::{Key, Label, Place, Row, Store, StoreError, parse};
-use crate::model::{ConversationId, Digest, Item, Outcome, Settings, Tenant, ToolName, TurnId};
+use super::{ItemRange, Key, Label, Row, Store, StoreError, parse};
+use crate::history::HistorySummary;
+use crate::model::{ConversationId, Digest, Item, Outcome, Settings, Tenant, TurnId};
 
 /// One turn: a parent pointer and what is new. It has all that the next turn needs, so no ancestor is read.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -13,23 +14,26 @@ pub(crate) struct Record {
     pub(crate) history: TurnId,
     pub(crate) parent: Option<TurnId>,
     pub(crate) conversation: ConversationId,
-    pub(crate) position: Position,
+    #[serde(rename = "position")]
+    pub(crate) summary: HistorySummary,
     /// Format 1 had none, and the upgrade sets it.
-    #[serde(default = "Place::unknown")]
-    pub(crate) place: Place,
+    #[serde(default = "ItemRange::unknown")]
+    pub(crate) place: ItemRange,
     #[serde(rename = "carried")]
     pub(crate) inherited: Inherited,
-    /// Whether this turn and every ancestor has a transcript.
-    pub(crate) whole: bool,
+    /// Whether this turn and every ancestor has its content.
+    #[serde(rename = "whole")]
+    pub(crate) is_complete: bool,
     /// Whether it is no response to clients: it was deleted, or only moved a conversation on under `store: false`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) hidden: bool,
     /// Under `store: false` it is absent, or has only the items that were added to the conversation before.
-    pub(crate) transcript: Option<Transcript>,
+    #[serde(rename = "transcript")]
+    pub(crate) content: Option<TurnContent>,
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Transcript {
+pub(crate) struct TurnContent {
     /// Empty if the input is in chunks.
     pub(crate) input: Vec<Item>,
     /// The ids that some of the input had in its conversation, by index.
@@ -48,49 +52,10 @@ pub(crate) struct Transcript {
     pub(crate) settings: Settings,
 }
 
-/// A summary of a history up to some point.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct Position {
-    pub(crate) fingerprint: Digest,
-    pub(crate) open_calls: Vec<String>,
-    /// Tool rounds since the last user message.
-    pub(crate) rounds: u32,
-    /// Most recently called first.
-    pub(crate) recent_tools: Vec<ToolName>,
-    /// An estimate of the tokens so far, without system messages. The first release recorded none.
-    #[serde(default)]
-    pub(crate) tokens: Option<u64>,
-    #[serde(default)]
-    pub(crate) replies: Replies,
-    /// The labels of the MCP servers whose tools the history lists.
-    #[serde(default, skip_serializing_if = "Vec::is_empty")]
-    pub(crate) listed_servers: Vec<String>,
-}
-
-/// Digests of what the model has said in a history.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-pub(crate) struct Replies {
-    /// The latest text or call since the last user message.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) last: Option<u64>,
-    /// The last reply before that user message.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) previous: Option<u64>,
-    /// The turn that minted the latest call id.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) last_minted_call: Option<TurnId>,
-    /// All the text that stands beside calls. The fingerprint leaves it out, since some clients drop it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) narration: Option<Digest>,
-    /// If the history ends with the model's text, the fingerprint before it. A call would make that text narration.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub(crate) before_text: Option<Digest>,
-}
-
 /// What a turn that continues by id inherits.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct Inherited {
-    /// The system and developer messages that open the history. The first release kept the later ones here too.
+    /// The system and developer messages that open the history. Format 1 kept the later ones here too.
     #[serde(rename = "guidance")]
     pub(crate) system_messages: Option<Digest>,
     /// The last turn that brought later ones. Each such turn has a row for them, whose parent is the row before.
@@ -109,15 +74,11 @@ pub(crate) struct Inherited {
 }
 
 impl Record {
-    pub(crate) fn is_cancelled(&self) -> bool {
-        self.transcript.as_ref().is_some_and(|transcript| transcript.outcome.is_cancelled())
-    }
-
     /// Sets the counts of its items in its place. Only for a record that still holds its input.
     pub(crate) fn counted(mut self) -> Self {
-        if let Some(transcript) = &self.transcript {
-            self.place.inputs = transcript.input.len();
-            self.place.outputs = transcript.output.len();
+        if let Some(content) = &self.content {
+            self.place.inputs = content.input.len();
+            self.place.outputs = content.output.len();
         }
         self
     }
@@ -128,7 +89,7 @@ impl Record {
         let mut row = Row { parent, blobs: self.blobs().collect(), ..Row::new(Key::turn(self.id), self) };
         row.labels.extend(parent.map(Label::child_of));
         row.labels.extend(self.end_users());
-        if let Some(Transcript { input, input_ids, output, .. }) = &self.transcript {
+        if let Some(TurnContent { input, input_ids, output, .. }) = &self.content {
             let given_ids = input_ids.iter().map(|(_, id)| id.as_str());
             let own_ids = input.iter().chain(output).filter_map(Item::own_id);
             row.labels.extend(given_ids.chain(own_ids).filter_map(|id| self.owner().label(id)));
@@ -138,17 +99,16 @@ impl Record {
 
     /// Returns the digests of the blobs that its own row refers to.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
-        let own = self.transcript.iter().flat_map(|transcript| {
-            let files =
-                transcript.input.iter().chain(&transcript.output).flat_map(Item::attachments).map(|file| file.digest);
-            files.chain(transcript.fetched.iter().copied()).chain(transcript.instructions).chain(transcript.own_tools)
+        let own = self.content.iter().flat_map(|content| {
+            let files = content.input.iter().chain(&content.output).flat_map(Item::attachments).map(|file| file.digest);
+            files.chain(content.fetched.iter().copied()).chain(content.instructions).chain(content.own_tools)
         });
         own.chain(self.inherited.blobs())
     }
 
     /// Returns the end users whose words its history holds.
     pub(crate) fn end_users(&self) -> Vec<Label> {
-        let own = self.transcript.iter().flat_map(|transcript| Label::end_users(&transcript.settings));
+        let own = self.content.iter().flat_map(|content| Label::end_users(&content.settings));
         own.chain(self.inherited.earlier_end_users.iter().copied()).collect()
     }
 }

@@ -41,7 +41,7 @@ pub(super) trait Storage: Send + Sync {
 
     async fn is_locked(&self, tenant: &Tenant, key: Key) -> Result<bool, StoreError>;
 
-    async fn settle(&self) {}
+    async fn flush_lock_releases(&self) {}
 
     async fn secret(&self) -> Result<Digest, StoreError>;
 
@@ -160,6 +160,6 @@ pub(super) async fn exercise(storage: &dyn Storage) -> Result<(), StoreError> {
     let has_row = storage.rows(tenant, &[key]).await?.iter().all(Option::is_some);
     storage.commit(tenant, &Commit::removing(id, vec![key])).await?;
     drop(lock);
-    storage.settle().await;
+    storage.flush_lock_releases().await;
     if has_row { Ok(()) } else { Err(StoreError::Failed("a row that was written could not be read".to_owned())) }
 }

@@ -83,30 +83,28 @@ impl Case {
         self.store.commit(&self.tenant, commit).await
     }
 
-    async fn add_turn(&self, parent: Option<&Thread>, size: usize) -> Thread {
-        let (commit, thread) = turn(parent, size);
+    async fn add_turn(&self, parent: Option<&Turn>, size: usize) -> Turn {
+        let (commit, stored) = turn(parent, size);
         self.commit(commit).await.unwrap();
-        thread
+        stored
     }
 
-    async fn has(&self, thread: &Thread) -> bool {
-        self.store.row(&self.tenant, Key::turn(thread.turn)).await.unwrap().is_some()
+    async fn has(&self, turn: &Turn) -> bool {
+        self.store.row(&self.tenant, Key::turn(turn.id)).await.unwrap().is_some()
     }
 
     async fn has_blob(&self, digest: Digest) -> bool {
         self.store.blob(&self.tenant, digest).await.unwrap().is_some()
     }
 
-    /// Says how a thread is found by its turn, and by its alias.
-    async fn find(&self, thread: &Thread) -> Vec<&'static str> {
-        let queries = [ThreadQuery::Turn(thread.turn), ThreadQuery::Alias(thread.alias.unwrap())];
-        let word = |found: &Option<FoundThread>| match found {
-            Some(FoundThread::Free(free)) if **free == *thread => "free",
-            Some(FoundThread::Free(_)) => "other",
-            Some(FoundThread::Taken) => "taken",
-            None => "none",
-        };
-        self.store.find_threads(&self.tenant, &queries).await.unwrap().iter().map(word).collect()
+    async fn find(&self, turn: &Turn) -> &'static str {
+        let free = self.store.free_threads(&self.tenant, [turn.id].into_iter()).await.unwrap().remove(0);
+        match (free, self.store.is_taken(&self.tenant, turn.id).await.unwrap()) {
+            (Some(free), false) if free == turn.thread => "free",
+            (None, true) => "taken",
+            (None, false) => "none",
+            (Some(_), _) => "other",
+        }
     }
 
     async fn queued(&self) -> Vec<String> {
@@ -117,60 +115,64 @@ impl Case {
     }
 }
 
-/// Makes a turn with a blob of `size` bytes, and its thread, whose `key` is the blob's digest.
-fn turn(parent: Option<&Thread>, size: usize) -> (Commit, Thread) {
+struct Turn {
+    id: TurnId,
+    blob: Digest,
+    thread: StoredThread,
+}
+
+/// Makes a turn with a blob of `size` bytes, and its thread, whose state is the turn's id.
+fn turn(parent: Option<&Turn>, size: usize) -> (Commit, Turn) {
     let id = TurnId::mint();
+    let history = parent.map_or(id, |parent| parent.thread.history);
     let blob = Blob::new(id.to_string().repeat(size / 37 + 1));
     let thread = Thread {
         turn: id,
-        history: parent.map_or(id, |parent| parent.history),
-        key: blob.digest,
-        alias: Some(blob.digest),
         backend: "mai".into(),
         state: id.to_string(),
-        instructions: Digest::default(),
-        preamble: None,
-        minted_call: false,
         calls: vec![],
         end_users: vec![],
-        details: None,
+        heard: None,
+        old_key: None,
+        old_instructions: None,
     };
     let row = Row { blobs: vec![blob.digest], ..Row::new(Key::turn(id), &id) };
-    let row = row.with_parent(parent.map(|parent| Key::turn(parent.turn)));
-    (Commit::to(thread.history).with_blobs(vec![blob]).put(row).put(thread.row()), thread)
+    let row = row.with_parent(parent.map(|parent| Key::turn(parent.id)));
+    let commit = Commit::to(history).with_blobs(vec![blob.clone()]).put(row).put(thread.row());
+    (commit, Turn { id, blob: blob.digest, thread: StoredThread { thread, history } })
 }
 
 async fn a_thread_is_taken_once_until_it_is_put_back(case: Case) {
     let Case { store, tenant } = &case;
-    let thread = case.add_turn(None, 100).await;
-    assert_eq!(case.find(&thread).await, ["free", "free"]);
-    assert!(store.take(tenant, &thread, HOUR).await.unwrap());
-    assert!(!store.take(tenant, &thread, HOUR).await.unwrap());
-    assert_eq!(case.find(&thread).await, ["taken", "none"]);
+    let stored = case.add_turn(None, 100).await;
+    assert_eq!(case.find(&stored).await, "free");
+    assert!(store.take(tenant, &stored.thread, HOUR).await.unwrap());
+    assert!(!store.take(tenant, &stored.thread, HOUR).await.unwrap());
+    assert_eq!(case.find(&stored).await, "taken");
     assert_eq!(case.queued().await, [""; 0]);
-    store.put_back(tenant, &thread).await.unwrap();
-    assert_eq!(case.find(&thread).await, ["free", "free"]);
+    store.put_back(tenant, &stored.thread).await.unwrap();
+    assert_eq!(case.find(&stored).await, "free");
 
     // Once its hold has run out, it is abandoned.
-    assert!(store.take(tenant, &thread, Duration::ZERO).await.unwrap());
-    assert_eq!(case.queued().await, [thread.state.as_str()]);
-    assert!(case.has(&thread).await);
+    assert!(store.take(tenant, &stored.thread, Duration::ZERO).await.unwrap());
+    assert_eq!(case.queued().await, [stored.id.to_string()]);
+    assert!(case.has(&stored).await);
 }
 
 async fn another_tenant_finds_nothing(case: Case) {
-    let thread = case.add_turn(None, 100).await;
+    let stored = case.add_turn(None, 100).await;
     let other = Case { store: case.store.clone(), tenant: Tenant::named("other") };
-    assert!(!other.has(&thread).await && !other.has_blob(thread.key).await);
-    assert_eq!(other.find(&thread).await, ["none", "none"]);
-    assert!(other.store.all_keys(&other.tenant, Label::history(thread.history)).await.unwrap().is_empty());
-    assert!(!other.store.take(&other.tenant, &thread, HOUR).await.unwrap());
-    other.commit(Commit::removing(thread.history, vec![Key::turn(thread.turn)])).await.unwrap();
-    assert!(case.has(&thread).await);
+    assert!(!other.has(&stored).await && !other.has_blob(stored.blob).await);
+    assert_eq!(other.find(&stored).await, "none");
+    assert!(other.store.all_keys(&other.tenant, Label::history(stored.thread.history)).await.unwrap().is_empty());
+    assert!(!other.store.take(&other.tenant, &stored.thread, HOUR).await.unwrap());
+    other.commit(Commit::removing(stored.thread.history, vec![Key::turn(stored.id)])).await.unwrap();
+    assert!(case.has(&stored).await);
 }
 
 async fn a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case: Case) {
     let root = case.add_turn(None, 100).await;
-    let key = Key::turn(root.turn);
+    let key = Key::turn(root.id);
     let absent = Key::turn(TurnId::mint());
     let unmet = [
         (key, Expect::Absent),
@@ -181,13 +183,13 @@ async fn a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case: C
     for (key, expect) in unmet {
         let (commit, rival) = turn(Some(&root), 100);
         assert_eq!(case.commit(commit.expect(key, expect)).await, Err(StoreError::Conflict(key)));
-        assert!(!case.has(&rival).await && !case.has_blob(rival.key).await);
+        assert!(!case.has(&rival).await && !case.has_blob(rival.blob).await);
     }
-    let (commits, threads): (Vec<_>, Vec<_>) = [100, 2 << 20, 100].map(|size| turn(None, size)).into_iter().unzip();
+    let (commits, turns): (Vec<_>, Vec<_>) = [100, 2 << 20, 100].map(|size| turn(None, size)).into_iter().unzip();
     let results = futures_util::future::join_all(commits.into_iter().map(|commit| case.commit(commit))).await;
     assert_eq!(results, [Ok(()), Err(StoreError::TooLarge), Ok(())]);
-    for (thread, result) in threads.iter().zip(results) {
-        assert_eq!(case.has(thread).await, result.is_ok());
+    for (stored, result) in turns.iter().zip(results) {
+        assert_eq!(case.has(stored).await, result.is_ok());
     }
     assert!(case.has(&root).await, "a refused commit evicts nothing");
 }
@@ -199,7 +201,7 @@ async fn a_lock_has_one_holder(Case { store, tenant }: Case) {
     assert!(store.lock(&tenant, key).await.unwrap().is_none());
     assert!(store.lock(&Tenant::named("other"), key).await.unwrap().is_some());
     drop(held);
-    store.settle().await;
+    store.flush_lock_releases().await;
     assert!(!store.is_locked(&tenant, key).await.unwrap());
     assert!(store.lock(&tenant, key).await.unwrap().is_some());
 }
@@ -208,15 +210,15 @@ async fn the_least_recently_used_history_goes_whole(case: Case) {
     let kept = case.add_turn(None, 300_000).await;
     let root = case.add_turn(None, 150_000).await;
     let child = case.add_turn(Some(&root), 150_000).await;
-    assert_eq!(case.store.chain(&case.tenant, Key::turn(child.turn)).await.unwrap().len(), 2);
+    assert_eq!(case.store.chain(&case.tenant, Key::turn(child.id)).await.unwrap().len(), 2);
     tokio::time::sleep(Duration::from_millis(2)).await;
-    assert!(case.store.take(&case.tenant, &kept, HOUR).await.unwrap());
+    assert!(case.store.take(&case.tenant, &kept.thread, HOUR).await.unwrap());
 
     case.add_turn(None, 500_000).await;
-    let mut retired = [root.state.as_str(), &child.state];
+    let mut retired = [root.id.to_string(), child.id.to_string()];
     retired.sort_unstable();
     assert_eq!(case.queued().await, retired);
-    assert!(!case.has(&root).await && !case.has(&child).await && !case.has_blob(root.key).await);
+    assert!(!case.has(&root).await && !case.has(&child).await && !case.has_blob(root.blob).await);
     assert!(case.has(&kept).await);
 }
 
@@ -290,8 +292,8 @@ async fn expired_histories_are_gone_at_once_and_swept_in_batches(case: Case) {
         case.add_turn(None, 0).await;
     }
     assert!(!case.has(&first).await);
-    assert!(case.has_blob(first.key).await);
+    assert!(case.has_blob(first.blob).await);
     assert_eq!([case.store.sweep().await, case.store.sweep().await], [Ok(true), Ok(false)]);
-    assert!(!case.has_blob(first.key).await);
+    assert!(!case.has_blob(first.blob).await);
     assert!(!case.queued().await.is_empty());
 }

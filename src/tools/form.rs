@@ -10,7 +10,7 @@ use super::declaration::{Grammar, HostedFields, Tool};
 use super::keys::Spellings;
 use super::{Schemas, ToolLimits, direct};
 use crate::json;
-use crate::model::{Error, Fate, JsonMistake, Notice, ToolKind, ToolName};
+use crate::model::{Error, Fate, JsonViolation, Notice, ToolKind, ToolName};
 use crate::schema::{Compiler, RegexGrammar, Validator};
 
 /// A declared tool, with the form in which one vendor gets it.
@@ -129,7 +129,7 @@ impl FittedTool {
     }
 
     /// Reads the input of a call to this tool, and returns the arguments as the client expects them.
-    pub(super) fn read(&self, input: &RawValue) -> Result<String, JsonMistake> {
+    pub(super) fn read(&self, input: &RawValue) -> Result<String, JsonViolation> {
         match self.form {
             Form::Packed => self.read_declared(&unpack(input, &[])?),
             Form::Verbatim | Form::Direct(_) | Form::Text => self.read_declared(input),
@@ -137,20 +137,20 @@ impl FittedTool {
     }
 
     /// Does the same for arguments that have the declared shape already.
-    pub(super) fn read_declared(&self, arguments: &RawValue) -> Result<String, JsonMistake> {
+    pub(super) fn read_declared(&self, arguments: &RawValue) -> Result<String, JsonViolation> {
         #[derive(Deserialize)]
         struct Custom {
             input: String,
         }
 
         if !arguments.get().starts_with('{') {
-            return Err(JsonMistake::ArgumentsNotAnObject);
+            return Err(JsonViolation::ArgumentsNotAnObject);
         }
         let arguments = match &self.form {
             Form::Direct(spellings) => spellings.restore(arguments).get().to_owned(),
             Form::Verbatim | Form::Packed => arguments.get().to_owned(),
             Form::Text => {
-                let custom: Custom = serde_json::from_str(arguments.get()).map_err(|_| JsonMistake::InputNotText)?;
+                let custom: Custom = serde_json::from_str(arguments.get()).map_err(|_| JsonViolation::InputNotText)?;
                 if let Some(grammar) = &self.grammar {
                     grammar.check(&custom.input)?;
                 }
@@ -158,12 +158,12 @@ impl FittedTool {
             }
         };
         if let Some(validator) = &self.validator
-            && let Err(mut mistake) = validator.check(&arguments)
+            && let Err(mut violation) = validator.check(&arguments)
         {
-            if let JsonMistake::Mismatch { keys_respelled, .. } = &mut mistake {
+            if let JsonViolation::Mismatch { keys_respelled, .. } = &mut violation {
                 *keys_respelled = matches!(self.form, Form::Direct(_));
             }
-            return Err(mistake);
+            return Err(violation);
         }
         Ok(arguments)
     }
@@ -186,21 +186,21 @@ fn compile_grammar(
 }
 
 /// Parses the JSON text in an input's `arguments` property. `others` are the properties that may stand beside it.
-pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>, JsonMistake> {
+pub(super) fn unpack(input: &RawValue, others: &[&str]) -> Result<Box<RawValue>, JsonViolation> {
     let mut input: Map<String, Value> =
-        serde_json::from_str(input.get()).map_err(|_| JsonMistake::ArgumentsNotPacked)?;
+        serde_json::from_str(input.get()).map_err(|_| JsonViolation::ArgumentsNotPacked)?;
     let packed = input.remove("arguments");
     // An argument beside the string, or an object in its place, has been through the vendor's rewrite of keys.
     if input.keys().any(|key| !others.contains(&key.as_str())) {
-        return Err(JsonMistake::ArgumentsNotPacked);
+        return Err(JsonViolation::ArgumentsNotPacked);
     }
     let text = match packed {
         Some(Value::String(text)) if !text.trim().is_empty() => text,
         Some(Value::Object(object)) if object.is_empty() => "{}".to_owned(),
         Some(Value::String(_) | Value::Null) | None => "{}".to_owned(),
-        Some(_) => return Err(JsonMistake::ArgumentsNotPacked),
+        Some(_) => return Err(JsonViolation::ArgumentsNotPacked),
     };
-    serde_json::from_str(&text).map_err(|cause| JsonMistake::PackedSyntax(cause.to_string()))
+    serde_json::from_str(&text).map_err(|cause| JsonViolation::PackedSyntax(cause.to_string()))
 }
 
 /// Returns the schema of a tool's arguments, or makes one for a tool that declares none.

@@ -39,7 +39,7 @@ pub(crate) struct ToolLimits {
     pub(crate) max_tools: usize,
     pub(crate) is_reserved: fn(&str) -> bool,
     pub(crate) schemas: Schemas,
-    pub(crate) owner: Owner,
+    pub(crate) authority: ToolAuthority,
     pub(crate) runs_hosted: bool,
 }
 
@@ -54,7 +54,7 @@ pub(crate) enum Schemas {
 
 /// Who decides which tools the model has.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Owner {
+pub(crate) enum ToolAuthority {
     Request,
     /// The vendor's agent may have more, which it asks the client to run too.
     Both,
@@ -68,7 +68,7 @@ impl ToolLimits {
         max_tools: ToolList::MAX_TOOLS,
         is_reserved: |_| false,
         schemas: Schemas::Verbatim,
-        owner: Owner::Request,
+        authority: ToolAuthority::Request,
         runs_hosted: false,
     };
 }
@@ -155,7 +155,6 @@ impl ToolSet {
     }
 
     /// Whether reading a call may run a schema or a regex, which can take long.
-    #[expect(dead_code, reason = "the engine still asks `has_strict`")]
     pub(crate) fn has_validators(&self) -> bool {
         self.iter().any(|tool| tool.is_strict() || tool.has_grammar())
     }
@@ -190,7 +189,7 @@ fn select(sources: &[Source], limits: ToolLimits, max_declared: usize) -> Result
     let mut selection = Selection::default();
     for Source { path, json } in sources {
         let list = ToolList::parse(json).map_err(|error| error.within(path))?;
-        if limits.owner == Owner::Agent && path != Source::CONFIGURED {
+        if limits.authority == ToolAuthority::Agent && path != Source::CONFIGURED {
             if let Some(tool) = list.tools.iter().find(|tool| !selection.has(&tool.name)) {
                 return Err(unlisted(&tool.name).within(format!("{path}{}", tool.path)));
             }

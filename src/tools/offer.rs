@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use super::form::{self, FittedTool, SentTool};
 use super::names::{self, DISPATCHER};
-use super::{HostedFields, Owner, ToolSet};
+use super::{HostedFields, ToolAuthority, ToolSet};
 use crate::json;
-use crate::model::{Call, Mistake, Phrasebook, ToolKind, ToolName, VendorFields, quoted};
+use crate::model::{Call, Phrasebook, ToolKind, ToolName, VendorFields, Violation, quoted};
 
 /// The tools that a vendor is sent. Past its limit, one more tool, the dispatcher, lists the rest and takes their calls.
 #[derive(Clone)]
@@ -94,13 +94,13 @@ impl Offer {
     /// Returns the words that name a tool to the model.
     pub(crate) fn mention(&self, tool: &FittedTool, phrases: &Phrasebook) -> String {
         if self.is_dispatched(&tool.name) {
-            return (phrases.demands.through_dispatcher)(&tool.sent.name, DISPATCHER);
+            return (phrases.constraints.through_dispatcher)(&tool.sent.name, DISPATCHER);
         }
         tool.sent.name.clone()
     }
 
     /// Returns the name under which the model calls a tool.
-    pub(crate) fn entrance(&self, tool: &ToolName) -> Cow<'_, str> {
+    pub(crate) fn vendor_tool_name(&self, tool: &ToolName) -> Cow<'_, str> {
         match self.set.get(tool) {
             _ if self.is_dispatched(tool) => DISPATCHER.into(),
             Some(fitted) => fitted.sent.name.as_str().into(),
@@ -121,29 +121,29 @@ impl Offer {
     }
 
     /// Returns the tool that a call means, and its arguments as the client declared them.
-    pub(crate) fn read(&self, call: &VendorCall) -> Result<(ToolName, String), Mistake> {
+    pub(crate) fn read(&self, call: &VendorCall) -> Result<(ToolName, String), Violation> {
         #[derive(Deserialize)]
         struct Dispatch {
             name: String,
         }
 
-        if self.set.limits.owner != Owner::Request && self.set.by_sent_name(&call.name).is_none() {
+        if self.set.limits.authority != ToolAuthority::Request && self.set.by_sent_name(&call.name).is_none() {
             let agents_own = ToolName { kind: ToolKind::Function, namespace: None, name: call.name.clone() };
             return Ok((agents_own, call.arguments().into_owned()));
         }
-        let find = |name: &str| self.set.by_sent_name(name).ok_or_else(|| Mistake::UnknownTool(quoted(name)));
+        let find = |name: &str| self.set.by_sent_name(name).ok_or_else(|| Violation::UnknownTool(quoted(name)));
         let tool;
         let arguments;
         if call.name == DISPATCHER {
             let dispatch: Dispatch =
-                serde_json::from_str(call.input.get()).map_err(|_| Mistake::NoNameForDispatcher(DISPATCHER))?;
+                serde_json::from_str(call.input.get()).map_err(|_| Violation::NoNameForDispatcher(DISPATCHER))?;
             tool = find(&dispatch.name)?;
             arguments = form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments));
         } else {
             tool = find(&call.name)?;
             arguments = tool.read(&call.input);
         }
-        let arguments = arguments.map_err(|cause| Mistake::Arguments { tool: tool.sent.name.clone(), cause })?;
+        let arguments = arguments.map_err(|cause| Violation::Arguments { tool: tool.sent.name.clone(), cause })?;
         Ok((tool.name.clone(), arguments))
     }
 }

@@ -37,7 +37,7 @@ pub(crate) struct Dialect {
     pub(crate) file_parts: Option<bool>,
     /// Fields of the body, or `messages.NAME` for a field that it puts on a reply and does not take back.
     pub(crate) omit_fields: Vec<String>,
-    pub(crate) emulate: Vec<Promise>,
+    pub(crate) emulate: Vec<ConstraintField>,
     /// The longest input, for a server that would cut a longer one in silence.
     pub(crate) context_tokens: Option<usize>,
     /// Whether it cuts an input that is too long without an error, so that only its count of tokens shows the cut.
@@ -85,7 +85,7 @@ pub(crate) enum ReturnedReasoning {
 
 /// What a request can demand of a reply, and the bridge can ask for in words instead.
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize, JsonSchema)]
-pub(crate) enum Promise {
+pub(crate) enum ConstraintField {
     #[serde(rename = "tool_choice")]
     ToolChoice,
     #[serde(rename = "parallel_tool_calls")]
@@ -150,13 +150,14 @@ impl Dialect {
 
     /// Whether one of the engine's options is kept from the server.
     pub(super) fn withholds(&self, option: &str, has_tools: bool) -> bool {
-        let emulates = |promise| self.emulate.contains(&promise);
+        let emulates = |field| self.emulate.contains(&field);
         match option {
-            "tool_choice" => emulates(Promise::ToolChoice) || self.omits(option),
-            "parallel_tool_calls" => emulates(Promise::ParallelToolCalls) || self.omits(option),
-            "tools.strict" => emulates(Promise::StrictTools),
+            "tool_choice" => emulates(ConstraintField::ToolChoice) || self.omits(option),
+            "parallel_tool_calls" => emulates(ConstraintField::ParallelToolCalls) || self.omits(option),
+            "tools.strict" => emulates(ConstraintField::StrictTools),
             "text.format" => {
-                let is_emulated = emulates(Promise::Format) || (has_tools && emulates(Promise::FormatWithTools));
+                let is_emulated =
+                    emulates(ConstraintField::Format) || (has_tools && emulates(ConstraintField::FormatWithTools));
                 is_emulated || self.omits("response_format") || self.omits("text")
             }
             "text.verbosity" => self.omits("verbosity") || self.omits("text"),

@@ -21,7 +21,7 @@ mod settings;
 use async_trait::async_trait;
 use serde_json::{Map, Value};
 
-pub(crate) use dialect::{CallIdForm, Dialect, MaxTokensField, Promise, ReturnedReasoning, SystemPlacement};
+pub(crate) use dialect::{CallIdForm, ConstraintField, Dialect, MaxTokensField, ReturnedReasoning, SystemPlacement};
 pub(crate) use fault::{Delivery, Fault};
 pub(crate) use knowledge::{Contacts, Knowledge};
 pub(crate) use profile::{OptionRule, OptionRules, Profile};
@@ -32,7 +32,8 @@ pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
 pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
-    Citation, Error, Hosted, InForce, IncompleteReason, Notice, Passage, Phase, RemoteKind, Usage, VendorFields,
+    Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Notice, Passage, Phase, RemoteKind, Usage,
+    VendorFields,
 };
 use crate::tools::{ToolSet, VendorCall};
 
@@ -61,6 +62,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Renders a message for the thread with this state, or for a new one. Nothing is sent until the run is polled.
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault>;
+
+    /// Says why the target would ignore the tools that it is sent, if the vendor tells. It may ask the vendor.
+    async fn why_tools_are_ignored(&self, _target: &Target) -> Option<String> {
+        None
+    }
 
     fn knowledge(&self) -> Option<&dyn Knowledge> {
         None
@@ -150,7 +156,7 @@ pub(crate) enum Step {
     /// A passage that the vendor has retrieved for its model.
     Passage(Passage),
     Usage(Usage),
-    InForce(InForce),
+    EffectiveSettings(EffectiveSettings),
     /// The vendor's own end marker.
     End(Option<IncompleteReason>),
 }

@@ -9,7 +9,7 @@ pub(crate) struct Profile {
     /// Also the name of the table that holds its own options.
     pub(crate) kind: &'static str,
     /// Whether the vendor keeps conversations. One that does not gets the whole history each time.
-    pub(crate) remembers: bool,
+    pub(crate) keeps_threads: bool,
     pub(crate) tool_limits: ToolLimits,
     /// Whether its replies can have token counts.
     pub(crate) reports_usage: bool,
@@ -73,7 +73,7 @@ pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'
     OptionRule { fields, fate, reason }
 }
 
-pub(super) const PROMISES: &[&str] = &["tool_choice", "parallel_tool_calls", "tools.strict", "text.format"];
+pub(super) const CONSTRAINT_FIELDS: &[&str] = &["tool_choice", "parallel_tool_calls", "tools.strict", "text.format"];
 
 /// Every field that the bridge knows, with its fate at a vendor that offers nothing but text and tools.
 const COMMON: &[OptionRule] = &[
@@ -91,9 +91,9 @@ const COMMON: &[OptionRule] = &[
     rule(
         &["truncation"],
         Mapped,
-        "With `auto`, a rebuilt transcript loses its oldest turns to fit `max_message_chars`.",
+        "With `auto`, any rebuilt transcript may lose its oldest turns to fit `max_message_chars`.",
     ),
-    rule(PROMISES, Emulated, "Instructed, verified, and corrected at most twice."),
+    rule(CONSTRAINT_FIELDS, Emulated, "Instructed, verified, and corrected at most twice."),
     rule(
         &["temperature", "top_p", "presence_penalty", "frequency_penalty", "seed"],
         Dropped,

@@ -9,6 +9,7 @@ use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use super::Profile;
+use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::{
     Attachment, Digest, Error, Format, Item, Phrasebook, ReplyStates, RequestOptions, SentCall, ToolChoice, ToolName,
@@ -29,12 +30,10 @@ pub(crate) struct Prompt<'a> {
     pub(crate) stream: bool,
     /// All the instructions that are in force.
     pub(crate) instructions: &'a str,
-    /// The same without the system and developer messages that stand among the items.
+    /// Their start, without the system and developer messages that stand among the items.
     pub(crate) opening_instructions: &'a str,
-    /// Whether the thread has these instructions already. A new thread has empty ones.
-    pub(crate) instructions_heard: bool,
-    /// The lines that it lacks, if it has the rest.
-    pub(crate) changed_instructions: Option<&'a str>,
+    /// What the thread lacks of them. A new thread has empty ones.
+    pub(crate) instruction_update: &'a InstructionUpdate,
     /// Items that the thread has. They end with the calls that `unseen` answers.
     pub(crate) seen: &'a [Item],
     /// Items that the thread has yet to hear.
@@ -50,7 +49,7 @@ pub(crate) struct Prompt<'a> {
     /// Whether the reply's messages must be joined into one.
     pub(crate) single_message: bool,
     /// What this one reply must do and the vendor does not enforce, as sentences.
-    pub(crate) demands: &'a [String],
+    pub(crate) constraints: &'a [String],
     /// The reply to `unseen`, if it has to be made again.
     pub(crate) rejected: Option<&'a Rejected>,
     /// The bridge's own words, in the model's `language`.
@@ -65,7 +64,7 @@ pub(crate) struct Rejected {
     pub(crate) calls: Vec<VendorCall>,
     pub(crate) fields: VendorFields,
     /// What was wrong, as sentences.
-    pub(crate) faults: Vec<String>,
+    pub(crate) violations: Vec<String>,
 }
 
 /// Who answers at the vendor.
@@ -127,26 +126,26 @@ impl<'a> Prompt<'a> {
     /// Lists the tools that `tool_choice` allows. Few servers know `allowed_tools`, so the others are left out instead.
     pub(super) fn callable_tools(&self) -> impl Iterator<Item = &'a SentTool> {
         let allowed: Option<HashSet<_>> = match self.tool_choice {
-            ToolChoice::Allowed { tools, .. } => Some(tools.iter().map(|tool| self.entrance(tool)).collect()),
+            ToolChoice::Allowed { tools, .. } => Some(tools.iter().map(|tool| self.vendor_tool_name(tool)).collect()),
             _ => None,
         };
         self.tools.sent().filter(move |tool| allowed.as_ref().is_none_or(|names| names.contains(&tool.name)))
     }
 
     /// Returns the name under which the model calls a tool.
-    pub(super) fn entrance(&self, tool: &ToolName) -> String {
-        self.tools.entrance(tool).into_owned()
+    pub(super) fn vendor_tool_name(&self, tool: &ToolName) -> String {
+        self.tools.vendor_tool_name(tool).into_owned()
     }
 
     pub(super) fn wants_json(&self) -> bool {
         !matches!(self.format, Format::Text)
     }
 
-    /// Writes what was wrong with the rejected reply, and the demands, as one message.
+    /// Writes what was wrong with the rejected reply, and the constraints, as one message.
     pub(super) fn correction(&self, rejected: &Rejected) -> String {
         let heading = self.phrases.headings.correction.to_string();
         let mut sentences = vec![heading.as_str()];
-        sentences.extend(rejected.faults.iter().chain(self.demands).map(String::as_str));
+        sentences.extend(rejected.violations.iter().chain(self.constraints).map(String::as_str));
         sentences.join(self.phrases.space)
     }
 }

@@ -34,7 +34,7 @@ async fn legacy_functions_finish_a_loop_in_one_conversation_though_calls_have_no
     let rig = Rig::of_all_kinds().await;
     for (kind, stream) in KINDS.into_iter().flat_map(|kind| [(kind, false), (kind, true)]) {
         let base = json!({"model": kind, "stream": stream, "functions": [get_order()], "function_call": "auto"});
-        let mut messages = vec![user("Where is it?")];
+        let mut messages = vec![user(&format!("Where is it? Stream: {stream}."))];
         for result in ["not yet", "shipped"] {
             let reply = rig.chat(with(base.clone(), json!({"messages": messages})), [order_call()]).await;
             assert_eq!(reply.body["choices"][0]["finish_reason"], "function_call");

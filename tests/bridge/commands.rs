@@ -87,7 +87,36 @@ async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
     let ask = |model: &str| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
     let client = client.header("authorization", "Bearer ours");
     assert_eq!(client.post(ask("gpt-5")).await.call()["type"], "function_call");
-    assert_eq!(client.post(ask(sandbox::PLAIN_CHATBOT)).await.call()["type"], "message");
+    client.post(ask(sandbox::PLAIN_CHATBOT)).await.invalid("tools", "MAIAGENT_TOOLS=drop");
+}
+
+#[tokio::test]
+async fn variables_stand_for_the_tools_and_history_settings() {
+    let home = tempfile::tempdir().unwrap();
+    let vendor = Sandbox::start().await.unwrap();
+    for chatbot in ["", sandbox::PLAIN_CHATBOT] {
+        let settings =
+            [("MAIAGENT_CHATBOT_ID", chatbot), ("MAIAGENT_TOOLS", " Drop"), ("MAIAGENT_HISTORY", "tolerant")];
+        let bridge = Process::start(without_file(&home, &vendor).args(["serve", "--store", "memory:"]).envs(settings));
+        let client = Client::new(&bridge.address);
+        let ask = |input: Value| json!({"model": sandbox::PLAIN_CHATBOT, "input": input, "user": "ann", "tools": [get_order()]});
+        let first = client.post(ask(json!("One."))).await.completed();
+        assert_eq!(first.notices(), "tools=dropped");
+        assert_eq!(client.post(ask(json!([assistant(first.text()), user("Two.")]))).await.thread(), "continued");
+    }
+
+    let check = |tools: &str| {
+        let mut command = without_file(&home, &vendor);
+        command
+            .args(["check", "--live"])
+            .env("MAIAGENT_CHATBOT_ID", sandbox::PLAIN_CHATBOT)
+            .env("MAIAGENT_TOOLS", tools);
+        command
+    };
+    let (ok, printed) = run(&mut check("drop")).await;
+    assert!(ok && printed.contains("outside Agent mode"), "{printed}");
+    let (ok, printed) = run(&mut check("none")).await;
+    assert!(!ok && printed.contains("MAIAGENT_TOOLS") && printed.contains("`drop`"), "{printed}");
 }
 
 #[tokio::test]

@@ -202,7 +202,7 @@ async fn a_repeat_is_found_even_when_the_client_has_rewritten_part_of_it() {
     let third = rig
         .turn(with(asked, json!({"input": [trimmed[0], trimmed[1], user("again")], "store": false})), [order_call()])
         .await;
-    let input = [user("9:01 again"), third.call().clone(), output(third.call(), "r")];
+    let input = [user("again"), third.call().clone(), output(third.call(), "r")];
     rig.turn(json!({"conversation": second.conversation(), "input": input}), []).await;
     assert_eq!(rig.conversations(), [["hi".to_owned(), "9:00 go".to_owned(), "again".to_owned(), order_result("r")]]);
 }
@@ -228,7 +228,7 @@ async fn an_instruction_that_returns_to_an_earlier_value_is_the_last_word() {
     let rig = Rig::start().await;
     for by_id in [true, false] {
         let (mut previous, mut all) = (Value::Null, Vec::new());
-        for (language, sent) in [("French", "French"), ("German", "German"), ("French", "German\n\nFrench")] {
+        for (language, sent) in [("French", "French"), ("German", "German"), ("French", "French")] {
             let new = [system(language), user("q")];
             all.extend(new.clone());
             let body =
@@ -255,16 +255,21 @@ async fn a_new_message_before_the_parents_echoed_call_is_heard_and_a_repeated_on
 }
 
 #[tokio::test]
-async fn a_question_that_comes_back_changed_beside_an_id_is_not_asked_again() {
+async fn a_question_that_comes_back_beside_an_id_is_heard_again_only_if_it_has_new_words() {
     let rig = Rig::start().await;
     let asked = "Our policy allows refunds within a month. It is 9:00. Refund order 7.";
-    for again in ["Refund order 7.", &asked.replace("9:00", "9:01"), &format!("Hello. {asked}")] {
+    for (again, times) in [
+        (asked, 1),
+        ("Refund order 7.", 1),
+        ("Do not refund order 7. Refund order 7.", 2),
+        (&asked.replace("9:00", "9:01"), 2),
+    ] {
         for beat in [say("Done."), order_call()] {
             let first = rig.turn(json!({"input": asked, "tools": [get_order()]}), [beat]).await;
             let next = if first.types() == ["message"] { user("Thanks.") } else { output(first.call(), "refunded") };
             let input = json!([user(again), first.call(), next]);
             rig.turn(json!({"previous_response_id": first.id(), "input": input}), [say("ok")]).await;
-            rig.assert_heard_once(&["Refund order 7."]);
+            assert_eq!(rig.context().matches("Refund order 7.").count(), times, "{}", rig.context());
         }
     }
 }
@@ -306,4 +311,74 @@ async fn a_replay_whose_parent_is_deleted_meanwhile_does_not_bring_its_conversat
     assert_eq!(rig.client.delete(&first.path("")).await.status, 200);
     release.notify_one();
     assert_ne!(replay.await.unwrap().completed().conversation(), first.conversation());
+}
+
+#[tokio::test]
+async fn a_message_before_the_quoted_reply_of_the_parent_is_heard() {
+    let rig = Rig::of_all_kinds().await;
+    for model in KINDS {
+        let first = rig.turn(json!({"model": model, "input": "Write a line."}), [say("Roses are red.")]).await;
+        let input = json!([user("Translate this:"), first.output()[0]]);
+        let reply = rig.turn(json!({"model": model, "previous_response_id": first.id(), "input": input}), []).await;
+        assert_eq!(reply.thread(), "continued");
+        rig.assert_heard_once(&["Write a line.", "Translate this:"]);
+    }
+}
+
+#[tokio::test]
+async fn a_developer_message_before_the_quoted_reply_adds_to_the_system_prompt() {
+    let rig = Rig::of_all_kinds().await;
+    let first = rig.turn(json!({"model": "chat", "input": [system("Be kind."), user("One.")]}), [say("Hello.")]).await;
+    let input = json!([{"role": "developer", "content": "Be brief."}, first.output()[0], user("Two.")]);
+    rig.turn(json!({"model": "chat", "previous_response_id": first.id(), "input": input}), []).await;
+    rig.assert_heard_once(&["Be kind.", "Be brief.", "Hello.", "Two."]);
+}
+
+#[tokio::test]
+async fn every_output_of_one_call_is_heard_in_order() {
+    let rig = Rig::of_all_kinds().await;
+    let tools = json!([{"type": "custom", "name": "exec"}]);
+    for (model, by_id) in ["mai", "rebyte", "chat"].into_iter().flat_map(|model| [(model, false), (model, true)]) {
+        let ask = |earlier: &Outcome, history: &[Value], new: &[Value]| match by_id {
+            true => json!({"model": model, "previous_response_id": earlier.id(), "input": new}),
+            false => json!({"model": model, "tools": tools, "input": ([history, new].concat())}),
+        };
+        let mut history = vec![user("Run it.")];
+        let run = call("exec", json!({"input": "print()"}));
+        let first = rig.turn(json!({"model": model, "input": history, "tools": tools}), [run]).await;
+        let printed = |text| with(output(first.call(), text), json!({"type": "custom_tool_call_output"}));
+        history.extend_from_slice(first.output());
+        let outputs = ["alpha", "beta", "gamma"].map(printed);
+        let second = rig.turn(ask(&first, &history, &outputs), [say("Running.")]).await;
+        assert_has(&rig.context(), "alpha\nbeta\ngamma");
+
+        history.extend(outputs.into_iter().chain(second.output().iter().cloned()));
+        let third = rig.turn(ask(&second, &history, &[printed("delta")]), [say("Done.")]).await;
+        assert_eq!([second.thread(), third.thread()], ["continued"; 2], "{model}");
+        rig.assert_heard_once(&["alpha", "gamma", "delta"]);
+    }
+}
+
+#[tokio::test]
+async fn the_system_message_of_an_unstored_conversation_holds_or_the_turn_is_refused() {
+    let rig = Rig::start().await;
+    let conversation = rig.client.post_to("/v1/conversations", json!({})).await;
+    let ask = |instructions: &str, input: Value| json!({"conversation": conversation.id(), "store": false, "instructions": instructions, "input": input});
+    rig.turn(ask("Be kind.\nIt is 9:00.", json!([system("Speak French."), user("One.")])), [say("Un.")]).await;
+    for number in 0..25 {
+        rig.turn(ask("Be kind.\nIt is 9:00.", json!(format!("Question {number}"))), [say("Oui.")]).await;
+        assert_eq!(rig.sent_text(), format!("Question {number}"));
+    }
+    rig.turn(ask("Be kind.\nIt is 9:01.", json!([system("Use metres."), user("Two.")])), [say("Deux.")]).await;
+    rig.assert_heard_once(&["Be kind.", "Speak French.", "9:01", "Use metres."]);
+    assert!(!String::from_utf8_lossy(&rig.stored_bytes()).contains("French"));
+
+    assert_has(
+        rig.post(ask("Be stern.", json!("Three."))).await.refused(400, "history_not_stored"),
+        "send those again",
+    );
+    let input = json!([system("Speak French."), system("Use metres."), user("Three.")]);
+    rig.turn(ask("Be stern.", input), [say("Trois.")]).await;
+    assert_has(&rig.sent_text(), "earlier:\n```\nBe stern.\n\nSpeak French.\n\nUse metres.\n```");
+    assert_eq!(rig.conversations().len(), 1);
 }

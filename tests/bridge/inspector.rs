@@ -54,10 +54,10 @@ async fn it_says_why_a_thread_was_continued_or_rebuilt() {
     let after = |reply: &Outcome| json!({"previous_response_id": reply.id(), "input": "y"});
     let first = why(json!({"input": "x"}), "New thread").await;
     let second = why(after(&first), "Thread continued").await;
-    why(after(&first), "already gone on from the same response").await;
+    why(after(&first), "already gone on from the same reply").await;
     let other = why(json!({"input": "w"}), "New thread").await;
     why(json!({"input": [user("edited"), other.call(), user("y")]}), "was edited").await;
-    why(json!({"input": [user("z"), assistant("a"), user("y")]}), "no id of this bridge").await;
+    why(json!({"input": [user("z"), assistant("a"), user("y")]}), "has ended as this history does").await;
     let third = why(with(after(&second), json!({"user": "other"})), "user, safety_identifier").await;
     rig.script([Beat::Cut]);
     rig.post(with(after(&third), json!({"user": "other"}))).await.error();

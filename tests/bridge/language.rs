@@ -30,7 +30,7 @@ async fn changed_and_withdrawn_instructions_are_announced_in_chinese() {
     let rules: String = (1..20).map(|number| format!("規則 {number}：請保持禮貌。\n")).collect();
     let turns = [
         (format!("{rules}現在是 9:00。"), "來自應用程式的指示。從現在起"),
-        (format!("{rules}現在是 9:01。"), "來自應用程式的指示。以下各行是新的內容"),
+        (format!("{rules}現在是 9:01。"), "來自應用程式的指示。以下各行會取代先前只有數字不同的那一行"),
         (String::new(), "來自應用程式的指示：目前沒有任何指示。"),
     ];
     let mut previous = Value::Null;

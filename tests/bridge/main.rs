@@ -14,6 +14,7 @@ mod fallbacks;
 mod files;
 mod front_end;
 mod history;
+mod honoured;
 mod input;
 mod inspector;
 mod knowledge;

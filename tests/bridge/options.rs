@@ -44,9 +44,8 @@ async fn a_field_that_changes_the_answer_is_never_only_a_notice() {
     ];
     let on_responses = [
         ("messages", json!([user("y")]), "`input`"),
-        ("max_tokens", json!(16), "max_output_tokens"),
         ("response_format", json!({"type": "json_object"}), "text.format"),
-        ("stop", json!(" "), "/v1/chat/completions"),
+        ("logit_bias", json!({"7": -100}), "/v1/chat/completions"),
         ("n", json!(2), "one request for each"),
         ("include", json!(["message.output_text.logprobs"]), "log probabilities"),
     ];

@@ -94,11 +94,12 @@ async fn under_tool_choice_none_no_tool_is_sent_or_returned_and_the_list_is_stil
 
 #[tokio::test]
 async fn a_required_call_that_never_comes_points_at_agent_mode() {
-    let model = format!("[models.plain]\nbackend = 'mai'\ntarget = '{}'", sandbox::PLAIN_CHATBOT);
-    let rig = Rig::with(Setup { model: &model, top: "[stream]\nhold = '1ms'", ..Setup::default() }).await;
-    let body = json!({"model": "plain", "input": "Where is A1024?", "tools": [get_order()], "tool_choice": "required"});
+    let rig = Rig::with(Setup { top: "[stream]\nhold = '1ms'", ..Setup::default() }).await;
+    let body = json!({"input": "Where is A1024?", "tools": [get_order()], "tool_choice": "required"});
+    (0..3).for_each(|_| rig.script([say("No.")]));
     rig.post(body.clone()).await.invalid("tool_choice", "MaiAgent ignores tools unless the assistant is in Agent mode");
     rig.script([Beat::Pause(std::time::Duration::from_millis(50)), say("No.")]);
+    (0..2).for_each(|_| rig.script([say("No.")]));
     assert_has(rig.post(with(body, json!({"stream": true}))).await.failed("invalid_prompt"), "Agent mode");
 }
 

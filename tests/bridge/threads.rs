@@ -143,7 +143,6 @@ async fn chats_that_began_with_the_same_words_keep_their_own_threads() {
 #[tokio::test]
 async fn a_replay_without_ids_never_inherits_hidden_context() {
     let rig = Rig::start().await;
-    let replay = json!({"input": [user("hi"), assistant("Hello"), user("Who am I?")]});
     for hidden in [
         json!({"instructions": "The user is Ann."}),
         json!({"user": "ann"}),
@@ -153,7 +152,9 @@ async fn a_replay_without_ids_never_inherits_hidden_context() {
         json!({"maiagent": {"metadata": {"name": "Ann"}}}),
         json!({"maiagent": {"query_metadata": {"knowledge_bases": ["ann"]}}}),
     ] {
-        let own = rig.turn(with(json!({"input": "hi"}), hidden.clone()), [say("Hello")]).await;
+        let greeting = user(&format!("hi {}", rig.vendor.messages().len()));
+        let replay = json!({"input": [greeting, assistant("Hello"), user("Who am I?")]});
+        let own = rig.turn(with(json!({"input": [greeting]}), hidden.clone()), [say("Hello")]).await;
         assert_eq!(rig.turn(replay.clone(), [say("?")]).await.thread(), "rebuilt", "{hidden}");
         let next = rig.turn(with(replay.clone(), hidden.clone()), [say("Ann")]).await;
         assert_eq!(next.thread(), "continued", "{hidden}");
@@ -171,18 +172,17 @@ async fn a_replay_without_ids_never_inherits_hidden_context() {
 }
 
 #[tokio::test]
-async fn an_id_of_ours_lets_a_replay_change_its_instructions() {
+async fn an_open_call_lets_a_replay_change_its_instructions() {
     let rig = Rig::start().await;
     let first = rig.turn(json!({"input": [system("9:00"), user("x")], "tools": [get_order()]}), [order_call()]).await;
     let mut input = vec![system("9:01"), user("x"), first.call().clone(), output(first.call(), "r")];
     rig.turn(json!({"input": input}), [say("ok")]).await;
-    input[0] = system("9:02");
     input.extend([assistant("ok"), user("y")]);
     let third = rig.turn(json!({"input": input}), [say("ok")]).await;
     assert_eq!(rig.conversations().len(), 1);
     rig.vendor.forget();
     rig.turn(json!({"previous_response_id": third.id(), "input": "z"}), []).await;
-    assert_eq!(["9:00", "9:01", "9:02"].map(|time| rig.sent_text().contains(time)), [false, false, true]);
+    assert_eq!(["9:00", "9:01"].map(|time| rig.sent_text().contains(time)), [false, true]);
 }
 
 #[tokio::test]
@@ -197,7 +197,7 @@ async fn another_chatbot_gets_the_history_and_not_the_thread() {
 }
 
 #[tokio::test]
-async fn chats_that_differ_only_in_the_tool_items_that_they_bring_keep_their_own_threads() {
+async fn chats_that_differ_only_in_the_tool_items_that_they_bring_never_get_each_others() {
     let rig = Rig::start().await;
     let call =
         |name: &str| json!({"call_id": "call_1", "name": "save", "arguments": json!({"phone": name}).to_string()});
@@ -206,7 +206,8 @@ async fn chats_that_differ_only_in_the_tool_items_that_they_bring_keep_their_own
     let mcp_call = |name: &str| {
         vec![with(call(name), json!({"type": "mcp_call", "id": "mcp_1", "server_label": "crm", "output": "ok"}))]
     };
-    for items in [&function_call as &dyn Fn(&str) -> Vec<Value>, &mcp_call] {
+    // A client may drop the results of hosted tools, so those do not tell two histories apart.
+    for (items, thread) in [(&function_call as &dyn Fn(&str) -> Vec<Value>, "continued"), (&mcp_call, "rebuilt")] {
         let history = |name| [vec![user("save my profile")], items(name)].concat();
         for name in ["bob", "alice"] {
             rig.turn(json!({"input": history(name)}), [say("Done.")]).await;
@@ -214,7 +215,7 @@ async fn chats_that_differ_only_in_the_tool_items_that_they_bring_keep_their_own
         let replay = [history("bob"), vec![assistant("Done."), user("which phone?")]].concat();
         let reply = rig.turn(json!({"input": replay}), [say("ok")]).await;
         let stored = rig.client.get(&reply.path("/input_items")).await.body.to_string();
-        assert_eq!(reply.thread(), "continued");
+        assert_eq!(reply.thread(), thread);
         assert!(!(stored + &rig.context()).contains("alice"));
     }
 }

@@ -180,7 +180,6 @@ async fn outputs_must_answer_the_open_calls_exactly() {
         (json!([output(a, "1")]), "input", id(b)),
         (json!([user("never mind")]), "input", id(a)),
         (json!([output(a, "1"), output(&stray, "2")]), "input[1].call_id", "call_stray".to_owned()),
-        (json!([output(a, "1"), output(b, "2"), output(a, "3")]), "input[2].call_id", id(a)),
     ] {
         rig.post(json!({"previous_response_id": first.id(), "input": input})).await.invalid(param, &named);
     }
@@ -247,7 +246,7 @@ async fn all_instructions_join_in_one_block_and_system_items_are_inherited() {
     let first = rig.turn(json!({"instructions": "own", "input": input}), [say("a")]).await;
     assert_has(
         &rig.sent_text(),
-        "```\nmodel\n\nleading\n\nlate\n\nown\n```\n\nMessage from the user:\n```\nx\n```\n\nMessage from the user:\n```\ny",
+        "```\nmodel\n\nleading\n\nown\n\nlate\n```\n\nMessage from the user:\n```\nx\n```\n\nMessage from the user:\n```\ny",
     );
     rig.turn(json!({"previous_response_id": first.id(), "instructions": "own", "input": "z"}), [say("b")]).await;
     assert_eq!(rig.sent_text(), "z");

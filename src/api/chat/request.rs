@@ -47,16 +47,13 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
     if let Format::Text = format {
         options.0.retain(|option| option.name != "text.format");
     }
-    let stop = fields.nested("stop", stop_sequences)?.unwrap_or_default();
-    if !stop.is_empty() {
-        options.add("stop", &crate::json::raw(&stop));
-    }
+    let stop = request::stop(&mut fields, &mut options)?;
     let include_usage = fields.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
 
     let style = Style { legacy_calls: declared.is_legacy, include_usage: include_usage.flatten().unwrap_or(false) };
     let client = ClientTraits {
         single_message: true,
-        replays_loosely: true,
+        lacks_item_ids: true,
         lacks_approvals: true,
         lacks_call_ids: declared.is_legacy,
         field_names: Some(Arc::new(names)),
@@ -147,20 +144,6 @@ fn schema_format(format: &mut Fields<'_>) -> Result<Format, Error> {
     format.required_nested("json_schema", |schema| request::schema_format(&mut Fields::of(schema)?))
 }
 
-/// Reads `stop`, which is one string or a list. An empty string would end every answer at once, and is left out.
-fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
-    let mut sequences = if fields::is_string(stop) {
-        vec![request::label(stop)?]
-    } else {
-        fields::each(stop, |_, sequence| request::label(sequence))?
-    };
-    sequences.retain(|sequence| !sequence.is_empty());
-    if sequences.len() > MAX_STOP_SEQUENCES {
-        return Err(Error::invalid("", format!("at most {MAX_STOP_SEQUENCES} sequences may be given")));
-    }
-    Ok(sequences)
-}
-
 const RESPONSES_FIELDS: &ForeignFields = &[
     (&["input", "prompt"], "send the text in `messages`"),
     (&["instructions"], "send a system message"),
@@ -185,6 +168,3 @@ const SAME_NAME: [&str; 12] = [
     "reasoning",
     "truncation",
 ];
-
-/// OpenAI takes 4, but clients that were written for other servers send more.
-const MAX_STOP_SEQUENCES: usize = 64;

@@ -62,7 +62,7 @@ const OTHER_SERVERS: &ForeignFields = &[
         "remove it, or set it in the model's `chat` or `responses` table",
     ),
     (&["max_new_tokens", "n_predict", "num_predict"], "send `max_tokens`, or `max_output_tokens` in Responses"),
-    (&["stop_sequences"], "send `stop` to /v1/chat/completions"),
+    (&["stop_sequences"], "send `stop`"),
     (&["system"], "send a system message"),
     (&["documents"], "send the documents in a message"),
     // Azure, xAI and Anthropic give the model its sources with these.

@@ -5,7 +5,7 @@ use serde_json::{Map, Value};
 
 use crate::config::Limits;
 use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
-use crate::model::{Blob, Error, Format, Settings, ToolChoice, ToolName, quoted};
+use crate::model::{Blob, Error, Format, RequestOptions, Settings, ToolChoice, ToolName, quoted};
 use crate::tools::ToolList;
 
 /// Takes the settings from a body. `store` is the API's default for that field.
@@ -25,6 +25,26 @@ pub(in crate::api) fn settings(body: &mut Fields<'_>, store: bool) -> Result<Set
         prompt_cache_key: body.nested("prompt_cache_key", label)?,
         echo,
     })
+}
+
+/// Takes `stop` from a body, and adds it to the options.
+pub(in crate::api) fn stop(body: &mut Fields<'_>, options: &mut RequestOptions) -> Result<Vec<String>, Error> {
+    let sequences = body.nested("stop", stop_sequences)?.unwrap_or_default();
+    if !sequences.is_empty() {
+        options.add("stop", &crate::json::raw(&sequences));
+    }
+    Ok(sequences)
+}
+
+/// Reads one string or a list. An empty string would end every answer at once, and is left out.
+fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
+    let mut sequences =
+        if fields::is_string(stop) { vec![label(stop)?] } else { fields::each(stop, |_, sequence| label(sequence))? };
+    sequences.retain(|sequence| !sequence.is_empty());
+    if sequences.len() > MAX_STOP_SEQUENCES {
+        return Err(Error::invalid("", format!("at most {MAX_STOP_SEQUENCES} sequences may be given")));
+    }
+    Ok(sequences)
 }
 
 /// Whether an option only states what would happen without it.
@@ -138,3 +158,5 @@ pub(in crate::api) fn schema_format(format: &mut Fields<'_>) -> Result<Format, E
 }
 
 const MAX_LABEL_BYTES: usize = 1024;
+/// OpenAI takes 4, but clients that were written for other servers send more.
+const MAX_STOP_SEQUENCES: usize = 64;

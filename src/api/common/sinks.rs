@@ -63,7 +63,7 @@ impl Sink for JsonSink {
 
     async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
         let response = match ending {
-            Ok(turn) => response::whole("application/json", self.encoder.body(turn)),
+            Ok(turn) => response::with_body("application/json", self.encoder.body(turn)),
             Err(error) => response::error(error),
         };
         self.client.send(with_facts(response, facts)).ok();

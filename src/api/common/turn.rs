@@ -101,7 +101,7 @@ pub(in crate::api) async fn run(
 pub(in crate::api) fn repeat(turn: &FinishedTurn, encoder: impl Encoder, stream: bool) -> HttpResponse {
     let facts = TurnFacts { usage_is_estimated: turn.outcome.has_estimated_usage(), ..TurnFacts::default() };
     if !stream {
-        return with_facts(response::whole("application/json", encoder.body(turn)), &facts);
+        return with_facts(response::with_body("application/json", encoder.body(turn)), &facts);
     }
     let mut replay = Replay { encoder, frames: Frames::default() };
     engine::replay(turn, &mut replay);

@@ -90,7 +90,7 @@ pub(super) fn response_object(status: &JobStatus) -> Value {
 
 async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::Sender<Bytes>) -> Result<(), Error> {
     // The job outlasts a restart of the store, and so does its stream.
-    let store = caller.engine().store.patient();
+    let store = caller.engine().store.with_retries();
     let services = caller.services().on(&store);
     let mut log = services.read_log(id);
     let mut next_event = 0;

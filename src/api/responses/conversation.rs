@@ -22,7 +22,7 @@ use crate::services::{ConversationInfo, NewItems};
 pub(in crate::api) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
     let response = answer(caller, path, request).await;
     // The client's next request may go to another replica, which must find the conversation unlocked.
-    caller.engine().store.settle().await;
+    caller.engine().store.flush_lock_releases().await;
     response
 }
 

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::event::{Event, Payload, Place, stream_error};
+use super::event::{Event, EventTarget, Payload, stream_error};
 use super::output::{ItemStatus, MessagePart, OutputItem, SummaryPart};
 use super::response::{self, Response, Status};
 use crate::api::common::Encoder;
@@ -17,7 +17,7 @@ pub(super) struct ResponsesEncoder {
     header: Option<Arc<TurnHeader>>,
     next_number: u64,
     /// Where the deltas of the open item go.
-    place: Place,
+    place: EventTarget,
     /// Reasoning may have no text, so its part is announced with its first delta.
     has_summary_part: bool,
     /// Whether the open item is a refusal, whose deltas have another name.
@@ -126,9 +126,9 @@ impl Emitter<'_> {
     }
 
     /// Announces an item, and returns the place of its deltas.
-    fn start_item(&mut self, item: OutputItem<'_>, output_index: usize) -> Place {
+    fn start_item(&mut self, item: OutputItem<'_>, output_index: usize) -> EventTarget {
         self.emit("response.output_item.added", Payload::Item { output_index, item: &item });
-        let mut place = Place { item_id: item.id, output_index, content_index: None, summary_index: None };
+        let mut place = EventTarget { item_id: item.id, output_index, content_index: None, summary_index: None };
         match item.item {
             Item::Message(message @ Message { encrypted_summary: None, .. }) => {
                 place.content_index = Some(0);
@@ -145,7 +145,7 @@ impl Emitter<'_> {
         place
     }
 
-    fn finish_item(&mut self, item: OutputItem<'_>, place: &Place) {
+    fn finish_item(&mut self, item: OutputItem<'_>, place: &EventTarget) {
         match item.item {
             Item::Message(message @ Message { encrypted_summary: None, .. }) => self.finish_text(message, place),
             Item::Reasoning(reasoning) if !reasoning.text.is_empty() => {
@@ -158,7 +158,7 @@ impl Emitter<'_> {
         self.emit("response.output_item.done", Payload::Item { output_index: place.output_index, item: &item });
     }
 
-    fn start_server_item(&mut self, kind: &ServerItemKind, place: &Place) {
+    fn start_server_item(&mut self, kind: &ServerItemKind, place: &EventTarget) {
         match kind {
             ServerItemKind::ToolList { .. } => {
                 self.emit_at("response.mcp_list_tools.in_progress", place, Payload::Nothing {})
@@ -177,7 +177,7 @@ impl Emitter<'_> {
         }
     }
 
-    fn finish_server_item(&mut self, kind: &ServerItemKind, place: &Place) {
+    fn finish_server_item(&mut self, kind: &ServerItemKind, place: &EventTarget) {
         let event = match kind {
             ServerItemKind::ToolList { .. } => "response.mcp_list_tools.completed",
             ServerItemKind::Call(call) if matches!(call.result, Some(Ok(_))) => "response.mcp_call.completed",
@@ -189,7 +189,7 @@ impl Emitter<'_> {
         self.emit_at(event, place, Payload::Nothing {});
     }
 
-    fn finish_text(&mut self, message: &Message, place: &Place) {
+    fn finish_text(&mut self, message: &Message, place: &EventTarget) {
         let text = message.content.text();
         let part = &MessagePart::new(&text, message);
         match part {
@@ -207,13 +207,13 @@ impl Emitter<'_> {
         self.emit_at("response.content_part.done", place, Payload::Part { part });
     }
 
-    fn finish_summary_part(&mut self, text: &str, place: &Place) {
+    fn finish_summary_part(&mut self, text: &str, place: &EventTarget) {
         let part = SummaryPart { text };
         self.emit_at("response.reasoning_summary_text.done", place, Payload::SummaryDone { text });
         self.emit_at("response.reasoning_summary_part.done", place, Payload::SummaryPart { part });
     }
 
-    fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, place: &Place) {
+    fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, place: &EventTarget) {
         let delta = Payload::Delta { delta: arguments };
         match tool.kind {
             ToolKind::Function => {
@@ -237,7 +237,7 @@ impl Emitter<'_> {
         self.send(Event::new(kind, Some(*self.next_number), payload));
     }
 
-    fn emit_at(&mut self, kind: &'static str, place: &Place, payload: Payload<'_>) {
+    fn emit_at(&mut self, kind: &'static str, place: &EventTarget, payload: Payload<'_>) {
         self.send(Event { place: Some(place), ..Event::new(kind, Some(*self.next_number), payload) });
     }
 

@@ -15,7 +15,7 @@ pub(super) struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) sequence_number: Option<u64>,
     #[serde(flatten)]
-    pub(super) place: Option<&'a Place>,
+    pub(super) place: Option<&'a EventTarget>,
     #[serde(flatten)]
     pub(super) payload: Payload<'a>,
 }
@@ -28,7 +28,7 @@ impl<'a> Event<'a> {
 
 /// The item, and perhaps the part, that an event adds to.
 #[derive(Default, Serialize)]
-pub(super) struct Place {
+pub(super) struct EventTarget {
     pub(super) item_id: String,
     pub(super) output_index: usize,
     #[serde(skip_serializing_if = "Option::is_none")]

@@ -12,7 +12,7 @@ use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::model::{
-    Blob, Continuation, Error, ErrorKind, Format, InForce, Purpose, RequestOptions, TurnRequest, quoted,
+    Blob, Continuation, EffectiveSettings, Error, ErrorKind, Format, Purpose, RequestOptions, TurnRequest, quoted,
 };
 
 pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
@@ -50,6 +50,14 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
     for name in ["top_logprobs", "max_output_tokens", "max_tool_calls"] {
         echo_field::<u64>(echo, &mut fields, name)?;
     }
+    // Some frameworks send the names of Chat Completions to both APIs.
+    for name in ["max_completion_tokens", "max_tokens"] {
+        if let Some(limit) = fields.optional::<u64>(name)?.filter(|_| !echo.contains_key("max_output_tokens")) {
+            options.add("max_output_tokens", &crate::json::raw(&limit));
+            echo.insert("max_output_tokens".to_owned(), json!(limit));
+        }
+    }
+    let stop = request::stop(&mut fields, &mut options)?;
     if let Continuation::Response(id) = &continuation {
         echo.insert("previous_response_id".to_owned(), json!(id));
     }
@@ -77,6 +85,7 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
         tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
         tool_choice,
         format,
+        stop,
         compact_threshold: fields.nested("context_management", compact_threshold)?.flatten(),
         max_tool_calls: settings.echo.get("max_tool_calls").and_then(Value::as_u64),
         shows_passages: includes(&options, "file_search_call.results"),
@@ -94,7 +103,8 @@ fn add_options(options: &mut RequestOptions, fields: &Fields<'_>, prefix: &str) 
             "model" | "input" | "instructions" | "tools" | "text" | "stream" | "store" => {}
             "previous_response_id" | "conversation" | "type" | "generate" | "stream_id" => {}
             // The engine knows these from Chat Completions.
-            "stop" | "seed" | "logit_bias" => options.add_foreign(&format!("{prefix}{name}"), value),
+            "stop" | "max_tokens" | "max_completion_tokens" if prefix.is_empty() => {}
+            "seed" | "logit_bias" => options.add_foreign(&format!("{prefix}{name}"), value),
             _ => options.add(&format!("{prefix}{name}"), value),
         }
     }
@@ -128,7 +138,7 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
     if let Some(level @ ("low" | "medium" | "high")) = verbosity {
         echo.insert("verbosity".to_owned(), json!(level));
     }
-    let requested = InForce::requested(options, |_| true);
+    let requested = EffectiveSettings::requested(options, |_| true);
     if !requested.is_unset() {
         echo.insert("requested".to_owned(), json!(requested));
     }
@@ -180,11 +190,10 @@ fn compact_threshold(rules: &RawValue) -> Result<Option<u64>, Error> {
 
 const CHAT_FIELDS: &ForeignFields = &[
     (&["messages"], "`messages` is the name in Chat Completions, so send `input`"),
-    (&["max_tokens", "max_completion_tokens"], "send `max_output_tokens`"),
     (&["response_format"], "send `text.format`"),
     (&["functions", "function_call"], "send `tools` and `tool_choice`"),
     (&["web_search_options"], "send the tool `web_search`"),
-    (&["stop", "logit_bias"], "remove it, or use /v1/chat/completions"),
+    (&["logit_bias"], "remove it, or use /v1/chat/completions"),
     (&["n"], "send one request for each answer"),
     (&["logprobs", "modalities"], "the bridge answers only with text, so remove it"),
 ];

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::event::stream_error;
 use super::listing;
 use super::output::{ItemStatus, OutputItem};
-use crate::model::{Error, FinishedTurn, InForce, Item, Outcome, Settings, TurnHeader, Usage};
+use crate::model::{EffectiveSettings, Error, FinishedTurn, Item, Outcome, Settings, TurnHeader, Usage};
 use crate::services::ShownItem;
 
 pub(super) struct Response<'a> {
@@ -84,7 +84,10 @@ impl Serialize for Response<'_> {
         map.serialize_entry("instructions", instructions)?;
         map.serialize_entry("tools", tools)?;
         serialize_settings(settings, &mut map)?;
-        serialize_in_force(outcome.map_or_else(|| requested(settings), |outcome| outcome.in_force), &mut map)?;
+        serialize_in_force(
+            outcome.map_or_else(|| requested(settings), |outcome| outcome.effective_settings),
+            &mut map,
+        )?;
         map.end()
     }
 }
@@ -119,12 +122,16 @@ fn serialize_settings<M: SerializeMap>(settings: &Settings, map: &mut M) -> Resu
 }
 
 /// Returns what the request asked for, which a response shows until the vendor has answered.
-fn requested(settings: &Settings) -> InForce {
-    settings.echo.get("requested").and_then(|requested| InForce::deserialize(requested).ok()).unwrap_or_default()
+fn requested(settings: &Settings) -> EffectiveSettings {
+    settings
+        .echo
+        .get("requested")
+        .and_then(|requested| EffectiveSettings::deserialize(requested).ok())
+        .unwrap_or_default()
 }
 
-fn serialize_in_force<M: SerializeMap>(in_force: InForce, map: &mut M) -> Result<(), M::Error> {
-    let InForce { service_tier, effort, summary } = in_force;
+fn serialize_in_force<M: SerializeMap>(effective_settings: EffectiveSettings, map: &mut M) -> Result<(), M::Error> {
+    let EffectiveSettings { service_tier, effort, summary } = effective_settings;
     let has_reasoning = effort.is_some() || summary.is_some();
     map.serialize_entry("reasoning", &has_reasoning.then(|| json!({"effort": effort, "summary": summary})))?;
     map.serialize_entry("service_tier", &service_tier.unwrap_or_default())

@@ -9,8 +9,8 @@ mod turn;
 use std::time::Duration;
 
 use super::print;
+use crate::catalog::{Model, Survey};
 use crate::config::Config;
-use crate::engine::{Model, Survey};
 use crate::model::{Error, ErrorKind};
 
 pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
@@ -55,11 +55,12 @@ async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Res
     let backend = model.backend();
 
     let finding = model.vendor.in_time(backend.inspect(&model.target, &model.own_tools()?)).await?;
+    model.check_takes_tools().await?;
     print(format_args!("{name}: {finding}"));
     if !probe {
         return Ok(());
     }
-    if !backend.profile().remembers {
+    if !backend.profile().keeps_threads {
         return probe::run(config, model).await;
     }
     for (question, finding) in

@@ -2,12 +2,12 @@
 
 use serde::Serialize;
 
-use crate::vendors::{CallIdForm, Dialect, MaxTokensField, Promise, ReturnedReasoning, SystemPlacement};
+use crate::vendors::{CallIdForm, ConstraintField, Dialect, MaxTokensField, ReturnedReasoning, SystemPlacement};
 
 #[derive(Clone, Copy)]
 pub(super) enum Remedy {
     Omit(&'static str),
-    Emulate(&'static [Promise]),
+    Emulate(&'static [ConstraintField]),
     OtherMaxTokensField,
     ReturnReasoning(ReturnedReasoning),
     NineCharacterIds,
@@ -36,7 +36,7 @@ impl Remedy {
     pub(super) fn apply(self, dialect: &mut Dialect) -> Option<String> {
         match self {
             Self::Omit(field) => extend(&mut dialect.omit_fields, &[field.to_owned()]),
-            Self::Emulate(promises) => extend(&mut dialect.emulate, promises),
+            Self::Emulate(fields) => extend(&mut dialect.emulate, fields),
             Self::OtherMaxTokensField => {
                 let other = match dialect.max_tokens_field {
                     MaxTokensField::MaxTokens => MaxTokensField::MaxCompletionTokens,

@@ -1,7 +1,7 @@
 //! The part of `check --live` that asks about MCP servers, knowledge bases and inboxes.
 
+use crate::catalog::{Model, ServerListing, Survey};
 use crate::cli::print;
-use crate::engine::{Model, ServerListing, Survey};
 use crate::model::{Error, KnowledgeBase};
 
 /// Prints a line for each, and returns how many have failed.

@@ -6,7 +6,7 @@ use super::remedy::Remedy::{self, AlternateRoles, Emulate, NineCharacterIds, Omi
 use super::remedy::Remedy::{MergeSystemMessages, PlaceholderSignature, ReturnReasoning};
 use super::turn::Answer;
 use crate::model::{Error, ErrorKind, IncompleteReason};
-use crate::vendors::Promise::{Format, FormatWithTools, ParallelToolCalls, StrictTools, ToolChoice};
+use crate::vendors::ConstraintField::{Format, FormatWithTools, ParallelToolCalls, StrictTools, ToolChoice};
 use crate::vendors::ReturnedReasoning::{Always, Never, WithCalls};
 
 pub(super) struct Trial {
@@ -18,7 +18,7 @@ pub(super) struct Trial {
     pub(super) remedies: &'static [Remedy],
 }
 
-/// What an answer must have, beyond the promises that the engine checks.
+/// What an answer must have, beyond the constraints that the engine checks.
 pub(super) enum Expected {
     Anything,
     Text,

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
-use crate::model::{JsonMistake, MismatchPlace, Mistake};
+use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
+use crate::model::{JsonViolation, MismatchPlace, Violation};
 
 pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
     space: "",
@@ -12,9 +12,9 @@ pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
     history: HISTORY,
-    demands: DEMANDS,
+    constraints: CONSTRAINTS,
     results: RESULTS,
-    mistake,
+    violation,
 };
 
 const INSTRUCTIONS: &str = "來自應用程式的指示";
@@ -23,24 +23,24 @@ const TRANSCRIPT: &str = "到目前為止的對話紀錄";
 /// A character that is new in a heading's name needs its other forms in [`letters_of`].
 const HEADINGS: Headings = Headings {
     instructions: Heading::new(INSTRUCTIONS, "。從現在起請遵循以下內容，並以此取代應用程式先前給過的指示："),
-    changed_instructions: Heading::new(
-        INSTRUCTIONS,
-        "。以下各行是新的內容，會取代先前相同主題的內容，其餘指示仍然有效：",
-    ),
+    renumbered_instructions: Heading::new(INSTRUCTIONS, "。以下各行會取代先前只有數字不同的那一行，其餘指示仍然有效："),
+    added_instructions: Heading::new(INSTRUCTIONS, "。以下各行是新增的內容，其餘指示仍然有效："),
     no_instructions: Heading::new(INSTRUCTIONS, "：目前沒有任何指示。請忽略應用程式先前給過的指示。"),
     transcript: Heading::new(TRANSCRIPT, "："),
     truncated_transcript: Heading::new(TRANSCRIPT, "（已省略最早的幾輪）："),
     transcript_end: Heading::new("對話紀錄到此結束", "。"),
     user: Heading::new("來自使用者的訊息", "："),
     assistant: Heading::new("你先前的回覆", "："),
+    prefill: Heading::new("你先前的回覆", "只寫到以下內容就中斷了。請從中斷處接著寫，不要重複這些內容："),
     call: Heading::new("你先前呼叫的工具", ""),
     result: RESULT,
     correction: Heading::new("你的上一則回覆未被接受", "，也沒有執行任何工具。請修正下列問題後重新回覆："),
-    demands: Heading::new("僅適用於這次回覆的要求", "："),
+    constraints: Heading::new("僅適用於這次回覆的要求", "："),
 };
 
 const HISTORY: HistoryPhrases = HistoryPhrases {
     please_continue: "請繼續。",
+    instructions_left_out: "（此處已省略較早的指示。）",
     answers_call_to: |tool| format!("以上是你用下列參數呼叫 {tool} 的結果："),
     answers_call_number: |number| format!("以上是你上一則回覆中第 {number} 個呼叫的結果。"),
     attached_file: |filename| format!("附件：{filename:?}"),
@@ -49,7 +49,7 @@ const HISTORY: HistoryPhrases = HistoryPhrases {
     unnamed_user: "使用者",
 };
 
-const DEMANDS: DemandPhrases = DemandPhrases {
+const CONSTRAINTS: ConstraintPhrases = ConstraintPhrases {
     call_nothing: "請勿呼叫任何工具。",
     call_any: "你必須呼叫應用程式提供的其中一個工具。",
     call_this: |tool| format!("你必須呼叫工具 {tool}，且不得呼叫其他工具。"),
@@ -72,39 +72,39 @@ const RESULTS: ResultPhrases = ResultPhrases {
     nothing_found: "搜尋沒有找到任何內容。",
 };
 
-fn mistake(mistake: &Mistake) -> String {
-    match mistake {
-        Mistake::NoCall => "回覆中沒有呼叫任何工具。".to_owned(),
-        Mistake::Reported(words) => words.clone(),
-        Mistake::TooManyCalls(calls) => format!("回覆中呼叫了 {calls} 次工具，但只允許呼叫一次。"),
-        Mistake::NoToolAllowed => "目前不能呼叫任何工具，請直接以文字回答。".to_owned(),
-        Mistake::ToolNotAllowed(tool) => format!("目前不能呼叫工具 {tool}。"),
-        Mistake::UnknownTool(name) => format!("沒有名為 {name} 的工具。"),
-        Mistake::NoNameForDispatcher(dispatcher) => {
+fn violation(violation: &Violation) -> String {
+    match violation {
+        Violation::NoCall => "回覆中沒有呼叫任何工具。".to_owned(),
+        Violation::Reported(words) => words.clone(),
+        Violation::TooManyCalls(calls) => format!("回覆中呼叫了 {calls} 次工具，但只允許呼叫一次。"),
+        Violation::NoToolAllowed => "目前不能呼叫任何工具，請直接以文字回答。".to_owned(),
+        Violation::ToolNotAllowed(tool) => format!("目前不能呼叫工具 {tool}。"),
+        Violation::UnknownTool(name) => format!("沒有名為 {name} 的工具。"),
+        Violation::NoNameForDispatcher(dispatcher) => {
             format!("呼叫 {dispatcher} 時，必須以 `name` 指定清單中的工具。")
         }
-        Mistake::Arguments { tool, cause } => format!("呼叫 {tool} 的方式有誤：{}。", json_mistake(cause)),
-        Mistake::Format(cause) => format!("回覆不是所要求的 JSON：{}。", json_mistake(cause)),
+        Violation::Arguments { tool, cause } => format!("呼叫 {tool} 的方式有誤：{}。", json_violation(cause)),
+        Violation::Format(cause) => format!("回覆不是所要求的 JSON：{}。", json_violation(cause)),
     }
 }
 
-fn json_mistake(mistake: &JsonMistake) -> String {
-    match mistake {
-        JsonMistake::Syntax(cause) => format!("JSON 語法錯誤（{cause}）"),
-        JsonMistake::NotAnObject => "內容必須是物件".to_owned(),
-        JsonMistake::TooDeep(limit) => format!("巢狀結構超過 {limit} 層"),
-        JsonMistake::Mismatch { place, keys_respelled } => {
+fn json_violation(violation: &JsonViolation) -> String {
+    match violation {
+        JsonViolation::Syntax(cause) => format!("JSON 語法錯誤（{cause}）"),
+        JsonViolation::NotAnObject => "內容必須是物件".to_owned(),
+        JsonViolation::TooDeep(limit) => format!("巢狀結構超過 {limit} 層"),
+        JsonViolation::Mismatch { place, keys_respelled } => {
             let hint = if *keys_respelled { "；欄位名稱的大小寫與底線不影響判斷" } else { "" };
             match place {
                 Some(MismatchPlace { pointer, reason }) => format!("位置 #{pointer} 不符合 schema（{reason}）{hint}"),
                 None => format!("內容不符合 schema{hint}"),
             }
         }
-        JsonMistake::ArgumentsNotAnObject => "參數必須是 JSON 物件".to_owned(),
-        JsonMistake::InputNotText => "`input` 必須是字串".to_owned(),
-        JsonMistake::InputOutsideGrammar(regex) => format!("`input` 的完整內容必須符合正規表示式 {regex}"),
-        JsonMistake::ArgumentsNotPacked => "所有參數都必須放在 `arguments` 中，而它的值必須是 JSON 字串".to_owned(),
-        JsonMistake::PackedSyntax(cause) => format!("`arguments` 不是有效的 JSON（{cause}）"),
+        JsonViolation::ArgumentsNotAnObject => "參數必須是 JSON 物件".to_owned(),
+        JsonViolation::InputNotText => "`input` 必須是字串".to_owned(),
+        JsonViolation::InputOutsideGrammar(regex) => format!("`input` 的完整內容必須符合正規表示式 {regex}"),
+        JsonViolation::ArgumentsNotPacked => "所有參數都必須放在 `arguments` 中，而它的值必須是 JSON 字串".to_owned(),
+        JsonViolation::PackedSyntax(cause) => format!("`arguments` 不是有效的 JSON（{cause}）"),
     }
 }
 

@@ -2,8 +2,8 @@
 
 use std::sync::LazyLock;
 
-use super::{DemandPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
-use crate::model::{JsonMistake, MismatchPlace, Mistake};
+use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
+use crate::model::{JsonViolation, MismatchPlace, Violation};
 
 pub(crate) static ENGLISH: Phrasebook = Phrasebook {
     space: " ",
@@ -12,9 +12,9 @@ pub(crate) static ENGLISH: Phrasebook = Phrasebook {
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
     history: HISTORY,
-    demands: DEMANDS,
+    constraints: CONSTRAINTS,
     results: RESULTS,
-    mistake,
+    violation,
 };
 
 const INSTRUCTIONS: &str = "Instructions from the application";
@@ -22,24 +22,30 @@ const TRANSCRIPT: &str = "Transcript of the conversation so far";
 
 const HEADINGS: Headings = Headings {
     instructions: Heading::new(INSTRUCTIONS, ". Follow them from now on, in place of any that it gave earlier:"),
-    changed_instructions: Heading::new(
+    renumbered_instructions: Heading::new(
         INSTRUCTIONS,
-        ". These lines are new. They replace earlier lines on the same subject, and the rest still holds:",
+        ". Each of these lines replaces the one that differs from it only in its numbers, and the rest still holds:",
     ),
+    added_instructions: Heading::new(INSTRUCTIONS, ". These lines are new, and the rest still holds:"),
     no_instructions: Heading::new(INSTRUCTIONS, ": there are none now. Disregard those that it gave earlier."),
     transcript: Heading::new(TRANSCRIPT, ":"),
     truncated_transcript: Heading::new(TRANSCRIPT, ", without its oldest turns:"),
     transcript_end: Heading::new("End of the transcript", "."),
     user: Heading::new("Message from the user", ":"),
     assistant: Heading::new("Your earlier reply", ":"),
+    prefill: Heading::new(
+        "Your earlier reply",
+        " stopped after this text. Continue it from exactly there, and do not repeat it:",
+    ),
     call: Heading::new("Your earlier call to tool", ""),
     result: RESULT,
     correction: Heading::new("Your last reply was not accepted", ", and no tool was run. Reply again, and mend this:"),
-    demands: Heading::new("Requirements for this reply only", ":"),
+    constraints: Heading::new("Requirements for this reply only", ":"),
 };
 
 const HISTORY: HistoryPhrases = HistoryPhrases {
     please_continue: "Please continue.",
+    instructions_left_out: "(Older instructions have been left out here.)",
     answers_call_to: |tool| format!("That answers your call to {tool} with:"),
     answers_call_number: |number| format!("That answers call {number} of your last reply."),
     attached_file: |filename| format!("Attached: {filename:?}"),
@@ -48,7 +54,7 @@ const HISTORY: HistoryPhrases = HistoryPhrases {
     unnamed_user: "User",
 };
 
-const DEMANDS: DemandPhrases = DemandPhrases {
+const CONSTRAINTS: ConstraintPhrases = ConstraintPhrases {
     call_nothing: "Call no tool.",
     call_any: "You must call one of the application's tools.",
     call_this: |tool| format!("You must call the tool {tool}, and no other."),
@@ -71,41 +77,41 @@ const RESULTS: ResultPhrases = ResultPhrases {
     nothing_found: "The search found nothing.",
 };
 
-fn mistake(mistake: &Mistake) -> String {
-    match mistake {
-        Mistake::NoCall => "It called no tool.".to_owned(),
-        Mistake::Reported(words) => words.clone(),
-        Mistake::TooManyCalls(calls) => format!("It made {calls} calls, and only one is allowed."),
-        Mistake::NoToolAllowed => "No tool may be called now. Answer in text.".to_owned(),
-        Mistake::ToolNotAllowed(tool) => format!("The tool {tool} may not be called now."),
-        Mistake::UnknownTool(name) => format!("There is no tool named {name}."),
-        Mistake::NoNameForDispatcher(dispatcher) => {
+fn violation(violation: &Violation) -> String {
+    match violation {
+        Violation::NoCall => "It called no tool.".to_owned(),
+        Violation::Reported(words) => words.clone(),
+        Violation::TooManyCalls(calls) => format!("It made {calls} calls, and only one is allowed."),
+        Violation::NoToolAllowed => "No tool may be called now. Answer in text.".to_owned(),
+        Violation::ToolNotAllowed(tool) => format!("The tool {tool} may not be called now."),
+        Violation::UnknownTool(name) => format!("There is no tool named {name}."),
+        Violation::NoNameForDispatcher(dispatcher) => {
             format!("A call to {dispatcher} needs the `name` of a listed tool.")
         }
-        Mistake::Arguments { tool, cause } => format!("The call to {tool} is wrong: {}.", json_mistake(cause)),
-        Mistake::Format(cause) => format!("It is not the required JSON: {}.", json_mistake(cause)),
+        Violation::Arguments { tool, cause } => format!("The call to {tool} is wrong: {}.", json_violation(cause)),
+        Violation::Format(cause) => format!("It is not the required JSON: {}.", json_violation(cause)),
     }
 }
 
-fn json_mistake(mistake: &JsonMistake) -> String {
-    match mistake {
-        JsonMistake::Syntax(cause) => cause.clone(),
-        JsonMistake::NotAnObject => "it must be an object".to_owned(),
-        JsonMistake::TooDeep(limit) => format!("it nests more than {limit} levels"),
-        JsonMistake::Mismatch { place, keys_respelled } => {
+fn json_violation(violation: &JsonViolation) -> String {
+    match violation {
+        JsonViolation::Syntax(cause) => cause.clone(),
+        JsonViolation::NotAnObject => "it must be an object".to_owned(),
+        JsonViolation::TooDeep(limit) => format!("it nests more than {limit} levels"),
+        JsonViolation::Mismatch { place, keys_respelled } => {
             let hint = if *keys_respelled { " (case and underscores in keys do not matter)" } else { "" };
             match place {
                 Some(MismatchPlace { pointer, reason }) => format!("at #{pointer}, {reason}{hint}"),
                 None => format!("it does not match the schema{hint}"),
             }
         }
-        JsonMistake::ArgumentsNotAnObject => "the arguments must be a JSON object".to_owned(),
-        JsonMistake::InputNotText => "`input` must be a string".to_owned(),
-        JsonMistake::InputOutsideGrammar(regex) => format!("the whole of `input` must match the regex {regex}"),
-        JsonMistake::ArgumentsNotPacked => {
+        JsonViolation::ArgumentsNotAnObject => "the arguments must be a JSON object".to_owned(),
+        JsonViolation::InputNotText => "`input` must be a string".to_owned(),
+        JsonViolation::InputOutsideGrammar(regex) => format!("the whole of `input` must match the regex {regex}"),
+        JsonViolation::ArgumentsNotPacked => {
             "every argument must be inside `arguments`, which is a string of JSON text".to_owned()
         }
-        JsonMistake::PackedSyntax(cause) => format!("`arguments` is not valid JSON: {cause}"),
+        JsonViolation::PackedSyntax(cause) => format!("`arguments` is not valid JSON: {cause}"),
     }
 }
 

@@ -1,4 +1,4 @@
-//! The headings, demands and corrections that the bridge writes for a model, with one table for each language.
+//! The headings, constraints and corrections that the bridge writes for a model, with one table for each language.
 //!
 //! A model tends to answer in the language of the words around a question. Clients, logs and the store get English.
 
@@ -11,7 +11,7 @@ use std::sync::LazyLock;
 use serde::Deserialize;
 
 pub(crate) use self::english::ENGLISH;
-use super::Mistake;
+use super::Violation;
 
 /// A model's `language` setting.
 #[derive(Clone, Copy, Default, Deserialize)]
@@ -34,28 +34,31 @@ pub(crate) struct Phrasebook {
     /// The names of the headings, reduced in that way.
     guarded_names: LazyLock<Vec<String>>,
     pub(crate) history: HistoryPhrases,
-    pub(crate) demands: DemandPhrases,
+    pub(crate) constraints: ConstraintPhrases,
     pub(crate) results: ResultPhrases,
     /// Says what was wrong with a reply, in whole sentences.
-    pub(crate) mistake: fn(&Mistake) -> String,
+    pub(crate) violation: fn(&Violation) -> String,
 }
 
 /// The lines that start the sections of a message, for vendors that take nothing but one text.
 pub(crate) struct Headings {
     pub(crate) instructions: Heading,
-    pub(crate) changed_instructions: Heading,
+    pub(crate) renumbered_instructions: Heading,
+    pub(crate) added_instructions: Heading,
     pub(crate) no_instructions: Heading,
     pub(crate) transcript: Heading,
     pub(crate) truncated_transcript: Heading,
     pub(crate) transcript_end: Heading,
     pub(crate) user: Heading,
     pub(crate) assistant: Heading,
+    /// For the start of a reply that the model is to continue.
+    pub(crate) prefill: Heading,
     /// The tool's name and the call's id follow it.
     pub(crate) call: Heading,
     /// The tool's name and the call's id follow it.
     pub(crate) result: Heading,
     pub(crate) correction: Heading,
-    pub(crate) demands: Heading,
+    pub(crate) constraints: Heading,
 }
 
 /// One line of a message that only the bridge may write.
@@ -69,6 +72,8 @@ pub(crate) struct Heading {
 pub(crate) struct HistoryPhrases {
     /// Stands for a user's message when there is none.
     pub(crate) please_continue: &'static str,
+    /// Stands in the instructions where system messages have been left out.
+    pub(crate) instructions_left_out: &'static str,
     pub(crate) answers_call_to: fn(tool: &str) -> String,
     pub(crate) answers_call_number: fn(number: usize) -> String,
     pub(crate) attached_file: fn(filename: &str) -> String,
@@ -81,7 +86,7 @@ pub(crate) struct HistoryPhrases {
 }
 
 /// A request's constraints, for a vendor that cannot enforce them.
-pub(crate) struct DemandPhrases {
+pub(crate) struct ConstraintPhrases {
     pub(crate) call_nothing: &'static str,
     pub(crate) call_any: &'static str,
     pub(crate) call_this: fn(tool: &str) -> String,
@@ -146,31 +151,35 @@ impl Headings {
         // Naming every field makes the compiler insist that a new heading is guarded too.
         let Self {
             instructions,
-            changed_instructions,
+            renumbered_instructions,
+            added_instructions,
             no_instructions,
             transcript,
             truncated_transcript,
             transcript_end,
             user,
             assistant,
+            prefill,
             call,
             result,
             correction,
-            demands,
+            constraints,
         } = self;
         let all = [
             instructions,
-            changed_instructions,
+            renumbered_instructions,
+            added_instructions,
             no_instructions,
             transcript,
             truncated_transcript,
             transcript_end,
             user,
             assistant,
+            prefill,
             call,
             result,
             correction,
-            demands,
+            constraints,
         ];
         let mut names = all.map(|heading| letters_of(heading.name)).to_vec();
         // A heading that stays in English has no letters in another script. The English phrasebook guards it.

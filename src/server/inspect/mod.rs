@@ -14,10 +14,10 @@ pub(super) fn answer(serving: &Serving, path: &[&str], request: &HttpRequest) ->
     let is_off = || Error::not_found("", "the inspector is off; start the bridge with --inspect, or add [inspector]");
     let settings = serving.inspector.as_ref().ok_or_else(is_off)?;
     let inspector = &serving.engine.observers.inspector;
-    let script = |text: &'static str| response::whole("text/javascript; charset=utf-8", text);
+    let script = |text: &'static str| response::with_body("text/javascript; charset=utf-8", text);
     let mut reply = match path {
-        [] => response::whole("text/html; charset=utf-8", include_str!("page.html")),
-        ["page.css"] => response::whole("text/css; charset=utf-8", include_str!("page.css")),
+        [] => response::with_body("text/html; charset=utf-8", include_str!("page.html")),
+        ["page.css"] => response::with_body("text/css; charset=utf-8", include_str!("page.css")),
         ["page.js"] => script(include_str!("page.js")),
         ["list.js"] => script(include_str!("list.js")),
         ["turn.js"] => script(include_str!("turn.js")),

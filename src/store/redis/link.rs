@@ -146,7 +146,7 @@ impl From<Failure> for StoreError {
         if cause.code() == Some("OOM") || cause.detail().is_some_and(|detail| detail.contains("-OOM ")) {
             Self::Full(words)
         } else if is_away(&cause) {
-            Self::Away(words)
+            Self::Unavailable(words)
         } else {
             Self::Failed(words)
         }

@@ -53,7 +53,7 @@ impl Locks {
     }
 
     /// Releases the locks that have been dropped.
-    pub(super) async fn settle(&self) {
+    pub(super) async fn flush_lock_releases(&self) {
         let _sending = self.sending.lock().await;
         let dropped = std::mem::take(&mut lock(&self.tokens).dropped);
         self.hold_all(dropped, Duration::ZERO).await;
@@ -77,7 +77,7 @@ impl Drop for Guard {
         let mut tokens = lock(&self.locks.tokens);
         if let Some(name) = tokens.held.remove(&self.token) {
             tokens.dropped.push((self.token, name));
-            self.locks.runtime.spawn(async move { locks.settle().await });
+            self.locks.runtime.spawn(async move { locks.flush_lock_releases().await });
         }
     }
 }

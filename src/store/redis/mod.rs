@@ -139,8 +139,8 @@ impl Storage for Redis {
         self.query(redis::cmd("EXISTS").arg(Names::of(tenant).name("l:", &key.0))).await
     }
 
-    async fn settle(&self) {
-        self.locks.settle().await;
+    async fn flush_lock_releases(&self) {
+        self.locks.flush_lock_releases().await;
     }
 
     async fn secret(&self) -> Result<Digest, StoreError> {

@@ -55,7 +55,7 @@ impl Format {
         };
         let check = lock(&self.running_check).get_or_insert_with(start).clone();
         let Ok(result) = tokio::time::timeout(WAIT, check.clone()).await else {
-            return Err(StoreError::Away("Redis does not answer, or its data is being upgraded".to_owned()));
+            return Err(StoreError::Unavailable("Redis does not answer, or its data is being upgraded".to_owned()));
         };
         lock(&self.running_check).take_if(|running| running.ptr_eq(&check));
         self.is_current.store(result.is_ok(), Ordering::Relaxed);
@@ -70,14 +70,15 @@ impl Format {
 async fn check(link: Arc<Link>, old_format: OldFormat) -> Result<(), StoreError> {
     let version: Option<String> = link.query(cmd("GET").arg(FORMAT)).await?;
     let is_current = version == Some(FORMAT_VERSION.to_string());
-    if let Some(newer) = version.as_ref().filter(|version| !is_current && *version != "1") {
+    if let Some(newer) = version.as_ref().filter(|version| !is_current && *version != "1" && *version != "2") {
         return Err(StoreError::newer_format(newer));
     }
     let has_old_data: bool = link.query(cmd("EXISTS").arg(OLD_SIZE)).await?;
     if old_format == OldFormat::Refuse && (has_old_data || version.as_deref() == Some("1")) {
         return Err(StoreError::OldFormat);
     }
-    if is_current && !has_old_data {
+    let is_read_as_it_is = old_format == OldFormat::Refuse && version.as_deref() == Some("2");
+    if (is_current || is_read_as_it_is) && !has_old_data {
         return Ok(());
     }
     // From here on, replicas of the old release refuse to use the server.

@@ -29,12 +29,17 @@ pub(super) fn open(path: &Path, old_format: OldFormat) -> Result<Connection, Sto
     Ok(connection)
 }
 
-/// Creates today's tables in a file that is new or has the old format.
+/// Creates today's tables in a file that is new or has format 1, and marks one of format 2 as upgraded.
 fn check_format(connection: &mut Connection, old_format: OldFormat) -> Result<(), StoreError> {
     let transaction = connection.transaction_with_behavior(TransactionBehavior::Immediate)?;
     let pragma = |name| transaction.pragma_query_value(None, name, |row| row.get::<_, i32>(0));
     match (pragma("application_id")?, pragma("user_version")?, pragma("schema_version")?) {
         (APPLICATION_ID, FORMAT_VERSION, _) => return Ok(()),
+        (APPLICATION_ID, 2, _) if old_format == OldFormat::Refuse => return Ok(()),
+        (APPLICATION_ID, 2, _) => {
+            transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
+            return Ok(transaction.commit()?);
+        }
         (APPLICATION_ID, 1, _) if old_format == OldFormat::Refuse => return Err(StoreError::OldFormat),
         (APPLICATION_ID, 1, _) => upgrade::begin(&transaction)?,
         (APPLICATION_ID, version, _) => return Err(StoreError::newer_format(version)),

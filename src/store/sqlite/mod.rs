@@ -170,7 +170,7 @@ impl From<rusqlite::Error> for StoreError {
         // A disk quota or a limit on a file's size shows as an I/O error.
         match cause.sqlite_error_code() {
             Some(ErrorCode::DiskFull | ErrorCode::SystemIoFailure) => Self::Full(cause.to_string()),
-            Some(ErrorCode::DatabaseBusy) => Self::Away(cause.to_string()),
+            Some(ErrorCode::DatabaseBusy) => Self::Unavailable(cause.to_string()),
             _ => Self::Failed(cause.to_string()),
         }
     }

@@ -13,7 +13,7 @@ use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::think::{Split, ThinkSplitter};
 use crate::vendors::common::truncation::MinInputTokens;
-use crate::vendors::common::{prose, usage};
+use crate::vendors::common::{text_decoder, usage};
 use crate::vendors::fault::reason;
 use crate::vendors::{Fault, Step};
 
@@ -55,7 +55,7 @@ enum Shape {
 impl Decoder for ChatDecoder<'_> {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let chunk: Object = parse(event.data)?;
-        let follows_ending = self.progress == Progress::Lingering;
+        let follows_ending = self.progress == Progress::AwaitingUsage;
         let has_usage = self.read_envelope(&chunk)?;
 
         let size_before = (steps.len(), self.calls.bytes_left());
@@ -71,7 +71,7 @@ impl Decoder for ChatDecoder<'_> {
         Ok(())
     }
 
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         let completion: Object = parse(body)?;
         self.read_envelope(&completion)?;
         // Only one choice is ever asked for. GitHub Copilot gives the text in one, and each call in another.
@@ -83,7 +83,7 @@ impl Decoder for ChatDecoder<'_> {
             }
             self.read_ending(&choice)?;
             if is_whole {
-                self.progress = Progress::Lingering;
+                self.progress = Progress::AwaitingUsage;
             }
         }
         if self.progress == Progress::Open && completion.get("choices").is_none() {
@@ -100,7 +100,7 @@ impl Decoder for ChatDecoder<'_> {
     /// Snowflake gives no finish reason. Usage after the last word shows that the model had finished all the same.
     fn done_marker(&mut self) {
         if self.has_closing_usage && (self.has_text || !self.calls.is_empty()) {
-            self.progress = Progress::Lingering;
+            self.progress = Progress::AwaitingUsage;
         }
     }
 
@@ -190,7 +190,7 @@ impl<'a> ChatDecoder<'a> {
         self.read_content(message, steps);
         for annotation in message.elements("annotations") {
             let annotation = annotation.value();
-            let citation = prose::citation(annotation.get("url_citation").unwrap_or(&annotation), 0, false);
+            let citation = text_decoder::citation(annotation.get("url_citation").unwrap_or(&annotation), 0, false);
             steps.extend(citation.map(Step::Citation));
         }
         self.fields.add(message)?;
@@ -247,7 +247,7 @@ impl<'a> ChatDecoder<'a> {
                 return Err(Fault::reported(&json!({"code": reason, "message": message})));
             }
             self.ending = self.ending.max(Some(ending));
-            self.progress = Progress::Lingering;
+            self.progress = Progress::AwaitingUsage;
         }
         Ok(())
     }
@@ -342,7 +342,7 @@ fn texts(parts: &[Json<'_>]) -> String {
 fn sources(json: &str) -> impl Iterator<Item = Citation> {
     let sources: Vec<Value> = serde_json::from_str(json).unwrap_or_default();
     sources.into_iter().filter_map(|source| match source {
-        Value::String(url) => prose::citation(&json!({"url": url}), 0, false),
-        object => prose::citation(&object, 0, false),
+        Value::String(url) => text_decoder::citation(&json!({"url": url}), 0, false),
+        object => text_decoder::citation(&object, 0, false),
     })
 }

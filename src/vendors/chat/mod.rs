@@ -16,7 +16,7 @@ use self::request::Completion;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::common::model_list;
-use super::profile::{PROMISES, rule};
+use super::profile::{CONSTRAINT_FIELDS, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Error;
@@ -55,13 +55,13 @@ pub(super) const KIND: Kind = Kind {
 
 const PROFILE: Profile = Profile {
     kind: "chat",
-    remembers: false,
+    keeps_threads: false,
     tool_limits: ToolLimits { max_tools: 128, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: false,
     missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
     option_rules: &[
-        rule(PROMISES, Mapped, "Sent, and verified too, since some servers ignore it."),
+        rule(CONSTRAINT_FIELDS, Mapped, "Sent, and verified too, since some servers ignore it."),
         rule(SAME_NAME, Mapped, "Sent as it is."),
         rule(&["stop"], Mapped, "Sent, and enforced too, since some servers ignore it."),
         rule(&["max_output_tokens"], Mapped, "Sent in the backend's `max_tokens_field`."),

@@ -170,7 +170,7 @@ impl<'a> Completion<'a> {
         match self.prompt.tool_choice {
             ToolChoice::Required | ToolChoice::Allowed { required: true, .. } => Some(json!("required")),
             ToolChoice::Named(tool) => {
-                Some(json!({"type": "function", "function": {"name": self.prompt.entrance(tool)}}))
+                Some(json!({"type": "function", "function": {"name": self.prompt.vendor_tool_name(tool)}}))
             }
             _ => None,
         }

@@ -14,14 +14,14 @@ pub(in crate::vendors) trait Decoder: Send {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
 
     /// Decodes a reply that is one JSON body.
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
 
     fn progress(&self) -> Progress;
 
     /// Notes that the stream has said `[DONE]`. By itself that proves nothing: gateways add it to a broken stream too.
     fn done_marker(&mut self) {}
 
-    /// Adds the last steps. No more is coming, and the progress is [`Progress::Lingering`].
+    /// Adds the last steps. No more is coming, and the progress is [`Progress::AwaitingUsage`].
     fn conclude(&mut self, _steps: &mut Vec<Step>) -> Result<(), Fault> {
         Ok(())
     }
@@ -39,7 +39,7 @@ pub(in crate::vendors) enum Progress {
     #[default]
     Open,
     /// The answer has ended, but its usage may follow.
-    Lingering,
+    AwaitingUsage,
     Done,
 }
 
@@ -114,7 +114,7 @@ impl<D: Decoder> Framed<D> {
             }
             Framing::Whole(body) => {
                 recorder.note(Direction::FromVendor, "body", || &body);
-                decoder.whole(&surrogates::replace_unpaired(body), steps)?;
+                decoder.decode_body(&surrogates::replace_unpaired(body), steps)?;
             }
         }
         self.stop(steps)
@@ -124,7 +124,7 @@ impl<D: Decoder> Framed<D> {
     pub(in crate::vendors) fn stop(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match self.decoder.progress() {
             Progress::Open => Err(Fault::cut_short()),
-            Progress::Lingering => self.decoder.conclude(steps),
+            Progress::AwaitingUsage => self.decoder.conclude(steps),
             Progress::Done => Ok(()),
         }
     }
@@ -145,7 +145,7 @@ fn dispatch(
     }
     if event.data == b"[DONE]" {
         decoder.done_marker();
-        if decoder.progress() == Progress::Lingering {
+        if decoder.progress() == Progress::AwaitingUsage {
             decoder.conclude(steps)?;
         }
         return Ok(());

@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::history::InstructionUpdate;
 use crate::model::{
     Attachment, Call, Content, ENGLISH, Error, Fate, Heading, Item, Notice, Output, Phrasebook, Role, SentCall,
 };
@@ -33,29 +34,41 @@ struct TranscriptEntry<'a> {
 impl<'a> Message<'a> {
     /// Writes the message. One over `max_chars` loses its oldest turns if the prompt allows that, and otherwise fails.
     pub(in crate::vendors) fn compose(prompt: &Prompt<'a>) -> Result<Self, Error> {
-        let after_last_reply = prompt.unseen.iter().rposition(Item::is_reply).map_or(0, |index| index + 1);
-        let (past, new) = prompt.unseen.split_at(after_last_reply);
+        let (prefill, items) = split_prefill(prompt);
+        let after_last_reply = items.iter().rposition(Item::is_reply).map_or(0, |index| index + 1);
+        let (past, new) = items.split_at(after_last_reply);
         let mut writer = Writer::new(prompt);
         let mut transcript = Transcript::new(past, &mut writer);
-        let opening = instructions_section(prompt);
-        let closing = correction_and_demands(prompt);
+        let mut opening = instructions_section(prompt, prompt.instructions);
+        let closing = correction_and_constraints(prompt) + &prefill;
         let is_alone = opening.is_empty() && closing.is_empty() && past.is_empty();
         let verbatim = if is_alone { lone_user_text(new, prompt.phrases) } else { None };
-        let body = if verbatim.is_some() { String::new() } else { writer.new_items(new) };
-
-        let assemble = |transcript: &Transcript<'_>| {
-            [opening.as_str(), &transcript.section(prompt.phrases), &body, &closing].concat().trim_end().to_owned()
+        let body = match verbatim {
+            Some(_) => String::new(),
+            None if prefill.is_empty() => writer.new_items(new),
+            None => writer.items(new),
         };
-        let mut text = verbatim.unwrap_or_else(|| assemble(&transcript));
+
+        let assemble = |opening: &str, transcript: &Transcript<'_>| {
+            [opening, &transcript.section(prompt.phrases), &body, &closing].concat().trim_end().to_owned()
+        };
+        let mut text = verbatim.unwrap_or_else(|| assemble(&opening, &transcript));
+        let mut has_all_instructions = true;
         loop {
             let excess = text.chars().count().saturating_sub(prompt.max_chars);
             if excess == 0 {
                 break;
             }
-            if !prompt.may_truncate || !transcript.drop_oldest(new, excess) {
+            if prompt.may_truncate
+                && has_all_instructions
+                && let Some(fewer) = fewer_instructions(prompt, excess)
+            {
+                opening = instructions_section(prompt, &fewer);
+                has_all_instructions = false;
+            } else if !prompt.may_truncate || !transcript.drop_oldest(new, excess) {
                 return Err(too_long(excess, prompt));
             }
-            text = assemble(&transcript);
+            text = assemble(&opening, &transcript);
         }
         // Django REST framework refuses a NUL, and one in a tool's output would block its conversation for good.
         if text.contains('\0') {
@@ -65,7 +78,7 @@ impl<'a> Message<'a> {
         let mut attached = HashSet::new();
         let kept = transcript.entries.iter().flat_map(|entry| entry.items).chain(new);
         let attachments = kept.flat_map(Item::attachments).filter(|file| attached.insert(file.digest)).collect();
-        Ok(Self { text, attachments, truncated: transcript.truncated })
+        Ok(Self { text, attachments, truncated: transcript.truncated || !has_all_instructions })
     }
 
     pub(in crate::vendors) fn notices(&self) -> Vec<Notice> {
@@ -131,13 +144,14 @@ impl TranscriptEntry<'_> {
 
 fn too_long(excess: usize, prompt: &Prompt<'_>) -> Error {
     let limit = prompt.max_chars;
-    let hint = if !prompt.instructions_heard && prompt.instructions.chars().count() > limit / 2 {
-        "most of it is instructions; system messages add up, so send a prompt that changes as `instructions`"
-    } else if prompt.may_truncate {
-        "shorten it"
-    } else {
-        "shorten it, or set truncation to \"auto\""
-    };
+    let hint =
+        if *prompt.instruction_update == InstructionUpdate::Whole && prompt.instructions.chars().count() > limit / 2 {
+            "most of it is instructions; system messages add up, so send a prompt that changes as `instructions`"
+        } else if prompt.may_truncate {
+            "shorten it"
+        } else {
+            "shorten it, or set truncation to \"auto\""
+        };
     Error::too_long(format!(
         "the vendor's message would be {excess} characters over max_message_chars ({limit}); {hint}"
     ))
@@ -165,27 +179,57 @@ fn imitates_heading(text: &str, phrases: &Phrasebook) -> bool {
     ENGLISH.has_heading_in(text) || (!std::ptr::eq(phrases, &ENGLISH) && phrases.has_heading_in(text))
 }
 
-fn instructions_section(prompt: &Prompt<'_>) -> String {
-    let headings = &prompt.phrases.headings;
-    if prompt.instructions_heard {
-        String::new()
-    } else if let Some(lines) = prompt.changed_instructions {
-        section(&headings.changed_instructions, lines)
-    } else if prompt.instructions.is_empty() {
-        format!("{}\n\n", headings.no_instructions)
-    } else {
-        section(&headings.instructions, prompt.instructions)
+/// Takes a reply off the end of the new items, and writes the section that asks the model to continue it.
+fn split_prefill<'a>(prompt: &Prompt<'a>) -> (String, &'a [Item]) {
+    match prompt.unseen.split_last() {
+        Some((Item::Message(message), earlier)) if message.role == Role::Assistant => {
+            let text = message.content.text();
+            (if is_blank(&text) { String::new() } else { section(&prompt.phrases.headings.prefill, &text) }, earlier)
+        }
+        _ => (String::new(), prompt.unseen),
     }
 }
 
-fn correction_and_demands(prompt: &Prompt<'_>) -> String {
+/// Writes what the thread lacks of the instructions. `whole` is their text, if it lacks them all.
+fn instructions_section(prompt: &Prompt<'_>, whole: &str) -> String {
+    let headings = &prompt.phrases.headings;
+    match prompt.instruction_update {
+        InstructionUpdate::Known => String::new(),
+        InstructionUpdate::Whole if whole.is_empty() => format!("{}\n\n", headings.no_instructions),
+        InstructionUpdate::Whole => section(&headings.instructions, whole),
+        InstructionUpdate::Lines { renumbered, added } => {
+            let sections = [(&headings.renumbered_instructions, renumbered), (&headings.added_instructions, added)];
+            sections
+                .into_iter()
+                .filter(|(_, lines)| !lines.is_empty())
+                .map(|(heading, lines)| section(heading, lines))
+                .collect()
+        }
+    }
+}
+
+/// Leaves out the oldest system messages inside the transcript, where the instructions take over half of the message.
+fn fewer_instructions(prompt: &Prompt<'_>, excess: usize) -> Option<String> {
+    let remark = prompt.phrases.history.instructions_left_out;
+    let (opening, later) = prompt.instructions.split_at_checked(prompt.opening_instructions.len())?;
+    let over_half = prompt.instructions.chars().count().checked_sub(prompt.max_chars / 2)?;
+    if later.is_empty() || *prompt.instruction_update != InstructionUpdate::Whole {
+        return None;
+    }
+    let dropped_chars = excess.min(over_half) + remark.len() + 2;
+    let rest = later.char_indices().nth(dropped_chars).map_or("", |(index, _)| later.split_at(index).1);
+    let whole_paragraphs = rest.split_once("\n\n").map_or("", |(_, kept)| kept);
+    Some([opening, remark, whole_paragraphs].join("\n\n").trim().to_owned())
+}
+
+fn correction_and_constraints(prompt: &Prompt<'_>) -> String {
     let headings = &prompt.phrases.headings;
     let mut sections = String::new();
     if let Some(rejected) = prompt.rejected {
-        sections += &section(&headings.correction, &rejected.faults.join("\n"));
+        sections += &section(&headings.correction, &rejected.violations.join("\n"));
     }
-    if !prompt.demands.is_empty() {
-        sections += &section(&headings.demands, &prompt.demands.join("\n"));
+    if !prompt.constraints.is_empty() {
+        sections += &section(&headings.constraints, &prompt.constraints.join("\n"));
     }
     sections
 }

@@ -22,7 +22,7 @@ pub(in crate::vendors) struct Reader<D> {
     body: Option<Incoming>,
     pub(in crate::vendors) framed: Framed<D>,
     /// How long to wait for the usage of an answer that has ended.
-    lingers_until: Option<Instant>,
+    awaits_usage_until: Option<Instant>,
     last_read: Option<Instant>,
 }
 
@@ -37,7 +37,7 @@ impl<D: Decoder> Reader<D> {
         Self {
             body: Some(response.into_body()),
             framed: Framed::new(is_event_stream, api.max_event_bytes, decoder),
-            lingers_until: None,
+            awaits_usage_until: None,
             last_read: None,
         }
     }
@@ -45,7 +45,7 @@ impl<D: Decoder> Reader<D> {
     /// Waits for the next bytes, and decodes them with any others that have arrived.
     pub(in crate::vendors) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let body = self.body.as_mut().ok_or_else(Fault::cut_short)?;
-        let mut frame = match self.lingers_until {
+        let mut frame = match self.awaits_usage_until {
             None => body.frame().await,
             Some(deadline) => match timeout_at(deadline, body.frame()).await {
                 Ok(frame) => frame,
@@ -73,7 +73,9 @@ impl<D: Decoder> Reader<D> {
         }
         match self.framed.decoder.progress() {
             Progress::Open => {}
-            Progress::Lingering => self.lingers_until = self.lingers_until.or(Some(Instant::now() + USAGE_WAIT)),
+            Progress::AwaitingUsage => {
+                self.awaits_usage_until = self.awaits_usage_until.or(Some(Instant::now() + USAGE_WAIT))
+            }
             Progress::Done => self.release_connection(),
         }
         Ok(())

@@ -104,7 +104,7 @@ impl<'a> Rounds<'a> {
                     let answered = Answered {
                         id: ids.next(&call.call_id, as_made.and_then(|call| call.vendor_id.as_deref())),
                         fields: as_made.map(|call| &call.fields),
-                        name: prompt.tools.entrance(&call.tool),
+                        name: prompt.tools.vendor_tool_name(&call.tool),
                         arguments: prompt.tools.arguments(call),
                         caller: call.caller.as_deref(),
                         result: Cow::default(),
@@ -160,8 +160,8 @@ impl<'a> Rounds<'a> {
 
     /// Adds what the server is not told in its own terms. A user's message may not follow a result everywhere.
     fn add_demands(&mut self, prompt: &Prompt<'_>) {
-        if !prompt.demands.is_empty() {
-            self.add_instructions(&prompt.demands.join(prompt.phrases.space));
+        if !prompt.constraints.is_empty() {
+            self.add_instructions(&prompt.constraints.join(prompt.phrases.space));
         }
     }
 

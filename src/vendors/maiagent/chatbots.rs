@@ -1,8 +1,9 @@
-//! Lists the chatbots of an account.
+//! Lists the chatbots of an account, and reads their settings.
 
 use serde_json::Value;
 
 use crate::model::Error;
+use crate::tools::folded;
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::{NamedTarget, Target};
 
@@ -12,9 +13,17 @@ pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> {
 
 /// Reads one chatbot's name.
 pub(super) async fn name(api: &Api, target: &Target) -> Result<String, Error> {
-    let path = format!("chatbots/{}", target.id);
-    let chatbot = api.fetch(&path, &target.setting).await.map_err(|fault| fault.error)?;
-    Ok(chatbot["name"].as_str().unwrap_or_default().to_owned())
+    Ok(settings(api, target).await?["name"].as_str().unwrap_or_default().to_owned())
+}
+
+pub(super) async fn settings(api: &Api, target: &Target) -> Result<Value, Error> {
+    api.fetch(&format!("chatbots/{}", target.id), &target.setting).await.map_err(|fault| fault.error)
+}
+
+/// Finds one of a chatbot's settings in camel case or snake case.
+pub(super) fn setting<'a>(chatbot: &'a Value, name: &str) -> Option<&'a Value> {
+    let name = folded(name);
+    chatbot.as_object()?.iter().find(|(key, _)| folded(key) == name).map(|(_, value)| value)
 }
 
 fn named(chatbot: &Value) -> Option<NamedTarget> {

@@ -104,7 +104,7 @@ impl Call for Completion<'_> {
     }
 
     async fn send(self) -> Result<Reader<CompletionDecoder>, Fault> {
-        let MaiAgent { api, uploads } = self.backend;
+        let MaiAgent { api, uploads, .. } = self.backend;
         let mut upload_again = false;
         loop {
             let mut attachments = Vec::new();

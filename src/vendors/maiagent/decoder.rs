@@ -59,7 +59,7 @@ impl Decoder for CompletionDecoder {
         self.read_frame(parse(event.data)?, steps)
     }
 
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         let mut frame: Frame = parse(body)?;
         // One of MaiAgent's pages shows a whole reply without `done`.
         if frame.done.is_none() && (frame.content.is_some() || frame.content_payload.is_some()) {

@@ -7,6 +7,7 @@ mod completion;
 mod contacts;
 mod decoder;
 mod knowledge;
+mod modes;
 mod options;
 mod pages;
 mod probe;
@@ -20,6 +21,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use self::completion::Completion;
+use self::modes::ReplyModes;
 use self::upload::Uploads;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
@@ -34,6 +36,7 @@ use crate::vendors::BackendSettings;
 pub(super) struct MaiAgent {
     api: Api,
     uploads: Uploads,
+    reply_modes: ReplyModes,
 }
 
 pub(super) const KIND: Kind = Kind {
@@ -50,7 +53,7 @@ pub(super) const KIND: Kind = Kind {
 
 const PROFILE: Profile = Profile {
     kind: "maiagent",
-    remembers: true,
+    keeps_threads: true,
     tool_limits: ToolLimits { max_tools: 20, schemas: Schemas::Recased { max_chars: 4000 }, ..ToolLimits::PLAIN },
     reports_usage: false,
     freezes_tools: false,
@@ -67,7 +70,7 @@ impl MaiAgent {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
         // Without the final slash the vendor redirects.
         let conventions = HttpConventions { vendor: "MaiAgent", key_scheme: "Api-Key", path_end: "/", headers: &[] };
-        Ok(Self { api: Api::new(settings, conventions)?, uploads: Uploads::new() })
+        Ok(Self { api: Api::new(settings, conventions)?, uploads: Uploads::new(), reply_modes: ReplyModes::new() })
     }
 }
 
@@ -95,6 +98,10 @@ impl Backend for MaiAgent {
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, thread: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
         Ok(Completion::new(self, *prompt, thread)?.into_run())
+    }
+
+    async fn why_tools_are_ignored(&self, target: &Target) -> Option<String> {
+        self.reply_modes.why_tools_are_ignored(&self.api, target).await
     }
 
     fn knowledge(&self) -> Option<&dyn Knowledge> {

@@ -11,8 +11,8 @@ use crate::model::{Error, ErrorKind, quoted};
 use crate::tools::VendorCall;
 use crate::vendors::common::api;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::prose::{Layout, Prose};
 use crate::vendors::common::sse::SseEvent;
+use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::{Fault, Step, common};
 
 pub(super) struct TurnDecoder {
@@ -21,8 +21,8 @@ pub(super) struct TurnDecoder {
     pub(super) earlier_turn: String,
     /// The calls that were just answered. The session may go on listing them for a moment.
     answered: HashSet<String>,
-    text: Prose,
-    reasoning: Prose,
+    text: TextDecoder,
+    reasoning: TextDecoder,
     progress: Progress,
 }
 
@@ -112,7 +112,7 @@ impl Decoder for TurnDecoder {
     }
 
     /// A session that was created without a stream, as when the creation was repeated.
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.name_session(&parse::<SessionView>(body)?.id, steps);
         Ok(())
     }
@@ -124,8 +124,8 @@ impl Decoder for TurnDecoder {
 
 impl TurnDecoder {
     pub(super) fn new(state: State, answered: HashSet<String>, layout: Layout) -> Self {
-        let text = Prose::answer(layout);
-        let reasoning = Prose::reasoning();
+        let text = TextDecoder::answer(layout);
+        let reasoning = TextDecoder::reasoning();
         Self { state, earlier_turn: String::new(), answered, text, reasoning, progress: Progress::Open }
     }
 

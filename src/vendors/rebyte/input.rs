@@ -2,6 +2,7 @@
 
 use serde_json::{Value, json};
 
+use crate::history::InstructionUpdate;
 use crate::model::{Attachment, Error, quoted};
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::message::Message;
@@ -17,7 +18,13 @@ impl<'a> Input<'a> {
     pub(super) fn of(prompt: &Prompt<'a>) -> Result<Self, Fault> {
         let results = Results::of(prompt)?;
         // A session takes only user messages, so missed turns go as a transcript. Instructions have a field.
-        let rest = Prompt { instructions_heard: true, seen: &[], unseen: results.rest, sent_calls: &[], ..*prompt };
+        let rest = Prompt {
+            instruction_update: &InstructionUpdate::Known,
+            seen: &[],
+            unseen: results.rest,
+            sent_calls: &[],
+            ..*prompt
+        };
         let message = if results.are_all() { None } else { Some(Message::compose(&rest)?) };
         let input = Self { results, message };
         match input.attachments().into_iter().find(|file| !file.is_image() && !file.is_text()) {

@@ -19,7 +19,7 @@ use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::{Emulated, Mapped};
 use crate::model::{Error, RemoteKind};
-use crate::tools::{Owner, ToolLimits, ToolSet};
+use crate::tools::{ToolAuthority, ToolLimits, ToolSet};
 use crate::vendors::BackendSettings;
 
 pub(super) struct Rebyte {
@@ -40,8 +40,8 @@ pub(super) const KIND: Kind = Kind {
 
 const PROFILE: Profile = Profile {
     kind: "rebyte",
-    remembers: true,
-    tool_limits: ToolLimits { is_reserved, owner: Owner::Both, ..ToolLimits::PLAIN },
+    keeps_threads: true,
+    tool_limits: ToolLimits { is_reserved, authority: ToolAuthority::Both, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: true,
     missing_call_hint: "Rebyte cannot force a call, so its model must choose to make one",
@@ -117,6 +117,6 @@ impl Backend for Rebyte {
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
     super::fuzzing::decoding(input, || {
-        decoder::TurnDecoder::new(State::default(), Default::default(), super::common::prose::Layout::Separate)
+        decoder::TurnDecoder::new(State::default(), Default::default(), super::common::text_decoder::Layout::Separate)
     });
 }

@@ -18,8 +18,8 @@ use crate::model::{Error, Notice};
 use crate::observe::{Recorder, TraceContext};
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::common::inline::Inlined;
-use crate::vendors::common::prose::Layout;
 use crate::vendors::common::reader::Reader;
+use crate::vendors::common::text_decoder::Layout;
 use crate::vendors::{Delivery, Fault, Prompt, Run, Step};
 
 pub(super) struct SessionRun<'a> {

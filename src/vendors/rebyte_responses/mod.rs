@@ -14,7 +14,7 @@ use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::Mapped;
 use crate::model::{Error, ErrorKind, RemoteKind};
-use crate::tools::{Owner, ToolLimits, ToolSet};
+use crate::tools::{ToolAuthority, ToolLimits, ToolSet};
 use crate::vendors::BackendSettings;
 
 pub(super) struct RebyteResponses {
@@ -35,8 +35,8 @@ pub(super) const KIND: Kind = Kind {
 
 const PROFILE: Profile = Profile {
     kind: "rebyte-responses",
-    remembers: true,
-    tool_limits: ToolLimits { owner: Owner::Agent, ..ToolLimits::PLAIN },
+    keeps_threads: true,
+    tool_limits: ToolLimits { authority: ToolAuthority::Agent, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: true,
     missing_call_hint: "The tool must be among the agent's client tools; `responses-bridge check --live` compares them",

@@ -6,6 +6,7 @@ use hyper::Request;
 use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
+use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::{Attachment, Notice};
 use crate::vendors::common::api::{self, Api, JSON};
@@ -36,7 +37,7 @@ impl<'a> ResponseRequest<'a> {
         let has_files = results.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
         let input = if results.outputs.is_empty() {
             Input::Message(Message::compose(&prompt)?)
-        } else if results.are_all() && prompt.instructions_heard && !has_files {
+        } else if results.are_all() && *prompt.instruction_update == InstructionUpdate::Known && !has_files {
             Input::Outputs(results)
         } else {
             // What Rebyte does with a message while calls are open is undocumented.

@@ -11,11 +11,11 @@ use serde_json::{Value, json};
 
 use super::calls::{Address, Calls};
 use super::ending;
-use crate::model::{Hosted, InForce, IncompleteReason};
+use crate::model::{EffectiveSettings, Hosted, IncompleteReason};
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::prose::{Layout, Prose};
 use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::common::usage;
 use crate::vendors::{Fault, Prompt, Step};
@@ -26,8 +26,8 @@ pub(super) const PLAIN_TEXT: &str = "text";
 pub(super) const ENCRYPTED: &str = "encrypted.";
 
 pub(in crate::vendors) struct ResponseDecoder {
-    answer: Prose,
-    reasoning: Prose,
+    answer: TextDecoder,
+    reasoning: TextDecoder,
     /// The form of the open reasoning. Where a server sends both, the first to come counts.
     reasoning_form: Option<ReasoningForm>,
     summary_index: Option<u64>,
@@ -133,7 +133,7 @@ impl Decoder for ResponseDecoder {
         Ok(())
     }
 
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.end(parse(body)?, None, steps)
     }
 
@@ -148,11 +148,11 @@ impl ResponseDecoder {
     }
 
     pub(super) fn with(layout: Layout, passes_hosted: bool, max_bytes: usize) -> Self {
-        let mut answer = Prose::answer(layout);
+        let mut answer = TextDecoder::answer(layout);
         answer.keeps_files = passes_hosted;
         Self {
             answer,
-            reasoning: Prose::reasoning(),
+            reasoning: TextDecoder::reasoning(),
             reasoning_form: None,
             summary_index: None,
             calls: Calls::new(max_bytes),
@@ -198,7 +198,7 @@ impl ResponseDecoder {
             steps.extend(self.calls.complete(&listed_calls)?.into_iter().map(Step::Call));
         }
         steps.extend(usage.map(Step::Usage));
-        steps.push(Step::InForce(InForce::read(&response["service_tier"], &response["reasoning"])));
+        steps.push(Step::EffectiveSettings(EffectiveSettings::read(&response["service_tier"], &response["reasoning"])));
         steps.push(Step::End(incomplete));
         self.progress = Progress::Done;
         Ok(())

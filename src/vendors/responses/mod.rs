@@ -15,7 +15,7 @@ pub(super) use self::request::SchemaFormat;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::common::model_list;
-use super::profile::{PROMISES, rule};
+use super::profile::{CONSTRAINT_FIELDS, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Error;
@@ -42,13 +42,13 @@ pub(super) const KIND: Kind = Kind {
 
 const PROFILE: Profile = Profile {
     kind: "responses",
-    remembers: false,
+    keeps_threads: false,
     tool_limits: ToolLimits { runs_hosted: true, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: false,
     missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
     option_rules: &[
-        rule(PROMISES, Mapped, "Sent, and verified too, since some servers ignore it."),
+        rule(CONSTRAINT_FIELDS, Mapped, "Sent, and verified too, since some servers ignore it."),
         rule(SAME_NAME, Mapped, "Sent as it is."),
         rule(&["text.verbosity"], Mapped, "Sent as it is."),
     ],
@@ -111,7 +111,7 @@ impl Backend for ResponsesServer {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    use super::common::prose::Layout;
+    use super::common::text_decoder::Layout;
 
     let layout = [Layout::Separate, Layout::Joined, Layout::JoinedWithoutCommentary][input.len() % 3];
     super::fuzzing::decoding(input, || ResponseDecoder::with(layout, true, 1 << 20));

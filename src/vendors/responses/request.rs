@@ -278,7 +278,7 @@ impl<'a> ResponseRequest<'a> {
     fn tool_choice(&self) -> Option<Value> {
         match self.prompt.tool_choice {
             ToolChoice::Required | ToolChoice::Allowed { required: true, .. } => Some(json!("required")),
-            ToolChoice::Named(tool) => Some(json!({"type": "function", "name": self.prompt.entrance(tool)})),
+            ToolChoice::Named(tool) => Some(json!({"type": "function", "name": self.prompt.vendor_tool_name(tool)})),
             ToolChoice::Hosted(tool) => Some(tool.clone()),
             _ => None,
         }

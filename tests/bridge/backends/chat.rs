@@ -35,7 +35,7 @@ async fn instructions_become_one_leading_message_unless_the_backend_keeps_them_i
     let input = json!([user("x"), {"role": "developer", "content": "b"}, user("y")]);
     let rig = Rig::of_all_kinds().await;
     rig.turn(chat(json!({"instructions": "a", "input": input})), []).await;
-    assert_eq!(rig.last().body["messages"], json!([system("b\n\na"), user("x\n\ny")]));
+    assert_eq!(rig.last().body["messages"], json!([system("a\n\nb"), user("x\n\ny")]));
 
     let tail = format!(
         "[backends.own]\nkind = 'chat'\nbase_url = '{}'\nsystem_messages = 'in-place'\n[models.own]\nbackend = 'own'\ntarget = '{}'",

@@ -147,7 +147,7 @@ async fn a_failure_is_never_an_answer_and_its_retry_says_nothing_twice() {
 #[tokio::test]
 async fn refusals_keep_their_meaning_and_leave_the_thread_as_it_was() {
     each_kind(async |rig, _, ask| {
-        let first = rig.turn(ask(json!({"input": "Hello."})), [say("Hi.")]).await;
+        let first = rig.turn(ask(json!({"input": format!("Hello. {}", ask(json!({})))})), [say("Hi.")]).await;
         let next = ask(json!({"previous_response_id": first.id(), "input": "Go on."}));
         let too_long = r#"{"message": {"content": ["The maximum context length is 8 tokens."]}}"#;
         for (theirs, body, ours, code) in [

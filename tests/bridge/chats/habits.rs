@@ -18,7 +18,9 @@ enum Habit {
     ChangesMetadata,
     AddsContext,
     AddsReminder,
+    AddsMessage,
     DropsRounds,
+    ClearsResults,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -79,7 +81,8 @@ impl<'a> Chat<'a> {
         let answer = format!("Answer {number} of {}.", self.name);
         let mut turn = match self.habit {
             Habit::AddsContext => vec![user(&format!("<context>Passage {number}</context>\n{question}"))],
-            Habit::AddsReminder => vec![user(&question), system("Remember to be brief.")],
+            Habit::AddsReminder => vec![user(&question), system(&format!("Remember that this is turn {number}."))],
+            Habit::AddsMessage => vec![user(&format!("The open page is number {number}.")), user(&question)],
             _ => vec![user(&question)],
         };
         if self.habit == Habit::RunsGuardrail {
@@ -103,7 +106,7 @@ impl<'a> Chat<'a> {
 
     /// Runs two rounds of two calls, if the habit is about tools. Returns what the application keeps of them.
     async fn run_tools(&mut self, number: usize, turn: &mut Vec<Value>) -> Vec<Value> {
-        if ![Habit::SplitsRounds, Habit::MergesRounds, Habit::DropsRounds].contains(&self.habit) {
+        if ![Habit::SplitsRounds, Habit::MergesRounds, Habit::DropsRounds, Habit::ClearsResults].contains(&self.habit) {
             return Vec::new();
         }
         for narration in ["Let me look.", ""] {
@@ -120,6 +123,9 @@ impl<'a> Chat<'a> {
         match self.habit {
             Habit::MergesRounds => rounds.sort_by_key(|item| item["type"] == "function_call_output"),
             Habit::DropsRounds => rounds.clear(),
+            Habit::ClearsResults => {
+                rounds.iter_mut().filter_map(|item| item.get_mut("output")).for_each(|text| *text = json!("[cleared]"))
+            }
             _ => {}
         }
         rounds
@@ -144,9 +150,16 @@ impl<'a> Chat<'a> {
 
 const HARMLESS: [Habit; 5] =
     [Habit::TrimsReplies, Habit::RemovesReasoningTags, Habit::SplitsRounds, Habit::MergesRounds, Habit::RunsGuardrail];
-/// Each of these shows at the second question, when one reply is too little proof without an identity.
-const EARLY: [Habit; 5] =
-    [Habit::DatesItsPrompt, Habit::ChangesMetadata, Habit::AddsContext, Habit::AddsReminder, Habit::DropsRounds];
+/// Each of these takes something away from every exchange.
+const LOSSY: [Habit; 7] = [
+    Habit::DatesItsPrompt,
+    Habit::ChangesMetadata,
+    Habit::AddsContext,
+    Habit::AddsReminder,
+    Habit::AddsMessage,
+    Habit::DropsRounds,
+    Habit::ClearsResults,
+];
 
 async fn assert_takes(rig: &Rig, habit: Habit, identity: Identity, conversations: usize) {
     assert_eq!(Chat::new(rig, habit, identity).run().await, conversations, "{habit:?}, {identity:?}");
@@ -166,34 +179,42 @@ async fn harmless_rewriting_keeps_one_conversation_even_when_the_history_must_be
 }
 
 #[tokio::test]
-async fn a_tolerant_history_keeps_one_conversation_and_two_at_most_without_an_identity() {
-    on_each_store(TOLERANT, async |rig| {
-        for front in FRONTS {
+async fn a_chat_id_keeps_one_conversation_through_all_but_a_window() {
+    on_each_store("", async |rig| {
+        for (front, identity) in [(Front::Responses, Identity::ChatId), (Front::Chat, Identity::OpenWebUiChatId)] {
             rig.use_front(front);
-            for (identity, conversations) in [(Identity::Anonymous, 2), (Identity::User, 1), (Identity::ChatId, 1)] {
-                assert_takes(rig, Habit::RunsGuardrail, identity, 1).await;
-                assert_takes(rig, Habit::KeepsSixMessages, identity, 1).await;
-                for habit in EARLY {
-                    assert_takes(rig, habit, identity, conversations).await;
-                }
+            for habit in LOSSY.into_iter().chain([Habit::RunsGuardrail]) {
+                assert_takes(rig, habit, identity, 1).await;
             }
+            assert_takes(rig, Habit::KeepsSixMessages, identity, 8).await;
         }
     })
     .await;
 }
 
 #[tokio::test]
-async fn the_default_is_tolerant_on_chat_completions_and_for_a_named_chat_but_exact_always_wins() {
-    for (setting, front, identity, conversations) in [
-        ("", Front::Chat, Identity::User, 1),
-        ("", Front::Responses, Identity::ChatId, 1),
-        ("", Front::Responses, Identity::OpenWebUiChatId, 1),
-        ("", Front::Responses, Identity::User, 10),
-        ("history = 'exact'", Front::Chat, Identity::ChatId, 10),
-    ] {
-        let mut rig = Rig::with(Setup { model: setting, ..Setup::default() }).await;
+async fn a_tolerant_history_keeps_one_conversation_for_a_user_or_a_chat_id() {
+    let mut rig = Rig::with(Setup { model: TOLERANT, ..Setup::default() }).await;
+    for (front, identity) in [(Front::Responses, Identity::User), (Front::Chat, Identity::ChatId)] {
         rig.use_front(front);
-        assert_takes(&rig, Habit::AddsContext, identity, conversations).await;
+        for habit in LOSSY.into_iter().chain([Habit::KeepsSixMessages, Habit::RunsGuardrail]) {
+            assert_takes(&rig, habit, identity, 1).await;
+        }
+    }
+}
+
+#[tokio::test]
+async fn without_that_evidence_each_loss_is_a_rebuild_on_either_api() {
+    for (setting, identity) in
+        [("", Identity::User), (TOLERANT, Identity::Anonymous), ("history = 'exact'", Identity::ChatId)]
+    {
+        let mut rig = Rig::with(Setup { model: setting, ..Setup::default() }).await;
+        for front in FRONTS {
+            rig.use_front(front);
+            for habit in [Habit::DatesItsPrompt, Habit::AddsContext, Habit::DropsRounds] {
+                assert_takes(&rig, habit, identity, 10).await;
+            }
+        }
     }
 }
 
@@ -211,8 +232,9 @@ async fn a_guardrail_with_the_chats_ids_takes_neither_its_thread_nor_its_convers
 }
 
 #[tokio::test]
-async fn a_handoff_continues_and_so_does_the_next_question_to_either_agent() {
-    let rig = Rig::start().await;
+async fn a_handoff_continues_and_so_does_the_next_question_to_either_agent_of_a_named_chat() {
+    let mut rig = Rig::start().await;
+    rig.client = rig.client.header("x-bridge-chat", "chat-1");
     let mut input = vec![user("one")];
     for (agent, beat, next) in [
         ("Pass the customer to the right desk.", order_call(), None),
@@ -272,7 +294,7 @@ async fn a_call_id_proves_a_thread_whose_replies_do_not() {
 
 #[tokio::test]
 async fn a_chat_may_get_the_same_answer_again_and_again() {
-    let rig = Rig::start().await;
+    let rig = Rig::with(Setup { model: TOLERANT, ..Setup::default() }).await;
     let mut messages = Vec::new();
     for number in 0..6 {
         messages.push(user(&format!("Question {number}")));
@@ -284,7 +306,7 @@ async fn a_chat_may_get_the_same_answer_again_and_again() {
 
 #[tokio::test]
 async fn a_tolerant_chat_stores_no_content() {
-    let rig = Rig::start().await;
+    let rig = Rig::with(Setup { model: TOLERANT, ..Setup::default() }).await;
     let client = rig.client.header("x-bridge-chat", "secret");
     let mut messages = vec![system("A secret\nprompt"), user("secret 1")];
     for thread in ["new", "continued"] {

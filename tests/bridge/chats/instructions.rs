@@ -9,10 +9,9 @@ fn mentions(texts: &[String], words: &str) -> Vec<usize> {
 
 #[tokio::test]
 async fn a_dated_prompt_is_sent_as_its_changed_line_and_whole_every_twenty_turns() {
-    let ways = ["replay", "instructions by id", "system messages by id"];
-    for (way, separator) in ways.into_iter().flat_map(|way| [(way, "\n"), (way, " ")]) {
-        let dated_prompt = |minute| dated_prompt(minute).replace('\n', separator);
-        let rig = Rig::start().await;
+    for way in ["replay", "by id"] {
+        let mut rig = Rig::start().await;
+        rig.client = rig.client.header("x-bridge-chat", "chat-1");
         let mut history = Vec::new();
         let mut previous = Value::Null;
         for minute in 0..45 {
@@ -21,10 +20,7 @@ async fn a_dated_prompt_is_sent_as_its_changed_line_and_whole_every_twenty_turns
             history.push(question.clone());
             let body = match way {
                 "replay" => json!({"input": ([&[system(&prompt)], &history[..]].concat())}),
-                "instructions by id" => {
-                    json!({"previous_response_id": previous, "instructions": prompt, "input": [question]})
-                }
-                _ => json!({"previous_response_id": previous, "input": [system(&prompt), question]}),
+                _ => json!({"previous_response_id": previous, "instructions": prompt, "input": [question]}),
             };
             let reply = rig.turn(body, [say("Yes.")]).await;
             history.push(reply.output()[0].clone());
@@ -69,12 +65,14 @@ async fn a_repeat_waits_for_a_question_and_never_makes_a_message_too_long() {
 }
 
 #[tokio::test]
-async fn instructions_that_lose_a_line_are_sent_whole() {
+async fn instructions_that_lose_or_reword_a_line_are_sent_whole() {
     let rig = Rig::start().await;
-    let first = rig.turn(json!({"instructions": "Be kind.\nGive refunds.\nBe brief.", "input": "one"}), []).await;
-    rig.turn(json!({"previous_response_id": first.id(), "instructions": "Be kind.\nBe brief.", "input": "two"}), [])
-        .await;
-    assert_has(&rig.sent_text(), "in place of any that it gave earlier:\n```\nBe kind.\nBe brief.\n```");
+    for now in ["Be kind.\nBe brief.", "Be kind.\nMention the sale.\nBe brief."] {
+        let first =
+            rig.turn(json!({"instructions": "Be kind.\nYou may give refunds.\nBe brief.", "input": "one"}), []).await;
+        rig.turn(json!({"previous_response_id": first.id(), "instructions": now, "input": "two"}), []).await;
+        assert_has(&rig.sent_text(), &format!("in place of any that it gave earlier:\n```\n{now}\n```"));
+    }
 }
 
 #[tokio::test]

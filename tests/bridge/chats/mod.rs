@@ -1,9 +1,10 @@
 //! A real chat stays one vendor conversation, however its application rewrites the history.
 
-mod first_release;
+mod evidence;
 mod habits;
 mod instructions;
 mod isolation;
+mod long;
 mod reasons;
 mod stop_button;
 

@@ -2,61 +2,78 @@
 
 use crate::rig::*;
 
-/// What the second request of a chat changes. The first had a prompt, a question, metadata and a `user`.
-fn second_request(reason: &str, first: &Outcome) -> Value {
-    let prompt = system("You sell tea. It is 9:00.");
-    let history = |first_items: &[Value]| json!({"input": ([first_items, &[assistant(reason), user("Two")]].concat())});
-    let with_id = json!({"input": [prompt, user("One"), first.output()[0], user("Two")]});
-    match reason {
-        "side_request" => history(&[system("Judge whether this is safe."), user("One")]),
-        "edited" => history(&[prompt, user("One, but changed")]),
-        "shortened" => with(history(&[prompt]), json!({"model": "exact"})),
-        "instructions_changed" => {
-            with(history(&[system("You sell tea. It is 9:01."), user("One")]), json!({"model": "exact"}))
-        }
-        "metadata_changed" => with(history(&[prompt, user("One")]), json!({"maiagent": {"metadata": {"vip": true}}})),
-        "unknown_reply" => json!({"input": [prompt, user("One"), assistant("Other words"), user("Two")]}),
-        "one_reply" => with(history(&[prompt]), json!({"user": null})),
-        "other_end_user" => with(with_id, json!({"user": "bob"})),
-        "other_destination" => with(with_id, json!({"maiagent": {"sender": "bob"}})),
-        "other_chat" => with_id,
-        "shared_reply" => history(&[prompt]),
-        _ => history(&[prompt, user("One")]),
+const PROMPT: &str = "You sell tea. It is 9:00.";
+
+/// The first request of a chat. It has a prompt, some history, metadata and a `user`.
+fn opening(reason: &str) -> Vec<Value> {
+    let call = json!({"type": "function_call", "call_id": "c1", "name": "f", "arguments": "{}"});
+    let mut input = vec![system(PROMPT), user(reason), call.clone(), output(&call, "shipped")];
+    // Without a chat id, a thread keeps the details of its last exchange alone.
+    if reason != "results_dropped" {
+        input.extend([assistant("Hello."), user("Context.\nOne.")]);
     }
+    input
+}
+
+/// What the second request changes. It shows the id of the first reply, unless that would hide the reason.
+fn second_request(reason: &str, first: &Outcome) -> Value {
+    let mut input = opening(reason);
+    let mut reply = first.output()[0].clone();
+    let mut fields = json!({});
+    match reason {
+        "side_request" => input[0] = system("Judge whether this is safe."),
+        "instructions_changed" => input[0] = system("You sell tea. It is 9:01."),
+        "edited" => input[5] = user("One, but changed."),
+        "shortened" => drop(input.drain(1..5)),
+        "context_dropped" => input[5] = user("One."),
+        "results_dropped" => drop(input.drain(2..4)),
+        "metadata_changed" => fields = json!({"maiagent": {"metadata": {"vip": true}}}),
+        "other_end_user" => fields = json!({"user": "bob"}),
+        "other_destination" => fields = json!({"maiagent": {"sender": "bob"}}),
+        "unknown_reply" => reply = assistant("Other words"),
+        "shared_history" | "no_thread_left" => reply = assistant(reason),
+        _ => {}
+    }
+    let next = if reason == "context_dropped" { output(&reply, "shipped") } else { user("Two") };
+    input.extend([reply, next]);
+    with(json!({"input": input}), fields)
 }
 
 #[tokio::test]
 async fn each_rebuild_names_its_reason_and_what_would_have_avoided_it() {
-    let exact = format!("[models.exact]\nbackend = 'mai'\ntarget = '{}'\nhistory = 'exact'", sandbox::CHATBOT);
-    let top = "admin_listen = '127.0.0.1:0'\n[inspector]";
-    let rig = Rig::with(Setup { top, model: super::TOLERANT, tail: &exact, ..Setup::default() }).await;
+    let rig = Rig::with(Setup { top: "admin_listen = '127.0.0.1:0'\n[inspector]", ..Setup::default() }).await;
     let common = json!({"user": "ann", "maiagent": {"metadata": {"name": "Ann Lee"}}, "stream": true});
-    let opening = with(common.clone(), json!({"input": [system("You sell tea. It is 9:00."), user("One")]}));
+    let common = with(common, json!({"tools": [get_order()]}));
+    let mut count_before = 0;
     for (reason, remedy) in [
         ("detached", None),
         ("side_request", Some("previous_response_id")),
         ("branched", Some("x-bridge-thread: detached")),
         ("interrupted", None),
         ("no_thread_left", None),
-        ("unknown_reply", None),
-        ("one_reply", Some("x-bridge-chat")),
-        ("shared_reply", Some("x-bridge-chat")),
+        ("unknown_reply", Some("x-bridge-chat")),
+        ("shared_history", Some("x-bridge-chat")),
         ("edited", None),
         ("shortened", Some("history = \"tolerant\"")),
-        ("instructions_changed", Some("history = \"tolerant\"")),
-        ("metadata_changed", Some("previous_response_id")),
+        ("context_dropped", Some("x-bridge-chat")),
+        ("results_dropped", Some("x-bridge-chat")),
+        ("instructions_changed", Some("x-bridge-chat")),
+        ("metadata_changed", Some("x-bridge-chat")),
         ("other_chat", Some("x-bridge-chat")),
         ("other_end_user", Some("same values")),
         ("other_destination", None),
         ("lost_by_vendor", None),
     ] {
         let in_chat = |chat| rig.client.header("x-bridge-chat", if reason == "other_chat" { chat } else { "" });
-        rig.script([say(reason)].into_iter().chain((reason == "no_thread_left").then_some(Beat::Fail)));
+        let opening = with(common.clone(), json!({"input": opening(reason)}));
+        // Without a chat id, only a thread that waits for a result keeps what tells lost context from an edit.
+        let answer = if reason == "context_dropped" { order_call() } else { say(reason) };
+        rig.script([answer].into_iter().chain((reason == "no_thread_left").then_some(Beat::Fail)));
         let first = in_chat("a").post(opening.clone()).await;
         let second = with(common.clone(), second_request(reason, &first));
         match reason {
             "branched" => drop(rig.turn(second.clone(), [say("Discarded")]).await),
-            "shared_reply" => drop(rig.turn(opening.clone(), [say(reason)]).await),
+            "shared_history" => drop(rig.turn(opening, [say(reason)]).await),
             "lost_by_vendor" => rig.vendor.forget(),
             "interrupted" => {
                 rig.script([Beat::Cut]);
@@ -79,29 +96,22 @@ async fn each_rebuild_names_its_reason_and_what_would_have_avoided_it() {
         let inspected = rig.client.get(&format!("/inspect/turns/{request_id}")).await.body.to_string();
         assert_has(&inspected, &format!("Thread rebuilt: {}", line["rebuild_cause"].as_str().unwrap()));
         assert_eq!(inspected.contains("To keep the thread"), remedy.is_some(), "{reason}");
+        // Each opening has a reply from elsewhere, and so is a rebuild too.
+        count_before += 1;
+        let count = if reason == "unknown_reply" { count_before + 1 } else { 1 };
         assert_has(
             &rig.admin().metrics().await,
-            &format!("bridge_rebuilds_total{{backend=\"mai\",reason=\"{reason}\"}} 1"),
+            &format!("bridge_rebuilds_total{{backend=\"mai\",reason=\"{reason}\"}} {count}"),
         );
     }
 }
 
 #[tokio::test]
-async fn a_chat_without_ids_that_changes_its_user_or_its_chat_id_is_told_so() {
+async fn a_regenerate_is_told_from_a_failure_even_where_nothing_is_stored() {
     let rig = Rig::start().await;
-    for (reason, last_user, last_chat) in [("other_end_user", "bob", ""), ("other_chat", "ann", "b")] {
-        let first_chat = if last_chat.is_empty() { "" } else { "a" };
-        let mut messages = Vec::new();
-        let mut request_id = String::new();
-        for (name, chat) in [("ann", first_chat), ("ann", first_chat), (last_user, last_chat)] {
-            messages.push(user("Why?"));
-            rig.script([say(&format!("{reason} {}", messages.len()))]);
-            let reply =
-                rig.client.header("x-bridge-chat", chat).chat(json!({"messages": messages, "user": name})).await;
-            messages.push(reply.message().clone());
-            request_id = reply.header("x-request-id").to_owned();
-        }
-        eventually(|| rig.process.log().contains(&request_id)).await;
-        assert_eq!(rig.process.turns(0).await.pop().unwrap()["rebuild_reason"], reason);
+    let first = rig.turn(json!({"input": "One", "store": false}), [say("a")]).await;
+    for _ in 0..2 {
+        rig.turn(json!({"input": [user("One"), first.output()[0], user("Two")], "store": false}), [say("b")]).await;
     }
+    assert_eq!(rig.process.turns(3).await[2]["rebuild_reason"], "branched");
 }

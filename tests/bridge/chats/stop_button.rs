@@ -65,3 +65,15 @@ async fn nothing_is_kept_of_an_unstored_response() {
     assert_has(next.refused(400, "previous_response_not_found"), "store: false");
     assert!(!String::from_utf8_lossy(&rig.stored_bytes()).contains("Half"));
 }
+
+#[tokio::test]
+async fn a_conversation_waits_for_its_stopped_turn() {
+    on_each_store("", async |rig| {
+        let first = rig.turn(json!({"input": "One."}), [say("Whole")]).await;
+        for _ in 0..20 {
+            stopped(rig, json!({"conversation": first.conversation(), "input": "Two."})).await;
+            rig.turn(json!({"conversation": first.conversation(), "input": "Three."}), [say("Fine.")]).await;
+        }
+    })
+    .await;
+}

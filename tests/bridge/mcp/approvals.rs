@@ -199,3 +199,15 @@ async fn an_approval_runs_its_call_once_in_a_conversation_by_reference_in_the_ba
         assert_eq!(server.calls().iter().filter(|order| *order == way).count(), 1, "{way}");
     }
 }
+
+#[tokio::test]
+async fn an_approval_before_its_quoted_request_is_heard() {
+    let (rig, server) = unlisted_shop().await;
+    let tools = json!([mcp_tool(json!({"require_approval": "always"}))]);
+    let asked = rig.turn(json!({"input": "Look it up.", "tools": tools}), [order_call()]).await;
+    let request = asked.output().last().unwrap();
+    let approval = json!({"type": "mcp_approval_response", "approval_request_id": request["id"], "approve": true});
+    let body = json!({"previous_response_id": asked.id(), "tools": tools, "input": [approval, request]});
+    assert_eq!(rig.turn(body, [say("Shipped.")]).await.thread(), "continued");
+    assert_eq!(server.calls(), ["A1024"]);
+}

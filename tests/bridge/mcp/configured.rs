@@ -3,9 +3,10 @@
 use super::*;
 
 #[tokio::test]
-async fn a_chat_without_tools_gets_the_answer_and_stays_one_conversation() {
+async fn a_named_chat_without_tools_gets_the_answer_and_stays_one_conversation() {
     for stream in [false, true] {
-        let (rig, server) = shop("").await;
+        let (mut rig, server) = shop("").await;
+        rig.client = rig.client.header("x-bridge-chat", "chat-1");
         rig.script([say("Let me look."), order_call()]);
         let first =
             rig.chat(json!({"messages": [user("Where is A1024?")], "stream": stream}), [say("It has shipped.")]).await;
@@ -189,8 +190,10 @@ async fn two_servers_may_have_a_tool_of_one_name() {
 async fn a_tenant_gets_only_its_own_servers_and_sessions() {
     let tail = format!("{}\nmcp_servers = []", TWO_TENANTS.tail);
     let (rig, server) = shop_with("", Setup { tail: &tail, ..TWO_TENANTS }).await;
-    let refused = rig.tenant("b").post(json!({"input": "x", "tools": [mcp_tool(json!({}))]})).await.completed();
-    assert_eq!((refused.notices(), rig.sent_tools().len()), ("tools[0]=dropped", 0));
+    let named = json!({"input": "x", "tools": [mcp_tool(json!({}))]});
+    rig.tenant("b").post(named).await.invalid("tools[0]", "that this key may use");
+    rig.tenant("b").post(json!({"input": "x"})).await.completed();
+    assert!(rig.sent_tools().is_empty());
     for user in ["ann", "bob", "ann"] {
         rig.script([order_call()]);
         rig.tenant("a").post(json!({"input": "x", "user": user})).await.completed();
@@ -256,9 +259,13 @@ async fn each_call_shows_in_the_log_the_metrics_and_the_inspector() {
 }
 
 #[tokio::test]
-async fn beside_legacy_functions_tools_are_offered_only_to_a_vendor_that_keeps_their_results() {
-    let (rig, server) = shop("").await;
+async fn beside_legacy_functions_tools_are_offered_only_to_a_thread_that_keeps_their_results() {
+    let (mut rig, server) = shop("").await;
     let functions = json!([{"name": "weather", "parameters": object(json!({}))}]);
+    let anonymous = rig.chat(json!({"messages": [user("x")], "functions": functions}), [say("ok")]).await;
+    assert_has(anonymous.notices(), "mcp_servers.shop");
+
+    rig.client = rig.client.header("x-bridge-chat", "chat-1");
     rig.script([order_call()]);
     let first = rig.chat(json!({"messages": [user("both")], "functions": functions}), [weather_call()]).await;
     let result = json!({"role": "function", "name": "weather", "content": "sunny"});
@@ -303,4 +310,31 @@ async fn a_replay_that_drops_the_ids_of_calls_keeps_its_thread() {
         history.extend(reply.output().iter().map(|item| with(item.clone(), json!({"id": format!("own_{order}")}))));
     }
     assert_eq!(rig.conversations().len(), 1);
+}
+
+#[tokio::test]
+async fn two_people_who_get_the_same_reply_never_get_each_others_ticket() {
+    for chats in [["", ""], ["ann", "bob"]] {
+        let (mut rig, _server) = shop("").await;
+        let client = rig.client.clone();
+        let question = user("Talk to a human");
+        for (chat, ticket) in chats.into_iter().zip(["T1", "T2"]) {
+            rig.client = client.header("x-bridge-chat", chat);
+            rig.script([call_for("get_order", ticket)]);
+            rig.chat(json!({"messages": [question]}), [say("Somebody will call you.")]).await;
+        }
+        rig.client = client.header("x-bridge-chat", chats[0]);
+        let messages = [question, assistant("Somebody will call you."), user("What is my number?")];
+        rig.chat(json!({"messages": messages}), [say("ok")]).await;
+        assert_eq!([rig.context().contains("T1"), rig.context().contains("T2")], [!chats[0].is_empty(), false]);
+    }
+}
+
+#[tokio::test]
+async fn a_result_that_a_chat_was_never_shown_goes_to_nobody_who_only_has_the_same_words() {
+    let (rig, _server) = shop("").await;
+    rig.script([call_for("get_order", "T1")]);
+    rig.chat(json!({"messages": [user("Hi")]}), [say("Hello.")]).await;
+    rig.chat(json!({"messages": [user("Hi"), assistant("Hello."), user("Who am I?")]}), [say("ok")]).await;
+    assert!(!rig.context().contains("T1"), "{}", rig.context());
 }

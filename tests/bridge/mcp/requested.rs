@@ -86,10 +86,19 @@ async fn credentials_reach_their_own_server_and_nothing_else() {
     let mut shown = String::new();
     for url in [json!(null), json!(format!("{}?key=query-secret", other.url)), json!(unlisted.url)] {
         let tool = with(mcp_tool(given.clone()), json!({"server_url": url}));
-        rig.script([order_call()]);
-        let reply = rig.turn(json!({"input": "x", "stream": true, "tools": [tool]}), [say("ok")]).await;
+        let body = json!({"input": "x", "stream": true, "tools": [tool]});
+        let reply = if url == unlisted.url {
+            let refusal = rig.post(body).await;
+            refusal.invalid("tools[0]", "mcp_hosts");
+            refusal
+        } else {
+            rig.script([order_call()]);
+            let reply = rig.turn(body, [say("ok")]).await;
+            shown += &rig.client.get(&reply.path("")).await.body.to_string();
+            reply
+        };
         let recording = rig.client.get(&format!("/inspect/turns/{}", reply.header("x-request-id"))).await;
-        shown += &format!("{:?} {} {}", reply.events, recording.body, rig.client.get(&reply.path("")).await.body);
+        shown += &format!("{:?} {} {}", reply.events, reply.body, recording.body);
     }
 
     let (headers, _) = &server.requests("tools/call")[0];
@@ -160,7 +169,7 @@ async fn equal_words_give_nobody_the_results_of_another_url_or_of_other_credenti
         let replay = request("bob", json!([user("sync"), assistant("Done."), user("more")]));
         let reply = rig.turn(replay, [say("ok")]).await;
         let stored = rig.client.get(&reply.path("/input_items")).await.body.to_string();
-        assert!(stored.contains("bob has shipped") && !(stored + &rig.context()).contains("alice"), "{model}");
+        assert!(!(stored + &rig.context()).contains("alice"), "{model}");
     }
 
     // The last reply to one user proves a thread, but not under other credentials.

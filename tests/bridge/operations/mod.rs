@@ -7,6 +7,7 @@ mod fairness;
 mod faults;
 mod formats;
 mod limits;
+mod old_threads;
 mod replicas;
 mod shutdown;
 mod telemetry;

@@ -112,13 +112,13 @@ impl Decoder for ShapeDecoder {
         self.inner.event(event, steps)
     }
 
-    fn whole(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.inner.whole(body, steps)
+    fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
+        self.inner.decode_body(body, steps)
     }
 
     fn progress(&self) -> Progress {
         match self.inner.progress() {
-            Progress::Done if !self.is_concluded => Progress::Lingering,
+            Progress::Done if !self.is_concluded => Progress::AwaitingUsage,
             progress => progress,
         }
     }

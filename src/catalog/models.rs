@@ -1,0 +1,254 @@
+//! The models that the bridge serves, each bound to its backend.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use indexmap::IndexMap;
+use serde_json::{Map, Value};
+
+use super::directory::{Directory, ListedModel, no_such_model};
+use crate::config::{Config, ModelSettings, ToolsMode};
+use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
+use crate::tools::{ServerTools, Source, ToolList, ToolSet};
+use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts};
+
+pub(crate) struct Catalog {
+    vendors: IndexMap<String, Arc<Vendor>>,
+    models: IndexMap<String, Arc<Model>>,
+    default: Option<Arc<Model>>,
+    /// Without a configuration file, every target of the one vendor is a model.
+    any_target: Option<AnyTarget>,
+    /// The models of each tenant that may not use all.
+    allowed: HashMap<Tenant, Vec<String>>,
+}
+
+struct AnyTarget {
+    settings: ModelSettings,
+    directory: Directory,
+}
+
+/// One `[backends]` entry.
+pub(crate) struct Vendor {
+    pub(crate) name: String,
+    pub(crate) base_url: String,
+    pub(crate) timeouts: Timeouts,
+    pub(crate) max_reply_bytes: usize,
+    pub(crate) secrets: Vec<Secret>,
+    pub(crate) dialect: Dialect,
+    pub(crate) backend: Arc<dyn Backend>,
+}
+
+pub(crate) struct Model {
+    pub(crate) name: String,
+    pub(crate) vendor: Arc<Vendor>,
+    pub(crate) target: Target,
+    /// Marks what this backend and target attach to their output, so that it goes back to no other.
+    pub(crate) owner_tag: String,
+    /// Stands for this backend and target.
+    pub(crate) target_digest: Digest,
+    pub(crate) client_tools: Option<Blob>,
+    pub(crate) settings: ModelSettings,
+}
+
+impl Vendor {
+    /// Limits the time of a request that is no message to the model, such as a search or a contact's look-up.
+    pub(crate) async fn in_time<T>(&self, request: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {
+        let limit = self.timeouts.first_byte;
+        let too_late =
+            |_| Error::vendor(ErrorKind::VendorTimeout, format!("no answer within {limit:?} (timeouts.first_byte)"));
+        tokio::time::timeout(limit, request).await.map_err(too_late)?
+    }
+}
+
+impl Catalog {
+    /// Binds every model. That finds the mistakes that only a backend can see, so that none waits for a request.
+    pub(crate) fn new(config: &Config) -> Result<Self, String> {
+        let mut catalog = Self {
+            vendors: IndexMap::new(),
+            models: IndexMap::new(),
+            default: None,
+            any_target: None,
+            allowed: HashMap::new(),
+        };
+        for settings in &config.tenants {
+            if let Some(models) = &settings.models {
+                catalog.allowed.insert(settings.tenant.clone(), models.clone());
+            }
+        }
+        for (name, settings) in &config.backends {
+            let vendor = Vendor::new(name, settings).map_err(|cause| format!("{}: {cause}", settings.place))?;
+            catalog.vendors.insert(name.clone(), Arc::new(vendor));
+        }
+        for (name, settings) in &config.models {
+            let in_place = |error| format!("{}.{error}", settings.place);
+            let model = catalog.bind(name, settings.clone()).map_err(in_place)?;
+            model.check().map_err(in_place)?;
+            catalog.models.insert(name.clone(), model);
+        }
+        catalog.default = config.default_model.as_ref().and_then(|name| catalog.named(name)).cloned();
+        if let Some(settings) = config.any_chatbot.clone()
+            && let Some(vendor) = catalog.vendor(&settings.backend)
+        {
+            let only_target = catalog.default.as_ref().map(|model| model.target.clone());
+            let directory = Directory::new(vendor.backend.clone(), only_target);
+            catalog.any_target = Some(AnyTarget { settings, directory });
+        }
+        Ok(catalog)
+    }
+
+    /// Finds the model that serves this name for this tenant.
+    pub(crate) async fn model(&self, tenant: &Tenant, name: &str) -> Result<Arc<Model>, Error> {
+        let configured = match (self.named(name), &self.any_target) {
+            (Some(model), _) => Some(model),
+            // Only an id is let into the vendor's URL.
+            (None, Some(any)) if is_uuid(name) => return self.bind_target(any, name),
+            (None, Some(any)) if self.default.is_none() && !name.is_empty() => {
+                let id = Box::pin(any.directory.find(name)).await?;
+                return self.bind_target(any, &id);
+            }
+            (None, _) => self.default.as_ref(),
+        };
+        match configured {
+            Some(model) if self.allows(tenant, model) => Ok(model.clone()),
+            _ if self.any_target.is_some() => Err(no_such_model(name, "use a name that GET /v1/models lists")),
+            _ => {
+                let names: Vec<&str> = self.models_of(tenant).map(|model| model.name.as_str()).collect();
+                Err(no_such_model(name, &format!("choose from {}", names.join(", "))))
+            }
+        }
+    }
+
+    /// Lists the names that this tenant can use.
+    pub(crate) async fn list(&self, tenant: &Tenant) -> Result<Vec<ListedModel>, Error> {
+        if let Some(any) = &self.any_target {
+            return any.directory.list().await;
+        }
+        let listed =
+            |model: &Model| ListedModel { name: model.name.clone(), vendor_kind: model.backend().profile().kind };
+        Ok(self.models_of(tenant).map(listed).collect())
+    }
+
+    /// Whether a name that is served reaches a file's `default_model` only because no model has it.
+    pub(crate) fn falls_to_default(&self, name: &str) -> bool {
+        self.any_target.is_none() && self.named(name).is_none()
+    }
+
+    /// Returns the configured model with exactly this name.
+    pub(crate) fn named(&self, name: &str) -> Option<&Arc<Model>> {
+        self.models.get(name)
+    }
+
+    pub(crate) fn models(&self) -> impl Iterator<Item = &Model> {
+        self.models.values().map(Arc::as_ref)
+    }
+
+    pub(crate) fn vendor(&self, name: &str) -> Option<&Arc<Vendor>> {
+        self.vendors.get(name)
+    }
+
+    /// Whether a model, or one of its fallbacks, has a vendor that keeps conversations.
+    pub(crate) fn may_use_threads(&self, model: &Model) -> bool {
+        let fallbacks = model.settings.fallbacks.iter().filter_map(|name| self.named(name)).map(Arc::as_ref);
+        [model].into_iter().chain(fallbacks).any(|model| model.backend().profile().keeps_threads)
+    }
+
+    pub(crate) fn log_ignored_keys(&self) {
+        for model in self.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
+            tracing::warn!(model = model.name, keys = model.settings.ignored_keys.join(", "), "ignored in agent_file");
+        }
+    }
+
+    pub(crate) fn models_of(&self, tenant: &Tenant) -> impl Iterator<Item = &Model> {
+        self.models().filter(move |model| self.allows(tenant, model))
+    }
+
+    fn allows(&self, tenant: &Tenant, model: &Model) -> bool {
+        self.allowed.get(tenant).is_none_or(|names| names.contains(&model.name))
+    }
+
+    fn bind_target(&self, any: &AnyTarget, id: &str) -> Result<Arc<Model>, Error> {
+        self.bind(id, ModelSettings { target: id.to_ascii_lowercase(), ..any.settings.clone() })
+    }
+
+    fn bind(&self, name: &str, settings: ModelSettings) -> Result<Arc<Model>, Error> {
+        let vendor =
+            self.vendor(&settings.backend).ok_or_else(|| Error::invalid("backend", "there is no such backend"))?;
+        let owner = [&vendor.name, vendor.backend.profile().kind, &vendor.base_url, &settings.target];
+        let target_digest = Digest::of(owner.map(str::as_bytes));
+        let has_tools = !settings.client_tools.is_empty();
+        Ok(Arc::new(Model {
+            name: name.to_owned(),
+            vendor: vendor.clone(),
+            owner_tag: target_digest.short(),
+            target_digest,
+            target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
+            client_tools: has_tools.then(|| Blob::new(crate::json::bytes(&settings.client_tools))),
+            settings,
+        }))
+    }
+}
+
+impl Vendor {
+    fn new(name: &str, settings: &BackendSettings) -> Result<Self, String> {
+        Ok(Self {
+            name: name.to_owned(),
+            base_url: settings.base_url.clone(),
+            timeouts: settings.timeouts,
+            max_reply_bytes: settings.max_event_bytes,
+            secrets: settings.secrets(),
+            dialect: settings.dialect.clone(),
+            backend: (settings.kind.build)(settings)?,
+        })
+    }
+}
+
+impl Model {
+    pub(crate) fn backend(&self) -> &dyn Backend {
+        self.vendor.backend.as_ref()
+    }
+
+    /// Fails if the model is to be given tools, and the vendor says that it would ignore them.
+    pub(crate) async fn check_takes_tools(&self) -> Result<(), Error> {
+        if self.settings.tools == ToolsMode::Drop {
+            return Ok(());
+        }
+        let Some(cause) = self.backend().why_tools_are_ignored(&self.target).await else { return Ok(()) };
+        let way_out =
+            "To answer without tools, set tools = \"drop\" on the model, or MAIAGENT_TOOLS=drop without a file";
+        Err(Error::unsupported("tools", format!("{cause}. {way_out}")))
+    }
+
+    /// Returns the fates of the options of a request that offers the vendor tools, or none.
+    pub(crate) fn option_rules(&self, has_tools: bool) -> OptionRules<'_> {
+        OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools }
+    }
+
+    /// Returns one kind of vendor's own options, as the operator set them.
+    pub(crate) fn vendor_options(&self, kind: &str) -> Option<&Map<String, Value>> {
+        self.settings.extensions.get(kind)?.as_object()
+    }
+
+    /// Fits the tools that the configuration gives this model.
+    pub(crate) fn own_tools(&self) -> Result<ToolSet, Error> {
+        self.own_tools_with(&ServerTools::default())
+    }
+
+    pub(crate) fn own_tools_with(&self, server_tools: &ServerTools) -> Result<ToolSet, Error> {
+        let source = self
+            .client_tools
+            .as_ref()
+            .map(|tools| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() });
+        ToolSet::fit(source.as_slice(), server_tools, self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
+    }
+
+    /// Returns the vendor's options for a request that brings none.
+    pub(crate) fn own_options(&self) -> Result<Options, Error> {
+        self.backend().options(self.vendor_options(self.backend().profile().kind), None)
+    }
+
+    fn check(&self) -> Result<(), Error> {
+        self.own_tools()?;
+        self.own_options()?;
+        Ok(())
+    }
+}

@@ -1,0 +1,48 @@
+//! A vendor that keeps nothing, and gets the whole history with every message.
+
+use super::message::{Message, Sources};
+use super::reply_states;
+use crate::engine::prepare::{Plan, Route};
+use crate::engine::reply::Reply;
+use crate::model::{Error, ErrorKind, Item, ReplyState};
+use crate::store::Row;
+use crate::vendors::{Delivery, Fault};
+
+#[derive(Default)]
+pub(super) struct Stateless {
+    /// What the vendor attached to its replies in the rounds so far.
+    earlier_rounds: Vec<ReplyState>,
+}
+
+impl Stateless {
+    pub(super) async fn next_message<'p>(&self, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
+        let Sources { engine, plan, route, own_items, .. } = sources;
+        let items = sources.load_all_items().await?;
+        let earlier_items = &items[..items.len() - own_items.len()];
+        let mut states = reply_states::load(&engine.store, &plan.tenant, route, earlier_items).await;
+        if !own_items.is_empty() {
+            states.insert(plan.id, ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..ReplyState::default() });
+        }
+        Ok(Message::of_history(plan, items, states))
+    }
+
+    /// Notes a reply whose calls the bridge has all answered. It has added `items` to the output.
+    pub(super) fn add_round(&mut self, route: &Route, reply: &Reply, items: &[Item]) {
+        self.earlier_rounds.push(reply_states::of_round(route, reply, items));
+    }
+
+    /// Makes the row for what the vendor attached to the turn's replies. The last one has added `items` to the output.
+    pub(super) fn row(&self, plan: &Plan, route: &Route, reply: &Reply, items: &[Item]) -> Result<Option<Row>, Error> {
+        let last_round = reply_states::of_round(route, reply, items);
+        reply_states::row(plan, &ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..last_round })
+    }
+}
+
+/// A second try cannot say anything twice, here or at a fallback.
+pub(super) fn safe_to_repeat(fault: Fault) -> Fault {
+    if fault.delivery != Delivery::Unknown {
+        return fault;
+    }
+    let is_gone = matches!(fault.error.kind, ErrorKind::VendorDisconnected | ErrorKind::VendorTimeout);
+    Fault { unavailable: fault.unavailable || is_gone, ..fault.retryable() }
+}

@@ -1,0 +1,255 @@
+//! One turn's dealings with one vendor: its next message, what a fault means, and the rows that the turn leaves.
+
+use std::borrow::Cow;
+
+use super::contacts;
+use super::message::{Continuation, Message, Sources};
+use super::search::{self, EarlierTurn};
+use super::stateless::{self, Stateless};
+use super::threaded::Threaded;
+use crate::engine::prepare::{Plan, Route, Violations, request_for_summary};
+use crate::engine::reply::Reply;
+use crate::engine::state::Engine;
+use crate::history::{self, HistoryEnd};
+use crate::model::{Error, Item, RebuildReason, ReplyStates, TurnId};
+use crate::store::{Ending, Key, Row, Store, Thread};
+use crate::vendors::{Delivery, Fault, Options, Prompt, Rejected};
+
+pub(crate) struct VendorContext {
+    /// The vendor's own options, with the end user's contact.
+    options: Options,
+    kind: Kind,
+    /// The turn at which the history ends, if one was found.
+    earlier_turn: Option<EarlierTurn>,
+}
+
+enum Kind {
+    Stateless(Stateless),
+    Threaded(Box<Threaded>),
+}
+
+/// What a turn's commit writes for the vendor's context.
+#[derive(Default)]
+pub(crate) struct ContextRows {
+    /// The thread that stands at the end of the answer.
+    pub(crate) thread: Option<Thread>,
+    /// The row of the thread that was taken, and its history.
+    pub(crate) taken: Option<(Key, TurnId)>,
+    /// What a vendor that keeps nothing has attached to its replies.
+    pub(crate) reply_state: Option<Row>,
+}
+
+impl VendorContext {
+    /// Finds the end user's contact, and takes the thread that the request may continue.
+    pub(crate) async fn open(engine: &Engine, plan: &Plan, route: &Route) -> Result<Self, Error> {
+        let store = &engine.store;
+        let model = &route.serving_model;
+        let keeps_content = plan.request.settings.store;
+        let options = contacts::speak_as_end_user(engine, plan, &model.vendor, route.vendor_options.clone()).await?;
+        let mut earlier_turn = None;
+        let (kind, will_write) = if model.backend().profile().keeps_threads {
+            let threaded;
+            (threaded, earlier_turn) = Threaded::open(store, plan, route, &options).await?;
+            // Taking a thread already proved that the store is writable.
+            let will_write = threaded.taken().is_none() && (keeps_content || !plan.request.thread_hints.is_detached);
+            (Kind::Threaded(Box::new(threaded)), will_write)
+        } else {
+            if keeps_content {
+                earlier_turn = search::earlier_turns(store, plan).await?.ok().and_then(|turns| turns.first().copied());
+            }
+            (Kind::Stateless(Stateless::default()), keeps_content)
+        };
+        if will_write {
+            store.check_writable(&plan.tenant).await?;
+        }
+        Ok(Self { options, kind, earlier_turn })
+    }
+
+    /// Makes the context of a vendor that has heard nothing, without asking it or the store.
+    pub(crate) fn empty(engine: &Engine, plan: &Plan, route: &Route, options: Options) -> Self {
+        let kind = match route.serving_model.backend().profile().keeps_threads {
+            true => Kind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options))),
+            false => Kind::Stateless(Stateless::default()),
+        };
+        Self { options, kind, earlier_turn: None }
+    }
+
+    /// Returns the turn at which the history ends, and whether the request continues that turn's thread.
+    pub(crate) fn earlier_turn(&self) -> Option<(EarlierTurn, bool)> {
+        let has_thread = matches!(&self.kind, Kind::Threaded(threaded) if threaded.taken().is_some());
+        Some((self.earlier_turn?, has_thread))
+    }
+
+    /// Whether the request must leave its chat as it is.
+    pub(crate) fn is_side_request(&self, plan: &Plan) -> bool {
+        let reason = self.continuation(plan).rebuild_reason();
+        plan.request.thread_hints.is_detached || reason == Some(RebuildReason::SideRequest)
+    }
+
+    pub(crate) fn continuation(&self, plan: &Plan) -> Continuation {
+        match &self.kind {
+            Kind::Stateless(_) => Continuation::NoThread { has_past: plan.history.has_past() },
+            Kind::Threaded(threaded) => threaded.continuation(plan),
+        }
+    }
+
+    /// Returns the state of the vendor's conversation, to which the next message goes.
+    pub(crate) fn conversation(&self) -> Option<String> {
+        match &self.kind {
+            Kind::Stateless(_) => None,
+            Kind::Threaded(threaded) => threaded.guard.conversation.clone(),
+        }
+    }
+
+    /// Makes the message with all that the vendor has yet to hear.
+    pub(crate) async fn next_message<'p>(&mut self, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
+        match &mut self.kind {
+            Kind::Stateless(stateless) => stateless.next_message(sources).await,
+            Kind::Threaded(threaded) => threaded.next_message(sources).await,
+        }
+    }
+
+    /// Makes the message that goes with a correction of the reply to this one. Returns `None` if there is no way to.
+    pub(crate) fn correction<'p>(&self, corrected: Message<'p>) -> Option<Message<'p>> {
+        match &self.kind {
+            Kind::Stateless(_) => Some(corrected),
+            Kind::Threaded(threaded) => threaded.guard.conversation.as_ref().map(|_| Message::of_items(Cow::default())),
+        }
+    }
+
+    /// Makes a context and a message that ask for a summary of the history and of these items of the answer.
+    ///
+    /// The turn's own conversation moves to that context, unless it `awaits_results` and can take no other message.
+    pub(crate) async fn for_summary<'p>(
+        &mut self,
+        sources: Sources<'p, '_>,
+        answer: &[Item],
+        awaits_results: bool,
+    ) -> Result<(Self, Message<'p>), Error> {
+        let Sources { engine, plan, route, .. } = sources;
+        let mut context = Self::empty(engine, plan, route, self.options.clone());
+        if let (Kind::Threaded(own), Kind::Threaded(other)) = (&mut self.kind, &mut context.kind)
+            && own.guard.conversation.is_some()
+            && !awaits_results
+        {
+            other.guard = own.guard.split_off();
+            return Ok((context, Message::of_items(vec![request_for_summary()].into())));
+        }
+        let mut items = plan.load_all_items(&engine.store).await?.into_owned();
+        items.extend(answer.iter().cloned().chain([request_for_summary()]));
+        Ok((context, Message::of_history(plan, items.into(), ReplyStates::new())))
+    }
+
+    /// Makes the prompt for a message, or for a correction of the reply that was `rejected`.
+    pub(crate) fn prompt<'a>(
+        &'a self,
+        message: &'a Message<'_>,
+        sources: Sources<'a, 'a>,
+        rejected: Option<&'a Rejected>,
+    ) -> Prompt<'a> {
+        let prompt = message.prompt(sources, &self.options);
+        match rejected {
+            Some(_) => {
+                Prompt { rejected, constraints: &sources.route.constraints.sentences, single_message: true, ..prompt }
+            }
+            None => prompt,
+        }
+    }
+
+    /// Notes where the vendor's conversation stands after a message, and the reply if one came.
+    pub(crate) fn note_result(&mut self, conversation: Option<String>, reply: Option<&Reply>) {
+        if let Kind::Threaded(threaded) = &mut self.kind {
+            threaded.guard.conversation = conversation;
+            reply.inspect(|reply| threaded.has_replied(reply));
+        }
+    }
+
+    /// Returns what was wrong, if the vendor has thrown its model's reply away and can be asked again. Passes any other fault on.
+    pub(crate) fn violations_in(&self, fault: Fault) -> Result<Violations, Fault> {
+        match self.kind {
+            Kind::Stateless(_) => Violations::reported(&fault.error).ok_or_else(|| stateless::safe_to_repeat(fault)),
+            Kind::Threaded(_) => Err(fault),
+        }
+    }
+
+    /// Returns whether the turn goes on in a new conversation, because the vendor has lost the one that it was sent to.
+    pub(crate) fn starts_over_after(&mut self, fault: &Fault) -> bool {
+        match &mut self.kind {
+            Kind::Stateless(_) => false,
+            Kind::Threaded(threaded) => threaded.starts_over_after(fault),
+        }
+    }
+
+    /// Frees the thread that was taken, if the fault proves that it has heard nothing new.
+    pub(crate) async fn free_thread_after(&mut self, fault: &Fault, store: &Store, plan: &Plan) -> Result<(), Error> {
+        match &mut self.kind {
+            Kind::Threaded(threaded) if fault.delivery == Delivery::Refused => {
+                Ok(threaded.put_back(store, plan).await?)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Notes a reply whose calls the bridge has answered with `results`. The round has added `items` to the output.
+    pub(crate) fn add_round(&mut self, route: &Route, reply: &Reply, items: &[Item], results: Vec<Item>) {
+        match &mut self.kind {
+            Kind::Stateless(stateless) => stateless.add_round(route, reply, items),
+            Kind::Threaded(threaded) => threaded.add_round(reply, results),
+        }
+    }
+
+    /// Has the vendor delete its conversation. The turn may still be committed, but it leaves no thread.
+    pub(crate) fn retire(&mut self) {
+        if let Kind::Threaded(threaded) = &mut self.kind {
+            threaded.guard.retire();
+        }
+    }
+
+    /// Makes the rows for a turn that ends with this reply, which has added `items` to the output.
+    pub(crate) fn rows(
+        &mut self,
+        plan: &Plan,
+        route: &Route,
+        reply: &Reply,
+        items: &[Item],
+        end: &HistoryEnd,
+    ) -> Result<ContextRows, Error> {
+        Ok(match &mut self.kind {
+            Kind::Stateless(stateless) => {
+                ContextRows { reply_state: stateless.row(plan, route, reply, items)?, ..ContextRows::default() }
+            }
+            Kind::Threaded(threaded) => ContextRows {
+                thread: threaded.next_thread(plan, route, reply, end),
+                taken: threaded.taken().map(|taken| (Key::taken_thread(taken.thread.turn), taken.history)),
+                reply_state: None,
+            },
+        })
+    }
+
+    /// Gives the conversation up to the store, which now has its thread.
+    pub(crate) fn committed(mut self) {
+        self.note_result(None, None);
+    }
+}
+
+/// Makes the rows by which a replay finds this turn, and learns whether others have ended in the same way.
+///
+/// A turn that leaves no thread has them too. Otherwise its client could be given the thread of one that ended alike.
+pub(crate) fn ending_rows(
+    engine: &Engine,
+    plan: &Plan,
+    end: &HistoryEnd,
+    thread: Option<&Thread>,
+    has_record: bool,
+) -> Vec<Row> {
+    let is_of_use = engine.catalog.may_use_threads(&plan.model) || (has_record && plan.past.is_replay());
+    if !is_of_use || !plan.wants_answer() || plan.request.thread_hints.is_detached {
+        return Vec::new();
+    }
+    let heard = thread.and_then(|thread| thread.heard.as_ref());
+    // Under `store: false` the turn's id opens its sealed rows, so it is written only where it must be.
+    let turn = (thread.is_some() || has_record).then_some(plan.id);
+    let owner = heard.map(|heard| heard.first_turn).or(turn).unwrap_or_else(TurnId::mint);
+    let keys = history::ending_keys(plan.id, end, heard, plan.identity);
+    keys.into_iter().map(|key| Ending::row(key, owner, turn)).collect()
+}

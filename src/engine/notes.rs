@@ -1,0 +1,109 @@
+//! Tells the inspector and the debug log what the engine decided, and why. None of it is worked out while they are off.
+
+use indexmap::IndexSet;
+use serde_json::Value;
+
+use super::context::Continuation;
+use super::prepare::Violations;
+use super::reply::CheckedCall;
+use crate::model::{ENGLISH, Notice};
+use crate::observe::{Direction, Recorder};
+use crate::tools::{Offer, folded};
+
+pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
+    tracing::debug!(
+        tools = offer.set.iter().len(),
+        dispatcher = offer.has_dispatcher(),
+        notices = notices.len(),
+        "routed"
+    );
+    if offer.set.iter().len() > 0 {
+        let line = |(declared, sent, form)| format!("{declared}: {form}, sent as {sent}\n");
+        recorder.note(Direction::Decision, "Tool forms", || offer.forms().map(line).collect::<String>());
+    }
+    if !notices.is_empty() {
+        let lines = notices.iter().map(|notice| format!("{notice}: {}\n", notice.reason));
+        recorder.note(Direction::Decision, "Adaptations", || lines.collect::<String>());
+    }
+}
+
+pub(super) fn continuation(recorder: &Recorder, continuation: &Continuation) {
+    let note = |title: &str| recorder.note(Direction::Decision, title, String::new);
+    match continuation {
+        Continuation::NoThread { .. } => {
+            tracing::debug!(vendor_remembers = false, "sending the whole history");
+            note("No thread: this backend keeps nothing, so it gets the whole history");
+        }
+        Continuation::NewThread => {
+            tracing::debug!(vendor_remembers = true, "sending the whole history");
+            note("New thread: the model has not spoken in this history");
+        }
+        Continuation::SameThread { new_items, losses } => {
+            tracing::debug!(new_items, ?losses, "thread continued");
+            let title = format_args!(
+                "Thread continued: a free vendor conversation has heard this history, all but {new_items} item(s)"
+            );
+            let lines = losses.iter().map(|loss| format!("It also holds {}.\n", loss.description()));
+            recorder.note(Direction::Decision, title, || lines.collect::<String>());
+        }
+        Continuation::Rebuilt { reason, vendor_error } => {
+            let reason = reason.text();
+            tracing::debug!(rebuild_reason = reason.name, vendor_remembers = true, "sending the whole history");
+            let title = format_args!("Thread rebuilt: {}", reason.cause);
+            recorder.note(Direction::Decision, title, || match reason.remedy {
+                Some(remedy) => format!("To keep the thread: {remedy}."),
+                None => vendor_error.as_ref().map(ToString::to_string).unwrap_or_default(),
+            });
+        }
+    }
+}
+
+pub(super) fn correction(recorder: &Recorder, number: u32, violations: &Violations) {
+    let field = violations.constraint.field();
+    tracing::debug!(number, field, "asking for a correction");
+    recorder.note(Direction::Decision, format_args!("Correction {number} for {field}"), || {
+        violations.sentences(&ENGLISH).join("\n")
+    });
+}
+
+/// Shows each call as the model made it and as the client gets it.
+pub(super) fn calls_checked(recorder: &Recorder, calls: &[CheckedCall]) {
+    for CheckedCall { made, tool, arguments, .. } in calls {
+        recorder.note(Direction::Decision, "Call checked", || {
+            let restored = restored_keys(made.input.get(), arguments);
+            format!("vendor: {} {}\nclient: {tool} {arguments}{restored}", made.name, made.input)
+        });
+    }
+}
+
+/// Writes a line for each key whose spelling was restored.
+fn restored_keys(from_vendor: &str, to_client: &str) -> String {
+    let vendor_keys = keys(from_vendor);
+    let mut lines = String::new();
+    for key in keys(to_client).difference(&vendor_keys) {
+        if let Some(respelled) = vendor_keys.iter().find(|other| folded(other) == folded(key)) {
+            lines += &format!("\nrestored key: {respelled} → {key}");
+        }
+    }
+    lines
+}
+
+/// Returns the first distinct keys in a JSON text, at any depth.
+fn keys(json: &str) -> IndexSet<String> {
+    let mut keys = IndexSet::new();
+    let mut unread = vec![serde_json::from_str(json).unwrap_or_default()];
+    while let Some(value) = unread.pop() {
+        match value {
+            Value::Object(fields) => {
+                keys.extend(fields.keys().cloned());
+                unread.extend(fields.into_values());
+            }
+            Value::Array(items) => unread.extend(items),
+            _ => {}
+        }
+    }
+    keys.truncate(MAX_KEYS);
+    keys
+}
+
+const MAX_KEYS: usize = 200;

@@ -1,0 +1,100 @@
+//! Combines a request's tools and vendor options with those that it inherits from the turn before it.
+
+use indexmap::{IndexMap, IndexSet};
+use serde_json::{Map, Value};
+
+use super::past::Past;
+use crate::catalog::Model;
+use crate::engine::caches::ToolSource;
+use crate::json::fields::{self, MAX_OBJECT_BYTES};
+use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
+use crate::store::{Inherited, Label, Record};
+use crate::tools::{Source, folded};
+use crate::vendors::is_vendor_options;
+
+/// Returns what is in force for this turn: what the request gives, and for the rest what its parent had.
+pub(super) fn inherit(
+    past: &Past,
+    end_users: &[Label],
+    model: &Model,
+    request: &TurnRequest,
+    system_messages: Option<&Blob>,
+) -> Result<Inherited, Error> {
+    let parent = past.inherited().cloned().unwrap_or_default();
+    let remembered_tools = parent.tools.filter(|_| model.settings.remember_tools);
+    Ok(Inherited {
+        system_messages: system_messages.map(|blob| blob.digest),
+        // The commit sets it, once the parent is known.
+        later_system_messages: None,
+        tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
+        loaded_tools: loaded_tools(parent.loaded_tools, &request.input.tool_lists)?,
+        vendor_options: vendor_options(parent.vendor_options, &request.options)?,
+        earlier_end_users: earlier_end_users(past, end_users),
+    })
+}
+
+/// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
+fn earlier_end_users(past: &Past, own: &[Label]) -> Vec<Label> {
+    let unnamed = past.record.iter().flat_map(Record::end_users).filter(|end_user| !own.contains(end_user));
+    unnamed.take(MAX_EARLIER_END_USERS).collect()
+}
+
+/// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.
+pub(super) fn tool_sources(model: &Model, inherited: &Inherited, request: &TurnRequest) -> Vec<ToolSource> {
+    let mut sources = Vec::new();
+    if let Some(list) = &model.client_tools {
+        sources.push(ToolSource::given(Source::CONFIGURED, list));
+    }
+    match (&request.tools, inherited.tools) {
+        (Some(list), _) => sources.push(ToolSource::given("tools", list)),
+        (None, Some(digest)) => sources.push(ToolSource::stored("tools", digest)),
+        (None, None) => {}
+    }
+    for &digest in &inherited.loaded_tools {
+        sources.push(match request.input.tool_lists.iter().rfind(|(_, list)| list.digest == digest) {
+            Some((index, list)) => ToolSource::given(format!("input[{index}].tools"), list),
+            None => ToolSource::stored("input.tools", digest),
+        });
+    }
+    sources
+}
+
+/// Adds the tool lists that items bring to those that a history has loaded.
+pub(crate) fn loaded_tools(mut lists: Vec<Digest>, brought: &[(usize, Blob)]) -> Result<Vec<Digest>, Error> {
+    lists.extend(brought.iter().map(|(_, list)| list.digest));
+    // Of a list that comes twice the later counts, as its tools replace those between.
+    let newest_first: IndexSet<Digest> = lists.into_iter().rev().collect();
+    if newest_first.len() > MAX_LOADED_LISTS {
+        return Err(Error::invalid("input", format!("a history may load at most {MAX_LOADED_LISTS} tool lists")));
+    }
+    Ok(newest_first.into_iter().rev().collect())
+}
+
+/// Adds the vendors' own options among `options` to the earlier ones, which are listed by the kind of vendor.
+pub(super) fn vendor_options(
+    mut by_kind: Map<String, Value>,
+    options: &RequestOptions,
+) -> Result<Map<String, Value>, Error> {
+    for option in options.0.iter().filter(|option| is_vendor_options(&option.name)) {
+        let given =
+            fields::small_object(&option.value, MAX_OBJECT_BYTES).map_err(|error| error.within(&option.name))?;
+        let inherited = match by_kind.remove(&option.name) {
+            // An empty object clears them all.
+            Some(Value::Object(inherited)) if !given.is_empty() => inherited,
+            _ => Map::new(),
+        };
+        by_kind.insert(option.name.clone(), overridden(inherited, given).into());
+    }
+    Ok(by_kind)
+}
+
+/// Overrides key by key, so that a follow-up which only sets metadata does not lift a restriction. Null clears a key.
+fn overridden(inherited: Map<String, Value>, given: Map<String, Value>) -> Map<String, Value> {
+    let entries = inherited.into_iter().chain(given);
+    let by_folded_key: IndexMap<String, (String, Value)> = entries.map(|entry| (folded(&entry.0), entry)).collect();
+    by_folded_key.into_values().filter(|(_, value)| !value.is_null()).collect()
+}
+
+const MAX_LOADED_LISTS: usize = 256;
+/// Each is a label on several rows of every turn, and some applications send a new `user` each time.
+const MAX_EARLIER_END_USERS: usize = 8;

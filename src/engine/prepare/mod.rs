@@ -1,0 +1,25 @@
+//! All that is worked out before a vendor is asked: the plan of a turn, and its route to one vendor.
+
+mod attachments;
+mod constraints;
+mod inheritance;
+mod notices;
+mod past;
+mod plan;
+mod references;
+mod retrieval;
+mod route;
+mod summaries;
+mod toolbox;
+mod updates;
+mod uploads;
+
+pub(super) use self::attachments::Files;
+pub(super) use self::constraints::{ValidReply, Violations};
+pub(crate) use self::inheritance::loaded_tools;
+pub(crate) use self::past::{Access, lease, load_system_messages};
+pub(super) use self::plan::{Plan, Planned};
+pub(crate) use self::references::expand_references;
+pub(super) use self::route::Route;
+pub(super) use self::summaries::{Reach, encrypt_summary, request_for_summary};
+pub(crate) use self::uploads::resolve_uploads;

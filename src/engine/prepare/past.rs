@@ -1,0 +1,278 @@
+//! Loads what a request names by id, and reads the request's history. Our copy is the truth; a vendor's is a cache.
+
+use std::borrow::Cow;
+use std::time::Duration;
+
+use super::references::expand_references;
+use crate::history::{self, Echo, History, HistorySummary, InputItem, ItemSource, StoredParent, SystemMessages};
+use crate::model::{
+    Continuation, Entry, Error, ErrorKind, Item, Message, Tenant, TurnId, TurnRequest, now_seconds, quoted,
+};
+use crate::store::{Inherited, Key, Lease, Leased, Record, Store, StoreError};
+
+/// What is stored of the history that a request names. A replay names nothing.
+#[derive(Default)]
+pub(crate) struct Past {
+    /// The response, or the conversation's last turn.
+    pub(crate) record: Option<Record>,
+    /// Held when the request names a conversation.
+    pub(crate) lease: Option<Box<Lease>>,
+    /// How many of the history's first items that turn and its ancestors hold.
+    pub(crate) stored_items: usize,
+}
+
+#[expect(clippy::large_enum_variant, reason = "a turn has one, and a box would cost it an allocation")]
+pub(super) enum Loaded {
+    New(Past, History),
+    /// The request repeats the tool outputs of this turn, whose response the client must have missed.
+    Retry(Box<Record>),
+}
+
+/// Whether a conversation that the request names is locked.
+#[derive(Clone, Copy, PartialEq)]
+pub(crate) enum Access {
+    Exclusive,
+    ReadOnly,
+}
+
+/// Loads the turn that the request follows, and adds the entries that are new to it.
+pub(super) async fn load(
+    store: &Store,
+    tenant: &Tenant,
+    request: &TurnRequest,
+    entries: Vec<(usize, Entry)>,
+    access: Access,
+) -> Result<Loaded, Error> {
+    let mut past = Past::named(store, tenant, &request.continuation, access).await?;
+    let input = history::by_round(expand_references(store, tenant, "input", entries).await?);
+    let history = match &past.record {
+        None => past.first_history(input, request.settings.store)?,
+        Some(_) if past.is_edited() => Box::pin(past.history_after_deletion(store, tenant, input)).await?,
+        Some(parent) => match past.history_after(store, tenant, parent, input).await? {
+            Some(history) => history,
+            None => return Ok(Loaded::Retry(Box::new(parent.clone()))),
+        },
+    };
+    past.stored_items += history.first_input;
+    Ok(Loaded::New(past, history))
+}
+
+impl Past {
+    /// Whether the request brings its whole history, and names neither a response nor a conversation.
+    pub(crate) fn is_replay(&self) -> bool {
+        self.record.is_none() && self.lease.is_none()
+    }
+
+    /// Whether items have been deleted from the conversation since its last turn. No thread continues from that turn.
+    pub(crate) fn is_edited(&self) -> bool {
+        self.lease.as_ref().is_some_and(|lease| lease.conversation.deleted.is_some())
+    }
+
+    /// Returns what the turn before this one passes on.
+    pub(crate) fn inherited(&self) -> Option<&Inherited> {
+        let edited = self.lease.as_ref().and_then(|lease| lease.conversation.inherited.as_ref());
+        edited.or(self.record.as_ref().map(|record| &record.inherited))
+    }
+
+    /// Returns every item from the start, for a vendor that has seen none.
+    pub(super) async fn load_all_items<'a>(
+        &self,
+        store: &Store,
+        tenant: &Tenant,
+        history: &'a History,
+    ) -> Result<Cow<'a, [Item]>, Error> {
+        let mut items = Cow::Borrowed(history.input());
+        if let Some(parent) = self.record.as_ref().filter(|_| history.parent.is_some()) {
+            let field = if self.lease.is_some() { "conversation" } else { "previous_response_id" };
+            if !parent.is_complete {
+                let message = "the vendor's copy of this history cannot be continued, and ours lacks the turns made \
+                    with store: false; send the whole history as input instead";
+                return Err(Error::new(ErrorKind::HistoryNotStored, message).at(field));
+            }
+            let mut earlier = store.items_through(tenant, parent).await.map_err(|cause| match cause {
+                StoreError::Gone => Error::not_found(field, "this history has just expired"),
+                cause => cause.into(),
+            })?;
+            earlier.extend_from_slice(&items);
+            items = earlier.into();
+        }
+        if items.iter().any(Item::replaces_history) {
+            history::drop_replaced(items.to_mut(), |item| item);
+        }
+        Ok(items)
+    }
+
+    async fn named(store: &Store, tenant: &Tenant, named: &Continuation, access: Access) -> Result<Self, Error> {
+        match named {
+            Continuation::Replay => Ok(Self::default()),
+            Continuation::Response(id) => {
+                Ok(Self { record: Some(load_response(store, tenant, id).await?), ..Self::default() })
+            }
+            Continuation::Conversation(id) => {
+                let mut lease = lease(store, tenant, id, access).await?;
+                lease.load_pending(store, tenant).await?;
+                let record = match lease.conversation.head {
+                    Some(head) => Some(store.turn(tenant, head).await?.ok_or_else(|| no_conversation(id))?),
+                    None => None,
+                };
+                Ok(Self { record, lease: Some(lease), stored_items: 0 })
+            }
+        }
+    }
+
+    fn first_history(&self, input: Vec<InputItem>, keeps_content: bool) -> Result<History, Error> {
+        let mut input = history::with_late_outputs_as_messages(&[], self.after_pending(input));
+        let mut system_messages = SystemMessages::default();
+        // Pending items stay where they are listed, and the next turn inherits no leading message that is not stored.
+        if self.lease.as_ref().is_none_or(|lease| lease.pending.is_empty() && keeps_content) {
+            history::drop_replaced(&mut input, |next| &next.item);
+            system_messages = SystemMessages::take_leading(&mut input);
+        }
+        History::new(system_messages, input)
+    }
+
+    /// Returns `None` if the input only repeats the tool outputs that the conversation's last turn has answered.
+    async fn history_after(
+        &self,
+        store: &Store,
+        tenant: &Tenant,
+        parent: &Record,
+        input: Vec<InputItem>,
+    ) -> Result<Option<History>, Error> {
+        let mut system_messages = load_system_messages(store, tenant, &parent.inherited).await?;
+        if let Some(last) = parent.inherited.later_system_messages {
+            for row in store.chain(tenant, Key::system_messages(last)).await? {
+                system_messages.later.extend(crate::store::parse::<Vec<Message>>(&row)?);
+            }
+        }
+        let mut summary = parent.summary.clone();
+        let output = parent.content.as_ref().map(|content| content.output.clone()).unwrap_or_default();
+        let mut all_items = None;
+        if summary.tokens.is_none() || history::needs_ancestors(&input, parent.id, &summary) {
+            let items = store.items_through(tenant, parent).await?;
+            summary.tokens.get_or_insert_with(|| HistorySummary::tokens_in(&items));
+            all_items = Some(items);
+        }
+
+        let items = all_items.as_ref().unwrap_or(&output);
+        let own_end = items.len().saturating_sub(parent.place.outputs);
+        let may_be_retry = self.lease.as_ref().is_some_and(|lease| lease.pending.is_empty()) && !parent.hidden;
+        let stored = StoredParent {
+            id: parent.id,
+            summary: &summary,
+            items,
+            own_input: may_be_retry.then(|| own_end.saturating_sub(parent.place.inputs)..own_end),
+            has_content: parent.is_complete,
+        };
+        let Echo::New(input) = history::without_repeats(input, &stored, &mut system_messages) else { return Ok(None) };
+        let input = history::with_late_outputs_as_messages(items, self.after_pending(input));
+        History::after(parent.id, summary, output, system_messages, input).map(Some)
+    }
+
+    /// Starts from the beginning, with the items that a conversation has kept and then the input.
+    async fn history_after_deletion(
+        &mut self,
+        store: &Store,
+        tenant: &Tenant,
+        input: Vec<InputItem>,
+    ) -> Result<History, Error> {
+        let input = self.after_pending(input);
+        let (Some(head), Some(lease)) = (&mut self.record, &self.lease) else { return Err(StoreError::Gone.into()) };
+        head.place.deleted = lease.conversation.deleted.clone().unwrap_or_default();
+        head.inherited = lease.conversation.inherited.clone().unwrap_or(std::mem::take(&mut head.inherited));
+        let kept = store.items_through(tenant, head).await?;
+        self.stored_items = kept.len();
+        let mut system_messages = load_system_messages(store, tenant, &head.inherited).await?;
+        // The kept items have the later ones.
+        system_messages.later.clear();
+        let input = history::with_late_outputs_as_messages(&kept, input);
+        let kept = kept.into_iter().map(|item| InputItem { source: ItemSource::Stored, item });
+        History::new(system_messages, kept.chain(input).collect())
+    }
+
+    /// Puts the items that wait in the conversation before the input.
+    fn after_pending(&self, input: Vec<InputItem>) -> Vec<InputItem> {
+        let Some(lease) = self.lease.as_ref().filter(|lease| !lease.pending.is_empty()) else { return input };
+        let pending = lease.pending.iter().cloned();
+        let pending = pending.map(|listed| InputItem { source: ItemSource::Pending(listed.id), item: listed.item });
+        history::by_round(pending.chain(input).collect())
+    }
+}
+
+/// Loads the blob with a history's leading system messages.
+pub(crate) async fn load_system_messages(
+    store: &Store,
+    tenant: &Tenant,
+    inherited: &Inherited,
+) -> Result<SystemMessages, StoreError> {
+    let Some(digest) = inherited.system_messages else { return Ok(SystemMessages::default()) };
+    crate::store::parse(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)
+}
+
+/// Reads a conversation, and unless the access is read-only, locks it.
+///
+/// A client that stops a stream may go on before that turn has noticed, so a busy conversation is given a moment.
+pub(crate) async fn lease(store: &Store, tenant: &Tenant, id: &str, access: Access) -> Result<Box<Lease>, Error> {
+    let parsed = id.parse().map_err(|_| no_conversation(id))?;
+    let mut pauses = PAUSES.into_iter();
+    loop {
+        let leased = match access {
+            Access::Exclusive => store.lease(tenant, parsed).await?,
+            Access::ReadOnly => store.read_conversation(tenant, parsed, None).await?,
+        };
+        match (leased, pauses.next()) {
+            (Leased::Held(lease), _) => return Ok(lease),
+            (Leased::Missing, _) => return Err(no_conversation(id)),
+            (Leased::Busy, Some(pause)) => tokio::time::sleep(pause).await,
+            (Leased::Busy, None) => {
+                let message = "another request is running on it; wait for that to end";
+                return Err(Error::new(ErrorKind::ConversationLocked, message).at("conversation"));
+            }
+        }
+    }
+}
+
+async fn load_response(store: &Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
+    if let Ok(id) = id.parse()
+        && let Some(record) = await_turn(store, tenant, id).await?
+        && !record.hidden
+    {
+        return Ok(record);
+    }
+    let message = format!(
+        "no stored response has the id {}; it may be running, have failed or expired, or have had store: false",
+        quoted(id)
+    );
+    Err(Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"))
+}
+
+/// Reads a turn, and waits a moment for a recent one. A client that stops a stream may go on before that is stored.
+async fn await_turn(store: &Store, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, Error> {
+    let mut record = store.turn(tenant, id).await?;
+    let is_recent = now_seconds().abs_diff(id.minted_at()) < RECENT_SECONDS;
+    for pause in PAUSES {
+        if record.is_some() || !is_recent {
+            break;
+        }
+        tokio::time::sleep(pause).await;
+        record = store.turn(tenant, id).await?;
+    }
+    Ok(record)
+}
+
+fn no_conversation(id: &str) -> Error {
+    let message =
+        format!("no conversation has the id {}; create one, or use conversation.id of a response", quoted(id));
+    Error::not_found("conversation", message)
+}
+
+/// Few streams run for longer.
+const RECENT_SECONDS: u64 = 600;
+/// The waits for a stopped turn to end, which add up to a second.
+const PAUSES: [Duration; 5] = [
+    Duration::from_millis(10),
+    Duration::from_millis(40),
+    Duration::from_millis(150),
+    Duration::from_millis(300),
+    Duration::from_millis(500),
+];

@@ -1,0 +1,208 @@
+//! What can be decided about a turn, or refused, whichever vendor answers it.
+
+use std::borrow::Cow;
+use std::sync::Arc;
+
+use super::past::{self, Access, Loaded, Past};
+use super::toolbox::{self, Toolbox, ToolboxInput};
+use super::{inheritance, summaries, updates, uploads};
+use crate::catalog::Model;
+use crate::engine::caches::ToolSource;
+use crate::engine::state::Engine;
+use crate::history::{History, Identity, Instructions};
+use crate::model::{Blob, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest};
+use crate::store::{Inherited, Label, Record, Store};
+
+pub(crate) enum Planned {
+    New(Box<Plan>),
+    /// The request repeats the tool outputs that this turn has answered.
+    Retry(Box<Record>),
+}
+
+/// A request with the facts that follow from it. No step changes it.
+pub(crate) struct Plan {
+    pub(crate) id: TurnId,
+    pub(crate) tenant: Tenant,
+    /// Its input's entries have moved to the history.
+    pub(crate) request: Box<TurnRequest>,
+    pub(crate) model: Arc<Model>,
+    pub(crate) past: Past,
+    pub(crate) history: History,
+    pub(crate) instructions: Instructions,
+    pub(crate) identity: Identity,
+    /// The end users whose erasure must find what the turn stores and uploads.
+    pub(crate) end_users: Vec<Label>,
+    pub(crate) toolbox: Toolbox,
+    /// What the next turn inherits.
+    pub(crate) inherited: Inherited,
+    /// The leading system messages, as they are stored.
+    system_blob: Option<Blob>,
+    pub(super) tool_sources: Vec<ToolSource>,
+    /// The input items that only some vendors can take, each with its index in the request.
+    pub(super) auxiliary_items: Vec<(usize, Auxiliary)>,
+}
+
+pub(super) enum Auxiliary {
+    Reasoning {
+        owner_tag: Option<String>,
+    },
+    Hosted,
+    /// The client's output for a hosted call, such as a shell's, which no reply follows yet.
+    NewHostedOutput,
+    EncryptedMessage,
+}
+
+impl Planned {
+    pub(crate) fn if_answerable(self) -> Result<Self, Error> {
+        if let Self::New(plan) = &self {
+            plan.check_answerable()?;
+        }
+        Ok(self)
+    }
+}
+
+impl Plan {
+    /// Plans a turn. With exclusive access, the plan holds the lease of a conversation that the request names.
+    pub(crate) async fn make(
+        engine: &Engine,
+        tenant: &Tenant,
+        mut request: Box<TurnRequest>,
+        access: Access,
+    ) -> Result<Planned, Error> {
+        let is_summary = matches!(request.purpose, Purpose::Summary { .. });
+        if is_summary {
+            summaries::ask_for_summary(engine, tenant, &mut request).await?;
+        }
+        let model = engine.catalog.model(tenant, &request.settings.model).await?;
+        if request.settings.model.is_empty() {
+            request.settings.model.clone_from(&model.name);
+        }
+        engine.fetcher.check_input(&request.input)?;
+        uploads::resolve_uploads(&engine.store, tenant, "input", &mut request.input).await?;
+        let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut request)?;
+
+        let entries = std::mem::take(&mut request.input.entries);
+        let auxiliary_items = Auxiliary::all_in(&entries);
+        let (past, history) = match past::load(&engine.store, tenant, &request, entries, access).await? {
+            Loaded::New(past, history) => (past, history),
+            Loaded::Retry(record) => return Ok(Planned::Retry(record)),
+        };
+
+        let system_blob =
+            if is_summary { history.restarted_system_messages().blob() } else { history.system_messages.blob() };
+        let mut end_users = Label::end_users(&request.settings);
+        let inherited = inheritance::inherit(&past, &end_users, &model, &request, system_blob.as_ref())?;
+        end_users.extend_from_slice(&inherited.earlier_end_users);
+        let tool_sources = inheritance::tool_sources(&model, &inherited, &request);
+        if !inherited.loaded_tools.is_empty() {
+            let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];
+            Box::pin(updates::apply(engine, tenant, loaded, &mut request)).await?;
+        }
+
+        let input = ToolboxInput {
+            tenant,
+            model: &model,
+            request: &request,
+            sources: &tool_sources,
+            credentials: &credentials,
+            access,
+        };
+        let toolbox = Box::pin(Toolbox::make(engine, &input)).await?;
+
+        let of_request = request.instructions.as_deref().unwrap_or_default();
+        let next_turn_has_input = request.settings.store || past.lease.is_none();
+        Ok(Planned::New(Box::new(Self {
+            id: TurnId::mint(),
+            tenant: tenant.clone(),
+            instructions: Instructions::new(&model.settings.instructions, &history, of_request, next_turn_has_input),
+            identity: identity(&request, &model),
+            request,
+            model,
+            past,
+            history,
+            end_users,
+            toolbox,
+            inherited,
+            system_blob,
+            tool_sources,
+            auxiliary_items,
+        })))
+    }
+
+    /// Refuses a history that gives the model nothing to answer, or whose tool loop has run too long.
+    pub(crate) fn check_answerable(&self) -> Result<(), Error> {
+        self.history.check_answerable()?;
+        let limit = self.model.settings.max_tool_rounds;
+        if self.history.summary.rounds > limit {
+            let message = format!(
+                "more than {limit} tool rounds since the last user message; send one, or raise max_tool_rounds"
+            );
+            return Err(Error::new(ErrorKind::TooManyToolRounds, message).at("input"));
+        }
+        Ok(())
+    }
+
+    /// Returns the phrases in the requested model's language, which holds at its fallbacks too.
+    pub(crate) fn phrases(&self) -> &'static Phrasebook {
+        self.model.settings.language.phrasebook()
+    }
+
+    /// Whether anyone reads the answer as it is made.
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.request.stream || self.request.settings.background
+    }
+
+    /// Whether the client asks for an answer, and not for a summary.
+    pub(crate) fn wants_answer(&self) -> bool {
+        self.request.purpose == Purpose::Answer
+    }
+
+    /// Returns an estimate of the tokens in all the items from the start, without system messages.
+    pub(crate) fn history_tokens(&self) -> u64 {
+        self.history.summary.tokens.unwrap_or(0)
+    }
+
+    /// Returns every item from the start, for a vendor that has seen none.
+    pub(crate) async fn load_all_items(&self, store: &Store) -> Result<Cow<'_, [Item]>, Error> {
+        self.past.load_all_items(store, &self.tenant, &self.history).await
+    }
+
+    /// Lists the request's content that is stored by digest.
+    pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
+        let input = &self.request.input;
+        let tool_lists = input.tool_lists.iter().map(|(_, list)| list).chain(&self.request.tools);
+        input.files.iter().chain(tool_lists).chain(&self.system_blob).chain(&self.model.client_tools)
+    }
+}
+
+impl Auxiliary {
+    fn all_in(entries: &[(usize, Entry)]) -> Vec<(usize, Self)> {
+        let last_reply = entries.iter().rposition(|(_, entry)| matches!(entry, Entry::Item(item) if item.is_reply()));
+        let read = |(position, (index, entry)): (usize, &(usize, Entry))| {
+            let auxiliary = match entry {
+                Entry::Item(Item::Reasoning(reasoning)) => {
+                    Self::Reasoning { owner_tag: reasoning.owner_tag().map(str::to_owned) }
+                }
+                Entry::Item(Item::Hosted(item)) if item.is_encrypted_message() => Self::EncryptedMessage,
+                Entry::Item(Item::Hosted(item)) if item.is_output() && Some(position) > last_reply => {
+                    Self::NewHostedOutput
+                }
+                Entry::Item(Item::Hosted(_)) => Self::Hosted,
+                _ => return None,
+            };
+            Some((*index, auxiliary))
+        };
+        entries.iter().enumerate().filter_map(read).collect()
+    }
+}
+
+fn identity(request: &TurnRequest, model: &Model) -> Identity {
+    let settings = &request.settings;
+    Identity {
+        end_user: settings.end_user(),
+        names_user: [&settings.user, &settings.safety_identifier].into_iter().flatten().any(|name| !name.is_empty()),
+        chat: request.thread_hints.chat,
+        model: Digest::of([model.name.as_bytes()]).prefix(),
+        mode: model.settings.history,
+    }
+}

@@ -1,0 +1,120 @@
+//! A plan fitted to the one vendor that is to answer it. Making a route changes nothing, here or at the vendor.
+
+use std::sync::Arc;
+
+use super::constraints::Constraints;
+use super::notices;
+use super::plan::Plan;
+use super::retrieval::Retrieval;
+use crate::catalog::{Model, SearchPlan};
+use crate::config::ToolsMode;
+use crate::engine::state::Engine;
+use crate::history::HistoryMode;
+use crate::model::{ConversationId, Error, Notice, ToolChoice, ToolKind, TurnHeader};
+use crate::tools::{Offer, ServerTools};
+use crate::vendors::Options;
+
+pub(crate) struct Route {
+    /// The model whose backend and target answer: the requested one, or one of its fallbacks.
+    pub(crate) serving_model: Arc<Model>,
+    pub(crate) offer: Offer,
+    pub(crate) constraints: Constraints,
+    pub(crate) notices: Vec<Notice>,
+    pub(crate) has_server_tools: bool,
+    /// The search that the bridge runs as a tool.
+    pub(crate) search_tool: Option<SearchPlan>,
+    /// The request's own search, if the vendor's retrieval serves it.
+    pub(crate) native_search: Option<SearchPlan>,
+    pub(crate) vendor_options: Options,
+    /// The limit on the answer's tokens, if the vendor cannot be given it.
+    pub(crate) token_limit: Option<u64>,
+}
+
+impl Route {
+    pub(crate) async fn make(engine: &Engine, plan: &Plan, model: Arc<Model>) -> Result<Arc<Self>, Error> {
+        Self::with_choice(engine, plan, model, &plan.request.tool_choice).await
+    }
+
+    /// Whether the model must make a call, and the bridge may have answered one.
+    pub(crate) fn forces_call(&self) -> bool {
+        match &self.constraints.choice {
+            ToolChoice::Required | ToolChoice::Allowed { required: true, .. } => true,
+            ToolChoice::Named(tool) => tool.kind == ToolKind::Server,
+            _ => false,
+        }
+    }
+
+    /// Returns the route for the rounds after a forced call. Forcing each of them would never let the model answer.
+    pub(crate) async fn after_tools(&self, engine: &Engine, plan: &Plan) -> Result<Arc<Self>, Error> {
+        let choice = match plan.request.tool_choice.clone() {
+            ToolChoice::Allowed { tools, hosted, .. } => ToolChoice::Allowed { tools, hosted, required: false },
+            _ => ToolChoice::Auto,
+        };
+        Self::with_choice(engine, plan, self.serving_model.clone(), &choice).await
+    }
+
+    pub(crate) fn header(&self, plan: &Plan, conversation: Option<ConversationId>) -> TurnHeader {
+        TurnHeader {
+            id: plan.id,
+            created_at: plan.id.minted_at(),
+            conversation,
+            instructions: plan.request.instructions.clone(),
+            tools: self.offer.set.plain_functions.clone(),
+            settings: plan.request.settings.clone(),
+        }
+    }
+
+    async fn with_choice(
+        engine: &Engine,
+        plan: &Plan,
+        serving_model: Arc<Model>,
+        choice: &ToolChoice,
+    ) -> Result<Arc<Self>, Error> {
+        let profile = serving_model.backend().profile();
+        let retrieval = Retrieval::of(engine, plan, &serving_model)?;
+        let mut notices = Vec::new();
+        let mut server_tools = plan.toolbox.server_tools();
+        // The results that wait for a client's call are found by that call's id, or else stay in the chat's thread.
+        let keeps_thread =
+            profile.keeps_threads && plan.identity.chat.is_some() && plan.identity.mode != Some(HistoryMode::Exact);
+        if plan.request.client.lacks_call_ids && !keeps_thread {
+            notices.extend(server_tools.groups.drain(..).map(|group| notices::without_call_ids(&group.path)));
+        }
+        server_tools.groups.extend(retrieval.tool_group());
+
+        let mut choice = retrieval.choice(server_tools.translate(choice));
+        let tool_set = async |sources, server_tools: &ServerTools| {
+            engine
+                .caches
+                .tool_set(&engine.store, &plan.tenant, profile, sources, server_tools, engine.limits.tools)
+                .await
+        };
+        let mut tools = tool_set(&plan.tool_sources, &server_tools).await?;
+        if serving_model.settings.tools == ToolsMode::Drop {
+            notices.extend(notices::of_dropped_tools(&tools, &choice)?);
+            choice = ToolChoice::Auto;
+            server_tools = ServerTools::default();
+            tools = tool_set(&[], &server_tools).await?;
+        }
+        let (offer, constraints) = Constraints::of(plan, &serving_model, &choice, tools, &engine.caches).await?;
+        if !offer.set.dropped_hosted.is_empty() {
+            Box::pin(notices::check_hosted_tools(engine, plan, &offer)).await?;
+        }
+        notices.splice(0..0, notices::of_request(engine, plan, &serving_model, &offer, !server_tools.is_empty())?);
+
+        let rules = serving_model.option_rules(offer.has_tools());
+        let token_limit =
+            plan.request.options.get("max_output_tokens").filter(|_| !rules.is_mapped("max_output_tokens"));
+        Ok(Arc::new(Self {
+            token_limit: token_limit.and_then(|limit| limit.get().parse().ok()),
+            serving_model,
+            offer,
+            constraints,
+            notices,
+            has_server_tools: !server_tools.groups.is_empty(),
+            search_tool: retrieval.search_tool,
+            native_search: retrieval.requested_native_search,
+            vendor_options: retrieval.options,
+        }))
+    }
+}

@@ -1,0 +1,51 @@
+//! Turns each `file_id` in a request into the uploaded file that it names.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry::{Occupied, Vacant};
+
+use crate::model::{Blob, Entry, Error, FileId, Input, Tenant};
+use crate::store::{Store, StoreError, StoredFile};
+
+/// Fills in the attachments that name a file, and adds the files' bytes to the input. So a history keeps what its
+/// model saw, even after the file is deleted. `field` is where the input stands in the request.
+pub(crate) async fn resolve_uploads(
+    store: &Store,
+    tenant: &Tenant,
+    field: &str,
+    input: &mut Input,
+) -> Result<(), Error> {
+    let mut files: HashMap<FileId, StoredFile> = HashMap::new();
+    let mut bytes = 0;
+    for (index, entry) in &mut input.entries {
+        let Entry::Item(item) = entry else { continue };
+        for attachment in item.attachments_mut() {
+            let Some(id) = attachment.file_id else { continue };
+            let in_place = |error: Error| error.at(format!("{field}[{index}]"));
+            let file = match files.entry(id) {
+                Occupied(known) => known.into_mut(),
+                Vacant(slot) => {
+                    let file = store
+                        .file(tenant, id)
+                        .await?
+                        .ok_or_else(|| in_place(Error::invalid("", StoredFile::not_found(&id.to_string()).message)))?;
+                    bytes += file.bytes;
+                    if bytes > MAX_BYTES {
+                        return Err(in_place(Error::invalid(
+                            "",
+                            format!("a request may name files of at most {MAX_BYTES} bytes in all"),
+                        )));
+                    }
+                    let content = store.blob(tenant, file.content.digest).await?.ok_or(StoreError::Gone)?;
+                    input.files.push(Blob { digest: file.content.digest, bytes: content });
+                    slot.insert(file)
+                }
+            };
+            attachment.digest = file.content.digest;
+            attachment.filename.clone_from(&file.content.filename);
+            attachment.media_type.clone_from(&file.content.media_type);
+        }
+    }
+    Ok(())
+}
+
+const MAX_BYTES: usize = 128 << 20;

@@ -1,0 +1,430 @@
+//! Builds a turn's output item by item, mints the items' ids, and sends the events for each.
+
+use super::downstream::Downstream;
+use super::events::{send_item, send_rest};
+use super::vendor_reply::{CheckedCall, Reply};
+use crate::model::{
+    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Invocation, Item, Message, Phase, Reasoning, Role,
+    Search, ServerItem, ServerItemKind, TurnEvent, TurnId,
+};
+
+/// At most one item is open at a time. The last message and the calls stay unfinished until the turn is committed.
+pub(crate) struct OutputBuilder<'a> {
+    pub(crate) downstream: &'a mut Downstream,
+    /// The item for the vendor's own retrieval, which must go out before its text.
+    pub(crate) unsent_search: Option<Search>,
+    turn: TurnId,
+    finished: Vec<Item>,
+    /// How many of those stay if another vendor takes over.
+    kept: usize,
+    open: Open,
+    /// Items that cannot be sent yet: they came in the middle of a message, or a client would act on them.
+    deferred: Vec<Item>,
+    /// The phase of the next message.
+    phase: Option<Phase>,
+    /// Whether more text is a refusal.
+    is_refusal: bool,
+    /// Whether more reasoning starts another part.
+    is_between_parts: bool,
+}
+
+#[derive(Default)]
+enum Open {
+    #[default]
+    Nothing,
+    Reasoning(Reasoning),
+    Message(MessageDraft),
+    /// A call that the bridge is running.
+    Server(Item),
+}
+
+#[derive(Clone, Default)]
+struct MessageDraft {
+    text: String,
+    citations: Vec<Citation>,
+    phase: Option<Phase>,
+    is_refusal: bool,
+    /// Whether the vendor has said that it is whole. It is finished when another item starts.
+    has_ended: bool,
+}
+
+impl<'a> OutputBuilder<'a> {
+    pub(crate) fn new(turn: TurnId, downstream: &'a mut Downstream) -> Self {
+        Self {
+            downstream,
+            turn,
+            unsent_search: None,
+            finished: Vec::new(),
+            kept: 0,
+            open: Open::Nothing,
+            deferred: Vec::new(),
+            phase: None,
+            is_refusal: false,
+            is_between_parts: false,
+        }
+    }
+
+    /// Whether nothing has been added since the last checkpoint.
+    pub(crate) fn is_at_checkpoint(&self) -> bool {
+        self.finished.len() == self.kept && self.deferred.is_empty() && matches!(self.open, Open::Nothing)
+    }
+
+    /// Keeps the finished items whichever vendor goes on, and returns those since the last checkpoint.
+    pub(crate) fn checkpoint(&mut self) -> &[Item] {
+        let start = std::mem::replace(&mut self.kept, self.finished.len());
+        self.finished_from(start)
+    }
+
+    /// Drops all that was added since the last checkpoint.
+    pub(crate) fn rewind(&mut self) {
+        self.finished.truncate(self.kept);
+        self.open = Open::Nothing;
+        self.deferred.clear();
+        self.phase = None;
+        self.is_refusal = false;
+        self.is_between_parts = false;
+    }
+
+    pub(crate) fn finished_count(&self) -> usize {
+        self.finished.len()
+    }
+
+    pub(crate) fn finished_from(&self, index: usize) -> &[Item] {
+        self.finished.get(index..).unwrap_or_default()
+    }
+
+    /// Whether a vendor's hosted item waits for the client's answer.
+    pub(crate) fn awaits_client(&self) -> bool {
+        self.deferred.iter().any(awaits_client)
+    }
+
+    /// Returns the text of the open message.
+    pub(crate) fn streamed_text(&self) -> &str {
+        match &self.open {
+            Open::Message(draft) => &draft.text,
+            Open::Nothing | Open::Reasoning(_) | Open::Server(_) => "",
+        }
+    }
+
+    /// Finishes the open message, so that the next text starts another.
+    pub(super) fn start_message(&mut self, phase: Option<Phase>) {
+        self.end_message();
+        self.finish_ended_message();
+        self.phase = phase;
+    }
+
+    /// Sets the phase of the open message, or else of the next.
+    pub(super) fn set_phase(&mut self, phase: Phase) {
+        match &mut self.open {
+            Open::Message(draft) => draft.phase = Some(phase),
+            Open::Nothing | Open::Reasoning(_) | Open::Server(_) => self.phase = Some(phase),
+        }
+    }
+
+    /// Makes the text that follows a refusal, which is a message of its own.
+    pub(super) fn start_refusal(&mut self) {
+        self.is_refusal = true;
+    }
+
+    pub(super) fn end_message(&mut self) {
+        if let Open::Message(draft) = &mut self.open {
+            draft.has_ended = true;
+        }
+    }
+
+    pub(super) fn add_text(&mut self, delta: &str) {
+        if delta.is_empty() {
+            return;
+        }
+        self.finish_open_reasoning();
+        if matches!(&self.open, Open::Message(draft) if draft.is_refusal != self.is_refusal) {
+            self.start_message(None);
+        }
+        if let Open::Nothing = self.open {
+            let draft =
+                MessageDraft { phase: self.phase.take(), is_refusal: self.is_refusal, ..MessageDraft::default() };
+            self.downstream
+                .event(TurnEvent::ItemStarted { index: self.finished.len(), item: &self.message(draft.clone()) });
+            self.open = Open::Message(draft);
+        }
+        if let Open::Message(draft) = &mut self.open {
+            draft.text.push_str(delta);
+            self.downstream.event(TurnEvent::TextDelta(delta));
+        }
+    }
+
+    /// Moves citations to the open message. Without one, they stay where they are.
+    pub(super) fn cite(&mut self, citations: &mut Vec<Citation>) {
+        if let Open::Message(draft) = &mut self.open {
+            draft.citations.append(citations);
+        }
+    }
+
+    /// Makes the reasoning that follows another part of its item.
+    pub(super) fn end_reasoning_part(&mut self) {
+        self.is_between_parts = true;
+    }
+
+    pub(super) fn add_reasoning(&mut self, delta: &str) {
+        if delta.is_empty() {
+            return;
+        }
+        self.finish_ended_message();
+        if let Open::Nothing = self.open {
+            let item = &Item::Reasoning(self.empty_reasoning());
+            self.downstream.event(TurnEvent::ItemStarted { index: self.finished.len(), item });
+            self.open = Open::Reasoning(self.empty_reasoning());
+        }
+        let starts_part = std::mem::take(&mut self.is_between_parts);
+        let append = |reasoning: &mut Reasoning| {
+            if starts_part {
+                reasoning.start_part();
+            }
+            reasoning.text.push_str(delta);
+        };
+        let Open::Reasoning(reasoning) = &mut self.open else { return self.edit_deferred_reasoning(append) };
+        if starts_part && !reasoning.text.is_empty() {
+            self.downstream.event(TurnEvent::ReasoningPartFinished(reasoning.last_part()));
+        }
+        append(reasoning);
+        self.downstream.event(TurnEvent::ReasoningDelta(delta));
+    }
+
+    /// Finishes the reasoning so far. If there was none, the item holds the vendor's state alone.
+    pub(super) fn end_reasoning(&mut self, vendor_state: Option<String>) {
+        self.finish_ended_message();
+        match &mut self.open {
+            Open::Message(_) => self.edit_deferred_reasoning(|reasoning| reasoning.vendor_state = vendor_state),
+            Open::Nothing | Open::Server(_) => {
+                self.push(Item::Reasoning(Reasoning { vendor_state, ..self.empty_reasoning() }))
+            }
+            Open::Reasoning(reasoning) => {
+                let reasoning = Reasoning { vendor_state, ..std::mem::take(reasoning) };
+                self.finish_open(Item::Reasoning(reasoning));
+            }
+        }
+    }
+
+    pub(super) fn add_hosted(&mut self, hosted: Hosted) {
+        self.finish_open_reasoning();
+        if hosted.awaits_client() {
+            return self.deferred.push(Item::Hosted(hosted));
+        }
+        self.finish_ended_message();
+        if let Open::Message(_) = self.open {
+            return self.deferred.push(Item::Hosted(hosted));
+        }
+        // A call that the vendor answers itself was not for the client after all.
+        let is_answered = |item: &Item| matches!(item, Item::Hosted(call) if hosted.answers(call));
+        if let Some(index) = self.deferred.iter().rposition(is_answered) {
+            let call = self.deferred.remove(index);
+            self.push(call);
+        }
+        self.push(Item::Hosted(hosted));
+    }
+
+    /// Takes the rest of a reply's text, and sends and finishes it, since calls that the bridge runs follow it.
+    pub(crate) fn finish_text(&mut self, reply: &mut Reply) {
+        let text = std::mem::take(&mut reply.text);
+        if !text.is_empty() && !self.streamed_text().is_empty() {
+            self.add_text("\n\n");
+        }
+        if let Some(phase) = reply.phase.take() {
+            self.set_phase(phase);
+        }
+        self.add_text(&text);
+        self.cite(&mut std::mem::take(&mut reply.citations));
+        reply.is_refusal = false;
+        self.finish_open_reasoning();
+        self.start_message(None);
+        self.is_refusal = false;
+    }
+
+    /// Sends the item for the vendor's own retrieval, if it has yet to go.
+    pub(super) fn send_search(&mut self) {
+        if let Some(search) = self.unsent_search.take() {
+            self.add_server_item(ServerItemKind::Search(search));
+        }
+    }
+
+    /// Adds an item of the bridge's own tools that is whole.
+    pub(crate) fn add_server_item(&mut self, kind: ServerItemKind) {
+        self.start_server_item(kind.clone());
+        self.finish_server_item(kind);
+    }
+
+    pub(crate) fn start_server_item(&mut self, kind: ServerItemKind) {
+        self.finish_open_reasoning();
+        self.end_message();
+        self.finish_ended_message();
+        let item = self.server_item(kind);
+        self.downstream.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &item });
+        self.open = Open::Server(item);
+    }
+
+    /// Finishes the item that has started, now with its result, and returns it.
+    pub(crate) fn finish_server_item(&mut self, kind: ServerItemKind) -> Item {
+        let item = self.server_item(kind);
+        self.finish_open(item.clone());
+        item
+    }
+
+    /// Returns the whole output, to be committed and then passed to [`Self::finish`]. The reply's open calls get their ids.
+    ///
+    /// For a client that `lacks_call_ids`, each is derived from its call.
+    pub(crate) fn assemble(&self, reply: &mut Reply, lacks_call_ids: bool) -> Vec<Item> {
+        // An answer that was cut short ends with its message.
+        let is_cut = reply.incomplete.is_some();
+        let deferred = if is_cut { &[] } else { self.deferred.as_slice() };
+        let mut output = self.finished.clone();
+        let mut draft = match &self.open {
+            Open::Message(draft) => draft.clone(),
+            Open::Nothing | Open::Server(_) => MessageDraft::default(),
+            Open::Reasoning(reasoning) => {
+                output.push(Item::Reasoning(reasoning.clone()));
+                MessageDraft::default()
+            }
+        };
+        if reply.is_refusal && !draft.is_refusal && !draft.text.is_empty() && !reply.text.is_empty() {
+            output.push(self.message(std::mem::take(&mut draft)));
+        }
+        if draft.text.is_empty() {
+            draft.phase = reply.phase;
+            draft.is_refusal = reply.is_refusal;
+        } else if !reply.text.is_empty() {
+            draft.text.push_str("\n\n");
+        }
+        draft.text.push_str(&reply.text);
+        draft.citations.append(&mut reply.citations);
+
+        // With neither a message nor a call, the Agents SDK asks again ten times.
+        let has_answer = reply.has_open_calls()
+            || deferred.iter().any(awaits_client)
+            || output[self.kept..].iter().any(Item::is_reply);
+        if !draft.text.is_empty() || !has_answer || is_cut {
+            output.push(self.message(draft));
+        }
+        for item in deferred {
+            output.push(self.with_own_id(item.clone(), output.len()));
+        }
+        for call in reply.calls.iter_mut().filter(|call| !call.has_run) {
+            output.push(self.open_call(call, output.len(), lacks_call_ids));
+        }
+        output
+    }
+
+    /// Sends the events for all of a committed turn that has not been sent yet.
+    pub(crate) fn finish(self, turn: &FinishedTurn) {
+        let sent_bytes = match &self.open {
+            Open::Nothing | Open::Server(_) => None,
+            Open::Reasoning(Reasoning { text, .. }) | Open::Message(MessageDraft { text, .. }) => Some(text.len()),
+        };
+        send_rest(turn, self.finished.len(), sent_bytes, self.downstream);
+    }
+
+    /// Sends the failure. An open item stays open: Codex would add a finished one to the history of its retry.
+    pub(crate) fn fail(self, error: &Error) {
+        let output = self.sent_so_far();
+        self.downstream.event(TurnEvent::Failed { error, output: &output });
+    }
+
+    /// Returns the items that the client has been sent, the last of them perhaps in part.
+    pub(crate) fn sent_so_far(&self) -> Vec<Item> {
+        let open = match &self.open {
+            Open::Nothing => None,
+            Open::Reasoning(reasoning) => Some(Item::Reasoning(reasoning.clone())),
+            Open::Server(item) => Some(item.clone()),
+            Open::Message(draft) => Some(self.message(MessageDraft { citations: Vec::new(), ..draft.clone() })),
+        };
+        self.finished.iter().cloned().chain(open).collect()
+    }
+
+    fn finish_open_reasoning(&mut self) {
+        if let Open::Reasoning(_) = self.open {
+            self.end_reasoning(None);
+        }
+    }
+
+    /// Finishes the open message if it is whole, and then the items that waited for it.
+    fn finish_ended_message(&mut self) {
+        let Open::Message(draft @ MessageDraft { has_ended: true, .. }) = &mut self.open else { return };
+        let draft = std::mem::take(draft);
+        self.finish_open(self.message(draft));
+        for item in std::mem::take(&mut self.deferred) {
+            match item {
+                Item::Hosted(hosted) => self.add_hosted(hosted),
+                item => self.push(item),
+            }
+        }
+    }
+
+    fn finish_open(&mut self, item: Item) {
+        self.downstream.event(TurnEvent::ItemFinished { index: self.finished.len(), item: &item, is_cut: false });
+        self.finished.push(item);
+        self.open = Open::Nothing;
+    }
+
+    /// Adds and sends an item that is whole.
+    fn push(&mut self, item: Item) {
+        let index = self.finished.len();
+        let item = self.with_own_id(item, index);
+        send_item(index, &item, None, false, self.downstream);
+        self.finished.push(item);
+    }
+
+    fn edit_deferred_reasoning(&mut self, edit: impl FnOnce(&mut Reasoning)) {
+        if let Some(Item::Reasoning(reasoning @ Reasoning { vendor_state: None, .. })) = self.deferred.last_mut() {
+            return edit(reasoning);
+        }
+        let mut reasoning = self.empty_reasoning();
+        edit(&mut reasoning);
+        self.deferred.push(Item::Reasoning(reasoning));
+    }
+
+    fn message(&self, MessageDraft { text, citations, phase, is_refusal, .. }: MessageDraft) -> Item {
+        let message = Message::new(Role::Assistant, Content::from(text));
+        Item::Message(Message { origin: Some(self.turn), citations, phase, is_refusal, ..message })
+    }
+
+    /// Gives a call its id, and makes its item. A call of an MCP server's tool becomes a request for approval.
+    fn open_call(&self, call: &mut CheckedCall, index: usize, lacks_call_ids: bool) -> Item {
+        if let Some(invocation) = Invocation::of(&call.tool, &call.arguments) {
+            let request = ServerItem::new(ServerItemKind::ApprovalRequest(invocation)).placed(self.turn, index);
+            call.id.clone_from(&request.id);
+            return Item::Server(request);
+        }
+        call.id = match lacks_call_ids {
+            true => Call::derived_id(&call.tool, &call.arguments),
+            false => self.turn.item_id("call", index),
+        };
+        let caller = call.made.fields.get("caller").filter(|caller| caller.is_object()).cloned().map(Box::new);
+        Item::Call(Call {
+            call_id: call.id.clone(),
+            tool: call.tool.clone(),
+            arguments: call.arguments.clone(),
+            caller,
+        })
+    }
+
+    fn server_item(&self, kind: ServerItemKind) -> Item {
+        Item::Server(ServerItem::new(kind).placed(self.turn, self.finished.len()))
+    }
+
+    fn empty_reasoning(&self) -> Reasoning {
+        Reasoning { origin: Some(self.turn), ..Reasoning::default() }
+    }
+
+    /// Replaces a hosted item's id with one of ours. Its prefix stays, since OpenAI checks that when it comes back.
+    fn with_own_id(&self, item: Item, index: usize) -> Item {
+        let Item::Hosted(mut hosted) = item else { return item };
+        let is_prefix = |word: &&str| (1..=8).contains(&word.len()) && word.bytes().all(|c| c.is_ascii_lowercase());
+        let prefix = hosted.text("id").split_once('_').map(|(prefix, _)| prefix).filter(is_prefix);
+        let id = self.turn.item_id(prefix.unwrap_or("item"), index);
+        hosted.0.insert("id".to_owned(), crate::json::raw(&id));
+        Item::Hosted(hosted)
+    }
+}
+
+fn awaits_client(item: &Item) -> bool {
+    matches!(item, Item::Hosted(hosted) if hosted.awaits_client())
+}

@@ -1,0 +1,273 @@
+//! Sends one prompt and reads the vendor's reply. What need not wait for the reply's check goes on to the client.
+
+use opentelemetry::KeyValue;
+use tokio::time::Instant;
+
+use super::output::OutputBuilder;
+use super::stop::StopFilter;
+use super::token_limit::TokenLimit;
+use super::vendor_reply::{Reply, TextFlow};
+use crate::engine::prepare::{Plan, Route};
+use crate::json;
+use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning};
+use crate::observe::{METRICS, Span, TurnReport};
+use crate::vendors::{Fault, Prompt, Run, Step, vendor_id};
+
+pub(crate) struct ReplyReader<'r, 'o> {
+    route: &'r Route,
+    output: &'r mut OutputBuilder<'o>,
+    report: &'r mut TurnReport,
+    /// When the vendor's time for the whole turn is over.
+    deadline: Instant,
+    stop: StopFilter<'r>,
+    token_limit: Option<TokenLimit>,
+    reply: Reply,
+    has_begun: bool,
+    bytes: usize,
+}
+
+#[derive(PartialEq)]
+enum Progress {
+    Open,
+    Ended,
+}
+
+impl TextFlow {
+    /// Decides whether a reply's text may go to the client as it comes.
+    pub(crate) fn of(plan: &Plan, route: &Route, output: &OutputBuilder<'_>, is_correction: bool) -> Self {
+        // The passages come with the end of the reply, and their item stands before the message.
+        let awaits_passages = output.unsent_search.as_ref().is_some_and(|search| search.shows_passages);
+        match &route.constraints {
+            _ if is_correction || awaits_passages => Self::Buffered,
+            constraints if !constraints.holds_text() && plan.wants_answer() => Self::Streamed,
+            constraints if constraints.trusts_json() && plan.is_streamed() => Self::StreamedIfJson,
+            _ => Self::Buffered,
+        }
+    }
+}
+
+impl<'r, 'o> ReplyReader<'r, 'o> {
+    pub(crate) fn new(
+        plan: &'r Plan,
+        route: &'r Route,
+        text_flow: TextFlow,
+        deadline: Instant,
+        output: &'r mut OutputBuilder<'o>,
+        report: &'r mut TurnReport,
+    ) -> Self {
+        let is_answer = plan.wants_answer() && text_flow != TextFlow::Private;
+        Self {
+            route,
+            output,
+            report,
+            deadline,
+            stop: StopFilter::new(if is_answer { &plan.request.stop } else { &[] }),
+            token_limit: route.token_limit.filter(|_| is_answer).map(TokenLimit::new),
+            reply: Reply { text_flow, ..Reply::default() },
+            has_begun: false,
+            bytes: 0,
+        }
+    }
+
+    /// Sends the prompt to the vendor's `conversation`, or to a new one. That is updated even if the reply fails.
+    pub(crate) async fn ask(self, prompt: &Prompt<'_>, conversation: &mut Option<String>) -> Result<Reply, Fault> {
+        let model = &self.route.serving_model;
+        let continued = conversation.clone();
+        self.report.vendor_conversation = continued.as_deref().map(|state| vendor_id(state).to_owned());
+        let mut run = model.backend().run(prompt, continued.as_deref())?;
+        self.output.downstream.add_notices(&run.notices());
+
+        let started = Instant::now();
+        let span = Span::start(|| format!("vendor {}", model.vendor.name));
+        span.describe(|| [KeyValue::new("gen_ai.provider.name", model.backend().profile().kind)]);
+        let result = span.scope(self.read(run.as_mut(), conversation)).await;
+        let duration = started.elapsed();
+        METRICS.vendor_answered(&model.vendor.name, duration);
+        match &result {
+            Ok(reply) => tracing::debug!(
+                calls = reply.unchecked_calls.len(),
+                citations = reply.citations.len(),
+                is_cut = reply.incomplete.is_some(),
+                ?duration,
+                "vendor replied"
+            ),
+            Err(fault) => {
+                let outcome = fault.error.kind.code();
+                span.fail(outcome);
+                tracing::debug!(outcome, delivery = ?fault.delivery, ?duration, "vendor failed");
+            }
+        }
+        result.map_err(|fault| fault.scrubbed(&model.vendor.secrets))
+    }
+
+    async fn read(mut self, run: &mut dyn Run, conversation: &mut Option<String>) -> Result<Reply, Fault> {
+        let mut steps = Vec::new();
+        loop {
+            // Steps that came before a fault count, so that what the client sees does not depend on chunking.
+            let read = self.wait_for(run.next(&mut steps)).await.map_err(Fault::unknown)?;
+            let has_output =
+                steps.iter().any(|step| matches!(step, Step::Text(_) | Step::Reasoning(_) | Step::Call(_)));
+            if has_output {
+                self.report.first_token();
+            }
+            if has_output || read.is_ok() {
+                self.has_begun = true;
+                let model = &self.route.serving_model;
+                self.output.downstream.facts.answered_by.get_or_insert_with(|| model.name.clone());
+            }
+            for step in steps.drain(..) {
+                self.charge(&step).map_err(Fault::unknown)?;
+                if self.take(step, conversation) == Progress::Ended {
+                    return Ok(self.reply);
+                }
+            }
+            self.output.downstream.flush_output().await.map_err(Fault::unknown)?;
+            read?;
+        }
+    }
+
+    /// Waits for the vendor while its time lasts, the client stays, and the bridge keeps running.
+    async fn wait_for<T>(&mut self, vendor: impl Future<Output = T>) -> Result<T, Error> {
+        let timeouts = self.route.serving_model.vendor.timeouts;
+        let (silence, setting) =
+            if self.has_begun { (timeouts.idle, "idle") } else { (timeouts.first_byte, "first_byte") };
+        let deadline = self.deadline;
+        let timed_out = || {
+            let message = if Instant::now() >= deadline {
+                format!("the vendor did not finish within {:?} (timeouts.overall)", timeouts.overall)
+            } else {
+                format!("the vendor was silent for {silence:?} (timeouts.{setting})")
+            };
+            Error::vendor(ErrorKind::VendorTimeout, message)
+        };
+        // A time-out cannot fire while the vendor always has more to read.
+        let now = Instant::now();
+        if now >= deadline {
+            return Err(timed_out());
+        }
+        self.output.downstream.wait_for(deadline.min(now + silence), vendor).await?.ok_or_else(timed_out)
+    }
+
+    fn take(&mut self, step: Step, conversation: &mut Option<String>) -> Progress {
+        match step {
+            Step::Thread(state) => {
+                self.report.vendor_conversation = Some(vendor_id(&state).to_owned());
+                *conversation = Some(state);
+            }
+            Step::Text(delta) => return self.take_text(delta),
+            Step::Phase(phase) => self.reply.phase = Some(phase),
+            Step::Refusal => self.reply.is_refusal = true,
+            Step::EffectiveSettings(effective_settings) => self.reply.effective_settings = effective_settings,
+            Step::Call(call) => self.reply.unchecked_calls.push(call),
+            Step::Fields(fields) => self.reply.fields = fields,
+            Step::Citation(citation) => {
+                self.reply.citations.push(Citation { is_file: self.route.native_search.is_some(), ..citation });
+            }
+            Step::Passage(passage) => self.reply.passages.push(passage),
+            Step::Usage(usage) => self.reply.usage = Some(usage),
+            Step::End(incomplete) => {
+                let rest = self.stop.take_withheld();
+                self.add_text(&rest);
+                self.reply.incomplete = incomplete;
+                return Progress::Ended;
+            }
+            step => self.add_to_output(step),
+        }
+        Progress::Open
+    }
+
+    /// Adds text up to a stop sequence or the limit on tokens, and ends the reply there.
+    fn take_text(&mut self, mut delta: String) -> Progress {
+        let is_past_limit = self.token_limit.as_mut().is_some_and(|limit| limit.cut(&mut delta));
+        let text = self.stop.feed(delta);
+        self.add_text(&text);
+        if !self.stop.has_stopped() {
+            if !is_past_limit {
+                return Progress::Open;
+            }
+            let rest = self.stop.take_withheld();
+            self.add_text(&rest);
+            self.reply.incomplete = Some(IncompleteReason::MaxOutputTokens);
+        }
+        self.reply.is_cut_by_bridge = true;
+        self.reply.unchecked_calls.clear();
+        Progress::Ended
+    }
+
+    fn add_to_output(&mut self, step: Step) {
+        let output = &mut *self.output;
+        match (step, self.reply.text_flow) {
+            (_, TextFlow::Private) => {}
+            (Step::MessageStart(phase), TextFlow::Streamed) => {
+                output.cite(&mut self.reply.citations);
+                output.start_message(phase);
+            }
+            (Step::MessageEnd, TextFlow::Streamed) => {
+                output.cite(&mut self.reply.citations);
+                output.end_message();
+            }
+            (Step::Reasoning(delta), _) => output.add_reasoning(&delta),
+            (Step::ReasoningPart, _) => output.end_reasoning_part(),
+            (Step::ReasoningEnd(payload), _) => {
+                output.end_reasoning(Some(Reasoning::tagged(&self.route.serving_model.owner_tag, &payload)));
+            }
+            (Step::Hosted(item), _) => output.add_hosted(item),
+            _ => {}
+        }
+    }
+
+    fn add_text(&mut self, mut text: &str) {
+        if self.reply.text_flow == TextFlow::StreamedIfJson {
+            text = text.trim_start();
+            self.reply.text_flow = match text.chars().next() {
+                None => return,
+                Some('{') => TextFlow::Streamed,
+                Some(_) => TextFlow::Buffered,
+            };
+        }
+        if self.reply.text_flow != TextFlow::Streamed {
+            return self.reply.text.push_str(text);
+        }
+        if !text.is_empty() {
+            self.output.send_search();
+        }
+        if let Some(phase) = self.reply.phase.take() {
+            self.output.set_phase(phase);
+        }
+        if self.reply.is_refusal {
+            self.output.start_refusal();
+        }
+        self.output.add_text(text);
+    }
+
+    /// Counts a step against the limits on one reply.
+    fn charge(&mut self, step: &Step) -> Result<(), Error> {
+        self.bytes += match step {
+            Step::Text(text) | Step::Reasoning(text) => text.len(),
+            Step::MessageStart(_) | Step::ReasoningPart => ITEM_BYTES,
+            Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
+            Step::Hosted(item) => {
+                ITEM_BYTES + item.0.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>()
+            }
+            Step::Call(call) => call.name.len() + call.input.get().len() + json::bytes(&call.fields).len(),
+            Step::Fields(fields) => json::bytes(fields).len(),
+            Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
+            Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
+            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
+        };
+        let max_bytes = self.route.serving_model.vendor.max_reply_bytes;
+        let is_one_call_too_many = matches!(step, Step::Call(_)) && self.reply.unchecked_calls.len() == MAX_OPEN_CALLS;
+        if self.bytes > max_bytes || is_one_call_too_many {
+            let limits = format!("{max_bytes} bytes (limits.vendor_event_size) or {MAX_OPEN_CALLS} calls");
+            return Err(Error::vendor(
+                ErrorKind::VendorGarbled,
+                format!("the vendor's reply passed the limit of {limits}"),
+            ));
+        }
+        Ok(())
+    }
+}
+
+/// Roughly what an item costs beside its content.
+const ITEM_BYTES: usize = 256;
