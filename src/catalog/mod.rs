@@ -1,12 +1,14 @@
 //! What a configuration offers: models with their backends, vector stores and MCP servers.
 
 mod directory;
+mod mcp_server;
 mod mcp_servers;
 mod models;
 mod survey;
 mod vector_stores;
 
-pub(crate) use self::mcp_servers::{McpServers, Server};
+pub(crate) use self::mcp_server::Server;
+pub(crate) use self::mcp_servers::McpServers;
 pub(crate) use self::models::{Catalog, Model, Vendor};
 pub(crate) use self::survey::{ServerListing, Survey};
 pub(crate) use self::vector_stores::{SearchPlan, VectorStore, VectorStores, ranked, search};

@@ -1,9 +1,11 @@
 //! Asks the configured MCP servers, knowledge bases and inboxes about themselves, for `check --live`.
 
-use super::mcp_servers::{McpServers, Server};
+use super::mcp_server::Server;
+use super::mcp_servers::McpServers;
 use super::models::{Catalog, Model};
 use super::vector_stores::VectorStores;
 use crate::config::Config;
+use crate::mcp::McpClient;
 use crate::model::{Digest, Error, ToolKind, quoted};
 use crate::tools::{Offer, ServerTools};
 
@@ -25,8 +27,9 @@ impl Survey {
 
     /// Lists the tools of each configured server, under its label.
     pub(crate) async fn servers(&self) -> Vec<(String, Result<ServerListing, Error>)> {
+        let client = &McpClient::new();
         let list = |mut server: Server| async move {
-            let listed = server.list(&self.mcp.client, Digest::default()).await;
+            let listed = server.list(client, Digest::default()).await;
             (server.label.clone(), listed.map(|()| ServerListing(server)))
         };
         futures_util::future::join_all(self.mcp.all().map(list)).await

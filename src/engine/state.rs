@@ -8,6 +8,7 @@ use super::caches::Caches;
 use super::fetcher::Fetcher;
 use crate::catalog::{Catalog, McpServers, VectorStores};
 use crate::config::{Config, Limits, Pacing};
+use crate::mcp::McpClient;
 use crate::model::Digest;
 use crate::observe::{Observers, Traces};
 use crate::store::{OldFormat, Store};
@@ -21,6 +22,7 @@ pub(crate) struct Engine {
     /// Cancelled when shutdown's time to drain has run out.
     pub(crate) cut_off: CancellationToken,
     pub(super) mcp: McpServers,
+    pub(crate) mcp_client: Arc<McpClient>,
     /// Stands for the keys in the configuration, which the store does not hold.
     pub(super) key_digest: Digest,
     pub(super) caches: Caches,
@@ -36,6 +38,7 @@ impl Engine {
         Ok(Self {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
+            mcp_client: Arc::new(McpClient::new()),
             key_digest: config.key_digest(),
             catalog,
             store: store.map_err(|cause| cause.to_string())?.for_tenants(&config.tenants),
@@ -48,12 +51,13 @@ impl Engine {
         })
     }
 
-    /// Makes an engine with new settings, which shares this one's store, caches and observers.
+    /// Makes an engine with new settings, which shares this one's store, MCP sessions, caches and observers.
     pub(crate) fn reconfigured(&self, config: &Config) -> Result<Self, String> {
         let catalog = Catalog::new(config)?;
         Ok(Self {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
+            mcp_client: self.mcp_client.clone(),
             key_digest: self.key_digest,
             catalog,
             store: self.store.for_tenants(&config.tenants),

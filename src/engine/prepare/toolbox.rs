@@ -71,7 +71,7 @@ impl Toolbox {
             toolbox.add(engine, input, tool).map_err(|error| error.within(&tool.path))?;
         }
         toolbox.owner = owner(input.tenant, &input.request.settings);
-        let client = &engine.mcp.client;
+        let client = &engine.mcp_client;
         if input.access == Access::ReadOnly {
             join_all(toolbox.servers.iter_mut().map(|server| server.list_known(client))).await;
         } else {

@@ -173,7 +173,7 @@ impl<'a> Runner<'a> {
             });
         };
         let owner = self.plan.toolbox.owner;
-        self.engine.mcp.client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await
+        self.engine.mcp_client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await
     }
 
     async fn search(&self, query: &str) -> Result<Vec<Passage>, String> {
