@@ -12,6 +12,7 @@ from vendor import CHATBOT, KEY
 
 [PROGRAM] = blocks("docs/chat-applications.md", "python")
 QUESTIONS = [f"Is model {number} in stock?" for number in range(10)]
+TOLERANT = 'history = "tolerant"'
 REPLIES = [f"We have {number} of them.\n" for number in range(10)]
 
 
@@ -20,11 +21,11 @@ def chat(vendor, tap, offline, tmp_path):
     """Types the questions into a program, and returns what it printed."""
     vendor.script += [[reply] for reply in REPLIES]
 
-    def chat(program, model_settings=""):
+    def chat(program, model_settings=TOLERANT):
         config = tmp_path / "bridge.toml"
         with ChatVendor("Bicycles in stock") as small:
             shown = chat_configuration(vendor.url, CHATBOT, small.url)
-            config.write_text(shown.replace("[models.support]", f"[models.support]\n{model_settings}"))
+            config.write_text(shown.replace(TOLERANT, model_settings))
             with serving("serve", "--config", config, "--store", "memory:", MAIAGENT_API_KEY=KEY) as address:
                 command = [sys.executable, "-c", program.replace("http://127.0.0.1:8080/v1", tap.lead_to(address))]
                 printed = subprocess.check_output(command, input="\n".join(QUESTIONS), env=offline, text=True)
@@ -58,15 +59,15 @@ def test_a_detached_title_on_the_same_model_leaves_the_chat_its_thread(vendor, c
     assert [len(messages) for messages in vendor.conversations.values()] == [10, 1]
 
 
-def test_an_exact_history_makes_the_assistant_forget_what_left_the_window(vendor, chat):
-    printed = chat(PROGRAM, model_settings='history = "exact"')
+def test_by_default_the_assistant_forgets_what_left_the_window(vendor, chat):
+    printed = chat(PROGRAM, model_settings="")
     assert threads(printed)[-1] == "rebuilt"
     *_, [last] = vendor.conversations.values()
     assert [question for question in QUESTIONS if question in last["content"]] == QUESTIONS[-4:]
 
 
 def test_the_language_setting_leaves_no_english_heading(vendor, chat):
-    chat(PROGRAM, model_settings='language = "zh-TW"')
+    chat(PROGRAM, model_settings=f'{TOLERANT}\nlanguage = "zh-TW"')
     for message in vendor.only_conversation():
         headings = re.sub(r"```.*?```", "", message["content"], flags=re.DOTALL)
         assert re.search(r"[\u4e00-\u9fff]", headings)
