@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use crate::config::McpServerSettings;
-use crate::mcp::{Endpoint, McpClient};
-use crate::model::{CallFailure, Digest, Error, ErrorKind, ListedTool, quoted};
+use crate::mcp::{Endpoint, McpClient, Owner};
+use crate::model::{CallFailure, Error, ErrorKind, ListedTool, quoted};
 use crate::tools::{McpTool, ToolGroup};
 
 pub(crate) struct Server {
@@ -41,15 +41,16 @@ impl Server {
     }
 
     /// Fills in the tools that both the configuration and the request allow.
-    pub(crate) async fn list(&mut self, client: &McpClient, owner: Digest) -> Result<(), Error> {
+    pub(crate) async fn list(&mut self, client: &McpClient, owner: &Owner) -> Result<(), Error> {
         let listed = client.tools(&self.endpoint, owner).await.map_err(|failure| self.unlisted(&failure))?;
+        self.check_names_needing_approval(&listed)?;
         self.tools = listed.iter().filter(|tool| self.allows(tool)).cloned().collect();
         Ok(())
     }
 
     /// Does the same with the list that is known already, and does not ask the server.
-    pub(crate) async fn list_known(&mut self, client: &McpClient) {
-        let listed = client.known_tools(&self.endpoint).await.unwrap_or_default();
+    pub(crate) fn list_known(&mut self, client: &McpClient) {
+        let listed = client.known_tools(&self.endpoint).unwrap_or_default();
         self.tools = listed.iter().filter(|tool| self.allows(tool)).cloned().collect();
     }
 
@@ -57,29 +58,29 @@ impl Server {
         self.settings.is_some()
     }
 
-    pub(crate) fn offers(&self, name: &str) -> bool {
-        self.tools.iter().any(|tool| tool.name == name)
+    pub(crate) fn tool(&self, name: &str) -> Option<&ListedTool> {
+        self.tools.iter().find(|tool| tool.name == name)
     }
 
-    /// Whether the configuration or the request wants a call of this tool approved first.
-    pub(crate) fn needs_approval(&self, name: &str) -> bool {
-        let by_operator = self.settings.as_ref().is_some_and(|settings| settings.require_approval.applies_to(name));
-        let by_request =
-            |declared: &McpTool| self.tools.iter().any(|tool| tool.name == name && declared.approval.applies_to(tool));
-        by_operator || self.declared.as_ref().is_some_and(by_request)
+    /// Whether a call of this tool must be approved first. Where nobody has set a rule, the tool's own hint decides.
+    pub(crate) fn needs_approval(&self, tool: &ListedTool) -> bool {
+        let of_operator = self.settings.as_ref().and_then(|settings| settings.require_approval.as_ref());
+        let by_operator = of_operator.map(|rule| rule.applies_to(&tool.name));
+        let by_request = self.declared.as_ref().map(|declared| declared.approval.applies_to(tool));
+        by_operator.max(by_request).unwrap_or(tool.is_destructive)
     }
 
     /// Removes those tools, and returns their paths.
     pub(crate) fn withhold_tools_that_need_approval(&mut self) -> Vec<String> {
-        let (withheld, kept): (Vec<_>, Vec<_>) =
-            self.tools.iter().cloned().partition(|tool| self.needs_approval(&tool.name));
+        let (withheld, kept): (Vec<_>, Vec<_>) = self.tools.iter().cloned().partition(|tool| self.needs_approval(tool));
         self.tools = kept;
         withheld.iter().map(|tool| format!("{}.{}", self.path, tool.name)).collect()
     }
 
-    /// Returns the names in its settings that no offered tool has.
+    /// Returns the names in its `allowed_tools` that no tool has.
     pub(crate) fn unknown_tools(&self) -> impl Iterator<Item = &String> {
-        self.settings.iter().flat_map(|settings| settings.named_tools()).filter(|name| !self.offers(name))
+        let allowed = self.settings.iter().flat_map(|settings| settings.allowed_tools.iter().flatten());
+        allowed.filter(|name| self.tool(name).is_none())
     }
 
     pub(crate) fn tool_group(&self) -> ToolGroup {
@@ -95,6 +96,21 @@ impl Server {
         let of_operator = self.settings.as_ref().and_then(|settings| settings.allowed_tools.as_ref());
         of_operator.is_none_or(|names| names.contains(&tool.name))
             && self.declared.as_ref().is_none_or(|declared| declared.allowed.chooses(tool))
+    }
+
+    /// Fails if a rule names a tool that the server lacks. The tool that was meant would run unasked.
+    fn check_names_needing_approval(&self, listed: &[ListedTool]) -> Result<(), Error> {
+        let is_unknown = |name: &&String| !listed.iter().any(|tool| tool.name == **name);
+        let message = |name: &str| format!("the MCP server {} has no tool named {}", quoted(&self.label), quoted(name));
+        if let Some(name) = self.settings.iter().flat_map(|settings| settings.names_needing_approval()).find(is_unknown)
+        {
+            let message = format!("{}; correct mcp_servers.{}.require_approval", message(name), self.label);
+            return Err(Error::new(ErrorKind::ToolServerFailed, message).at("tools"));
+        }
+        match self.declared.iter().flat_map(|declared| declared.approval.names_needing_approval()).find(is_unknown) {
+            Some(name) => Err(Error::invalid("require_approval", message(name)).within(&self.path)),
+            None => Ok(()),
+        }
     }
 
     fn unlisted(&self, failure: &CallFailure) -> Error {

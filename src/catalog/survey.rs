@@ -5,8 +5,8 @@ use super::mcp_servers::McpServers;
 use super::models::{Catalog, Model};
 use super::vector_stores::VectorStores;
 use crate::config::Config;
-use crate::mcp::McpClient;
-use crate::model::{Digest, Error, ToolKind, quoted};
+use crate::mcp::{McpClient, Owner};
+use crate::model::{Error, ToolKind, quoted};
 use crate::tools::{Offer, ServerTools};
 
 /// All that a configuration names, bound as a running bridge would bind it.
@@ -29,7 +29,7 @@ impl Survey {
     pub(crate) async fn servers(&self) -> Vec<(String, Result<ServerListing, Error>)> {
         let client = &McpClient::new();
         let list = |mut server: Server| async move {
-            let listed = server.list(client, Digest::default()).await;
+            let listed = server.list(client, &Owner::default()).await;
             (server.label.clone(), listed.map(|()| ServerListing(server)))
         };
         futures_util::future::join_all(self.mcp.all().map(list)).await
@@ -39,13 +39,13 @@ impl Survey {
 impl ServerListing {
     /// Returns each tool's name, and whether it needs approval.
     pub(crate) fn tools(&self) -> impl Iterator<Item = (&str, bool)> {
-        self.0.tools.iter().map(|tool| (tool.name.as_str(), self.0.needs_approval(&tool.name)))
+        self.0.tools.iter().map(|tool| (tool.name.as_str(), self.0.needs_approval(tool)))
     }
 
-    /// Fails if the settings name a tool that is not offered. Its real name would then need no approval.
+    /// Fails if `allowed_tools` names a tool that the server lacks.
     pub(crate) fn check_named_tools(&self) -> Result<(), Error> {
         let Some(name) = self.0.unknown_tools().next() else { return Ok(()) };
-        let message = format!("no offered tool is named {}; correct allowed_tools or require_approval", quoted(name));
+        let message = format!("no offered tool is named {}; correct allowed_tools", quoted(name));
         Err(Error::invalid("", message))
     }
 }

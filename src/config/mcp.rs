@@ -23,7 +23,8 @@ pub(crate) struct McpServerSettings {
     pub(crate) secrets: Vec<Secret>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) allowed_tools: Option<Vec<String>>,
-    pub(crate) require_approval: RequireApproval,
+    /// `None` leaves it to the request, or else to each tool's `destructiveHint`.
+    pub(crate) require_approval: Option<RequireApproval>,
     pub(crate) timeout: Duration,
 }
 
@@ -59,7 +60,7 @@ pub(super) struct McpServerTable {
     ca_file: Option<PathBuf>,
     /// The only tools that are offered. The default is all.
     allowed_tools: Option<Vec<String>>,
-    /// "always", "never" (the default), or the names of the tools that need a client's approval.
+    /// "always", "never", or the names of the tools that need a client's approval. Unset, destructive tools need it.
     require_approval: Option<RequireApproval>,
     /// How long one call may take.
     #[schemars(schema_with = "schema::time", default, extend("default" = "60s"))]
@@ -69,13 +70,12 @@ pub(super) struct McpServerTable {
 impl McpServerSettings {
     pub(crate) const DEFAULT_TIMEOUT: Duration = Duration::from_mins(1);
 
-    /// Returns the names in `allowed_tools` and `require_approval`.
-    pub(crate) fn named_tools(&self) -> impl Iterator<Item = &String> {
-        let needing_approval = match &self.require_approval {
-            RequireApproval::Listed(names) => names.as_slice(),
-            RequireApproval::All(_) => &[],
-        };
-        self.allowed_tools.iter().flatten().chain(needing_approval)
+    /// Returns the names in `require_approval`.
+    pub(crate) fn names_needing_approval(&self) -> &[String] {
+        match &self.require_approval {
+            Some(RequireApproval::Listed(names)) => names,
+            Some(RequireApproval::All(_)) | None => &[],
+        }
     }
 }
 
@@ -107,7 +107,7 @@ impl McpServerTable {
             secrets,
             ca_file: source.watched_path(self.ca_file.as_deref()),
             allowed_tools: self.allowed_tools.clone(),
-            require_approval: self.require_approval.clone().unwrap_or(RequireApproval::All(ApprovalMode::Never)),
+            require_approval: self.require_approval.clone(),
             timeout: self.timeout.map_or(McpServerSettings::DEFAULT_TIMEOUT, |Wait(wait)| wait),
         })
     }

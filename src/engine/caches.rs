@@ -9,7 +9,7 @@ use crate::model::{Blob, ConfigurationUpdate, Digest, Error, Tenant};
 use crate::observe::METRICS;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
-use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in};
+use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in, only_client_tools};
 use crate::vendors::Profile;
 
 /// A clone shares the entries.
@@ -22,7 +22,7 @@ pub(super) struct Caches {
     updates: Cache<Digest, (Arc<ConfigurationUpdate>, usize)>,
 }
 
-/// A `tools` array that is at hand, or that an earlier turn left in the store.
+/// A `tools` array that is at hand, or that an earlier turn left in the store. Of that, only the client's own tools count.
 pub(super) struct ToolSource {
     pub(super) path: String,
     pub(super) digest: Digest,
@@ -41,7 +41,7 @@ impl ToolSource {
     async fn load(&self, store: &Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
         match &self.json {
             Some(json) => Ok(json.clone()),
-            None => store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone),
+            None => Ok(only_client_tools(store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone)?)),
         }
     }
 }
@@ -162,7 +162,10 @@ impl Caches {
 
 /// Lists what tells one series of tool lists from another.
 fn names(sources: &[ToolSource]) -> impl Iterator<Item = &[u8]> {
-    sources.iter().flat_map(|source| [source.path.as_bytes(), &source.digest.0])
+    sources.iter().flat_map(|source| {
+        let origin: &[u8] = if source.json.is_some() { b"given" } else { b"stored" };
+        [source.path.as_bytes(), origin, &source.digest.0]
+    })
 }
 
 async fn load_all(store: &Store, tenant: &Tenant, sources: &[ToolSource]) -> Result<Vec<Source>, StoreError> {

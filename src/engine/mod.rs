@@ -7,6 +7,7 @@ mod turn;
 mod dry_run;
 mod stored;
 
+mod announce;
 mod commit;
 mod compaction;
 mod notes;
@@ -22,6 +23,7 @@ mod state;
 
 mod caches;
 mod fetcher;
+mod keyring;
 
 pub(crate) use self::prepare::{Access, expand_references, lease, load_system_messages, loaded_tools, resolve_uploads};
 pub(crate) use self::reply::{Sink, replay};

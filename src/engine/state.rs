@@ -6,6 +6,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::caches::Caches;
 use super::fetcher::Fetcher;
+use super::keyring::Keyring;
 use crate::catalog::{Catalog, McpServers, VectorStores};
 use crate::config::{Config, Limits, Pacing};
 use crate::mcp::McpClient;
@@ -23,7 +24,8 @@ pub(crate) struct Engine {
     pub(crate) cut_off: CancellationToken,
     pub(super) mcp: McpServers,
     pub(crate) mcp_client: Arc<McpClient>,
-    /// Stands for the keys in the configuration, which the store does not hold.
+    pub(super) keyring: Keyring,
+    /// Stands for the keys in the configuration. Format 2 encrypted held calls with it.
     pub(super) key_digest: Digest,
     pub(super) caches: Caches,
     pub(super) fetcher: Fetcher,
@@ -39,6 +41,7 @@ impl Engine {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
             mcp_client: Arc::new(McpClient::new()),
+            keyring: Keyring::new(config),
             key_digest: config.key_digest(),
             catalog,
             store: store.map_err(|cause| cause.to_string())?.for_tenants(&config.tenants),
@@ -51,6 +54,11 @@ impl Engine {
         })
     }
 
+    /// Whether any turn may call an MCP server.
+    pub(crate) fn has_mcp_servers(&self) -> bool {
+        !self.mcp.is_empty()
+    }
+
     /// Makes an engine with new settings, which shares this one's store, MCP sessions, caches and observers.
     pub(crate) fn reconfigured(&self, config: &Config) -> Result<Self, String> {
         let catalog = Catalog::new(config)?;
@@ -58,6 +66,7 @@ impl Engine {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
             mcp_client: self.mcp_client.clone(),
+            keyring: self.keyring.reconfigured(config),
             key_digest: self.key_digest,
             catalog,
             store: self.store.for_tenants(&config.tenants),

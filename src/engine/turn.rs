@@ -13,17 +13,17 @@ use super::commit::{StorageTarget, TurnWrite};
 use super::context::{ContextRows, Message, Sources, VendorContext};
 use super::prepare::{Access, Files, Plan, Planned, Route};
 use super::reply::{self, Downstream, OutputBuilder, Reply, ReplyReader, Sink, TextFlow, Verdict, usage};
-use super::server_tools::{Runner, ToolProgress, approvals, held_calls, reports};
+use super::server_tools::{Runner, ToolProgress, ToolRows, approvals, recovery, reports, retries};
 use super::state::Engine;
-use super::{compaction, notes, stored};
+use super::{announce, compaction, notes, stored};
 use crate::catalog::Model;
 use crate::config::Pacing;
 use crate::history::HistoryEnd;
 use crate::model::{
     Continuity, EffectiveSettings, Error, ErrorKind, EventSink, FinishedTurn, IncompleteReason, Item, Outcome, Purpose,
-    Retry, ServerCall, ServerItemKind, Tenant, TurnEvent, TurnHeader, TurnRequest, Usage, now_seconds,
+    Retry, ServerItemKind, Tenant, TurnEvent, TurnHeader, TurnRequest, Usage, now_seconds,
 };
-use crate::observe::{METRICS, RequestContext, ServingModel, TraceContext, TurnReport};
+use crate::observe::{METRICS, RequestContext, TraceContext, TurnReport};
 use crate::tools::Offer;
 use crate::vendors::{Fault, Rejected};
 
@@ -35,8 +35,6 @@ struct Turn<'a> {
     output: OutputBuilder<'a>,
     report: &'a mut TurnReport,
     tools: ToolProgress,
-    /// The calls whose approvals have been spent, until they run.
-    approved_calls: Vec<ServerCall>,
     /// What the vendors that were given up have reported.
     earlier_usage: Option<Usage>,
 }
@@ -144,7 +142,6 @@ impl Engine {
             output: OutputBuilder::new(plan.id, downstream),
             report,
             tools: ToolProgress::default(),
-            approved_calls: Vec::new(),
             earlier_usage: None,
         };
         match turn.generate_and_commit().await {
@@ -156,6 +153,8 @@ impl Engine {
                 let mut error = turn.output.downstream.client_error(error);
                 if turn.tools.has_effects {
                     error.retry = Retry::Never;
+                } else {
+                    Box::pin(retries::allow_retry(&self.store, plan)).await;
                 }
                 turn.output.fail(&error);
                 Err(error)
@@ -172,6 +171,8 @@ impl<'a> Turn<'a> {
         self.report.set_turn(plan.id);
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
+        retries::check(&engine.store, plan).await?;
+        let recovered = Box::pin(recovery::recover(engine, plan, self.files)).await?;
         let approvals = approvals::spend(&engine.store, plan).await?;
         let attempt = self.open(route.clone()).await?;
         let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
@@ -179,13 +180,7 @@ impl<'a> Turn<'a> {
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
         self.output.downstream.sink().set_end_users(plan.end_users.clone());
         self.output.downstream.event(TurnEvent::Started(&header));
-
-        reports::tool_lists(plan).for_each(|list| self.output.add_server_item(list));
-        self.output.checkpoint();
-        // These may have run in a turn that was lost, and the client and the model are told so.
-        approvals.interrupted.into_iter().for_each(|call| self.output.add_server_item(ServerItemKind::Call(call)));
-        self.tools.items.extend_from_slice(self.output.checkpoint());
-        self.approved_calls = approvals.granted;
+        self.tools = ToolProgress::start(plan, approvals, recovered, &mut self.output);
 
         match self.generate(attempt).await {
             Ok(answer) => Box::pin(self.commit(header, target, answer)).await,
@@ -253,7 +248,7 @@ impl<'a> Turn<'a> {
     async fn try_models(&mut self, mut first: Attempt) -> Result<(Attempt, LastRound), Error> {
         let requested = &self.plan.model;
         let fallbacks = &requested.settings.fallbacks;
-        self.announce(&first.route, fallbacks.is_empty());
+        announce::route(self.plan, &first.route, fallbacks.is_empty(), self.output.downstream, self.report);
         let first_error = match self.run_rounds(&mut first).await {
             Ok(last_round) => return Ok((first, last_round)),
             Err(fault) if fault.unavailable && !fallbacks.is_empty() && self.can_start_over() => fault.error,
@@ -275,7 +270,7 @@ impl<'a> Turn<'a> {
             self.report.passed_over(name, &error);
         }
         self.output.rewind();
-        self.announce(&route, true);
+        announce::route(self.plan, &route, true, self.output.downstream, self.report);
         Err(first_error)
     }
 
@@ -284,7 +279,7 @@ impl<'a> Turn<'a> {
         let model = self.engine.catalog.named(name).ok_or_else(|| Error::internal("a fallback is not configured"))?;
         let route = self.route_to(model).await?;
         let mut attempt = self.open(route).await?;
-        self.announce(&attempt.route, is_last);
+        announce::route(self.plan, &attempt.route, is_last, self.output.downstream, self.report);
         match self.run_rounds(&mut attempt).await {
             Ok(last_round) => Ok((attempt, last_round)),
             Err(fault) => {
@@ -302,40 +297,18 @@ impl<'a> Turn<'a> {
         is_unseen && !self.tools.is_interrupted
     }
 
-    /// Notes which vendor is asked next. If it `is_last`, no other can take its place, so the client may be told at once.
-    fn announce(&mut self, route: &Route, is_last: bool) {
-        let model = &route.serving_model;
-        let downstream = &mut self.output.downstream;
-        downstream.facts.answered_by = is_last.then(|| model.name.clone());
-        downstream.facts.usage_is_estimated = usage::will_be_estimated(self.plan, route);
-        downstream.facts.notices.clear();
-        downstream.add_notices(&route.notices);
-        let backend = model.vendor.name.clone();
-        let kind = model.backend().profile().kind;
-        self.report.set_serving_model(ServingModel { name: model.name.clone(), backend, kind });
-        notes::routed(self.report.recorder(), &route.offer, &downstream.facts.notices);
-    }
-
-    /// Tells the client, the log and the inspector whether the vendor's conversation goes on.
-    fn announce_continuation(&mut self, context: &VendorContext) {
-        let continuation = context.continuation(self.plan);
-        self.output.downstream.facts.continuity = Some(continuation.continuity());
-        self.report.rebuild_reason = continuation.rebuild_reason();
-        notes::continuation(self.report.recorder(), &continuation);
-    }
-
     /// Asks the vendor and runs the bridge's own calls, until the model has no call left that the bridge can answer alone.
     async fn run_rounds(&mut self, attempt: &mut Attempt) -> Result<LastRound, Fault> {
         let Self { engine, plan, .. } = *self;
-        self.announce_continuation(&attempt.context);
-        if !self.approved_calls.is_empty() {
-            let calls = self.approved_calls.drain(..).map(ServerItemKind::Call).collect();
+        announce::continuation(self.plan, &attempt.context, self.output.downstream, self.report);
+        if !self.tools.approved_calls.is_empty() {
+            let calls = self.tools.approved_calls.drain(..).map(ServerItemKind::Call).collect();
             let run = self.runner(attempt).run(calls, &mut self.tools, &mut self.output);
             Box::pin(run).await.map_err(Fault::unknown)?;
         }
         let mut is_first_round = true;
         loop {
-            if !self.tools.items.is_empty() && attempt.route.forces_call() {
+            if self.tools.has_result && attempt.route.forces_call() {
                 attempt.route = Box::pin(attempt.route.after_tools(engine, plan)).await.map_err(Fault::unknown)?;
             }
             self.output.unsent_search = reports::native_search(plan, &attempt.route, is_first_round);
@@ -410,7 +383,7 @@ impl<'a> Turn<'a> {
                 Box::pin(attempt.context.free_thread_after(&fault, &self.engine.store, self.plan)).await?;
                 return Err(fault);
             }
-            self.announce_continuation(&attempt.context);
+            announce::continuation(self.plan, &attempt.context, self.output.downstream, self.report);
         }
     }
 
@@ -477,9 +450,8 @@ impl<'a> Turn<'a> {
             false => HistoryEnd::of(&output)?,
         };
         let last_items = output.get(last_round.first_item..).unwrap_or_default();
-        let context_rows = context.rows(plan, &route, &last_round.reply, last_items, &end)?;
-        let mut tool_rows = approvals::rows(plan, &output);
-        tool_rows.extend(held_calls::row(engine, plan, files, &self.tools.items, &output)?);
+        let context_rows = context.rows(engine, plan, &route, &last_round.reply, last_items, &end)?;
+        let tool_rows = self.tools.rows(engine, plan, files, &output)?;
 
         let outcome = Outcome { at: outcome.at.max(header.created_at), ..outcome };
         let mut finished = FinishedTurn { header, output, outcome };
@@ -512,8 +484,8 @@ impl<'a> Turn<'a> {
             Outcome { at: now_seconds(), incomplete: Some(IncompleteReason::Cancelled), usage, ..Outcome::default() };
         let finished = &FinishedTurn { header, output, outcome };
         let context_rows = ContextRows::default();
-        let write =
-            TurnWrite { plan, target, finished, end, fetched: files.added(), context_rows, tool_rows: Vec::new() };
+        let tool_rows = ToolRows::default();
+        let write = TurnWrite { plan, target, finished, end, fetched: files.added(), context_rows, tool_rows };
         write.store_unfinished(engine, cause).await;
     }
 }

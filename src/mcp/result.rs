@@ -2,7 +2,9 @@
 
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
+use serde::Deserialize;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 use crate::model::{Attachment, Blob, CallFailure, Content, Part};
 
@@ -12,16 +14,39 @@ pub(crate) struct CallOutcome {
     pub(crate) files: Vec<Blob>,
 }
 
+/// Each part has any type, so that one which is odd costs only itself.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct ToolResult {
+    content: Value,
+    structured_content: Option<Box<RawValue>>,
+    is_error: Value,
+    result_type: Option<String>,
+}
+
 impl CallOutcome {
     pub(crate) fn failed(failure: CallFailure) -> Self {
         Self { result: Err(failure), files: Vec::new() }
     }
 
     /// Reads a result. `max_text_bytes` limits its text, and its images are limited only as they arrive.
-    pub(super) fn read(result: &Value, max_text_bytes: usize) -> Self {
+    pub(super) fn read(result: &RawValue, max_text_bytes: usize) -> Self {
+        let Ok(result) = serde_json::from_str::<ToolResult>(result.get()) else {
+            return Self::unusable("the server's result is not MCP".to_owned());
+        };
+        if result.result_type.is_some_and(|kind| kind != "complete") {
+            return Self::unusable(
+                "the tool asks for more input or starts a task, and the bridge supports neither".to_owned(),
+            );
+        }
+        let blocks = match result.content {
+            Value::Array(blocks) => blocks,
+            Value::Null => Vec::new(),
+            block => vec![block],
+        };
         let mut content = Content::default();
         let mut files = Vec::new();
-        for block in result["content"].as_array().into_iter().flatten() {
+        for block in &blocks {
             match image(block) {
                 Some((attachment, file)) => {
                     content.0.push(Part::Attachment(attachment));
@@ -30,9 +55,8 @@ impl CallOutcome {
                 None => content.0.push(Part::Text(text(block))),
             }
         }
-        let structured = &result["structuredContent"];
-        if !structured.is_null() && !is_repeated(structured, &content) {
-            content.0.push(Part::Text(structured.to_string()));
+        if let Some(structured) = result.structured_content.filter(|structured| !is_repeated(structured, &content)) {
+            content.0.push(Part::Text(structured.get().to_owned()));
         }
 
         let bytes = content.text().len();
@@ -42,10 +66,14 @@ impl CallOutcome {
                  (limits.tool_result_size) or {MAX_IMAGES} images",
                 files.len()
             );
-            return Self::failed(CallFailure::Protocol { code: rmcp::model::ErrorCode::INTERNAL_ERROR.0, message });
+            return Self::unusable(message);
         }
-        let result = if result["isError"] == true { Err(CallFailure::Tool(content)) } else { Ok(content) };
+        let result = if result.is_error == true { Err(CallFailure::Tool(content)) } else { Ok(content) };
         Self { result, files }
+    }
+
+    fn unusable(message: String) -> Self {
+        Self::failed(CallFailure::Protocol { code: CallFailure::INTERNAL_ERROR, message })
     }
 }
 
@@ -70,7 +98,7 @@ fn image(block: &Value) -> Option<(Attachment, Blob)> {
 /// Returns a block's text. A link, a sound or another file is described by its fields, without its bytes.
 fn text(block: &Value) -> String {
     let source = block.get("resource").unwrap_or(block);
-    if let Some(text) = source["text"].as_str() {
+    if let Some(text) = source["text"].as_str().or(block.as_str()) {
         return text.to_owned();
     }
     let mut described = source.clone();
@@ -83,7 +111,8 @@ fn text(block: &Value) -> String {
 }
 
 /// Servers are told to repeat a structured result as text. The Python SDK wraps one that is no object in `result`.
-fn is_repeated(structured: &Value, content: &Content) -> bool {
+fn is_repeated(structured: &RawValue, content: &Content) -> bool {
+    let structured: &Value = &serde_json::from_str(structured.get()).unwrap_or_default();
     let text = content.text();
     let is_written =
         |value: &Value| *value == *text || serde_json::from_str::<Value>(&text).is_ok_and(|read| read == *value);

@@ -30,8 +30,20 @@ pub(crate) struct TurnRequest {
     pub(crate) options: RequestOptions,
     pub(crate) client: ClientTraits,
     pub(crate) thread_hints: ThreadHints,
+    /// `None` where no retry of it could run a tool twice.
+    pub(crate) attempt: Option<Attempt>,
     /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
     pub(crate) inspectable_body: Option<Bytes>,
+}
+
+/// One sending of a request that an SDK may send again by itself.
+#[derive(Clone, Copy)]
+pub(crate) struct Attempt {
+    /// The same for each attempt.
+    pub(crate) request: Digest,
+    pub(crate) is_retry: bool,
+    /// When it arrived, in milliseconds since 1970.
+    pub(crate) at: u64,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

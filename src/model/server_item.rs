@@ -31,6 +31,8 @@ pub(crate) struct ListedTool {
     pub(crate) description: Option<String>,
     pub(crate) schema: Arc<RawValue>,
     pub(crate) is_read_only: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_destructive: bool,
 }
 
 /// Which tool of which server is called, and with what.
@@ -134,6 +136,21 @@ impl ServerItem {
 }
 
 impl CallFailure {
+    /// JSON-RPC's code for a failure inside the server.
+    pub(crate) const INTERNAL_ERROR: i32 = -32603;
+    /// The status for a request that never left the bridge.
+    pub(crate) const UNSENT: u16 = 424;
+
+    /// Whether the tool may have run, though no result came.
+    pub(crate) fn is_in_doubt(&self) -> bool {
+        match self {
+            Self::Tool(_) => false,
+            Self::Protocol { code, .. } => *code == Self::INTERNAL_ERROR,
+            // A gateway gives these whether or not the server had the request. A 3xx may follow one that was carried out.
+            Self::Http { status, .. } => !(400..500).contains(status) || *status == 408,
+        }
+    }
+
     pub(crate) fn message(&self) -> std::borrow::Cow<'_, str> {
         match self {
             Self::Tool(content) => content.text(),

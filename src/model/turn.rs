@@ -68,6 +68,11 @@ impl FinishedTurn {
 }
 
 impl Settings {
+    /// Lists the ids under which the request names its end user.
+    pub(crate) fn end_user_ids(&self) -> impl Iterator<Item = &str> {
+        [&self.user, &self.safety_identifier].into_iter().flatten().map(String::as_str).filter(|id| !id.is_empty())
+    }
+
     /// Hashes the fields by which an application tells its end users apart.
     pub(crate) fn end_user(&self) -> Digest {
         let fields = [&self.user, &self.safety_identifier, &self.prompt_cache_key];

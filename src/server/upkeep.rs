@@ -7,7 +7,7 @@ use tokio::time::{sleep, timeout};
 
 use super::State;
 
-/// Removes the histories that have expired or exceed a limit, now and every minute.
+/// Removes the histories that have expired or exceed a limit, and ends idle MCP sessions, now and every minute.
 pub(super) async fn sweep(state: Arc<State>) {
     loop {
         match state.serving().engine.store.sweep().await {
@@ -18,6 +18,7 @@ pub(super) async fn sweep(state: Arc<State>) {
             Ok(false) => {}
             Err(cause) => tracing::warn!(%cause, "cannot sweep the store"),
         }
+        state.serving().engine.mcp_client.end_idle_sessions();
         crate::observe::report_dropped_log_lines();
         sleep(SWEEP_INTERVAL).await;
     }

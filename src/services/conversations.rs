@@ -11,7 +11,7 @@ use crate::engine::{self, Access, loaded_tools};
 use crate::history::{InputItem, ItemSource};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
 use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
-use crate::tools::{ToolList, take_credentials};
+use crate::tools::{ToolList, for_storage};
 
 pub(crate) struct ConversationInfo {
     pub(crate) id: ConversationId,
@@ -172,9 +172,8 @@ impl Services<'_> {
         }
         for (index, list) in &mut input.tool_lists {
             let place = |error: Error| error.within(format!("items[{index}].tools"));
-            // They are never stored, so each turn must bring them again.
-            take_credentials(list, |_, _| false).map_err(place)?;
             ToolList::parse(&list.bytes).map_err(place)?;
+            *list = for_storage(list).map_err(place)?;
         }
         if !input.tool_lists.is_empty() {
             let mut inherited = self.inherited(conversation).await?;

@@ -55,6 +55,7 @@ impl Services<'_> {
         commit.expects.extend([(key, Expect::Present), (key, Expect::Children(children))]);
         commit.removes.extend([key, Key::system_messages(id), Key::reply_state(id), Key::server_calls(id)]);
         commit.removes.extend(self.store.all_keys(self.tenant, Label::owned_by(key)).await?);
+        commit.removes.extend(self.store.all_keys(self.tenant, Label::logged_rounds(key)).await?);
         commit.retires.push(id);
         Ok(())
     }
@@ -65,6 +66,7 @@ impl Services<'_> {
         commit.expects.push(lease.unchanged());
         commit.removes.extend([key, Key::metadata(lease.id)]);
         commit.removes.extend(self.store.all_keys(self.tenant, Label::owned_by(key)).await?);
+        commit.removes.extend(self.store.all_keys(self.tenant, Label::logged_rounds(key)).await?);
         Ok(())
     }
 

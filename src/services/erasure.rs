@@ -47,6 +47,7 @@ impl Services<'_> {
                 self.erase_row(key, &row.value, &mut erased).await?;
             }
         }
+        self.engine.mcp_client.end_sessions_of(self.tenant, id);
         self.engine.observers.inspector.clear();
         self.store.scrub().await?;
         Ok(erased)

@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Services, no_response};
-use crate::model::{Error, FinishedTurn, TurnId};
+use crate::model::{Error, FinishedTurn, Item, TurnId};
 use crate::store::{Commit, Expect, Key, Kind, Label, Row, Scan, StoreError};
 
 /// Ends the last part of a log that its job has finished. Part of the store's format.
@@ -20,8 +20,15 @@ pub(crate) const END_OF_LOG: &[u8] = b"data: [DONE]\n\n";
 /// Where a stored turn stands. `opening` is the first part of its job's log.
 pub(crate) enum JobStatus {
     Finished(Box<FinishedTurn>),
-    Running { opening: Bytes },
-    Failed { opening: Bytes, failure: JobFailure },
+    Running {
+        opening: Bytes,
+    },
+    /// `calls` are those that the bridge had started for it.
+    Failed {
+        opening: Bytes,
+        failure: JobFailure,
+        calls: Vec<Item>,
+    },
 }
 
 /// How a job ended without an answer. Part of the store's format.
@@ -65,7 +72,7 @@ impl<'a> Services<'a> {
             }
             let opening = store.value(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
             if let Some(failure) = store.read(tenant, Key::job_failure(id)).await? {
-                return Ok(JobStatus::Failed { opening, failure });
+                return Ok(JobStatus::Failed { opening, failure, calls: engine.logged_calls(tenant, id).await? });
             }
             // A record lies in its own history, and so can be evicted before its log.
             if has_finished_log {
@@ -116,6 +123,7 @@ impl<'a> Services<'a> {
         }
         let owned = self.store.all_keys(self.tenant, Label::owned_by(Key::turn(id))).await?;
         keys.extend(owned.into_iter().filter(|key| key.is(Kind::Idempotency)));
+        keys.extend(self.store.all_keys(self.tenant, Label::logged_rounds(Key::turn(id))).await?);
         self.commit(Commit::removing(id, keys)).await
     }
 

@@ -42,6 +42,10 @@ pub(crate) enum Kind {
     Approval = 16,
     /// The calls that the bridge ran in a turn which ended with open calls, encrypted.
     ServerCalls = 17,
+    /// One round of the bridge's own calls in a turn that has not ended with an answer.
+    LoggedRound = 18,
+    /// That a request with some body has called a tool.
+    CallingRequest = 19,
 }
 
 /// A name that many rows can have.
@@ -85,7 +89,7 @@ impl Key {
         Self::new(owner.to_bytes(), Kind::Ending, ending.prefix() as u32)
     }
 
-    /// The turn's id opens this row, so the key has only a digest of it.
+    /// The turn's id is a part of this row's encryption key, so the key has only a digest of it.
     pub(crate) fn reply_state(id: TurnId) -> Self {
         Self::of_digest(Digest::of([b"reply state key".as_slice(), &id.to_bytes()]), Kind::ReplyState)
     }
@@ -128,6 +132,14 @@ impl Key {
     /// As for [`Self::reply_state`], the key has only a digest of the turn's id.
     pub(crate) fn server_calls(id: TurnId) -> Self {
         Self::of_digest(Digest::of([b"server calls key".as_slice(), &id.to_bytes()]), Kind::ServerCalls)
+    }
+
+    pub(crate) fn logged_round(id: TurnId, round: u32) -> Self {
+        Self::new(id.to_bytes(), Kind::LoggedRound, round)
+    }
+
+    pub(crate) fn calling_request(request: Digest) -> Self {
+        Self::of_digest(request, Kind::CallingRequest)
     }
 
     pub(crate) fn is(self, kind: Kind) -> bool {
@@ -190,6 +202,15 @@ impl Label {
         }
     }
 
+    /// For the logged rounds of this turn, and of the turns that were to follow this turn or conversation.
+    pub(crate) fn logged_rounds(scope: Key) -> Self {
+        Self::of("logged rounds", &[&scope.id()])
+    }
+
+    pub(crate) fn logged_rounds_in_chat(chat: Digest) -> Self {
+        Self::of("logged rounds in chat", &[&chat.0])
+    }
+
     /// For the uploaded files with this purpose, or for all of them.
     pub(super) fn files(purpose: Option<&str>) -> Self {
         Self::of("files", purpose.map(str::as_bytes).as_slice())
@@ -201,8 +222,7 @@ impl Label {
     }
 
     pub(crate) fn end_users(settings: &Settings) -> Vec<Self> {
-        let ids = [&settings.user, &settings.safety_identifier].into_iter().flatten();
-        ids.filter(|id| !id.is_empty()).map(|id| Self::end_user(id)).collect()
+        settings.end_user_ids().map(Self::end_user).collect()
     }
 
     fn of(kind: &str, fields: &[&[u8]]) -> Self {

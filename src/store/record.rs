@@ -71,6 +71,9 @@ pub(crate) struct Inherited {
     /// The end users whom earlier turns have named and this one has not, latest first.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) earlier_end_users: Vec<Label>,
+    /// Stands for the person whose sessions at MCP servers the history has used.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) session_owner: Option<Digest>,
 }
 
 impl Record {

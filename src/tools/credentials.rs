@@ -1,4 +1,4 @@
-//! Takes the credentials of `mcp` tools out of a tool list, before the list is cached or stored.
+//! Takes the credentials of `mcp` tools out of a tool list, before the list is cached.
 
 use indexmap::IndexMap;
 use serde::Deserialize;
@@ -23,10 +23,10 @@ pub(crate) fn take_credentials(
     list: &mut Blob,
     is_for_vendor: impl Fn(&str, Option<&str>) -> bool,
 ) -> Result<Vec<Credentials>, Error> {
-    if memchr::memmem::find(&list.bytes, b"\"server_label\"").is_none() {
+    if !may_have_mcp_tool(list) {
         return Ok(Vec::new());
     }
-    let mut json: Value = serde_json::from_slice(&list.bytes).map_err(|cause| Error::invalid("", cause.to_string()))?;
+    let mut json = parse_list(list)?;
     let mut taken = Vec::new();
     for tool in tools_in(&mut json) {
         let label = tool["server_label"].as_str().filter(|_| tool["type"] == "mcp");
@@ -58,8 +58,17 @@ pub(crate) fn without_secrets(url: &str) -> String {
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
+/// Saves parsing the usual list.
+pub(super) fn may_have_mcp_tool(list: &Blob) -> bool {
+    memchr::memmem::find(&list.bytes, b"\"mcp\"").is_some()
+}
+
+pub(super) fn parse_list(list: &Blob) -> Result<Value, Error> {
+    serde_json::from_slice(&list.bytes).map_err(|cause| Error::invalid("", cause.to_string()))
+}
+
 /// Lists the tools of an array, or those that a configuration update defines.
-fn tools_in(list: &mut Value) -> Vec<&mut Value> {
+pub(super) fn tools_in(list: &mut Value) -> Vec<&mut Value> {
     if let Value::Array(tools) = list {
         return tools.iter_mut().collect();
     }

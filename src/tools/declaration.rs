@@ -138,7 +138,7 @@ impl ToolList {
 impl HostedTool {
     /// Whether the application runs it, and so cannot do without it.
     pub(super) fn runs_at_client(&self) -> bool {
-        matches!(self.kind.as_str(), "local_shell" | "shell" | "apply_patch" | "computer" | "computer_use_preview")
+        HOSTED_TOOLS_AT_CLIENT.contains(&self.kind.as_str())
     }
 }
 
@@ -269,3 +269,6 @@ fn grammar(format: &RawValue) -> Result<Option<Grammar>, Error> {
 }
 
 const MAX_NAME_BYTES: usize = 512;
+
+pub(super) const HOSTED_TOOLS_AT_CLIENT: [&str; 5] =
+    ["local_shell", "shell", "apply_patch", "computer", "computer_use_preview"];

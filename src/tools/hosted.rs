@@ -87,6 +87,11 @@ impl ApprovalRule {
         }
     }
 
+    /// Lists the names that `always` gives.
+    pub(crate) fn names_needing_approval(&self) -> impl Iterator<Item = &String> {
+        self.always.iter().flat_map(|filter| filter.tool_names.iter().flatten())
+    }
+
     /// As at OpenAI, a tool that no filter chooses needs approval.
     pub(crate) fn applies_to(&self, tool: &ListedTool) -> bool {
         let chooses = |filter: &Option<ToolFilter>| filter.as_ref().is_some_and(|filter| filter.chooses(tool));

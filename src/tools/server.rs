@@ -92,8 +92,13 @@ impl ToolGroup {
              answer any question that it may cover."
         );
         let name = ToolName::file_search().name;
-        let tool =
-            ListedTool { name, description: Some(description), schema: SEARCH_SCHEMA.clone(), is_read_only: true };
+        let tool = ListedTool {
+            name,
+            description: Some(description),
+            schema: SEARCH_SCHEMA.clone(),
+            is_read_only: true,
+            is_destructive: false,
+        };
         Self { label: None, description: None, path, tools: vec![tool] }
     }
 

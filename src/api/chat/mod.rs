@@ -36,7 +36,8 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
 async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let parse = |body: &_| parse(body, &caller.engine().limits);
     let admitted = turn::admit(caller, http, &["stream", "stream_options"], parse).await?;
-    let Admitted { parsed: (request, style), permit, claimed } = admitted;
+    let Admitted { parsed: (mut request, style), permit, claimed, attempt } = admitted;
+    request.attempt = attempt;
     let encoder = ChatEncoder::new(style);
     let earlier = match claimed {
         None => return turn::run(caller, request, encoder, permit, None).await,

@@ -10,7 +10,7 @@ use super::Encoder;
 use super::sinks::{self, with_facts};
 use super::sse::Frames;
 use crate::engine;
-use crate::model::{Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest};
+use crate::model::{Attempt, Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest, now_millis};
 use crate::observe::Direction;
 use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
 use crate::services::{Claimed, IdempotencyLock, IdempotentSink};
@@ -21,6 +21,8 @@ pub(in crate::api) struct Admitted<T> {
     pub(in crate::api) permit: TurnPermit,
     /// What its idempotency key has, if it brought one.
     pub(in crate::api) claimed: Option<Claimed>,
+    /// What takes the place of a key that it did not bring.
+    pub(in crate::api) attempt: Option<Attempt>,
 }
 
 /// Admits, reads and parses a request for a turn, and looks up its idempotency key. A refusal is logged as a turn.
@@ -33,21 +35,24 @@ pub(in crate::api) async fn admit<T>(
     parse: impl FnOnce(&Bytes) -> Result<T, Error>,
 ) -> Result<Admitted<T>, Error> {
     let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
+    // OpenAI's and Anthropic's SDKs count their own retries here.
+    let is_retry = request.headers().get("x-stainless-retry-count").is_some_and(|count| count != "0");
     let mut received = None;
     let admitted = async {
         let (body, permit) = caller.read_turn(request).await?;
         received = Some(body.clone());
         let parsed = parse(&body)?;
+        let digest = || {
+            let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
+            in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]))
+        };
+        let needs_attempt = key.is_none() && caller.engine().has_mcp_servers();
+        let attempt = needs_attempt.then(|| Attempt { request: digest(), is_retry, at: now_millis() });
         let claimed = match key {
-            Some(key) => {
-                let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
-                let request =
-                    in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]));
-                Some(Box::pin(caller.services().claim(key.as_bytes(), request)).await?)
-            }
+            Some(key) => Some(Box::pin(caller.services().claim(key.as_bytes(), digest())).await?),
             None => None,
         };
-        Ok(Admitted { parsed, permit, claimed })
+        Ok(Admitted { parsed, permit, claimed, attempt })
     };
     let admitted = admitted.await;
     match &admitted {

@@ -7,12 +7,13 @@ use tokio::sync::mpsc;
 
 use super::encoder::ResponsesEncoder;
 use super::event::{Event, Payload, stopped_error, stream_error};
+use super::output::ItemStatus;
 use super::response::{Response, Status};
-use super::stored;
+use super::{server_items, stored};
 use crate::api::common::Encoder;
 use crate::api::common::sinks::with_facts;
 use crate::api::common::sse::Frames;
-use crate::model::{Error, EventSink, TurnEvent, TurnId, TurnRequest};
+use crate::model::{Error, EventSink, Item, TurnEvent, TurnId, TurnRequest};
 use crate::server::{Caller, HttpResponse, LAST_WAIT, TurnPermit, response};
 use crate::services::{END_OF_LOG, IdempotencyLock, JobEncoder, JobFailure, JobSink, JobStart, JobStatus, StopReason};
 
@@ -74,16 +75,21 @@ pub(super) fn response_object(status: &JobStatus) -> Value {
         }
         response
     };
+    let shown = |calls: &[Item]| -> Vec<Value> {
+        let calls = calls.iter().filter_map(Item::as_server_item);
+        calls.map(|call| server_items::write(&call.id, call, ItemStatus::Completed)).collect()
+    };
     match status {
         JobStatus::Finished(finished) => json!(Response::of(finished)),
         JobStatus::Running { opening } => opened_with(opening, json!({"status": "in_progress"})),
         JobStatus::Failed { failure: JobFailure::Described(response), .. } => response.clone(),
-        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Cancelled }, opening } => {
-            opened_with(opening, json!({"status": "cancelled"}))
+        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Cancelled }, opening, calls } => {
+            opened_with(opening, json!({"status": "cancelled", "output": shown(calls)}))
         }
-        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Abandoned }, opening } => {
+        JobStatus::Failed { failure: JobFailure::Stopped { stopped: StopReason::Abandoned }, opening, calls } => {
             let message = "the bridge stopped, or lost its store, during this turn";
-            opened_with(opening, json!({"status": "failed", "error": {"code": "server_error", "message": message}}))
+            let error = json!({"code": "server_error", "message": message});
+            opened_with(opening, json!({"status": "failed", "error": error, "output": shown(calls)}))
         }
     }
 }

@@ -119,6 +119,7 @@ fn read_listed_tool(tool: &RawValue) -> Result<ListedTool, Error> {
         description: tool.optional("description")?,
         schema: Arc::from(tool.raw("input_schema").unwrap_or(RawValue::NULL).to_owned()),
         is_read_only: annotations["read_only"] == true,
+        is_destructive: false,
     })
 }
 

@@ -14,7 +14,9 @@ use crate::services::Claimed;
 
 pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let parse = |body: &_| parse_create(body, &caller.engine().limits);
-    let Admitted { parsed: request, permit, claimed } = turn::admit(caller, http, &["stream"], parse).await?;
+    let Admitted { parsed: mut request, permit, claimed, attempt } =
+        turn::admit(caller, http, &["stream"], parse).await?;
+    request.attempt = attempt;
     let idempotency = match claimed {
         None => None,
         Some(Claimed::Fresh(lock)) => Some(lock),

@@ -4,6 +4,7 @@ use super::target::StorageTarget;
 use crate::engine::context::{ContextRows, ending_rows};
 use crate::engine::prepare::Plan;
 use crate::engine::reply::Sink;
+use crate::engine::server_tools::ToolRows;
 use crate::engine::state::Engine;
 use crate::history::HistoryEnd;
 use crate::model::{Blob, ConversationId, Error, ErrorKind, FinishedTurn, Item, Message, TurnId};
@@ -20,8 +21,7 @@ pub(crate) struct TurnWrite<'a> {
     /// The files that were downloaded for this turn, or came from its tools.
     pub(crate) fetched: Vec<Blob>,
     pub(crate) context_rows: ContextRows,
-    /// The calls that wait for approval, and the results that wait for those of the client.
-    pub(crate) tool_rows: Vec<Row>,
+    pub(crate) tool_rows: ToolRows,
 }
 
 impl TurnWrite<'_> {
@@ -65,7 +65,8 @@ impl TurnWrite<'_> {
             for row in commit.puts.iter_mut().filter(|row| row.key.is(Kind::Turn) || row.key.is(Kind::Idempotency)) {
                 row.labels.extend_from_slice(&plan.end_users);
             }
-            commit.puts.extend_from_slice(&self.tool_rows);
+            commit.puts.extend_from_slice(&self.tool_rows.puts);
+            commit.removes.extend_from_slice(&self.tool_rows.removes);
             let is_needed = !commit.is_empty();
             commit.puts.extend(self.context_rows.reply_state.clone());
             if sink.is_some() || self.finished.output.iter().any(Item::is_reply) {
@@ -147,8 +148,7 @@ impl TurnWrite<'_> {
         let of_named = plan.past.record.as_ref().map(|record| record.history);
         let of_thread = self.context_rows.taken.filter(|_| !plan.request.settings.store).map(|(_, history)| history);
         let existing = self.parent().map(|parent| parent.history).or(of_conversation).or(of_named).or(of_thread);
-        // Under `store: false` the turn's id opens its sealed rows, so it does not name the history.
-        existing.unwrap_or_else(|| if plan.request.settings.store { plan.id } else { TurnId::mint() })
+        existing.unwrap_or(plan.id)
     }
 
     /// Adds the turn's record, and under `store: true` the content that it refers to.

@@ -1,22 +1,21 @@
 //! Keeps what a vendor attached to a reply, for a vendor that gets its whole history back on each turn.
 //!
-//! A client may bring back nothing but a call's id. That names the turn, and the turn's id finds the row and opens it.
-//! Under `store: false` the store does not learn that id, so the row is of no use there.
+//! A client may bring back nothing but a call's id. That names the turn, and the turn's id finds the row.
 
 use futures_util::StreamExt;
 use indexmap::IndexSet;
 
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
+use crate::engine::state::Engine;
 use crate::model::{CallState, Digest, Error, Item, ReplyState, ReplyStates, Tenant, TurnId};
-use crate::seal;
-use crate::store::{Key, Row, Store};
+use crate::store::{Key, Row};
 
 /// Makes the row for a turn's state, unless it has nothing to keep or no later request could find it.
-pub(super) fn row(plan: &Plan, state: &ReplyState) -> Result<Option<Row>, Error> {
-    // A conversation's record has the turn's id, even where no content may be stored.
-    let would_be_readable = !plan.request.settings.store && plan.past.lease.is_some();
-    if !plan.wants_answer() || would_be_readable {
+pub(super) fn row(engine: &Engine, plan: &Plan, state: &ReplyState) -> Result<Option<Row>, Error> {
+    let is_stored = plan.request.settings.store;
+    // A conversation that lacks its content cannot go on at such a vendor.
+    if !plan.wants_answer() || (!is_stored && plan.past.lease.is_some()) {
         return Ok(None);
     }
     let has_calls_to_find = !state.calls.is_empty() && !plan.request.client.lacks_call_ids;
@@ -25,18 +24,18 @@ pub(super) fn row(plan: &Plan, state: &ReplyState) -> Result<Option<Row>, Error>
     if !has_calls_to_find && !has_message_to_find {
         return Ok(None);
     }
-    let encrypted = seal::seal(encryption_key(plan.id), crate::json::bytes(state))?;
+    let encrypted = engine.keyring.seal(&plan.tenant, purpose(plan.id), is_stored, crate::json::bytes(state))?;
     Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(plan.end_users.clone())))
 }
 
 /// Loads the states that the route's backend and target left on these items.
 ///
 /// A reply whose state is missing is sent as if another vendor had made it, so a store that fails stops no turn.
-pub(super) async fn load(store: &Store, tenant: &Tenant, route: &Route, items: &[Item]) -> ReplyStates {
+pub(super) async fn load(engine: &Engine, tenant: &Tenant, route: &Route, items: &[Item]) -> ReplyStates {
     let mut states = ReplyStates::new();
     let newest_first: IndexSet<TurnId> =
         items.iter().rev().filter(|item| item.is_reply()).filter_map(Item::origin).collect();
-    let read = |turn| async move { (turn, store.read::<String>(tenant, Key::reply_state(turn)).await) };
+    let read = |turn| async move { (turn, engine.store.read::<String>(tenant, Key::reply_state(turn)).await) };
     let mut rows = futures_util::stream::iter(newest_first).take(MAX_REPLIES).map(read).buffered(READS_AT_ONCE);
     let mut bytes = 0;
     while let Some((turn, row)) = rows.next().await {
@@ -49,7 +48,9 @@ pub(super) async fn load(store: &Store, tenant: &Tenant, route: &Route, items: &
             }
         };
         bytes += encrypted.len();
-        if let Some(state) = open(turn, &encrypted).filter(|state| state.owner_tag == route.serving_model.owner_tag) {
+        if let Some(state) =
+            open(engine, tenant, turn, &encrypted).filter(|state| state.owner_tag == route.serving_model.owner_tag)
+        {
             states.insert(turn, state);
         }
         if bytes > MAX_BYTES {
@@ -80,11 +81,11 @@ pub(super) fn of_round(route: &Route, reply: &Reply, output: &[Item]) -> ReplySt
     }
 }
 
-fn open(turn: TurnId, encrypted: &str) -> Option<ReplyState> {
-    serde_json::from_slice(&seal::open(encryption_key(turn), encrypted)?).ok()
+fn open(engine: &Engine, tenant: &Tenant, turn: TurnId, encrypted: &str) -> Option<ReplyState> {
+    serde_json::from_slice(&engine.keyring.open(tenant, purpose(turn), encrypted)?).ok()
 }
 
-fn encryption_key(turn: TurnId) -> Digest {
+fn purpose(turn: TurnId) -> Digest {
     Digest::of([b"reply state encryption".as_slice(), &turn.to_bytes()])
 }
 

@@ -4,6 +4,7 @@ use super::message::{Message, Sources};
 use super::reply_states;
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
+use crate::engine::state::Engine;
 use crate::model::{Error, ErrorKind, Item, ReplyState};
 use crate::store::Row;
 use crate::vendors::{Delivery, Fault};
@@ -19,7 +20,7 @@ impl Stateless {
         let Sources { engine, plan, route, own_items, .. } = sources;
         let items = sources.load_all_items().await?;
         let earlier_items = &items[..items.len() - own_items.len()];
-        let mut states = reply_states::load(&engine.store, &plan.tenant, route, earlier_items).await;
+        let mut states = reply_states::load(engine, &plan.tenant, route, earlier_items).await;
         if !own_items.is_empty() {
             states.insert(plan.id, ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..ReplyState::default() });
         }
@@ -32,9 +33,16 @@ impl Stateless {
     }
 
     /// Makes the row for what the vendor attached to the turn's replies. The last one has added `items` to the output.
-    pub(super) fn row(&self, plan: &Plan, route: &Route, reply: &Reply, items: &[Item]) -> Result<Option<Row>, Error> {
+    pub(super) fn row(
+        &self,
+        engine: &Engine,
+        plan: &Plan,
+        route: &Route,
+        reply: &Reply,
+        items: &[Item],
+    ) -> Result<Option<Row>, Error> {
         let last_round = reply_states::of_round(route, reply, items);
-        reply_states::row(plan, &ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..last_round })
+        reply_states::row(engine, plan, &ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..last_round })
     }
 }
 

@@ -208,6 +208,7 @@ impl VendorContext {
     /// Makes the rows for a turn that ends with this reply, which has added `items` to the output.
     pub(crate) fn rows(
         &mut self,
+        engine: &Engine,
         plan: &Plan,
         route: &Route,
         reply: &Reply,
@@ -216,7 +217,7 @@ impl VendorContext {
     ) -> Result<ContextRows, Error> {
         Ok(match &mut self.kind {
             Kind::Stateless(stateless) => {
-                ContextRows { reply_state: stateless.row(plan, route, reply, items)?, ..ContextRows::default() }
+                ContextRows { reply_state: stateless.row(engine, plan, route, reply, items)?, ..ContextRows::default() }
             }
             Kind::Threaded(threaded) => ContextRows {
                 thread: threaded.next_thread(plan, route, reply, end),
@@ -247,9 +248,8 @@ pub(crate) fn ending_rows(
         return Vec::new();
     }
     let heard = thread.and_then(|thread| thread.heard.as_ref());
-    // Under `store: false` the turn's id opens its sealed rows, so it is written only where it must be.
     let turn = (thread.is_some() || has_record).then_some(plan.id);
-    let owner = heard.map(|heard| heard.first_turn).or(turn).unwrap_or_else(TurnId::mint);
+    let owner = heard.map_or(plan.id, |heard| heard.first_turn);
     let keys = history::ending_keys(plan.id, end, heard, plan.identity);
     keys.into_iter().map(|key| Ending::row(key, owner, turn)).collect()
 }

@@ -9,8 +9,29 @@ use crate::engine::caches::ToolSource;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
 use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
 use crate::store::{Inherited, Label, Record};
-use crate::tools::{Source, folded};
+use crate::tools::{Source, folded, for_storage};
 use crate::vendors::is_vendor_options;
+
+/// The request's tool lists as they are stored, which is without the addresses and credentials of MCP servers.
+pub(super) struct StoredToolLists {
+    tools: Option<Blob>,
+    /// One for each list that an input item brings.
+    loaded: Vec<(usize, Blob)>,
+}
+
+impl StoredToolLists {
+    pub(super) fn of(request: &TurnRequest) -> Result<Self, Error> {
+        let loaded = request.input.tool_lists.iter().map(|(index, list)| Ok((*index, for_storage(list)?)));
+        Ok(Self {
+            tools: request.tools.as_ref().map(for_storage).transpose()?,
+            loaded: loaded.collect::<Result<_, Error>>()?,
+        })
+    }
+
+    pub(super) fn all(&self) -> impl Iterator<Item = &Blob> {
+        self.loaded.iter().map(|(_, list)| list).chain(&self.tools)
+    }
+}
 
 /// Returns what is in force for this turn: what the request gives, and for the rest what its parent had.
 pub(super) fn inherit(
@@ -18,18 +39,16 @@ pub(super) fn inherit(
     end_users: &[Label],
     model: &Model,
     request: &TurnRequest,
-    system_messages: Option<&Blob>,
+    tool_lists: &StoredToolLists,
 ) -> Result<Inherited, Error> {
     let parent = past.inherited().cloned().unwrap_or_default();
     let remembered_tools = parent.tools.filter(|_| model.settings.remember_tools);
     Ok(Inherited {
-        system_messages: system_messages.map(|blob| blob.digest),
-        // The commit sets it, once the parent is known.
-        later_system_messages: None,
-        tools: request.tools.as_ref().map(|list| list.digest).or(remembered_tools),
-        loaded_tools: loaded_tools(parent.loaded_tools, &request.input.tool_lists)?,
+        tools: tool_lists.tools.as_ref().map(|list| list.digest).or(remembered_tools),
+        loaded_tools: loaded_tools(parent.loaded_tools, &tool_lists.loaded)?,
         vendor_options: vendor_options(parent.vendor_options, &request.options)?,
         earlier_end_users: earlier_end_users(past, end_users),
+        ..Inherited::default()
     })
 }
 
@@ -40,7 +59,12 @@ fn earlier_end_users(past: &Past, own: &[Label]) -> Vec<Label> {
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.
-pub(super) fn tool_sources(model: &Model, inherited: &Inherited, request: &TurnRequest) -> Vec<ToolSource> {
+pub(super) fn tool_sources(
+    model: &Model,
+    inherited: &Inherited,
+    request: &TurnRequest,
+    stored: &StoredToolLists,
+) -> Vec<ToolSource> {
     let mut sources = Vec::new();
     if let Some(list) = &model.client_tools {
         sources.push(ToolSource::given(Source::CONFIGURED, list));
@@ -51,8 +75,9 @@ pub(super) fn tool_sources(model: &Model, inherited: &Inherited, request: &TurnR
         (None, None) => {}
     }
     for &digest in &inherited.loaded_tools {
-        sources.push(match request.input.tool_lists.iter().rfind(|(_, list)| list.digest == digest) {
-            Some((index, list)) => ToolSource::given(format!("input[{index}].tools"), list),
+        let mut brought = request.input.tool_lists.iter().zip(&stored.loaded);
+        sources.push(match brought.rfind(|(_, (_, stored))| stored.digest == digest) {
+            Some(((index, list), _)) => ToolSource::given(format!("input[{index}].tools"), list),
             None => ToolSource::stored("input.tools", digest),
         });
     }
@@ -78,6 +103,9 @@ pub(super) fn vendor_options(
     for option in options.0.iter().filter(|option| is_vendor_options(&option.name)) {
         let given =
             fields::small_object(&option.value, MAX_OBJECT_BYTES).map_err(|error| error.within(&option.name))?;
+        if given.keys().map(|key| folded(key)).collect::<IndexSet<_>>().len() < given.len() {
+            return Err(Error::invalid(&option.name, "a key is given in two spellings; keep one"));
+        }
         let inherited = match by_kind.remove(&option.name) {
             // An empty object clears them all.
             Some(Value::Object(inherited)) if !given.is_empty() => inherited,

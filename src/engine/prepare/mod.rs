@@ -5,6 +5,7 @@ mod constraints;
 mod inheritance;
 mod notices;
 mod past;
+mod person;
 mod plan;
 mod references;
 mod retrieval;

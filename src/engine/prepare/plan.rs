@@ -3,9 +3,10 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::inheritance::StoredToolLists;
 use super::past::{self, Access, Loaded, Past};
 use super::toolbox::{self, Toolbox, ToolboxInput};
-use super::{inheritance, summaries, updates, uploads};
+use super::{inheritance, person, summaries, updates, uploads};
 use crate::catalog::Model;
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
@@ -37,6 +38,7 @@ pub(crate) struct Plan {
     pub(crate) inherited: Inherited,
     /// The leading system messages, as they are stored.
     system_blob: Option<Blob>,
+    tool_lists: StoredToolLists,
     pub(super) tool_sources: Vec<ToolSource>,
     /// The input items that only some vendors can take, each with its index in the request.
     pub(super) auxiliary_items: Vec<(usize, Auxiliary)>,
@@ -91,14 +93,18 @@ impl Plan {
         let system_blob =
             if is_summary { history.restarted_system_messages().blob() } else { history.system_messages.blob() };
         let mut end_users = Label::end_users(&request.settings);
-        let inherited = inheritance::inherit(&past, &end_users, &model, &request, system_blob.as_ref())?;
+        let tool_lists = StoredToolLists::of(&request)?;
+        let mut inherited = inheritance::inherit(&past, &end_users, &model, &request, &tool_lists)?;
+        inherited.system_messages = system_blob.as_ref().map(|blob| blob.digest);
         end_users.extend_from_slice(&inherited.earlier_end_users);
-        let tool_sources = inheritance::tool_sources(&model, &inherited, &request);
+        let tool_sources = inheritance::tool_sources(&model, &inherited, &request, &tool_lists);
         if !inherited.loaded_tools.is_empty() {
             let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];
             Box::pin(updates::apply(engine, tenant, loaded, &mut request)).await?;
         }
 
+        let id = TurnId::mint();
+        inherited.session_owner = (!engine.mcp.is_empty()).then(|| person::of_turn(id, &request, &past, &history));
         let input = ToolboxInput {
             tenant,
             model: &model,
@@ -106,13 +112,14 @@ impl Plan {
             sources: &tool_sources,
             credentials: &credentials,
             access,
+            person: inherited.session_owner.unwrap_or_default(),
         };
         let toolbox = Box::pin(Toolbox::make(engine, &input)).await?;
 
         let of_request = request.instructions.as_deref().unwrap_or_default();
         let next_turn_has_input = request.settings.store || past.lease.is_none();
         Ok(Planned::New(Box::new(Self {
-            id: TurnId::mint(),
+            id,
             tenant: tenant.clone(),
             instructions: Instructions::new(&model.settings.instructions, &history, of_request, next_turn_has_input),
             identity: identity(&request, &model),
@@ -124,6 +131,7 @@ impl Plan {
             toolbox,
             inherited,
             system_blob,
+            tool_lists,
             tool_sources,
             auxiliary_items,
         })))
@@ -169,9 +177,13 @@ impl Plan {
 
     /// Lists the request's content that is stored by digest.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        let input = &self.request.input;
-        let tool_lists = input.tool_lists.iter().map(|(_, list)| list).chain(&self.request.tools);
-        input.files.iter().chain(tool_lists).chain(&self.system_blob).chain(&self.model.client_tools)
+        self.request
+            .input
+            .files
+            .iter()
+            .chain(self.tool_lists.all())
+            .chain(&self.system_blob)
+            .chain(&self.model.client_tools)
     }
 }
 
@@ -200,7 +212,7 @@ fn identity(request: &TurnRequest, model: &Model) -> Identity {
     let settings = &request.settings;
     Identity {
         end_user: settings.end_user(),
-        names_user: [&settings.user, &settings.safety_identifier].into_iter().flatten().any(|name| !name.is_empty()),
+        names_user: settings.end_user_ids().next().is_some(),
         chat: request.thread_hints.chat,
         model: Digest::of([model.name.as_bytes()]).prefix(),
         mode: model.settings.history,

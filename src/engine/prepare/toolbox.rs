@@ -2,14 +2,15 @@
 
 use std::sync::Arc;
 
-use futures_util::future::{join_all, try_join_all};
+use futures_util::future::try_join_all;
 
 use super::past::Access;
 use crate::catalog::{Model, SearchPlan, Server};
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
+use crate::mcp::Owner;
 use crate::model::{
-    Digest, Error, Fate, Invocation, Notice, Settings, Tenant, ToolKind, ToolName, TurnRequest, quoted,
+    Digest, Error, Fate, Invocation, ListedTool, Notice, Tenant, ToolKind, ToolName, TurnRequest, quoted,
 };
 use crate::tools::{Credentials, HostedTool, McpTool, ServerTools, take_credentials};
 
@@ -20,7 +21,7 @@ pub(crate) struct Toolbox {
     pub(crate) search: Option<SearchPlan>,
     pub(crate) notices: Vec<Notice>,
     /// Whose sessions at the servers the turn uses.
-    pub(crate) owner: Digest,
+    pub(crate) owner: Owner,
     /// The paths of the request's hosted tools that the bridge serves.
     served: Vec<String>,
 }
@@ -33,6 +34,8 @@ pub(super) struct ToolboxInput<'a> {
     pub(super) sources: &'a [ToolSource],
     pub(super) credentials: &'a [Credentials],
     pub(super) access: Access,
+    /// Stands for the person whose sessions the turn uses.
+    pub(super) person: Digest,
 }
 
 /// Takes the credentials of `mcp` tools out of the request, so that nothing which is cached or stored holds them.
@@ -70,12 +73,12 @@ impl Toolbox {
         for tool in hosted.iter() {
             toolbox.add(engine, input, tool).map_err(|error| error.within(&tool.path))?;
         }
-        toolbox.owner = owner(input.tenant, &input.request.settings);
+        toolbox.owner = Owner::new(input.tenant, input.person, &input.request.settings);
         let client = &engine.mcp_client;
         if input.access == Access::ReadOnly {
-            join_all(toolbox.servers.iter_mut().map(|server| server.list_known(client))).await;
+            toolbox.servers.iter_mut().for_each(|server| server.list_known(client));
         } else {
-            try_join_all(toolbox.servers.iter_mut().map(|server| server.list(client, toolbox.owner))).await?;
+            try_join_all(toolbox.servers.iter_mut().map(|server| server.list(client, &toolbox.owner))).await?;
         }
         if input.request.client.lacks_approvals {
             toolbox.withhold_tools_that_need_approval();
@@ -88,15 +91,16 @@ impl Toolbox {
         ServerTools { groups: self.servers.iter().map(Server::tool_group).collect(), served: self.served.clone() }
     }
 
-    /// Finds the server that offers a call's tool.
-    pub(crate) fn server_of(&self, call: &Invocation) -> Option<&Server> {
-        self.servers.iter().find(|server| server.label == call.server && server.offers(&call.name))
+    /// Finds a call's tool, and the server that offers it.
+    pub(crate) fn find(&self, call: &Invocation) -> Option<(&Server, &ListedTool)> {
+        let server = self.servers.iter().find(|server| server.label == call.server)?;
+        Some((server, server.tool(&call.name)?))
     }
 
     /// Whether a call is the bridge's own, and needs no approval.
     pub(crate) fn runs_at_once(&self, tool: &ToolName, arguments: &str) -> bool {
         let needs_approval =
-            |call: Invocation| self.server_of(&call).is_some_and(|server| server.needs_approval(&call.name));
+            |call: Invocation| self.find(&call).is_some_and(|(server, tool)| server.needs_approval(tool));
         tool.kind == ToolKind::Server && !Invocation::of(tool, arguments).is_some_and(needs_approval)
     }
 
@@ -147,12 +151,6 @@ impl Toolbox {
             self.notices.extend(withheld.iter().map(|path| Notice::new(path, Fate::Dropped, NO_APPROVALS)));
         }
     }
-}
-
-/// Stands for the tenant and the end user, who share no session at a server with any other.
-fn owner(tenant: &Tenant, settings: &Settings) -> Digest {
-    let names = [Some(tenant.name()), settings.user.as_deref(), settings.safety_identifier.as_deref()];
-    Digest::of(names.map(|name| name.unwrap_or_default().as_bytes()))
 }
 
 const MAX_SERVERS: usize = 32;

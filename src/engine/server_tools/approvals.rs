@@ -115,7 +115,7 @@ fn as_request(item: &Item) -> Option<(&str, &Invocation)> {
 
 /// Names the row by all that was approved, so that a changed argument or URL finds none.
 fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
-    let url = &plan.toolbox.server_of(call)?.endpoint.url;
+    let url = &plan.toolbox.find(call)?.0.endpoint.url;
     let arguments = Call::canonical_arguments(&call.arguments);
     let parts = ["approval", plan.tenant.name(), request_id, &call.server, url, &call.name, &arguments];
     Some(Key::approval(Digest::of(parts.map(str::as_bytes))))

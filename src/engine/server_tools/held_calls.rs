@@ -1,28 +1,17 @@
 //! Keeps the calls that the bridge ran in a turn which ended with open calls, until the client answers those.
 //!
-//! A Chat Completions client never sees them, and others may drop them. The row is encrypted with the turn's id and
-//! the configuration's keys, since it holds content under `store: false` too.
+//! A Chat Completions client never sees them, and others may drop them.
 
 use std::borrow::Cow;
 
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
 use indexmap::IndexSet;
-use serde::{Deserialize, Serialize};
 
+use super::sealed_calls::{self, Calls};
 use crate::engine::prepare::{Files, Plan};
 use crate::engine::state::Engine;
-use crate::model::{Blob, Digest, Error, Item, ServerItemKind, TurnId};
+use crate::model::{Digest, Error, Item, ServerItemKind, TurnId};
 use crate::seal;
 use crate::store::{Key, Row};
-
-/// Part of the store's format.
-#[derive(Serialize, Deserialize)]
-struct HeldCalls {
-    calls: Vec<Item>,
-    /// The images in their results, in base64.
-    files: Vec<String>,
-}
 
 /// Makes the row for a turn's output, if it needs one. `own_items` has the calls that the turn ran.
 pub(crate) fn row(
@@ -39,24 +28,18 @@ pub(crate) fn row(
     if calls.is_empty() {
         return Ok(None);
     }
-    let is_in_result = |file: &&Blob| calls.iter().flat_map(Item::attachments).any(|image| image.digest == file.digest);
-    let files = files.added().iter().filter(is_in_result).map(|file| BASE64_STANDARD.encode(&file.bytes)).collect();
-    let id = plan.id;
-    let encrypted = seal::seal(encryption_key(engine, id), crate::json::bytes(&HeldCalls { calls, files }))?;
-    Ok(Some(Row::new(Key::server_calls(id), &encrypted).with_labels(plan.end_users.clone())))
+    let sealed = sealed_calls::seal(engine, plan, files, calls, purpose(plan.id))?;
+    Ok(Some(Row::new(Key::server_calls(plan.id), &sealed).with_labels(plan.end_users.clone())))
 }
 
 /// Loads the calls that an earlier turn holds, and adds their images to this turn's files.
 pub(crate) async fn load(engine: &Engine, plan: &Plan, files: &Files<'_>, earlier: TurnId) -> Result<Vec<Item>, Error> {
-    let encrypted: Option<String> = engine.store.read(&plan.tenant, Key::server_calls(earlier)).await?;
-    let opened = encrypted.and_then(|encrypted| seal::open(encryption_key(engine, earlier), &encrypted));
-    let Some(json) = opened else { return Ok(Vec::new()) };
-    crate::quota::memory::charge(json.len()).await?;
-    let held: HeldCalls = crate::store::parse(&json)?;
-    for file in held.files {
-        files.add(Blob::new(BASE64_STANDARD.decode(file).map_err(Error::internal)?))?;
+    let sealed: String = engine.store.read(&plan.tenant, Key::server_calls(earlier)).await?.unwrap_or_default();
+    let in_format_2 = || seal::open(engine.key_digest.then([PURPOSE, &earlier.to_bytes()]), &sealed);
+    match engine.keyring.open(&plan.tenant, purpose(earlier), &sealed).or_else(in_format_2) {
+        Some(json) => Calls::parse(&json).await?.add_to(files),
+        None => Ok(Vec::new()),
     }
-    Ok(held.calls)
 }
 
 /// Puts the held calls back into the tool loop that a history ends with.
@@ -90,6 +73,8 @@ fn is_call(item: &Item) -> bool {
     })
 }
 
-fn encryption_key(engine: &Engine, turn: TurnId) -> Digest {
-    engine.key_digest.then([b"server calls encryption".as_slice(), &turn.to_bytes()])
+fn purpose(turn: TurnId) -> Digest {
+    Digest::of([PURPOSE, &turn.to_bytes()])
 }
+
+const PURPOSE: &[u8] = b"server calls encryption";

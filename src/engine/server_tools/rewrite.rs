@@ -155,6 +155,9 @@ impl<'a> Rewriter<'a> {
             Some(Err(CallFailure::Tool(Content(parts)))) => {
                 Content([Part::Text(phrases.failed.to_owned())].into_iter().chain(parts.iter().cloned()).collect())
             }
+            Some(Err(failure)) if failure.is_in_doubt() => {
+                format!("{}\n{}", phrases.in_doubt, failure.message()).into()
+            }
             Some(Err(failure)) => format!("{}\n{}", phrases.failed, failure.message()).into(),
         }
     }

@@ -8,6 +8,7 @@ use futures_util::StreamExt;
 use serde_json::Value;
 use tokio::time::Instant;
 
+use super::progress::ToolProgress;
 use crate::engine::prepare::{Files, Plan, Route};
 use crate::engine::reply::{OutputBuilder, Reply};
 use crate::engine::state::Engine;
@@ -17,19 +18,6 @@ use crate::model::{
 };
 use crate::observe::{RequestContext, ToolCallReport};
 use crate::sync::lock;
-
-/// What the bridge's own tools have done in a turn. It outlasts a change to a fallback.
-#[derive(Default)]
-pub(crate) struct ToolProgress {
-    /// The output up to the latest result, with the calls that were past `max_tool_calls` too.
-    pub(crate) items: Vec<Item>,
-    rounds: usize,
-    calls: u64,
-    /// Whether a server has been called, which may have changed something.
-    pub(crate) has_effects: bool,
-    /// Whether a round has broken off. A fallback would then ask for its calls again.
-    pub(crate) is_interrupted: bool,
-}
 
 pub(crate) struct Runner<'a> {
     engine: &'a Engine,
@@ -98,16 +86,29 @@ impl<'a> Runner<'a> {
         output: &mut OutputBuilder<'_>,
     ) -> Result<Vec<Item>, Error> {
         progress.calls += calls.len() as u64;
-        if !progress.has_effects && calls.iter().any(|call| matches!(call, ServerItemKind::Call(_))) {
-            output.downstream.sink().before_first_tool_call().await?;
+        let Self { engine, plan, files, .. } = self;
+        let first_item = output.finished_count();
+        let calls_server = calls.iter().any(|call| matches!(call, ServerItemKind::Call(_)));
+        if calls_server {
+            let place = |(call, index): (&ServerItemKind, usize)| ServerItem::new(call.clone()).placed(plan.id, index);
+            let items: Vec<Item> = calls.iter().zip(first_item..).map(place).map(Item::Server).collect();
+            if !progress.has_effects {
+                output.downstream.sink().before_first_tool_call().await?;
+            }
+            progress.log.start_round(engine, plan, files, &items).await?;
             progress.has_effects = true;
         }
+
         let items = self.run_side_by_side(calls, output).await;
         if items.is_ok() {
+            progress.has_result = true;
             progress.items.extend_from_slice(output.checkpoint());
         } else {
             progress.is_interrupted = true;
             self.show_unfinished(output);
+        }
+        if calls_server {
+            progress.log.end_round(engine, plan, files, output.finished_from(first_item)).await;
         }
         items
     }
@@ -166,14 +167,15 @@ impl<'a> Runner<'a> {
     }
 
     async fn call(&self, invocation: &Invocation) -> CallOutcome {
-        let Some(server) = self.plan.toolbox.server_of(invocation) else {
+        let Some((server, tool)) = self.plan.toolbox.find(invocation) else {
             return CallOutcome::failed(CallFailure::Http {
                 status: 404,
                 message: "the server has no such tool".to_owned(),
             });
         };
-        let owner = self.plan.toolbox.owner;
-        self.engine.mcp_client.call(&server.endpoint, owner, invocation, self.engine.limits.tool_result_size).await
+        let owner = &self.plan.toolbox.owner;
+        let max_bytes = self.engine.limits.tool_result_size;
+        self.engine.mcp_client.call(&server.endpoint, owner, tool, &invocation.arguments, max_bytes).await
     }
 
     async fn search(&self, query: &str) -> Result<Vec<Passage>, String> {

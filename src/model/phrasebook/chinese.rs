@@ -66,6 +66,7 @@ const CONSTRAINTS: ConstraintPhrases = ConstraintPhrases {
 
 const RESULTS: ResultPhrases = ResultPhrases {
     failed: "呼叫失敗：",
+    in_doubt: "沒有收到結果，但這次呼叫可能已經生效：",
     not_approved: "使用者未核准這次呼叫，因此沒有執行。",
     interrupted: "這次呼叫被中斷，無法確定是否已生效。",
     over_limit: "已達呼叫次數上限，因此沒有執行。請根據現有資訊回答。",

@@ -71,8 +71,9 @@ const CONSTRAINTS: ConstraintPhrases = ConstraintPhrases {
 
 const RESULTS: ResultPhrases = ResultPhrases {
     failed: "The call failed:",
+    in_doubt: "No result came, but the call may have taken effect:",
     not_approved: "The user did not approve this call, so it was not run.",
-    interrupted: "The call was interrupted. It may or may not have taken effect.",
+    interrupted: "The call was interrupted. It may have taken effect.",
     over_limit: "The call was not run, because no more calls are allowed. Answer with what you have.",
     nothing_found: "The search found nothing.",
 };

@@ -104,6 +104,7 @@ pub(crate) struct ConstraintPhrases {
 /// What stands in place of a result, for a call that the bridge was to run.
 pub(crate) struct ResultPhrases {
     pub(crate) failed: &'static str,
+    pub(crate) in_doubt: &'static str,
     pub(crate) not_approved: &'static str,
     pub(crate) interrupted: &'static str,
     pub(crate) over_limit: &'static str,

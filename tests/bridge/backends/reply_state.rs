@@ -133,21 +133,34 @@ async fn none_of_it_reaches_another_vendor_target_or_tenant() {
 }
 
 #[tokio::test]
-async fn under_store_false_it_outlives_a_restart_and_the_store_has_neither_it_nor_its_key() {
+async fn under_store_false_it_outlives_a_restart_and_cannot_be_read_in_the_store() {
     let setup = Setup { kinds: true, ..Setup::default() };
     let mut rig = Rig::with(setup).await;
     script_signed_call(&rig);
     let first = rig.post(opening("chat", false)).await.completed();
     rig.crash_and_restart(setup);
 
-    let hex = first.id().as_str().unwrap().trim_start_matches("resp_");
-    let id = u128::from_str_radix(hex, 16).unwrap().to_be_bytes();
     let stored = rig.stored_bytes();
-    for secret in [b"kept-".as_slice(), b"kept.get_order", hex.as_bytes(), &id] {
+    for secret in [b"kept-".as_slice(), b"kept.get_order"] {
         assert!(memchr::memmem::find(&stored, secret).is_none(), "{secret:?}");
     }
     rig.turn(continuation("bare replay", opening("chat", false), &first), []).await;
     assert_eq!(rig.last().body["messages"][1], signed_message());
+}
+
+#[tokio::test]
+async fn under_store_false_the_store_and_the_responses_id_do_not_open_it() {
+    let vendor = Sandbox::start().await.unwrap();
+    let by_header = "headers.authorization = { env = 'OPEN', prefix = 'Bearer ' }";
+    let tail = own_tables("chat", "chat", &vendor.url("chat"), by_header).replace("api_key_env = 'VENDOR_KEY'", "");
+    let env = |key| [("VENDOR_KEY", key), ("OPEN", sandbox::KEY)];
+    let mut rig = Rig::around(vendor, Setup { tail: &tail, env: &env("the-operators-key"), ..Setup::default() });
+    script_signed_call(&rig);
+    let first = rig.client.header("idempotency-key", "k").post(opening("chat", false)).await.completed();
+
+    rig.crash_and_restart(Setup { tail: &tail, env: &env("somebody-elses-key"), ..Setup::default() });
+    rig.turn(continuation("bare replay", opening("chat", false), &first), []).await;
+    assert!(!rig.last().body.to_string().contains("kept"), "{}", rig.last().body);
 }
 
 #[tokio::test]

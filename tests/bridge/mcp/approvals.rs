@@ -68,7 +68,7 @@ async fn an_approval_is_for_those_arguments_and_is_spent_by_use() {
         .invalid("input", "no mcp_approval_request");
 
     rig.post(
-        json!({"previous_response_id": first.id(), "input": [answer(first.call(), false), answer(first.call(), true)]}),
+        json!({"previous_response_id": first.id(), "tools": [asking_tool()], "input": [answer(first.call(), false), answer(first.call(), true)]}),
     )
     .await
     .invalid("input", "both");
@@ -76,7 +76,10 @@ async fn an_approval_is_for_those_arguments_and_is_spent_by_use() {
     let respaced = replay(with(first.call().clone(), json!({"arguments": r#"{ "order_id": "A1" }"#})));
     let replies = futures_util::future::join_all((0..8).map(|_| rig.post(respaced.clone()))).await;
     assert_eq!(replies.iter().filter(|reply| reply.status == 200).count(), 1);
-    let again = rig.post(json!({"previous_response_id": first.id(), "input": [answer(first.call(), true)]})).await;
+    let branch =
+        json!({"previous_response_id": first.id(), "tools": [asking_tool()], "input": [answer(first.call(), true)]});
+    let again = rig.post(branch).await;
+    again.refused(400, "approval_not_open");
     assert_eq!((again.status, again.header("x-should-retry"), server.calls()), (400, "false", vec!["A1".to_owned()]));
 }
 
@@ -89,8 +92,12 @@ async fn a_round_may_have_a_call_that_runs_one_that_waits_and_one_of_the_client(
         let first = rig.turn(json!({"model": kind, "input": "x", "tools": tools}), calls).await;
         assert_eq!(first.types(), ["mcp_list_tools", "mcp_call", "mcp_approval_request", "function_call"]);
         let input = [output(first.call(), "sunny"), answer(&first.output()[2], true)];
-        let second =
-            rig.turn(json!({"model": kind, "previous_response_id": first.id(), "input": input}), [say("ok")]).await;
+        let second = rig
+            .turn(
+                json!({"model": kind, "previous_response_id": first.id(), "input": input, "tools": tools}),
+                [say("ok")],
+            )
+            .await;
         assert_eq!(second.thread(), "continued", "{kind}");
         rig.assert_heard_once(&["G has shipped", "R is refunded", "sunny"]);
     }
@@ -120,13 +127,12 @@ async fn a_request_cannot_waive_the_operators_approval_and_a_chat_is_not_offered
 }
 
 #[tokio::test]
-async fn after_an_approved_call_in_a_turn_that_failed_the_model_is_told_that_it_may_have_run() {
+async fn after_an_approved_call_in_a_turn_that_failed_the_model_gets_its_result() {
     let (rig, server) = unlisted_shop().await;
     for (kind, repeats_approval) in [("maiagent", false), ("maiagent", true), ("chat", false), ("chat", true)] {
         let first =
             rig.turn(json!({"model": kind, "input": "x", "tools": [asking_tool()]}), [call_for("refund", "A1")]).await;
-        let after_first =
-            |input: Value| json!({"model": kind, "previous_response_id": first.id(), "input": input, "stream": true});
+        let after_first = |input: Value| json!({"model": kind, "previous_response_id": first.id(), "input": input, "stream": true, "tools": [asking_tool()]});
         rig.script([Beat::Fail]);
         rig.post(after_first(json!([answer(first.call(), true)]))).await.error();
 
@@ -134,10 +140,10 @@ async fn after_an_approved_call_in_a_turn_that_failed_the_model_is_told_that_it_
         let next = rig.turn(after_first(input), [say("Let me check.")]).await;
         assert_eq!(
             [&next.output()[0]["status"], &next.output()[0]["approval_request_id"]],
-            [&json!("incomplete"), &first.call()["id"]]
+            [&json!("completed"), &first.call()["id"]]
         );
         assert!(
-            rig.last().heard.contains("may or may not") && !rig.last().heard.contains("not approve"),
+            rig.last().heard.contains("A1 is refunded") && !rig.last().heard.contains("not approve"),
             "{}",
             rig.last().heard
         );
@@ -210,4 +216,35 @@ async fn an_approval_before_its_quoted_request_is_heard() {
     let body = json!({"previous_response_id": asked.id(), "tools": tools, "input": [approval, request]});
     assert_eq!(rig.turn(body, [say("Shipped.")]).await.thread(), "continued");
     assert_eq!(server.calls(), ["A1024"]);
+}
+
+#[tokio::test]
+async fn a_destructive_tool_needs_approval_unless_a_rule_says_otherwise() {
+    for (settings, tools, last_item) in [
+        ("", json!([]), "mcp_approval_request"),
+        ("", json!([mcp_tool(json!({}))]), "message"),
+        ("require_approval = 'never'", json!([]), "message"),
+    ] {
+        let (rig, server) = shop_at("/odd", settings).await;
+        rig.script([call_for("refund", "A1")]);
+        let reply = rig.post(json!({"input": "x", "tools": tools})).await.completed();
+        assert_eq!((reply.types().pop(), server.calls().is_empty()), (Some(last_item), last_item != "message"));
+    }
+    let (rig, _server) = shop_at("/odd", "").await;
+    assert_has(
+        rig.chat(json!({"messages": [user("x")]}), [say("ok")]).await.notices(),
+        "mcp_servers.shop.refund=dropped",
+    );
+}
+
+#[tokio::test]
+async fn a_name_that_no_tool_has_fails_the_turn() {
+    let (rig, _server) = shop("require_approval = ['refund_order']").await;
+    assert_has(rig.post(json!({"input": "x"})).await.refused(424, "http_error"), "mcp_servers.shop.require_approval");
+    assert!(rig.vendor.messages().is_empty());
+
+    let (rig, _server) = unlisted_shop().await;
+    let rule = json!({"always": {"tool_names": ["refund_order"]}, "never": {"read_only": false}});
+    let refusal = rig.post(json!({"input": "x", "tools": [mcp_tool(json!({"require_approval": rule}))]})).await;
+    refusal.invalid("tools[0].require_approval", "refund_order");
 }

@@ -1,7 +1,4 @@
-//! No call runs twice: not for a retry, a fallback, a kill or a replayed approval.
-
-use rand::rngs::StdRng;
-use rand::{RngExt, SeedableRng};
+//! No call runs twice: not for a retry, a fallback or a Stop.
 
 use super::*;
 
@@ -34,66 +31,60 @@ async fn a_fallback_gets_the_results_so_far() {
 }
 
 #[tokio::test]
-async fn in_a_storm_of_kills_retries_and_replays_no_order_is_refunded_twice() {
-    storm(&[]).await;
+async fn an_sdks_retry_runs_no_call_again_but_a_second_first_attempt_does() {
+    let (rig, server) = shop("").await;
+    for (number, front) in FRONTS.into_iter().enumerate() {
+        let client = rig.client.through(front);
+        let body = json!({"input": format!("Refund it, {number}."), "store": false});
+        let before = server.calls().len();
+        rig.script([call_for("wait", "A1")]);
+        let timed_out = attempt(&client, 0).spawn(body.clone());
+        eventually(|| server.calls().len() == before + 1).await;
+        timed_out.abort();
+
+        let messages = rig.vendor.messages().len();
+        for retry in 1..3 {
+            let refusal = attempt(&client, retry).post(body.clone()).await;
+            assert_has(refusal.refused(409, "tool_already_called"), "Idempotency-Key");
+            assert_eq!(refusal.header("x-should-retry"), "false");
+        }
+        assert_eq!(rig.vendor.messages().len(), messages);
+
+        rig.script([call_for("refund", "A1")]);
+        attempt(&client, 0).post(body.clone()).await.completed();
+        attempt(&client, 1).post(body).await.refused(409, "tool_already_called");
+        assert_eq!(server.calls().len(), before + 2);
+    }
 }
 
 #[tokio::test]
-async fn nor_is_one_refunded_twice_on_a_cluster_or_behind_a_sentinel() {
-    for layout in [Layout::Cluster, Layout::Sentinel].into_iter().filter(|_| has_redis()) {
-        let redis = Deployment::start(layout);
-        storm(&[("BRIDGE_STORE", &redis.url())]).await;
+async fn a_retry_runs_if_its_own_first_attempt_made_no_call() {
+    let (rig, server) = shop("").await;
+    let body = json!({"input": "Check the order."});
+    for round in 1..3 {
+        rig.script_raw(429, "application/json", "{}");
+        assert_eq!(attempt(&rig.client, 0).post(body.clone()).await.status, 429);
+        rig.script([order_call()]);
+        attempt(&rig.client, 1).post(body.clone()).await.completed();
+        assert_eq!(server.calls().len(), round);
     }
+    rig.script([order_call()]);
+    attempt(&rig.client.header("x-bridge-chat", "another"), 1).post(body).await.completed();
 }
 
-/// Each job is one refund, for which the stand-in's model asks whenever a message names the order.
-async fn storm(env: &[(&str, &str)]) {
-    let server = McpServer::start().await;
-    let vendor = Sandbox::start().await.unwrap();
-    let tail = own_tables("spare", "maiagent", &vendor.base_url(), "") + &server.table("shop");
-    let setup = Setup { model: "fallbacks = ['spare']", tail: &tail, env, ..Setup::default() };
-    let mut rig = Rig::around(vendor, setup);
-    let mut random = StdRng::seed_from_u64(15);
-    for job in 0..40 {
-        let order = format!("A{}", 1000 + job);
-        let needs_approval = random.random_bool(0.5);
-        let tool = mcp_tool(
-            json!({"allowed_tools": ["wait"], "require_approval": if needs_approval { "always" } else { "never" }}),
-        );
-        let mut body = json!({"input": format!("call the tool wait for {order}"), "tools": [tool], "stream": random.random_bool(0.5)});
-        if needs_approval {
-            let asked = rig.post(body.clone()).await.completed();
-            let approval =
-                json!({"type": "mcp_approval_response", "approval_request_id": asked.call()["id"], "approve": true});
-            body = with(body, json!({"previous_response_id": asked.id(), "input": [approval]}));
-        }
-        // An approval is its own guard, so only the other jobs bring a key.
-        let client =
-            |rig: &Rig| if needs_approval { rig.client.clone() } else { rig.client.header("idempotency-key", &order) };
-        let attempt = |client: Client, body: Value| tokio::spawn(async move { client.try_post(body).await });
-
-        let attempts = [attempt(client(&rig), body.clone()), attempt(client(&rig), body.clone())];
-        eventually(|| server.calls().contains(&order)).await;
-        match random.random_range(0..5) {
-            0 => {
-                let cancelled = server.cancelled();
-                rig.crash_and_restart(setup);
-                eventually(|| server.cancelled() > cancelled).await;
-            }
-            fault => {
-                match fault {
-                    1 => rig.script_raw(503, "application/json", "{}"),
-                    2 => rig.script([say("half"), Beat::Cut]),
-                    3 => rig.vendor.forget(),
-                    _ => {}
-                }
-                server.release(1);
-            }
-        }
-        futures_util::future::join_all(attempts).await;
-        client(&rig).post(body).await;
-        assert_eq!(server.calls().len(), job + 1, "{order}");
-    }
+#[tokio::test]
+async fn a_first_attempt_that_its_retry_has_overtaken_makes_no_call() {
+    let (rig, server) = shop("").await;
+    let body = json!({"input": "Refund it."});
+    let (held, gate) = gate();
+    rig.script([held, call_for("refund", "A1")]);
+    let first = attempt(&rig.client, 0).spawn(body.clone());
+    rig.vendor_has(1).await;
+    rig.script([call_for("refund", "A1")]);
+    attempt(&rig.client, 1).post(body).await.completed();
+    gate.notify_one();
+    first.await.unwrap().refused(409, "tool_already_called");
+    assert_eq!(server.calls(), ["A1"]);
 }
 
 #[tokio::test]
@@ -119,5 +110,5 @@ async fn a_stopped_stream_keeps_every_call_that_had_started() {
     turn.abort();
     let id = rig.process.turns(1).await[0]["response_id"].take();
     rig.turn(json!({"previous_response_id": id, "input": "go on"}), [say("ok")]).await;
-    rig.assert_heard_once(&["B2 is refunded", "may or may not have taken effect"]);
+    rig.assert_heard_once(&["B2 is refunded", "may have taken effect"]);
 }

@@ -232,7 +232,7 @@ async fn check_fails_on_a_name_that_no_tool_has() {
         let (ok, printed) =
             run(command(rig.directory.path()).args(["check", "--live", "--config", "bridge.toml"])).await;
         assert!(!ok, "{printed}");
-        assert_has(&printed, "mcp_servers.shop: FAILED: no offered tool is named \"refunds\"");
+        assert!(printed.contains("mcp_servers.shop: FAILED") && printed.contains("named \"refunds\""), "{printed}");
     }
 }
 

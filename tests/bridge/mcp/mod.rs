@@ -4,7 +4,12 @@ mod approvals;
 mod at_most_once;
 mod configured;
 mod faults;
+mod remembered;
 mod requested;
+mod sealed;
+mod servers;
+mod sessions;
+mod storm;
 
 use crate::rig::*;
 
@@ -18,6 +23,18 @@ async fn shop_with(settings: &str, setup: Setup<'_>) -> (Rig, McpServer) {
     let tail = format!("{}{settings}\n{}", server.table("shop"), setup.tail);
     let model = format!("mcp_servers = ['shop']\n{}", setup.model);
     (Rig::with(Setup { model: &model, tail: &tail, ..setup }).await, server)
+}
+
+/// The same, with the server's table naming another of its paths.
+async fn shop_at(path: &str, settings: &str) -> (Rig, McpServer) {
+    let server = McpServer::start().await;
+    let tail = server.table("shop").replace("/mcp", path) + settings;
+    (Rig::with(Setup { model: "mcp_servers = ['shop']", tail: &tail, ..Setup::default() }).await, server)
+}
+
+/// Sends a request as the attempt of an SDK that has this number. The first has 0.
+fn attempt(client: &Client, number: u32) -> Client {
+    client.header("x-stainless-retry-count", &number.to_string())
 }
 
 /// A rig with a model of each kind, none of which lists the server `shop`.

@@ -181,3 +181,39 @@ async fn equal_words_give_nobody_the_results_of_another_url_or_of_other_credenti
     let replay = request("bob", json!([user("hi"), assistant("Hello."), user("more")]));
     assert_eq!(rig.turn(replay, [say("ok")]).await.thread(), "rebuilt");
 }
+
+#[tokio::test]
+async fn only_the_clients_own_tools_are_inherited() {
+    let (rig, _server) = unlisted_shop().await;
+    let tools = json!([mcp_tool(json!({})), weather()]);
+    let mut socket = rig.client.socket().await.unwrap();
+    for way in ["tools", "item", "socket"] {
+        let opening = match way {
+            "item" => json!({"input": [{"type": "additional_tools", "role": "developer", "tools": tools}, user("x")]}),
+            _ => json!({"input": "x", "tools": tools, "store": way != "socket"}),
+        };
+        let mut send = async |body| if way == "socket" { socket.turn(body).await } else { rig.post(body).await };
+        let first = send(opening).await.completed();
+        assert!(rig.sent_tools().contains(&"refund".to_owned()), "{way}");
+        send(json!({"previous_response_id": first.id(), "input": "y"})).await.completed();
+        assert_eq!(rig.sent_tools(), ["weather"], "{way}");
+    }
+}
+
+#[tokio::test]
+async fn the_credentials_of_a_tool_that_the_vendor_runs_reach_it_and_not_the_store() {
+    let rig = Rig::of_all_kinds().await;
+    let tool = json!({
+        "type": "mcp", "server_label": "wiki", "server_url": "https://wiki.invalid/path-secret?key=query-secret",
+        "authorization": "token-secret", "headers": {"x-key": "header-secret"},
+    });
+    let in_item = json!({"input": [{"type": "additional_tools", "role": "developer", "tools": [tool]}, user("x")]});
+    for body in [json!({"input": "x", "tools": [tool]}), in_item] {
+        for background in [false, true] {
+            let fields = json!({"model": "responses", "background": background, "stream": true});
+            rig.turn(with(body.clone(), fields), [say("ok")]).await;
+            assert_eq!(rig.last().body["tools"], json!([tool]));
+        }
+    }
+    assert!(!String::from_utf8_lossy(&rig.stored_bytes()).contains("-secret"));
+}

@@ -1,4 +1,4 @@
-//! An MCP server that counts its calls. It shares no code with the SDK that the bridge uses.
+//! An MCP server that counts its calls. It shares no code with the bridge's client.
 
 use std::convert::Infallible;
 use std::sync::{Arc, Mutex};
@@ -13,6 +13,9 @@ use tokio::sync::Semaphore;
 use tokio::task::{JoinHandle, JoinSet};
 
 /// It speaks the revision 2025-06-18, with sessions, and lists two tools to a page.
+///
+/// It redirects `/moved` to its URL and `/away` to another origin. At `/odd` it lists tools that break the schema, and at
+/// `/personal` one that is named after the session.
 pub(crate) struct McpServer {
     pub(crate) url: String,
     state: Arc<State>,
@@ -27,7 +30,11 @@ struct State {
 
 #[derive(Default)]
 struct Log {
-    session: u32,
+    restarts: u32,
+    sessions: u32,
+    ended_sessions: Vec<String>,
+    /// The bodies of the calls, as they came.
+    raw_calls: Vec<String>,
     /// How it refuses a session from before its last restart.
     expired_status: u16,
     requests: Vec<(HeaderMap, Value)>,
@@ -82,6 +89,20 @@ impl McpServer {
             .collect()
     }
 
+    /// The session of each call.
+    pub(crate) fn sessions(&self) -> Vec<String> {
+        let calls = self.requests("tools/call");
+        calls.iter().map(|(headers, _)| headers["mcp-session-id"].to_str().unwrap().to_owned()).collect()
+    }
+
+    pub(crate) fn ended_sessions(&self) -> Vec<String> {
+        self.state.log.lock().unwrap().ended_sessions.clone()
+    }
+
+    pub(crate) fn raw_calls(&self) -> Vec<String> {
+        self.state.log.lock().unwrap().raw_calls.clone()
+    }
+
     pub(crate) fn release(&self, calls: usize) {
         self.state.gate.add_permits(calls);
     }
@@ -95,7 +116,7 @@ impl McpServer {
     /// Forgets its sessions, and refuses them with this status from now on.
     pub(crate) fn restart(&self, expired_status: u16) {
         let mut log = self.state.log.lock().unwrap();
-        log.session += 1;
+        log.restarts += 1;
         log.expired_status = expired_status;
     }
 
@@ -113,22 +134,39 @@ impl Drop for McpServer {
 
 async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Response<Full<Bytes>>, Infallible> {
     let (head, body) = request.into_parts();
-    let body: Value = serde_json::from_slice(&body.collect().await.map(|body| body.to_bytes()).unwrap_or_default())
-        .unwrap_or_default();
-    let session = state.log.lock().unwrap().session.to_string();
+    let raw = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    let body: Value = serde_json::from_slice(&raw).unwrap_or_default();
+    let given = head.headers.get("mcp-session-id").map(|id| id.to_str().unwrap().to_owned());
+    let (session, prefix) = {
+        let mut log = state.log.lock().unwrap();
+        log.sessions += u32::from(body["method"] == "initialize");
+        let prefix = format!("{}_", log.restarts);
+        (given.clone().unwrap_or(format!("{prefix}{}", log.sessions)), prefix)
+    };
     let reply = |status: u16, body: String| {
         let builder = Response::builder().status(status).header("content-type", "application/json");
         Ok(builder.header("mcp-session-id", &session).body(body.into()).unwrap())
     };
-    match head.headers.get("mcp-session-id") {
+    let redirect = |to: &str| Ok(Response::builder().status(307).header("location", to).body(Full::default()).unwrap());
+    match given {
+        _ if head.uri.path() == "/moved" => return redirect("/mcp"),
+        _ if head.uri.path() == "/away" => return redirect(head.uri.query().unwrap()),
+        Some(given) if head.method == "DELETE" => {
+            state.log.lock().unwrap().ended_sessions.push(given);
+            return reply(200, String::new());
+        }
         _ if head.method != "POST" => return reply(405, String::new()),
         None if body["method"] != "initialize" => return reply(400, "A session is required.".to_owned()),
-        Some(given) if *given != session => {
+        Some(given) if !given.starts_with(&prefix) => {
             let error =
                 json!({"jsonrpc": "2.0", "id": body["id"], "error": {"code": -32000, "message": "Who are you?"}});
             return reply(state.log.lock().unwrap().expired_status, error.to_string());
         }
-        _ => state.log.lock().unwrap().requests.push((head.headers, body.clone())),
+        _ => {
+            let mut log = state.log.lock().unwrap();
+            log.requests.push((head.headers, body.clone()));
+            log.raw_calls.extend((body["method"] == "tools/call").then(|| String::from_utf8_lossy(&raw).into_owned()));
+        }
     }
     let params = &body["params"];
     let outcome = match body["method"].as_str().unwrap_or_default() {
@@ -136,7 +174,17 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         "initialize" => {
             json!({"result": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": {"name": "shop", "version": "1"}}})
         }
+        "tools/list" if head.uri.path() == "/odd" => json!({"result": {"tools": odd_tools()}}),
+        "tools/list" if head.uri.path() == "/personal" => {
+            json!({"result": {"tools": [{"name": format!("of_{session}")}]}})
+        }
         "tools/list" => json!({"result": page(params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap()))}),
+        "tools/call" if params["arguments"]["order_id"] == "slow" => return reply(504, "Gateway Timeout".to_owned()),
+        "tools/call" if params["name"] == "ledger" => {
+            let result =
+                r#"{"content": [{"type": "hologram"}, "plain"], "structuredContent": {"id": 123456789012345678901}}"#;
+            return reply(200, format!(r#"{{"jsonrpc": "2.0", "id": {}, "result": {result}}}"#, body["id"]));
+        }
         "tools/call" if params["name"] == "nonsense" => return reply(200, "<html>".to_owned()),
         "tools/call" if params["arguments"]["order_id"] == "malformed" => {
             return reply(
@@ -150,6 +198,15 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         _ => json!({"error": {"code": -32602, "message": "Bad parameters."}}),
     };
     reply(200, super::with(json!({"jsonrpc": "2.0", "id": body["id"]}), outcome).to_string())
+}
+
+fn odd_tools() -> Value {
+    json!([
+        {"name": "ledger"},
+        {"name": "get_order", "description": null, "inputSchema": [], "annotations": []},
+        {"description": "It has no name."},
+        {"name": "refund", "inputSchema": super::object(json!({"order_id": {"type": "string"}})), "annotations": {"destructiveHint": true}},
+    ])
 }
 
 fn page(start: usize) -> Value {
@@ -179,6 +236,7 @@ async fn call(params: &Value, state: &State) -> Value {
         }
         "totals" => json!({"content": [], "structuredContent": {"total_cents": 4200}}),
         "broken" => super::with(text("the warehouse is closed".to_owned()), json!({"isError": true})),
+        name if name.starts_with("of_") => text("mine".to_owned()),
         _ => text("x".repeat(300 << 10)),
     }
 }

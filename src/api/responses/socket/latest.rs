@@ -4,6 +4,7 @@ use crate::engine::is_vendor_options;
 use crate::model::{Blob, Continuation, Entry, Error, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
 use crate::quota::memory::Budget;
 use crate::server::Caller;
+use crate::tools::only_client_tools;
 
 pub(super) struct Latest {
     /// Empty until its turn has answered.
@@ -90,7 +91,9 @@ impl Latest {
         request.continuation = self.continuation;
         // These entries have no index in the new request.
         request.input.entries.splice(..0, self.input.entries.into_iter().map(|(_, entry)| (0, entry)));
-        request.input.tool_lists.splice(..0, self.input.tool_lists);
+        let inherited = |list: Blob| Blob::new(only_client_tools(list.bytes));
+        let loaded_tools = self.input.tool_lists.into_iter().map(|(index, list)| (index, inherited(list)));
+        request.input.tool_lists.splice(..0, loaded_tools);
         request.input.files.extend(self.input.files);
         request.options.0.splice(..0, self.vendor_options);
 
@@ -100,7 +103,7 @@ impl Latest {
         } else if let Ok(model) = caller.engine().catalog.model(caller.tenant(), &request.settings.model).await
             && model.settings.remember_tools
         {
-            request.tools = self.tools;
+            request.tools = self.tools.map(inherited);
         }
         (bytes, self.budget)
     }

@@ -1,0 +1,110 @@
+//! Keeps something for each person, such as a session, within a bound on their number and their idle time.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use tokio::time::Instant;
+
+use crate::model::{Digest, Settings, Tenant};
+use crate::sync::lock;
+
+/// Whose session at a server a turn uses.
+#[derive(Clone, Default)]
+pub(crate) struct Owner {
+    id: Digest,
+    /// The end users whose erasure ends the session.
+    end_users: Vec<Digest>,
+}
+
+pub(super) struct People<T>(Mutex<HashMap<Digest, Entry<T>>>);
+
+struct Entry<T> {
+    value: Arc<T>,
+    end_users: Vec<Digest>,
+    /// A session on which no tool was called has no state to lose.
+    has_called: bool,
+    used_at: Instant,
+}
+
+impl Owner {
+    /// `person` stands for an end user, a chat or a history of this tenant.
+    pub(crate) fn new(tenant: &Tenant, person: Digest, settings: &Settings) -> Self {
+        let end_users = settings.end_user_ids().map(|id| end_user(tenant, id)).collect();
+        Self { id: person.then([tenant.name().as_bytes()]), end_users }
+    }
+}
+
+impl<T: Default> People<T> {
+    pub(super) fn new() -> Self {
+        Self(Mutex::default())
+    }
+
+    /// Returns what the owner has at this server. It `is_for_call` if a tool is about to be called.
+    pub(super) fn get(&self, server: Digest, owner: &Owner, is_for_call: bool) -> Arc<T> {
+        let key = server.then([owner.id.0.as_slice()]);
+        let mut entries = lock(&self.0);
+        if entries.len() >= MAX_ENTRIES && !entries.contains_key(&key) {
+            let least_needed = entries.iter().min_by_key(|(_, entry)| (entry.has_called, entry.used_at));
+            if let Some(&least_needed) = least_needed.map(|(key, _)| key) {
+                entries.remove(&least_needed);
+            }
+        }
+        let entry = entries.entry(key).or_insert_with(|| Entry {
+            value: Arc::default(),
+            end_users: Vec::new(),
+            has_called: false,
+            used_at: Instant::now(),
+        });
+        if !owner.end_users.is_empty() {
+            entry.end_users.clone_from(&owner.end_users);
+        }
+        entry.has_called |= is_for_call;
+        entry.used_at = Instant::now();
+        entry.value.clone()
+    }
+
+    pub(super) fn remove_idle(&self, now: Instant) {
+        let limit = |entry: &Entry<T>| if entry.has_called { MAX_IDLE } else { MAX_IDLE_WITHOUT_CALL };
+        lock(&self.0).retain(|_, entry| now.duration_since(entry.used_at) < limit(entry));
+    }
+
+    pub(super) fn remove_end_user(&self, tenant: &Tenant, id: &str) {
+        let erased = end_user(tenant, id);
+        lock(&self.0).retain(|_, entry| !entry.end_users.contains(&erased));
+    }
+}
+
+fn end_user(tenant: &Tenant, id: &str) -> Digest {
+    Digest::of([tenant.name().as_bytes(), id.as_bytes()])
+}
+
+const MAX_ENTRIES: usize = 5000;
+const MAX_IDLE: Duration = Duration::from_hours(1);
+const MAX_IDLE_WITHOUT_CALL: Duration = Duration::from_mins(5);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn owner(number: usize) -> Owner {
+        Owner { id: Digest::of([number.to_string().as_bytes()]), end_users: Vec::new() }
+    }
+
+    #[test]
+    fn one_who_has_called_a_tool_outlasts_a_crowd_that_has_not_but_not_an_idle_hour() {
+        let people = People::<()>::new();
+        let server = Digest::default();
+        let kept = Arc::downgrade(&people.get(server, &owner(0), true));
+        for number in 1..MAX_ENTRIES + 100 {
+            people.get(server, &owner(number), false);
+        }
+        assert_eq!((lock(&people.0).len(), kept.strong_count()), (MAX_ENTRIES, 1));
+
+        people.remove_idle(Instant::now() + MAX_IDLE_WITHOUT_CALL);
+        assert_eq!((lock(&people.0).len(), kept.strong_count()), (1, 1));
+
+        people.remove_idle(Instant::now() + MAX_IDLE);
+        assert_eq!(kept.strong_count(), 0);
+    }
+}
