@@ -11,7 +11,7 @@ use super::headers::{self, HeadersTable};
 use super::source::Source;
 use super::spanned::Spanned;
 use super::values::Wait;
-use super::{Limits, schema, values};
+use super::{Limits, environment, schema, values};
 use crate::model::{Secret, VendorFields};
 use crate::vendors::{
     BackendSettings, CallIdForm, ConstraintField, Dialect, KINDS, Kind, MaxTokensField, Query, ReturnedReasoning,
@@ -24,7 +24,7 @@ pub(super) struct BackendTable {
     /// The API that it speaks.
     #[schemars(schema_with = "schema::kind")]
     pub(super) kind: &'static Kind,
-    /// Required for responses and chat. It may have a query.
+    /// Required for responses and chat. It may have a query. For maiagent, MAIAGENT_BASE_URL is the default if it is set.
     base_url: Option<Spanned<String>>,
     /// The environment variable that holds the vendor's key.
     api_key_env: Option<Spanned<String>>,
@@ -96,7 +96,11 @@ impl BackendTable {
     ) -> Result<BackendSettings, String> {
         let key = self.key(name, source)?;
         let mut dialect = self.dialect(source)?;
-        let (base_url, query) = self.base_url(name, &dialect, source)?;
+        let from_variable = if self.base_url.is_none() { environment::base_url(self.kind)? } else { None };
+        let ((base_url, query), url_setting) = match from_variable {
+            Some(url) => (url, environment::BASE_URL.to_owned()),
+            None => (self.base_url(name, &dialect, source)?, format!("backends.{name}.base_url")),
+        };
         if dialect.v1_takes_bearer && base_url.ends_with("/v1") {
             dialect.api_key_header = None;
         }
@@ -113,7 +117,7 @@ impl BackendTable {
             kind: self.kind,
             base_url,
             query,
-            url_setting: format!("backends.{name}.base_url"),
+            url_setting,
             key,
             ca_file: source.watched_path(self.ca_file.as_deref()),
             timeouts: self.timeouts.or_default(),
@@ -184,7 +188,11 @@ impl BackendTable {
         source: &Source<'_>,
     ) -> Result<(String, Query), String> {
         let usual_path = dialect.usual_path.as_deref().unwrap_or(self.kind.usual_path);
-        let given = source.optional(&self.base_url, |url| values::base_url(url, usual_path))?;
+        let given = source.optional(&self.base_url, |url| {
+            let (url, query) = values::base_url(url, usual_path)?;
+            environment::check_file_agrees(self.kind, &url)?;
+            Ok((url, query))
+        })?;
         given.or(self.kind.default_url.map(|url| (url.to_owned(), Query::default()))).ok_or_else(|| {
             source.mistake(name.span(), &format!("{name} needs a base_url, like \"http://127.0.0.1:8000/v1\""))
         })

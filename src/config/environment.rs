@@ -1,5 +1,6 @@
 //! Makes the configuration from `MAIAGENT_API_KEY` and its companions, when there is no file.
 
+use hyper::Uri;
 use indexmap::IndexMap;
 use serde::de::DeserializeOwned;
 use serde::de::value::{Error as ValueError, StringDeserializer};
@@ -7,17 +8,17 @@ use serde::de::value::{Error as ValueError, StringDeserializer};
 use super::{Config, DEFAULT_LISTEN, Keys, Limits, ModelSettings, values};
 use crate::env::variable;
 use crate::model::Secret;
-use crate::vendors::{BackendSettings, DEFAULT_KIND, Query};
+use crate::vendors::{BackendSettings, DEFAULT_KIND, Kind, Query};
 
 pub(super) const BACKEND: &str = "maiagent";
+pub(super) const BASE_URL: &str = "MAIAGENT_BASE_URL";
 
 pub(super) fn config(keys: Keys) -> Result<Config, String> {
     let key = keys
         .read_variable("MAIAGENT_API_KEY")
         .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
-    let base_url = variable("MAIAGENT_BASE_URL").or(DEFAULT_KIND.default_url.map(str::to_owned)).unwrap_or_default();
-    let (base_url, query) =
-        values::base_url(&base_url, DEFAULT_KIND.usual_path).map_err(|cause| format!("MAIAGENT_BASE_URL: {cause}"))?;
+    let hosted = || (DEFAULT_KIND.default_url.unwrap_or_default().to_owned(), Query::default());
+    let (base_url, query) = base_url(DEFAULT_KIND)?.unwrap_or_else(hosted);
     let mut config = one_backend(key, base_url, query);
     let any_chatbot = ModelSettings {
         tools: setting("MAIAGENT_TOOLS")?.unwrap_or_default(),
@@ -36,6 +37,25 @@ pub(super) fn config(keys: Keys) -> Result<Config, String> {
     Ok(config)
 }
 
+/// Reads `MAIAGENT_BASE_URL`, if it is set and is about this kind of backend.
+pub(super) fn base_url(kind: &Kind) -> Result<Option<(String, Query)>, String> {
+    let url = variable(BASE_URL).filter(|_| kind.name() == DEFAULT_KIND.name());
+    url.map(|url| values::base_url(&url, kind.usual_path)).transpose().map_err(|cause| format!("{BASE_URL}: {cause}"))
+}
+
+/// Refuses a file's URL of the hosted service while `MAIAGENT_BASE_URL` names another host. Examples have that URL.
+pub(super) fn check_file_agrees(kind: &Kind, url_in_file: &str) -> Result<(), String> {
+    let host = |url: &str| Some(url.parse::<Uri>().ok()?.host()?.trim_end_matches('.').to_ascii_lowercase());
+    let is_hosted = |url: &str| kind.default_url.is_some_and(|hosted| host(hosted) == host(url));
+    if is_hosted(url_in_file) && base_url(kind)?.is_some_and(|(url, _)| !is_hosted(&url)) {
+        return Err(format!(
+            "this is MaiAgent's hosted service, but {BASE_URL} names another host; remove base_url to use that host, or \
+             unset the variable"
+        ));
+    }
+    Ok(())
+}
+
 /// Reads a variable that stands for one of a model's settings.
 fn setting<T: DeserializeOwned>(name: &str) -> Result<Option<T>, String> {
     let parse = |word: String| T::deserialize(StringDeserializer::<ValueError>::new(word.trim().to_ascii_lowercase()));
@@ -47,7 +67,7 @@ pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config
     let backend = BackendSettings {
         kind: DEFAULT_KIND,
         base_url,
-        url_setting: "MAIAGENT_BASE_URL".to_owned(),
+        url_setting: BASE_URL.to_owned(),
         key: Some(key),
         ca_file: None,
         query,
