@@ -10,6 +10,7 @@ use super::completion::Style;
 use super::field_names::ChatFieldNames;
 use super::{messages, tools};
 use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
@@ -17,6 +18,7 @@ use crate::model::{ClientTraits, Error, Format, OptionKind, RequestOptions, Turn
 
 pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
     let mut fields = Fields::of_body(body, limits.nesting)?;
+    misplaced::check_body(&fields)?;
     let mut names = ChatFieldNames::default();
     let mut options = options(&fields, &mut names)?;
     refuse_unsupported(&mut fields)?;

@@ -2,6 +2,7 @@
 
 use serde_json::value::RawValue;
 
+use super::misplaced;
 use super::request::is_default;
 use crate::json::fields::Fields;
 use crate::model::{Error, ErrorKind};
@@ -17,6 +18,7 @@ pub(in crate::api) fn check_body(body: &Fields<'_>, own_api: &ForeignFields) -> 
 
 /// Refuses a message that has content in a field which the bridge does not read.
 pub(in crate::api) fn check_message(message: &Fields<'_>) -> Result<(), Error> {
+    misplaced::check_nested(message)?;
     check(message, MEDIA_FIELDS)?;
     // Beside `content`, these only repeat it.
     let has_content = message.iter().any(|(name, value)| name == "content" && value.get() != "\"\"");

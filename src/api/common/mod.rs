@@ -2,6 +2,7 @@
 
 pub(super) mod attachment;
 pub(super) mod foreign;
+pub(super) mod misplaced;
 pub(super) mod request;
 pub(super) mod sinks;
 pub(super) mod sse;

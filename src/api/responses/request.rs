@@ -8,6 +8,7 @@ use serde_json::{Map, Number, Value, json};
 
 use super::{constraints, input};
 use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
@@ -26,6 +27,7 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, E
 
 pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let mut fields = Fields::of_body(body, limits.nesting)?;
+    misplaced::check_body(&fields)?;
     foreign::check_body(&fields, CHAT_FIELDS)?;
     let mut options = RequestOptions::default();
     add_options(&mut options, &fields, "");
