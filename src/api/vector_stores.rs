@@ -8,6 +8,7 @@ use hyper::{Method, Uri};
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::common::misplaced;
 use super::common::paging::{self, query_parameter};
 use super::no_route;
 use crate::catalog::{self, VectorStore};
@@ -70,6 +71,7 @@ async fn object(store: &VectorStore) -> Result<Value, Error> {
 async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest) -> Result<Value, Error> {
     let body = caller.read_json(request).await?;
     let mut fields = Fields::of_body(&body, caller.engine().limits.nesting)?;
+    misplaced::check_body(&fields)?;
     let queries: Vec<String> = fields.required_nested("query", |query| match fields::is_array(query) {
         true => fields::parse(query),
         false => Ok(vec![fields::text(query)?]),
@@ -84,7 +86,7 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
     let passages = catalog::search(std::slice::from_ref(store), &query, ranking).await?;
     let hit = |Passage { filename, text, score }: &Passage| {
         let content = json!([{"type": "text", "text": text}]);
-        json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "attributes": {}, "content": content})
+        json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score.unwrap_or_default(), "attributes": {}, "content": content})
     };
     let data: Value = passages.iter().map(hit).collect();
     Ok(

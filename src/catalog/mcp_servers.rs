@@ -1,6 +1,5 @@
 //! The MCP servers that a turn may reach: those in the configuration, and the URLs on `mcp_hosts`.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,6 +7,7 @@ use hyper::HeaderMap;
 use indexmap::IndexMap;
 
 use super::mcp_server::Server;
+use super::permissions::Permissions;
 use crate::config::{Config, McpServerSettings};
 use crate::http::{HttpClient, is_listed};
 use crate::mcp::Endpoint;
@@ -19,8 +19,7 @@ pub(crate) struct McpServers {
     hosts: Vec<String>,
     /// For the servers on `hosts`. Its URL is still to be filled in.
     listed: Endpoint,
-    /// The servers of each tenant that may not use all.
-    allowed: HashMap<Tenant, Vec<String>>,
+    permissions: Permissions,
 }
 
 impl McpServers {
@@ -44,9 +43,7 @@ impl McpServers {
             };
             configured.insert(label.clone(), (settings.clone(), endpoint));
         }
-        let limited =
-            config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.mcp_servers.clone()?)));
-        Ok(Self { configured, hosts: config.mcp_hosts.clone(), listed, allowed: limited.collect() })
+        Ok(Self { configured, hosts: config.mcp_hosts.clone(), listed, permissions: Permissions::new(config) })
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -55,7 +52,7 @@ impl McpServers {
 
     /// Whether the bridge runs an `mcp` tool with this label and URL.
     pub(crate) fn serves(&self, tenant: &Tenant, label: &str, url: Option<&str>) -> bool {
-        self.named(tenant, label, url).is_some() || url.is_some_and(|url| self.is_on_listed_host(url))
+        self.named(tenant, label, url).is_some() || url.is_some_and(|url| self.is_on_listed_host(tenant, url))
     }
 
     /// Returns a configured server, unless the tenant may not use it.
@@ -89,7 +86,7 @@ impl McpServers {
 
         let mut server = match (self.named(tenant, &declared.label, url), whole_url) {
             (Some(server), _) => server,
-            (None, Some(url)) if self.is_on_listed_host(url) => {
+            (None, Some(url)) if self.is_on_listed_host(tenant, url) => {
                 // Otherwise another label would lift the rules that the configuration sets for that server.
                 if self.configured.values().any(|(settings, _)| is_same_url(url, &settings.url)) {
                     return Err(Error::invalid(
@@ -110,14 +107,13 @@ impl McpServers {
     /// A label with another URL is not the configured server, whose credentials go to its own URL only.
     fn named(&self, tenant: &Tenant, label: &str, url: Option<&str>) -> Option<Server> {
         let (settings, endpoint) = self.configured.get(label)?;
-        let is_allowed = self.allowed.get(tenant).is_none_or(|labels| labels.iter().any(|allowed| allowed == label));
-
+        let is_allowed = self.permissions.allows_server(tenant, label);
         let is_same = url.is_none_or(|url| url.is_empty() || is_same_url(url, &settings.url));
         (is_allowed && is_same).then(|| Server::new(label, endpoint.clone(), Some(settings)))
     }
 
-    fn is_on_listed_host(&self, url: &str) -> bool {
-        url.parse().is_ok_and(|uri| is_listed(&self.hosts, &uri))
+    fn is_on_listed_host(&self, tenant: &Tenant, url: &str) -> bool {
+        url.parse().is_ok_and(|uri| is_listed(&self.hosts, &uri) && self.permissions.allows_server_url(tenant, &uri))
     }
 }
 

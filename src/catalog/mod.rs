@@ -4,6 +4,7 @@ mod directory;
 mod mcp_server;
 mod mcp_servers;
 mod models;
+mod permissions;
 mod survey;
 mod vector_stores;
 

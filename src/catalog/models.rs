@@ -1,16 +1,16 @@
 //! The models that the bridge serves, each bound to its backend.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::directory::{Directory, ListedModel, no_such_model};
+use super::permissions::Permissions;
 use crate::config::{Config, ModelSettings, ToolsMode};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
 use crate::tools::{ServerTools, Source, ToolList, ToolSet};
-use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts};
+use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts, check_vendor_options};
 
 pub(crate) struct Catalog {
     vendors: IndexMap<String, Arc<Vendor>>,
@@ -18,8 +18,7 @@ pub(crate) struct Catalog {
     default: Option<Arc<Model>>,
     /// Without a configuration file, every target of the one vendor is a model.
     any_target: Option<AnyTarget>,
-    /// The models of each tenant that may not use all.
-    allowed: HashMap<Tenant, Vec<String>>,
+    permissions: Permissions,
 }
 
 struct AnyTarget {
@@ -40,6 +39,8 @@ pub(crate) struct Vendor {
 
 pub(crate) struct Model {
     pub(crate) name: String,
+    /// What a reply calls it. That is `name`, unless the request has chosen it by the vendor's name for its target.
+    pub(crate) name_in_replies: String,
     pub(crate) vendor: Arc<Vendor>,
     pub(crate) target: Target,
     /// Marks what this backend and target attach to their output, so that it goes back to no other.
@@ -68,20 +69,15 @@ impl Catalog {
             models: IndexMap::new(),
             default: None,
             any_target: None,
-            allowed: HashMap::new(),
+            permissions: Permissions::new(config),
         };
-        for settings in &config.tenants {
-            if let Some(models) = &settings.models {
-                catalog.allowed.insert(settings.tenant.clone(), models.clone());
-            }
-        }
         for (name, settings) in &config.backends {
             let vendor = Vendor::new(name, settings).map_err(|cause| format!("{}: {cause}", settings.place))?;
             catalog.vendors.insert(name.clone(), Arc::new(vendor));
         }
         for (name, settings) in &config.models {
             let in_place = |error| format!("{}.{error}", settings.place);
-            let model = catalog.bind(name, settings.clone()).map_err(in_place)?;
+            let model = Arc::new(catalog.bind(name, settings.clone()).map_err(in_place)?);
             model.check().map_err(in_place)?;
             catalog.models.insert(name.clone(), model);
         }
@@ -98,15 +94,19 @@ impl Catalog {
 
     /// Finds the model that serves this name for this tenant.
     pub(crate) async fn model(&self, tenant: &Tenant, name: &str) -> Result<Arc<Model>, Error> {
-        let configured = match (self.named(name), &self.any_target) {
-            (Some(model), _) => Some(model),
+        let configured = match (self.named(name), &self.any_target, &self.default) {
+            (Some(model), ..) => Some(model),
             // Only an id is let into the vendor's URL.
-            (None, Some(any)) if is_uuid(name) => return self.bind_target(any, name),
-            (None, Some(any)) if self.default.is_none() && !name.is_empty() => {
+            (None, Some(any), None) if is_uuid(name) => return self.bind_target(any, name, name),
+            (None, Some(any), None) if !name.is_empty() => {
                 let id = Box::pin(any.directory.find(name)).await?;
-                return self.bind_target(any, &id);
+                return self.bind_target(any, &id, name);
             }
-            (None, _) => self.default.as_ref(),
+            // The operator has chosen one target, and an id can only mean that one or another.
+            (None, Some(_), Some(only)) if is_uuid(name) => {
+                Some(only).filter(|only| only.name.eq_ignore_ascii_case(name))
+            }
+            (None, _, default) => default.as_ref(),
         };
         match configured {
             Some(model) if self.allows(tenant, model) => Ok(model.clone()),
@@ -162,29 +162,35 @@ impl Catalog {
         self.models().filter(move |model| self.allows(tenant, model))
     }
 
+    pub(crate) fn allows_all_models(&self, tenant: &Tenant) -> bool {
+        self.permissions.allows_all_models(tenant)
+    }
+
     fn allows(&self, tenant: &Tenant, model: &Model) -> bool {
-        self.allowed.get(tenant).is_none_or(|names| names.contains(&model.name))
+        self.permissions.allows_model(tenant, &model.name)
     }
 
-    fn bind_target(&self, any: &AnyTarget, id: &str) -> Result<Arc<Model>, Error> {
-        self.bind(id, ModelSettings { target: id.to_ascii_lowercase(), ..any.settings.clone() })
+    fn bind_target(&self, any: &AnyTarget, id: &str, requested_name: &str) -> Result<Arc<Model>, Error> {
+        let model = self.bind(id, ModelSettings { target: id.to_ascii_lowercase(), ..any.settings.clone() })?;
+        Ok(Arc::new(Model { name_in_replies: requested_name.to_owned(), ..model }))
     }
 
-    fn bind(&self, name: &str, settings: ModelSettings) -> Result<Arc<Model>, Error> {
+    fn bind(&self, name: &str, settings: ModelSettings) -> Result<Model, Error> {
         let vendor =
             self.vendor(&settings.backend).ok_or_else(|| Error::invalid("backend", "there is no such backend"))?;
         let owner = [&vendor.name, vendor.backend.profile().kind, &vendor.base_url, &settings.target];
         let target_digest = Digest::of(owner.map(str::as_bytes));
         let has_tools = !settings.client_tools.is_empty();
-        Ok(Arc::new(Model {
+        Ok(Model {
             name: name.to_owned(),
+            name_in_replies: name.to_owned(),
             vendor: vendor.clone(),
             owner_tag: target_digest.short(),
             target_digest,
             target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
             client_tools: has_tools.then(|| Blob::new(crate::json::bytes(&settings.client_tools))),
             settings,
-        }))
+        })
     }
 }
 
@@ -218,6 +224,18 @@ impl Model {
         Err(Error::unsupported("tools", format!("{cause}. {way_out}")))
     }
 
+    /// Fails if an end user's turn with these options would share the vendor's memory with other people's.
+    pub(crate) async fn check_separates_end_users(&self, options: &Options) -> Result<(), Error> {
+        // A fallback's options include the requested model's, which say nothing about this target.
+        if options.has_own_contact || (options.allows_shared_memory && self.own_options()?.allows_shared_memory) {
+            return Ok(());
+        }
+        match self.backend().why_memory_is_shared(&self.target).await {
+            Some(reason) => Err(Error::unsupported("model", reason)),
+            None => Ok(()),
+        }
+    }
+
     /// Returns the fates of the options of a request that offers the vendor tools, or none.
     pub(crate) fn option_rules(&self, has_tools: bool) -> OptionRules<'_> {
         OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools }
@@ -249,6 +267,10 @@ impl Model {
     fn check(&self) -> Result<(), Error> {
         self.own_tools()?;
         self.own_options()?;
+        // Another kind's table holds at a fallback, and for the searches that the bridge runs.
+        for kind in self.settings.extensions.keys() {
+            check_vendor_options(kind, self.vendor_options(kind), None)?;
+        }
         Ok(())
     }
 }

@@ -1,9 +1,11 @@
 //! The vector stores, which are the operator's names for vendors' knowledge bases, and how a turn searches them.
 
-use std::collections::HashMap;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use super::models::{Catalog, Model, Vendor};
+use super::permissions::Permissions;
 use crate::config::Config;
 use crate::model::{Error, KnowledgeBase, KnowledgeFile, Passage, Tenant, quoted};
 use crate::tools::{FileSearchTool, HostedTool, Ranking};
@@ -11,8 +13,7 @@ use crate::vendors::{Knowledge, Options};
 
 pub(crate) struct VectorStores {
     stores: Vec<Arc<VectorStore>>,
-    /// The stores of each tenant that may not use all.
-    allowed: HashMap<Tenant, Vec<String>>,
+    permissions: Permissions,
 }
 
 pub(crate) struct VectorStore {
@@ -44,27 +45,20 @@ impl VectorStores {
                 vendor: vendor.clone(),
             }));
         }
-        let limited =
-            config.tenants.iter().filter_map(|entry| Some((entry.tenant.clone(), entry.vector_stores.clone()?)));
-        Ok(Self { stores, allowed: limited.collect() })
+        Ok(Self { stores, permissions: Permissions::new(config) })
     }
 
+    /// Whether the configuration has neither a store nor a tenant's list of them, and so leaves `file_search` to vendors.
     pub(crate) fn is_empty(&self) -> bool {
-        self.stores.is_empty()
+        self.stores.is_empty() && !self.permissions.limits_any_retrieval()
     }
 
     pub(crate) fn all(&self) -> &[Arc<VectorStore>] {
         &self.stores
     }
 
-    /// Whether the operator has listed the stores that this tenant may use.
-    pub(crate) fn are_listed_for(&self, tenant: &Tenant) -> bool {
-        self.allowed.contains_key(tenant)
-    }
-
     pub(crate) fn of_tenant(&self, tenant: &Tenant) -> impl Iterator<Item = &Arc<VectorStore>> {
-        let allowed = self.allowed.get(tenant);
-        self.stores.iter().filter(move |store| allowed.is_none_or(|names| names.contains(&store.name)))
+        self.stores.iter().filter(move |store| self.permissions.allows_store(tenant, &store.name))
     }
 
     /// Finds a store by the id that clients know. One that the tenant may not use does not exist.
@@ -82,8 +76,9 @@ impl VectorStores {
         tool: &HostedTool,
     ) -> Result<Option<SearchPlan>, Error> {
         let is_ours = |id: &String| self.stores.iter().any(|store| store.id() == *id);
-        if model.backend().profile().tool_limits.runs_hosted && !FileSearchTool::ids_in(&tool.json)?.iter().any(is_ours)
-        {
+        let may_use_vendors_own =
+            model.backend().profile().tool_limits.runs_hosted && !self.permissions.limits_retrieval(tenant);
+        if may_use_vendors_own && !FileSearchTool::ids_in(&tool.json)?.iter().any(is_ours) {
             return Ok(None);
         }
         let FileSearchTool { vector_store_ids, ranking } = FileSearchTool::parse(&tool.json)?;
@@ -103,12 +98,52 @@ impl VectorStores {
         if names.is_empty() {
             return Ok(None);
         }
-        let stores: Vec<_> = self.of_tenant(tenant).filter(|store| names.contains(&store.name)).cloned().collect();
+        let mut stores: Vec<_> = self.stores.iter().filter(|store| names.contains(&store.name)).cloned().collect();
+        // Otherwise a model that answers for the tenant keeps its stores, even as a fallback that the tenant cannot name.
+        if self.permissions.limits_retrieval(tenant) {
+            stores.retain(|store| self.permissions.allows_store(tenant, &store.name));
+        }
         // With no store named, a vendor would retrieve from all that its target has.
         if stores.is_empty() {
             return Err(Error::invalid("model", "this key may use none of the model's vector_stores"));
         }
         Ok(Some(SearchPlan { stores, ranking: Ranking::default(), path: None }))
+    }
+
+    /// Holds what the model's vendor retrieves by itself to the tenant's limit, in a turn that names no store there.
+    ///
+    /// `options` are the request's together with the operator's, which are `configured`.
+    pub(crate) fn limit_own_retrieval(
+        &self,
+        tenant: &Tenant,
+        model: &Model,
+        configured: &Map<String, Value>,
+        options: Options,
+    ) -> Result<Options, Error> {
+        let Some(knowledge) = model.backend().knowledge() else { return Ok(options) };
+        let is_at_vendor = |store: &&Arc<VectorStore>| store.vendor.name == model.vendor.name;
+        let allowed = || self.of_tenant(tenant).filter(is_at_vendor).map(|store| store.target.as_str());
+        if self.permissions.limits_retrieval(tenant) {
+            // The vendor cannot be told to retrieve nothing.
+            return knowledge.narrow(options, &allowed().collect::<Vec<_>>())?.ok_or_else(|| {
+                let message = "this key may use no knowledge base that this turn could retrieve from; check \
+                               query_metadata, or add a store of the model's backend to the tenant's vector_stores";
+                Error::invalid("model", message)
+            });
+        }
+        // A store that the tenant may not name must not be reachable by its id at the vendor either.
+        for store in self.stores.iter().filter(|store| !self.permissions.allows_store(tenant, &store.name)) {
+            let is_named_in = |options: &Options| {
+                knowledge.named_bases(options).iter().any(|base| base.eq_ignore_ascii_case(&store.target))
+            };
+            let is_forbidden = is_at_vendor(&store) && !allowed().any(|target| target == store.target);
+            if is_forbidden && is_named_in(&options) && !is_named_in(&model.backend().options(Some(configured), None)?)
+            {
+                let message = format!("this key may not use the knowledge base {}", quoted(&store.target));
+                return Err(Error::invalid(store.vendor_kind(), message));
+            }
+        }
+        Ok(options)
     }
 }
 
@@ -160,12 +195,17 @@ impl SearchPlan {
 pub(crate) async fn search(stores: &[Arc<VectorStore>], query: &str, ranking: Ranking) -> Result<Vec<Passage>, Error> {
     let searches = stores.iter().map(|store| store.search(query));
     let found = futures_util::future::try_join_all(searches).await?;
-    Ok(ranked(found.into_iter().flatten().collect(), ranking))
+    let mut with_ranks: Vec<_> = found.into_iter().flat_map(|passages| passages.into_iter().enumerate()).collect();
+    with_ranks.sort_by_key(|(rank, _)| *rank);
+    Ok(ranked(with_ranks.into_iter().map(|(_, passage)| passage).collect(), ranking))
 }
 
+/// Chooses among passages that come best first. Their scores change that order only if all of them have one.
 pub(crate) fn ranked(mut passages: Vec<Passage>, ranking: Ranking) -> Vec<Passage> {
-    passages.retain(|passage| passage.score >= ranking.min_score);
-    passages.sort_by(|a, b| b.score.total_cmp(&a.score));
+    passages.retain(|passage| passage.score.is_none_or(|score| score >= ranking.min_score));
+    if passages.iter().all(|passage| passage.score.is_some()) {
+        passages.sort_by(|a, b| b.score.unwrap_or_default().total_cmp(&a.score.unwrap_or_default()));
+    }
     passages.truncate(ranking.max_results);
     passages
 }

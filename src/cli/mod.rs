@@ -27,11 +27,11 @@ struct Cli {
 const WITHOUT_A_FILE: &str = "\
 Without a configuration file, these variables are enough:
   MAIAGENT_API_KEY     Your MaiAgent key. A request's `model` is then a chatbot's name or id
-  MAIAGENT_CHATBOT_ID  Optional: the chatbot that serves any other model name
-  MAIAGENT_BASE_URL    Optional: the API of a private deployment
+  MAIAGENT_CHATBOT_ID  Optional: the only chatbot to serve. It answers for any model name
   BRIDGE_API_KEY       The key that clients present. Required beyond loopback
 
 With or without one:
+  MAIAGENT_BASE_URL     The API of a private deployment, unless the file has a base_url
   BRIDGE_LOG            off, error, warn, info (the default), debug or trace
   BRIDGE_INSPECTOR_KEY  The key of /inspect. Required with --inspect wherever clients need a key";
 

@@ -47,7 +47,7 @@ pub(super) struct File {
     fetch_hosts: Vec<Spanned<String>>,
     /// The only hosts that the `server_url` of a request's `mcp` tool may name.
     #[serde(default)]
-    mcp_hosts: Vec<Spanned<String>>,
+    pub(super) mcp_hosts: Vec<Spanned<String>>,
     /// Where histories are kept.
     #[serde(default)]
     store: StoreTable,

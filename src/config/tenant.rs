@@ -9,9 +9,9 @@ use schemars::JsonSchema;
 use serde::Deserialize;
 
 use super::file::File;
-use super::schema;
 use super::source::Source;
 use super::spanned::Spanned;
+use super::{schema, values};
 use crate::model::{Secret, Tenant};
 
 #[derive(Clone)]
@@ -20,8 +20,9 @@ pub(crate) struct TenantSettings {
     pub(crate) keys: Vec<Secret>,
     /// The models that it may use. `None` allows every model.
     pub(crate) models: Option<Vec<String>>,
-    /// The same for MCP servers and vector stores.
+    /// As they are written. The catalog decides what follows from these lists.
     pub(crate) mcp_servers: Option<Vec<String>>,
+    pub(crate) mcp_hosts: Option<Vec<String>>,
     pub(crate) vector_stores: Option<Vec<String>>,
     pub(crate) turns_per_minute: Option<NonZeroU32>,
     pub(crate) concurrent_turns: Option<NonZeroUsize>,
@@ -36,6 +37,7 @@ impl TenantSettings {
             keys: Vec::new(),
             models: None,
             mcp_servers: None,
+            mcp_hosts: None,
             vector_stores: None,
             turns_per_minute: None,
             concurrent_turns: None,
@@ -54,9 +56,11 @@ pub(super) struct TenantTable {
     api_key_file: Option<Spanned<OneOrMany>>,
     /// The models that it may use. The default is all.
     models: Option<Vec<Spanned<String>>>,
-    /// The MCP servers that it may use. The default is all.
+    /// The MCP servers that it may use. The default is those of its `models`, or all if it has no such list.
     mcp_servers: Option<Vec<Spanned<String>>>,
-    /// The vector stores that it may use. The default is all.
+    /// Those of the file's `mcp_hosts` that it may name. The default is all, or none if it has `models` or `mcp_servers`.
+    mcp_hosts: Option<Vec<Spanned<String>>>,
+    /// The only vector stores that it may name or retrieve from. Unset, it may name those of its `models`, or all.
     vector_stores: Option<Vec<Spanned<String>>>,
     /// For each replica.
     turns_per_minute: Option<NonZeroU32>,
@@ -80,6 +84,14 @@ impl TenantTable {
         if keys.is_empty() {
             return Err(source.mistake(name.span(), &format!("{name} needs api_key_env or api_key_file")));
         }
+        let listed_host = |host: &str| {
+            let host = values::host(host)?;
+            if !file.mcp_hosts.iter().any(|listed| listed.get_ref().eq_ignore_ascii_case(&host)) {
+                return Err(format!("{host} is not among the mcp_hosts at the top of the file; add it there"));
+            }
+            Ok(host)
+        };
+        let hosts = |hosts: &Vec<Spanned<String>>| hosts.iter().map(|host| source.checked(host, listed_host)).collect();
 
         Ok(TenantSettings {
             tenant: Tenant::named(name.get_ref()),
@@ -90,6 +102,7 @@ impl TenantTable {
                 .as_ref()
                 .map(|names| source.all_defined(names, "mcp_servers", &file.mcp_servers))
                 .transpose()?,
+            mcp_hosts: self.mcp_hosts.as_ref().map(hosts).transpose()?,
             vector_stores: self
                 .vector_stores
                 .as_ref()

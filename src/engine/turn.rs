@@ -201,6 +201,9 @@ impl<'a> Turn<'a> {
         if route.offer.has_tools() {
             model.check_takes_tools().await?;
         }
+        if self.plan.identity.names_user {
+            model.check_separates_end_users(&route.vendor_options).await?;
+        }
         Ok(route)
     }
 

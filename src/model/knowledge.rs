@@ -9,7 +9,8 @@ use super::Digest;
 pub(crate) struct Passage {
     pub(crate) filename: String,
     pub(crate) text: String,
-    pub(crate) score: f64,
+    /// `None` if the vendor gives none. OpenAI's API needs a number, so clients are then shown 0.
+    pub(crate) score: Option<f64>,
 }
 
 pub(crate) struct KnowledgeBase {

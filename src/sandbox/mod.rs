@@ -37,7 +37,7 @@ pub const CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000001";
 /// A chatbot that is not in Agent mode, and so ignores tools.
 pub const PLAIN_CHATBOT: &str = "0b6f3c1e-0000-4000-8000-000000000002";
 
-/// A knowledge base with the manuals of a kettle and a toaster.
+/// A knowledge base with the manuals of a kettle and a toaster, and one FAQ.
 pub const MANUALS: &str = "0b6f3c1e-0000-4000-8000-000000000011";
 /// A knowledge base with the rules for refunds.
 pub const POLICIES: &str = "0b6f3c1e-0000-4000-8000-000000000012";
@@ -135,6 +135,7 @@ struct State {
     messages: VecDeque<Record>,
     uploads: VecDeque<Upload>,
     contacts: VecDeque<Contact>,
+    pages_contacts_by_offset: bool,
     /// Files in storage that have not been registered yet.
     stored: VecDeque<(String, Vec<u8>)>,
     requests: VecDeque<String>,
@@ -204,6 +205,16 @@ impl Sandbox {
 
     pub fn contacts(&self) -> Vec<Contact> {
         self.state.lock().contacts.iter().cloned().collect()
+    }
+
+    /// Adds a contact to the inbox, as an operator does in MaiAgent's console. Returns its id.
+    pub fn add_contact(&self, source_id: &str) -> String {
+        self.state.lock().add_contact(source_id)
+    }
+
+    /// Pages contacts by `limit` and `offset` as in MaiAgent's samples, and no longer by `page` and `pageSize`.
+    pub fn page_contacts_by_offset(&self) {
+        self.state.lock().pages_contacts_by_offset = true;
     }
 
     /// How many connections it has accepted.
@@ -277,6 +288,12 @@ impl State {
             Some(Reply::Beats(beats)) => Ok((Some(beats), record)),
             None => Ok((None, record)),
         }
+    }
+
+    fn add_contact(&mut self, source_id: &str) -> String {
+        let id = self.issue_id();
+        push_bounded(&mut self.contacts, Contact { id: id.clone(), source_id: source_id.to_owned() });
+        id
     }
 
     fn issue_id(&mut self) -> String {

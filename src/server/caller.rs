@@ -5,6 +5,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use hyper::HeaderMap;
+use hyper::header::HeaderValue;
 use serde_json::value::RawValue;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
@@ -69,7 +70,7 @@ impl Caller {
     }
 
     pub(super) fn sees_all_models(&self) -> bool {
-        self.account.settings.models.is_none()
+        self.engine().catalog.allows_all_models(self.tenant())
     }
 
     pub(crate) fn engine(&self) -> &Arc<Engine> {
@@ -159,7 +160,7 @@ fn memory_allowance(state: &State, serving: &Serving, account: &Account) -> Allo
 fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
     // Open WebUI fills in its templates with nothing where a request belongs to no chat.
     let value = |name: &str| Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty());
-    let chat = value("x-bridge-chat").or_else(|| value("x-openwebui-chat-id"));
+    let chat = value(CHAT_HEADER).or_else(|| value("x-openwebui-chat-id"));
     let is_detached = match value(THREAD_HEADER) {
         None => false,
         Some(value) if value.eq_ignore_ascii_case(b"detached") => true,
@@ -172,15 +173,23 @@ fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
 fn header_options(headers: &HeaderMap) -> Result<RequestOptions, Error> {
     let mut options = RequestOptions::default();
     for (name, value) in headers {
-        let Some(field) = name.as_str().strip_prefix("x-bridge-").filter(|field| is_vendor_options(field)) else {
-            continue;
-        };
-        // An empty header is refused too. It may be a template that was not filled in, and a restriction that is missing.
-        let json =
-            serde_json::from_slice::<&RawValue>(value.as_bytes()).ok().filter(|json| json.get().starts_with('{'));
-        options.add(field, json.ok_or_else(|| Error::invalid(name.as_str(), "write a JSON object on one line"))?);
+        let Some(field) = name.as_str().strip_prefix("x-bridge-") else { continue };
+        if is_vendor_options(field) {
+            options.add(field, options_in(value).map_err(|error| error.at(name.as_str()))?);
+        } else if name != CHAT_HEADER && value.as_bytes().starts_with(b"{") {
+            // It may be a restriction under a misspelt name.
+            return Err(Error::invalid(name.as_str(), "there is no such header; options go in x-bridge-maiagent"));
+        }
     }
     Ok(options)
 }
 
+/// Refuses an empty header or object too. It may be a template that was not filled in, and a restriction that is missing.
+fn options_in(header: &HeaderValue) -> Result<&RawValue, Error> {
+    let has_keys = |json: &&RawValue| json.get().strip_prefix('{').is_some_and(|rest| rest.trim() != "}");
+    let json = serde_json::from_slice::<&RawValue>(header.as_bytes()).ok().filter(has_keys);
+    json.ok_or_else(|| Error::invalid("", "write a JSON object with at least one key, on one line"))
+}
+
+const CHAT_HEADER: &str = "x-bridge-chat";
 const THREAD_HEADER: &str = "x-bridge-thread";

@@ -7,8 +7,8 @@ use crate::model::{Error, KnowledgeBase, KnowledgeFile, Passage};
 
 #[async_trait]
 pub(crate) trait Knowledge: Send + Sync {
-    /// Returns options under which a turn retrieves from these bases only. Fails if they allow less than that.
-    fn narrow(&self, options: Options, bases: &[&str]) -> Result<Options, Error>;
+    /// Returns options under which a turn retrieves from these bases at most, or `None` if they allow none of them.
+    fn narrow(&self, options: Options, bases: &[&str]) -> Result<Option<Options>, Error>;
 
     /// Fails unless a direct search of the base shows no more than a turn with these options could see.
     fn check_search(&self, options: &Options, base: &str) -> Result<(), Error>;
@@ -16,6 +16,7 @@ pub(crate) trait Knowledge: Send + Sync {
     /// Returns the ids of the bases to which these options restrict a turn.
     fn named_bases(&self, options: &Options) -> Vec<String>;
 
+    /// Returns the best passages first.
     async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error>;
 
     async fn describe(&self, base: &str) -> Result<KnowledgeBase, Error>;

@@ -28,7 +28,7 @@ pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
 pub(crate) use query::Query;
 
-pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, is_vendor_options};
+pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_vendor_options};
 pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
@@ -65,6 +65,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Says why the target would ignore the tools that it is sent, if the vendor tells. It may ask the vendor.
     async fn why_tools_are_ignored(&self, _target: &Target) -> Option<String> {
+        None
+    }
+
+    /// Says why end users with no contact of their own would share the target's memory. It may ask the vendor.
+    async fn why_memory_is_shared(&self, _target: &Target) -> Option<String> {
         None
     }
 

@@ -98,6 +98,10 @@ pub(crate) struct Options {
     pub(crate) context: String,
     /// Where each end user has a contact, if the operator wants that.
     pub(crate) contacts_inbox: Option<String>,
+    /// Whether the vendor can tell the turn's end user from all others.
+    pub(crate) has_own_contact: bool,
+    /// Whether the operator accepts that end users share the vendor's memory.
+    pub(crate) allows_shared_memory: bool,
     /// Why no turn may run: the operator requires an option that the request lacks.
     pub(crate) unmet_requirement: Option<Error>,
 }

@@ -3,8 +3,10 @@
 use std::sync::Arc;
 
 use serde::{Deserialize, Deserializer, de};
+use serde_json::{Map, Value};
 
-use super::{Backend, BackendSettings, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
+use super::{Backend, BackendSettings, Options, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
+use crate::model::Error;
 
 pub(crate) const KINDS: &[&Kind] =
     &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
@@ -27,9 +29,12 @@ pub(crate) struct Kind {
     pub(crate) check_target: fn(&str) -> Result<(), String>,
     /// What a model's table with the kind's name holds, if it may have one.
     pub(crate) model_options: Option<&'static str>,
-    /// Whether a request may bring options for this vendor, in a field that has the kind's name.
-    pub(crate) takes_request_options: bool,
+    /// Set if a request may bring options for this vendor, in a field that has the kind's name.
+    pub(crate) request_options: Option<CombineOptions>,
 }
+
+/// Checks a vendor's own options from a model's table and from a request, and combines them.
+type CombineOptions = fn(Option<&Map<String, Value>>, Option<&Map<String, Value>>) -> Result<Options, Error>;
 
 impl Kind {
     pub(crate) fn name(&self) -> &'static str {
@@ -56,7 +61,19 @@ impl<'de> Deserialize<'de> for &'static Kind {
 
 /// Whether a request field holds one vendor's own options. They are inherited even through another vendor's turns.
 pub(crate) fn is_vendor_options(field: &str) -> bool {
-    KINDS.iter().any(|kind| kind.takes_request_options && kind.name() == field)
+    KINDS.iter().any(|kind| kind.request_options.is_some() && kind.name() == field)
+}
+
+/// Checks the options of a kind whose requests take some, whether or not a backend of that kind gets them.
+pub(crate) fn check_vendor_options(
+    kind: &str,
+    operator: Option<&Map<String, Value>>,
+    client: Option<&Map<String, Value>>,
+) -> Result<(), Error> {
+    match KINDS.iter().find(|known| known.name() == kind).and_then(|known| known.request_options) {
+        Some(combine) => combine(operator, client).map(drop).map_err(|error| error.within(kind)),
+        None => Ok(()),
+    }
 }
 
 /// Checks a target that becomes one segment of the vendor's URL. `what` names it for the error.

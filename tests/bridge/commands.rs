@@ -75,6 +75,8 @@ async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
     }
     assert_eq!(vendor.requests(), ["GET chatbots"; 2], "a name is only looked for in the list");
     client.post(json!({"model": sandbox::CHATBOT, "input": "x"})).await.completed();
+    let ask = |model: &str| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
+    client.post(ask(sandbox::PLAIN_CHATBOT)).await.invalid("tools", "MAIAGENT_TOOLS=drop");
 
     let bridge = Process::start(
         without_file(&home, &vendor)
@@ -84,10 +86,33 @@ async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
     );
     let client = Client::new(&bridge.address);
     client.post(json!({"input": "x"})).await.refused(401, "invalid_api_key");
-    let ask = |model: &str| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
     let client = client.header("authorization", "Bearer ours");
     assert_eq!(client.post(ask("gpt-5")).await.call()["type"], "function_call");
-    client.post(ask(sandbox::PLAIN_CHATBOT)).await.invalid("tools", "MAIAGENT_TOOLS=drop");
+}
+
+/// `explain` sends nothing, so no request can reach the hosted service.
+#[tokio::test]
+async fn beside_a_file_the_variable_for_a_private_host_never_leads_to_the_hosted_service() {
+    let home = tempfile::tempdir().unwrap();
+    std::fs::write(home.path().join("r.json"), r#"{"model": "support", "input": "x"}"#).unwrap();
+    let minimal = std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/config/minimal.toml")).unwrap();
+    let (private, hosted) = ("http://127.0.0.1:1", "https://api.maiagent.ai");
+    for (in_file, variable, is_ok, words) in [
+        ("", private, true, "\"http://127.0.0.1:1/api/v1/chatbots/"),
+        ("", "private.example", false, "MAIAGENT_BASE_URL: write an http"),
+        ("http://127.0.0.1:2", private, true, "\"http://127.0.0.1:2/api/v1/chatbots/"),
+        ("https://API.maiagent.ai/api/v1/", private, false, "MAIAGENT_BASE_URL names another host"),
+        (hosted, hosted, true, "\"https://api.maiagent.ai/api/v1/chatbots/"),
+        ("", "", true, "\"https://api.maiagent.ai/api/v1/chatbots/"),
+    ] {
+        let setting = if in_file.is_empty() { String::new() } else { format!("base_url = '{in_file}'\n") };
+        std::fs::write(home.path().join("b.toml"), minimal.replace("kind =", &format!("{setting}kind ="))).unwrap();
+        let mut explain = command(home.path());
+        let (ok, printed) =
+            run(explain.args(["explain", "r.json", "--config", "b.toml"]).env("MAIAGENT_BASE_URL", variable)).await;
+        assert_eq!(ok, is_ok, "{printed}");
+        assert_has(&printed, words);
+    }
 }
 
 #[tokio::test]

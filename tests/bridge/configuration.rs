@@ -66,6 +66,12 @@ async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
         (before("store.retention = 30"), "b.toml:1:19:", "with its unit"),
         (before("store.max_size = '1KiB'"), "b.toml:1:18:", "at least"),
         (before("stream.heartbeat = '0s'"), "b.toml:1:20:", "above zero"),
+        (
+            after("[tenants.a]\napi_key_env = 'VENDOR_KEY'\nmcp_hosts = ['a.example']"),
+            "b.toml:11:14:",
+            "top of the file",
+        ),
+        (after("maiagent.shared_memory = 1"), "b.toml:6:9:", "maiagent.shared_memory: write true or false"),
         (before("[tenants.a]"), "b.toml:1:10:", "needs api_key_env or api_key_file"),
         (
             before("tenants = { a.api_key_env = 'VENDOR_KEY', b.api_key_env = 'VENDOR_KEY' }"),

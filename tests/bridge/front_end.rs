@@ -193,7 +193,7 @@ async fn models_probes_and_unknown_routes_answer_in_json() {
 #[tokio::test]
 async fn the_default_model_serves_unknown_and_missing_names() {
     let rig = Rig::with(Setup { top: "default_model = 'mai'", ..Setup::default() }).await;
-    assert_eq!(rig.turn(json!({"model": "gpt-5", "input": "x"}), [say("ok")]).await.body["model"], "gpt-5");
+    assert_eq!(rig.turn(json!({"model": "gpt-5", "input": "x"}), [say("ok")]).await.body["model"], "mai");
     assert_eq!(rig.turn(json!({"model": null, "input": "x"}), [say("ok")]).await.body["model"], "mai");
 }
 

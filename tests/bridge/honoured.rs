@@ -98,7 +98,7 @@ async fn tools_for_an_assistant_outside_agent_mode_are_refused_or_dropped_as_the
 }
 
 #[tokio::test]
-async fn an_assistants_settings_are_read_once_and_only_for_tools() {
+async fn an_assistants_settings_are_read_once_and_not_for_a_plain_turn() {
     let rig = Rig::start().await;
     let reads = || rig.vendor.requests().iter().filter(|line| line.starts_with("GET")).count();
     rig.turn(json!({"input": "x"}), []).await;

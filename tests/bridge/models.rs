@@ -36,15 +36,20 @@ async fn without_a_file_every_chatbot_is_listed_by_a_name_that_works() {
 }
 
 #[tokio::test]
-async fn with_a_chatbot_id_only_that_one_is_listed_and_serves_every_other_name() {
+async fn with_a_chatbot_id_only_that_one_is_served_and_each_reply_names_it() {
     let home = tempfile::tempdir().unwrap();
     let vendor = Sandbox::start().await.unwrap();
     let (_bridge, client) = serve_without_file(&home, &vendor, &[("MAIAGENT_CHATBOT_ID", sandbox::CHATBOT)]);
-    assert_eq!(listed(&client).await, ["Shop assistant"]);
-    for name in ["Shop assistant", "常見問題", "gpt-5"] {
-        assert_reaches(&client, &vendor, name, sandbox::CHATBOT).await;
+    for name in ["Shop assistant", "常見問題", "gpt-5", &sandbox::CHATBOT.to_uppercase()] {
+        let completion = client.chat(json!({"model": name, "messages": [user("x")], "stream": true})).await;
+        let response = client.post(json!({"model": name, "input": "x"})).await.completed();
+        let stored = client.get(&response.path("")).await;
+        assert_eq!([completion, response, stored].map(|reply| reply.body["model"].clone()), [sandbox::CHATBOT; 3]);
     }
-    assert_reaches(&client, &vendor, sandbox::PLAIN_CHATBOT, sandbox::PLAIN_CHATBOT).await;
+    client.post(json!({"model": sandbox::PLAIN_CHATBOT, "input": "x"})).await.refused(404, "model_not_found");
+    client.get(&format!("/v1/models/{}", sandbox::PLAIN_CHATBOT)).await.refused(404, "model_not_found");
+    assert_eq!(vendor.requests(), vec![format!("POST chatbots/{}/completions", sandbox::CHATBOT); 8]);
+    assert_eq!(listed(&client).await, ["Shop assistant"]);
 }
 
 #[tokio::test]
@@ -63,6 +68,7 @@ async fn a_vendor_that_lists_nothing_is_an_error_unless_the_id_is_known() {
 async fn a_name_that_falls_to_the_default_model_gets_a_notice() {
     let rig = Rig::with(Setup { top: "default_model = 'mai'", ..Setup::default() }).await;
     for (model, notices) in [(json!("mia"), "model=defaulted"), (json!("mai"), ""), (Value::Null, "")] {
-        assert_eq!(rig.turn(json!({"model": model, "input": "x"}), []).await.notices(), notices);
+        let reply = rig.turn(json!({"model": model, "input": "x"}), []).await;
+        assert_eq!((reply.notices(), &reply.body["model"]), (notices, &json!("mai")));
     }
 }

@@ -102,10 +102,9 @@ async fn citations_become_annotations_once_per_file() {
 #[tokio::test]
 async fn a_requests_own_options_go_on_every_message_and_are_inherited_like_tools() {
     let rig = Rig::start().await;
-    let options =
-        json!({"sender": "contact-1", "query_metadata": {"knowledge_bases": []}, "metadata": {"timezone": "UTC"}});
-    let sent =
-        json!({"sender": "contact-1", "queryMetadata": {"knowledge_bases": []}, "metadata": {"timezone": "UTC"}});
+    let restriction = json!({"knowledge_bases": [{"knowledge_base_id": "a"}]});
+    let options = json!({"sender": "contact-1", "query_metadata": restriction, "metadata": {"timezone": "UTC"}});
+    let sent = json!({"sender": "contact-1", "queryMetadata": restriction, "metadata": {"timezone": "UTC"}});
     let first = rig.turn(json!({"input": "1", "user": "not-a-sender", "maiagent": options}), [say("a")]).await;
     let next = json!({"conversation": first.conversation(), "user": "not-a-sender", "input": "2"});
     rig.script([call("unknown", json!({}))]);
@@ -126,7 +125,8 @@ async fn a_requests_own_options_go_on_every_message_and_are_inherited_like_tools
 
 #[tokio::test]
 async fn a_request_may_add_to_the_operators_options_but_not_change_them() {
-    let model = "maiagent = { query_metadata = { knowledge_bases = ['public'] }, metadata = { time_zone = 'UTC' } }";
+    let model = "maiagent.query_metadata.knowledge_bases = [{ knowledge_base_id = 'public' }]\n\
+                 maiagent.metadata.time_zone = 'UTC'";
     let rig = Rig::with(Setup { model, ..Setup::default() }).await;
     let ask = |options: Value| json!({"input": "x", "maiagent": options});
     rig.turn(
@@ -134,17 +134,16 @@ async fn a_request_may_add_to_the_operators_options_but_not_change_them() {
         [],
     )
     .await;
-    let expected = json!({"content": "x", "sender": "c", "queryMetadata": {"knowledge_bases": ["public"]}, "metadata": {"time_zone": "UTC", "page": "/cart"}});
+    let expected = json!({"content": "x", "sender": "c", "queryMetadata": {"knowledge_bases": [{"knowledge_base_id": "public"}]}, "metadata": {"time_zone": "UTC", "page": "/cart"}});
     assert_eq!(rig.sent(), expected);
-    rig.turn(ask(json!({"query_metadata": {}})), []).await;
-    assert_eq!(rig.sent()["queryMetadata"], expected["queryMetadata"]);
     for (options, param, words) in [
         (
-            json!({"queryMetadata": {"knowledge_bases": ["public", "private"]}}),
-            "maiagent.queryMetadata.knowledge_bases.knowledge_base_id",
-            "required",
+            json!({"queryMetadata": {"knowledge_bases": [{"knowledge_base_id": "private"}]}}),
+            "maiagent.query_metadata.knowledge_bases",
+            "not widen",
         ),
         (json!({"metadata": {"timeZone": "CET"}}), "maiagent.metadata", "cannot change"),
+        (json!({"sender": " "}), "maiagent.sender", "contact"),
         (json!({"sender": 7}), "maiagent.sender", "contact"),
         (json!({"content": "x"}), "maiagent.content", "expected sender"),
         (json!("x"), "maiagent", "expected a map"),

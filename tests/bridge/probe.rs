@@ -33,13 +33,17 @@ fn maiagent_loop() -> [Vec<Beat>; 3] {
 #[tokio::test]
 async fn every_maiagent_turn_has_the_models_own_restrictions() {
     let (home, vendor) = start().await;
-    let options = "maiagent = { sender = 'contact-7', query_metadata = { knowledge_bases = ['kb-9'] } }";
-    let (ok, printed) = probe(&home, &(maiagent(&vendor) + options)).await;
+    let options =
+        "maiagent = { sender = 'contact-7', query_metadata = { knowledge_bases = [{ knowledge_base_id = 'KB' }] } }";
+    let (ok, printed) = probe(&home, &(maiagent(&vendor) + &options.replace("KB", sandbox::MANUALS))).await;
     assert!(ok && !printed.contains("contact-7") && !printed.contains("WARNING"), "{printed}");
     assert_eq!(vendor.messages().len(), 5);
     for message in vendor.messages() {
         assert_eq!(message.body["message"]["sender"], "contact-7");
-        assert_eq!(message.body["message"]["queryMetadata"], json!({"knowledge_bases": ["kb-9"]}));
+        assert_eq!(
+            message.body["message"]["queryMetadata"],
+            json!({"knowledge_bases": [{"knowledge_base_id": sandbox::MANUALS}]})
+        );
     }
 }
 

@@ -150,7 +150,7 @@ async fn a_replay_without_ids_never_inherits_hidden_context() {
         json!({"prompt_cache_key": "ann"}),
         json!({"maiagent": {"sender": "ann"}}),
         json!({"maiagent": {"metadata": {"name": "Ann"}}}),
-        json!({"maiagent": {"query_metadata": {"knowledge_bases": ["ann"]}}}),
+        json!({"maiagent": {"query_metadata": {"knowledge_bases": [{"knowledge_base_id": "ann"}]}}}),
     ] {
         let greeting = user(&format!("hi {}", rig.vendor.messages().len()));
         let replay = json!({"input": [greeting, assistant("Hello"), user("Who am I?")]});

@@ -97,7 +97,7 @@ class Handler(BaseHTTPRequestHandler):
             self.server.uploads.append(body)
             return self.reply(201, json.dumps({"id": str(uuid.uuid4()), "type": "other", "filename": "a", "file": "a"}))
         if self.path == f"/api/v1/knowledge-bases/{KNOWLEDGE_BASE}/search/":
-            hit = {"text": PASSAGE, "score": 0.9, "chatbot_file": {"filename": MANUAL}}
+            hit = {"text": PASSAGE, "filename": MANUAL, "chatbot_file": str(uuid.uuid4())}
             return self.reply(200, json.dumps(camelize([hit])))
         request = underscoreize(json.loads(body))
         if self.headers["authorization"] != f"Api-Key {KEY}" or self.path != f"/api/v1/chatbots/{CHATBOT}/completions/":

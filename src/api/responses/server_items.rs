@@ -104,7 +104,7 @@ fn write_search(id: &str, search: &Search, is_announced: bool) -> Value {
         Some(Ok(passages)) => ("completed", Some(passages).filter(|_| search.shows_passages)),
         Some(Err(_)) => ("failed", None),
     };
-    let result = |Passage { filename, text, score }: &Passage| json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score, "text": text, "attributes": {}});
+    let result = |Passage { filename, text, score }: &Passage| json!({"file_id": knowledge_file_id(filename), "filename": filename, "score": score.unwrap_or_default(), "text": text, "attributes": {}});
     let results: Option<Value> = passages.map(|passages| passages.iter().map(result).collect());
     let queries: Vec<&String> =
         [&search.query].into_iter().filter(|query| !is_announced && !query.is_empty()).collect();
@@ -156,7 +156,7 @@ fn read_search(item: &mut Fields<'_>) -> Result<Search, Error> {
         Ok(Passage {
             filename: result.optional("filename")?.unwrap_or_default(),
             text: result.optional("text")?.unwrap_or_default(),
-            score: result.optional("score")?.unwrap_or_default(),
+            score: result.optional("score")?,
         })
     };
     let passages = item.nested("results", |results| fields::each(results, passage))?;

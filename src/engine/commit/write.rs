@@ -229,7 +229,7 @@ impl TurnWrite<'_> {
             instructions: instructions.map(|blob| blob.digest),
             own_tools: plan.model.client_tools.as_ref().map(|blob| blob.digest),
             fetched: self.fetched.iter().filter(|_| keeps_content).map(|file| file.digest).collect(),
-            settings: if keeps_content { plan.request.settings.clone() } else { Default::default() },
+            settings: if keeps_content { self.finished.header.settings.clone() } else { Default::default() },
         })
     }
 

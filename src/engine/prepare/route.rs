@@ -10,7 +10,7 @@ use crate::catalog::{Model, SearchPlan};
 use crate::config::ToolsMode;
 use crate::engine::state::Engine;
 use crate::history::HistoryMode;
-use crate::model::{ConversationId, Error, Notice, ToolChoice, ToolKind, TurnHeader};
+use crate::model::{ConversationId, Error, Notice, Settings, ToolChoice, ToolKind, TurnHeader};
 use crate::tools::{Offer, ServerTools};
 use crate::vendors::Options;
 
@@ -60,7 +60,7 @@ impl Route {
             conversation,
             instructions: plan.request.instructions.clone(),
             tools: self.offer.set.plain_functions.clone(),
-            settings: plan.request.settings.clone(),
+            settings: Settings { model: plan.model.name_in_replies.clone(), ..plan.request.settings.clone() },
         }
     }
 

@@ -4,7 +4,7 @@ use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
 use crate::sandbox::http::{HttpReply, HttpRequest, raw, reply, text};
-use crate::sandbox::{Contact, INBOX, State, push_bounded};
+use crate::sandbox::{Contact, INBOX, State};
 
 /// Answers a request whose route goes on with these segments after `contacts`.
 pub(super) fn handle(request: &HttpRequest, route: &[&str], state: &mut State) -> HttpReply {
@@ -20,16 +20,22 @@ pub(super) fn handle(request: &HttpRequest, route: &[&str], state: &mut State) -
     }
 }
 
-/// The query matches loosely. One contact goes on a page, as a server may that limits `limit`.
+/// The query matches loosely. A page may be smaller than was asked for.
 fn list(request: &HttpRequest, state: &State) -> HttpReply {
     let query = percent_decode_str(request.query("query").unwrap_or_default()).decode_utf8_lossy().to_lowercase();
-    let offset = request.query("offset").and_then(|offset| offset.parse().ok()).unwrap_or(0);
+    let number = |name: &str| request.query(name).and_then(|number| number.parse::<usize>().ok());
+    let size =
+        number(if state.pages_contacts_by_offset { "limit" } else { "pageSize" }).unwrap_or(10).min(MAX_PAGE_SIZE);
+    let offset = match state.pages_contacts_by_offset {
+        true => number("offset").unwrap_or(0),
+        false => number("page").unwrap_or(1).saturating_sub(1).saturating_mul(size),
+    };
     let found: Vec<&Contact> =
         state.contacts.iter().filter(|contact| contact.source_id.to_lowercase().contains(&query)).collect();
     let results: Value = found
         .iter()
         .skip(offset)
-        .take(1)
+        .take(size)
         .map(|contact| json!({"id": contact.id, "sourceId": contact.source_id}))
         .collect();
     reply(200, &json!({"count": found.len(), "results": results}))
@@ -39,7 +45,7 @@ fn create(source_id: &str, state: &mut State) -> HttpReply {
     if source_id.is_empty() || state.contacts.iter().any(|contact| contact.source_id == source_id) {
         return reply(400, &json!({"sourceId": ["A source id is required, and is unique in its inbox."]}));
     }
-    let id = state.issue_id();
-    push_bounded(&mut state.contacts, Contact { id: id.clone(), source_id: source_id.to_owned() });
-    reply(201, &json!({"id": id, "sourceId": source_id}))
+    reply(201, &json!({"id": state.add_contact(source_id), "sourceId": source_id}))
 }
+
+const MAX_PAGE_SIZE: usize = 50;

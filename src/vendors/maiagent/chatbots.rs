@@ -3,7 +3,6 @@
 use serde_json::Value;
 
 use crate::model::Error;
-use crate::tools::folded;
 use crate::vendors::common::api::{self, Api};
 use crate::vendors::{NamedTarget, Target};
 
@@ -18,12 +17,6 @@ pub(super) async fn name(api: &Api, target: &Target) -> Result<String, Error> {
 
 pub(super) async fn settings(api: &Api, target: &Target) -> Result<Value, Error> {
     api.fetch(&format!("chatbots/{}", target.id), &target.setting).await.map_err(|fault| fault.error)
-}
-
-/// Finds one of a chatbot's settings in camel case or snake case.
-pub(super) fn setting<'a>(chatbot: &'a Value, name: &str) -> Option<&'a Value> {
-    let name = folded(name);
-    chatbot.as_object()?.iter().find(|(key, _)| folded(key) == name).map(|(_, value)| value)
 }
 
 fn named(chatbot: &Value) -> Option<NamedTarget> {

@@ -2,9 +2,9 @@
 
 use async_trait::async_trait;
 use percent_encoding::utf8_percent_encode;
-use serde_json::json;
+use serde_json::{Value, json};
 
-use super::knowledge::field;
+use super::fields::field;
 use super::{MaiAgent, PATH_SEGMENT, options, pages};
 use crate::model::{Error, ErrorKind};
 use crate::vendors::common::api::{self, JSON};
@@ -28,7 +28,7 @@ impl Contacts for MaiAgent {
     }
 
     async fn count(&self, inbox: &str) -> Result<u64, Error> {
-        let page = self.api.fetch(&format!("contacts?inboxes={inbox}&limit=1"), SUBJECT).await;
+        let page = self.contacts_page(inbox, "pageSize=1&limit=1").await;
         Ok(page.map_err(|fault| fault.error)?["count"].as_u64().unwrap_or(0))
     }
 }
@@ -38,9 +38,11 @@ impl MaiAgent {
     async fn find_contact(&self, inbox: &str, source_id: &str) -> Result<Option<String>, Fault> {
         let query = utf8_percent_encode(source_id, PATH_SEGMENT).to_string();
         let mut offset = 0;
-        for _ in 0..MAX_PAGES {
-            let path = format!("contacts?query={query}&inboxes={inbox}&limit={PAGE_SIZE}&offset={offset}");
-            let page = self.api.fetch(&path, SUBJECT).await?;
+        let mut previous = Value::Null;
+        for number in 1..=MAX_PAGES {
+            // MaiAgent's reference pages by number, and its samples by offset.
+            let paging = format!("page={number}&pageSize={PAGE_SIZE}&limit={PAGE_SIZE}&offset={offset}");
+            let page = self.contacts_page(inbox, &format!("query={query}&{paging}")).await?;
             let contacts = pages::results(&page)?;
             if let Some(contact) = contacts.iter().find(|contact| field(contact, "source_id") == source_id) {
                 return Ok(Some(api::id(&contact["id"]).ok_or_else(Fault::garbled)?.to_owned()));
@@ -48,11 +50,18 @@ impl MaiAgent {
             offset += contacts.len();
             let has_more =
                 page["next"].is_string() || page["count"].as_u64().is_some_and(|count| count > offset as u64);
-            if contacts.is_empty() || !has_more {
+            // A server that knows neither way of paging repeats its first page.
+            if contacts.is_empty() || !has_more || page["results"] == previous["results"] {
                 break;
             }
+            previous = page;
         }
         Ok(None)
+    }
+
+    async fn contacts_page(&self, inbox: &str, query: &str) -> Result<Value, Fault> {
+        let page = self.api.fetch(&format!("contacts?inboxes={inbox}&{query}"), SUBJECT).await;
+        page.map_err(|fault| naming_the_setting(fault, "list the inbox's contacts"))
     }
 
     async fn create_contact(&self, inbox: &str, source_id: &str) -> Result<String, Fault> {
@@ -70,14 +79,20 @@ impl MaiAgent {
         {
             return Ok(id);
         }
-        let mut fault = self.api.fault(&refusal, SUBJECT);
-        if fault.error.kind == ErrorKind::VendorRefused {
-            fault.error.message = format!("MaiAgent would not create the end user's contact; check {SUBJECT}");
-        }
-        Err(fault)
+        Err(naming_the_setting(self.api.fault(&refusal, SUBJECT), "create the end user's contact"))
     }
+}
+
+/// MaiAgent answers a wrong inbox with a plain 400, which would otherwise blame the client's request.
+fn naming_the_setting(mut fault: Fault, action: &str) -> Fault {
+    if fault.error.kind == ErrorKind::VendorRefused {
+        let error =
+            Error::vendor(ErrorKind::VendorTargetNotFound, format!("MaiAgent would not {action}; check {SUBJECT}"));
+        fault.error = Error { detail: fault.error.detail, ..error };
+    }
+    fault
 }
 
 const SUBJECT: &str = "maiagent.contacts_inbox";
 const PAGE_SIZE: usize = 100;
-const MAX_PAGES: usize = 50;
+const MAX_PAGES: usize = 200;

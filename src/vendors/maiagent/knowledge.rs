@@ -7,26 +7,23 @@ use humantime_serde::re::humantime;
 use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
-use super::{MaiAgent, PATH_SEGMENT, PROFILE, options, pages, restriction};
+use super::fields::field;
+use super::{MaiAgent, PATH_SEGMENT, PROFILE, options, pages};
 use crate::model::{Error, IndexingStatus, KnowledgeBase, KnowledgeFile, Passage};
-use crate::tools::folded;
 use crate::vendors::common::api::{self, JSON};
 use crate::vendors::{Fault, Knowledge, Options};
 
 #[async_trait]
 impl Knowledge for MaiAgent {
-    fn narrow(&self, mut options: Options, bases: &[&str]) -> Result<Options, Error> {
-        let narrowed = restriction::limited_to(options.fields.get(options::QUERY_METADATA), bases)?;
-        options.fields.insert(options::QUERY_METADATA.to_owned(), narrowed);
-        Ok(options::with_scope(options))
+    fn narrow(&self, options: Options, bases: &[&str]) -> Result<Option<Options>, Error> {
+        let limited = options::restriction(&options)?.limited_to(bases);
+        Ok(limited.map(|restriction| options::with_restriction(options, &restriction)))
     }
 
     /// The search route takes a query and nothing else.
     fn check_search(&self, options: &Options, base: &str) -> Result<(), Error> {
         let is_for_one_person = options.contacts_inbox.is_some() || options.fields.contains_key(options::SENDER);
-        let shows_all =
-            options.fields.get(options::QUERY_METADATA).is_none_or(|set| restriction::shows_all_of(set, base));
-        if is_for_one_person || !shows_all {
+        if is_for_one_person || !options::restriction(options)?.shows_all_of(base) {
             let message = "MaiAgent's search cannot be held to a contact, labels or some files, so it is not run under \
                            this restriction; ask a model on MaiAgent, whose turns honour it";
             return Err(Error::unsupported(PROFILE.kind, message));
@@ -35,8 +32,8 @@ impl Knowledge for MaiAgent {
     }
 
     fn named_bases(&self, options: &Options) -> Vec<String> {
-        let ids = options.fields.get(options::QUERY_METADATA).into_iter().flat_map(restriction::base_ids);
-        ids.map(|id| utf8_percent_encode(id, PATH_SEGMENT).to_string()).collect()
+        let restriction = options::restriction(options).unwrap_or_default();
+        restriction.base_ids().map(|id| utf8_percent_encode(id, PATH_SEGMENT).to_string()).collect()
     }
 
     async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error> {
@@ -60,7 +57,8 @@ impl Knowledge for MaiAgent {
 
     async fn files(&self, base: &str) -> Result<Vec<KnowledgeFile>, Error> {
         let files = pages::all(&self.api, &format!("knowledge-bases/{base}/files"), SUBJECT).await?;
-        Ok(files.iter().map(file).collect())
+        let is_deleted = |file: &Value| matches!(file["status"].as_str(), Some("deleting" | "deleted"));
+        Ok(files.iter().filter(|file| !is_deleted(file)).map(file).collect())
     }
 }
 
@@ -70,15 +68,8 @@ pub(super) fn cited_passage(node: &Value) -> Option<Passage> {
     Some(Passage {
         filename: text_node["filename"].as_str().unwrap_or_default().to_owned(),
         text: text_node["text"].as_str()?.to_owned(),
-        score: score(node),
+        score: node["score"].as_f64(),
     })
-}
-
-/// Returns a field in either of its spellings, since MaiAgent's own samples disagree on them.
-pub(super) fn field<'a>(object: &'a Value, name: &str) -> &'a Value {
-    let name = folded(name);
-    let mut fields = object.as_object().into_iter().flatten();
-    fields.find(|(key, _)| folded(key) == name).map_or(&Value::Null, |(_, value)| value)
 }
 
 fn hit(hit: &Value) -> Option<Passage> {
@@ -86,12 +77,8 @@ fn hit(hit: &Value) -> Option<Passage> {
     Some(Passage {
         filename: filename.unwrap_or_default().to_owned(),
         text: hit["text"].as_str()?.to_owned(),
-        score: score(hit),
+        score: hit["score"].as_f64(),
     })
-}
-
-fn score(passage: &Value) -> f64 {
-    passage["score"].as_f64().unwrap_or(0.0)
 }
 
 fn file(file: &Value) -> KnowledgeFile {

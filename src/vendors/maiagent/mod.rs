@@ -2,12 +2,13 @@
 //!
 //! It documents no way to delete a conversation, so retiring one only forgets its id.
 
+mod assistants;
 mod chatbots;
 mod completion;
 mod contacts;
 mod decoder;
+mod fields;
 mod knowledge;
-mod modes;
 mod options;
 mod pages;
 mod probe;
@@ -20,8 +21,8 @@ use async_trait::async_trait;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
+use self::assistants::{Assistants, Settings};
 use self::completion::Completion;
-use self::modes::ReplyModes;
 use self::upload::Uploads;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
@@ -36,7 +37,7 @@ use crate::vendors::BackendSettings;
 pub(super) struct MaiAgent {
     api: Api,
     uploads: Uploads,
-    reply_modes: ReplyModes,
+    assistants: Assistants,
 }
 
 pub(super) const KIND: Kind = Kind {
@@ -47,8 +48,10 @@ pub(super) const KIND: Kind = Kind {
     needs_key: true,
     own_settings: &[],
     check_target: |target| registry::check_id(target, "the chatbot's id"),
-    model_options: Some("sender, query_metadata and metadata for every message, and require and contacts_inbox."),
-    takes_request_options: true,
+    model_options: Some(
+        "sender, query_metadata and metadata for every message, and require, contacts_inbox and shared_memory.",
+    ),
+    request_options: Some(options::combine),
 };
 
 const PROFILE: Profile = Profile {
@@ -70,7 +73,7 @@ impl MaiAgent {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
         // Without the final slash the vendor redirects.
         let conventions = HttpConventions { vendor: "MaiAgent", key_scheme: "Api-Key", path_end: "/", headers: &[] };
-        Ok(Self { api: Api::new(settings, conventions)?, uploads: Uploads::new(), reply_modes: ReplyModes::new() })
+        Ok(Self { api: Api::new(settings, conventions)?, uploads: Uploads::new(), assistants: Assistants::new() })
     }
 }
 
@@ -101,7 +104,11 @@ impl Backend for MaiAgent {
     }
 
     async fn why_tools_are_ignored(&self, target: &Target) -> Option<String> {
-        self.reply_modes.why_tools_are_ignored(&self.api, target).await
+        self.assistants.check(&self.api, target, Settings::why_tools_are_ignored).await
+    }
+
+    async fn why_memory_is_shared(&self, target: &Target) -> Option<String> {
+        self.assistants.check(&self.api, target, Settings::why_memory_is_shared).await
     }
 
     fn knowledge(&self) -> Option<&dyn Knowledge> {

@@ -35,7 +35,7 @@ pub(super) const KIND: Kind = Kind {
     own_settings: &[],
     check_target,
     model_options: Some("More fields for a new session."),
-    takes_request_options: false,
+    request_options: None,
 };
 
 const PROFILE: Profile = Profile {

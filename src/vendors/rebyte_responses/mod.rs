@@ -30,7 +30,7 @@ pub(super) const KIND: Kind = Kind {
     own_settings: &[],
     check_target: |target| registry::check_id(target, "the agent's id"),
     model_options: None,
-    takes_request_options: false,
+    request_options: None,
 };
 
 const PROFILE: Profile = Profile {

@@ -37,7 +37,7 @@ pub(super) const KIND: Kind = Kind {
     own_settings: &["dialect", "system_messages", "call_ids", "omit_fields", "emulate", "context_tokens"],
     check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
     model_options: Some("More fields for each request."),
-    takes_request_options: false,
+    request_options: None,
 };
 
 const PROFILE: Profile = Profile {

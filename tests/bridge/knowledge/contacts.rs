@@ -75,3 +75,38 @@ async fn erasing_the_user_deletes_the_contact() {
     assert_eq!(rig.vendor.contacts()[0].source_id, "default:bob");
     assert_ne!(sender(&rig, &rig.client, json!({"user": "ann"})).await, first);
 }
+
+#[tokio::test]
+async fn a_contact_is_found_behind_hundreds_that_match_loosely_under_either_way_of_paging() {
+    for pages_by_offset in [false, true] {
+        let rig = Rig::with(Setup { model: &inbox(), ..Setup::default() }).await;
+        if pages_by_offset {
+            rig.vendor.page_contacts_by_offset();
+        }
+        for number in 0..300 {
+            rig.vendor.add_contact(&format!("default:1{number}"));
+        }
+        let contact = rig.vendor.add_contact("default:1");
+        assert_eq!(sender(&rig, &rig.client, json!({"user": "1"})).await, contact);
+        assert_eq!(rig.vendor.requests().iter().filter(|request| request.ends_with("contacts")).count(), 7);
+    }
+}
+
+#[tokio::test]
+async fn a_page_that_repeats_ends_the_search() {
+    let rig = Rig::with(Setup { model: &inbox(), ..Setup::default() }).await;
+    let page = json!({"count": 300, "results": [{"id": "c1", "sourceId": "default:ann-2"}]});
+    rig.vendor.override_route("GET contacts", 200, page);
+    sender(&rig, &rig.client, json!({"user": "ann"})).await;
+    assert_eq!(rig.vendor.requests()[..3], ["GET contacts", "GET contacts", "POST contacts"]);
+}
+
+#[tokio::test]
+async fn a_wrong_inbox_gets_an_error_that_names_the_setting() {
+    let rig = Rig::with(Setup { model: "maiagent.contacts_inbox = 'wrong'", ..Setup::default() }).await;
+    let question = json!({"input": "x", "user": "ann"});
+    assert_has(rig.post(question.clone()).await.refused(502, "vendor_target_not_found"), "maiagent.contacts_inbox");
+    // A server may list no contact for it, and refuse only a new one.
+    rig.vendor.override_route("GET contacts", 200, json!({"count": 0, "results": []}));
+    assert_has(rig.post(question).await.refused(502, "vendor_target_not_found"), "maiagent.contacts_inbox");
+}

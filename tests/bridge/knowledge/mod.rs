@@ -1,8 +1,11 @@
-//! Vector stores, restrictions on retrieval, and contacts.
+//! Vector stores, restrictions on retrieval, contacts, and the vendor's memory.
 
 mod contacts;
+mod memory;
 mod restrictions;
 mod search;
+mod tenants;
+mod validation;
 
 use crate::rig::*;
 
@@ -17,6 +20,12 @@ async fn library(setup: Setup<'_>) -> Rig {
 
 fn file_search(ids: &[&str]) -> Value {
     json!([{"type": "file_search", "vector_store_ids": ids}])
+}
+
+/// MaiAgent's options for a turn that may retrieve only from these knowledge bases.
+fn only(bases: &[&str]) -> Value {
+    let entries: Value = bases.iter().map(|base| json!({"knowledge_base_id": base})).collect();
+    json!({"query_metadata": {"knowledge_bases": entries}})
 }
 
 /// The knowledge bases to which MaiAgent's latest message was limited.

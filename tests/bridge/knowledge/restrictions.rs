@@ -14,15 +14,7 @@ fn labelled(label: &str) -> Value {
 #[tokio::test]
 async fn require_refuses_a_turn_without_a_restriction_in_the_body_or_the_header() {
     let rig = Rig::with(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
-    let no_labels = json!({"knowledge_bases": [{"knowledge_base_id": "a"}], "label_relations": {"operator": "OR", "conditions": []}});
-    for nothing in [
-        json!(null),
-        json!({"query_metadata": no_labels}),
-        labelled(""),
-        json!({}),
-        json!({"query_metadata": {}}),
-        json!({"query_metadata": {"knowledge_bases": []}}),
-    ] {
+    for nothing in [json!(null), json!({}), json!({"query_metadata": null}), json!({"sender": "ann"})] {
         rig.post(json!({"input": "x", "maiagent": nothing}))
             .await
             .invalid("maiagent.query_metadata", "x-bridge-maiagent");
@@ -69,20 +61,22 @@ async fn a_search_that_cannot_honour_a_restriction_is_refused_on_every_path() {
     }
 }
 
-/// A document is a knowledge base, a file in it, and a set of labels as bits.
+/// A document is a knowledge base, a file or an FAQ in it, and a set of labels as bits.
 type Document = (&'static str, &'static str, u8);
 
 const BASES: [&str; 2] = [sandbox::MANUALS, sandbox::POLICIES];
 const FILES: [&str; 2] = ["f0", "f1"];
+const FAQS: [&str; 2] = ["q0", "q1"];
 
 /// What MaiAgent might show under a restriction. Where it is undocumented, `is_generous` picks the reading.
 fn visible(restriction: &Value, is_generous: bool) -> BTreeSet<Document> {
     let allows_file = |entry: &Value, file: &str| {
-        let listed = entry["chatbot_file_ids"].as_array().filter(|ids| !ids.is_empty());
+        let list = if FAQS.contains(&file) { "faq_ids" } else { "chatbot_file_ids" };
+        let listed = entry[list].as_array().filter(|ids| !ids.is_empty());
         match (entry["has_user_selected_all"].as_bool(), listed) {
             (Some(true), Some(ids)) => is_generous || !ids.contains(&json!(file)),
             (_, Some(ids)) => ids.contains(&json!(file)),
-            (Some(false), None) => is_generous,
+            (Some(false), None) if !entry[list].is_null() => is_generous,
             (_, None) => true,
         }
     };
@@ -91,9 +85,9 @@ fn visible(restriction: &Value, is_generous: bool) -> BTreeSet<Document> {
         Some(entries) => entries.iter().any(|entry| entry["knowledge_base_id"] == base && allows_file(entry, file)),
         None => true,
     };
-    let documents = BASES
-        .into_iter()
-        .flat_map(|base| FILES.into_iter().flat_map(move |file| (0..8).map(move |labels| (base, file, labels))));
+    let documents = BASES.into_iter().flat_map(|base| {
+        FILES.into_iter().chain(FAQS).flat_map(move |file| (0..8).map(move |labels| (base, file, labels)))
+    });
     documents
         .filter(|(base, file, labels)| allows_base(base, file) && matches(&restriction["label_relations"], *labels))
         .collect()
@@ -117,30 +111,61 @@ fn any_rule(random: &mut StdRng, depth: u8) -> Value {
     json!({"operator": if random.random_bool(0.5) { "AND" } else { "OR" }, "conditions": conditions})
 }
 
+fn any_entry(random: &mut StdRng, base: &str) -> Value {
+    let mut entry = json!({"knowledge_base_id": base});
+    for (list, ids) in [("chatbot_file_ids", FILES), ("faq_ids", FAQS)] {
+        match random.random_range(0..8) {
+            0 => entry[list] = json!("all"),
+            1 => entry[list] = json!(ids),
+            2 | 3 => entry[list] = json!([ids[random.random_range(0..2)]]),
+            _ => {}
+        }
+    }
+    let is_whole = entry.as_object().unwrap().len() == 1;
+    match random.random_range(0..3) {
+        0 => entry["has_user_selected_all"] = json!(is_whole),
+        1 => entry["has_user_selected_all"] = json!(if is_whole { "True" } else { "False" }),
+        _ => {}
+    }
+    entry
+}
+
 fn any_restriction(random: &mut StdRng) -> Value {
     let mut restriction = json!({});
-    if random.random_bool(0.7) {
-        let mut entries = Vec::new();
-        for base in BASES {
-            let mut entry = json!({"knowledge_base_id": base});
-            if random.random_bool(0.5) {
-                entry["has_user_selected_all"] = json!(random.random_bool(0.5));
-            }
-            if random.random_bool(0.5) {
-                entry["chatbot_file_ids"] = FILES.into_iter().filter(|_| random.random_bool(0.6)).collect();
-            }
-            entries.extend(random.random_bool(0.7).then_some(entry));
+    let mut entries = Vec::new();
+    for base in BASES {
+        if random.random_bool(0.6) {
+            entries.push(any_entry(random, base));
         }
-        restriction["knowledge_bases"] = entries.into();
     }
-    if random.random_bool(0.5) {
+    if entries.is_empty() || random.random_bool(0.4) {
         restriction["label_relations"] = any_rule(random, 1);
+    }
+    if !entries.is_empty() {
+        restriction["knowledge_bases"] = entries.into();
     }
     restriction
 }
 
+/// What a restriction allows by the manual: of an entry with a list, only what it lists.
+fn allowed(restriction: &Value) -> BTreeSet<Document> {
+    let mut restriction = restriction.clone();
+    for entry in restriction["knowledge_bases"].as_array_mut().into_iter().flatten() {
+        let has_list = entry.get("chatbot_file_ids").or(entry.get("faq_ids")).is_some();
+        entry["has_user_selected_all"] = json!(!has_list);
+        for list in ["chatbot_file_ids", "faq_ids"] {
+            if entry[list] == "all" {
+                entry[list] = Value::Null;
+            } else if has_list && entry[list].is_null() {
+                entry[list] = json!([]);
+            }
+        }
+    }
+    visible(&restriction, false)
+}
+
 #[tokio::test]
-async fn no_request_is_ever_shown_more_than_its_model_sets() {
+async fn no_request_is_ever_shown_more_than_it_or_its_model_allows() {
     let mut random = StdRng::seed_from_u64(16);
     let set: Vec<Value> = (0..40).map(|_| any_restriction(&mut random)).collect();
     let table = |(number, restriction)| {
@@ -169,13 +194,11 @@ async fn no_request_is_ever_shown_more_than_its_model_sets() {
             continue;
         };
         let sent = &message.body["message"]["queryMetadata"];
+        let of_both = &allowed(set) & &allowed(&requested);
         for is_generous in [false, true] {
-            assert!(
-                visible(sent, is_generous).is_subset(&visible(set, is_generous)),
-                "set {set}, requested {requested}, sent {sent}"
-            );
+            assert!(visible(sent, is_generous).is_subset(&of_both), "set {set}, requested {requested}, sent {sent}");
         }
-        narrowed += usize::from(visible(sent, true).len() < visible(set, true).len());
+        narrowed += usize::from(visible(sent, true).len() < allowed(set).len());
     }
     assert!(narrowed > 200, "only {narrowed} requests narrowed anything");
 }
@@ -184,9 +207,8 @@ async fn no_request_is_ever_shown_more_than_its_model_sets() {
 async fn a_direct_search_takes_a_required_restriction_from_the_body_or_the_header() {
     let rig = library(Setup { model: "maiagent.require = ['query_metadata']", ..Setup::default() }).await;
     let path = "/v1/vector_stores/vs_manuals/search";
-    let only = |base| json!({"query_metadata": {"knowledge_bases": [{"knowledge_base_id": base}]}});
-    let in_body = json!({"query": QUESTION, "maiagent": only(sandbox::MANUALS)});
-    let gateway = |base| rig.client.header("x-bridge-maiagent", &only(base).to_string());
+    let in_body = json!({"query": QUESTION, "maiagent": only(&[sandbox::MANUALS])});
+    let gateway = |base| rig.client.header("x-bridge-maiagent", &only(&[base]).to_string());
     for reply in [
         rig.client.post_to(path, in_body.clone()).await,
         gateway(sandbox::MANUALS).post_to(path, json!({"query": QUESTION})).await,

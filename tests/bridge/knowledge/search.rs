@@ -36,7 +36,8 @@ async fn maiagent_and_every_other_kind_give_the_same_items_and_citations() {
                     [&item["results"][0]["text"], &item["results"][0]["file_id"]],
                     [&json!(PASSAGE), &citation["file_id"]]
                 );
-                assert_eq!([&item["results"][0]["score"], &item["results"][1]["score"]], [1.0, 0.5]);
+                let scores = if model == "mai" { [1.0, 0.5] } else { [0.0, 0.0] };
+                assert_eq!([&item["results"][0]["score"], &item["results"][1]["score"]], scores);
             }
             if model == "mai" {
                 assert_eq!(
@@ -130,6 +131,8 @@ async fn stores_are_listed_searched_and_paged_for_the_tenants_that_may_see_them(
 
     let search =
         async |more| all.post_to("/v1/vector_stores/vs_manuals/search", with(json!({"query": QUESTION}), more)).await;
+    let hits = json!([{"text": "Less.", "score": 0.5}, {"text": PASSAGE, "score": 1.0}]);
+    rig.vendor.override_route(&format!("POST knowledge-bases/{}/search", sandbox::MANUALS), 200, hits);
     assert_eq!(field(search(json!({})).await, "/score"), json!([1.0, 0.5]));
     for narrower in [json!({"max_num_results": 1}), json!({"ranking_options": {"score_threshold": 0.6}})] {
         assert_eq!(field(search(narrower).await, "/content/0/text"), json!([PASSAGE]));
@@ -140,6 +143,31 @@ async fn stores_are_listed_searched_and_paged_for_the_tenants_that_may_see_them(
     {
         assert_has(write.error(), "MaiAgent's console");
     }
+}
+
+#[tokio::test]
+async fn hits_without_a_score_pass_a_threshold_and_come_from_each_store_by_rank() {
+    let rig = library(Setup::default()).await;
+    let ranking = json!({"max_num_results": 2, "ranking_options": {"score_threshold": 0.1}});
+    let query = with(json!({"query": QUESTION}), ranking.clone());
+    let direct = rig.client.post_to("/v1/vector_stores/vs_manuals/search", query).await;
+    assert_eq!(direct.listed(), [PASSAGE, "The kettle has a warranty of two years."]);
+
+    let tool = with(file_search(&["vs_manuals", "vs_policies"])[0].take(), ranking);
+    rig.script([search_call()]);
+    let body = json!({"model": "chat", "input": "x", "tools": [tool], "include": ["file_search_call.results"]});
+    let reply = rig.turn(body, [say("Monthly.")]).await;
+    let results = reply.output()[0]["results"].as_array().unwrap();
+    assert_eq!(results.iter().map(|hit| &hit["filename"]).collect::<Vec<_>>(), ["kettle-manual.pdf", "refunds.pdf"]);
+}
+
+#[tokio::test]
+async fn a_deleted_file_is_not_listed() {
+    let rig = library(Setup::default()).await;
+    let files = ["deleted", "deleting", "processing"].map(|status| json!({"filename": status, "status": status}));
+    rig.vendor.override_route(&format!("GET knowledge-bases/{}/files", sandbox::MANUALS), 200, json!(files));
+    let list = rig.client.get("/v1/vector_stores/vs_manuals/files").await.body;
+    assert_eq!((list["data"].as_array().unwrap().len(), &list["data"][0]["status"]), (1, &json!("in_progress")));
 }
 
 #[tokio::test]

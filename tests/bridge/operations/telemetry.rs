@@ -212,7 +212,7 @@ async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content
         assert_eq!(&attribute(&turn.attributes, "gen_ai.response.id"), reply.id());
         assert!(["vendor mai", "store commit"].iter().all(|name| named(name).parent_span_id == turn.span_id));
         assert_eq!(
-            calls.lock().unwrap()[1].0["traceparent"],
+            calls.lock().unwrap().last().unwrap().0["traceparent"],
             format!("00-{TRACE}-{}-01", hex(&named("vendor mai").span_id))
         );
 
