@@ -3,6 +3,7 @@
 mod bounds;
 mod damage;
 mod deleting;
+mod every_route;
 mod fairness;
 mod faults;
 mod formats;
