@@ -19,6 +19,8 @@ pub(super) struct Application {
     window: usize,
     edits: bool,
     changes_instructions: bool,
+    /// Whether a visitor may go on from a copy of somebody's messages.
+    shares_chats: bool,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -84,6 +86,7 @@ impl Application {
             window: if replays && random.random_bool(0.3) { random.random_range(1..3) } else { usize::MAX },
             edits: replays && random.random_bool(0.3),
             changes_instructions: random.random_bool(0.3),
+            shares_chats: random.random_bool(0.3),
         }
     }
 
@@ -91,7 +94,7 @@ impl Application {
     pub(super) fn replays_faithfully(&self) -> bool {
         use SecretPlace::*;
         let keeps_all = matches!(self.secret_place, Nowhere | FirstQuestion | Instructions | Metadata | ServerResult);
-        keeps_all && self.window == usize::MAX && !self.edits
+        keeps_all && self.window == usize::MAX && !self.edits && !self.shares_chats
     }
 
     fn is_by_id(&self) -> bool {
@@ -116,8 +119,26 @@ impl Client {
         }
     }
 
+    /// Makes another person, who has copied this one's messages without their ids, if they hold no secret.
+    pub(super) fn visitor(&self, person: usize) -> Option<Self> {
+        let application = self.application;
+        // A tolerant history believes the `user`.
+        let is_one_person = application.mode == Some(HistoryMode::Tolerant) && application.name == Name::OneUserForAll;
+        if !application.shares_chats || is_one_person || application.secret_place == SecretPlace::FirstQuestion {
+            return None;
+        }
+        let copy = |item: &Item| match item {
+            Item::Message(message) => Some(Item::Message(Message { origin: None, ..message.clone() })),
+            _ => None,
+        };
+        let copied: Vec<Item> = self.exchanges.iter().flat_map(|(items, _)| items).filter_map(copy).collect();
+        let is_public = !copied.is_empty() && lines_of(&copied).iter().all(|line| !line.contains("secret"));
+        let application = Application { way: Way::Replay, edits: false, ..application };
+        is_public.then(|| Self { exchanges: vec![(copied, None)], ..Self::new(person, application) })
+    }
+
     pub(super) fn secret(&self) -> String {
-        format!("secret {}", self.person)
+        format!("secret {};", self.person)
     }
 
     /// Lists all that the latest request says. A cleared result says nothing.

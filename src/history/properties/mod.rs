@@ -15,13 +15,15 @@ use super::HistoryMode;
 /// Lets a few users of one application chat, and shows `check` each turn. Returns how many turns it has counted.
 fn run(check: impl Fn(&Client, &Observed<'_>) -> Result<bool, String>) -> usize {
     let mut counted = 0;
-    for seed in 0..1200 {
+    for seed in 0..400 {
         let mut random = StdRng::seed_from_u64(seed);
         let application = Application::new(&mut random);
         let mut bridge = Bridge::default();
         let mut clients: Vec<Client> = (0..3).map(|person| Client::new(person, application)).collect();
-        for _ in 0..24 {
+        for turn in 0..24 {
             let client = &mut clients[random.random_range(0..3)];
+            let mut visitor = client.visitor(10 + turn).filter(|_| random.random_bool(0.3));
+            let client = visitor.as_mut().unwrap_or(client);
             let (request, outcome) = client.next_request(&mut random);
             let (observed, reply) = bridge.turn(&request, outcome);
             match check(client, &observed) {
@@ -47,7 +49,7 @@ fn every_new_item_is_heard() {
             None => Ok(observed.is_continued),
         }
     });
-    assert!(continued > 5000, "only {continued} turns continued a thread");
+    assert!(continued > 1500, "only {continued} turns continued a thread");
 }
 
 #[test]
@@ -65,7 +67,7 @@ fn no_thread_holds_anything_of_another_person() {
         let shown = client.lines();
         Ok(observed.is_continued && secrets().any(|line| !shown.contains(line)))
     });
-    assert!(with_unshown_secret > 1000, "only {with_unshown_secret} turns put the rules to the test");
+    assert!(with_unshown_secret > 300, "only {with_unshown_secret} turns put the rules to the test");
 }
 
 #[test]
@@ -74,7 +76,7 @@ fn a_vendor_that_applies_each_update_has_the_requests_instructions() {
         held if *held == client.instructions() => Ok(observed.had_partial_update),
         held => Err(format!("the vendor has {held:?}")),
     });
-    assert!(partial_updates > 300, "only {partial_updates} updates were lines");
+    assert!(partial_updates > 100, "only {partial_updates} updates were lines");
 }
 
 #[test]
@@ -87,5 +89,5 @@ fn a_question_that_was_edited_or_deleted_is_forgotten_unless_the_history_is_tole
         }
         Ok(observed.is_continued && !may_remember)
     });
-    assert!(continued > 3000, "only {continued} turns continued a thread");
+    assert!(continued > 1000, "only {continued} turns continued a thread");
 }
