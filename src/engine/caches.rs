@@ -9,7 +9,7 @@ use crate::model::{Blob, ConfigurationUpdate, Digest, Error, Tenant};
 use crate::observe::METRICS;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
-use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in, only_client_tools};
+use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in};
 use crate::vendors::Profile;
 
 /// A clone shares the entries.
@@ -22,26 +22,33 @@ pub(super) struct Caches {
     updates: Cache<Digest, (Arc<ConfigurationUpdate>, usize)>,
 }
 
-/// A `tools` array that is at hand, or that an earlier turn left in the store. Of that, only the client's own tools count.
+/// A `tools` array that is at hand, or that an earlier turn left in the store.
 pub(super) struct ToolSource {
     pub(super) path: String,
     pub(super) digest: Digest,
     json: Option<Bytes>,
+    /// Keeps what is inherited of a stored list.
+    inherited: fn(Bytes) -> Bytes,
 }
 
 impl ToolSource {
     pub(super) fn given(path: impl Into<String>, blob: &Blob) -> Self {
-        Self { path: path.into(), digest: blob.digest, json: Some(blob.bytes.clone()) }
+        Self {
+            path: path.into(),
+            digest: blob.digest,
+            json: Some(blob.bytes.clone()),
+            inherited: std::convert::identity,
+        }
     }
 
-    pub(super) fn stored(path: &str, digest: Digest) -> Self {
-        Self { path: path.to_owned(), digest, json: None }
+    pub(super) fn stored(path: &str, digest: Digest, inherited: fn(Bytes) -> Bytes) -> Self {
+        Self { path: path.to_owned(), digest, json: None, inherited }
     }
 
     async fn load(&self, store: &Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
         match &self.json {
             Some(json) => Ok(json.clone()),
-            None => Ok(only_client_tools(store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone)?)),
+            None => Ok((self.inherited)(store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone)?)),
         }
     }
 }

@@ -19,6 +19,7 @@ mod reply;
 
 mod prepare;
 
+mod sealed_calls;
 mod state;
 
 mod caches;

@@ -13,7 +13,7 @@ use super::commit::{StorageTarget, TurnWrite};
 use super::context::{ContextRows, Message, Sources, VendorContext};
 use super::prepare::{Access, Files, Plan, Planned, Route};
 use super::reply::{self, Downstream, OutputBuilder, Reply, ReplyReader, Sink, TextFlow, Verdict, usage};
-use super::server_tools::{Runner, ToolProgress, ToolRows, approvals, recovery, reports, retries};
+use super::server_tools::{Runner, ToolProgress, ToolRows, approvals, reports, retries};
 use super::state::Engine;
 use super::{announce, compaction, notes, stored};
 use crate::catalog::Model;
@@ -172,7 +172,6 @@ impl<'a> Turn<'a> {
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
         retries::check(&engine.store, plan).await?;
-        let recovered = Box::pin(recovery::recover(engine, plan, self.files)).await?;
         let approvals = approvals::spend(&engine.store, plan).await?;
         let attempt = self.open(route.clone()).await?;
         let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
@@ -180,7 +179,7 @@ impl<'a> Turn<'a> {
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
         self.output.downstream.sink().set_end_users(plan.end_users.clone());
         self.output.downstream.event(TurnEvent::Started(&header));
-        self.tools = ToolProgress::start(plan, approvals, recovered, &mut self.output);
+        self.tools = ToolProgress::start(plan, approvals, &mut self.output);
 
         match self.generate(attempt).await {
             Ok(answer) => Box::pin(self.commit(header, target, answer)).await,

@@ -17,6 +17,7 @@ mod fingerprint;
 mod heard;
 mod input;
 mod instructions;
+mod place;
 #[cfg(test)]
 mod properties;
 mod question;
@@ -35,6 +36,7 @@ pub(crate) use self::evidence::{HistoryMode, Loss, Proof};
 pub(crate) use self::heard::Heard;
 pub(crate) use self::input::{InputItem, ItemSource, drop_replaced};
 pub(crate) use self::instructions::{InstructionUpdate, Instructions};
+pub(crate) use self::place::Place;
 pub(crate) use self::request::{Destination, Identity, Request};
 pub(crate) use self::rounds::{by_round, with_late_outputs_as_messages};
 pub(crate) use self::search::{Lead, choose_lead, ending_keys, leads, leads_at, points_with_ids};

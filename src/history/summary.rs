@@ -48,14 +48,6 @@ impl Default for HistorySummary {
 }
 
 impl HistorySummary {
-    /// Returns a digest of the user's latest message.
-    pub(crate) fn question_digest(&self) -> Option<u64> {
-        match self.question? {
-            Entry::Question(digest) => Some(digest),
-            _ => None,
-        }
-    }
-
     /// Estimates the tokens of items as a summary counts them. System messages count with the instructions instead.
     pub(crate) fn tokens_in(items: &[Item]) -> u64 {
         items.iter().filter(|item| item.as_system_message().is_none()).map(tokens::in_item).sum()

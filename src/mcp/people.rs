@@ -13,6 +13,8 @@ use crate::sync::lock;
 #[derive(Clone, Default)]
 pub(crate) struct Owner {
     id: Digest,
+    /// Whether a request has shown who it is. Otherwise it is the first turn of a history that may never go on.
+    is_shown: bool,
     /// The end users whose erasure ends the session.
     end_users: Vec<Digest>,
 }
@@ -24,14 +26,15 @@ struct Entry<T> {
     end_users: Vec<Digest>,
     /// A session on which no tool was called has no state to lose.
     has_called: bool,
+    is_shown: bool,
     used_at: Instant,
 }
 
 impl Owner {
     /// `person` stands for an end user, a chat or a history of this tenant.
-    pub(crate) fn new(tenant: &Tenant, person: Digest, settings: &Settings) -> Self {
+    pub(crate) fn new(tenant: &Tenant, person: Digest, is_shown: bool, settings: &Settings) -> Self {
         let end_users = settings.end_user_ids().map(|id| end_user(tenant, id)).collect();
-        Self { id: person.then([tenant.name().as_bytes()]), end_users }
+        Self { id: person.then([tenant.name().as_bytes()]), is_shown, end_users }
     }
 }
 
@@ -45,7 +48,8 @@ impl<T: Default> People<T> {
         let key = server.then([owner.id.0.as_slice()]);
         let mut entries = lock(&self.0);
         if entries.len() >= MAX_ENTRIES && !entries.contains_key(&key) {
-            let least_needed = entries.iter().min_by_key(|(_, entry)| (entry.has_called, entry.used_at));
+            let least_needed =
+                entries.iter().min_by_key(|(_, entry)| (entry.has_called, entry.is_shown, entry.used_at));
             if let Some(&least_needed) = least_needed.map(|(key, _)| key) {
                 entries.remove(&least_needed);
             }
@@ -54,12 +58,14 @@ impl<T: Default> People<T> {
             value: Arc::default(),
             end_users: Vec::new(),
             has_called: false,
+            is_shown: false,
             used_at: Instant::now(),
         });
         if !owner.end_users.is_empty() {
             entry.end_users.clone_from(&owner.end_users);
         }
         entry.has_called |= is_for_call;
+        entry.is_shown |= owner.is_shown;
         entry.used_at = Instant::now();
         entry.value.clone()
     }
@@ -88,21 +94,22 @@ mod tests {
     use super::*;
 
     fn owner(number: usize) -> Owner {
-        Owner { id: Digest::of([number.to_string().as_bytes()]), end_users: Vec::new() }
+        Owner { id: Digest::of([number.to_string().as_bytes()]), is_shown: number == 0, end_users: Vec::new() }
     }
 
     #[test]
-    fn one_who_has_called_a_tool_outlasts_a_crowd_that_has_not_but_not_an_idle_hour() {
+    fn one_who_has_called_a_tool_outlasts_a_crowd_of_strangers_but_not_an_idle_hour() {
         let people = People::<()>::new();
         let server = Digest::default();
         let kept = Arc::downgrade(&people.get(server, &owner(0), true));
         for number in 1..MAX_ENTRIES + 100 {
-            people.get(server, &owner(number), false);
+            people.get(server, &owner(number), true);
         }
+        people.get(server, &owner(1), false);
         assert_eq!((lock(&people.0).len(), kept.strong_count()), (MAX_ENTRIES, 1));
 
         people.remove_idle(Instant::now() + MAX_IDLE_WITHOUT_CALL);
-        assert_eq!((lock(&people.0).len(), kept.strong_count()), (1, 1));
+        assert_eq!((lock(&people.0).len(), kept.strong_count()), (MAX_ENTRIES - 1, 1));
 
         people.remove_idle(Instant::now() + MAX_IDLE);
         assert_eq!(kept.strong_count(), 0);

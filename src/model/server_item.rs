@@ -145,7 +145,8 @@ impl CallFailure {
     pub(crate) fn is_in_doubt(&self) -> bool {
         match self {
             Self::Tool(_) => false,
-            Self::Protocol { code, .. } => *code == Self::INTERNAL_ERROR,
+            // The SDKs give the first two for a closed connection and a time-out, which a gateway may pass on.
+            Self::Protocol { code, .. } => [-32000, -32001, Self::INTERNAL_ERROR].contains(code),
             // A gateway gives these whether or not the server had the request. A 3xx may follow one that was carried out.
             Self::Http { status, .. } => !(400..500).contains(status) || *status == 408,
         }

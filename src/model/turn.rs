@@ -73,6 +73,12 @@ impl Settings {
         [&self.user, &self.safety_identifier].into_iter().flatten().map(String::as_str).filter(|id| !id.is_empty())
     }
 
+    /// Hashes those ids, if it has any.
+    pub(crate) fn named_end_user(&self) -> Option<Digest> {
+        let ids = [&self.user, &self.safety_identifier].map(|id| id.as_deref().unwrap_or_default().as_bytes());
+        self.end_user_ids().next().map(|_| Digest::of(ids))
+    }
+
     /// Hashes the fields by which an application tells its end users apart.
     pub(crate) fn end_user(&self) -> Digest {
         let fields = [&self.user, &self.safety_identifier, &self.prompt_cache_key];

@@ -265,7 +265,7 @@ impl Store {
         self.call("rows", || self.storage().rows(tenant, keys)).await
     }
 
-    async fn keys_of_each(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
+    pub(crate) async fn keys_of_each(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
         if scans.is_empty() {
             return Ok(Vec::new());
         }

@@ -59,7 +59,7 @@ pub(crate) fn without_secrets(url: &str) -> String {
 }
 
 /// Saves parsing the usual list.
-pub(super) fn may_have_mcp_tool(list: &Blob) -> bool {
+pub(crate) fn may_have_mcp_tool(list: &Blob) -> bool {
     memchr::memmem::find(&list.bytes, b"\"mcp\"").is_some()
 }
 

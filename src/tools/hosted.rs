@@ -78,7 +78,12 @@ impl ApprovalRule {
         if !fields::is_string(rule) {
             let mut rule = Fields::of(rule)?;
             let always = rule.nested("always", ToolFilter::parse)?;
-            return Ok(Self { always, never: rule.nested("never", ToolFilter::parse)? });
+            let never = rule.nested("never", ToolFilter::parse)?;
+            // A filter that says nothing would waive every approval.
+            return Ok(Self {
+                always,
+                never: never.filter(|never| never.tool_names.is_some() || never.read_only.is_some()),
+            });
         }
         match fields::parse::<String>(rule)?.as_str() {
             "always" => Ok(Self::default()),

@@ -1,4 +1,4 @@
-//! What of a tool list is stored, and what a later turn inherits: only the tools that the client runs.
+//! What of a tool list is stored, and what a later turn inherits of it.
 
 use bytes::Bytes;
 use serde_json::{Value, json};
@@ -19,23 +19,30 @@ pub(crate) fn for_storage(list: &Blob) -> Result<Blob, Error> {
     Ok(Blob::new(json.to_string()))
 }
 
-/// Removes the tools that the bridge or a vendor would run. Each request must ask for those itself.
-pub(crate) fn only_client_tools(list: Bytes) -> Bytes {
+/// Keeps of a request's `tools` only those that the client runs.
+pub(crate) fn inherited_from_request(list: Bytes) -> Bytes {
+    retained(list, |kind| {
+        ["function", "custom", "namespace", "tool_search"].contains(&kind) || HOSTED_TOOLS_AT_CLIENT.contains(&kind)
+    })
+}
+
+/// An item stays in its history, and so do its tools. Those that the bridge would run need each request's own asking.
+pub(crate) fn inherited_from_item(list: Bytes) -> Bytes {
+    retained(list, |kind| !["mcp", "file_search"].contains(&kind))
+}
+
+fn retained(list: Bytes, keeps_kind: fn(&str) -> bool) -> Bytes {
+    let is_kept = |tool: &Value| keeps_kind(tool["type"].as_str().unwrap_or("function"));
     let mut json: Value = serde_json::from_slice(&list).unwrap_or_default();
-    if tools_in(&mut json).into_iter().all(|tool| is_run_by_client(tool)) {
+    if tools_in(&mut json).into_iter().all(|tool| is_kept(tool)) {
         return list;
     }
     if let Value::Array(tools) = &mut json {
-        tools.retain(is_run_by_client);
+        tools.retain(is_kept);
     }
     let changes = json.pointer_mut("/configuration_update/tools").and_then(Value::as_object_mut);
     for entries in changes.into_iter().flat_map(|changes| changes.values_mut()).filter_map(Value::as_array_mut) {
-        entries.retain(|entry| entry.get("definition").is_none_or(is_run_by_client));
+        entries.retain(|entry| entry.get("definition").is_none_or(is_kept));
     }
     json.to_string().into()
-}
-
-fn is_run_by_client(tool: &Value) -> bool {
-    let kind = tool["type"].as_str().unwrap_or("function");
-    ["function", "custom", "namespace", "tool_search"].contains(&kind) || HOSTED_TOOLS_AT_CLIENT.contains(&kind)
 }

@@ -21,11 +21,11 @@ use bytes::Bytes;
 use indexmap::IndexMap;
 use serde_json::value::RawValue;
 
-pub(crate) use credentials::{Credentials, take_credentials, without_secrets};
+pub(crate) use credentials::{Credentials, may_have_mcp_tool, take_credentials, without_secrets};
 pub(crate) use declaration::{HostedFields, HostedTool, ToolList, tool_name};
 pub(crate) use form::{FittedTool, SentTool};
 pub(crate) use hosted::{FileSearchTool, McpTool, Ranking};
-pub(crate) use inherited::{for_storage, only_client_tools};
+pub(crate) use inherited::{for_storage, inherited_from_item, inherited_from_request};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
 pub(crate) use selection::plain_functions_in;

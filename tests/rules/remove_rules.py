@@ -12,7 +12,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 ROOT = Path(__file__).parents[2]
-COPY = ROOT / "target/rules"
+COPY = ROOT / "target/rules/source"
+# Cargo would take the copy's build for the project's own, so they share no folder.
+BUILD = ROOT / "target/rules/build"
 
 HEARD = "every_new_item_is_heard"
 PRIVATE = "no_thread_holds_anything_of_another_person"
@@ -116,7 +118,7 @@ def copy_with_switches():
 
 
 def run_tests(name_filter, without_rule):
-    environment = {**os.environ, "CARGO_TARGET_DIR": str(ROOT / "target"), "WITHOUT_RULE": without_rule}
+    environment = {**os.environ, "CARGO_TARGET_DIR": str(BUILD), "WITHOUT_RULE": without_rule}
     command = ["cargo", "test", "--locked", "--lib", f"history::properties::{name_filter}"]
     return subprocess.run(command, cwd=COPY, env=environment, capture_output=True, text=True, check=False)
 

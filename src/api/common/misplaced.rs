@@ -22,7 +22,8 @@ pub(in crate::api) fn check_body(body: &Fields<'_>) -> Result<(), Error> {
 pub(super) fn check_nested(object: &Fields<'_>) -> Result<(), Error> {
     for (name, value) in object.iter() {
         let is_structured = fields::is_object(value) || fields::is_array(value);
-        if is_spelling_of(name, "querymetadata") || (is_structured && is_restriction(name)) {
+        let is_json_text = name == "maiagent" && value.get().starts_with("\"{");
+        if is_spelling_of(name, "querymetadata") || is_json_text || (is_structured && is_restriction(name)) {
             return Err(misplaced(name));
         }
     }

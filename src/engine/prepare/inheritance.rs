@@ -9,7 +9,7 @@ use crate::engine::caches::ToolSource;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
 use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
 use crate::store::{Inherited, Label, Record};
-use crate::tools::{Source, folded, for_storage};
+use crate::tools::{Source, folded, for_storage, inherited_from_item, inherited_from_request};
 use crate::vendors::is_vendor_options;
 
 /// The request's tool lists as they are stored, which is without the addresses and credentials of MCP servers.
@@ -71,14 +71,14 @@ pub(super) fn tool_sources(
     }
     match (&request.tools, inherited.tools) {
         (Some(list), _) => sources.push(ToolSource::given("tools", list)),
-        (None, Some(digest)) => sources.push(ToolSource::stored("tools", digest)),
+        (None, Some(digest)) => sources.push(ToolSource::stored("tools", digest, inherited_from_request)),
         (None, None) => {}
     }
     for &digest in &inherited.loaded_tools {
         let mut brought = request.input.tool_lists.iter().zip(&stored.loaded);
         sources.push(match brought.rfind(|(_, (_, stored))| stored.digest == digest) {
             Some(((index, list), _)) => ToolSource::given(format!("input[{index}].tools"), list),
-            None => ToolSource::stored("input.tools", digest),
+            None => ToolSource::stored("input.tools", digest, inherited_from_item),
         });
     }
     sources

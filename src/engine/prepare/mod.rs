@@ -3,6 +3,7 @@
 mod attachments;
 mod constraints;
 mod inheritance;
+mod logged_calls;
 mod notices;
 mod past;
 mod person;
@@ -18,6 +19,7 @@ mod uploads;
 pub(super) use self::attachments::Files;
 pub(super) use self::constraints::{ValidReply, Violations};
 pub(crate) use self::inheritance::loaded_tools;
+pub(super) use self::logged_calls::{Asker, LoggedRound};
 pub(crate) use self::past::{Access, lease, load_system_messages};
 pub(super) use self::plan::{Plan, Planned};
 pub(crate) use self::references::expand_references;

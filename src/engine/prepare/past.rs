@@ -3,12 +3,16 @@
 use std::borrow::Cow;
 use std::time::Duration;
 
+use super::logged_calls::{LoggedCalls, Named};
 use super::references::expand_references;
+use crate::catalog::Model;
+use crate::engine::state::Engine;
 use crate::history::{self, Echo, History, HistorySummary, InputItem, ItemSource, StoredParent, SystemMessages};
 use crate::model::{
-    Continuation, Entry, Error, ErrorKind, Item, Message, Tenant, TurnId, TurnRequest, now_seconds, quoted,
+    Blob, Continuation, Entry, Error, ErrorKind, Item, Message, Tenant, TurnId, TurnRequest, now_seconds, quoted,
 };
 use crate::store::{Inherited, Key, Lease, Leased, Record, Store, StoreError};
+use crate::tools::may_have_mcp_tool;
 
 /// What is stored of the history that a request names. A replay names nothing.
 #[derive(Default)]
@@ -37,18 +41,27 @@ pub(crate) enum Access {
 
 /// Loads the turn that the request follows, and adds the entries that are new to it.
 pub(super) async fn load(
-    store: &Store,
+    engine: &Engine,
     tenant: &Tenant,
-    request: &TurnRequest,
+    request: &mut TurnRequest,
+    model: &Model,
     entries: Vec<(usize, Entry)>,
     access: Access,
 ) -> Result<Loaded, Error> {
+    let store = &engine.store;
     let mut past = Past::named(store, tenant, &request.continuation, access).await?;
     let input = history::by_round(expand_references(store, tenant, "input", entries).await?);
+    let mut logged = LoggedCalls::default();
+    if engine.has_mcp_servers() && may_hear_calls(request, model, &past) {
+        logged = Box::pin(LoggedCalls::find(engine, tenant, request, past.named_parent(), &input)).await?;
+    }
+    let mut additions = Additions { logged, files: &mut request.input.files };
     let history = match &past.record {
-        None => past.first_history(input, request.settings.store)?,
-        Some(_) if past.is_edited() => Box::pin(past.history_after_deletion(store, tenant, input)).await?,
-        Some(parent) => match past.history_after(store, tenant, parent, input).await? {
+        None => past.first_history(input, request.settings.store, &mut additions)?,
+        Some(_) if past.is_edited() => {
+            Box::pin(past.history_after_deletion(store, tenant, input, &mut additions)).await?
+        }
+        Some(parent) => match past.history_after(store, tenant, parent, input, &mut additions).await? {
             Some(history) => history,
             None => return Ok(Loaded::Retry(Box::new(parent.clone()))),
         },
@@ -57,10 +70,33 @@ pub(super) async fn load(
     Ok(Loaded::New(past, history))
 }
 
+/// A replay for a model without MCP tools, such as a request for a chat's title, is told of no call.
+fn may_hear_calls(request: &TurnRequest, model: &Model, past: &Past) -> bool {
+    let mut lists = request.tools.iter().chain(request.input.tool_lists.iter().map(|(_, list)| list));
+    let has_tools = !model.settings.mcp_servers.is_empty() || lists.any(may_have_mcp_tool);
+    !request.thread_hints.is_detached && (has_tools || !past.is_replay())
+}
+
+/// The calls that go into the input, and the request's files, which get the images in their results.
+struct Additions<'a> {
+    logged: LoggedCalls,
+    files: &'a mut Vec<Blob>,
+}
+
 impl Past {
     /// Whether the request brings its whole history, and names neither a response nor a conversation.
     pub(crate) fn is_replay(&self) -> bool {
         self.record.is_none() && self.lease.is_none()
+    }
+
+    /// Returns what the request names, as logged calls are found by it.
+    pub(crate) fn named_parent(&self) -> Named {
+        match (&self.record, &self.lease) {
+            (Some(parent), None) => Named::Response(parent.id),
+            (Some(head), Some(_)) => Named::Conversation(Key::turn(head.id)),
+            (None, Some(lease)) => Named::Conversation(Key::conversation(lease.id)),
+            (None, None) => Named::Nothing,
+        }
     }
 
     /// Whether items have been deleted from the conversation since its last turn. No thread continues from that turn.
@@ -85,8 +121,11 @@ impl Past {
         if let Some(parent) = self.record.as_ref().filter(|_| history.parent.is_some()) {
             let field = if self.lease.is_some() { "conversation" } else { "previous_response_id" };
             if !parent.is_complete {
-                let message = "the vendor's copy of this history cannot be continued, and ours lacks the turns made \
-                    with store: false; send the whole history as input instead";
+                let message = format!(
+                    "the vendor's copy of this history cannot be continued, after a failure or with other \
+                    options, and ours lacks the turns made \
+                    with store: false; send the whole history as input, without {field}"
+                );
                 return Err(Error::new(ErrorKind::HistoryNotStored, message).at(field));
             }
             let mut earlier = store.items_through(tenant, parent).await.map_err(|cause| match cause {
@@ -120,8 +159,13 @@ impl Past {
         }
     }
 
-    fn first_history(&self, input: Vec<InputItem>, keeps_content: bool) -> Result<History, Error> {
-        let mut input = history::with_late_outputs_as_messages(&[], self.after_pending(input));
+    fn first_history(
+        &self,
+        input: Vec<InputItem>,
+        keeps_content: bool,
+        additions: &mut Additions<'_>,
+    ) -> Result<History, Error> {
+        let mut input = self.completed(&[], input, additions)?;
         let mut system_messages = SystemMessages::default();
         // Pending items stay where they are listed, and the next turn inherits no leading message that is not stored.
         if self.lease.as_ref().is_none_or(|lease| lease.pending.is_empty() && keeps_content) {
@@ -138,6 +182,7 @@ impl Past {
         tenant: &Tenant,
         parent: &Record,
         input: Vec<InputItem>,
+        additions: &mut Additions<'_>,
     ) -> Result<Option<History>, Error> {
         let mut system_messages = load_system_messages(store, tenant, &parent.inherited).await?;
         if let Some(last) = parent.inherited.later_system_messages {
@@ -165,7 +210,7 @@ impl Past {
             has_content: parent.is_complete,
         };
         let Echo::New(input) = history::without_repeats(input, &stored, &mut system_messages) else { return Ok(None) };
-        let input = history::with_late_outputs_as_messages(items, self.after_pending(input));
+        let input = self.completed(items, input, additions)?;
         History::after(parent.id, summary, output, system_messages, input).map(Some)
     }
 
@@ -175,8 +220,8 @@ impl Past {
         store: &Store,
         tenant: &Tenant,
         input: Vec<InputItem>,
+        additions: &mut Additions<'_>,
     ) -> Result<History, Error> {
-        let input = self.after_pending(input);
         let (Some(head), Some(lease)) = (&mut self.record, &self.lease) else { return Err(StoreError::Gone.into()) };
         head.place.deleted = lease.conversation.deleted.clone().unwrap_or_default();
         head.inherited = lease.conversation.inherited.clone().unwrap_or(std::mem::take(&mut head.inherited));
@@ -185,17 +230,26 @@ impl Past {
         let mut system_messages = load_system_messages(store, tenant, &head.inherited).await?;
         // The kept items have the later ones.
         system_messages.later.clear();
-        let input = history::with_late_outputs_as_messages(&kept, input);
+        let input = self.completed(&kept, input, additions)?;
         let kept = kept.into_iter().map(|item| InputItem { source: ItemSource::Stored, item });
         History::new(system_messages, kept.chain(input).collect())
     }
 
-    /// Puts the items that wait in the conversation before the input.
-    fn after_pending(&self, input: Vec<InputItem>) -> Vec<InputItem> {
-        let Some(lease) = self.lease.as_ref().filter(|lease| !lease.pending.is_empty()) else { return input };
-        let pending = lease.pending.iter().cloned();
-        let pending = pending.map(|listed| InputItem { source: ItemSource::Pending(listed.id), item: listed.item });
-        history::by_round(pending.chain(input).collect())
+    /// Returns all that follows the `stored` items: what waits in the conversation, the input, and the logged calls.
+    fn completed(
+        &self,
+        stored: &[Item],
+        mut input: Vec<InputItem>,
+        additions: &mut Additions<'_>,
+    ) -> Result<Vec<InputItem>, Error> {
+        if let Some(lease) = self.lease.as_ref().filter(|lease| !lease.pending.is_empty()) {
+            let pending = lease.pending.iter().cloned();
+            let pending = pending.map(|listed| InputItem { source: ItemSource::Pending(listed.id), item: listed.item });
+            input = history::by_round(pending.chain(input).collect());
+        }
+        let mut input = history::with_late_outputs_as_messages(stored, input);
+        additions.files.extend(std::mem::take(&mut additions.logged).insert(self.is_replay(), stored, &mut input)?);
+        Ok(input)
     }
 }
 
@@ -240,7 +294,7 @@ async fn load_response(store: &Store, tenant: &Tenant, id: &str) -> Result<Recor
         return Ok(record);
     }
     let message = format!(
-        "no stored response has the id {}; it may be running, have failed or expired, or have had store: false",
+        "no stored response has the id {}; it may be running, have failed, been cancelled or expired, or have had store: false",
         quoted(id)
     );
     Err(Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"))

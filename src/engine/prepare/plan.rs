@@ -11,6 +11,7 @@ use crate::catalog::Model;
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
 use crate::history::{History, Identity, Instructions};
+use crate::mcp::Owner;
 use crate::model::{Blob, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest};
 use crate::store::{Inherited, Label, Record, Store};
 
@@ -85,7 +86,7 @@ impl Plan {
 
         let entries = std::mem::take(&mut request.input.entries);
         let auxiliary_items = Auxiliary::all_in(&entries);
-        let (past, history) = match past::load(&engine.store, tenant, &request, entries, access).await? {
+        let (past, history) = match past::load(engine, tenant, &mut request, &model, entries, access).await? {
             Loaded::New(past, history) => (past, history),
             Loaded::Retry(record) => return Ok(Planned::Retry(record)),
         };
@@ -104,7 +105,12 @@ impl Plan {
         }
 
         let id = TurnId::mint();
-        inherited.session_owner = (!engine.mcp.is_empty()).then(|| person::of_turn(id, &request, &past, &history));
+        let mut owner = Owner::default();
+        if engine.has_mcp_servers() {
+            let shown = person::shown_by(&request, &past, &history);
+            let person = *inherited.session_owner.insert(shown.unwrap_or_else(|| person::of_history(id)));
+            owner = Owner::new(tenant, person, shown.is_some(), &request.settings);
+        }
         let input = ToolboxInput {
             tenant,
             model: &model,
@@ -112,7 +118,7 @@ impl Plan {
             sources: &tool_sources,
             credentials: &credentials,
             access,
-            person: inherited.session_owner.unwrap_or_default(),
+            owner,
         };
         let toolbox = Box::pin(Toolbox::make(engine, &input)).await?;
 

@@ -9,9 +9,7 @@ use crate::catalog::{Model, SearchPlan, Server};
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
 use crate::mcp::Owner;
-use crate::model::{
-    Digest, Error, Fate, Invocation, ListedTool, Notice, Tenant, ToolKind, ToolName, TurnRequest, quoted,
-};
+use crate::model::{Error, Fate, Invocation, ListedTool, Notice, Tenant, ToolKind, ToolName, TurnRequest, quoted};
 use crate::tools::{Credentials, HostedTool, McpTool, ServerTools, take_credentials};
 
 #[derive(Default)]
@@ -34,8 +32,7 @@ pub(super) struct ToolboxInput<'a> {
     pub(super) sources: &'a [ToolSource],
     pub(super) credentials: &'a [Credentials],
     pub(super) access: Access,
-    /// Stands for the person whose sessions the turn uses.
-    pub(super) person: Digest,
+    pub(super) owner: Owner,
 }
 
 /// Takes the credentials of `mcp` tools out of the request, so that nothing which is cached or stored holds them.
@@ -73,7 +70,7 @@ impl Toolbox {
         for tool in hosted.iter() {
             toolbox.add(engine, input, tool).map_err(|error| error.within(&tool.path))?;
         }
-        toolbox.owner = Owner::new(input.tenant, input.person, &input.request.settings);
+        toolbox.owner = input.owner.clone();
         let client = &engine.mcp_client;
         if input.access == Access::ReadOnly {
             toolbox.servers.iter_mut().for_each(|server| server.list_known(client));

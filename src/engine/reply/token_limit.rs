@@ -6,13 +6,19 @@ pub(super) struct TokenLimit {
     /// The estimate above which a text cannot be within the limit.
     max_estimate: u64,
     counter: Counter,
-    /// The last two characters.
-    recent: [char; 2],
+    last: char,
+    /// How often the last character has been repeated.
+    repeats: usize,
 }
 
 impl TokenLimit {
     pub(super) fn new(limit: u64) -> Self {
-        Self { max_estimate: limit.saturating_mul(2).saturating_add(4), counter: Counter::default(), recent: ['\0'; 2] }
+        Self {
+            max_estimate: limit.saturating_mul(2).saturating_add(4),
+            counter: Counter::default(),
+            last: '\0',
+            repeats: 0,
+        }
     }
 
     /// Counts the next chunk, and cuts it where the limit is passed. Returns whether it was.
@@ -25,13 +31,15 @@ impl TokenLimit {
     }
 
     fn is_passed_by(&mut self, character: char) -> bool {
+        self.repeats = if character == self.last { self.repeats + 1 } else { 0 };
+        self.last = character;
         // A tokenizer takes a long rule or an indentation as one token, where the estimate would count many.
-        if self.recent != [character; 2] {
+        let step = if character.is_alphanumeric() { 4 } else { 64 };
+        if self.repeats < 2 || self.repeats.is_multiple_of(step) {
             // It also has one token for a whole word in kana, so those count as an alphabet's letters do.
             let is_kana = ('\u{3041}'..='\u{30ff}').contains(&character);
             self.counter.add(if is_kana { 'é' } else { character });
         }
-        self.recent = [self.recent[1], character];
         self.counter.tokens() > self.max_estimate
     }
 }
@@ -53,11 +61,15 @@ mod tests {
             "Здравствуйте, ваш заказ отправлен и прибудет в понедельник.",
             "Internationalization responsibilities notwithstanding",
             &table,
+            &"哈".repeat(40),
         ];
         for text in samples.into_iter().flat_map(|sample| sample.lines().chain([sample])) {
             let tokens = tokenizer.encode_ordinary(text).len() as u64;
             assert!(!TokenLimit::new(tokens).cut(&mut text.to_owned()), "{text}");
             assert!(tokens < 60 || TokenLimit::new(tokens / 3).cut(&mut text.to_owned()), "{text}");
+        }
+        for repeated in ["字", "x", "-"] {
+            assert!(TokenLimit::new(16).cut(&mut repeated.repeat(20_000)), "{repeated}");
         }
     }
 }

@@ -6,8 +6,8 @@ use std::borrow::Cow;
 
 use indexmap::IndexSet;
 
-use super::sealed_calls::{self, Calls};
 use crate::engine::prepare::{Files, Plan};
+use crate::engine::sealed_calls::{Calls, SealedCalls};
 use crate::engine::state::Engine;
 use crate::model::{Digest, Error, Item, ServerItemKind, TurnId};
 use crate::seal;
@@ -28,18 +28,26 @@ pub(crate) fn row(
     if calls.is_empty() {
         return Ok(None);
     }
-    let sealed = sealed_calls::seal(engine, plan, files, calls, purpose(plan.id))?;
+    let calls = Calls::new(calls, &files.added());
+    let sealed = calls.seal(&engine.keyring, &plan.tenant, purpose(plan.id), plan.request.settings.store)?;
     Ok(Some(Row::new(Key::server_calls(plan.id), &sealed).with_labels(plan.end_users.clone())))
 }
 
 /// Loads the calls that an earlier turn holds, and adds their images to this turn's files.
 pub(crate) async fn load(engine: &Engine, plan: &Plan, files: &Files<'_>, earlier: TurnId) -> Result<Vec<Item>, Error> {
-    let sealed: String = engine.store.read(&plan.tenant, Key::server_calls(earlier)).await?.unwrap_or_default();
-    let in_format_2 = || seal::open(engine.key_digest.then([PURPOSE, &earlier.to_bytes()]), &sealed);
-    match engine.keyring.open(&plan.tenant, purpose(earlier), &sealed).or_else(in_format_2) {
-        Some(json) => Calls::parse(&json).await?.add_to(files),
-        None => Ok(Vec::new()),
-    }
+    let Some(row) = engine.store.value(&plan.tenant, Key::server_calls(earlier)).await? else { return Ok(Vec::new()) };
+    let held = match crate::store::parse::<String>(&row) {
+        Ok(of_format_2) => {
+            let key = engine.key_digest.then([PURPOSE, &earlier.to_bytes()]);
+            let Some(json) = seal::open(key, &of_format_2) else { return Ok(Vec::new()) };
+            Calls::parse(&json).await?
+        }
+        Err(_) => {
+            crate::store::parse::<SealedCalls>(&row)?.open(&engine.keyring, &plan.tenant, purpose(earlier)).await?
+        }
+    };
+    held.files()?.into_iter().try_for_each(|file| files.add(file))?;
+    Ok(held.calls)
 }
 
 /// Puts the held calls back into the tool loop that a history ends with.

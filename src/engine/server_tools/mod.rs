@@ -4,12 +4,10 @@ pub(super) mod approvals;
 mod call_log;
 pub(super) mod held_calls;
 mod progress;
-pub(super) mod recovery;
 pub(super) mod reports;
 pub(super) mod retries;
 pub(super) mod rewrite;
 mod runner;
-mod sealed_calls;
 
 pub(super) use self::progress::{ToolProgress, ToolRows};
 pub(super) use self::runner::Runner;

@@ -2,7 +2,6 @@
 
 use super::approvals::{self, Approvals};
 use super::call_log::CallLog;
-use super::recovery::Recovered;
 use super::{held_calls, reports, retries};
 use crate::engine::prepare::{Files, Plan};
 use crate::engine::reply::OutputBuilder;
@@ -25,7 +24,6 @@ pub(crate) struct ToolProgress {
     pub(super) rounds: usize,
     pub(super) calls: u64,
     pub(super) log: CallLog,
-    settled: Vec<(Key, Option<Row>)>,
 }
 
 /// What a turn's commit changes for its tools.
@@ -36,26 +34,17 @@ pub(crate) struct ToolRows {
 }
 
 impl ToolProgress {
-    /// Starts the output with the servers' tool lists, and with the calls that ran in turns which were lost.
-    pub(crate) fn start(
-        plan: &Plan,
-        approvals: Approvals,
-        recovered: Recovered,
-        output: &mut OutputBuilder<'_>,
-    ) -> Self {
+    /// Starts the output with the servers' tool lists, and with the approved calls of which no record is left.
+    pub(crate) fn start(plan: &Plan, approvals: Approvals, output: &mut OutputBuilder<'_>) -> Self {
         reports::tool_lists(plan).for_each(|list| output.add_server_item(list));
         output.checkpoint();
-
-        let Recovered { mut calls, is_for_same_question, settled } = recovered;
-        let has_result = is_for_same_question || !approvals.interrupted.is_empty();
-        for interrupted in approvals.interrupted {
-            if calls.iter().all(|logged| logged.request_id != interrupted.request_id) {
-                calls.push(interrupted);
-            }
-        }
-        calls.into_iter().for_each(|call| output.add_server_item(ServerItemKind::Call(call)));
+        approvals.interrupted.into_iter().for_each(|call| output.add_server_item(ServerItemKind::Call(call)));
         let items = output.checkpoint().to_vec();
-        Self { items, approved_calls: approvals.granted, has_result, settled, ..Self::default() }
+
+        let last_item = plan.history.input().last().and_then(Item::as_server_item);
+        let has_result =
+            !items.is_empty() || last_item.is_some_and(|item| matches!(item.kind, ServerItemKind::Call(_)));
+        Self { items, approved_calls: approvals.granted, has_result, ..Self::default() }
     }
 
     /// Makes the rows for a turn that has this answer.
@@ -69,11 +58,6 @@ impl ToolProgress {
         let mut puts = approvals::rows(plan, output);
         puts.extend(held_calls::row(engine, plan, files, &self.items, output)?);
         puts.extend(self.has_effects.then(|| retries::answered(plan)).flatten());
-        let mut removes: Vec<Key> = self.log.keys(plan.id).collect();
-        for (key, replacement) in &self.settled {
-            removes.push(*key);
-            puts.extend(replacement.clone());
-        }
-        Ok(ToolRows { puts, removes })
+        Ok(ToolRows { puts, removes: self.log.unneeded(plan, output) })
     }
 }

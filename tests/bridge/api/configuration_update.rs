@@ -61,7 +61,7 @@ async fn tools_are_added_replaced_and_restored_in_order() {
         (json!({"add": [{"definition": {"type": "web_search", "search_context_size": "low"}}]}), "a web_search"),
     ] {
         let input = json!([update(json!({"tools": change})), user("y")]);
-        let next = json!({"model": "responses", "previous_response_id": last.id(), "input": input});
+        let next = json!({"model": "responses", "previous_response_id": last.id(), "input": input, "tools": tools});
         last = rig.turn(next, [say("Go on.")]).await;
         assert_eq!((rig.last().tools.join(" ").as_str(), last.notices()), (expected, ""));
     }

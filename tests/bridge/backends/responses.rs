@@ -18,7 +18,8 @@ async fn native_options_and_hosted_tools_pass_through_and_their_items_come_back(
         assert_eq!(with(rig.last().body, options.clone()), rig.last().body);
         assert!(!first.body.to_string().contains("vendor"));
 
-        rig.turn(json!({"model": "responses", "previous_response_id": first.id(), "input": "y"}), []).await;
+        let next = json!({"model": "responses", "previous_response_id": first.id(), "input": "y"});
+        rig.turn(with(next, json!({"tools": options["tools"]})), []).await;
         assert_eq!(rig.last().body["input"][1], first.output()[0]);
     }
 }

@@ -85,6 +85,7 @@ async fn a_restriction_in_the_wrong_place_is_refused() {
         (json!({"extra_body": {"maiagent": options}}), "extra_body.maiagent"),
         (json!({"metadata": {"query_metadata": restriction.to_string()}}), "metadata.query_metadata"),
         (json!({"maiagent": restriction}), "maiagent.knowledge_bases"),
+        (json!({"metadata": {"maiagent": options.to_string()}}), "metadata.maiagent"),
         (json!({"maiagent": {"metadata": options}}), "maiagent.metadata.query_metadata"),
     ] {
         let ask = |body| with(body, misplaced.clone());

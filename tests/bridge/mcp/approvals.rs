@@ -138,10 +138,7 @@ async fn after_an_approved_call_in_a_turn_that_failed_the_model_gets_its_result(
 
         let input = repeats_approval.then(|| answer(first.call(), true)).into_iter().chain([user("Well?")]).collect();
         let next = rig.turn(after_first(input), [say("Let me check.")]).await;
-        assert_eq!(
-            [&next.output()[0]["status"], &next.output()[0]["approval_request_id"]],
-            [&json!("completed"), &first.call()["id"]]
-        );
+        assert_eq!(next.types(), ["message"]);
         assert!(
             rig.last().heard.contains("A1 is refunded") && !rig.last().heard.contains("not approve"),
             "{}",
@@ -222,6 +219,7 @@ async fn an_approval_before_its_quoted_request_is_heard() {
 async fn a_destructive_tool_needs_approval_unless_a_rule_says_otherwise() {
     for (settings, tools, last_item) in [
         ("", json!([]), "mcp_approval_request"),
+        ("", json!([mcp_tool(json!({"require_approval": {"never": {}}}))]), "mcp_approval_request"),
         ("", json!([mcp_tool(json!({}))]), "message"),
         ("require_approval = 'never'", json!([]), "message"),
     ] {

@@ -29,8 +29,8 @@ async fn after_a_failure_a_stop_or_a_kill_on_every_link_and_kind() {
     let links = ["conversation", "chat", "response"];
     let cases = links.into_iter().flat_map(|link| ["failure", "stop", "kill"].map(|ending| (link, ending)));
     for (index, (link, ending)) in cases.enumerate() {
-        // Redis holds a killed process's locks for some seconds more.
-        if ending == "kill" && link != "chat" && std::env::var_os("TEST_ON_REDIS").is_some() {
+        // Redis holds a killed process's lock on a conversation for some seconds more.
+        if (link, ending) == ("conversation", "kill") && std::env::var_os("TEST_ON_REDIS").is_some() {
             continue;
         }
         let name = format!("{link} {ending}");
@@ -58,39 +58,106 @@ async fn after_a_failure_a_stop_or_a_kill_on_every_link_and_kind() {
         let next = client.post(body.clone()).await.completed();
         let facts = if ending == "failure" { &[RESULT][..] } else { &[RESULT, IN_DOUBT] };
         rig.assert_heard_once(facts);
-        assert_eq!(next.types().iter().filter(|kind| **kind == "mcp_call").count(), facts.len(), "{name}");
 
+        let after = match link {
+            "conversation" => json!({"input": "Thanks."}),
+            "response" => json!({"previous_response_id": next.id(), "input": "Thanks."}),
+            _ => json!({"input": [user("Refund it."), assistant("It is done."), user("Thanks.")]}),
+        };
         rig.script([say("Anything else?")]);
-        assert!(!client.post(body).await.completed().types().contains(&"mcp_call"), "{name}: told twice");
+        assert_eq!(client.post(with(body, after)).await.completed().thread(), "continued", "{name}");
+        rig.assert_heard_once(facts);
     }
 }
 
-#[tokio::test]
-async fn nobody_else_is_told_and_a_request_for_a_title_does_not_use_it_up() {
-    let (rig, _server) = shop_with("", Setup { kinds: true, ..Setup::default() }).await;
-    let first = rig.turn(json!({"input": "Hi"}), [say("Hello.")]).await;
-    let chat = rig.client.header("x-bridge-chat", "c");
-    let body = json!({"previous_response_id": first.id(), "input": "Refund it.", "user": "ann"});
+/// Has a turn make a refund, and then fail.
+async fn fail_after_refund(rig: &Rig, client: &Client, body: &Value) {
     rig.script([call_for("refund", "A1")]);
     rig.script([Beat::Fail]);
-    chat.post(body.clone()).await.error();
+    client.post(body.clone()).await.error();
+}
+
+async fn is_told(rig: &Rig, client: &Client, body: Value) -> bool {
+    rig.script([say("ok")]);
+    client.post(body).await.completed();
+    rig.context().contains(RESULT)
+}
+
+#[tokio::test]
+async fn nobody_else_is_told_and_no_side_request_uses_it_up() {
+    let (rig, _server) = shop_with("", Setup { kinds: true, ..Setup::default() }).await;
+    let chat = rig.client.header("x-bridge-chat", "c");
+    let body = json!({"input": "Refund it.", "user": "ann"});
+    fail_after_refund(&rig, &chat, &body).await;
 
     for (client, other) in [
         (chat.clone(), with(body.clone(), json!({"user": "bob"}))),
         (rig.client.header("x-bridge-chat", "d"), body.clone()),
-        (rig.client.clone(), json!({"input": "Refund it.", "user": "ann"})),
-        (chat.header("x-bridge-thread", "detached"), body),
-        (chat.clone(), json!({"model": "chat", "input": "Write a title.", "user": "ann"})),
+        (rig.client.clone(), body.clone()),
+        (chat.header("x-bridge-thread", "detached"), body.clone()),
+        (chat.clone(), with(body.clone(), json!({"model": "chat", "instructions": "Is this abusive?"}))),
     ] {
-        rig.script([say("ok")]);
-        client.post(other.clone()).await.completed();
-        assert!(!rig.context().contains(RESULT), "{other}");
+        assert!(!is_told(&rig, &client, other.clone()).await, "{other}");
     }
-    for question in ["Write a title.", "Refund it."] {
-        rig.script([say("ok")]);
-        chat.post(json!({"input": question, "user": "ann"})).await.completed();
+    is_told(&rig, &chat, with(body.clone(), json!({"instructions": "Is this abusive?"}))).await;
+    for regeneration in ["first", "second"] {
+        assert!(is_told(&rig, &chat, with(body.clone(), json!({"prompt_cache_key": regeneration}))).await);
     }
-    rig.assert_heard_once(&["Refund it.", RESULT]);
+}
+
+#[tokio::test]
+async fn a_call_stands_before_the_message_that_came_after_it_on_every_kind() {
+    let (rig, _server) = unlisted_shop().await;
+    for (model, link) in OPEN_KINDS.into_iter().flat_map(|kind| [(kind, "chat"), (kind, "conversation")]) {
+        let (client, fields) = chat_by(link, &rig, model).await;
+        let body = with(fields, json!({"model": model, "input": "Refund it.", "tools": [mcp_tool(json!({}))]}));
+        fail_after_refund(&rig, &client, &with(body.clone(), json!({"stream": true}))).await;
+        assert!(is_told(&rig, &client, with(body, json!({"input": "No, do not!"}))).await);
+        assert!(rig.context().find(RESULT) < rig.context().find("No, do not!"), "{}", rig.context());
+    }
+}
+
+#[tokio::test]
+async fn a_replay_is_told_by_its_ids_and_an_opening_that_many_share_tells_nobody() {
+    let (rig, _server) = shop("").await;
+    let first = rig.turn(json!({"input": "Hi"}), [say("Hello.")]).await;
+    let replay = |question| json!({"input": [user("Hi"), first.output()[0], user(question)], "store": false});
+    fail_after_refund(&rig, &rig.client, &replay("Refund it.")).await;
+    assert!(!is_told(&rig, &rig.client, replay("Who are you?")).await);
+    assert!(is_told(&rig, &rig.client, replay("Refund it.")).await);
+
+    let opening = rig.turn(json!({"input": "Greet the customer."}), [say("Hello.")]).await;
+    let branch = json!({"previous_response_id": opening.id(), "input": "Refund it."});
+    rig.turn(branch.clone(), [say("Which order?")]).await;
+    fail_after_refund(&rig, &rig.client, &branch).await;
+    assert!(!is_told(&rig, &rig.client, branch).await);
+}
+
+#[tokio::test]
+async fn a_named_chat_that_is_shown_no_call_keeps_those_that_change_something() {
+    let server = McpServer::start().await;
+    let vendor = Sandbox::start().await.unwrap();
+    let tail = own_tables("own", "chat", &vendor.url("chat"), "") + "mcp_servers = ['shop']\n" + &server.table("shop");
+    let rig = Rig::around(vendor, Setup { model: "mcp_servers = ['shop']", tail: &tail, ..Setup::default() });
+    for model in ["mai", "own"] {
+        let chat = rig.client.header("x-bridge-chat", model);
+        let mut messages = Vec::new();
+        let mut ask = async |question: &str| {
+            messages.push(user(question));
+            rig.script([say(&question.to_lowercase())]);
+            let reply = chat.chat(json!({"model": model, "messages": messages})).await;
+            messages.push(assistant(&question.to_lowercase()));
+            reply.thread().to_owned()
+        };
+        rig.script([call_for("get_order", "A1")]);
+        rig.script([call_for("refund", "A1")]);
+        ask("Refund it.").await;
+        assert_eq!(ask("Thanks.").await, "continued");
+        rig.vendor.forget();
+        ask("Was it refunded?").await;
+        rig.assert_heard_once(&[RESULT]);
+        assert!(!rig.context().contains("has shipped"));
+    }
 }
 
 #[tokio::test]

@@ -42,7 +42,8 @@ async fn a_kept_result_opens_after_a_tenant_is_added_or_a_key_is_rotated_and_wit
         rig.crash_and_restart(setup);
         rig.script([say("ok")]);
         client(&rig, key).post(with(follow_up, json!({"model": model}))).await.completed();
-        assert_eq!(rig.last().heard.contains("is refunded"), opens, "{}", rig.last().heard);
+        let told = ["is refunded", "may have taken effect"].map(|words| rig.last().heard.contains(words));
+        assert_eq!(told, [opens, !opens], "{}", rig.last().heard);
     }
 }
 
@@ -58,5 +59,6 @@ async fn a_logged_call_is_not_readable_in_the_store_and_goes_with_an_erasure() {
 
     rig.client.delete("/v1/end_users/ann").await;
     rig.script([say("ok")]);
-    assert_eq!(chat.post(body).await.completed().types(), ["message"]);
+    chat.post(body).await.completed();
+    assert!(!rig.context().contains("private-order"));
 }

@@ -75,7 +75,7 @@ async fn metrics_count_what_happened_under_labels_that_clients_cannot_choose() {
         r#"bridge_corrections_total{model="mai"} 1"#,
         r#"bridge_first_token_seconds_count{model="mai"} 3"#,
         r#"bridge_vendor_seconds_count{backend="mai"} 5"#,
-        r#"bridge_cache_reads_total{cache="tools",result="hit"} 3"#,
+        r#"bridge_cache_reads_total{cache="tools",result="hit"} 2"#,
         "bridge_open_streams 1",
         r#"bridge_tenant_turns_total{tenant="default",model="mai",outcome="completed"} 3"#,
         concat!("bridge_build_info{version=\"", env!("CARGO_PKG_VERSION"), "\"} 1"),

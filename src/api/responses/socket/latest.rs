@@ -4,7 +4,7 @@ use crate::engine::is_vendor_options;
 use crate::model::{Blob, Continuation, Entry, Error, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
 use crate::quota::memory::Budget;
 use crate::server::Caller;
-use crate::tools::only_client_tools;
+use crate::tools::{inherited_from_item, inherited_from_request};
 
 pub(super) struct Latest {
     /// Empty until its turn has answered.
@@ -91,7 +91,7 @@ impl Latest {
         request.continuation = self.continuation;
         // These entries have no index in the new request.
         request.input.entries.splice(..0, self.input.entries.into_iter().map(|(_, entry)| (0, entry)));
-        let inherited = |list: Blob| Blob::new(only_client_tools(list.bytes));
+        let inherited = |list: Blob| Blob::new(inherited_from_item(list.bytes));
         let loaded_tools = self.input.tool_lists.into_iter().map(|(index, list)| (index, inherited(list)));
         request.input.tool_lists.splice(..0, loaded_tools);
         request.input.files.extend(self.input.files);
@@ -103,7 +103,7 @@ impl Latest {
         } else if let Ok(model) = caller.engine().catalog.model(caller.tenant(), &request.settings.model).await
             && model.settings.remember_tools
         {
-            request.tools = self.tools.map(inherited);
+            request.tools = self.tools.map(|list| Blob::new(inherited_from_request(list.bytes)));
         }
         (bytes, self.budget)
     }
