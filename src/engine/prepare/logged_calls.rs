@@ -43,6 +43,7 @@ pub(crate) enum Named {
 pub(super) struct LoggedCalls(Vec<Round>);
 
 struct Round {
+    turn: TurnId,
     place: Place,
     calls: Calls,
     /// Whether only the same question shows that the round is this client's.
@@ -112,6 +113,7 @@ impl LoggedCalls {
             }
             let calls = round.calls.open(&engine.keyring, tenant, LoggedRound::purpose(key.turn_id())).await?;
             rounds.push(Round {
+                turn: key.turn_id(),
                 place: round.place,
                 calls,
                 needs_same_question: is_anonymous && named == Named::Nothing,
@@ -140,7 +142,8 @@ impl LoggedCalls {
             // Without a new message, the request only repeats its approval, and must be told that it is spent.
             let has_later_question = input[index..].iter().any(|next| next.item.is_from_user());
             let is_missing = |call: &Item| {
-                call.own_id().is_some_and(|id| !known.contains(id)) && (has_later_question || !was_approved(call))
+                call.own_id().is_some_and(|id| !known.contains(id))
+                    && (has_later_question || request_id(call).is_none())
             };
             files.extend(calls.files()?);
             let missing = calls.calls.into_iter().filter(is_missing);
@@ -163,7 +166,10 @@ impl Round {
                 self.calls.calls.iter().any(|call| request_id(call) == Some(&approval.request_id))
             })
         };
-        let index = input.iter().rposition(approves).map_or(position.index, |approval| approval + 1);
+        let after_approval = input.iter().rposition(approves).map(|approval| approval + 1);
+        // Some vendors sign the calls of one reply together, so it stays beside the client's calls of its turn.
+        let is_of_its_turn = |next: &InputItem| next.item.is_open_call() && next.item.origin() == Some(self.turn);
+        let index = after_approval.or(input.iter().position(is_of_its_turn)).unwrap_or(position.index);
         Some((index, self.calls))
     }
 }
@@ -196,10 +202,6 @@ async fn has_other_branch(
     let children = Scan::first(Label::child_of(Key::turn(parent)), rounds.len() + 1);
     let children = engine.store.keys(tenant, children).await?;
     Ok(children.iter().any(|child| !rounds.contains(&Key::logged_round(child.turn_id(), 0))))
-}
-
-fn was_approved(call: &Item) -> bool {
-    request_id(call).is_some()
 }
 
 fn request_id(call: &Item) -> Option<&String> {

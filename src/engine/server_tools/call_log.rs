@@ -46,11 +46,11 @@ impl CallLog {
         }
     }
 
-    /// Lists the rounds that are no longer needed once the turn has this answer.
+    /// Lists the rounds that are no longer needed once the turn has an answer.
     ///
     /// Chat Completions never shows a call, so a named chat keeps the rounds that may have changed something.
-    pub(super) fn unneeded(&self, plan: &Plan, output: &[Item]) -> Vec<Key> {
-        let is_hidden = plan.request.client.lacks_item_ids && !output.iter().any(Item::is_open_call);
+    pub(super) fn unneeded(&self, plan: &Plan) -> Vec<Key> {
+        let is_hidden = plan.request.client.lacks_item_ids;
         let keeps_changes = is_hidden && plan.identity.chat.is_some() && !plan.request.thread_hints.is_detached;
         let rounds = (0..).zip(&self.0).filter(|(_, may_change)| !(keeps_changes && **may_change));
         rounds.map(|(round, _)| Key::logged_round(plan.id, round)).collect()

@@ -58,6 +58,6 @@ impl ToolProgress {
         let mut puts = approvals::rows(plan, output);
         puts.extend(held_calls::row(engine, plan, files, &self.items, output)?);
         puts.extend(self.has_effects.then(|| retries::answered(plan)).flatten());
-        Ok(ToolRows { puts, removes: self.log.unneeded(plan, output) })
+        Ok(ToolRows { puts, removes: self.log.unneeded(plan) })
     }
 }

@@ -209,3 +209,33 @@ async fn a_call_whose_answer_was_lost_did_not_fail_and_one_that_was_refused_did(
     server.stop().await;
     assert_eq!(told("refund", "A1").await, [false, true]);
 }
+
+#[tokio::test]
+async fn a_refund_beside_a_call_of_the_client_is_kept_too_and_costs_no_rebuild() {
+    let server = McpServer::start().await;
+    let vendor = Sandbox::start().await.unwrap();
+    let tail = own_tables("own", "chat", &vendor.url("chat"), "") + "mcp_servers = ['shop']\n" + &server.table("shop");
+    let rig = Rig::around(vendor, Setup { model: "mcp_servers = ['shop']", tail: &tail, ..Setup::default() });
+    let tools = json!([{"type": "function", "function": {"name": "weather", "parameters": object(json!({}))}}]);
+    for model in ["mai", "own"] {
+        let chat = rig.client.header("x-bridge-chat", model);
+        let ask =
+            async |messages: &[Value]| chat.chat(json!({"model": model, "messages": messages, "tools": tools})).await;
+        let mut messages = vec![user("Refund it.")];
+        rig.script([say("One moment."), call_for("refund", "A1"), weather_call()]);
+        let first = ask(&messages).await;
+        let call_id = &first.message()["tool_calls"][0]["id"];
+        messages
+            .extend([first.message().clone(), json!({"role": "tool", "tool_call_id": call_id, "content": "sunny"})]);
+
+        for (answer, is_lost) in [("Done.", false), ("Yes.", false), ("It was.", true)] {
+            if is_lost {
+                rig.vendor.forget();
+            }
+            rig.script([say(answer)]);
+            assert!(ask(&messages).await.thread() == "continued" || is_lost, "{model}: {answer}");
+            rig.assert_heard_once(&[RESULT, "sunny"]);
+            messages.extend([assistant(answer), user("Really?")]);
+        }
+    }
+}
