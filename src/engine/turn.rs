@@ -151,7 +151,7 @@ impl Engine {
             }
             Err(error) => {
                 let mut error = turn.output.downstream.client_error(error);
-                if turn.tools.has_effects {
+                if turn.tools.has_effects() {
                     error.retry = Retry::Never;
                 } else {
                     Box::pin(retries::allow_retry(&self.store, plan)).await;

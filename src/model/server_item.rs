@@ -109,6 +109,13 @@ impl ServerItem {
         matches!(self.kind, ServerItemKind::ApprovalRequest(_))
     }
 
+    pub(crate) fn as_call(&self) -> Option<&ServerCall> {
+        match &self.kind {
+            ServerItemKind::Call(call) => Some(call),
+            _ => None,
+        }
+    }
+
     pub(crate) fn as_approval(&self) -> Option<&Approval> {
         match &self.kind {
             ServerItemKind::Approval(approval) => Some(approval),

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use crate::engine::sealed_calls::{Calls, SealedCalls};
 use crate::engine::state::Engine;
 use crate::history::{InputItem, ItemSource, Place};
-use crate::model::{Blob, Digest, Error, Item, ServerCall, ServerItemKind, Tenant, TurnId, TurnRequest};
+use crate::model::{Blob, Digest, Error, Item, Tenant, TurnId, TurnRequest};
 use crate::store::{Key, Label, Scan};
 
 /// One round of calls. Part of the store's format.
@@ -205,10 +205,7 @@ async fn has_other_branch(
 }
 
 fn request_id(call: &Item) -> Option<&String> {
-    match &call.as_server_item()?.kind {
-        ServerItemKind::Call(ServerCall { request_id, .. }) => request_id.as_ref(),
-        _ => None,
-    }
+    call.as_server_item()?.as_call()?.request_id.as_ref()
 }
 
 /// The newest are put back.

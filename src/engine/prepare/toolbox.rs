@@ -60,7 +60,7 @@ impl Toolbox {
     /// Finds the turn's servers and vector stores, and lists the servers' tools.
     pub(super) async fn make(engine: &Engine, input: &ToolboxInput<'_>) -> Result<Self, Error> {
         let mut toolbox = Self::default();
-        if engine.mcp.is_empty() && engine.vector_stores.is_empty() {
+        if !engine.has_mcp_servers() && engine.vector_stores.is_empty() {
             return Ok(toolbox);
         }
         for label in &input.model.settings.mcp_servers {
@@ -108,7 +108,7 @@ impl Toolbox {
     /// Adds a hosted tool of the request, if it is ours to run.
     fn add(&mut self, engine: &Engine, input: &ToolboxInput<'_>, tool: &HostedTool) -> Result<(), Error> {
         match tool.kind.as_str() {
-            "mcp" if !engine.mcp.is_empty() => {
+            "mcp" if engine.has_mcp_servers() => {
                 let declared = McpTool::parse(&tool.json)?;
                 let Some(server) = engine.mcp.of_request(input.tenant, declared, &tool.path, input.credentials)? else {
                     return Ok(());

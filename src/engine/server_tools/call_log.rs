@@ -7,7 +7,7 @@ use crate::engine::prepare::{Asker, Files, LoggedRound, Plan};
 use crate::engine::sealed_calls::Calls;
 use crate::engine::state::Engine;
 use crate::history::Place;
-use crate::model::{Error, Item, ServerCall, ServerItemKind};
+use crate::model::{Error, Item, ServerItem};
 use crate::store::{Commit, Key, Label, Row};
 
 /// One turn's rounds. For each, whether it has a tool that is not marked as read-only.
@@ -15,6 +15,10 @@ use crate::store::{Commit, Key, Label, Row};
 pub(super) struct CallLog(Vec<bool>);
 
 impl CallLog {
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// Records the calls among these items durably. None of them may start unless this succeeds.
     pub(super) async fn start_round(
         &mut self,
@@ -24,12 +28,13 @@ impl CallLog {
         items: &[Item],
     ) -> Result<(), Error> {
         let commit = commit(engine, plan, files, items, self.0.len())?;
-        if self.0.is_empty() {
+        if self.is_empty() {
             retries::commit_before_first_call(&engine.store, plan, commit).await?;
         } else {
             engine.store.commit(&plan.tenant, commit).await?;
         }
-        let mut tools = items.iter().filter_map(as_call).filter_map(|call| plan.toolbox.find(&call.invocation));
+        let calls = items.iter().filter_map(Item::as_server_item).filter_map(ServerItem::as_call);
+        let mut tools = calls.filter_map(|call| plan.toolbox.find(&call.invocation));
         self.0.push(tools.any(|(_, tool)| !tool.is_read_only));
         Ok(())
     }
@@ -58,7 +63,8 @@ impl CallLog {
 }
 
 fn commit(engine: &Engine, plan: &Plan, files: &Files<'_>, items: &[Item], round: usize) -> Result<Commit, Error> {
-    let calls = Calls::new(items.iter().filter(|item| as_call(item).is_some()).cloned().collect(), &files.added());
+    let is_call = |item: &&Item| item.as_server_item().and_then(ServerItem::as_call).is_some();
+    let calls = Calls::new(items.iter().filter(is_call).cloned().collect(), &files.added());
     let logged = LoggedRound {
         asker: Asker::of(&plan.request),
         place: Place::at_end_of(&plan.history),
@@ -72,11 +78,4 @@ fn commit(engine: &Engine, plan: &Plan, files: &Files<'_>, items: &[Item], round
         row.labels.extend(LoggedRound::label_of_parent(plan.past.named_parent(), &plan.history.items));
     }
     Ok(Commit::to(plan.id).put(row))
-}
-
-fn as_call(item: &Item) -> Option<&ServerCall> {
-    match &item.as_server_item()?.kind {
-        ServerItemKind::Call(call) => Some(call),
-        _ => None,
-    }
 }

@@ -6,7 +6,7 @@ use super::{held_calls, reports, retries};
 use crate::engine::prepare::{Files, Plan};
 use crate::engine::reply::OutputBuilder;
 use crate::engine::state::Engine;
-use crate::model::{Error, Item, ServerCall, ServerItemKind};
+use crate::model::{Error, Item, ServerCall, ServerItem, ServerItemKind};
 use crate::store::{Key, Row};
 
 #[derive(Default)]
@@ -17,8 +17,6 @@ pub(crate) struct ToolProgress {
     pub(crate) approved_calls: Vec<ServerCall>,
     /// Whether the model has had a result for this question, in this turn or in one that broke off.
     pub(crate) has_result: bool,
-    /// Whether a server has been called, which may have changed something.
-    pub(crate) has_effects: bool,
     /// Whether a round has broken off. A fallback would then ask for its calls again.
     pub(crate) is_interrupted: bool,
     pub(super) rounds: usize,
@@ -42,9 +40,13 @@ impl ToolProgress {
         let items = output.checkpoint().to_vec();
 
         let last_item = plan.history.input().last().and_then(Item::as_server_item);
-        let has_result =
-            !items.is_empty() || last_item.is_some_and(|item| matches!(item.kind, ServerItemKind::Call(_)));
+        let has_result = !items.is_empty() || last_item.and_then(ServerItem::as_call).is_some();
         Self { items, approved_calls: approvals.granted, has_result, ..Self::default() }
+    }
+
+    /// Whether a server has been called, which may have changed something.
+    pub(crate) fn has_effects(&self) -> bool {
+        !self.log.is_empty()
     }
 
     /// Makes the rows for a turn that has this answer.
@@ -57,7 +59,7 @@ impl ToolProgress {
     ) -> Result<ToolRows, Error> {
         let mut puts = approvals::rows(plan, output);
         puts.extend(held_calls::row(engine, plan, files, &self.items, output)?);
-        puts.extend(self.has_effects.then(|| retries::answered(plan)).flatten());
+        puts.extend(self.has_effects().then(|| retries::answered(plan)).flatten());
         Ok(ToolRows { puts, removes: self.log.unneeded(plan) })
     }
 }

@@ -92,11 +92,10 @@ impl<'a> Runner<'a> {
         if calls_server {
             let place = |(call, index): (&ServerItemKind, usize)| ServerItem::new(call.clone()).placed(plan.id, index);
             let items: Vec<Item> = calls.iter().zip(first_item..).map(place).map(Item::Server).collect();
-            if !progress.has_effects {
+            if !progress.has_effects() {
                 output.downstream.sink().before_first_tool_call().await?;
             }
             progress.log.start_round(engine, plan, files, &items).await?;
-            progress.has_effects = true;
         }
 
         let items = self.run_side_by_side(calls, output).await;
