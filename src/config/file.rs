@@ -86,12 +86,18 @@ pub(super) struct File {
 struct StoreTable {
     /// sqlite:PATH, memory:, or a URL of Redis, Redis Sentinel or Redis Cluster.
     url: Option<Spanned<String>>,
-    /// Counted from a history's last use.
+    /// How long responses are kept, counted from their history's last use.
     #[schemars(schema_with = "schema::time", default, extend("default" = "30d"))]
     retention: Option<Retention>,
-    /// Past it, the least recently used histories go, whole.
-    #[schemars(schema_with = "schema::size", default, extend("default" = "2GiB"))]
+    /// How long a conversation that a client has created or named is kept after its last use. Unset, until it is deleted.
+    #[schemars(schema_with = "schema::time", default)]
+    conversation_retention: Option<Retention>,
+    /// Past it, the least recently used responses are evicted. Unset, there is no limit, or 2GiB for memory:.
+    #[schemars(schema_with = "schema::size", default)]
     max_size: Option<Spanned<ByteSize>>,
+    /// Set it to false to accept a Redis that can lose acknowledged turns.
+    #[schemars(extend("default" = true))]
+    durable: Option<bool>,
 }
 
 #[derive(Deserialize)]
@@ -243,7 +249,9 @@ impl Source<'_> {
                 .optional(&table.url, |url| values::store(url, self.directory()))?
                 .unwrap_or(default.location),
             retention: table.retention.as_ref().map_or(default.retention, |retention| retention.0),
-            max_size: self.store_size(&table.max_size)?.unwrap_or(default.max_size),
+            conversation_retention: table.conversation_retention.as_ref().map(|retention| retention.0),
+            max_size: self.store_size(&table.max_size)?,
+            durable: table.durable.unwrap_or(default.durable),
         })
     }
 

@@ -135,7 +135,9 @@ impl Config {
                 default.keys.push(keys.read_variable("BRIDGE_API_KEY")?);
             }
         }
-        tenant::check_shares(&self.tenants, self.store.max_size)?;
+        if let Some(store_size) = self.store.size_limit() {
+            tenant::check_shares(&self.tenants, store_size)?;
+        }
         let inspector = self.inspector.take().or(flags.inspect.then(InspectorSettings::default));
         self.inspector = inspector.map(|inspector| inspector.with_variable(keys)).transpose()?;
         if keys == Keys::Read {
@@ -177,7 +179,10 @@ impl Config {
 pub(crate) struct StoreSettings {
     pub(crate) location: StoreLocation,
     pub(crate) retention: Duration,
-    pub(crate) max_size: u64,
+    pub(crate) conversation_retention: Option<Duration>,
+    pub(crate) max_size: Option<u64>,
+    /// Whether a write to Redis must survive a crash and a failover before it is acknowledged.
+    pub(crate) durable: bool,
 }
 
 #[derive(Clone, PartialEq)]
@@ -191,7 +196,20 @@ pub(crate) enum StoreLocation {
 
 impl Default for StoreSettings {
     fn default() -> Self {
-        Self { location: StoreLocation::Default, retention: Duration::from_secs(30 * 24 * 3600), max_size: 2 << 30 }
+        Self {
+            location: StoreLocation::Default,
+            retention: Duration::from_hours(30 * 24),
+            conversation_retention: None,
+            max_size: None,
+            durable: true,
+        }
+    }
+}
+
+impl StoreSettings {
+    /// Returns `max_size`, which a store in memory has even if it is unset.
+    pub(crate) fn size_limit(&self) -> Option<u64> {
+        self.max_size.or((self.location == StoreLocation::Memory).then_some(2 << 30))
     }
 }
 

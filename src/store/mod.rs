@@ -92,7 +92,7 @@ impl Store {
         let storage: Box<dyn Storage> = match &settings.location {
             StoreLocation::Memory => Box::new(memory::Memory::new(default_secret)),
             StoreLocation::Sqlite(path) => Box::new(sqlite::Sqlite::open(path, old_format)?),
-            StoreLocation::Redis(address) => Box::new(redis::Redis::new(address, old_format)),
+            StoreLocation::Redis(address) => Box::new(redis::Redis::new(address, settings.durable, old_format)),
             StoreLocation::Default => {
                 let path = StoreLocation::default_path().map_err(StoreError::Failed)?;
                 Box::new(sqlite::Sqlite::open(&path, old_format)?)
@@ -106,7 +106,11 @@ impl Store {
             deletions_due: Notify::new(),
             watchers: Watchers::default(),
         };
-        Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.max_size, &[])), retries: false })
+        Ok(Self {
+            shared: Arc::new(shared),
+            shares: Arc::new(Shares::new(settings.size_limit().unwrap_or(u64::MAX), &[])),
+            retries: false,
+        })
     }
 
     /// Returns the same store, divided among these tenants.
@@ -242,10 +246,15 @@ impl Store {
         self.storage().scrub().await
     }
 
+    /// Reports on the settings that decide whether stored turns last.
+    pub(crate) async fn describe(&self) -> Result<Vec<Finding>, StoreError> {
+        self.storage().describe().await
+    }
+
     /// Tries every operation once, and reports on the store's settings.
     pub(crate) async fn diagnose(&self) -> Result<Vec<Finding>, StoreError> {
         storage::exercise(self.storage()).await?;
-        self.storage().describe().await
+        self.describe().await
     }
 
     /// Files are never evicted, so they may take only half of a share. The rest stays for histories.

@@ -73,7 +73,7 @@ struct Case {
 
 impl Case {
     fn new(location: &StoreLocation, name: &str, retention: Duration) -> Self {
-        let settings = StoreSettings { location: location.clone(), retention, max_size: 1 << 30 };
+        let settings = StoreSettings { location: location.clone(), retention, ..StoreSettings::default() };
         let store = Store::open(&settings, OldFormat::Upgrade, Digest::default()).unwrap();
         let tenant = TenantSettings { max_size: Some(1 << 20), ..TenantSettings::unrestricted(name) };
         Self { store: store.for_tenants(&[tenant]), tenant: Tenant::named(name) }

@@ -165,7 +165,11 @@ local function done()
 end
 
 -- The bridge sends a commit again if it got no answer, and two replicas may upgrade the same history of format 1.
-if call('EXISTS', marker) == 1 then return done() end
+-- The repeat writes too, so that waiting for this connection's writes covers the first try.
+if call('EXISTS', marker) == 1 then
+  call('SET', marker, '', 'EX', 60)
+  return done()
+end
 if old_index ~= '' and not call('ZSCORE', old_index, history) then return done() end
 local refused = refusal()
 if refused then return refused end

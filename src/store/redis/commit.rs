@@ -2,7 +2,7 @@
 
 use bytes::Bytes;
 
-use super::link::{Failure, Link};
+use super::link::Link;
 use super::script::{COMMIT, Call, Names};
 use crate::model::Tenant;
 use crate::store::commit::Touch;
@@ -24,7 +24,7 @@ pub(super) async fn run(
     loop {
         let mut call = call(&Names::of(tenant), commit, old_index, with_blobs);
         call.keys.extend_from_slice(&freed_blobs);
-        let reply: Vec<Vec<u8>> = call.run(link).await.map_err(Failure::of_commit)?;
+        let reply: Vec<Vec<u8>> = call.write(link).await?.into_iter().map(Vec::from).collect();
         let Some((status, rest)) = reply.split_first() else { return Err(super::damaged()) };
         let number = || str::from_utf8(rest.first()?).ok()?.parse::<u64>().ok();
         match status.as_slice() {

@@ -21,6 +21,7 @@ use crate::sync::lock;
 
 pub(super) struct Link {
     topology: Topology,
+    pub(super) durable: bool,
     /// Made on first use, so that the bridge starts while Redis is away.
     connection: Mutex<Option<Connecting>>,
 }
@@ -41,8 +42,8 @@ pub(super) enum Failure {
 }
 
 impl Link {
-    pub(super) fn new(topology: Topology) -> Self {
-        Self { topology, connection: Mutex::default() }
+    pub(super) fn new(topology: Topology, durable: bool) -> Self {
+        Self { topology, durable, connection: Mutex::default() }
     }
 
     /// Runs a command that may be run twice.

@@ -4,6 +4,7 @@ mod commit;
 mod link;
 mod locks;
 mod script;
+mod secret;
 mod settings;
 mod upgrade;
 
@@ -29,8 +30,8 @@ pub(super) struct Redis {
 }
 
 impl Redis {
-    pub(super) fn new(address: &RedisAddress, old_format: OldFormat) -> Self {
-        let link = Arc::new(Link::new(address.topology.clone()));
+    pub(super) fn new(address: &RedisAddress, durable: bool, old_format: OldFormat) -> Self {
+        let link = Arc::new(Link::new(address.topology.clone(), durable));
         Self { format: Format::new(link.clone(), old_format), locks: Locks::start(link.clone()), link }
     }
 
@@ -144,17 +145,11 @@ impl Storage for Redis {
     }
 
     async fn secret(&self) -> Result<Digest, StoreError> {
-        loop {
-            if let Some(secret) = self.query::<Option<Bytes>>(redis::cmd("GET").arg(SECRET)).await? {
-                return secret.as_ref().try_into().map(Digest).map_err(|_| damaged());
-            }
-            self.query::<()>(redis::cmd("SET").arg(SECRET).arg(&rand::random::<[u8; 32]>()).arg("NX")).await?;
-        }
+        secret::read_or_create(self.link().await?).await
     }
 
-    /// The command changes nothing, but fails as a write would on a server that is full or read-only.
     async fn check_writable(&self, tenant: &Tenant) -> Result<(), StoreError> {
-        self.query(redis::cmd("SET").arg(Names::of(tenant).table("absent")).arg("").arg("XX")).await
+        settings::check_writable(self.link().await?, &Names::of(tenant)).await
     }
 
     async fn describe(&self) -> Result<Vec<Finding>, StoreError> {
@@ -184,6 +179,5 @@ fn damaged() -> StoreError {
     StoreError::Failed("Redis: a key under rb: is not as the bridge wrote it".to_owned())
 }
 
-const SECRET: &str = "rb:secret";
 /// Lets a sweep find the data of a tenant that has left the configuration.
 const TENANTS: &str = "rb:tenants";

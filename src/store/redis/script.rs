@@ -25,6 +25,7 @@ use redis::{Cmd, ToRedisArgs};
 
 use super::link::{Failure, Link};
 use crate::model::Tenant;
+use crate::store::StoreError;
 
 pub(super) struct Script {
     source: &'static str,
@@ -98,6 +99,11 @@ impl Call {
             Err(failure) if failure.is_unknown_script() => link.query(&self.command("EVAL", self.script.source)).await,
             result => result,
         }
+    }
+
+    /// Runs `commit.lua`, whose reply starts with `ok` if it has written.
+    pub(super) async fn write(&self, link: &Link) -> Result<Vec<Bytes>, StoreError> {
+        self.run(link).await.map_err(Failure::of_commit)
     }
 
     fn command(&self, name: &str, script: impl ToRedisArgs) -> Cmd {

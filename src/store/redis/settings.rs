@@ -3,7 +3,13 @@
 use redis::InfoDict;
 
 use super::link::Link;
+use super::script::Names;
 use crate::store::{Finding, StoreError};
+
+/// The command changes nothing, but fails as a write would on a server that is full or read-only.
+pub(super) async fn check_writable(link: &Link, names: &Names) -> Result<(), StoreError> {
+    Ok(link.query(redis::cmd("SET").arg(names.table("absent")).arg("").arg("XX")).await?)
+}
 
 pub(super) async fn describe(link: &Link) -> Result<Vec<Finding>, StoreError> {
     let servers: Vec<InfoDict> = match link.query_primaries(&redis::cmd("INFO")).await {
@@ -15,7 +21,7 @@ pub(super) async fn describe(link: &Link) -> Result<Vec<Finding>, StoreError> {
     let syncs: Vec<String> = syncs.unwrap_or_default().into_iter().filter_map(|mut pair| pair.pop()).collect();
 
     let mut findings = vec![eviction(&servers), durability(&servers, &syncs)];
-    if servers.iter().any(|server| server.get("connected_slaves").unwrap_or(0) > 0) {
+    if !link.durable && servers.iter().any(|server| server.get("connected_slaves").unwrap_or(0) > 0) {
         let message = "Redis replicates after it has answered, so a failover can lose the last moment's turns";
         findings.push(Finding::Warning(message.to_owned()));
     }
