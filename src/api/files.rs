@@ -14,7 +14,7 @@ use super::no_route;
 use crate::model::{Blob, Error, FileId, quoted};
 use crate::server::response::{self, method_not_allowed};
 use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
-use crate::store::StoredFile;
+use crate::store::{EndUsers, Label, StoredFile};
 
 /// Answers a request whose path goes on with these segments after `/v1/files`.
 pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
@@ -42,6 +42,8 @@ struct Form {
     purpose: Option<String>,
     anchor: Option<String>,
     seconds: Option<String>,
+    /// Whose erasure removes the file.
+    end_users: Vec<Label>,
 }
 
 struct FormFile {
@@ -54,6 +56,7 @@ async fn upload(caller: &Caller, request: HttpRequest) -> Result<Value, Error> {
     let content_type = request.headers().get(CONTENT_TYPE).and_then(|value| value.to_str().ok());
     let boundary = multer::parse_boundary(content_type.unwrap_or_default())
         .map_err(|_| Error::invalid("", "send multipart/form-data with the fields file and purpose"))?;
+    let erasures = caller.engine().store.erasure_count(caller.tenant()).await?;
     let body = caller.read_body(request).await?;
     // Parsing copies the body.
     crate::quota::memory::charge(body.len()).await?;
@@ -80,7 +83,7 @@ async fn upload(caller: &Caller, request: HttpRequest) -> Result<Value, Error> {
         content: attachment::of_upload(&blob, &upload.name, upload.content_type.as_ref()),
         filename: upload.name,
     };
-    caller.services().add_file(&file, blob).await?;
+    caller.services().add_file(&file, blob, &EndUsers::new(form.end_users, erasures)).await?;
     Ok(object(&file))
 }
 
@@ -99,6 +102,7 @@ impl Form {
                 "purpose" => form.purpose = Some(field.text().await?),
                 "expires_after[anchor]" => form.anchor = Some(field.text().await?),
                 "expires_after[seconds]" => form.seconds = Some(field.text().await?),
+                "user" | "safety_identifier" => form.end_users.push(Label::end_user(&field.text().await?)),
                 _ => {}
             }
         }
@@ -154,7 +158,7 @@ async fn download(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
     Ok(response)
 }
 
-fn object(file: &StoredFile) -> Value {
+pub(super) fn object(file: &StoredFile) -> Value {
     json!({
         "id": file.id,
         "object": "file",

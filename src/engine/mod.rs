@@ -7,6 +7,7 @@ mod turn;
 mod dry_run;
 mod stored;
 
+mod admission;
 mod announce;
 mod commit;
 mod compaction;
@@ -19,6 +20,7 @@ mod reply;
 
 mod prepare;
 
+mod erasures;
 mod sealed_calls;
 mod state;
 
@@ -26,7 +28,9 @@ mod caches;
 mod fetcher;
 mod keyring;
 
-pub(crate) use self::prepare::{Access, expand_references, lease, load_system_messages, loaded_tools, resolve_uploads};
+pub(crate) use self::prepare::{
+    Access, expand_references, lease, load_system_messages, loaded_tools, log_undeletable, resolve_uploads,
+};
 pub(crate) use self::reply::{Sink, replay};
 pub(crate) use self::state::Engine;
 pub(crate) use crate::vendors::is_vendor_options;

@@ -1,6 +1,7 @@
 //! What all turns under one configuration share.
 
-use std::sync::Arc;
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
 
 use tokio_util::sync::CancellationToken;
 
@@ -10,7 +11,7 @@ use super::keyring::Keyring;
 use crate::catalog::{Catalog, McpServers, VectorStores};
 use crate::config::{Config, Limits, Pacing};
 use crate::mcp::McpClient;
-use crate::model::Digest;
+use crate::model::{Digest, Tenant};
 use crate::observe::{Observers, Traces};
 use crate::store::{OldFormat, Store};
 
@@ -24,6 +25,8 @@ pub(crate) struct Engine {
     pub(crate) cut_off: CancellationToken,
     pub(super) mcp: McpServers,
     pub(crate) mcp_client: Arc<McpClient>,
+    /// How many of each tenant's erasures this process has acted on.
+    pub(super) seen_erasures: Arc<Mutex<HashMap<Tenant, u32>>>,
     pub(super) keyring: Keyring,
     /// Stands for the keys in the configuration. Format 2 encrypted held calls with it.
     pub(super) key_digest: Digest,
@@ -41,6 +44,7 @@ impl Engine {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
             mcp_client: Arc::new(McpClient::new()),
+            seen_erasures: Arc::default(),
             keyring: Keyring::new(config),
             key_digest: config.key_digest(),
             catalog,
@@ -66,6 +70,7 @@ impl Engine {
             vector_stores: VectorStores::new(config, &catalog)?,
             mcp: McpServers::new(config)?,
             mcp_client: self.mcp_client.clone(),
+            seen_erasures: self.seen_erasures.clone(),
             keyring: self.keyring.reconfigured(config),
             key_digest: self.key_digest,
             catalog,

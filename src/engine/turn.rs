@@ -15,7 +15,7 @@ use super::prepare::{Access, Files, Plan, Planned, Route};
 use super::reply::{self, Downstream, OutputBuilder, Reply, ReplyReader, Sink, TextFlow, Verdict, usage};
 use super::server_tools::{Runner, ToolProgress, ToolRows, approvals, reports, retries};
 use super::state::Engine;
-use super::{announce, compaction, notes, stored};
+use super::{admission, announce, compaction, notes, stored};
 use crate::catalog::Model;
 use crate::config::Pacing;
 use crate::history::HistoryEnd;
@@ -172,6 +172,7 @@ impl<'a> Turn<'a> {
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
         retries::check(&engine.store, plan).await?;
+        let _room = admission::admit(&engine.store, plan, self.output.downstream.sink().has_idempotency_key()).await?;
         let approvals = approvals::spend(&engine.store, plan).await?;
         let attempt = self.open(route.clone()).await?;
         let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
@@ -401,7 +402,7 @@ impl<'a> Turn<'a> {
         let prompt = context.prompt(message, self.sources(route, &[]), rejected);
         let mut conversation = context.conversation();
         let reader = ReplyReader::new(self.plan, route, text_flow, *deadline, &mut self.output, self.report);
-        let result = reader.ask(&prompt, &mut conversation).await;
+        let result = reader.ask(&self.engine.store, &prompt, &mut conversation).await;
         context.note_result(conversation, result.as_ref().ok());
         let reply = match result {
             Ok(reply) => reply,
@@ -423,7 +424,7 @@ impl<'a> Turn<'a> {
         let mut conversation = context.conversation();
         let reader =
             ReplyReader::new(self.plan, route, TextFlow::Private, attempt.deadline, &mut self.output, self.report);
-        let result = reader.ask(&prompt, &mut conversation).await;
+        let result = reader.ask(&self.engine.store, &prompt, &mut conversation).await;
         // Dropping the context retires that conversation.
         context.note_result(conversation, None);
 

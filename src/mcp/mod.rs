@@ -25,7 +25,7 @@ use self::people::People;
 pub(crate) use self::result::CallOutcome;
 use self::session::Session;
 use self::transport::Failure;
-use crate::model::{CallFailure, Digest, ListedTool, Tenant};
+use crate::model::{CallFailure, Digest, ListedTool};
 use crate::observe::METRICS;
 use crate::sync::lock;
 
@@ -114,8 +114,8 @@ impl McpClient {
         self.people.remove_idle(Instant::now());
     }
 
-    pub(crate) fn end_sessions_of(&self, tenant: &Tenant, end_user: &str) {
-        self.people.remove_end_user(tenant, end_user);
+    pub(crate) fn end_sessions_of(&self, end_user: Digest) {
+        self.people.remove_end_user(end_user);
     }
 
     async fn list(&self, server: &Server, endpoint: &Endpoint, owner: &Owner) -> Result<Tools, Failure> {

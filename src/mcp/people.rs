@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use tokio::time::Instant;
 
-use crate::model::{Digest, Settings, Tenant};
+use crate::model::{Digest, Tenant};
 use crate::sync::lock;
 
 /// Whose session at a server a turn uses.
@@ -32,8 +32,7 @@ struct Entry<T> {
 
 impl Owner {
     /// `person` stands for an end user, a chat or a history of this tenant.
-    pub(crate) fn new(tenant: &Tenant, person: Digest, is_shown: bool, settings: &Settings) -> Self {
-        let end_users = settings.end_user_ids().map(|id| end_user(tenant, id)).collect();
+    pub(crate) fn new(tenant: &Tenant, person: Digest, is_shown: bool, end_users: Vec<Digest>) -> Self {
         Self { id: person.then([tenant.name().as_bytes()]), is_shown, end_users }
     }
 }
@@ -75,14 +74,9 @@ impl<T: Default> People<T> {
         lock(&self.0).retain(|_, entry| now.duration_since(entry.used_at) < limit(entry));
     }
 
-    pub(super) fn remove_end_user(&self, tenant: &Tenant, id: &str) {
-        let erased = end_user(tenant, id);
+    pub(super) fn remove_end_user(&self, erased: Digest) {
         lock(&self.0).retain(|_, entry| !entry.end_users.contains(&erased));
     }
-}
-
-fn end_user(tenant: &Tenant, id: &str) -> Digest {
-    Digest::of([tenant.name().as_bytes(), id.as_bytes()])
 }
 
 const MAX_ENTRIES: usize = 5000;

@@ -38,6 +38,7 @@ pub(crate) enum ErrorKind {
     ToolAlreadyCalled,
     ApprovalNotOpen,
     StorageQuotaSpent,
+    EndUserErased,
     ReadOnly,
     // The caller or its connection is at fault.
     InvalidApiKey,
@@ -214,6 +215,7 @@ impl ErrorKind {
             Self::ToolAlreadyCalled => (409, "tool_already_called"),
             Self::ApprovalNotOpen => (400, "approval_not_open"),
             Self::StorageQuotaSpent => (400, "storage_quota_exceeded"),
+            Self::EndUserErased => (400, "end_user_erased"),
             Self::ReadOnly => (405, "read_only"),
             Self::InvalidApiKey => (401, "invalid_api_key"),
             Self::ForeignOrigin => (403, "foreign_origin"),

@@ -126,6 +126,11 @@ impl Tenant {
         Self(name.into())
     }
 
+    /// Owns the rows that are about the store itself. No configuration can name it.
+    pub(crate) fn of_store() -> Self {
+        Self::named("\0store")
+    }
+
     pub(crate) fn name(&self) -> &str {
         &self.0
     }

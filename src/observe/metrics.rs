@@ -31,6 +31,8 @@ pub(crate) struct Metrics {
     tokens: Family<Labels<4>, Counter>,
     tool_calls: Family<Labels<3>, Counter>,
     tool_duration: Family<Labels<1>, Histogram>,
+    store_removals: Family<Labels<3>, Counter>,
+    store_bytes: Family<Labels<2>, Gauge>,
 }
 
 #[derive(Clone, Copy)]
@@ -96,6 +98,8 @@ impl Metrics {
             ),
             tool_calls: add(all, "tool_calls", "Calls that the bridge has run", Family::default()),
             tool_duration: add(all, "tool_seconds", "From a call to its result", seconds()),
+            store_removals: add(all, "store_removals", "What has expired or been evicted", Family::default()),
+            store_bytes: add(all, "store_bytes", "An estimate of what each tenant has stored", Family::default()),
             registry,
         }
     }
@@ -134,6 +138,15 @@ impl Metrics {
     pub(super) fn tool_called(&self, server: &str, tool: &str, outcome: &str, duration: Duration) {
         self.tool_calls.get_or_create(&[label("server", server), label("tool", tool), label("outcome", outcome)]).inc();
         self.tool_duration.get_or_create(&[label("server", server)]).observe(duration.as_secs_f64());
+    }
+
+    pub(crate) fn removed(&self, tenant: &str, reason: &str, kind: &str, count: usize) {
+        let labels = [label("tenant", tenant), label("reason", reason), label("kind", kind)];
+        self.store_removals.get_or_create(&labels).inc_by(count as u64);
+    }
+
+    pub(crate) fn stored(&self, tenant: &str, part: &str, bytes: u64) {
+        self.store_bytes.get_or_create(&[label("tenant", tenant), label("part", part)]).set(bytes.cast_signed());
     }
 
     pub(crate) fn cache_read(&self, cache: &'static str, is_hit: bool) {

@@ -73,11 +73,12 @@ impl Server {
         let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
         tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
         state.serving().engine.catalog.log_ignored_keys();
+        // What has expired since the last start must not be served. The next sweep reports any failure.
+        timeout(FIRST_SWEEP, state.serving().engine.store.sweep()).await.ok();
         let mut serving = JoinSet::new();
         let mut probes = JoinSet::new();
         serving.spawn(api.serve(state.clone()));
-        serving.spawn(upkeep::sweep(state.clone()));
-        serving.spawn(upkeep::delete_at_vendors(state.clone()));
+        serving.spawn(upkeep::run(state.clone()));
         if let Some(reloader) = reloader {
             serving.spawn(reloader.watch(state.clone()));
         }
@@ -113,5 +114,6 @@ async fn drain(state: &State, stops: &mut Stops) -> bool {
     drained
 }
 
+const FIRST_SWEEP: Duration = Duration::from_millis(500);
 /// For the last events to reach their clients, and once more for what the turns left behind.
 pub(crate) const LAST_WAIT: Duration = Duration::from_secs(2);

@@ -7,8 +7,13 @@ use tokio::time::{sleep, timeout};
 
 use super::State;
 
-/// Removes the histories that have expired or exceed a limit, and ends idle MCP sessions, now and every minute.
-pub(super) async fn sweep(state: Arc<State>) {
+/// Runs until it is dropped.
+pub(super) async fn run(state: Arc<State>) {
+    tokio::join!(sweep(state.clone()), delete_at_vendors(state.clone()), follow_erasures(state));
+}
+
+/// Removes the histories that have expired or exceed a limit, and ends idle MCP sessions, at least every minute.
+async fn sweep(state: Arc<State>) {
     loop {
         match state.serving().engine.store.sweep().await {
             Ok(true) => {
@@ -20,12 +25,12 @@ pub(super) async fn sweep(state: Arc<State>) {
         }
         state.serving().engine.mcp_client.end_idle_sessions();
         crate::observe::report_dropped_log_lines();
-        sleep(SWEEP_INTERVAL).await;
+        sleep(state.serving().engine.store.sweep_interval()).await;
     }
 }
 
 /// Has vendors delete what is queued: at once for this process's entries, and soon for any other.
-pub(super) async fn delete_at_vendors(state: Arc<State>) {
+async fn delete_at_vendors(state: Arc<State>) {
     loop {
         let engine = state.serving().engine.clone();
         // A store that is unavailable is reported by the sweep and by requests.
@@ -35,5 +40,14 @@ pub(super) async fn delete_at_vendors(state: Arc<State>) {
     }
 }
 
-const SWEEP_INTERVAL: Duration = Duration::from_secs(60);
+/// Forgets the end users whom other replicas have erased.
+async fn follow_erasures(state: Arc<State>) {
+    loop {
+        // A store that is unavailable is reported by the sweep and by requests.
+        state.serving().engine.follow_erasures().await.ok();
+        sleep(ERASURE_POLL).await;
+    }
+}
+
+const ERASURE_POLL: Duration = Duration::from_secs(1);
 const DELETION_POLL: Duration = Duration::from_secs(2);

@@ -10,7 +10,7 @@ use super::{ItemPage, Paging, Services};
 use crate::engine::{self, Access, loaded_tools};
 use crate::history::{InputItem, ItemSource};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
-use crate::store::{Commit, Conversation, Expect, Inherited, Key, Lease, Listed, Row, StoreError};
+use crate::store::{Commit, Content, Conversation, Expect, Inherited, Keep, Key, Lease, Listed, Need, Row, StoreError};
 use crate::tools::{ToolList, for_storage};
 
 pub(crate) struct ConversationInfo {
@@ -35,7 +35,7 @@ impl Services<'_> {
         let id = ConversationId::mint();
         let mut conversation = Conversation::new(TurnId::mint(), None, true);
         let commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
-        self.commit(commit.put(Row::new(Key::metadata(id), &metadata))).await?;
+        self.commit_if_room(commit.put(metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
@@ -52,13 +52,14 @@ impl Services<'_> {
     ) -> Result<ConversationInfo, Error> {
         let Lease { id, conversation, .. } = *self.open(id, Access::ReadOnly).await?;
         let commit = Commit::to(conversation.history).expect(Key::conversation(id), Expect::Present);
-        self.commit(commit.put(Row::new(Key::metadata(id), &metadata))).await?;
+        self.commit(commit.put(metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
     pub(crate) async fn delete_conversation(self, id: &str) -> Result<(), Error> {
         let lease = self.open(id, Access::Exclusive).await?;
-        Ok(self.prune_conversation(lease.id).await?)
+        self.prune_conversation(lease.id).await?;
+        Ok(self.store.release(self.tenant, lease.conversation.history).await?)
     }
 
     pub(crate) async fn conversation_items(self, id: &str, paging: &Paging) -> Result<ItemPage, Error> {
@@ -80,7 +81,7 @@ impl Services<'_> {
         let first_added = ItemCursor::Pending(lease.conversation.pending_end());
         let listing = Listing::of_conversation(self, &lease).await?;
         let commit = self.append(lease.id, &mut lease.conversation, listing, new_items).await?;
-        self.commit(lease.guard(commit)).await?;
+        self.commit_if_room(lease.guard(commit)).await?;
         Pager::new(self, Listing::of_conversation(self, &lease).await?).page_from(first_added, usize::MAX, true).await
     }
 
@@ -138,6 +139,12 @@ impl Services<'_> {
         commit.puts.extend(rows);
         commit.retires.push(head.id);
         Ok(commit)
+    }
+
+    async fn commit_if_room(self, commit: Commit) -> Result<(), StoreError> {
+        let need = Need { content: Content::Kept, history: Some(commit.history), bytes: commit.size() };
+        let _room = self.store.reserve(self.tenant, need).await?;
+        self.commit(commit).await
     }
 
     async fn open(self, id: &str, access: Access) -> Result<Box<Lease>, Error> {
@@ -210,6 +217,10 @@ async fn with_ids(
         listed.push(Listed { id, item });
     }
     Ok(listed)
+}
+
+fn metadata_row(id: ConversationId, metadata: &Map<String, Value>) -> Row {
+    Row { keep: Keep::Conversation, ..Row::new(Key::metadata(id), metadata) }
 }
 
 fn is_plain_id(id: &str) -> bool {

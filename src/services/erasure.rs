@@ -2,10 +2,17 @@
 
 use std::collections::HashSet;
 
+use indexmap::IndexSet;
+
 use super::deletion::{MAX_CONFLICTS, is_deleted};
+use super::footprint::{Footprint, FoundConversation};
 use super::{JobStatus, Services};
-use crate::model::{Digest, Error, ErrorKind, Item, TurnId};
-use crate::store::{Commit, Deletion, Key, Kind, Label, Record, Remote, StoreError, Thread, parse};
+use crate::engine::log_undeletable;
+use crate::model::{Digest, Error, ErrorKind, FileId, Item, TurnId};
+use crate::store::{
+    Commit, Conversation, DeletedItems, Expect, Inherited, Key, Kind, Label, Lease, Leased, Record, Remote, StoreError,
+    parse,
+};
 
 /// What was erased.
 #[derive(Default)]
@@ -13,11 +20,14 @@ pub(crate) struct Erased {
     pub(crate) responses: usize,
     pub(crate) conversations: usize,
     pub(crate) attachments: HashSet<Digest>,
+    pub(crate) files: usize,
     pub(crate) threads: usize,
     /// How many deletions have been queued for vendors.
     pub(crate) queued: usize,
-    /// How many conversations vendors keep, since they offer no way to delete them. The log has their ids.
-    pub(crate) remaining: usize,
+    /// The conversations that vendors keep, since they offer no way to delete them.
+    pub(crate) remaining: Vec<Remote>,
+    /// The files that the erased items named, and that were not uploaded for this person. They may be anybody's.
+    pub(crate) files_remaining: IndexSet<FileId>,
 }
 
 impl Services<'_> {
@@ -25,31 +35,28 @@ impl Services<'_> {
     ///
     /// Each step is atomic and removes what it has dealt with, so after a failure the same call finishes the work.
     pub(crate) async fn erase_end_user(self, id: &str) -> Result<Erased, Error> {
-        let label = Label::end_user(id);
+        let Self { engine, store, tenant } = self;
+        let end_user = Label::end_user(id);
+        // From here on, no turn that is running stores anything for this person.
+        store.add_erasure(tenant, end_user).await?;
         let mut erased = Erased::default();
-        for key in self.store.all_keys(self.tenant, label).await? {
-            if key.is(Kind::Events) {
-                self.erase_job(key.turn_id(), &mut erased).await?;
+        let mut conflicts = 0;
+        loop {
+            let footprint = self.footprint(end_user).await?;
+            for job in &footprint.jobs {
+                self.erase_job(*job, &mut erased).await?;
+            }
+            match self.erase_stored(&footprint, &mut erased).await {
+                Err(StoreError::Conflict(_)) if conflicts < MAX_CONFLICTS => conflicts += 1,
+                result => break result?,
             }
         }
-        // Listed again, since a job may have ended with an answer.
-        for key in self.store.all_keys(self.tenant, label).await? {
-            let Some(row) = self.store.row(self.tenant, key).await? else {
-                self.store.remove_if_expired(self.tenant, key).await?;
-                continue;
-            };
-            if key.is(Kind::Turn) {
-                self.erase_branch(key.turn_id(), &mut erased).await?;
-                if let Some(parent) = row.parent {
-                    self.prune_leftover(parent.turn_id()).await?;
-                }
-            } else {
-                self.erase_row(key, &row.value, &mut erased).await?;
-            }
+        for id in std::mem::take(&mut erased.files_remaining) {
+            erased.files_remaining.extend(store.file(tenant, id).await?.map(|file| file.id));
         }
-        self.engine.mcp_client.end_sessions_of(self.tenant, id);
-        self.engine.observers.inspector.clear();
-        self.store.scrub().await?;
+        engine.catch_up_on_erasures(tenant).await?;
+        engine.forget(tenant, end_user);
+        store.scrub().await?;
         Ok(erased)
     }
 
@@ -64,93 +71,126 @@ impl Services<'_> {
         Ok(self.delete_log(id).await?)
     }
 
-    /// Removes a row that no other depends on, and has the vendor delete what it stands for.
-    async fn erase_row(self, key: Key, value: &[u8], erased: &mut Erased) -> Result<(), StoreError> {
-        let remote = match key {
-            _ if key.is(Kind::Thread) => parse::<Thread>(value).ok().map(|thread| thread.remote()),
-            // The thread is taken, by a turn that is running or has failed.
-            _ if key.is(Kind::Deletion) => parse::<Deletion>(value).ok().map(|deletion| deletion.remote),
-            _ if key.is(Kind::Remote) => parse::<Remote>(value).ok(),
-            _ => None,
-        };
-        let mut commit = Commit::outside_histories();
-        commit.removes.push(key);
-        if let Some(remote) = remote.filter(|remote| !remote.state.is_empty()) {
-            erased.threads += usize::from(!key.is(Kind::Remote));
-            commit.puts.extend(self.engine.can_delete(&remote).then(|| remote.clone().queued()));
-            self.count_remote(remote, erased);
+    /// Whatever leads to other rows goes after them, so that a repeat still finds those.
+    async fn erase_stored(self, footprint: &Footprint, erased: &mut Erased) -> Result<(), StoreError> {
+        for (remote, keys) in footprint.remotes.values() {
+            self.erase_remote(remote, keys, erased).await?;
         }
-        self.commit(commit).await
-    }
-
-    /// Removes a turn and all that follow it, in one commit.
-    async fn erase_branch(self, root: TurnId, erased: &mut Erased) -> Result<(), StoreError> {
-        let mut conflicts = 0;
-        loop {
+        let mut histories = IndexSet::new();
+        for conversation in &footprint.conversations {
+            histories.extend(self.erase_conversation(*conversation, erased).await?);
+        }
+        let turns: Vec<_> = footprint.turns.iter().map(|(id, parent)| (*id, *parent)).collect();
+        for batch in turns.chunks(AT_ONCE) {
+            self.erase_turns(batch, erased).await?;
+        }
+        for keys in footprint.rows.chunks(AT_ONCE) {
             let mut commit = Commit::outside_histories();
-            let mut branch = Erased::default();
-            let mut turns = vec![root];
-            while let Some(id) = turns.pop() {
-                let children = self.store.all_keys(self.tenant, Label::child_of(Key::turn(id))).await?;
-                self.erase_turn(id, children.len(), &mut commit, &mut branch).await?;
-                turns.extend(children.into_iter().map(Key::turn_id));
-            }
-            match self.commit(commit).await {
-                Ok(()) => {
-                    erased.add(branch);
-                    return Ok(());
-                }
-                Err(StoreError::Conflict(_)) if conflicts < MAX_CONFLICTS => conflicts += 1,
-                Err(cause) => return Err(cause),
-            }
-        }
-    }
-
-    async fn erase_turn(
-        self,
-        id: TurnId,
-        children: usize,
-        commit: &mut Commit,
-        erased: &mut Erased,
-    ) -> Result<(), StoreError> {
-        let Self { store, tenant, .. } = self;
-        let Some(value) = store.value(tenant, Key::turn(id)).await? else { return Ok(()) };
-        self.remove_turn(commit, id, children).await?;
-        commit.removes.extend(self.log_keys(id).await?);
-        erased.responses += usize::from(!is_deleted(&value));
-        let thread = store.value(tenant, Key::thread(id)).await?.and_then(|value| parse::<Thread>(&value).ok());
-        if let Some(thread) = thread.filter(|thread| !thread.state.is_empty()) {
-            erased.threads += 1;
-            self.count_remote(thread.remote(), erased);
+            commit.removes.extend(keys);
+            self.commit(commit).await?;
+            erased.files += keys.iter().filter(|key| key.is(Kind::File)).count();
         }
 
-        let Ok(record) = parse::<Record>(&value) else { return Ok(()) };
-        let input = store.input_of(tenant, &record).await.unwrap_or_default();
-        erased.attachments.extend(input.iter().flat_map(Item::attachments).map(|file| file.digest));
-        if let Some(lease) = self.conversation_at(&record).await? {
-            self.remove_conversation(commit, &lease).await?;
-            erased.conversations += 1;
+        for parent in footprint.turns.values().flatten().filter(|parent| !footprint.turns.contains_key(*parent)) {
+            self.prune_leftover(*parent).await?;
+        }
+        for history in histories {
+            self.store.release(self.tenant, history).await?;
         }
         Ok(())
     }
 
-    fn count_remote(self, remote: Remote, erased: &mut Erased) {
-        if self.engine.can_delete(&remote) {
-            erased.queued += 1;
+    /// Has the vendor delete something, or else tells the operator that it cannot.
+    async fn erase_remote(self, remote: &Remote, keys: &IndexSet<Key>, erased: &mut Erased) -> Result<(), StoreError> {
+        let can_delete = self.engine.can_delete(remote);
+        let mut commit = Commit::outside_histories();
+        commit.removes.extend(keys);
+        if can_delete {
+            commit.puts.push(remote.clone().queued());
         } else {
-            erased.remaining += 1;
-            self.engine.log_undeletable(self.tenant, &remote);
+            // This comes first, since the reply may never arrive.
+            log_undeletable(self.tenant, remote);
         }
+        self.commit(commit).await?;
+        erased.threads += usize::from(keys.iter().any(|key| !key.is(Kind::Remote)));
+        erased.queued += usize::from(can_delete);
+        erased.remaining.extend((!can_delete).then(|| remote.clone()));
+        Ok(())
+    }
+
+    /// Returns the conversation's history, if the conversation has left it.
+    async fn erase_conversation(
+        self,
+        found: FoundConversation,
+        erased: &mut Erased,
+    ) -> Result<Option<TurnId>, StoreError> {
+        let Self { store, tenant, .. } = self;
+        let Leased::Held(mut lease) = store.read_conversation(tenant, found.id, None).await? else { return Ok(None) };
+        if lease.load_pending(store, tenant).await.is_ok() {
+            erased.add_attachments(lease.pending.iter().map(|listed| &listed.item));
+        }
+        if let Some(head) = found.kept_head {
+            self.commit(self.rewinding(&lease, head).await?).await?;
+            return Ok(None);
+        }
+        let mut commit = Commit::outside_histories();
+        self.remove_conversation(&mut commit, &lease).await?;
+        self.commit(commit).await?;
+        erased.conversations += 1;
+        if let Some(head) = lease.conversation.head {
+            self.prune_leftover(head).await?;
+        }
+        Ok(Some(lease.conversation.history))
+    }
+
+    /// Makes the commit that takes a conversation back to an earlier turn. What was deleted from it stays deleted.
+    async fn rewinding(self, lease: &Lease, head: TurnId) -> Result<Commit, StoreError> {
+        let old = &lease.conversation;
+        let mut conversation = Conversation::new(old.history, Some(head), old.named);
+        let mut commit = lease.guard(Commit::removing(old.history, lease.pending_keys.clone()));
+        let old_head = self.readable_turn(old.head.unwrap_or(head)).await?;
+        if let Some((old_head, new_head)) = old_head.zip(self.readable_turn(head).await?) {
+            let deleted = old.deleted.as_ref().unwrap_or(&old_head.place.deleted).load(self.store, self.tenant).await?;
+            let (deleted, rows) = DeletedItems::before(new_head.place.end(), &deleted, head);
+            let system_messages = old.inherited.as_ref().unwrap_or(&old_head.inherited).system_messages;
+            if !deleted.is_empty() || system_messages != new_head.inherited.system_messages {
+                commit.puts = rows;
+                conversation.deleted = Some(deleted);
+                conversation.inherited =
+                    Some(Inherited { system_messages, later_system_messages: None, ..new_head.inherited });
+            }
+        }
+        Ok(commit.expect(Key::turn(head), Expect::Present).put(conversation.row(lease.id)))
+    }
+
+    /// Removes turns whose children are among them, or gone.
+    async fn erase_turns(self, turns: &[(TurnId, Option<TurnId>)], erased: &mut Erased) -> Result<(), StoreError> {
+        let Self { store, tenant, .. } = self;
+        let mut commit = Commit::outside_histories();
+        let mut responses = 0;
+        for &(id, _) in turns {
+            let Some(value) = store.value(tenant, Key::turn(id)).await? else { continue };
+            let children = turns.iter().filter(|(_, parent)| *parent == Some(id)).count();
+            self.remove_turn(&mut commit, id, children).await?;
+            commit.removes.extend(self.log_keys(id).await?);
+            responses += usize::from(!is_deleted(&value));
+            if let Ok(record) = parse::<Record>(&value) {
+                erased.add_attachments(store.input_of(tenant, &record).await.unwrap_or_default().iter());
+            }
+        }
+        self.commit(commit).await?;
+        erased.responses += responses;
+        Ok(())
     }
 }
 
 impl Erased {
-    fn add(&mut self, other: Self) {
-        self.responses += other.responses;
-        self.conversations += other.conversations;
-        self.attachments.extend(other.attachments);
-        self.threads += other.threads;
-        self.queued += other.queued;
-        self.remaining += other.remaining;
+    fn add_attachments<'a>(&mut self, items: impl Iterator<Item = &'a Item>) {
+        for attachment in items.flat_map(Item::attachments) {
+            self.attachments.insert(attachment.digest);
+            self.files_remaining.extend(attachment.file_id);
+        }
     }
 }
+
+const AT_ONCE: usize = 100;

@@ -1,22 +1,14 @@
 //! A tenant's uploaded files.
 
 use bytes::Bytes;
-use bytesize::ByteSize;
 
 use super::{Paging, Services};
-use crate::model::{Blob, Error, ErrorKind, Retry, quoted};
-use crate::store::{StoreError, StoredFile};
+use crate::model::{Blob, Error, quoted};
+use crate::store::{EndUsers, StoredFile};
 
 impl Services<'_> {
-    pub(crate) async fn add_file(self, file: &StoredFile, content: Blob) -> Result<(), Error> {
-        self.store.add_file(self.tenant, file, content).await.map_err(|cause| match cause {
-            StoreError::TooLarge => {
-                let quota = ByteSize(self.store.file_quota(self.tenant));
-                let message = format!("files may take {quota}, which is half of this key's share of the store; delete some, or raise max_size");
-                Error::new(ErrorKind::StorageQuotaSpent, message).at("file").retry(Retry::Never)
-            }
-            cause => cause.into(),
-        })
+    pub(crate) async fn add_file(self, file: &StoredFile, content: Blob, end_users: &EndUsers) -> Result<(), Error> {
+        Ok(self.store.add_file(self.tenant, file, content, end_users).await?)
     }
 
     pub(crate) async fn file(self, id: &str) -> Result<StoredFile, Error> {

@@ -10,11 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Services;
 use crate::engine::{Engine, Sink};
-use crate::model::{
-    Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId, now_millis,
-};
+use crate::model::{Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId};
 use crate::seal;
-use crate::store::{Commit, Expect, Key, Label, Lock, Row, StoreError};
+use crate::store::{Commit, EndUsers, Expect, IDEMPOTENCY_LIFETIME, Keep, Key, Label, Lock, Row, StoreError};
 
 /// What a request finds under its key.
 pub(crate) enum Claimed {
@@ -30,6 +28,7 @@ pub(crate) struct IdempotencyLock {
     history: TurnId,
     /// Made from the key and the request, neither of which is stored.
     secret: Digest,
+    claimed_at: u64,
     /// The record as it stands until the turn has answered.
     unanswered: Bytes,
     has_called_tool: bool,
@@ -40,6 +39,7 @@ pub(crate) struct IdempotencyLock {
 #[derive(Serialize, Deserialize)]
 struct IdempotencyRecord {
     request: Digest,
+    /// On the store's clock.
     at: u64,
     answer: Option<Answer>,
 }
@@ -64,8 +64,9 @@ impl Services<'_> {
         loop {
             let lock = store.lock(tenant, key).await?;
             let stored = store.value(tenant, key).await?;
+            let now = store.now().await?;
             let answer = match &stored {
-                Some(stored) => IdempotencyRecord::answer_in(stored, secret)?,
+                Some(stored) => IdempotencyRecord::answer_in(stored, secret, now)?,
                 None => None,
             };
             match (answer, lock) {
@@ -77,7 +78,7 @@ impl Services<'_> {
                 (Some(Answer::Interrupted), Some(_)) => return Err(interrupted()),
                 (None, Some(lock)) => {
                     let history = TurnId::mint();
-                    let row = IdempotencyRecord::row(key, secret, None);
+                    let row = IdempotencyRecord::row(key, secret, now, None);
                     let unanswered = row.value.clone();
                     self.commit(Commit::to(history).expect(key, stored.map_or(Expect::Absent, Expect::Equal)).put(row))
                         .await?;
@@ -85,6 +86,7 @@ impl Services<'_> {
                         key,
                         history,
                         secret,
+                        claimed_at: now,
                         unanswered,
                         has_called_tool: false,
                         _lock: lock,
@@ -116,20 +118,20 @@ impl IdempotencyLock {
 
     /// A lock can lapse, so the commit also depends on no other turn having claimed the key.
     fn answer(&self, commit: Commit, answer: Answer, owner: Option<Label>) -> Commit {
-        let row = IdempotencyRecord::row(self.key, self.secret, Some(answer)).with_labels(owner);
+        let row = IdempotencyRecord::row(self.key, self.secret, self.claimed_at, Some(answer)).with_labels(owner);
         commit.expect(self.key, Expect::Equal(self.unanswered.clone())).put(row)
     }
 }
 
 impl IdempotencyRecord {
-    fn row(key: Key, secret: Digest, answer: Option<Answer>) -> Row {
-        Row::new(key, &Self { request: secret.then([]), at: now_millis(), answer })
+    fn row(key: Key, secret: Digest, at: u64, answer: Option<Answer>) -> Row {
+        Row { keep: Keep::IdempotencyKey, ..Row::new(key, &Self { request: secret.then([]), at, answer }) }
     }
 
     /// Reads a stored record's answer, unless it has expired. Fails if the key came with another request.
-    fn answer_in(stored: &[u8], secret: Digest) -> Result<Option<Answer>, Error> {
+    fn answer_in(stored: &[u8], secret: Digest, now: u64) -> Result<Option<Answer>, Error> {
         let record: Self = serde_json::from_slice(stored).map_err(StoreError::from)?;
-        if record.at + KEPT_MILLIS <= now_millis() {
+        if Duration::from_millis(now.saturating_sub(record.at)) >= IDEMPOTENCY_LIFETIME {
             return Ok(None);
         }
         if record.request != secret.then([]) {
@@ -147,11 +149,12 @@ pub(crate) struct IdempotentSink {
     lock: IdempotencyLock,
     engine: Arc<Engine>,
     tenant: Tenant,
+    end_users: EndUsers,
 }
 
 impl IdempotentSink {
     pub(crate) fn new(client: Box<dyn Sink>, lock: IdempotencyLock, engine: Arc<Engine>, tenant: Tenant) -> Self {
-        Self { client: Some(client), lock, engine, tenant }
+        Self { client: Some(client), lock, engine, tenant, end_users: EndUsers::default() }
     }
 }
 
@@ -178,10 +181,18 @@ impl Sink for IdempotentSink {
         std::future::pending().await
     }
 
+    fn has_idempotency_key(&self) -> bool {
+        true
+    }
+
+    fn set_end_users(&mut self, end_users: EndUsers) {
+        self.end_users = end_users;
+    }
+
     async fn before_first_tool_call(&mut self) -> Result<(), Error> {
         let commit = self.lock.answer(Commit::to(self.lock.history), Answer::Interrupted, None);
         let record = commit.puts.first().map(|row| row.value.clone()).unwrap_or_default();
-        self.engine.store.commit(&self.tenant, commit).await?;
+        self.engine.store.commit(&self.tenant, commit.for_end_users(&self.end_users)).await?;
         self.lock.unanswered = record;
         self.lock.has_called_tool = true;
         Ok(())
@@ -196,7 +207,7 @@ impl Sink for IdempotentSink {
     }
 
     async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
-        let Self { client, lock, engine, tenant } = *self;
+        let Self { client, lock, engine, tenant, .. } = *self;
         match ending {
             Ok(_) => drop(lock),
             Err(_) => Services::new(&engine, &tenant).free_key(lock).await,
@@ -214,5 +225,4 @@ fn interrupted() -> Error {
     Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never)
 }
 
-const KEPT_MILLIS: u64 = 24 * 3600 * 1000;
 const POLL: Duration = Duration::from_millis(50);

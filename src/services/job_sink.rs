@@ -12,7 +12,7 @@ use tokio::time::timeout;
 use super::{END_OF_LOG, IdempotencyLock, JobFailure, Services};
 use crate::engine::{Engine, Sink};
 use crate::model::{Error, ErrorKind, EventSink, FinishedTurn, Tenant, TurnEvent, TurnFacts, TurnId};
-use crate::store::{Commit, Expect, Key, Label, Lock, Row, Store, StoreError};
+use crate::store::{Commit, EndUsers, Expect, Keep, Key, Lock, Row, Store, StoreError};
 
 /// Writes events in the form in which a job's readers want them.
 pub(crate) trait JobEncoder: EventSink + Send {
@@ -35,7 +35,8 @@ pub(crate) struct JobSink {
     encoder: Box<dyn JobEncoder>,
     /// Known from the turn's first event.
     id: Option<TurnId>,
-    end_users: Vec<Label>,
+    end_users: EndUsers,
+    has_key: bool,
     /// These two are used up by the first flush.
     start: Option<oneshot::Sender<JobStart>>,
     idempotency: Option<IdempotencyLock>,
@@ -70,7 +71,8 @@ impl JobSink {
                 tenant,
                 encoder,
                 id: None,
-                end_users: Vec::new(),
+                end_users: EndUsers::default(),
+                has_key: idempotency.is_some(),
                 start: Some(start),
                 idempotency,
                 running: None,
@@ -105,10 +107,14 @@ impl JobSink {
             return Ok(id);
         }
         let lock = services.store.lock(&self.tenant, Key::job_failure(id)).await?;
-        let mut writer = LogWriter { store: self.engine.store.clone(), tenant: self.tenant.clone(), id, next_part: 0 };
-        let mut commit = writer.add(opening, commit);
-        commit.label_all(&self.end_users);
-        writer.write(commit).await?;
+        let mut writer = LogWriter {
+            store: self.engine.store.clone(),
+            tenant: self.tenant.clone(),
+            end_users: self.end_users.clone(),
+            id,
+            next_part: 0,
+        };
+        writer.write(writer.add(opening, commit).for_end_users(&self.end_users)).await?;
         // The job has been accepted now, so it waits for a store that is unavailable.
         writer.store = writer.store.with_retries();
         let (parts, queue) = mpsc::channel(QUEUED_PARTS);
@@ -142,12 +148,19 @@ impl Sink for JobSink {
         running.stop_reason()
     }
 
-    fn set_end_users(&mut self, end_users: Vec<Label>) {
+    fn has_idempotency_key(&self) -> bool {
+        self.has_key
+    }
+
+    fn set_end_users(&mut self, end_users: EndUsers) {
         self.end_users = end_users;
     }
 
     /// A job that has been cancelled must not also have an answer.
-    fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+    fn amend(&self, mut commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+        if self.has_key {
+            commit.keep = Keep::IdempotencyKey;
+        }
         Ok(commit.expect(Key::job_failure(turn.header.id), Expect::Absent))
     }
 
@@ -186,6 +199,7 @@ impl Running {
 struct LogWriter {
     store: Store,
     tenant: Tenant,
+    end_users: EndUsers,
     id: TurnId,
     next_part: u32,
 }
@@ -194,7 +208,7 @@ impl LogWriter {
     async fn run(mut self, mut queue: mpsc::Receiver<Part>, failure: Arc<OnceLock<StoreError>>) {
         match self.write_all(&mut queue).await {
             // A conflict means that the job has been cancelled or deleted.
-            Ok(()) | Err(StoreError::Conflict(_)) => {}
+            Ok(()) | Err(StoreError::Conflict(_) | StoreError::Erased) => {}
             Err(cause) => {
                 tracing::warn!(response_id = %self.id, %cause, "cannot record a background response");
                 failure.get_or_init(|| cause);
@@ -231,7 +245,7 @@ impl LogWriter {
     }
 
     async fn write(&mut self, commit: Commit) -> Result<(), StoreError> {
-        self.store.commit(&self.tenant, commit).await?;
+        self.store.commit(&self.tenant, commit.unless_erased(&self.end_users)).await?;
         self.next_part += 1;
         Ok(())
     }

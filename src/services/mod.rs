@@ -5,7 +5,9 @@
 mod conversations;
 mod deletion;
 mod erasure;
+mod export;
 mod files;
+mod footprint;
 mod idempotency;
 mod items;
 mod job_sink;
@@ -13,6 +15,7 @@ mod jobs;
 mod listing;
 
 pub(crate) use self::conversations::{ConversationInfo, NewItems};
+pub(crate) use self::export::{Export, Exported, ExportedResponse};
 pub(crate) use self::idempotency::{Claimed, IdempotencyLock, IdempotentSink};
 pub(crate) use self::items::{ItemPage, Paging, ShownItem};
 pub(crate) use self::job_sink::{JobEncoder, JobSink, JobStart};

@@ -1,17 +1,14 @@
 //! One atomic change to a tenant's rows.
 
-use std::collections::HashMap;
 use std::time::Duration;
 
 use bytes::Bytes;
 use serde::Serialize;
 
-use super::storage::{blob_size, row_size};
-use super::{Key, Label};
+use super::keep::{Keep, LastUse};
+use super::state::{NO_HISTORY, row_size};
+use super::{EndUsers, Key, Label};
 use crate::model::{Blob, Digest, TurnId};
-
-/// Stands for the history of the rows that have a due time. It never expires, and is never evicted.
-pub(super) const NO_HISTORY: TurnId = TurnId::from_bytes([0; 16]);
 
 #[derive(Clone)]
 pub(crate) struct Commit {
@@ -19,7 +16,10 @@ pub(crate) struct Commit {
     pub(super) id: u128,
     /// The history that gets the rows. A row of another history moves to this one.
     pub(crate) history: TurnId,
-    pub(crate) touch: Touch,
+    /// Whether it counts as a use of that history. Otherwise it only cleans up, and is tried even on a full store.
+    pub(super) is_use: bool,
+    /// A reason to keep that history, beside those of the rows.
+    pub(crate) keep: Keep,
     pub(crate) expects: Vec<(Key, Expect)>,
     /// They are removed before the puts are written, and may be of any history.
     pub(crate) removes: Vec<Key>,
@@ -28,18 +28,19 @@ pub(crate) struct Commit {
     pub(crate) blobs: Vec<Blob>,
     /// The turns whose threads are to be removed, and deleted at their vendors.
     pub(crate) retires: Vec<TurnId>,
-    /// The commit fails if its history would then weigh more.
-    pub(super) max_weight: Option<u64>,
+    /// The commit fails if one of them has been erased.
+    pub(super) end_users: EndUsers,
+    pub(super) moves: Vec<Move>,
+    /// The weight of the files that an older format has stored. It is counted unless that has been done.
+    pub(super) old_files: Option<u64>,
 }
 
-/// What a commit does to its history's time of last use.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Touch {
-    Now,
-    /// In milliseconds since 1970, for a history that is being upgraded.
-    At(u64),
-    /// It stays. Such a commit only cleans up, so it is tried even when the store is full.
-    Never,
+/// A change in what keeps a history. The commit fails if the history has been used since it was looked at.
+#[derive(Clone, Copy)]
+pub(super) struct Move {
+    pub(super) history: TurnId,
+    pub(super) from: LastUse,
+    pub(super) keep: Keep,
 }
 
 #[derive(Clone)]
@@ -53,8 +54,8 @@ pub(crate) struct Row {
     pub(crate) blobs: Vec<Digest>,
     /// When it is to be acted on. A row with such a time belongs to no history.
     pub(crate) due_in: Option<Duration>,
-    /// Its size with the blobs that came with it.
-    pub(super) weight: u64,
+    /// The reason that it gives to keep its history.
+    pub(crate) keep: Keep,
 }
 
 #[derive(Clone)]
@@ -72,19 +73,22 @@ impl Commit {
         Self {
             id: rand::random(),
             history,
-            touch: Touch::Now,
+            is_use: true,
+            keep: Keep::default(),
             expects: Vec::new(),
             removes: Vec::new(),
             puts: Vec::new(),
             blobs: Vec::new(),
             retires: Vec::new(),
-            max_weight: None,
+            end_users: EndUsers::default(),
+            moves: Vec::new(),
+            old_files: None,
         }
     }
 
     /// Makes a commit that cleans up, and so does not count as a use of its history.
     pub(crate) fn removing(history: TurnId, removes: Vec<Key>) -> Self {
-        Self { touch: Touch::Never, removes, ..Self::to(history) }
+        Self { is_use: false, removes, ..Self::to(history) }
     }
 
     /// Makes a commit that changes no history's time of last use, for rows that have due times.
@@ -113,15 +117,25 @@ impl Commit {
         self
     }
 
-    /// Marks the rows so far as stored for these end users.
-    pub(crate) fn label_all(&mut self, end_users: &[Label]) {
+    /// Makes it fail with [`super::StoreError::Erased`] if one of these end users has been erased.
+    pub(crate) fn unless_erased(self, end_users: &EndUsers) -> Self {
+        Self { end_users: end_users.clone(), ..self }
+    }
+
+    /// Does the same, and also marks the rows so far as stored for them.
+    pub(crate) fn for_end_users(mut self, end_users: &EndUsers) -> Self {
         for row in &mut self.puts {
-            row.labels.extend_from_slice(end_users);
+            row.labels.extend(end_users.labels());
         }
+        self.unless_erased(end_users)
     }
 
     pub(super) fn is_growth(&self) -> bool {
-        self.touch != Touch::Never && !self.puts.is_empty()
+        self.is_use && !self.puts.is_empty()
+    }
+
+    pub(super) fn changed_keys(&self) -> impl Iterator<Item = Key> {
+        self.removes.iter().copied().chain(self.puts.iter().map(|row| row.key))
     }
 
     pub(super) fn history_of(&self, row: &Row) -> TurnId {
@@ -136,33 +150,10 @@ impl Commit {
         labels
     }
 
-    /// Returns what its rows add to its history's weight.
-    pub(super) fn weight(&self) -> u64 {
-        self.puts.iter().filter(|row| self.history_of(row) == self.history).map(|row| row.weight).sum()
-    }
-
-    /// Returns the most that its history may weigh before it, if there is a limit.
-    pub(super) fn room(&self) -> Option<i64> {
-        let added = Some(self.weight()).filter(|added| *added > 0)?;
-        Some(i64::try_from(self.max_weight?).unwrap_or(i64::MAX).saturating_sub_unsigned(added))
-    }
-
-    pub(super) fn is_too_large(&self, history_weight: u64) -> bool {
-        self.room().is_some_and(|room| history_weight.cast_signed() > room)
-    }
-
-    /// Sets each row's weight, and leaves only the blobs that a row lists, once each.
-    pub(super) fn weigh(&mut self) {
-        let mut unclaimed: HashMap<Digest, Blob> = self.blobs.drain(..).map(|blob| (blob.digest, blob)).collect();
-        for row in &mut self.puts {
-            row.blobs.sort_unstable_by_key(|digest| digest.0);
-            row.blobs.dedup();
-            row.weight = row_size(row.value.len(), 1);
-            for blob in row.blobs.iter().filter_map(|digest| unclaimed.remove(digest)) {
-                row.weight += blob_size(blob.bytes.len());
-                self.blobs.push(blob);
-            }
-        }
+    /// Estimates the room that its rows and blobs take.
+    pub(crate) fn size(&self) -> u64 {
+        let rows = self.puts.iter().map(|row| row_size(row.value.len(), row.labels.len() + 1));
+        rows.chain(self.blobs.iter().map(|blob| blob.bytes.len() as u64)).sum()
     }
 }
 
@@ -172,8 +163,7 @@ impl Row {
     }
 
     pub(crate) fn of_bytes(key: Key, value: Bytes) -> Self {
-        let weight = row_size(value.len(), 1);
-        Self { key, parent: None, value, labels: Vec::new(), blobs: Vec::new(), due_in: None, weight }
+        Self { key, parent: None, value, labels: Vec::new(), blobs: Vec::new(), due_in: None, keep: Keep::default() }
     }
 
     pub(crate) fn with_parent(self, parent: Option<Key>) -> Self {
@@ -183,6 +173,11 @@ impl Row {
     pub(crate) fn with_labels(mut self, labels: impl IntoIterator<Item = Label>) -> Self {
         self.labels.extend(labels);
         self
+    }
+
+    /// Takes it out of every history, and keeps it until it is removed.
+    pub(super) fn lasting(self) -> Self {
+        Self { due_in: Some(Duration::MAX), ..self }
     }
 }
 

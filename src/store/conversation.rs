@@ -4,7 +4,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::items::ChunkOwner;
-use super::{Chunk, Commit, DeletedItems, Expect, Inherited, Key, Listed, Lock, Row, Store, StoreError, parse};
+use super::{Chunk, Commit, DeletedItems, Expect, Inherited, Keep, Key, Listed, Lock, Row, Store, StoreError, parse};
 use crate::model::{ConversationId, Tenant, TurnId};
 
 /// A conversation's items are those of its head's lineage, and then the pending ones. Part of the store's format.
@@ -83,7 +83,8 @@ impl Conversation {
 
     pub(crate) fn row(&self, id: ConversationId) -> Row {
         let blobs = self.inherited.iter().flat_map(Inherited::blobs).collect();
-        Row { blobs, ..Row::new(Key::conversation(id), self) }
+        let keep = if self.named { Keep::Conversation } else { Keep::Responses };
+        Row { blobs, keep, ..Row::new(Key::conversation(id), self) }
     }
 }
 

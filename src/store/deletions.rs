@@ -4,17 +4,10 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Expect, Key, Kind, Row, Store, StoreError, Thread, parse};
-use crate::model::{RemoteKind, Tenant, TurnId};
-
-/// Something that a vendor keeps. Part of the store's format.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub(crate) struct Remote {
-    pub(crate) backend: String,
-    pub(crate) kind: RemoteKind,
-    /// Opaque to all but the backend.
-    pub(crate) state: String,
-}
+use super::removal::Cause;
+use super::{Commit, Expect, Key, Kind, Remote, Row, Store, StoreError, Thread, parse};
+use crate::model::{FileId, Tenant, TurnId};
+use crate::observe::METRICS;
 
 /// An entry of the queue. Part of the store's format.
 #[derive(Debug, Serialize, Deserialize)]
@@ -29,18 +22,18 @@ impl Store {
         self.shared.deletions_due.notified().await;
     }
 
-    /// Returns the tenants that may have deletions queued.
-    pub(crate) fn known_tenants(&self) -> Vec<Tenant> {
-        crate::sync::lock(&self.shared.sizes).tenants.keys().cloned().collect()
+    /// Returns the tenants that are configured, or have stored something.
+    pub(crate) fn known_tenants(&self) -> indexmap::IndexSet<Tenant> {
+        crate::sync::lock(&self.shared.sizes).tenants.keys().chain(self.shares.tenants()).cloned().collect()
     }
 
     /// Returns a batch of the deletions whose time has come. Other rows that are due have expired, and are removed.
     pub(crate) async fn due_deletions(&self, tenant: &Tenant) -> Result<Vec<(Key, Deletion)>, StoreError> {
         loop {
-            let keys = self.storage().due(tenant, DELETIONS_AT_ONCE).await?;
+            let keys = self.storage().due(tenant, self.now().await?, DELETIONS_AT_ONCE).await?;
             let (queued, mut expired): (Vec<Key>, Vec<Key>) = keys.iter().partition(|key| key.is(Kind::Deletion));
             let mut deletions = Vec::new();
-            for (key, row) in queued.iter().zip(self.rows_even_if_expired(tenant, &queued).await?) {
+            for (key, row) in queued.iter().zip(self.rows(tenant, &queued).await?) {
                 match row.and_then(|row| parse(&row.value).ok()) {
                     Some(deletion) => deletions.push((*key, deletion)),
                     None => expired.push(*key),
@@ -49,7 +42,9 @@ impl Store {
             if expired.is_empty() {
                 return Ok(deletions);
             }
-            self.write(tenant, &Commit { removes: expired, ..Commit::outside_histories() }).await?;
+            let commit = Commit { removes: expired, ..Commit::outside_histories() };
+            self.write(tenant, &commit).await?;
+            commit.removes.iter().for_each(|key| report_expiry(tenant, *key));
         }
     }
 
@@ -63,7 +58,7 @@ impl Store {
         let keys: Vec<Key> = turns.iter().copied().map(Key::thread).collect();
         let mut retired = Vec::new();
         for keys in keys.chunks(super::ROWS_AT_ONCE) {
-            for (key, row) in keys.iter().zip(self.rows_even_if_expired(tenant, keys).await?) {
+            for (key, row) in keys.iter().zip(self.rows(tenant, keys).await?) {
                 let Some(row) = row else { continue };
                 retired.push(*key);
                 commit.expects.push((*key, Expect::Present));
@@ -71,6 +66,7 @@ impl Store {
                 // One unreadable thread must not block every eviction after it.
                 if let Some(thread) = parse::<Thread>(&row.value).ok().filter(|thread| !thread.state.is_empty()) {
                     commit.puts.push(thread.remote().deletion(Key::deletion(thread.turn), Duration::ZERO));
+                    commit.puts.extend(thread.missing_record());
                 }
             }
         }
@@ -78,12 +74,14 @@ impl Store {
     }
 }
 
-impl Commit {
-    /// Takes back what [`Store::retire`] added for the threads with these keys.
-    pub(super) fn forget_retirements(&mut self, threads: &[Key]) {
-        self.expects.retain(|(key, _)| !threads.contains(key));
-        self.removes.retain(|key| !threads.contains(key));
-        self.puts.retain(|row| !threads.iter().any(|thread| row.key == Key::deletion(thread.turn_id())));
+fn report_expiry(tenant: &Tenant, key: Key) {
+    let (tenant, reason) = (tenant.name(), Cause::Expired.name());
+    if key.is(Kind::File) {
+        tracing::info!(tenant, reason, file = %FileId::from_bytes(key.id()), "removed from the store");
+        METRICS.removed(tenant, reason, "file", 1);
+    } else if key.is(Kind::Remote) {
+        tracing::info!(tenant, reason, records = 1, "removed from the store");
+        METRICS.removed(tenant, reason, "record", 1);
     }
 }
 
@@ -91,11 +89,6 @@ impl Remote {
     /// Makes the row that queues it for deletion now.
     pub(crate) fn queued(self) -> Row {
         self.deletion(Key::deletion(TurnId::mint()), Duration::ZERO)
-    }
-
-    /// Makes the row that remembers it for a while, so that it can be deleted on request.
-    pub(crate) fn remembered(&self, key: Key, lifetime: Duration) -> Row {
-        Row { due_in: Some(lifetime), ..Row::new(key, self) }
     }
 
     pub(super) fn deletion(self, key: Key, due_in: Duration) -> Row {

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use bytesize::ByteSize;
+
 use super::{FORMAT_VERSION, Key};
 use crate::model::{Error, ErrorKind, Retry};
 use crate::quota::memory::NoMemory;
@@ -12,8 +14,12 @@ pub(crate) enum StoreError {
     Gone,
     /// This row is not as the commit expects.
     Conflict(Key),
-    /// The history alone is larger than its tenant's share.
-    TooLarge,
+    /// The work is for an end user who has been erased since it began.
+    Erased,
+    /// What may not be evicted would pass the tenant's share, which has this many bytes.
+    NoRoom(u64),
+    /// The tenant's files would pass this many bytes.
+    NoRoomForFiles(u64),
     /// The request has no memory for what it has read.
     NoMemory(NoMemory),
     /// The disk or the server has no room.
@@ -42,8 +48,17 @@ impl fmt::Display for StoreError {
                 f.write_str("the history was deleted or evicted meanwhile; see store.max_size and store.retention")
             }
             Self::Conflict(_) => f.write_str("the history was changed, deleted or evicted meanwhile"),
-            Self::TooLarge => f.write_str(
-                "this history alone is larger than the tenant's share of store.max_size; raise it, or send store: false",
+            Self::Erased => f.write_str("the end user was erased while this request ran, so nothing of it is kept"),
+            Self::NoRoom(share) => write!(
+                f,
+                "this key's share of the store, which is {}, has no room for this beside its conversations, files and \
+                idempotency keys; delete some, raise max_size, or send store: false",
+                ByteSize(*share)
+            ),
+            Self::NoRoomForFiles(quota) => write!(
+                f,
+                "files may take {}, which is half of this key's share of the store; delete some, or raise max_size",
+                ByteSize(*quota)
             ),
             Self::NoMemory(cause) => Error::from(*cause).fmt(f),
             Self::InDoubt(cause) => write!(f, "{cause}; the change may have been stored"),
@@ -72,8 +87,12 @@ impl From<StoreError> for Error {
         match cause {
             StoreError::Gone => Self::not_found("", cause.to_string()),
             StoreError::NoMemory(cause) => cause.into(),
+            StoreError::Erased => Self::new(ErrorKind::EndUserErased, cause.to_string()).retry(Retry::Never),
+            StoreError::NoRoom(_) | StoreError::NoRoomForFiles(_) => {
+                Self::new(ErrorKind::StorageQuotaSpent, cause.to_string()).retry(Retry::Never)
+            }
             // A retry would spend another vendor turn to the same end, or say the message twice.
-            StoreError::TooLarge | StoreError::Full(_) | StoreError::InDoubt(_) => failure.retry(Retry::Never),
+            StoreError::Full(_) | StoreError::InDoubt(_) => failure.retry(Retry::Never),
             _ => failure,
         }
     }

@@ -4,8 +4,8 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::commit::NO_HISTORY;
-use super::{Commit, Expect, Key, Label, Row, Scan, Store, StoreError, parse};
+use super::state::NO_HISTORY;
+use super::{Commit, Content, EndUsers, Expect, Key, Label, Need, Row, Scan, Store, StoreError, parse};
 use crate::model::{Attachment, Blob, Error, FileId, Tenant, now_seconds, quoted};
 
 /// Part of the store's format.
@@ -33,13 +33,21 @@ impl StoredFile {
 }
 
 impl Store {
-    /// Stores a file. Fails with [`StoreError::TooLarge`] if the tenant's files would pass their limit.
-    pub(crate) async fn add_file(&self, tenant: &Tenant, file: &StoredFile, content: Blob) -> Result<(), StoreError> {
+    /// Stores a file, if the tenant has room for it.
+    pub(crate) async fn add_file(
+        &self,
+        tenant: &Tenant,
+        file: &StoredFile,
+        content: Blob,
+        end_users: &EndUsers,
+    ) -> Result<(), StoreError> {
         let lifetime =
             file.expires_at.map_or(Duration::MAX, |time| Duration::from_secs(time.saturating_sub(now_seconds())));
         let row = Row { blobs: vec![content.digest], due_in: Some(lifetime), ..Row::new(Key::file(file.id), file) };
         let row = row.with_labels([Label::files(None), Label::files(Some(&file.purpose))]);
-        self.commit(tenant, Commit::to(NO_HISTORY).put(row).with_blobs(vec![content])).await
+        let commit = Commit::to(NO_HISTORY).put(row).with_blobs(vec![content]).for_end_users(end_users);
+        let _room = self.reserve(tenant, Need { content: Content::File, history: None, bytes: commit.size() }).await?;
+        self.commit(tenant, commit).await
     }
 
     pub(crate) async fn file(&self, tenant: &Tenant, id: FileId) -> Result<Option<StoredFile>, StoreError> {
@@ -80,10 +88,5 @@ impl Store {
             Err(StoreError::Conflict(_)) => Ok(false),
             removed => removed.map(|()| true),
         }
-    }
-
-    /// Returns how many bytes a tenant's files may take.
-    pub(crate) fn file_quota(&self, tenant: &Tenant) -> u64 {
-        self.max_weight(tenant, &Commit::to(NO_HISTORY))
     }
 }

@@ -6,7 +6,6 @@ use std::time::Duration;
 use bytes::Bytes;
 use serde::Deserialize;
 
-use super::commit::Touch;
 use super::{Commit, Conversation, ItemRange, Key, Kind, Label, Listed, Record, Row, Thread, parse};
 use crate::model::{Blob, ConversationId, TurnId};
 
@@ -31,8 +30,9 @@ pub(super) struct OldThread {
 }
 
 impl OldHistory {
+    /// The commit is to be made as of `used_at`.
     pub(super) fn upgraded(self) -> Commit {
-        let mut commit = Commit { touch: Touch::At(self.used_at), blobs: self.blobs, ..Commit::to(self.id) };
+        let mut commit = Commit { blobs: self.blobs, ..Commit::to(self.id) };
         let mut records = Vec::new();
         for old in self.rows {
             match old.key.is(Kind::Turn).then(|| parse::<Record>(&old.value)) {
@@ -51,7 +51,6 @@ impl OldHistory {
             thread.end_users = end_users.remove(&thread.turn).unwrap_or_default();
             commit.puts.push(if is_taken { thread.taken_row(Duration::ZERO) } else { thread.row() });
         }
-        commit.weigh();
         commit
     }
 }

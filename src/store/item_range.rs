@@ -76,7 +76,7 @@ impl ItemRange {
 }
 
 impl DeletedItems {
-    fn is_empty(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.latest.0.is_empty() && self.earlier.is_none()
     }
 
@@ -92,6 +92,14 @@ impl DeletedItems {
         self.latest.0.push(index..index + 1);
         self.latest.merge();
         row
+    }
+
+    /// Makes the list of those among `all` that stand before `end`, and the rows for it, which go with `head`.
+    pub(crate) fn before(end: usize, all: &IndexRanges, head: TurnId) -> (Self, Vec<Row>) {
+        let mut deleted = Self::default();
+        let indexes = all.0.iter().cloned().flatten().take_while(|index| *index < end);
+        let rows = indexes.filter_map(|index| deleted.add(index, head)).collect();
+        (deleted, rows)
     }
 
     pub(crate) async fn load(&self, store: &Store, tenant: &Tenant) -> Result<IndexRanges, StoreError> {

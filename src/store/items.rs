@@ -136,14 +136,15 @@ impl Store {
 
     /// Returns a turn's input, wherever it is stored.
     pub(crate) async fn input_of(&self, tenant: &Tenant, record: &Record) -> Result<Vec<Item>, StoreError> {
+        Ok(self.listed_input_of(tenant, record).await?.into_iter().map(|listed| listed.item).collect())
+    }
+
+    pub(crate) async fn listed_input_of(&self, tenant: &Tenant, record: &Record) -> Result<Vec<Listed>, StoreError> {
         if !record.has_chunks() {
-            return Ok(record.content.as_ref().map(|content| content.input.clone()).unwrap_or_default());
+            return Ok(record.clone().take_input());
         }
         let (_, listed) = self.all_chunks(tenant, Key::turn(record.id)).await?;
-        if listed.len() != record.place.inputs {
-            return Err(StoreError::Gone);
-        }
-        Ok(listed.into_iter().map(|listed| listed.item).collect())
+        if listed.len() == record.place.inputs { Ok(listed) } else { Err(StoreError::Gone) }
     }
 
     /// Returns the items from the start of a history to the end of this turn's output, without the deleted ones.

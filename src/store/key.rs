@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use crate::model::{ConversationId, Digest, FileId, Settings, TurnId};
+use crate::model::{ConversationId, Digest, FileId, Settings, Tenant, TurnId};
 
 /// An id, a kind and a part number. The id leads, so that rows written together lie together.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -46,6 +46,12 @@ pub(crate) enum Kind {
     LoggedRound = 18,
     /// That a request with some body has called a tool.
     CallingRequest = 19,
+    /// That an end user's turn has named a conversation.
+    Participant = 20,
+    /// One of a tenant's erasures, or their count.
+    Erasure = 21,
+    /// The row about the store itself.
+    Status = 22,
 }
 
 /// A name that many rows can have.
@@ -142,8 +148,30 @@ impl Key {
         Self::of_digest(request, Kind::CallingRequest)
     }
 
+    /// `end_user` stands for all the ids that the turn has named.
+    pub(crate) fn participant(id: ConversationId, end_user: Digest) -> Self {
+        Self::new(id.to_bytes(), Kind::Participant, end_user.prefix() as u32)
+    }
+
+    /// The first has the number 1.
+    pub(super) fn erasure(number: u32) -> Self {
+        Self::new([0; 16], Kind::Erasure, number)
+    }
+
+    pub(super) fn erasure_count() -> Self {
+        Self::erasure(0)
+    }
+
+    pub(super) fn status() -> Self {
+        Self::new([0; 16], Kind::Status, 0)
+    }
+
     pub(crate) fn is(self, kind: Kind) -> bool {
         self.0[16] == kind as u8
+    }
+
+    pub(crate) fn is_any(self, kinds: &[Kind]) -> bool {
+        kinds.iter().any(|kind| self.is(*kind))
     }
 
     pub(crate) fn id(self) -> [u8; 16] {
@@ -219,6 +247,16 @@ impl Label {
     /// For what was stored for a `user` or a `safety_identifier`.
     pub(crate) fn end_user(id: &str) -> Self {
         Self::of("end user", &[id.as_bytes()])
+    }
+
+    /// For the records of what vendors keep from the turns that followed this one, also those that failed.
+    pub(crate) fn remotes_after(turn: TurnId) -> Self {
+        Self::of("remotes after", &[&turn.to_bytes()])
+    }
+
+    /// Returns a name for it that differs between tenants.
+    pub(crate) fn in_tenant(self, tenant: &Tenant) -> Digest {
+        Digest::of([tenant.name().as_bytes(), &self.0])
     }
 
     pub(crate) fn end_users(settings: &Settings) -> Vec<Self> {

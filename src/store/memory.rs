@@ -3,16 +3,17 @@
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Included};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use foldhash::{HashMap, HashSet};
 
-use super::commit::{NO_HISTORY, Touch};
-use super::storage::{HistoryUse, Sizes, Storage, blob_size, millis, row_size};
-use super::{Commit, Finding, Key, Label, Lock, Row, Scan, StoreError, StoredRow};
-use crate::model::{Digest, Tenant, TurnId, now_millis};
+use super::changes::{BlobAction, BlobChange, Changes, HistoryAction, HistoryChange, NewRow};
+use super::keep::LastUse;
+use super::state::{BlobState, Header, HistoryState, Query, State};
+use super::storage::{HistoryScan, HistoryUse, Sizes, Storage};
+use super::{Commit, Finding, Key, Label, Lock, Scan, StoreError, StoredRow};
+use crate::model::{Digest, Tenant, TurnId};
 use crate::sync::lock;
 
 pub(super) struct Memory {
@@ -28,30 +29,16 @@ struct Tables {
     rows: HashMap<Key, Box<Entry>>,
     labels: BTreeSet<(Label, Key)>,
     due: BTreeSet<(u64, Key)>,
-    histories: HashMap<TurnId, History>,
-    by_last_use: BTreeSet<(Use, TurnId)>,
-    uses: u64,
-    /// How many rows list each blob.
-    blob_uses: HashMap<Digest, usize>,
-    blobs: HashMap<Digest, Bytes>,
-}
-
-/// A time, and a serial number that orders the uses within one millisecond.
-type Use = (u64, u64);
-
-struct History {
-    used: Use,
-    weight: u64,
+    histories: HashMap<TurnId, HistoryState>,
+    by_position: BTreeSet<(u64, TurnId)>,
+    /// How many rows list each blob, and its bytes.
+    blobs: HashMap<Digest, (i64, Option<Bytes>)>,
 }
 
 struct Entry {
-    history: TurnId,
-    parent: Option<Key>,
+    header: Header,
     value: Bytes,
-    labels: Vec<Label>,
-    blobs: Vec<Digest>,
     due_at: Option<u64>,
-    weight: u64,
 }
 
 struct LockGuard {
@@ -77,7 +64,7 @@ impl Storage for Memory {
 
     async fn ancestry(&self, tenant: &Tenant, key: Key, limit: usize) -> Result<Vec<Key>, StoreError> {
         Ok(self.with_tables(tenant, |tables| {
-            std::iter::successors(Some(key), |key| tables.rows.get(key)?.parent).take(limit).collect()
+            std::iter::successors(Some(key), |key| tables.rows.get(key)?.header.parent).take(limit).collect()
         }))
     }
 
@@ -86,33 +73,49 @@ impl Storage for Memory {
     }
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
-        Ok(self.with_tables(tenant, |tables| tables.blobs.get(&digest).cloned()))
+        Ok(self.with_tables(tenant, |tables| tables.blobs.get(&digest)?.1.clone()))
     }
 
-    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError> {
+    async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {
+        Ok(self.with_tables(tenant, |tables| tables.load(query, State::default())))
+    }
+
+    async fn commit(&self, tenant: &Tenant, commit: &Commit, now: u64) -> Result<Sizes, StoreError> {
         self.with_tables(tenant, |tables| {
             tables.check(commit)?;
-            tables.write(commit);
-            Ok(Sizes::of_tenant(tenant, tables.size))
+            let mut state = State::default();
+            while let Some(query) = state.missing_for(commit) {
+                state = tables.load(query, state);
+            }
+            let changes = Changes::of(commit, &state, now)?;
+            let sizes = Sizes::of_tenant(tenant, changes.usage);
+            tables.apply(changes);
+            Ok(sizes)
         })
     }
 
-    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError> {
+    async fn histories(&self, tenant: &Tenant, scan: HistoryScan) -> Result<Vec<HistoryUse>, StoreError> {
+        let HistoryScan { positions, is_descending, limit } = scan;
+        let lowest = (*positions.start(), TurnId::from_bytes([0; 16]));
+        let highest = (*positions.end(), TurnId::from_bytes([u8::MAX; 16]));
         Ok(self.with_tables(tenant, |tables| {
-            let ids = tables.by_last_use.iter().map(|(_, id)| *id).filter(|id| *id != NO_HISTORY);
-            ids.take(limit).map(|id| HistoryUse { id, idle: tables.idle(id), weight: tables.weight(id) }).collect()
+            let history = |&(position, id): &(u64, TurnId)| {
+                HistoryUse::new(id, position, tables.histories.get(&id).map_or(0, |history| history.weight))
+            };
+            let found = tables.by_position.range(lowest..=highest.max(lowest)).map(history);
+            if is_descending { found.rev().take(limit).collect() } else { found.take(limit).collect() }
         }))
     }
 
-    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError> {
-        let now = now_millis();
+    async fn due(&self, tenant: &Tenant, now: u64, limit: usize) -> Result<Vec<Key>, StoreError> {
         Ok(self.with_tables(tenant, |tables| {
             tables.due.iter().take_while(|(due_at, _)| *due_at <= now).take(limit).map(|(_, key)| *key).collect()
         }))
     }
 
     async fn sizes(&self, _: &[Tenant]) -> Result<Sizes, StoreError> {
-        let tenants = lock(&self.tenants).iter().map(|(tenant, tables)| (tenant.clone(), tables.size)).collect();
+        let usage = |tables: &Tables| tables.load(Query::usage(), State::default()).usage();
+        let tenants = lock(&self.tenants).iter().map(|(tenant, tables)| (tenant.clone(), usage(tables))).collect();
         Ok(Sizes { tenants, measured: None })
     }
 
@@ -141,8 +144,8 @@ impl Storage for Memory {
 
 impl Tables {
     fn row(&self, key: Key) -> Option<StoredRow> {
-        let Entry { history, parent, value, .. } = self.rows.get(&key)?.as_ref();
-        Some(StoredRow { value: value.clone(), history: *history, parent: *parent, idle: self.idle(*history) })
+        let Entry { header, value, .. } = self.rows.get(&key)?.as_ref();
+        Some(StoredRow { value: value.clone(), history: header.history, parent: header.parent })
     }
 
     fn keys(&self, Scan { label, after, is_descending, limit }: Scan) -> Vec<Key> {
@@ -156,13 +159,19 @@ impl Tables {
         }
     }
 
-    fn idle(&self, id: TurnId) -> Duration {
-        let history = self.histories.get(&id).filter(|_| id != NO_HISTORY);
-        Duration::from_millis(history.map_or(0, |history| now_millis().saturating_sub(history.used.0)))
-    }
-
-    fn weight(&self, id: TurnId) -> u64 {
-        self.histories.get(&id).map_or(0, |history| history.weight)
+    fn load(&self, query: Query, mut state: State) -> State {
+        state.size = self.size;
+        for key in query.rows {
+            state.rows.insert(key, self.rows.get(&key).map(|entry| entry.header.clone()));
+        }
+        for id in query.histories {
+            state.histories.insert(id, self.histories.get(&id).copied().unwrap_or_default());
+        }
+        for digest in query.blobs {
+            let (uses, bytes) = self.blobs.get(&digest).map_or((0, None), |(uses, bytes)| (*uses, bytes.as_ref()));
+            state.blobs.insert(digest, BlobState { uses, length: bytes.map(|bytes| bytes.len() as u64) });
+        }
+        state
     }
 
     fn check(&self, commit: &Commit) -> Result<(), StoreError> {
@@ -173,93 +182,59 @@ impl Tables {
                 return Err(StoreError::Conflict(*key));
             }
         }
-        if commit.is_too_large(self.weight(commit.history)) { Err(StoreError::TooLarge) } else { Ok(()) }
+        Ok(())
     }
 
-    fn write(&mut self, commit: &Commit) {
-        let replaced = commit.removes.iter().chain(commit.puts.iter().map(|row| &row.key));
-        let removed: Vec<Box<Entry>> = replaced.filter_map(|key| self.remove(*key)).collect();
-        for row in &commit.puts {
-            self.insert(commit, row);
-        }
-        for blob in &commit.blobs {
-            self.blobs.entry(blob.digest).or_insert_with(|| {
-                self.size += blob_size(blob.bytes.len());
-                // A copy, because a slice would keep its whole request body alive.
-                Bytes::copy_from_slice(&blob.bytes)
-            });
-        }
-        // This comes last, so that a row which is only replaced loses neither its blobs nor its history.
-        for entry in removed {
-            self.release(&entry);
-        }
-        if commit.touch != Touch::Never {
-            self.touch(commit.history);
-        }
+    fn apply(&mut self, changes: Changes<'_>) {
+        changes.removed.into_iter().for_each(|(key, _)| self.remove(key));
+        changes.inserted.into_iter().for_each(|row| self.insert(row));
+        changes.blobs.into_iter().for_each(|change| self.change_blob(change));
+        changes.histories.into_iter().for_each(|change| self.change_history(change));
+        self.size = self.size.saturating_add_signed(changes.growth);
     }
 
-    fn insert(&mut self, commit: &Commit, row: &Row) {
-        let entry = Entry {
-            history: commit.history_of(row),
-            parent: row.parent,
-            // A copy has no spare capacity.
-            value: Bytes::copy_from_slice(&row.value),
-            labels: commit.labels_of(row),
-            blobs: row.blobs.clone(),
-            due_at: row.due_in.map(|due_in| now_millis() + millis(due_in)),
-            weight: row.weight,
-        };
-        self.size += row_size(entry.value.len(), entry.labels.len());
-        self.labels.extend(entry.labels.iter().map(|label| (*label, row.key)));
-        self.due.extend(entry.due_at.map(|due_at| (due_at, row.key)));
-        for digest in &entry.blobs {
-            *self.blob_uses.entry(*digest).or_default() += 1;
-        }
-        let history = self.histories.entry(entry.history).or_insert_with(|| {
-            let used = (now_millis(), self.uses);
-            self.by_last_use.insert((used, entry.history));
-            History { used, weight: 0 }
-        });
-        history.weight += entry.weight;
-        self.rows.insert(row.key, Box::new(entry));
-    }
-
-    fn remove(&mut self, key: Key) -> Option<Box<Entry>> {
-        let entry = self.rows.remove(&key)?;
-        self.size -= row_size(entry.value.len(), entry.labels.len());
-        for label in &entry.labels {
+    fn remove(&mut self, key: Key) {
+        let Some(entry) = self.rows.remove(&key) else { return };
+        for label in &entry.header.labels {
             self.labels.remove(&(*label, key));
         }
         if let Some(due_at) = entry.due_at {
             self.due.remove(&(due_at, key));
         }
-        Some(entry)
     }
 
-    /// Takes a removed row out of its history and its blobs, and removes those that it was the last row of.
-    fn release(&mut self, entry: &Entry) {
-        for digest in &entry.blobs {
-            let Some(uses) = self.blob_uses.get_mut(digest) else { continue };
-            *uses -= 1;
-            if *uses == 0 {
-                self.blob_uses.remove(digest);
-                self.size -= self.blobs.remove(digest).map_or(0, |bytes| blob_size(bytes.len()));
+    fn insert(&mut self, NewRow { key, header, due_at, value }: NewRow<'_>) {
+        self.labels.extend(header.labels.iter().map(|label| (*label, key)));
+        self.due.extend(due_at.map(|due_at| (due_at, key)));
+        // A copy has no spare capacity.
+        self.rows.insert(key, Box::new(Entry { header, value: Bytes::copy_from_slice(value), due_at }));
+    }
+
+    fn change_blob(&mut self, change: BlobChange<'_>) {
+        let (uses, stored) = self.blobs.entry(change.digest).or_default();
+        *uses += change.uses.added;
+        match change.action {
+            BlobAction::Keep => {}
+            // A copy, because a slice would keep its whole request body alive.
+            BlobAction::Write(bytes) => *stored = Some(Bytes::copy_from_slice(bytes)),
+            BlobAction::Remove => drop(self.blobs.remove(&change.digest)),
+        }
+    }
+
+    fn change_history(&mut self, HistoryChange { id, weight, action, .. }: HistoryChange) {
+        let history = self.histories.entry(id).or_default();
+        history.weight += weight.added;
+        if let Some(last_use) = history.last_use {
+            self.by_position.remove(&(last_use.position(), id));
+        }
+        match action {
+            HistoryAction::Count => {}
+            HistoryAction::MoveTo(position) => {
+                history.last_use = Some(LastUse::at_position(position));
+                self.by_position.insert((position, id));
             }
+            HistoryAction::Remove => _ = self.histories.remove(&id),
         }
-        let Some(history) = self.histories.get_mut(&entry.history) else { return };
-        history.weight -= entry.weight;
-        if history.weight == 0 {
-            self.by_last_use.remove(&(history.used, entry.history));
-            self.histories.remove(&entry.history);
-        }
-    }
-
-    fn touch(&mut self, id: TurnId) {
-        let Some(history) = self.histories.get_mut(&id) else { return };
-        self.uses += 1;
-        self.by_last_use.remove(&(history.used, id));
-        history.used = (now_millis(), self.uses);
-        self.by_last_use.insert((history.used, id));
     }
 }
 

@@ -1,25 +1,35 @@
 //! Where histories and threads live. Knows nothing of vendors or front ends.
 //!
-//! [`Store`] has the records and every policy: retention, shares, eviction and retries. Below it, [`Storage`] is all
-//! that SQLite, Redis and memory must each provide: rows, labels, blobs and locks.
+//! [`Store`] has the records and every policy: retention, shares, eviction and retries. `changes` does the accounting for
+//! each commit. Below them, [`Storage`] is all that SQLite, Redis and memory must each provide: atomic reads and writes.
 
+mod changes;
+mod clock;
 mod commit;
+mod contents;
 mod conversation;
 mod deletions;
 mod endings;
+mod erasures;
 mod error;
 mod eviction;
+mod expiry;
 mod files;
 mod format1;
 mod item_range;
 mod items;
+mod keep;
 mod key;
 mod memory;
-
 mod record;
 mod redis;
+mod remotes;
+mod removal;
+mod room;
 mod shares;
 mod sqlite;
+mod state;
+mod status;
 mod storage;
 #[cfg(test)]
 mod tests;
@@ -32,20 +42,27 @@ use std::time::Duration;
 use bytes::Bytes;
 use opentelemetry::KeyValue;
 use serde::de::DeserializeOwned;
-use tokio::sync::Notify;
+use tokio::sync::{Notify, OnceCell};
 use tokio::time::{Instant, sleep};
 
 pub(crate) use self::commit::{Commit, Expect, Row};
 pub(crate) use self::conversation::{Conversation, Lease, Leased};
-pub(crate) use self::deletions::{Deletion, Remote};
+pub(crate) use self::deletions::Deletion;
 pub(crate) use self::endings::Ending;
+pub(crate) use self::erasures::EndUsers;
 pub(crate) use self::error::StoreError;
+use self::expiry::Lifetimes;
 pub(crate) use self::files::StoredFile;
 pub(crate) use self::item_range::{DeletedItems, IndexRanges, ItemRange};
 pub(crate) use self::items::{Chunk, Listed};
+pub(crate) use self::keep::Keep;
 pub(crate) use self::key::{Key, Kind, Label};
 pub(crate) use self::record::{Inherited, Record, TurnContent};
+pub(crate) use self::remotes::Remote;
+use self::room::Reservations;
+pub(crate) use self::room::{Content, Need, Room};
 use self::shares::Shares;
+use self::status::Status;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
 use self::storage::{Sizes, Storage};
 pub(crate) use self::thread::{StoredThread, Thread};
@@ -66,9 +83,13 @@ pub(crate) struct Store {
 
 struct Shared {
     storage: Box<dyn Storage>,
-    retention: Duration,
+    is_in_memory: bool,
+    old_format: OldFormat,
+    lifetimes: Lifetimes,
+    status: OnceCell<Status>,
     /// As of the latest commit or sweep of this process.
     sizes: Mutex<Sizes>,
+    reservations: Arc<Reservations>,
     evicting: tokio::sync::Mutex<()>,
     deletions_due: Notify,
     watchers: Watchers,
@@ -100,17 +121,20 @@ impl Store {
         };
         let shared = Shared {
             storage,
-            retention: settings.retention,
+            is_in_memory: settings.location == StoreLocation::Memory,
+            old_format,
+            lifetimes: Lifetimes {
+                responses: settings.retention,
+                conversations: settings.conversation_retention.unwrap_or(Duration::MAX),
+            },
+            status: OnceCell::new(),
             sizes: Mutex::default(),
+            reservations: Arc::default(),
             evicting: tokio::sync::Mutex::default(),
             deletions_due: Notify::new(),
             watchers: Watchers::default(),
         };
-        Ok(Self {
-            shared: Arc::new(shared),
-            shares: Arc::new(Shares::new(settings.size_limit().unwrap_or(u64::MAX), &[])),
-            retries: false,
-        })
+        Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.size_limit(), &[])), retries: false })
     }
 
     /// Returns the same store, divided among these tenants.
@@ -124,10 +148,11 @@ impl Store {
         Self { retries: true, ..self.clone() }
     }
 
-    /// Returns each row, unless it is missing or its history has expired.
     pub(crate) async fn rows(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
-        let rows = self.rows_even_if_expired(tenant, keys).await?;
-        Ok(rows.into_iter().map(|row| row.filter(|row| row.idle < self.shared.retention)).collect())
+        if keys.is_empty() {
+            return Ok(Vec::new());
+        }
+        self.call("rows", || self.storage().rows(tenant, keys)).await
     }
 
     pub(crate) async fn row(&self, tenant: &Tenant, key: Key) -> Result<Option<StoredRow>, StoreError> {
@@ -159,7 +184,6 @@ impl Store {
         Ok(values)
     }
 
-    /// Returns the keys that a scan finds. Their histories may have expired.
     pub(crate) async fn keys(&self, tenant: &Tenant, scan: Scan) -> Result<Vec<Key>, StoreError> {
         Ok(self.keys_of_each(tenant, &[scan]).await?.pop().unwrap_or_default())
     }
@@ -185,26 +209,10 @@ impl Store {
 
     /// Writes all of a commit durably, or nothing. Then it evicts what must go to make room for it.
     pub(crate) async fn commit(&self, tenant: &Tenant, mut commit: Commit) -> Result<(), StoreError> {
-        commit.weigh();
-        commit.max_weight = commit.is_growth().then(|| self.max_weight(tenant, &commit));
-        let mut retires = std::mem::take(&mut commit.retires);
-        retires.sort_unstable();
-        retires.dedup();
-        loop {
-            let threads = self.retire(tenant, &retires, &mut commit).await?;
-            match self.write(tenant, &commit).await {
-                Ok(()) => break,
-                // A turn has taken the thread since it was read.
-                Err(StoreError::Conflict(key)) if threads.contains(&key) => commit.forget_retirements(&threads),
-                Err(StoreError::Conflict(key)) if self.remove_if_expired(tenant, key).await? => {
-                    commit.forget_retirements(&threads);
-                }
-                Err(cause) => return Err(cause),
-            }
-        }
+        self.commit_without_evicting(tenant, &mut commit).await?;
         if commit.is_growth() && self.is_over_a_limit() {
             // The commit stands, and the next one or a sweep will try again.
-            if let Err(cause) = Box::pin(self.make_room(tenant, &commit)).await {
+            if let Err(cause) = Box::pin(self.make_room(&commit)).await {
                 tracing::warn!(%cause, "cannot evict histories");
             }
         }
@@ -257,21 +265,33 @@ impl Store {
         self.describe().await
     }
 
-    /// Files are never evicted, so they may take only half of a share. The rest stays for histories.
-    fn max_weight(&self, tenant: &Tenant, commit: &Commit) -> u64 {
-        let share = self.shares.of(tenant);
-        if commit.history == commit::NO_HISTORY { share / 2 } else { share }
-    }
-
     fn storage(&self) -> &dyn Storage {
         self.shared.storage.as_ref()
     }
 
-    async fn rows_even_if_expired(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError> {
-        if keys.is_empty() {
-            return Ok(Vec::new());
+    /// Adds to a commit what depends on the store's present state, and tries again if that changes meanwhile.
+    async fn commit_without_evicting(&self, tenant: &Tenant, commit: &mut Commit) -> Result<(), StoreError> {
+        let mut retires = std::mem::take(&mut commit.retires);
+        retires.sort_unstable();
+        retires.dedup();
+        let given = (commit.expects.len(), commit.removes.len(), commit.puts.len());
+        loop {
+            commit.expects.extend(commit.end_users.expectation());
+            let threads = self.retire(tenant, &retires, commit).await?;
+            let Err(cause) = self.write(tenant, commit).await else { return Ok(()) };
+            let StoreError::Conflict(key) = cause else { return Err(cause) };
+            if !commit.end_users.is_empty() {
+                // An erasure is the true cause of any other conflict that comes with it.
+                commit.end_users = Box::pin(self.unless_erased(tenant, &commit.end_users)).await?;
+            }
+            // Otherwise someone else was erased, or a turn has taken a thread since it was read.
+            if !key.is(Kind::Erasure) && !threads.contains(&key) {
+                return Err(cause);
+            }
+            commit.expects.truncate(given.0);
+            commit.removes.truncate(given.1);
+            commit.puts.truncate(given.2);
         }
-        self.call("rows", || self.storage().rows(tenant, keys)).await
     }
 
     pub(crate) async fn keys_of_each(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError> {
@@ -283,8 +303,9 @@ impl Store {
 
     /// Passes a commit to the storage as it is, and tells those who wait for it.
     async fn write(&self, tenant: &Tenant, commit: &Commit) -> Result<(), StoreError> {
-        let sizes = self.call("commit", || self.storage().commit(tenant, commit)).await?;
-        tracing::debug!(rows = commit.puts.len(), removed = commit.removes.len(), bytes = commit.weight(), "committed");
+        let commit_now = || async { self.storage().commit(tenant, commit, self.now().await?).await };
+        let sizes = self.call("commit", commit_now).await?;
+        tracing::debug!(rows = commit.puts.len(), removed = commit.removes.len(), bytes = commit.size(), "committed");
         lock(&self.shared.sizes).update(sizes);
         self.shared.watchers.notify(commit.history);
         if commit.puts.iter().any(|row| row.due_in == Some(Duration::ZERO)) {
@@ -356,5 +377,9 @@ pub(crate) fn parse<T: DeserializeOwned>(value: &[u8]) -> Result<T, StoreError> 
 const FORMAT_VERSION: i32 = 3;
 /// Longer than a failover takes with Redis Cluster's default timeout of 15 s.
 const MAX_RETRY_TIME: Duration = Duration::from_secs(20);
+/// How long an idempotency key is honoured.
+pub(crate) const IDEMPOTENCY_LIFETIME: Duration = Duration::from_hours(24);
+/// Keeps one step of a sweep from stalling the commits behind it.
+const HISTORIES_AT_ONCE: usize = 64;
 const ROWS_AT_ONCE: usize = 64;
 const KEYS_AT_ONCE: usize = 1000;

@@ -7,15 +7,15 @@ use crate::config::TenantSettings;
 use crate::model::Tenant;
 
 pub(super) struct Shares {
-    pub(super) max_size: u64,
+    pub(super) max_size: Option<u64>,
     /// Each configured tenant, with its own `max_size` if it has one.
     caps: HashMap<Tenant, Option<u64>>,
     /// The share of each tenant that has none. It may use more while the store has room.
-    even_share: u64,
+    even_share: Option<u64>,
 }
 
 impl Shares {
-    pub(super) fn new(max_size: u64, tenants: &[TenantSettings]) -> Self {
+    pub(super) fn new(max_size: Option<u64>, tenants: &[TenantSettings]) -> Self {
         let mut caps: HashMap<_, _> =
             tenants.iter().map(|settings| (settings.tenant.clone(), settings.max_size)).collect();
         if caps.is_empty() {
@@ -23,30 +23,43 @@ impl Shares {
         }
         let reserved = caps.values().flatten().fold(0, |sum, cap| cap.saturating_add(sum));
         let uncapped = caps.values().filter(|cap| cap.is_none()).count().max(1);
-        Self { max_size, caps, even_share: max_size.saturating_sub(reserved) / uncapped as u64 }
+        let even_share = max_size.map(|max_size| max_size.saturating_sub(reserved) / uncapped as u64);
+        Self { max_size, caps, even_share }
     }
 
     pub(super) fn tenants(&self) -> impl Iterator<Item = &Tenant> {
         self.caps.keys()
     }
 
-    pub(super) fn of(&self, tenant: &Tenant) -> u64 {
-        self.caps.get(tenant).copied().flatten().unwrap_or(self.even_share)
+    pub(super) fn has_limits(&self) -> bool {
+        self.max_size.is_some() || self.caps.values().any(Option::is_some)
     }
 
-    pub(super) fn is_exceeded(&self, sizes: &Sizes) -> bool {
-        sizes.total() > self.max_size || sizes.tenants.iter().any(|(tenant, size)| self.over_cap(tenant, *size) > 0)
+    pub(super) fn has_own_limit(&self, tenant: &Tenant) -> bool {
+        self.caps.get(tenant).is_some_and(Option::is_some)
+    }
+
+    /// Returns `None` if no limit applies to the tenant.
+    pub(super) fn of(&self, tenant: &Tenant) -> Option<u64> {
+        self.caps.get(tenant).copied().flatten().or(self.even_share)
+    }
+
+    /// `max_size` is the store's limit for now, which an upgrade may have raised.
+    pub(super) fn is_exceeded(&self, max_size: Option<u64>, sizes: &Sizes) -> bool {
+        max_size.is_some_and(|max_size| sizes.total() > max_size)
+            || sizes.tenants.iter().any(|(tenant, usage)| self.over_cap(tenant, usage.content) > 0)
     }
 
     /// Lists the tenants that must lose histories, each with a number of bytes. The first is furthest over its share.
-    pub(super) fn excesses(&self, sizes: &Sizes) -> Vec<(Tenant, u64)> {
+    pub(super) fn excesses(&self, max_size: Option<u64>, sizes: &Sizes) -> Vec<(Tenant, u64)> {
         let total = sizes.total();
-        let over_store = total.saturating_sub(self.max_size);
+        let over_store = max_size.map_or(0, |max_size| total.saturating_sub(max_size));
         // A store may take more room than the estimates add up to, and each tenant has its part in that.
-        let scale = total as f64 / sizes.tenants.values().sum::<u64>().max(1) as f64;
+        let scale = total as f64 / sizes.estimated().max(1) as f64;
         let mut excesses = Vec::new();
-        for (tenant, &size) in &sizes.tenants {
-            let share = if self.caps.contains_key(tenant) { self.of(tenant) } else { 0 };
+        for (tenant, usage) in &sizes.tenants {
+            let size = usage.content;
+            let share = self.of(tenant).filter(|_| self.caps.contains_key(tenant)).unwrap_or(0);
             let over_share = ((size as f64 * scale).ceil() as u64).saturating_sub(share);
             let excess = over_share.min(over_store).max(self.over_cap(tenant, size));
             if excess > 0 {
@@ -65,14 +78,17 @@ impl Shares {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::store::state::Usage;
 
     #[test]
     fn only_a_tenant_over_its_cap_or_over_its_share_of_a_full_store_gives_way() {
         let capped = TenantSettings { max_size: Some(200), ..TenantSettings::unrestricted("capped") };
-        let shares = Shares::new(1000, &[capped, TenantSettings::unrestricted("a"), TenantSettings::unrestricted("b")]);
+        let shares =
+            Shares::new(Some(1000), &[capped, TenantSettings::unrestricted("a"), TenantSettings::unrestricted("b")]);
+        let usage = |content| Usage { content, ..Usage::default() };
         let excesses = |sizes: &[(&str, u64)], measured| {
-            let tenants = sizes.iter().map(|(name, size)| (Tenant::named(name), *size)).collect();
-            let excesses = shares.excesses(&Sizes { tenants, measured });
+            let tenants = sizes.iter().map(|(name, size)| (Tenant::named(name), usage(*size))).collect();
+            let excesses = shares.excesses(Some(1000), &Sizes { tenants, measured });
             excesses.iter().map(|(tenant, bytes)| format!("{} {bytes}", tenant.name())).collect::<Vec<_>>()
         };
         assert_eq!(excesses(&[("a", 900), ("b", 100)], None), [""; 0]);

@@ -1,17 +1,18 @@
 //! What each kind of store provides. It knows rows, labels, blobs and locks, and no policy.
 
 use std::collections::HashMap;
+use std::ops::RangeInclusive;
 use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::{Commit, Expect, Key, Label, Row, StoreError};
-use crate::model::{Blob, Digest, Tenant, TurnId};
+use super::keep::{Keep, LastUse};
+use super::state::{Query, State, Usage};
+use super::{Commit, Expect, HISTORIES_AT_ONCE, Key, Label, Row, StoreError};
+use crate::model::{Blob, Digest, Tenant, TurnId, now_millis};
 
-/// Each call is atomic, and sees one tenant's data.
-///
-/// A history exists while it has rows, and a blob while rows list it. Each row also has its history's label.
+/// Each call is atomic, and sees one tenant's data. Each `now` is a time on the store's clock.
 #[async_trait]
 pub(super) trait Storage: Send + Sync {
     async fn rows(&self, tenant: &Tenant, keys: &[Key]) -> Result<Vec<Option<StoredRow>>, StoreError>;
@@ -23,19 +24,26 @@ pub(super) trait Storage: Send + Sync {
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError>;
 
-    /// Writes all of it durably, or nothing. Returns the sizes that it knows afterwards, the tenant's among them.
+    async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError>;
+
+    /// Checks the commit's expectations, and applies all of its `Changes` durably, or none. Returns the sizes that it
+    /// knows afterwards, the tenant's among them.
     ///
     /// After [`StoreError::InDoubt`] the same commit may be passed again, and is made at most once.
-    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError>;
+    async fn commit(&self, tenant: &Tenant, commit: &Commit, now: u64) -> Result<Sizes, StoreError>;
 
-    /// Lists histories, starting with the one that has been unused for longest.
-    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError>;
+    async fn histories(&self, tenant: &Tenant, scan: HistoryScan) -> Result<Vec<HistoryUse>, StoreError>;
 
     /// Lists the rows whose time has come, earliest first.
-    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError>;
+    async fn due(&self, tenant: &Tenant, now: u64, limit: usize) -> Result<Vec<Key>, StoreError>;
 
     /// Returns the size of every tenant that has stored something, also of those that are no longer configured.
     async fn sizes(&self, configured: &[Tenant]) -> Result<Sizes, StoreError>;
+
+    /// Returns the milliseconds since 1970, by one clock for all replicas.
+    async fn system_time(&self) -> Result<u64, StoreError> {
+        Ok(now_millis())
+    }
 
     async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError>;
 
@@ -61,8 +69,6 @@ pub(crate) struct StoredRow {
     pub(crate) value: Bytes,
     pub(crate) history: TurnId,
     pub(crate) parent: Option<Key>,
-    /// How long its history has been unused. Zero for a row that has a due time.
-    pub(super) idle: Duration,
 }
 
 /// A search for the keys of rows with one label, in the order of the keys.
@@ -75,17 +81,24 @@ pub(crate) struct Scan {
     pub(crate) limit: usize,
 }
 
+/// A search for histories, in the order of their positions.
+pub(super) struct HistoryScan {
+    pub(super) positions: RangeInclusive<u64>,
+    pub(super) is_descending: bool,
+    pub(super) limit: usize,
+}
+
+#[derive(Clone, Copy)]
 pub(super) struct HistoryUse {
     pub(super) id: TurnId,
-    pub(super) idle: Duration,
+    pub(super) last_use: LastUse,
     /// The sum of its rows' weights.
     pub(super) weight: u64,
 }
 
 #[derive(Clone, Default)]
 pub(super) struct Sizes {
-    /// The sum of each tenant's rows and blobs, by [`row_size`] and [`blob_size`].
-    pub(super) tenants: HashMap<Tenant, u64>,
+    pub(super) tenants: HashMap<Tenant, Usage>,
     /// What the store really takes, if it can measure that.
     pub(super) measured: Option<u64>,
 }
@@ -107,9 +120,21 @@ impl Scan {
     }
 }
 
+impl HistoryScan {
+    pub(super) fn oldest(positions: RangeInclusive<u64>) -> Self {
+        Self { positions, is_descending: false, limit: HISTORIES_AT_ONCE }
+    }
+}
+
+impl HistoryUse {
+    pub(super) fn new(id: TurnId, position: u64, weight: i64) -> Self {
+        Self { id, last_use: LastUse::at_position(position), weight: weight.max(0).cast_unsigned() }
+    }
+}
+
 impl Sizes {
-    pub(super) fn of_tenant(tenant: &Tenant, size: u64) -> Self {
-        Self { tenants: [(tenant.clone(), size)].into(), measured: None }
+    pub(super) fn of_tenant(tenant: &Tenant, usage: Usage) -> Self {
+        Self { tenants: [(tenant.clone(), usage)].into(), measured: None }
     }
 
     pub(super) fn update(&mut self, newer: Self) {
@@ -117,18 +142,17 @@ impl Sizes {
         self.measured = newer.measured;
     }
 
+    /// Returns the size that counts toward `max_size`.
     pub(super) fn total(&self) -> u64 {
-        self.measured.unwrap_or_else(|| self.tenants.values().sum())
+        match self.measured {
+            Some(measured) => measured.saturating_sub(self.tenants.values().map(|usage| usage.records).sum()),
+            None => self.estimated(),
+        }
     }
-}
 
-/// Estimates the room that a row takes, with its indexes. `labels` counts its history's too.
-pub(super) fn row_size(value_bytes: usize, labels: usize) -> u64 {
-    (value_bytes + 300 + 100 * labels) as u64
-}
-
-pub(super) fn blob_size(bytes: usize) -> u64 {
-    (bytes + 300) as u64
+    pub(super) fn estimated(&self) -> u64 {
+        self.tenants.values().map(|usage| usage.content).sum()
+    }
 }
 
 pub(super) fn millis(duration: Duration) -> u64 {
@@ -136,29 +160,29 @@ pub(super) fn millis(duration: Duration) -> u64 {
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).min(1 << 46)
 }
 
-/// Makes each call once, for a tenant that no configuration can have, and leaves nothing behind.
+/// Makes each call once, for the store's own tenant, and leaves nothing behind.
 pub(super) async fn exercise(storage: &dyn Storage) -> Result<(), StoreError> {
-    let tenant = &Tenant::named("\0check");
+    let tenant = &Tenant::of_store();
     let id = TurnId::mint();
     let key = Key::turn(id);
     let blob = Blob::new("check");
     let row = Row { blobs: vec![blob.digest], ..Row::new(key, &"check") };
-    let mut commit = Commit { blobs: vec![blob.clone()], ..Commit::to(id) }.expect(key, Expect::Absent).put(row);
-    commit.weigh();
+    let commit = Commit { blobs: vec![blob.clone()], ..Commit::to(id) }.expect(key, Expect::Absent).put(row);
+    let now = storage.system_time().await?;
 
     storage.check_writable(tenant).await?;
     storage.secret().await?;
     storage.sizes(&[]).await?;
     let lock = storage.lock(tenant, key).await?;
     storage.is_locked(tenant, key).await?;
-    storage.commit(tenant, &commit).await?;
+    storage.commit(tenant, &commit, now).await?;
     storage.ancestry(tenant, key, 1).await?;
     storage.keys(tenant, &[Scan::first(Label::history(id), 1), Scan::last(Label::history(id), 1)]).await?;
     storage.blob(tenant, blob.digest).await?;
-    storage.least_used(tenant, 1).await?;
-    storage.due(tenant, 1).await?;
+    storage.histories(tenant, HistoryScan::oldest(Keep::Responses.positions())).await?;
+    storage.due(tenant, now, 1).await?;
     let has_row = storage.rows(tenant, &[key]).await?.iter().all(Option::is_some);
-    storage.commit(tenant, &Commit::removing(id, vec![key])).await?;
+    storage.commit(tenant, &Commit::removing(id, vec![key]), now).await?;
     drop(lock);
     storage.flush_lock_releases().await;
     if has_row { Ok(()) } else { Err(StoreError::Failed("a row that was written could not be read".to_owned())) }

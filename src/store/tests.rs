@@ -2,7 +2,15 @@
 
 use std::time::Duration;
 
+use rand::rngs::StdRng;
+use rand::{RngExt, SeedableRng};
+
 use self::rig::deployment::{Deployment, Layout};
+use super::clock::Reading;
+use super::commit::Move;
+use super::state::{Query, Usage, blob_size};
+use super::status::{SavedStatus, Upgrade};
+use super::storage::HistoryScan;
 use super::*;
 use crate::config::{RedisAddress, StoreLocation, StoreSettings};
 use crate::model::{Attachment, Blob, FileId, TurnId, now_seconds};
@@ -51,6 +59,8 @@ async fn redis_suite(layout: Layout) {
 
 async fn suite(location: &StoreLocation) {
     let case = |name: &str, retention| Case::new(location, name, retention);
+    // This needs a store whose clock has not started.
+    a_jump_of_the_clock_expires_nothing_and_a_short_pause_counts(location).await;
     a_thread_is_taken_once_until_it_is_put_back(case("take", HOUR)).await;
     another_tenant_finds_nothing(case("{apart}", HOUR)).await;
     a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case("refuse", HOUR)).await;
@@ -58,10 +68,13 @@ async fn suite(location: &StoreLocation) {
     the_least_recently_used_history_goes_whole(case("evict", HOUR)).await;
     a_blob_lasts_as_long_as_a_row_lists_it(case("blob", HOUR)).await;
     scans_go_both_ways_from_any_key(case("scan", HOUR)).await;
+    a_removal_fails_if_its_history_was_used_meanwhile(case("race", HOUR)).await;
+    an_erasure_stops_only_earlier_work_for_that_person(case("erase", HOUR)).await;
+    the_counts_match_the_rows_after_any_commits_at_once(case("counts", HOUR)).await;
 
     let findings = case("check", HOUR).store.diagnose().await.unwrap();
     assert!(!findings.iter().any(|finding| matches!(finding, Finding::Failure(_))));
-    expired_histories_are_gone_at_once_and_swept_in_batches(case("expire", Duration::ZERO)).await;
+    expired_histories_are_swept_in_batches(case("expire", Duration::ZERO)).await;
     a_file_outlasts_the_retention_and_goes_when_it_expires(case("file", Duration::from_nanos(1))).await;
 }
 
@@ -107,12 +120,20 @@ impl Case {
         }
     }
 
+    async fn usage(&self) -> Usage {
+        self.store.storage().state(&self.tenant, Query::usage()).await.unwrap().usage()
+    }
+
     async fn queued(&self) -> Vec<String> {
         let due = self.store.due_deletions(&self.tenant).await.unwrap();
         let mut states: Vec<_> = due.into_iter().map(|(_, deletion)| deletion.remote.state).collect();
         states.sort();
         states
     }
+}
+
+fn nobody() -> EndUsers {
+    EndUsers::default()
 }
 
 struct Turn {
@@ -146,15 +167,15 @@ async fn a_thread_is_taken_once_until_it_is_put_back(case: Case) {
     let Case { store, tenant } = &case;
     let stored = case.add_turn(None, 100).await;
     assert_eq!(case.find(&stored).await, "free");
-    assert!(store.take(tenant, &stored.thread, HOUR).await.unwrap());
-    assert!(!store.take(tenant, &stored.thread, HOUR).await.unwrap());
+    assert!(store.take(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
+    assert!(!store.take(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
     assert_eq!(case.find(&stored).await, "taken");
     assert_eq!(case.queued().await, [""; 0]);
-    store.put_back(tenant, &stored.thread).await.unwrap();
+    store.put_back(tenant, &stored.thread, &nobody()).await.unwrap();
     assert_eq!(case.find(&stored).await, "free");
 
     // Once its hold has run out, it is abandoned.
-    assert!(store.take(tenant, &stored.thread, Duration::ZERO).await.unwrap());
+    assert!(store.take(tenant, &stored.thread, Duration::ZERO, &nobody()).await.unwrap());
     assert_eq!(case.queued().await, [stored.id.to_string()]);
     assert!(case.has(&stored).await);
 }
@@ -165,7 +186,7 @@ async fn another_tenant_finds_nothing(case: Case) {
     assert!(!other.has(&stored).await && !other.has_blob(stored.blob).await);
     assert_eq!(other.find(&stored).await, "none");
     assert!(other.store.all_keys(&other.tenant, Label::history(stored.thread.history)).await.unwrap().is_empty());
-    assert!(!other.store.take(&other.tenant, &stored.thread, HOUR).await.unwrap());
+    assert!(!other.store.take(&other.tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
     other.commit(Commit::removing(stored.thread.history, vec![Key::turn(stored.id)])).await.unwrap();
     assert!(case.has(&stored).await);
 }
@@ -185,13 +206,13 @@ async fn a_refused_commit_leaves_no_trace_and_takes_no_neighbour_with_it(case: C
         assert_eq!(case.commit(commit.expect(key, expect)).await, Err(StoreError::Conflict(key)));
         assert!(!case.has(&rival).await && !case.has_blob(rival.blob).await);
     }
-    let (commits, turns): (Vec<_>, Vec<_>) = [100, 2 << 20, 100].map(|size| turn(None, size)).into_iter().unzip();
+    let (mut commits, turns): (Vec<_>, Vec<_>) = (0..3).map(|_| turn(None, 100)).unzip();
+    commits[1].expects.push((absent, Expect::Present));
     let results = futures_util::future::join_all(commits.into_iter().map(|commit| case.commit(commit))).await;
-    assert_eq!(results, [Ok(()), Err(StoreError::TooLarge), Ok(())]);
+    assert_eq!(results, [Ok(()), Err(StoreError::Conflict(absent)), Ok(())]);
     for (stored, result) in turns.iter().zip(results) {
         assert_eq!(case.has(stored).await, result.is_ok());
     }
-    assert!(case.has(&root).await, "a refused commit evicts nothing");
 }
 
 async fn a_lock_has_one_holder(Case { store, tenant }: Case) {
@@ -212,7 +233,7 @@ async fn the_least_recently_used_history_goes_whole(case: Case) {
     let child = case.add_turn(Some(&root), 150_000).await;
     assert_eq!(case.store.chain(&case.tenant, Key::turn(child.id)).await.unwrap().len(), 2);
     tokio::time::sleep(Duration::from_millis(2)).await;
-    assert!(case.store.take(&case.tenant, &kept.thread, HOUR).await.unwrap());
+    assert!(case.store.take(&case.tenant, &kept.thread, HOUR, &nobody()).await.unwrap());
 
     case.add_turn(None, 500_000).await;
     let mut retired = [root.id.to_string(), child.id.to_string()];
@@ -244,7 +265,7 @@ async fn a_file_outlasts_the_retention_and_goes_when_it_expires(case: Case) {
             expires_at,
             content,
         };
-        case.store.add_file(&case.tenant, &file, blob).await.unwrap();
+        case.store.add_file(&case.tenant, &file, blob, &nobody()).await.unwrap();
         files.push(file);
     }
     assert_eq!(case.store.files(&case.tenant, None, None, false, 10).await.unwrap().len(), 2);
@@ -286,14 +307,103 @@ async fn scans_go_both_ways_from_any_key(case: Case) {
     }
 }
 
-async fn expired_histories_are_gone_at_once_and_swept_in_batches(case: Case) {
+async fn expired_histories_are_swept_in_batches(case: Case) {
+    // The earlier cases' histories go first.
+    while case.store.sweep().await.unwrap() {}
     let first = case.add_turn(None, 100).await;
-    for _ in 0..eviction::HISTORIES_AT_ONCE {
+    let long = case.add_turn(None, 0).await;
+    let rows = (0..2500).map(|part| Row::new(Key::events(long.id, part), &part));
+    case.commit(rows.fold(Commit::to(long.id), Commit::put)).await.unwrap();
+    for _ in 0..HISTORIES_AT_ONCE {
         case.add_turn(None, 0).await;
     }
-    assert!(!case.has(&first).await);
-    assert!(case.has_blob(first.blob).await);
     assert_eq!([case.store.sweep().await, case.store.sweep().await], [Ok(true), Ok(false)]);
-    assert!(!case.has_blob(first.blob).await);
+    assert!(!case.has(&first).await && !case.has_blob(first.blob).await);
+    assert_eq!(case.usage().await.content, 0);
     assert!(!case.queued().await.is_empty());
+}
+
+async fn a_jump_of_the_clock_expires_nothing_and_a_short_pause_counts(location: &StoreLocation) {
+    for (pause, stays) in [(365 * 24 * HOUR, true), (HOUR / 2, false)] {
+        let case = Case::new(location, "clock", HOUR / 4);
+        let storage = case.store.storage();
+        let then = storage.system_time().await.unwrap() - storage::millis(pause);
+        let (commit, stored) = turn(None, 100);
+        storage.commit(&case.tenant, &commit, then).await.unwrap();
+        let status = SavedStatus { clock: Reading { store: then, system: then }, upgrade: Upgrade::default() };
+        storage.commit(&Tenant::of_store(), &status.commit(), then).await.unwrap();
+
+        case.store.sweep().await.unwrap();
+        assert_eq!(case.has(&stored).await, stays);
+    }
+}
+
+async fn a_removal_fails_if_its_history_was_used_meanwhile(case: Case) {
+    let root = case.add_turn(None, 100).await;
+    let oldest = HistoryScan::oldest(Keep::Responses.positions());
+    let from = case.store.storage().histories(&case.tenant, oldest).await.unwrap()[0].last_use;
+    case.add_turn(Some(&root), 100).await;
+    let moves = vec![Move { history: root.id, from, keep: Keep::Responses }];
+    let removal = Commit { moves, ..Commit::removing(root.id, vec![Key::turn(root.id)]) };
+    assert!(matches!(case.commit(removal).await, Err(StoreError::Conflict(_))));
+    assert!(case.has(&root).await);
+}
+
+async fn an_erasure_stops_only_earlier_work_for_that_person(case: Case) {
+    let Case { store, tenant } = &case;
+    let [ann, bob] = ["ann", "bob"].map(Label::end_user);
+    let erasures = [ann, Label::end_user("cy"), Label::end_user("di")].map(|label| store.add_erasure(tenant, label));
+    futures_util::future::try_join_all(erasures).await.unwrap();
+    assert_eq!(store.erasure_count(tenant).await, Ok(3));
+    for (labels, began_after, result) in
+        [(vec![bob, ann], 0, Err(StoreError::Erased)), (vec![bob], 0, Ok(())), (vec![ann], 3, Ok(()))]
+    {
+        let (commit, stored) = turn(None, 100);
+        assert_eq!(case.commit(commit.unless_erased(&EndUsers::new(labels, began_after))).await, result);
+        assert_eq!(case.has(&stored).await, result.is_ok());
+    }
+}
+
+/// Commits at random to a few rows, histories and blobs, several at a time, and then adds up what is there.
+async fn the_counts_match_the_rows_after_any_commits_at_once(case: Case) {
+    let mut random = StdRng::seed_from_u64(1);
+    let histories: Vec<TurnId> = (0..3).map(|_| TurnId::mint()).collect();
+    let mut keys: Vec<Key> = (0..6).map(|_| Key::turn(TurnId::mint())).collect();
+    keys.extend([Key::file(FileId::mint()), Key::deletion(TurnId::mint())]);
+    let blobs: Vec<Blob> = (1..4).map(|nth| Blob::new("b".repeat(1000 * nth))).collect();
+    for _ in 0..60 {
+        let mut commit = || {
+            let key = keys[random.random_range(0..keys.len())];
+            let blob = &blobs[random.random_range(0..blobs.len())];
+            let mut row = Row { blobs: vec![blob.digest], ..Row::new(key, &"v".repeat(random.random_range(0..500))) };
+            row.keep = if random.random_ratio(1, 8) { Keep::Conversation } else { Keep::Responses };
+            row.due_in = (!key.is(Kind::Turn)).then_some(HOUR);
+            let mut commit = Commit::to(histories[random.random_range(0..3)]).with_blobs(vec![blob.clone()]);
+            commit.removes.extend(keys.iter().filter(|_| random.random_ratio(1, 6)));
+            case.commit(commit.put(row))
+        };
+        futures_util::future::try_join_all([commit(), commit(), commit(), commit()]).await.unwrap();
+
+        let mut query =
+            Query { rows: keys.clone(), blobs: blobs.iter().map(|blob| blob.digest).collect(), ..Query::usage() };
+        query.histories.extend(&histories);
+        let state = case.store.storage().state(&case.tenant, query).await.unwrap();
+        let headers: Vec<_> = state.rows.values().flatten().collect();
+        let mut size = headers.iter().map(|header| header.size).sum::<u64>();
+        for blob in &blobs {
+            let uses = headers.iter().filter(|header| header.blobs.contains(&blob.digest)).count();
+            assert_eq!((state.blob(blob.digest).uses, case.has_blob(blob.digest).await), (uses as i64, uses > 0));
+            size += if uses > 0 { blob_size(blob.bytes.len() as u64) } else { 0 };
+        }
+        let mut kept = 0;
+        for id in &histories {
+            let weight = headers.iter().filter(|header| header.history == *id).map(|header| header.weight).sum::<u64>();
+            let history = state.history(*id);
+            assert_eq!((history.weight, history.last_use.is_some()), (weight.cast_signed(), weight > 0));
+            kept += if history.last_use.is_some_and(|last_use| !last_use.keep.is_evictable()) { weight } else { 0 };
+        }
+        let weight_of = |key: &Key| state.rows[key].as_ref().map_or(0, |header| header.weight);
+        let Usage { kept: counted, files, records, .. } = state.usage();
+        assert_eq!([state.size, counted, files, records], [size, kept, weight_of(&keys[6]), weight_of(&keys[7])]);
+    }
 }

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::{Commit, Expect, Key, Kind, Label, Remote, Row, Scan, Store, StoreError, StoredRow, parse};
+use super::{Commit, EndUsers, Expect, Key, Kind, Label, Remote, Row, Scan, Store, StoreError, StoredRow, parse};
 use crate::history::Heard;
 use crate::model::{Digest, RemoteKind, SentCall, Tenant, TurnId};
 
@@ -71,18 +71,27 @@ impl Store {
         tenant: &Tenant,
         stored: &StoredThread,
         hold: Duration,
+        end_users: &EndUsers,
     ) -> Result<bool, StoreError> {
-        self.replace(tenant, stored.history, Key::thread(stored.thread.turn), stored.thread.taken_row(hold)).await
+        let mut commit = Commit::to(stored.history).put(stored.thread.taken_row(hold)).unless_erased(end_users);
+        commit.puts.extend(stored.thread.missing_record());
+        self.replace(tenant, Key::thread(stored.thread.turn), commit).await
     }
 
     /// Frees a taken thread where it stood.
-    pub(crate) async fn put_back(&self, tenant: &Tenant, stored: &StoredThread) -> Result<(), StoreError> {
-        self.replace(tenant, stored.history, Key::taken_thread(stored.thread.turn), stored.thread.row()).await.map(drop)
+    pub(crate) async fn put_back(
+        &self,
+        tenant: &Tenant,
+        stored: &StoredThread,
+        end_users: &EndUsers,
+    ) -> Result<(), StoreError> {
+        let commit = Commit::to(stored.history).put(stored.thread.row()).unless_erased(end_users);
+        self.replace(tenant, Key::taken_thread(stored.thread.turn), commit).await.map(drop)
     }
 
-    async fn replace(&self, tenant: &Tenant, history: TurnId, old: Key, new: Row) -> Result<bool, StoreError> {
-        let commit = Commit { removes: vec![old], ..Commit::to(history) };
-        match self.write(tenant, &commit.expect(old, Expect::Present).put(new)).await {
+    async fn replace(&self, tenant: &Tenant, old: Key, commit: Commit) -> Result<bool, StoreError> {
+        let mut commit = Commit { removes: vec![old], ..commit }.expect(old, Expect::Present);
+        match self.commit_without_evicting(tenant, &mut commit).await {
             Ok(()) => Ok(true),
             Err(StoreError::Conflict(_)) => Ok(false),
             Err(cause) => Err(cause),
@@ -97,6 +106,12 @@ impl Thread {
 
     pub(crate) fn remote(&self) -> Remote {
         Remote { backend: self.backend.clone(), kind: RemoteKind::Conversation, state: self.state.clone() }
+    }
+
+    /// Formats 1 and 2 made no record of a vendor conversation, so it needs one before its thread goes.
+    pub(super) fn missing_record(&self) -> Option<Row> {
+        let is_missing = self.heard.is_none() && !self.end_users.is_empty() && !self.state.is_empty();
+        is_missing.then(|| self.remote().record().with_labels(self.end_users.iter().copied()).lasting())
     }
 
     pub(super) fn taken_row(&self, hold: Duration) -> Row {

@@ -85,6 +85,9 @@ pub(crate) trait FileSource: Sync {
 
     /// Notes that a backend now keeps a file under this id, so that erasing the end user can delete it there.
     async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error>;
+
+    /// Whether an upload that was noted so has gone with its end user.
+    async fn is_upload_erased(&self, backend: &str, id: &str) -> Result<bool, Error>;
 }
 
 /// The options that only one vendor has, from the configuration and the request.

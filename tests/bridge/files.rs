@@ -4,7 +4,7 @@ use crate::rig::*;
 
 const PDF: &[u8] = b"%PDF-1.4 the quarterly report \xff\x00";
 
-async fn upload_with(client: &Client, name: &str, bytes: &[u8], fields: &[(&str, &str)]) -> Outcome {
+pub(crate) async fn upload_with(client: &Client, name: &str, bytes: &[u8], fields: &[(&str, &str)]) -> Outcome {
     let field = |(name, value): &(&str, &str)| {
         format!("--B\r\nContent-Disposition: form-data; name=\"{name}\"\r\n\r\n{value}\r\n")
     };

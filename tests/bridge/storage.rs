@@ -1,7 +1,5 @@
 //! What survives a crash, what is never written, and how the store stays within its bounds.
 
-use std::time::Duration;
-
 use crate::rig::*;
 
 #[tokio::test]
@@ -97,7 +95,7 @@ async fn past_the_cap_old_histories_go_whole_and_a_replay_still_works() {
 }
 
 #[tokio::test]
-async fn a_parent_evicted_during_a_turn_fails_an_id_but_not_a_replay() {
+async fn a_running_turn_keeps_its_parent_from_eviction_and_a_replay_needs_none() {
     for url in ["sqlite:capped.db", "memory:"] {
         let rig =
             Rig::with(Setup { top: &format!("[store]\nurl = '{url}'\nmax_size = '256KiB'"), ..Setup::default() }).await;
@@ -116,31 +114,14 @@ async fn a_parent_evicted_during_a_turn_fails_an_id_but_not_a_replay() {
             for _ in 0..4 {
                 rig.turn(json!({"input": "x".repeat(100_000)}), []).await;
             }
+            assert_eq!(rig.client.get(&first.path("")).await.status, if by_id { 200 } else { 404 });
             release.notify_one();
-            let reply = running.await.unwrap();
-            if by_id {
-                reply.refused(400, "previous_response_not_found");
-            } else {
-                rig.vendor.forget();
-                rig.turn(json!({"conversation": reply.completed().conversation(), "input": "three"}), []).await;
-                assert_has(&rig.sent_text(), "\none\n");
-            }
+            let reply = running.await.unwrap().completed();
+            rig.vendor.forget();
+            rig.turn(json!({"previous_response_id": reply.id(), "input": "three"}), []).await;
+            assert_has(&rig.sent_text(), "\none\n");
         }
     }
-}
-
-#[tokio::test]
-async fn a_turn_that_cannot_be_committed_is_never_called_complete() {
-    let rig = Rig::with(Setup { top: "[store]\nmax_size = '256KiB'", ..Setup::default() }).await;
-    let body = json!({"input": "x".repeat(300_000), "tools": [get_order()]});
-    rig.script([order_call()]);
-    let reply = rig.post(body.clone()).await;
-    assert_has(reply.refused(503, "store_unavailable"), "store.max_size");
-    assert_eq!(reply.header("x-should-retry"), "false");
-    rig.script([say("Hel"), Beat::Pause(Duration::from_millis(20)), order_call()]);
-    let reply = rig.post(with(body, json!({"stream": true}))).await;
-    reply.failed("server_error");
-    assert_eq!(reply.output().len(), 1, "the call did not leave");
 }
 
 #[tokio::test]

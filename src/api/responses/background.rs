@@ -67,7 +67,7 @@ pub(super) fn follow(caller: Caller, id: TurnId, first_event: u64) -> HttpRespon
 }
 
 /// Makes the response object of a job, from its turn or from the start of its log.
-pub(super) fn response_object(status: &JobStatus) -> Value {
+pub(in crate::api) fn response_object(status: &JobStatus) -> Value {
     let opened_with = |opening: &[u8], changes: Value| {
         let mut response = first_response_in(opening);
         if let (Value::Object(response), Value::Object(changes)) = (&mut response, changes) {

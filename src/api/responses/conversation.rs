@@ -67,7 +67,7 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
     Ok(response::json(&answer))
 }
 
-fn object(ConversationInfo { id, metadata }: &ConversationInfo) -> Value {
+pub(in crate::api) fn object(ConversationInfo { id, metadata }: &ConversationInfo) -> Value {
     json!({"id": id, "object": "conversation", "created_at": id.minted_at(), "metadata": metadata})
 }
 

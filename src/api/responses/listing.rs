@@ -12,7 +12,7 @@ pub(super) fn page(ItemPage { items, has_more }: &ItemPage) -> Value {
 }
 
 /// Shows any item of a history, whether it was input or output.
-pub(super) fn item(shown: &ShownItem) -> Value {
+pub(in crate::api) fn item(shown: &ShownItem) -> Value {
     let mut item = match &shown.item {
         Item::Message(Message { role, content, encrypted_summary: None, .. }) if *role != Role::Assistant => {
             json!({"type": "message", "role": role, "content": parts(content, shown), "status": "completed"})

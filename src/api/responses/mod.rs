@@ -18,9 +18,11 @@ mod turns;
 use hyper::Method;
 use hyper::header::UPGRADE;
 
+pub(super) use self::background::response_object;
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) use self::conversation::ConversationBody;
-pub(super) use self::conversation::route as route_conversations;
+pub(super) use self::conversation::{object as conversation_object, route as route_conversations};
+pub(super) use self::listing::item as item_object;
 pub(crate) use self::request::parse;
 use super::no_route;
 use crate::model::Error;

@@ -63,7 +63,7 @@ impl TurnWrite<'_> {
             }
             // Erasing the end user must find the rows that it would not reach through the turn's record.
             for row in commit.puts.iter_mut().filter(|row| row.key.is(Kind::Turn) || row.key.is(Kind::Idempotency)) {
-                row.labels.extend_from_slice(&plan.end_users);
+                row.labels.extend(plan.end_users.labels());
             }
             commit.puts.extend_from_slice(&self.tool_rows.puts);
             commit.removes.extend_from_slice(&self.tool_rows.removes);
@@ -97,7 +97,7 @@ impl TurnWrite<'_> {
         let past = &self.plan.past;
         // A request that brought its whole history must not fail because of what was stored.
         let needs_no_parent = past.is_replay() && target.parent.is_some();
-        if needs_no_parent && (is_about(Kind::Turn) || cause == StoreError::TooLarge) {
+        if needs_no_parent && is_about(Kind::Turn) {
             target.parent = None;
         } else if target.lease.is_none() || !is_about(Kind::Conversation) {
             return Err(match &past.lease {
@@ -117,7 +117,7 @@ impl TurnWrite<'_> {
 
     fn commit(&self) -> Commit {
         let past = &self.plan.past;
-        let mut commit = Commit::to(self.history());
+        let mut commit = Commit::to(self.history()).unless_erased(&self.plan.end_users);
         commit.removes.extend(self.context_rows.taken.map(|(key, _)| key));
         commit.puts.extend(self.context_rows.thread.as_ref().map(|thread| thread.row()));
         if let Some(parent) = self.parent().or(past.record.as_ref()) {

@@ -9,7 +9,7 @@ use crate::catalog::Vendor;
 use crate::engine::prepare::Plan;
 use crate::engine::state::Engine;
 use crate::model::{Digest, Error, ErrorKind, RemoteKind, now_seconds};
-use crate::store::{Commit, Key, Label, Remote};
+use crate::store::{Key, Label, Remote, Row};
 use crate::vendors::{Contacts, Options};
 
 /// Returns options under which the turn's messages come from its end user's contact, if the operator wants that.
@@ -92,8 +92,9 @@ impl Lookup<'_> {
         let contact = self.vendor.in_time(self.contacts.find_or_create(self.inbox, &self.source_id)).await?;
         let state = format!("{contact} {}", now_seconds());
         let remote = Remote { backend: self.vendor.name.clone(), kind: RemoteKind::Contact, state };
-        let row = remote.remembered(self.key, MEMORY).with_labels(Label::end_users(&self.plan.request.settings));
-        self.engine.store.commit(&self.plan.tenant, Commit::outside_histories().put(row)).await?;
+        // A contact is one person's, whoever else has spoken in the history.
+        let own = self.plan.end_users.only(Label::end_users(&self.plan.request.settings));
+        self.engine.store.remember(&self.plan.tenant, Row::new(self.key, &remote), &own).await?;
         Ok(contact)
     }
 }
@@ -101,7 +102,5 @@ impl Lookup<'_> {
 /// A longer id is replaced by its digest. Django's text fields commonly hold 255 characters.
 const MAX_SOURCE_ID_CHARS: usize = 200;
 const TRUSTED_SECONDS: u64 = 300;
-/// How long after its last turn erasing an end user still finds the contact.
-const MEMORY: Duration = Duration::from_hours(5 * 365 * 24);
 const MAX_WAIT: Duration = Duration::from_secs(30);
 const POLL: Duration = Duration::from_millis(20);

@@ -25,7 +25,7 @@ pub(super) fn row(engine: &Engine, plan: &Plan, state: &ReplyState) -> Result<Op
         return Ok(None);
     }
     let encrypted = engine.keyring.seal(&plan.tenant, purpose(plan.id), is_stored, crate::json::bytes(state))?;
-    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(plan.end_users.clone())))
+    Ok(Some(Row::new(Key::reply_state(plan.id), &encrypted).with_labels(plan.end_users.labels())))
 }
 
 /// Loads the states that the route's backend and target left on these items.

@@ -11,10 +11,17 @@ use crate::catalog::Vendor;
 use crate::engine::state::Engine;
 use crate::model::Tenant;
 use crate::store::{Commit, Deletion, Expect, Key, Remote, Store, StoreError};
-use crate::vendors::vendor_id;
 
 /// The deletions that are on their way into the queue. They outlive turns and configurations.
 static QUEUEING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
+
+enum Attempt {
+    /// Its record is no longer needed either.
+    Deleted(Remote),
+    /// It is to be tried again.
+    Failed(Deletion),
+    GivenUp,
+}
 
 /// Starts to queue a deletion. If the store does not take it, the vendor is asked at once instead.
 pub(super) fn retire(store: Store, tenant: Tenant, vendor: Arc<Vendor>, remote: Remote) {
@@ -34,18 +41,6 @@ impl Engine {
         self.catalog.vendor(&remote.backend).is_none_or(|vendor| vendor.backend.can_delete(remote.kind))
     }
 
-    /// Tells the operator what only the vendor can remove for an end user who has been erased.
-    pub(crate) fn log_undeletable(&self, tenant: &Tenant, remote: &Remote) {
-        let backend = remote.backend.as_str();
-        let vendor_conversation = vendor_id(&remote.state);
-        tracing::warn!(
-            tenant = tenant.name(),
-            backend,
-            vendor_conversation,
-            "an erased user's conversation remains at the vendor"
-        );
-    }
-
     /// Works on a batch of each tenant's deletions that are due. Returns whether there were any.
     pub(crate) async fn run_due_deletions(&self) -> Result<bool, StoreError> {
         let mut has_worked = false;
@@ -57,12 +52,13 @@ impl Engine {
             has_worked = true;
             let attempts = futures_util::stream::iter(due).map(|(key, deletion)| self.attempt(key, deletion));
             let mut commit = Commit::outside_histories();
-            for (key, again) in attempts.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
-                match again {
-                    Some(deletion) => {
+            for (key, attempt) in attempts.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+                match attempt {
+                    Attempt::Deleted(remote) => commit.removes.extend([key, remote.key()]),
+                    Attempt::Failed(deletion) => {
                         commit = commit.expect(key, Expect::Present).put(deletion.row(key, pause(&deletion)))
                     }
-                    None => commit.removes.push(key),
+                    Attempt::GivenUp => commit.removes.push(key),
                 }
             }
             match self.store.commit(&tenant, commit).await {
@@ -91,18 +87,17 @@ impl Engine {
         while self.run_due_deletions().await == Ok(true) {}
     }
 
-    /// Returns the deletion if it has to be tried again.
-    async fn attempt(&self, key: Key, deletion: Deletion) -> (Key, Option<Deletion>) {
+    async fn attempt(&self, key: Key, deletion: Deletion) -> (Key, Attempt) {
         let Deletion { remote, failures } = deletion;
         let result = match self.catalog.vendor(&remote.backend) {
-            _ if remote.state.is_empty() || !self.can_delete(&remote) => Ok(()),
+            _ if remote.state.is_empty() || !self.can_delete(&remote) => return (key, Attempt::GivenUp),
             Some(vendor) => delete_at(vendor, &remote).await,
             None => Err("its backend is no longer configured".to_owned()),
         };
-        let Err(cause) = result else { return (key, None) };
+        let Err(cause) = result else { return (key, Attempt::Deleted(remote)) };
         let will_retry = failures < MAX_FAILURES;
         log_failure(&remote, &cause, will_retry);
-        (key, will_retry.then_some(Deletion { remote, failures: failures + 1 }))
+        (key, if will_retry { Attempt::Failed(Deletion { remote, failures: failures + 1 }) } else { Attempt::GivenUp })
     }
 }
 
@@ -119,10 +114,10 @@ fn pause(deletion: &Deletion) -> Duration {
 }
 
 fn log_failure(remote: &Remote, cause: &str, will_retry: bool) {
-    let Remote { backend, kind, state } = remote;
+    let Remote { backend, kind, .. } = remote;
     tracing::warn!(
         backend,
-        vendor_conversation = vendor_id(state),
+        vendor_conversation = remote.id(),
         cause,
         will_retry,
         "cannot delete a vendor {}",

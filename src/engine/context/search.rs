@@ -73,7 +73,7 @@ pub(super) async fn take_thread(
         });
         let hold = route.serving_model.vendor.timeouts.overall + HOLD_MARGIN;
         match aligned {
-            Ok((heard, new, losses)) if store.take(&plan.tenant, &stored, hold).await? => {
+            Ok((heard, new, losses)) if store.take(&plan.tenant, &stored, hold, &plan.end_users).await? => {
                 return Ok(Ok(TakenThread { stored, heard, new, losses, earlier }));
             }
             Ok(_) => refusal = refusal.or(Some(RebuildReason::Interrupted)),

@@ -167,7 +167,7 @@ impl Threaded {
             Start::Lost { thread: Some(thread), guard, .. } => (&**thread, guard),
             Start::Empty(_) | Start::Lost { .. } => return Ok(()),
         };
-        store.put_back(&plan.tenant, thread).await?;
+        store.put_back(&plan.tenant, thread, &plan.end_users).await?;
         guard.conversation = None;
         Ok(())
     }
@@ -196,7 +196,7 @@ impl Threaded {
             backend: route.serving_model.vendor.name.clone(),
             state,
             calls: reply.sent_calls(),
-            end_users: plan.end_users.clone(),
+            end_users: plan.end_users.labels().collect(),
             heard: Some(heard),
             old_key: None,
             old_instructions: None,

@@ -251,5 +251,5 @@ pub(crate) fn ending_rows(
     let turn = (thread.is_some() || has_record).then_some(plan.id);
     let owner = heard.map_or(plan.id, |heard| heard.first_turn);
     let keys = history::ending_keys(plan.id, end, heard, plan.identity);
-    keys.into_iter().map(|key| Ending::row(key, owner, turn)).collect()
+    keys.into_iter().map(|key| Ending::row(key, owner, turn).with_labels(plan.end_users.labels())).collect()
 }

@@ -1,15 +1,15 @@
 //! Where an attachment's bytes come from: the request, the store, or a host that the operator lists.
 
 use std::sync::Mutex;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::plan::Plan;
+use super::remotes::remember_remote;
 use crate::engine::state::Engine;
 use crate::model::{Attachment, Blob, Digest, Error, RemoteKind};
-use crate::store::{Commit, Key, Remote, StoreError};
+use crate::store::{Remote, StoreError};
 use crate::sync::lock;
 use crate::vendors::FileSource;
 
@@ -73,21 +73,22 @@ impl FileSource for Files<'_> {
     }
 
     fn owner(&self) -> Digest {
-        Digest::of([self.plan.tenant.name().as_bytes(), &crate::json::bytes(&self.plan.end_users)])
+        let end_users: Vec<_> = self.plan.end_users.labels().collect();
+        Digest::of([self.plan.tenant.name().as_bytes(), &crate::json::bytes(&end_users)])
     }
 
     async fn remember_upload(&self, backend: &str, id: &str) -> Result<(), Error> {
-        let end_users = self.plan.end_users.clone();
-        if end_users.is_empty() {
-            return Ok(());
-        }
-        let upload = Remote { backend: backend.to_owned(), kind: RemoteKind::Upload, state: id.to_owned() };
-        let key = Key::remote(Digest::of([backend.as_bytes(), id.as_bytes()]));
-        let commit = Commit::outside_histories().put(upload.remembered(key, UPLOAD_MEMORY).with_labels(end_users));
-        Ok(self.engine.store.commit(&self.plan.tenant, commit).await?)
+        Ok(remember_remote(&self.engine.store, self.plan, &upload(backend, id)).await?)
+    }
+
+    async fn is_upload_erased(&self, backend: &str, id: &str) -> Result<bool, Error> {
+        let Self { engine, plan, .. } = self;
+        Ok(!plan.end_users.is_empty() && engine.store.row(&plan.tenant, upload(backend, id).key()).await?.is_none())
     }
 }
 
+fn upload(backend: &str, id: &str) -> Remote {
+    Remote { backend: backend.to_owned(), kind: RemoteKind::Upload, state: id.to_owned() }
+}
+
 const MAX_TURN_BYTES: usize = 128 << 20;
-/// A vendor keeps an upload for longer than we keep its history, and its user may still ask to be erased.
-const UPLOAD_MEMORY: Duration = Duration::from_hours(365 * 24);

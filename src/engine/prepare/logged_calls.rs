@@ -179,10 +179,15 @@ impl Engine {
     pub(crate) async fn logged_calls(&self, tenant: &Tenant, turn: TurnId) -> Result<Vec<Item>, Error> {
         let mut calls = Vec::new();
         for key in (0..).map(|round| Key::logged_round(turn, round)) {
-            let Some(round) = self.store.read::<LoggedRound>(tenant, key).await? else { break };
-            calls.extend(round.calls.open(&self.keyring, tenant, LoggedRound::purpose(turn)).await?.calls);
+            let Some(round) = self.logged_round(tenant, key).await? else { break };
+            calls.extend(round);
         }
         Ok(calls)
+    }
+
+    pub(crate) async fn logged_round(&self, tenant: &Tenant, key: Key) -> Result<Option<Vec<Item>>, Error> {
+        let Some(round) = self.store.read::<LoggedRound>(tenant, key).await? else { return Ok(None) };
+        Ok(Some(round.calls.open(&self.keyring, tenant, LoggedRound::purpose(key.turn_id())).await?.calls))
     }
 }
 

@@ -12,8 +12,10 @@ use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
 use crate::history::{History, Identity, Instructions};
 use crate::mcp::Owner;
-use crate::model::{Blob, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest};
-use crate::store::{Inherited, Label, Record, Store};
+use crate::model::{
+    Blob, Continuation, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest,
+};
+use crate::store::{EndUsers, Inherited, Label, Record, Store};
 
 pub(crate) enum Planned {
     New(Box<Plan>),
@@ -33,7 +35,7 @@ pub(crate) struct Plan {
     pub(crate) instructions: Instructions,
     pub(crate) identity: Identity,
     /// The end users whose erasure must find what the turn stores and uploads.
-    pub(crate) end_users: Vec<Label>,
+    pub(crate) end_users: EndUsers,
     pub(crate) toolbox: Toolbox,
     /// What the next turn inherits.
     pub(crate) inherited: Inherited,
@@ -72,6 +74,11 @@ impl Plan {
         mut request: Box<TurnRequest>,
         access: Access,
     ) -> Result<Planned, Error> {
+        let own_end_users = Label::end_users(&request.settings);
+        // This comes first, so that any erasure of what is read below comes after it.
+        let may_have_end_users = !own_end_users.is_empty() || !matches!(request.continuation, Continuation::Replay);
+        let erasures = if may_have_end_users { engine.catch_up_on_erasures(tenant).await? } else { 0 };
+
         let is_summary = matches!(request.purpose, Purpose::Summary { .. });
         if is_summary {
             summaries::ask_for_summary(engine, tenant, &mut request).await?;
@@ -93,11 +100,10 @@ impl Plan {
 
         let system_blob =
             if is_summary { history.restarted_system_messages().blob() } else { history.system_messages.blob() };
-        let mut end_users = Label::end_users(&request.settings);
         let tool_lists = StoredToolLists::of(&request)?;
-        let mut inherited = inheritance::inherit(&past, &end_users, &model, &request, &tool_lists)?;
+        let mut inherited = inheritance::inherit(&past, &own_end_users, &model, &request, &tool_lists)?;
         inherited.system_messages = system_blob.as_ref().map(|blob| blob.digest);
-        end_users.extend_from_slice(&inherited.earlier_end_users);
+        let end_users = EndUsers::new([own_end_users.as_slice(), &inherited.earlier_end_users].concat(), erasures);
         let tool_sources = inheritance::tool_sources(&model, &inherited, &request, &tool_lists);
         if !inherited.loaded_tools.is_empty() {
             let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];
@@ -109,7 +115,8 @@ impl Plan {
         if engine.has_mcp_servers() {
             let shown = person::shown_by(&request, &past, &history);
             let person = *inherited.session_owner.insert(shown.unwrap_or_else(|| person::of_history(id)));
-            owner = Owner::new(tenant, person, shown.is_some(), &request.settings);
+            let erased_with = own_end_users.iter().map(|end_user| end_user.in_tenant(tenant)).collect();
+            owner = Owner::new(tenant, person, shown.is_some(), erased_with);
         }
         let input = ToolboxInput {
             tenant,

@@ -7,13 +7,15 @@ use super::output::OutputBuilder;
 use super::stop::StopFilter;
 use super::token_limit::TokenLimit;
 use super::vendor_reply::{Reply, TextFlow};
-use crate::engine::prepare::{Plan, Route};
+use crate::engine::prepare::{Plan, Route, log_undeletable, remember_remote};
 use crate::json;
-use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning};
+use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning, RemoteKind};
 use crate::observe::{METRICS, Span, TurnReport};
+use crate::store::{Remote, Store, StoreError};
 use crate::vendors::{Fault, Prompt, Run, Step, vendor_id};
 
 pub(crate) struct ReplyReader<'r, 'o> {
+    plan: &'r Plan,
     route: &'r Route,
     output: &'r mut OutputBuilder<'o>,
     report: &'r mut TurnReport,
@@ -57,6 +59,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
     ) -> Self {
         let is_answer = plan.wants_answer() && text_flow != TextFlow::Private;
         Self {
+            plan,
             route,
             output,
             report,
@@ -70,7 +73,12 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
     }
 
     /// Sends the prompt to the vendor's `conversation`, or to a new one. That is updated even if the reply fails.
-    pub(crate) async fn ask(self, prompt: &Prompt<'_>, conversation: &mut Option<String>) -> Result<Reply, Fault> {
+    pub(crate) async fn ask(
+        self,
+        store: &Store,
+        prompt: &Prompt<'_>,
+        conversation: &mut Option<String>,
+    ) -> Result<Reply, Fault> {
         let model = &self.route.serving_model;
         let continued = conversation.clone();
         self.report.vendor_conversation = continued.as_deref().map(|state| vendor_id(state).to_owned());
@@ -80,7 +88,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         let started = Instant::now();
         let span = Span::start(|| format!("vendor {}", model.vendor.name));
         span.describe(|| [KeyValue::new("gen_ai.provider.name", model.backend().profile().kind)]);
-        let result = span.scope(self.read(run.as_mut(), conversation)).await;
+        let result = span.scope(self.read(store, run.as_mut(), conversation)).await;
         let duration = started.elapsed();
         METRICS.vendor_answered(&model.vendor.name, duration);
         match &result {
@@ -100,11 +108,19 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         result.map_err(|fault| fault.scrubbed(&model.vendor.secrets))
     }
 
-    async fn read(mut self, run: &mut dyn Run, conversation: &mut Option<String>) -> Result<Reply, Fault> {
+    async fn read(
+        mut self,
+        store: &Store,
+        run: &mut dyn Run,
+        conversation: &mut Option<String>,
+    ) -> Result<Reply, Fault> {
         let mut steps = Vec::new();
         loop {
             // Steps that came before a fault count, so that what the client sees does not depend on chunking.
             let read = self.wait_for(run.next(&mut steps)).await.map_err(Fault::unknown)?;
+            if !self.plan.end_users.is_empty() {
+                self.remember_new_conversations(store, &steps, conversation).await.map_err(Fault::unknown)?;
+            }
             let has_output =
                 steps.iter().any(|step| matches!(step, Step::Text(_) | Step::Reasoning(_) | Step::Call(_)));
             if has_output {
@@ -124,6 +140,37 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             self.output.downstream.flush_output().await.map_err(Fault::unknown)?;
             read?;
         }
+    }
+
+    /// Records each conversation that these steps have opened. Fails if the turn's end user has been erased.
+    async fn remember_new_conversations(
+        &mut self,
+        store: &Store,
+        steps: &[Step],
+        conversation: &mut Option<String>,
+    ) -> Result<(), Error> {
+        let vendor = &self.route.serving_model.vendor;
+        for step in steps {
+            let Step::Thread(state) = step else { continue };
+            if conversation.replace(state.clone()).is_some_and(|known| vendor_id(&known) == vendor_id(state)) {
+                continue;
+            }
+            let remote = Remote { backend: vendor.name.clone(), kind: RemoteKind::Conversation, state: state.clone() };
+            match Box::pin(remember_remote(store, self.plan, &remote)).await {
+                Ok(()) => {}
+                Err(StoreError::Erased) => {
+                    if !vendor.backend.can_delete(remote.kind) {
+                        log_undeletable(&self.plan.tenant, &remote);
+                    }
+                    return Err(StoreError::Erased.into());
+                }
+                // The turn's commit waits for the store, and its thread names the conversation too.
+                Err(cause) => {
+                    tracing::warn!(%cause, vendor_conversation = remote.id(), "vendor conversation not recorded")
+                }
+            }
+        }
+        Ok(())
     }
 
     /// Waits for the vendor while its time lasts, the client stays, and the bridge keeps running.

@@ -3,7 +3,7 @@
 use async_trait::async_trait;
 
 use crate::model::{Error, EventSink, FinishedTurn, TurnFacts};
-use crate::store::{Commit, Label};
+use crate::store::{Commit, EndUsers};
 
 /// A sink collects events without waiting, and passes them on when it is flushed. One that only wants the whole
 /// answer ignores them, and waits for [`Self::end`].
@@ -15,8 +15,13 @@ pub(crate) trait Sink: EventSink + Send {
     /// Completes when nobody wants the answer any more, and says why. The turn then stops.
     async fn closed(&mut self) -> Error;
 
+    /// Whether the turn's answer is to be kept under an idempotency key.
+    fn has_idempotency_key(&self) -> bool {
+        false
+    }
+
     /// Learns, before the first event, whose erasure must find what it stores.
-    fn set_end_users(&mut self, _end_users: Vec<Label>) {}
+    fn set_end_users(&mut self, _end_users: EndUsers) {}
 
     /// Notes durably that the turn is about to call a server, after which it must not be run again.
     async fn before_first_tool_call(&mut self) -> Result<(), Error> {

@@ -59,7 +59,7 @@ pub(crate) async fn spend(store: &Store, plan: &Plan) -> Result<Approvals, Error
         }
     }
     let Some(commit) = spending else { return Ok(approvals) };
-    match store.commit(&plan.tenant, commit).await {
+    match store.commit(&plan.tenant, commit.unless_erased(&plan.end_users)).await {
         Ok(()) => Ok(approvals),
         Err(StoreError::Conflict(_)) => Err(not_open()),
         Err(cause) => Err(cause.into()),
@@ -122,7 +122,7 @@ fn key(plan: &Plan, request_id: &str, call: &Invocation) -> Option<Key> {
 }
 
 fn row(plan: &Plan, key: Key, state: &'static str) -> Row {
-    Row::of_bytes(key, state.into()).with_labels(plan.end_users.clone())
+    Row::of_bytes(key, state.into()).with_labels(plan.end_users.labels())
 }
 
 fn not_open() -> Error {

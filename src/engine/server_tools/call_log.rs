@@ -72,10 +72,12 @@ fn commit(engine: &Engine, plan: &Plan, files: &Files<'_>, items: &[Item], round
     };
     let mut row = Row::new(Key::logged_round(plan.id, u32::try_from(round).unwrap_or(u32::MAX)), &logged)
         .with_labels([Label::logged_rounds(Key::turn(plan.id))])
-        .with_labels(plan.end_users.clone());
+        .with_labels(plan.end_users.labels());
     if !plan.request.thread_hints.is_detached {
         row.labels.extend(plan.identity.chat.map(Label::logged_rounds_in_chat));
         row.labels.extend(LoggedRound::label_of_parent(plan.past.named_parent(), &plan.history.items));
     }
-    Ok(Commit::to(plan.id).put(row))
+    // A conversation must be told of the calls however late it goes on, so they last as long as it does.
+    let history = plan.past.lease.as_ref().map_or(plan.id, |lease| lease.conversation.history);
+    Ok(Commit::to(history).put(row).unless_erased(&plan.end_users))
 }

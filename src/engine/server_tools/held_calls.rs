@@ -30,7 +30,7 @@ pub(crate) fn row(
     }
     let calls = Calls::new(calls, &files.added());
     let sealed = calls.seal(&engine.keyring, &plan.tenant, purpose(plan.id), plan.request.settings.store)?;
-    Ok(Some(Row::new(Key::server_calls(plan.id), &sealed).with_labels(plan.end_users.clone())))
+    Ok(Some(Row::new(Key::server_calls(plan.id), &sealed).with_labels(plan.end_users.labels())))
 }
 
 /// Loads the calls that an earlier turn holds, and adds their images to this turn's files.

@@ -31,8 +31,8 @@ pub(super) async fn commit_before_first_call(store: &Store, plan: &Plan, commit:
     loop {
         let earlier = read_unless_repeated(store, plan, attempt).await?;
         let unchanged = earlier.map_or(Expect::Absent, Expect::Equal);
-        let marking = Commit::to(commit.history).expect(key(plan, attempt), unchanged).put(row(plan, attempt, false));
-        match store.commit(&plan.tenant, commit.puts.iter().cloned().fold(marking, Commit::put)).await {
+        let marking = commit.clone().expect(key(plan, attempt), unchanged).put(row(plan, attempt, false));
+        match store.commit(&plan.tenant, marking).await {
             Err(StoreError::Conflict(_)) => {}
             result => return Ok(result?),
         }
@@ -75,7 +75,7 @@ fn live_mark(stored: &[u8]) -> Option<Mark> {
 
 fn row(plan: &Plan, attempt: Attempt, is_answered: bool) -> Row {
     let mark = Mark { at: attempt.at, is_retry: attempt.is_retry, is_answered };
-    Row::new(key(plan, attempt), &mark).with_labels(plan.end_users.clone())
+    Row::new(key(plan, attempt), &mark).with_labels(plan.end_users.labels())
 }
 
 fn key(plan: &Plan, attempt: Attempt) -> Key {

@@ -8,11 +8,10 @@ use crate::model::shortened;
 use crate::observe::{Direction, Recorder};
 use crate::server::{HttpRequest, HttpResponse};
 
-/// Notes a request's method and path. A query may hold a key, so it is left out.
+/// Notes a request's method and path. A query may hold a key, so it is left out, and so is an end user's id.
 pub(in crate::server) fn request(recorder: &Recorder, request: &HttpRequest) {
-    recorder.describe(
-        || json!({"method": request.method().as_str(), "path": shortened(request.uri().path(), MAX_PATH_CHARS)}),
-    );
+    let path = || request.uri().path().split_inclusive("/end_users/").next().unwrap_or_default();
+    recorder.describe(|| json!({"method": request.method().as_str(), "path": shortened(path(), MAX_PATH_CHARS)}));
 }
 
 /// Notes the answer to a turn or to a request that failed. Other requests, such as polls, would crowd those out.

@@ -1,98 +1,127 @@
 //! A commit as a call of `commit.lua`.
 
-use bytes::Bytes;
-
 use super::link::Link;
 use super::script::{COMMIT, Call, Names};
+use super::state::{self, packed, packed_labels};
 use crate::model::Tenant;
-use crate::store::commit::Touch;
-use crate::store::storage::{blob_size, millis, row_size};
-use crate::store::{Commit, Expect, Key, Label, Row, StoreError};
+use crate::store::changes::{BlobAction, Changes, Count, HistoryAction};
+use crate::store::state::{State, Usage};
+use crate::store::{Commit, Expect, Label, StoreError};
 
-/// Makes a commit, and returns the tenant's size afterwards.
+/// Makes a commit, and returns about what the tenant has stored afterwards.
 ///
 /// With `old_index`, it is made only if that sorted set still has its history, which then leaves the set.
 pub(super) async fn run(
     link: &Link,
     tenant: &Tenant,
     commit: &Commit,
+    now: u64,
     old_index: Option<&str>,
-) -> Result<u64, StoreError> {
-    // Blobs are mostly there already, so their bytes are sent only on request.
-    let mut with_blobs = false;
-    let mut freed_blobs: Vec<Vec<u8>> = Vec::new();
-    loop {
-        let mut call = call(&Names::of(tenant), commit, old_index, with_blobs);
-        call.keys.extend_from_slice(&freed_blobs);
-        let reply: Vec<Vec<u8>> = call.write(link).await?.into_iter().map(Vec::from).collect();
-        let Some((status, rest)) = reply.split_first() else { return Err(super::damaged()) };
-        let number = || str::from_utf8(rest.first()?).ok()?.parse::<u64>().ok();
-        match status.as_slice() {
-            b"ok" => return number().ok_or_else(super::damaged),
-            b"send blobs" => with_blobs = true,
-            b"declare" => freed_blobs.extend_from_slice(rest),
-            b"too large" => return Err(StoreError::TooLarge),
-            _ => {
-                let unmet = number().and_then(|nth| commit.expects.get(nth as usize));
+) -> Result<Usage, StoreError> {
+    let names = Names::of(tenant);
+    for _ in 0..MAX_TRIES {
+        let mut state = State::default();
+        while let Some(query) = state.missing_for(commit) {
+            state = state::load(link, &names, query, state).await?;
+        }
+        let changes = Changes::of(commit, &state, now)?;
+        let mut call = start_call(&names, commit, old_index);
+        call.text(changes.growth);
+        add_expects(&mut call, &names, commit);
+        add_rows(&mut call, &names, &state, &changes);
+        add_blobs(&mut call, &names, &changes);
+        add_histories(&mut call, &changes);
+
+        match call.write(link).await?.as_slice() {
+            [status] if status == "ok" => return Ok(changes.usage),
+            [status] if status == "stale" => {}
+            [status, nth] if status == "conflict" => {
+                let nth = str::from_utf8(nth).ok().and_then(|nth| nth.parse::<usize>().ok());
+                let unmet = nth.and_then(|nth| commit.expects.get(nth));
                 return Err(unmet.map_or_else(super::damaged, |(key, _)| StoreError::Conflict(*key)));
             }
+            _ => return Err(super::damaged()),
         }
     }
+    Err(StoreError::Unavailable("Redis: too many requests are changing the same data".to_owned()))
 }
 
-fn call(names: &Names, commit: &Commit, old_index: Option<&str>, with_blobs: bool) -> Call {
+fn start_call(names: &Names, commit: &Commit, old_index: Option<&str>) -> Call {
     let mut call = names.call(&COMMIT);
     call.keys.push(names.name("c:", &commit.id.to_be_bytes()));
     call.keys.extend(old_index.map(|name| name.as_bytes().to_vec()));
-    let compared = commit.expects.iter().filter(|(_, expect)| matches!(expect, Expect::Equal(_))).map(|(key, _)| key);
-    let changed = commit.removes.iter().chain(commit.puts.iter().map(|row| &row.key));
-    call.keys.extend(compared.chain(changed).map(|key| names.name("v:", &key.0)));
-    call.keys.extend(commit.blobs.iter().map(|blob| names.name("b:", &blob.digest.0)));
+    call.bytes(commit.history.to_bytes().to_vec()).text(commit.is_use).text(old_index.unwrap_or_default());
+    call
+}
 
-    call.bytes(commit.history.to_bytes().to_vec());
-    match commit.touch {
-        Touch::Now => call.text("now"),
-        Touch::At(time) => call.text(time),
-        Touch::Never => call.text("never"),
-    };
-    call.text(commit.room().map(|room| room.to_string()).unwrap_or_default());
-    call.text(blob_size(0)).text(old_index.unwrap_or_default());
-
+fn add_expects(call: &mut Call, names: &Names, commit: &Commit) {
     call.text(commit.expects.len());
     for (key, expect) in &commit.expects {
         call.bytes(key.0.to_vec());
         match expect {
             Expect::Absent => call.text("absent").text("").text(""),
             Expect::Present => call.text("present").text("").text(""),
-            Expect::Equal(value) => call.text("equal").bytes(value.clone()).text(""),
+            Expect::Equal(value) => {
+                call.keys.push(names.name("v:", &key.0));
+                call.text("equal").bytes(value.clone()).text("")
+            }
             Expect::Children(count) => call.text("children").bytes(Label::child_of(*key).0.to_vec()).text(count),
         };
     }
-    call.text(commit.removes.len());
-    for key in &commit.removes {
-        call.bytes(key.0.to_vec());
-    }
-    call.text(commit.puts.len());
-    for row in &commit.puts {
-        let due_in = row.due_in.map(|due_in| millis(due_in).to_string()).unwrap_or_default();
-        call.bytes(row.key.0.to_vec()).bytes(packed(commit, row)).text(due_in).bytes(row.value.clone());
-    }
-    call.text(commit.blobs.len());
-    for blob in &commit.blobs {
-        let bytes = if with_blobs { blob.bytes.clone() } else { Bytes::new() };
-        call.bytes(blob.digest.0.to_vec()).text(blob.bytes.len()).bytes(bytes);
-    }
-    call
 }
 
-/// Writes all of a row but its value, as the script's `parse` reads it.
-fn packed(commit: &Commit, row: &Row) -> Vec<u8> {
-    let labels = commit.labels_of(row);
-    let size = row_size(row.value.len(), labels.len());
-    let mut packed = commit.history_of(row).to_bytes().to_vec();
-    packed.extend(row.parent.unwrap_or(Key::NONE).0);
-    packed.extend(format!("{:012}{size:012}{:012}", row.weight, labels.len() * 16).bytes());
-    packed.extend(labels.iter().flat_map(|label| label.0));
-    packed.extend(row.blobs.iter().flat_map(|digest| digest.0));
-    packed
+fn add_rows(call: &mut Call, names: &Names, state: &State, changes: &Changes<'_>) {
+    call.text(state.rows.len());
+    for (key, header) in &state.rows {
+        call.keys.push(names.name("v:", &key.0));
+        call.bytes(key.0.to_vec());
+        match header {
+            Some(header) => call.bytes(packed(header)).bytes(packed_labels(header)),
+            None => call.text("").text(""),
+        };
+    }
+    call.text(changes.inserted.len());
+    for row in &changes.inserted {
+        call.bytes(row.key.0.to_vec()).bytes(packed(&row.header)).bytes(packed_labels(&row.header));
+        call.text(row.due_at.map(|time| time.to_string()).unwrap_or_default()).bytes(row.value.clone());
+    }
 }
+
+fn add_blobs(call: &mut Call, names: &Names, changes: &Changes<'_>) {
+    call.text(changes.blobs.len());
+    for blob in &changes.blobs {
+        call.keys.push(names.name("b:", &blob.digest.0));
+        call.bytes(blob.digest.0.to_vec());
+        add_count(call, &blob.uses);
+        call.text(blob.length.map_or(-1, u64::cast_signed));
+        match blob.action {
+            BlobAction::Keep => call.text("keep").text(""),
+            BlobAction::Write(bytes) => call.text("write").bytes(bytes.clone()),
+            BlobAction::Remove => call.text("remove").text(""),
+        };
+    }
+}
+
+fn add_histories(call: &mut Call, changes: &Changes<'_>) {
+    call.text(changes.histories.len());
+    for history in &changes.histories {
+        call.bytes(history.id.to_bytes().to_vec());
+        add_count(call, &history.weight);
+        match &history.valid_positions {
+            Some(positions) => call.text(positions.start()).text(positions.end()),
+            None => call.text("").text(""),
+        };
+        match history.action {
+            HistoryAction::Count => call.text("count"),
+            HistoryAction::MoveTo(position) => call.text(position),
+            HistoryAction::Remove => call.text("remove"),
+        };
+    }
+}
+
+fn add_count(call: &mut Call, count: &Count) {
+    call.text(count.added).text(count.valid.start()).text(count.valid.end());
+}
+
+/// A try is stale only because another commit was made, so this many would have to change one row at once.
+const MAX_TRIES: usize = 1000;

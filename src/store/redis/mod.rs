@@ -6,10 +6,10 @@ mod locks;
 mod script;
 mod secret;
 mod settings;
+mod state;
 mod upgrade;
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -18,7 +18,8 @@ use self::link::Link;
 use self::locks::Locks;
 use self::script::{Call, Names, READ};
 use self::upgrade::Format;
-use super::storage::{HistoryUse, Sizes, Storage};
+use super::state::{Query, State};
+use super::storage::{HistoryScan, HistoryUse, Sizes, Storage};
 use super::{Commit, Finding, Key, Lock, OldFormat, Scan, StoreError, StoredRow};
 use crate::config::RedisAddress;
 use crate::model::{Digest, Tenant, TurnId};
@@ -59,9 +60,9 @@ impl Storage for Redis {
             call.keys.push(names.name("v:", &key.0));
             call.bytes(key.0.to_vec());
         }
-        let row = |(value, history, parent, idle): (Bytes, Bytes, Bytes, u64)| {
+        let row = |(value, history, parent): (Bytes, Bytes, Bytes)| {
             let parent = Some(key_at_end(&parent)?).filter(|parent| *parent != Key::NONE);
-            Ok(StoredRow { value, history: history_id(&history)?, parent, idle: Duration::from_millis(idle) })
+            Ok(StoredRow { value, history: history_id(&history)?, parent })
         };
         self.read::<Vec<Option<_>>>(&call).await?.into_iter().map(|found| found.map(row).transpose()).collect()
     }
@@ -89,23 +90,31 @@ impl Storage for Redis {
         self.query(redis::cmd("GET").arg(Names::of(tenant).name("b:", &digest.0))).await
     }
 
-    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError> {
-        let size = commit::run(self.link().await?, tenant, commit, None).await?;
-        Ok(Sizes::of_tenant(tenant, size))
+    async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {
+        state::load(self.link().await?, &Names::of(tenant), query, State::default()).await
     }
 
-    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError> {
-        let mut call = read_call(&Names::of(tenant), "least_used");
-        call.text(limit);
-        let history = |(id, idle, weight): (Bytes, u64, u64)| {
-            Ok(HistoryUse { id: history_id(&id)?, idle: Duration::from_millis(idle), weight })
+    async fn commit(&self, tenant: &Tenant, commit: &Commit, now: u64) -> Result<Sizes, StoreError> {
+        let usage = commit::run(self.link().await?, tenant, commit, now, None).await?;
+        Ok(Sizes::of_tenant(tenant, usage))
+    }
+
+    async fn histories(&self, tenant: &Tenant, scan: HistoryScan) -> Result<Vec<HistoryUse>, StoreError> {
+        let mut call = read_call(&Names::of(tenant), "histories");
+        // Format 2 has fractions of a millisecond.
+        let (lowest, highest) = (scan.positions.start().to_string(), format!("({}", scan.positions.end() + 1));
+        match scan.is_descending {
+            true => call.text(highest).text(lowest).text(scan.limit).text("REV"),
+            false => call.text(lowest).text(highest).text(scan.limit),
         };
+        let history =
+            |(id, position, weight): (Bytes, f64, i64)| Ok(HistoryUse::new(history_id(&id)?, position as u64, weight));
         self.read::<Vec<_>>(&call).await?.into_iter().map(history).collect()
     }
 
-    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError> {
+    async fn due(&self, tenant: &Tenant, now: u64, limit: usize) -> Result<Vec<Key>, StoreError> {
         let mut call = read_call(&Names::of(tenant), "due");
-        call.text(limit);
+        call.text(now).text(limit);
         keys_at_ends(self.read(&call).await?)
     }
 
@@ -120,15 +129,20 @@ impl Storage for Redis {
             }
         }
         let size = async |tenant: Tenant| {
-            let counts = Names::of(&tenant).table("counts");
-            let size: Option<u64> = self.query(redis::cmd("HGET").arg(counts).arg("size")).await?;
-            Ok::<_, StoreError>((tenant, size.unwrap_or(0)))
+            let usage = self.state(&tenant, Query::usage()).await?.usage();
+            Ok::<_, StoreError>((tenant, usage))
         };
         let mut sizes = Vec::new();
         for name in &names {
             sizes.push(size(Tenant::named(name)));
         }
         Ok(Sizes { tenants: futures_util::future::try_join_all(sizes).await?.into_iter().collect(), measured: None })
+    }
+
+    /// The server's clock, since those of the replicas may disagree.
+    async fn system_time(&self) -> Result<u64, StoreError> {
+        let (seconds, micros): (u64, u64) = self.read(&read_call(&Names::of(&Tenant::of_store()), "time")).await?;
+        Ok(seconds * 1000 + micros / 1000)
     }
 
     async fn lock(&self, tenant: &Tenant, key: Key) -> Result<Option<Lock>, StoreError> {

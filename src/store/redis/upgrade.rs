@@ -135,7 +135,7 @@ async fn move_history(link: &Link, id: &[u8], used_at: u64) -> Result<(), StoreE
     if !tenant.is_empty() {
         link.query::<()>(cmd("SADD").arg(TENANTS).arg(tenant.as_ref())).await?;
     }
-    commit::run(link, &Tenant::named(&tenant), &history.upgraded(), Some(OLD_INDEX)).await?;
+    commit::run(link, &Tenant::named(&tenant), &history.upgraded(), used_at, Some(OLD_INDEX)).await?;
     Ok(link.query(cmd("UNLINK").arg(old_keys)).await?)
 }
 

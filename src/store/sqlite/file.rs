@@ -37,6 +37,8 @@ fn check_format(connection: &mut Connection, old_format: OldFormat) -> Result<()
         (APPLICATION_ID, FORMAT_VERSION, _) => return Ok(()),
         (APPLICATION_ID, 2, _) if old_format == OldFormat::Refuse => return Ok(()),
         (APPLICATION_ID, 2, _) => {
+            // The rows that belong to no history are counted under an id of zeros, which must never expire.
+            transaction.execute("UPDATE histories SET used_at = -1 WHERE id = zeroblob(16)", [])?;
             transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
             return Ok(transaction.commit()?);
         }

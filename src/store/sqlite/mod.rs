@@ -20,8 +20,8 @@ use rusqlite::{Connection, ErrorCode};
 use self::locks::Locks;
 use self::readers::Readers;
 use self::writer::Writer;
-use super::commit::Touch;
-use super::storage::{HistoryUse, Sizes, Storage};
+use super::state::{Query, State};
+use super::storage::{HistoryScan, HistoryUse, Sizes, Storage};
 use super::{Commit, Finding, Key, Lock, OldFormat, Scan, StoreError, StoredRow};
 use crate::model::{Digest, Tenant};
 use crate::sync::lock;
@@ -105,19 +105,21 @@ impl Storage for Sqlite {
         self.read(tenant, move |connection, tenant| reads::blob(connection, tenant, digest)).await
     }
 
-    async fn commit(&self, tenant: &Tenant, commit: &Commit) -> Result<Sizes, StoreError> {
-        if commit.touch != Touch::Never {
+    async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::load(connection, tenant, query, State::default())).await
+    }
+
+    async fn commit(&self, tenant: &Tenant, commit: &Commit, now: u64) -> Result<Sizes, StoreError> {
+        if commit.is_use {
             self.check_room().await?;
         }
         let tenant = tenant.clone();
         let commit = commit.clone();
         let written = self.writer.run(move |connection| {
             // A refusal has written nothing, so the rest of the batch need not start over for it.
-            if let Some(refusal) = writes::refusal(connection, tenant.name(), &commit)? {
-                return Ok(Err(refusal));
-            }
-            let size = writes::write(connection, tenant.name(), &commit)?;
-            Ok(Ok(Sizes { measured: Some(reads::bytes_in_use(connection)?), ..Sizes::of_tenant(&tenant, size) }))
+            let usage = writes::commit(connection, tenant.name(), &commit, now)?;
+            let measured = Some(reads::bytes_in_use(connection)?);
+            Ok(usage.map(|usage| Sizes { measured, ..Sizes::of_tenant(&tenant, usage) }))
         });
         written.await.inspect_err(|cause| {
             if let StoreError::Full(_) = cause {
@@ -126,12 +128,12 @@ impl Storage for Sqlite {
         })?
     }
 
-    async fn least_used(&self, tenant: &Tenant, limit: usize) -> Result<Vec<HistoryUse>, StoreError> {
-        self.read(tenant, move |connection, tenant| reads::least_used(connection, tenant, limit)).await
+    async fn histories(&self, tenant: &Tenant, scan: HistoryScan) -> Result<Vec<HistoryUse>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::histories(connection, tenant, &scan)).await
     }
 
-    async fn due(&self, tenant: &Tenant, limit: usize) -> Result<Vec<Key>, StoreError> {
-        self.read(tenant, move |connection, tenant| reads::due(connection, tenant, limit)).await
+    async fn due(&self, tenant: &Tenant, now: u64, limit: usize) -> Result<Vec<Key>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::due(connection, tenant, now, limit)).await
     }
 
     async fn sizes(&self, _: &[Tenant]) -> Result<Sizes, StoreError> {

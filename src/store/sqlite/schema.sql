@@ -1,4 +1,4 @@
--- Ids and labels are 16 bytes, keys 21, digests 32, and times are milliseconds since 1970.
+-- Ids and labels are 16 bytes, keys 21, digests 32, and times are milliseconds on the store's clock.
 
 CREATE TABLE tenants (
   name TEXT PRIMARY KEY,
@@ -8,7 +8,7 @@ CREATE TABLE tenants (
 CREATE TABLE histories (
   tenant  TEXT NOT NULL,
   id      BLOB NOT NULL,
-  used_at INTEGER NOT NULL,
+  used_at INTEGER NOT NULL, -- Its position, as `keep.rs` defines it, or -1 for a counter.
   weight  INTEGER NOT NULL,
   PRIMARY KEY (tenant, id)
 ) WITHOUT ROWID;

@@ -53,7 +53,8 @@ fn move_batch(transaction: &Connection) -> Result<bool, StoreError> {
         ] {
             sql::execute(transaction, delete, [history.id.to_bytes()])?;
         }
-        writes::write(transaction, &tenant, &history.upgraded())?;
+        let used_at = history.used_at;
+        writes::commit(transaction, &tenant, &history.upgraded(), used_at)??;
     }
     Ok(true)
 }

@@ -37,7 +37,9 @@ impl Uploads {
         };
         let digest = fetched.as_deref().map_or(attachment.digest, |bytes| Digest::of([bytes]));
         let key = (prompt.files.owner(), digest, attachment.filename.clone());
-        if let Some(uploaded) = self.0.get(&key).filter(|_| !upload_again) {
+        if let Some(uploaded) = self.0.get(&key).filter(|_| !upload_again)
+            && !prompt.files.is_upload_erased(prompt.backend, uploaded["id"].as_str().unwrap_or_default()).await?
+        {
             return Ok(uploaded);
         }
         let bytes = match fetched {

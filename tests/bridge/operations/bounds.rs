@@ -75,7 +75,9 @@ async fn deleting_the_last_item_after_each_turn_stores_bytes_in_proportion() {
         let answer = rig.turn(body, [say("a")]).await;
         let item = format!("/items/{}", answer.call()["id"].as_str().unwrap());
         assert_eq!(rig.client.delete(&conversation.path(&item)).await.status, 200);
-        sizes.push(store.query_row("SELECT size FROM tenants", [], |row| row.get::<_, u32>(0)).unwrap());
+        sizes.push(
+            store.query_row("SELECT size FROM tenants WHERE name = 'default'", [], |row| row.get::<_, u32>(0)).unwrap(),
+        );
     }
     assert!(sizes[99] < 12 * sizes[9], "{sizes:?}");
     let listed = rig.client.get(&conversation.path("/items?limit=100")).await;

@@ -45,7 +45,10 @@ const ROUTES: &[(&str, &[(&str, Ask)])] = &[
         ],
     ),
     ("api/models.rs", &[("if routed_method(&request) != Method::GET {", Forbidden("GET /v1/models/secret"))]),
-    ("api/end_users.rs", &[("if request.method() != Method::DELETE {", Allowed("DELETE /v1/end_users/ann"))]),
+    (
+        "api/end_users.rs",
+        &[("Method::GET", Allowed("GET /v1/end_users/ann")), ("Method::DELETE", Allowed("DELETE /v1/end_users/ann"))],
+    ),
     (
         "api/vector_stores.rs",
         &[

@@ -1,9 +1,12 @@
 //! A lane's latest response, if the store lacks it. A turn that names it gets its whole history as input.
 
 use crate::engine::is_vendor_options;
-use crate::model::{Blob, Continuation, Entry, Error, Input, Item, Purpose, RequestOption, TurnId, TurnRequest};
+use crate::model::{
+    Blob, Continuation, Entry, Error, ErrorKind, Input, Item, Purpose, RequestOption, TurnId, TurnRequest,
+};
 use crate::quota::memory::Budget;
 use crate::server::Caller;
+use crate::store::{EndUsers, Label, StoreError};
 use crate::tools::{inherited_from_item, inherited_from_request};
 
 pub(super) struct Latest {
@@ -18,12 +21,38 @@ pub(super) struct Latest {
     bytes: usize,
     max_bytes: usize,
     may_be_stored: bool,
+    /// Those whose words it holds.
+    end_users: EndUsers,
     budget: Budget,
 }
 
 impl Latest {
+    /// Returns the end users of a request and of its parent. Fails if one of the parent's has been erased.
+    pub(super) async fn end_users(
+        request: &TurnRequest,
+        parent: Option<&Self>,
+        caller: &Caller,
+    ) -> Result<EndUsers, Error> {
+        let inherited = parent.map(|parent| parent.end_users.clone()).unwrap_or_default();
+        let labels: indexmap::IndexSet<Label> = inherited.labels().chain(Label::end_users(&request.settings)).collect();
+        let store = &caller.engine().store;
+        let current = match (labels.is_empty(), inherited.is_empty()) {
+            (true, _) => Ok(inherited),
+            (_, true) => store.erasure_count(caller.tenant()).await.map(|count| EndUsers::new(Vec::new(), count)),
+            _ => store.unless_erased(caller.tenant(), &inherited).await,
+        };
+        match current {
+            Ok(current) => Ok(current.only(labels.into_iter().collect())),
+            Err(StoreError::Erased) => {
+                let error = Error::new(ErrorKind::PreviousResponseNotFound, "it was erased with its end user");
+                Err(error.at("previous_response_id"))
+            }
+            Err(cause) => Err(cause.into()),
+        }
+    }
+
     /// Copies what a continuation needs of a request. Returns `None` if the store will have it.
-    pub(super) fn of(request: &TurnRequest, bytes: usize, caller: &Caller) -> Option<Self> {
+    pub(super) fn of(request: &TurnRequest, bytes: usize, end_users: EndUsers, caller: &Caller) -> Option<Self> {
         let is_in_conversation = matches!(request.continuation, Continuation::Conversation(_));
         if (request.settings.store || is_in_conversation) && request.purpose != Purpose::WarmUp {
             return None;
@@ -43,6 +72,7 @@ impl Latest {
             bytes: 0,
             max_bytes: caller.engine().limits.body_size,
             may_be_stored: request.settings.store,
+            end_users,
             budget: caller.new_budget(),
         };
         // A summary's output stands for all that came before it.
@@ -72,6 +102,7 @@ impl Latest {
             input: self.input.clone(),
             tools: self.tools.clone(),
             vendor_options: self.vendor_options.clone(),
+            end_users: self.end_users.clone(),
             budget,
             ..*self
         })

@@ -118,12 +118,14 @@ impl Connection {
         };
         let mut request = budget.clone().run(parse).await??;
         let mut budgets = vec![budget.clone()];
-        if let Some(parent) = self.lanes.parent_of(&request, lane, caller)? {
+        let parent = self.lanes.parent_of(&request, lane, caller)?;
+        let end_users = Latest::end_users(&request, parent.as_ref(), caller).await?;
+        if let Some(parent) = parent {
             let (parent_bytes, parent_budget) = parent.prepend_to(&mut request, caller).await;
             bytes += parent_bytes;
             budgets.push(parent_budget);
         }
-        let draft = Latest::of(&request, bytes, caller);
+        let draft = Latest::of(&request, bytes, end_users, caller);
         let (sender, batches) = mpsc::channel(QUEUED_CHUNKS);
         let sink = SocketSink::new(sender, self.lanes.stream_id(lane).map(str::to_owned));
         caller.clone().with_budget(budget).spawn_turn(request, Box::new(sink), permit);

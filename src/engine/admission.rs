@@ -1,0 +1,59 @@
+//! What the store must promise, and note, before a turn asks any vendor.
+
+use super::prepare::Plan;
+use crate::model::{Item, Part};
+use crate::store::{Commit, Content, Key, Label, Need, Record, Room, Row, Store, StoreError};
+
+/// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
+pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Room, StoreError> {
+    let past = &plan.past;
+    let content = if has_key || past.lease.is_some() { Content::Kept } else { Content::Response };
+    let of_conversation = past.lease.as_ref().map(|lease| lease.conversation.history);
+    let history = of_conversation.or(past.record.as_ref().map(|record| record.history));
+    let bytes = match plan.request.settings.store {
+        true if store.limits_size_of(&plan.tenant) => TURN_BYTES + content_bytes(plan),
+        false if content == Content::Kept => TURN_BYTES,
+        _ => 0,
+    };
+    let room = store.reserve(&plan.tenant, Need { content, history, bytes: bytes as u64 }).await?;
+    if let Some(commit) = participation(plan) {
+        Box::pin(store.commit(&plan.tenant, commit)).await?;
+    }
+    Ok(room)
+}
+
+/// Makes the commit by which an erasure finds the conversation even if this turn fails, unless it would find it anyway.
+fn participation(plan: &Plan) -> Option<Commit> {
+    let lease = plan.past.lease.as_ref()?;
+    let settings = &plan.request.settings;
+    let end_user = settings.named_end_user()?;
+    let own = Label::end_users(settings);
+    let of_last_turn = plan.past.record.as_ref().map(Record::end_users).unwrap_or_default();
+    if own.iter().all(|label| of_last_turn.contains(label)) {
+        return None;
+    }
+    let row = Row::new(Key::participant(lease.id, end_user), &());
+    let row = row.with_labels(own).with_labels([Label::owned_by(Key::conversation(lease.id))]);
+    Some(lease.guard(Commit::to(lease.conversation.history)).put(row).unless_erased(&plan.end_users))
+}
+
+/// Estimates what the request adds to the history that it names. A replay counts whole.
+fn content_bytes(plan: &Plan) -> usize {
+    let inherited: Vec<_> = plan.past.record.iter().flat_map(Record::blobs).collect();
+    let blobs = plan.blobs().filter(|blob| !inherited.contains(&blob.digest)).map(|blob| blob.bytes.len());
+    let items = plan.history.items.iter().skip(plan.past.stored_items).map(item_bytes);
+    blobs.chain(items).chain(plan.request.instructions.as_ref().map(String::len)).sum()
+}
+
+fn item_bytes(item: &Item) -> usize {
+    let parts = match item {
+        Item::Message(message) => &message.content.0,
+        Item::Output(output) => &output.content.0,
+        Item::Call(call) => return call.arguments.len(),
+        other => return crate::json::bytes(other).len(),
+    };
+    parts.iter().map(|part| if let Part::Text(text) = part { text.len() } else { 0 }).sum()
+}
+
+/// A turn's rows, with an answer of the usual length.
+const TURN_BYTES: usize = 4096;

@@ -1,0 +1,109 @@
+//! Looks into histories, to find what keeps them and which of their rows a conversation needs.
+
+use foldhash::HashSet;
+
+use super::keep::Keep;
+use super::storage::{HistoryUse, millis};
+use super::{Conversation, IDEMPOTENCY_LIFETIME, KEYS_AT_ONCE, Key, Kind, Label, Scan, Store, StoreError, parse};
+use crate::model::{ConversationId, Tenant, TurnId};
+
+pub(super) struct Contents {
+    pub(super) history: HistoryUse,
+    /// The keys of all its rows, newest first.
+    pub(super) keys: Vec<Key>,
+    /// Those that a client has created or named, each with its last turn.
+    pub(super) conversations: Vec<(ConversationId, Option<TurnId>)>,
+}
+
+impl Store {
+    pub(super) async fn contents(
+        &self,
+        tenant: &Tenant,
+        histories: &[HistoryUse],
+    ) -> Result<Vec<Contents>, StoreError> {
+        let first_rows = |history: &HistoryUse| Scan::first(Label::history(history.id), FEW_ROWS);
+        let found = self.keys_of_each(tenant, &histories.iter().map(first_rows).collect::<Vec<_>>()).await?;
+        let mut all = Vec::with_capacity(histories.len());
+        for (&history, mut keys) in histories.iter().zip(found) {
+            if keys.len() == FEW_ROWS {
+                keys = self.all_keys(tenant, Label::history(history.id)).await?;
+            }
+            keys.reverse();
+            all.push(Contents { history, keys, conversations: Vec::new() });
+        }
+
+        let mut conversations = Vec::new();
+        for (index, contents) in all.iter().enumerate() {
+            conversations
+                .extend(contents.keys.iter().filter(|key| key.is(Kind::Conversation)).map(|key| (index, *key)));
+        }
+        for batch in conversations.chunks(KEYS_AT_ONCE) {
+            let keys: Vec<Key> = batch.iter().map(|(_, key)| *key).collect();
+            for (&(index, key), row) in batch.iter().zip(self.rows(tenant, &keys).await?) {
+                if let Some(conversation) = row.and_then(|row| parse::<Conversation>(&row.value).ok()) {
+                    all[index].add_if_named(ConversationId::from_bytes(key.id()), &conversation);
+                }
+            }
+        }
+        Ok(all)
+    }
+
+    /// Lists the keys of the rows that none of a history's conversations needs.
+    pub(super) async fn keys_beside_conversations(
+        &self,
+        tenant: &Tenant,
+        contents: &Contents,
+    ) -> Result<Vec<Key>, StoreError> {
+        // Most rows are named after their turn or conversation, and the others by a digest of the turn's id.
+        let mut needed_ids = HashSet::default();
+        for &(conversation, head) in &contents.conversations {
+            needed_ids.insert(conversation.to_bytes());
+            let mut next = head.map(Key::turn);
+            while let Some(key) = next {
+                let turns = self.storage().ancestry(tenant, key, KEYS_AT_ONCE).await?;
+                next = turns.last().copied().filter(|_| turns.len() == KEYS_AT_ONCE);
+                for turn in turns.into_iter().map(Key::turn_id) {
+                    needed_ids.extend([Key::turn(turn), Key::reply_state(turn), Key::server_calls(turn)].map(Key::id));
+                }
+            }
+        }
+        let is_needed = |key: &Key| {
+            let is_of_needed_turn = needed_ids.contains(&key.id()) && !key.is_any(&ONLY_FOR_RESPONSES);
+            is_of_needed_turn || key.is_any(&WITHOUT_KNOWN_TURN)
+        };
+        Ok(contents.keys.iter().filter(|key| !is_needed(key)).copied().collect())
+    }
+}
+
+impl Contents {
+    /// Returns the strongest reason to keep the history, whatever its conversations' retention.
+    pub(super) fn keep(&self, now: u64) -> Keep {
+        if self.conversations.is_empty() { self.keep_without_conversations(now) } else { Keep::Conversation }
+    }
+
+    pub(super) fn keep_without_conversations(&self, now: u64) -> Keep {
+        let is_recent = now < self.history.last_use.at + millis(IDEMPOTENCY_LIFETIME);
+        // A background response has its key beside its log, which may be another history.
+        let has_key =
+            self.history.last_use.keep == Keep::IdempotencyKey || self.keys.iter().any(|key| key.is(Kind::Idempotency));
+        if is_recent && has_key { Keep::IdempotencyKey } else { Keep::Responses }
+    }
+
+    /// Lists the keys of the named conversations' own rows.
+    pub(super) fn keys_of_conversations(&self) -> Vec<Key> {
+        let ids: HashSet<[u8; 16]> = self.conversations.iter().map(|(id, _)| id.to_bytes()).collect();
+        self.keys.iter().filter(|key| ids.contains(&key.id())).copied().collect()
+    }
+
+    /// Setting a conversation's metadata names it too.
+    fn add_if_named(&mut self, id: ConversationId, conversation: &Conversation) {
+        if conversation.named || self.keys.binary_search_by(|key| Key::metadata(id).cmp(key)).is_ok() {
+            self.conversations.push((id, conversation.head));
+        }
+    }
+}
+
+const FEW_ROWS: usize = 64;
+const ONLY_FOR_RESPONSES: [Kind; 3] = [Kind::Events, Kind::JobFailure, Kind::Ending];
+/// A conversation may need any of these, and their keys do not say which.
+const WITHOUT_KNOWN_TURN: [Kind; 3] = [Kind::DeletedItems, Kind::Approval, Kind::LoggedRound];
