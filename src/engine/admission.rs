@@ -2,7 +2,7 @@
 
 use super::prepare::Plan;
 use crate::model::{Item, Part};
-use crate::store::{Commit, Content, Key, Label, Need, Record, Room, Row, Store, StoreError};
+use crate::store::{Commit, Content, Conversation, Label, Need, Record, Room, Store, StoreError};
 
 /// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
 pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Room, StoreError> {
@@ -26,14 +26,11 @@ pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<R
 fn participation(plan: &Plan) -> Option<Commit> {
     let lease = plan.past.lease.as_ref()?;
     let settings = &plan.request.settings;
-    let end_user = settings.named_end_user()?;
-    let own = Label::end_users(settings);
     let of_last_turn = plan.past.record.as_ref().map(Record::end_users).unwrap_or_default();
-    if own.iter().all(|label| of_last_turn.contains(label)) {
+    if Label::end_users(settings).iter().all(|label| of_last_turn.contains(label)) {
         return None;
     }
-    let row = Row::new(Key::participant(lease.id, end_user), &());
-    let row = row.with_labels(own).with_labels([Label::owned_by(Key::conversation(lease.id))]);
+    let row = Conversation::participant(lease.id, settings)?;
     Some(lease.guard(Commit::to(lease.conversation.history)).put(row).unless_erased(&plan.end_users))
 }
 

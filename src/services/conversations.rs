@@ -9,7 +9,7 @@ use super::listing::{ItemCursor, Listing};
 use super::{ItemPage, Paging, Services};
 use crate::engine::{self, Access, loaded_tools};
 use crate::history::{InputItem, ItemSource};
-use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
+use crate::model::{ConversationId, Error, ErrorKind, Input, Settings, TurnId, quoted};
 use crate::store::{Commit, Content, Conversation, Expect, Inherited, Keep, Key, Lease, Listed, Need, Row, StoreError};
 use crate::tools::{ToolList, for_storage};
 
@@ -31,10 +31,12 @@ impl Services<'_> {
         self,
         metadata: Map<String, Value>,
         items: NewItems,
+        end_user: &Settings,
     ) -> Result<ConversationInfo, Error> {
         let id = ConversationId::mint();
         let mut conversation = Conversation::new(TurnId::mint(), None, true);
-        let commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
+        let mut commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
+        commit.puts.extend(Conversation::participant(id, end_user));
         self.commit_if_room(commit.put(metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }

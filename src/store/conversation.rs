@@ -4,8 +4,10 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::items::ChunkOwner;
-use super::{Chunk, Commit, DeletedItems, Expect, Inherited, Keep, Key, Listed, Lock, Row, Store, StoreError, parse};
-use crate::model::{ConversationId, Tenant, TurnId};
+use super::{
+    Chunk, Commit, DeletedItems, Expect, Inherited, Keep, Key, Label, Listed, Lock, Row, Store, StoreError, parse,
+};
+use crate::model::{ConversationId, Settings, Tenant, TurnId};
 
 /// A conversation's items are those of its head's lineage, and then the pending ones. Part of the store's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -79,6 +81,12 @@ impl Conversation {
         waiting.next_index += count;
         waiting.bytes += rows.iter().map(|row| row.value.len()).sum::<usize>();
         rows
+    }
+
+    /// Makes the row by which erasing the end user of these settings finds a conversation, if they name one.
+    pub(crate) fn participant(id: ConversationId, settings: &Settings) -> Option<Row> {
+        let row = Row::new(Key::participant(id, settings.named_end_user()?), &());
+        Some(row.with_labels(Label::end_users(settings)).with_labels([Label::owned_by(Key::conversation(id))]))
     }
 
     pub(crate) fn row(&self, id: ConversationId) -> Row {

@@ -46,7 +46,7 @@ pub(crate) enum Kind {
     LoggedRound = 18,
     /// That a request with some body has called a tool.
     CallingRequest = 19,
-    /// That an end user's turn has named a conversation.
+    /// That a conversation was created for an end user, or named by that person's turn.
     Participant = 20,
     /// One of a tenant's erasures, or their count.
     Erasure = 21,
@@ -148,8 +148,8 @@ impl Key {
         Self::of_digest(request, Kind::CallingRequest)
     }
 
-    /// `end_user` stands for all the ids that the turn has named.
-    pub(crate) fn participant(id: ConversationId, end_user: Digest) -> Self {
+    /// `end_user` stands for all the ids that one request has named.
+    pub(super) fn participant(id: ConversationId, end_user: Digest) -> Self {
         Self::new(id.to_bytes(), Kind::Participant, end_user.prefix() as u32)
     }
 

@@ -13,7 +13,7 @@ use crate::api::common::request;
 use crate::api::no_route;
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::model::Error;
+use crate::model::{Error, Settings};
 use crate::server::response::{self, method_not_allowed};
 use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
 use crate::services::{ConversationInfo, NewItems};
@@ -36,8 +36,8 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
 
     let answer = match (path, method) {
         ([], Method::POST) => {
-            let ConversationBody { metadata, items } = parse_body()?;
-            object(&services.create_conversation(metadata, items.unwrap_or_default()).await?)
+            let ConversationBody { metadata, items, end_user } = parse_body()?;
+            object(&services.create_conversation(metadata, items.unwrap_or_default(), &end_user).await?)
         }
         ([], _) => return Ok(method_not_allowed("POST")),
 
@@ -75,6 +75,8 @@ pub(in crate::api) fn object(ConversationInfo { id, metadata }: &ConversationInf
 pub(crate) struct ConversationBody {
     metadata: Map<String, Value>,
     pub(crate) items: Option<NewItems>,
+    /// Whose erasure removes a new conversation, even if no turn ever names it.
+    end_user: Settings,
 }
 
 impl ConversationBody {
@@ -85,7 +87,12 @@ impl ConversationBody {
         let mut body = Fields::of_body(body, limits.nesting)?;
         let items = body.nested("items", |items| new_items(items, limits))?;
         let metadata = body.nested("metadata", request::metadata)?.unwrap_or_default();
-        Ok(Self { metadata, items })
+        let end_user = Settings {
+            user: body.optional("user")?,
+            safety_identifier: body.optional("safety_identifier")?,
+            ..Settings::default()
+        };
+        Ok(Self { metadata, items, end_user })
     }
 }
 

@@ -87,7 +87,6 @@ async fn check(seed: u64, store: &str, stored_bytes: impl Fn(&Rig) -> Vec<u8>) {
         person.assert_is_whole(&other).await;
     }
 
-    let has_name = |bytes: &[u8]| memchr::memmem::find(bytes, erased.name.as_bytes()).is_some();
     let stored = stored_bytes(&rig);
     if let Some(at) = memchr::memmem::find(&stored, erased.name.as_bytes()) {
         panic!(
@@ -106,7 +105,8 @@ async fn check(seed: u64, store: &str, stored_bytes: impl Fn(&Rig) -> Vec<u8>) {
         assert_eq!(replica.get(&format!("/inspect/turns?search={}", erased.name)).await.body["turns"], json!([]));
     }
 
-    eventually(|| !rig.vendor.uploads().iter().any(|upload| has_name(&upload.bytes))).await;
+    let uploads = || rig.vendor.uploads().into_iter().map(|upload| String::from_utf8(upload.bytes).unwrap());
+    until_none("uploads remain", || uploads().filter(|text| text.contains(erased.name)).collect()).await;
     let heard = |kind: &str| -> BTreeSet<String> {
         let messages = rig.vendor.messages().into_iter().filter(|message| message.kind == kind);
         messages
@@ -116,15 +116,27 @@ async fn check(seed: u64, store: &str, stored_bytes: impl Fn(&Rig) -> Vec<u8>) {
     };
     let is_deleted =
         |id: &String| rig.vendor.requests().iter().any(|line| line.starts_with("DELETE") && line.contains(id));
-    eventually(|| heard("rebyte").iter().all(is_deleted)).await;
+    until_none("sessions remain", || heard("rebyte").into_iter().filter(|id| !is_deleted(id)).collect()).await;
     // A conversation whose id came only after the erasure is named in the log alone.
     let warnings = || [rig.process.log(), other_process.log()].join("\n");
     let is_logged =
         |id: &String| warnings().lines().any(|line| line.contains("remains at the vendor") && line.contains(id));
-    eventually(|| heard("maiagent").iter().all(is_logged)).await;
+    until_none("conversations are not named", || heard("maiagent").into_iter().filter(|id| !is_logged(id)).collect())
+        .await;
     named.retain(|id| !heard("maiagent").contains(id));
     assert_eq!(named, BTreeSet::new(), "these are somebody else's");
     assert!(!warnings().contains(erased.name));
+}
+
+/// The limit only keeps a broken test from hanging.
+async fn until_none(what: &str, left: impl Fn() -> Vec<String>) {
+    for _ in 0..3000 {
+        if left().is_empty() {
+            return;
+        }
+        tokio::time::sleep(std::time::Duration::from_millis(5)).await;
+    }
+    panic!("{what}: {:?}", left());
 }
 
 impl Person {
@@ -158,7 +170,9 @@ impl Traffic<'_> {
         input.extend(self.random.random_ratio(1, 4).then(|| with_file(&word)));
         let body =
             json!({field: person.name, "model": model, "input": input, "instructions": word, "metadata": {"k": word}});
-        match self.random.random_range(0..10) {
+        let way = self.random.random_range(0..10);
+        println!("{word} goes to {model} in way {way}");
+        match way {
             0..3 => self.answered_turn(person, &client, body, word).await,
             3..5 => self.conversation_turn(person, &client, body, word).await,
             5..7 => self.unfinished_turn(person, &client, body, word).await,
@@ -187,11 +201,16 @@ impl Traffic<'_> {
 
     async fn conversation_turn(&mut self, person: &mut Person, client: &Client, body: Value, word: String) {
         if person.conversations.is_empty() || self.random.random() {
-            let created = client.post_to("/v1/conversations", json!({"metadata": {"k": word}})).await;
+            // One that is created with no `user` is known to be theirs only once their turn names it.
+            let user = self.random.random_ratio(1, 3).then_some(person.name);
+            let created = client.post_to("/v1/conversations", json!({"metadata": {"k": word}, "user": user})).await;
             person.paths.push(created.path(""));
             person.conversations.push(created.id().as_str().unwrap().to_owned());
+            if user.is_some() {
+                return person.stored.push(word);
+            }
         }
-        let id = person.conversations.choose(&mut self.random).unwrap().clone();
+        let id = person.conversations.last().unwrap().clone();
         let added = format!("{word}added");
         client.post_to(&format!("/v1/conversations/{id}/items"), json!({"items": [user(&added)]})).await;
         person.stored.push(added);
@@ -201,7 +220,8 @@ impl Traffic<'_> {
             person.add_response(&client.post(body).await.completed(), word);
         } else {
             self.rig.script([say(&word), Beat::Fail]);
-            client.post(body).await.error();
+            // Without a stream, a failure of MaiAgent never tells the conversation's id.
+            client.post(with(body, json!({"stream": true}))).await.error();
         }
     }
 
