@@ -41,7 +41,7 @@ async fn erase(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
         "vendor_deletions_queued": erased.queued,
         "vendor_conversations_remaining": erased.remaining.len(),
         "remaining": {
-            "vendor_conversations": erased.remaining.iter().map(remaining).collect::<Value>(),
+            "vendor_conversations": erased.remaining.values().map(remaining).collect::<Value>(),
             "files": erased.files_remaining.iter().collect::<Vec<_>>(),
         },
     })))

@@ -102,7 +102,10 @@ impl Form {
                 "purpose" => form.purpose = Some(field.text().await?),
                 "expires_after[anchor]" => form.anchor = Some(field.text().await?),
                 "expires_after[seconds]" => form.seconds = Some(field.text().await?),
-                "user" | "safety_identifier" => form.end_users.push(Label::end_user(&field.text().await?)),
+                "user" | "safety_identifier" => {
+                    let id = field.text().await?;
+                    form.end_users.extend((!id.is_empty()).then(|| Label::end_user(&id)));
+                }
                 _ => {}
             }
         }

@@ -2,7 +2,7 @@
 
 use super::prepare::Plan;
 use crate::model::{Item, Part};
-use crate::store::{Commit, Content, Conversation, Label, Need, Record, Room, Store, StoreError};
+use crate::store::{Commit, Content, Conversation, Expect, Key, Label, Need, Record, Room, Store, StoreError};
 
 /// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
 pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Room, StoreError> {
@@ -16,6 +16,15 @@ pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<R
         _ => 0,
     };
     let room = store.reserve(&plan.tenant, Need { content, history, bytes: bytes as u64 }).await?;
+    if let Some(lease) = past.lease.as_ref().filter(|lease| !lease.conversation.named) {
+        // The conversation is named from now on, even if this turn fails. Its own row must stay as the lease read it.
+        let naming = Commit::to(lease.conversation.history).expect(Key::metadata(lease.id), Expect::Absent);
+        let naming = lease.guard(naming).put(Conversation::metadata_row(lease.id, &serde_json::Map::new()));
+        match Box::pin(store.commit(&plan.tenant, naming)).await {
+            Ok(()) | Err(StoreError::Conflict(_)) => {}
+            Err(cause) => return Err(cause),
+        }
+    }
     if let Some(commit) = participation(plan) {
         Box::pin(store.commit(&plan.tenant, commit)).await?;
     }
@@ -30,7 +39,8 @@ fn participation(plan: &Plan) -> Option<Commit> {
     if Label::end_users(settings).iter().all(|label| of_last_turn.contains(label)) {
         return None;
     }
-    let row = Conversation::participant(lease.id, settings)?;
+    let row =
+        Conversation::participant(Key::participant(lease.id, settings.named_end_user()?), Label::end_users(settings));
     Some(lease.guard(Commit::to(lease.conversation.history)).put(row).unless_erased(&plan.end_users))
 }
 

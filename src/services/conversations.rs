@@ -9,8 +9,8 @@ use super::listing::{ItemCursor, Listing};
 use super::{ItemPage, Paging, Services};
 use crate::engine::{self, Access, loaded_tools};
 use crate::history::{InputItem, ItemSource};
-use crate::model::{ConversationId, Error, ErrorKind, Input, Settings, TurnId, quoted};
-use crate::store::{Commit, Content, Conversation, Expect, Inherited, Keep, Key, Lease, Listed, Need, Row, StoreError};
+use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
+use crate::store::{Commit, Content, Conversation, EndUsers, Expect, Inherited, Key, Lease, Listed, Need, StoreError};
 use crate::tools::{ToolList, for_storage};
 
 pub(crate) struct ConversationInfo {
@@ -31,13 +31,17 @@ impl Services<'_> {
         self,
         metadata: Map<String, Value>,
         items: NewItems,
-        end_user: &Settings,
+        end_users: &EndUsers,
     ) -> Result<ConversationInfo, Error> {
         let id = ConversationId::mint();
         let mut conversation = Conversation::new(TurnId::mint(), None, true);
-        let mut commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
-        commit.puts.extend(Conversation::participant(id, end_user));
-        self.commit_if_room(commit.put(metadata_row(id, &metadata))).await?;
+        conversation.end_users.extend(end_users.labels());
+        let mut commit =
+            self.append(id, &mut conversation, Listing::empty(self), items).await?.unless_erased(end_users);
+        commit.puts.extend(
+            (!end_users.is_empty()).then(|| Conversation::participant(Key::creator(id), conversation.end_users)),
+        );
+        self.commit_if_room(commit.put(Conversation::metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
@@ -54,7 +58,7 @@ impl Services<'_> {
     ) -> Result<ConversationInfo, Error> {
         let Lease { id, conversation, .. } = *self.open(id, Access::ReadOnly).await?;
         let commit = Commit::to(conversation.history).expect(Key::conversation(id), Expect::Present);
-        self.commit(commit.put(metadata_row(id, &metadata))).await?;
+        self.commit(commit.put(Conversation::metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
@@ -219,10 +223,6 @@ async fn with_ids(
         listed.push(Listed { id, item });
     }
     Ok(listed)
-}
-
-fn metadata_row(id: ConversationId, metadata: &Map<String, Value>) -> Row {
-    Row { keep: Keep::Conversation, ..Row::new(Key::metadata(id), metadata) }
 }
 
 fn is_plain_id(id: &str) -> bool {

@@ -2,17 +2,14 @@
 
 use std::collections::HashSet;
 
-use indexmap::IndexSet;
+use indexmap::{IndexMap, IndexSet};
 
 use super::deletion::{MAX_CONFLICTS, is_deleted};
 use super::footprint::{Footprint, FoundConversation};
 use super::{JobStatus, Services};
 use crate::engine::log_undeletable;
 use crate::model::{Digest, Error, ErrorKind, FileId, Item, TurnId};
-use crate::store::{
-    Commit, Conversation, DeletedItems, Expect, Inherited, Key, Kind, Label, Lease, Leased, Record, Remote, StoreError,
-    parse,
-};
+use crate::store::{Commit, Key, Kind, Label, Leased, Record, Remote, StoreError, parse};
 
 /// What was erased.
 #[derive(Default)]
@@ -25,7 +22,7 @@ pub(crate) struct Erased {
     /// How many deletions have been queued for vendors.
     pub(crate) queued: usize,
     /// The conversations that vendors keep, since they offer no way to delete them.
-    pub(crate) remaining: Vec<Remote>,
+    pub(crate) remaining: IndexMap<Key, Remote>,
     /// The files that the erased items named, and that were not uploaded for this person. They may be anybody's.
     pub(crate) files_remaining: IndexSet<FileId>,
 }
@@ -55,6 +52,7 @@ impl Services<'_> {
             erased.files_remaining.extend(store.file(tenant, id).await?.map(|file| file.id));
         }
         engine.catch_up_on_erasures(tenant).await?;
+        // That does nothing if it is the first look at this tenant's erasures, or a poll has come before.
         engine.forget(tenant, end_user);
         store.scrub().await?;
         Ok(erased)
@@ -73,9 +71,23 @@ impl Services<'_> {
 
     /// Whatever leads to other rows goes after them, so that a repeat still finds those.
     async fn erase_stored(self, footprint: &Footprint, erased: &mut Erased) -> Result<(), StoreError> {
-        for (remote, keys) in footprint.remotes.values() {
-            self.erase_remote(remote, keys, erased).await?;
+        let (deletable, remaining): (Vec<_>, Vec<_>) =
+            footprint.remotes.values().partition(|(remote, _)| self.engine.can_delete(remote));
+        for (remote, keys) in &remaining {
+            if erased.remaining.insert(remote.key(), remote.clone()).is_none() {
+                log_undeletable(self.tenant, remote);
+                erased.threads += usize::from(has_thread(keys));
+            }
         }
+        for batch in deletable.chunks(AT_ONCE) {
+            let mut commit = Commit::outside_histories();
+            commit.removes.extend(batch.iter().flat_map(|(_, keys)| keys));
+            commit.puts.extend(batch.iter().map(|(remote, _)| remote.clone().queued()));
+            self.commit(commit).await?;
+            erased.threads += batch.iter().filter(|(_, keys)| has_thread(keys)).count();
+            erased.queued += batch.len();
+        }
+
         let mut histories = IndexSet::new();
         for conversation in &footprint.conversations {
             histories.extend(self.erase_conversation(*conversation, erased).await?);
@@ -97,24 +109,13 @@ impl Services<'_> {
         for history in histories {
             self.store.release(self.tenant, history).await?;
         }
-        Ok(())
-    }
 
-    /// Has the vendor delete something, or else tells the operator that it cannot.
-    async fn erase_remote(self, remote: &Remote, keys: &IndexSet<Key>, erased: &mut Erased) -> Result<(), StoreError> {
-        let can_delete = self.engine.can_delete(remote);
+        // These go last, so that a repeat after a failure names them again.
         let mut commit = Commit::outside_histories();
-        commit.removes.extend(keys);
-        if can_delete {
-            commit.puts.push(remote.clone().queued());
-        } else {
-            // This comes first, since the reply may never arrive.
-            log_undeletable(self.tenant, remote);
+        commit.removes.extend(remaining.iter().flat_map(|(_, keys)| keys).chain(erased.remaining.keys()));
+        if !commit.is_empty() {
+            self.commit(commit).await?;
         }
-        self.commit(commit).await?;
-        erased.threads += usize::from(keys.iter().any(|key| !key.is(Kind::Remote)));
-        erased.queued += usize::from(can_delete);
-        erased.remaining.extend((!can_delete).then(|| remote.clone()));
         Ok(())
     }
 
@@ -129,8 +130,8 @@ impl Services<'_> {
         if lease.load_pending(store, tenant).await.is_ok() {
             erased.add_attachments(lease.pending.iter().map(|listed| &listed.item));
         }
-        if let Some(head) = found.kept_head {
-            self.commit(self.rewinding(&lease, head).await?).await?;
+        if found.is_shared {
+            self.commit(self.rewinding(&lease, found.last_kept).await?).await?;
             return Ok(None);
         }
         let mut commit = Commit::outside_histories();
@@ -141,26 +142,6 @@ impl Services<'_> {
             self.prune_leftover(head).await?;
         }
         Ok(Some(lease.conversation.history))
-    }
-
-    /// Makes the commit that takes a conversation back to an earlier turn. What was deleted from it stays deleted.
-    async fn rewinding(self, lease: &Lease, head: TurnId) -> Result<Commit, StoreError> {
-        let old = &lease.conversation;
-        let mut conversation = Conversation::new(old.history, Some(head), old.named);
-        let mut commit = lease.guard(Commit::removing(old.history, lease.pending_keys.clone()));
-        let old_head = self.readable_turn(old.head.unwrap_or(head)).await?;
-        if let Some((old_head, new_head)) = old_head.zip(self.readable_turn(head).await?) {
-            let deleted = old.deleted.as_ref().unwrap_or(&old_head.place.deleted).load(self.store, self.tenant).await?;
-            let (deleted, rows) = DeletedItems::before(new_head.place.end(), &deleted, head);
-            let system_messages = old.inherited.as_ref().unwrap_or(&old_head.inherited).system_messages;
-            if !deleted.is_empty() || system_messages != new_head.inherited.system_messages {
-                commit.puts = rows;
-                conversation.deleted = Some(deleted);
-                conversation.inherited =
-                    Some(Inherited { system_messages, later_system_messages: None, ..new_head.inherited });
-            }
-        }
-        Ok(commit.expect(Key::turn(head), Expect::Present).put(conversation.row(lease.id)))
     }
 
     /// Removes turns whose children are among them, or gone.
@@ -191,6 +172,10 @@ impl Erased {
             self.files_remaining.extend(attachment.file_id);
         }
     }
+}
+
+fn has_thread(keys: &IndexSet<Key>) -> bool {
+    keys.iter().any(|key| !key.is(Kind::Remote))
 }
 
 const AT_ONCE: usize = 100;

@@ -8,7 +8,7 @@ use serde_json::{Map, Value};
 use super::footprint::FoundConversation;
 use super::{ConversationInfo, JobStatus, Services, ShownItem};
 use crate::engine::load_system_messages;
-use crate::model::{Attachment, Digest, Error, ErrorKind, FileId, FinishedTurn, Item, ToolKind, TurnId};
+use crate::model::{Attachment, Digest, Error, ErrorKind, FinishedTurn, Item, ToolKind, TurnId};
 use crate::store::{Key, Kind, Label, Leased, Listed, Record, Remote, StoreError, StoredFile};
 
 /// An export that is under way. It holds ids, and no content.
@@ -21,7 +21,7 @@ pub(crate) struct Export {
     open_calls: HashMap<String, ToolKind>,
     /// How many rows hold only digests and ids.
     pub(crate) digest_rows: usize,
-    /// How many rows can be decrypted only with the client's own request, or hold copies of what a response shows.
+    /// How many rows are encrypted, or only lead from an idempotency key to a response.
     pub(crate) encrypted_rows: usize,
 }
 
@@ -99,7 +99,7 @@ impl Export {
 
     async fn turn(&mut self, services: Services<'_>, id: TurnId) -> Result<Option<Exported>, Error> {
         let Services { engine, store, tenant } = services;
-        let Some(record) = store.turn(tenant, id).await?.filter(|record| record.content.is_some()) else {
+        let Some(record) = services.readable_turn(id).await?.filter(|record| record.content.is_some()) else {
             self.digest_rows += 1;
             return Ok(None);
         };
@@ -145,7 +145,7 @@ impl Export {
         let Services { store, tenant, .. } = services;
         let Leased::Held(mut lease) = store.read_conversation(tenant, found.id, None).await? else { return Ok(None) };
         lease.load_pending(store, tenant).await?;
-        let metadata = store.read(tenant, Key::metadata(found.id)).await?.filter(|_| found.kept_head.is_none());
+        let metadata = store.read(tenant, Key::metadata(found.id)).await?.filter(|_| !found.is_shared);
         let info = ConversationInfo { id: found.id, metadata: metadata.unwrap_or_default() };
         Ok(Some(Exported::Conversation(info, self.shown(lease.pending))))
     }
@@ -153,8 +153,8 @@ impl Export {
     async fn row(&mut self, services: Services<'_>, key: Key) -> Result<Option<Exported>, Error> {
         let Services { engine, store, tenant } = services;
         if key.is(Kind::File) {
-            let (file, bytes) = services.file_content(&FileId::from_bytes(key.id()).to_string()).await?;
-            return Ok(Some(Exported::File(file, bytes)));
+            let Some(file) = store.read::<StoredFile>(tenant, key).await? else { return Ok(None) };
+            return Ok(store.blob(tenant, file.content.digest).await?.map(|bytes| Exported::File(file, bytes)));
         }
         if key.is(Kind::Events) {
             return Ok(store.value(tenant, key).await?.map(|events| Exported::Events(key.turn_id(), events)));

@@ -25,8 +25,10 @@ pub(super) struct Footprint {
 #[derive(Clone, Copy)]
 pub(super) struct FoundConversation {
     pub(super) id: ConversationId,
-    /// Set if it is somebody else's too. It then stays, and goes back to this turn.
-    pub(super) kept_head: Option<TurnId>,
+    /// Whether it is somebody else's too. It then stays, and only goes back to `last_kept`.
+    pub(super) is_shared: bool,
+    /// Its last turn that is not erased.
+    pub(super) last_kept: Option<TurnId>,
 }
 
 impl Services<'_> {
@@ -126,8 +128,9 @@ impl Services<'_> {
             Some(turn) => self.readable_turn(turn).await?.filter(|record| record.conversation == id),
             None => None,
         };
-        let is_shared = record.is_some_and(|record| !others.is_empty() || !record.end_users().is_empty());
+        let has_others_turn = record.is_some_and(|record| !others.is_empty() || !record.end_users().is_empty());
+        let is_shared = has_others_turn || others.contains(&Key::creator(id));
         let is_untouched = last_kept == head && (is_shared || own.is_empty());
-        Ok((!is_untouched).then_some(FoundConversation { id, kept_head: last_kept.filter(|_| is_shared) }))
+        Ok((!is_untouched).then_some(FoundConversation { id, is_shared, last_kept }))
     }
 }

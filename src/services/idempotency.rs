@@ -10,7 +10,9 @@ use serde::{Deserialize, Serialize};
 
 use super::Services;
 use crate::engine::{Engine, Sink};
-use crate::model::{Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId};
+use crate::model::{
+    Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId, now_millis,
+};
 use crate::seal;
 use crate::store::{Commit, EndUsers, Expect, IDEMPOTENCY_LIFETIME, Keep, Key, Label, Lock, Row, StoreError};
 
@@ -41,6 +43,8 @@ struct IdempotencyRecord {
     request: Digest,
     /// On the store's clock.
     at: u64,
+    /// On the system's clock. Formats 1 and 2 had that in `at`.
+    system_time: Option<u64>,
     answer: Option<Answer>,
 }
 
@@ -125,16 +129,23 @@ impl IdempotencyLock {
 
 impl IdempotencyRecord {
     fn row(key: Key, secret: Digest, at: u64, answer: Option<Answer>) -> Row {
-        Row { keep: Keep::IdempotencyKey, ..Row::new(key, &Self { request: secret.then([]), at, answer }) }
+        Row {
+            keep: Keep::IdempotencyKey,
+            ..Row::new(key, &Self { request: secret.then([]), at, system_time: Some(now_millis()), answer })
+        }
     }
 
     /// Reads a stored record's answer, unless it has expired. Fails if the key came with another request.
     fn answer_in(stored: &[u8], secret: Digest, now: u64) -> Result<Option<Answer>, Error> {
         let record: Self = serde_json::from_slice(stored).map_err(StoreError::from)?;
-        if Duration::from_millis(now.saturating_sub(record.at)) >= IDEMPOTENCY_LIFETIME {
+        let has_passed = |at: u64, now: u64| Duration::from_millis(now.saturating_sub(at)) >= IDEMPOTENCY_LIFETIME;
+        let is_other_request = record.request != secret.then([]);
+        // The store's clock leaves out pauses. A wrong system clock can only free a key, and never repeats its turn.
+        let is_free_for_others = has_passed(record.system_time.unwrap_or(record.at), now_millis());
+        if has_passed(record.at, now) || (is_other_request && is_free_for_others) {
             return Ok(None);
         }
-        if record.request != secret.then([]) {
+        if is_other_request {
             let message = "this Idempotency-Key came with another body; use a new key for a new request";
             return Err(Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never));
         }

@@ -13,6 +13,7 @@ mod items;
 mod job_sink;
 mod jobs;
 mod listing;
+mod rewind;
 
 pub(crate) use self::conversations::{ConversationInfo, NewItems};
 pub(crate) use self::export::{Export, Exported, ExportedResponse};

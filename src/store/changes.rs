@@ -42,7 +42,8 @@ pub(super) struct BlobChange<'a> {
 }
 
 pub(super) enum BlobAction<'a> {
-    Keep,
+    /// Only its uses change.
+    Count,
     Write(&'a Bytes),
     /// Its bytes and its count both go.
     Remove,
@@ -161,7 +162,7 @@ fn blob_changes<'a>(commit: &'a Commit, state: &State, added_uses: &HashMap<Dige
             _ if uses + added <= 0 => (BlobAction::Remove, Count::from_exactly(uses, added)),
             Some(bytes) if length.is_none() => (BlobAction::Write(bytes), Count::staying_positive(added)),
             _ if added == 0 => return None,
-            _ => (BlobAction::Keep, Count::staying_positive(added)),
+            _ => (BlobAction::Count, Count::staying_positive(added)),
         };
         Some(BlobChange { digest, uses, length, action })
     };
@@ -183,11 +184,11 @@ fn history_changes(commit: &Commit, state: &State, mut weights: HashMap<TurnId, 
     }
     weights.insert(KEPT, added_kept);
 
-    let mut counts = COUNTERS.map(|id| (id, Count { added: weights.get(&id).copied().unwrap_or(0), valid: ANY }));
-    if let Some(files) = commit.old_files.filter(|_| state.history(FILES).weight == 0) {
-        counts[1] = (FILES, Count::from_exactly(0, files.cast_signed()));
-    }
-    for (id, weight) in counts.into_iter().filter(|(_, count)| count.added != 0) {
+    let count = |id| match commit.old_files {
+        Some(files) if id == FILES && state.history(FILES).weight == 0 => Count::from_exactly(0, files.cast_signed()),
+        _ => Count { added: weights.get(&id).copied().unwrap_or(0), valid: ANY },
+    };
+    for (id, weight) in COUNTERS.into_iter().map(|id| (id, count(id))).filter(|(_, count)| count.added != 0) {
         changes.push(HistoryChange { id, weight, valid_positions: None, action: HistoryAction::Count });
     }
     changes
@@ -237,7 +238,7 @@ fn history_change(id: TurnId, before: HistoryState, after: HistoryState, must_be
 impl BlobChange<'_> {
     fn growth(&self) -> i64 {
         match self.action {
-            BlobAction::Keep => 0,
+            BlobAction::Count => 0,
             BlobAction::Write(bytes) => blob_size(bytes.len() as u64).cast_signed(),
             BlobAction::Remove => -self.length.map_or(0, blob_size).cast_signed(),
         }

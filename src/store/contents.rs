@@ -1,5 +1,7 @@
 //! Looks into histories, to find what keeps them and which of their rows a conversation needs.
 
+use std::cmp::Reverse;
+
 use foldhash::HashSet;
 
 use super::keep::Keep;
@@ -9,7 +11,7 @@ use crate::model::{ConversationId, Tenant, TurnId};
 
 pub(super) struct Contents {
     pub(super) history: HistoryUse,
-    /// The keys of all its rows, newest first.
+    /// The keys of all its rows, in the order in which they can be removed.
     pub(super) keys: Vec<Key>,
     /// Those that a client has created or named, each with its last turn.
     pub(super) conversations: Vec<(ConversationId, Option<TurnId>)>,
@@ -28,7 +30,7 @@ impl Store {
             if keys.len() == FEW_ROWS {
                 keys = self.all_keys(tenant, Label::history(history.id)).await?;
             }
-            keys.reverse();
+            keys.sort_unstable_by_key(removal_order);
             all.push(Contents { history, keys, conversations: Vec::new() });
         }
 
@@ -49,19 +51,22 @@ impl Store {
     }
 
     /// Lists the keys of the rows that none of a history's conversations needs.
-    pub(super) async fn keys_beside_conversations(
+    pub(super) async fn keys_no_conversation_needs(
         &self,
         tenant: &Tenant,
         contents: &Contents,
     ) -> Result<Vec<Key>, StoreError> {
         // Most rows are named after their turn or conversation, and the others by a digest of the turn's id.
         let mut needed_ids = HashSet::default();
+        let mut walked = HashSet::default();
         for &(conversation, head) in &contents.conversations {
             needed_ids.insert(conversation.to_bytes());
             let mut next = head.map(Key::turn);
-            while let Some(key) = next {
-                let turns = self.storage().ancestry(tenant, key, KEYS_AT_ONCE).await?;
-                next = turns.last().copied().filter(|_| turns.len() == KEYS_AT_ONCE);
+            // Branches share their ancestors.
+            while let Some(key) = next.filter(|key| !walked.contains(key)) {
+                let turns = self.storage().ancestry(tenant, key, FEW_ROWS).await?;
+                next = turns.last().copied().filter(|_| turns.len() == FEW_ROWS);
+                walked.extend(turns.iter().copied().filter(|turn| Some(*turn) != next));
                 for turn in turns.into_iter().map(Key::turn_id) {
                     needed_ids.extend([Key::turn(turn), Key::reply_state(turn), Key::server_calls(turn)].map(Key::id));
                 }
@@ -95,12 +100,18 @@ impl Contents {
         self.keys.iter().filter(|key| ids.contains(&key.id())).copied().collect()
     }
 
-    /// Setting a conversation's metadata names it too.
     fn add_if_named(&mut self, id: ConversationId, conversation: &Conversation) {
-        if conversation.named || self.keys.binary_search_by(|key| Key::metadata(id).cmp(key)).is_ok() {
+        if conversation.named
+            || self.keys.binary_search_by_key(&removal_order(&Key::metadata(id)), removal_order).is_ok()
+        {
             self.conversations.push((id, conversation.head));
         }
     }
+}
+
+/// The newest turns come first, and each before its own other rows. So no turn is left without what it needs.
+fn removal_order(key: &Key) -> (Reverse<[u8; 16]>, Key) {
+    (Reverse(key.id()), *key)
 }
 
 const FEW_ROWS: usize = 64;

@@ -2,12 +2,13 @@
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::items::ChunkOwner;
 use super::{
     Chunk, Commit, DeletedItems, Expect, Inherited, Keep, Key, Label, Listed, Lock, Row, Store, StoreError, parse,
 };
-use crate::model::{ConversationId, Settings, Tenant, TurnId};
+use crate::model::{ConversationId, Tenant, TurnId};
 
 /// A conversation's items are those of its head's lineage, and then the pending ones. Part of the store's format.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -26,6 +27,9 @@ pub(crate) struct Conversation {
     /// What the next turn inherits in place of the head's, after an edit.
     #[serde(rename = "carried", default, skip_serializing_if = "Option::is_none")]
     pub(crate) inherited: Option<Inherited>,
+    /// The end users for whom it was created, until its first turn inherits them.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) end_users: Vec<Label>,
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
@@ -53,7 +57,7 @@ pub(crate) struct Lease {
 
 impl Conversation {
     pub(crate) fn new(history: TurnId, head: Option<TurnId>, named: bool) -> Self {
-        Self { history, head, named, waiting: None, deleted: None, inherited: None }
+        Self { history, head, named, waiting: None, deleted: None, inherited: None, end_users: Vec::new() }
     }
 
     /// Whether items or tools have been added, or items deleted, since its head.
@@ -83,10 +87,14 @@ impl Conversation {
         rows
     }
 
-    /// Makes the row by which erasing the end user of these settings finds a conversation, if they name one.
-    pub(crate) fn participant(id: ConversationId, settings: &Settings) -> Option<Row> {
-        let row = Row::new(Key::participant(id, settings.named_end_user()?), &());
-        Some(row.with_labels(Label::end_users(settings)).with_labels([Label::owned_by(Key::conversation(id))]))
+    /// Makes a participant's row, by which erasing these end users finds the conversation.
+    pub(crate) fn participant(key: Key, end_users: Vec<Label>) -> Row {
+        Row::new(key, &end_users).with_labels(end_users).with_labels([Label::owned_by(key)])
+    }
+
+    /// Makes the row of its metadata. A conversation that has one counts as named.
+    pub(crate) fn metadata_row(id: ConversationId, metadata: &Map<String, Value>) -> Row {
+        Row { keep: Keep::Conversation, ..Row::new(Key::metadata(id), metadata) }
     }
 
     pub(crate) fn row(&self, id: ConversationId) -> Row {

@@ -23,7 +23,7 @@ impl EndUsers {
     }
 
     /// Returns these end users, as of the same moment.
-    pub(crate) fn only(&self, labels: Vec<Label>) -> Self {
+    pub(crate) fn with_labels(&self, labels: Vec<Label>) -> Self {
         Self { labels, erasures: self.erasures }
     }
 

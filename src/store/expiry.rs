@@ -5,7 +5,7 @@ use std::time::Duration;
 use super::contents::Contents;
 use super::keep::Keep;
 use super::removal::{Cause, Removal};
-use super::state::Query;
+use super::state::{Query, Usage};
 use super::storage::{HistoryScan, HistoryUse, millis};
 use super::{HISTORIES_AT_ONCE, IDEMPOTENCY_LIFETIME, Store, StoreError};
 use crate::model::{Tenant, TurnId};
@@ -36,19 +36,17 @@ impl Store {
     pub(crate) async fn sweep(&self) -> Result<bool, StoreError> {
         self.shared.watchers.prune();
         let now = self.now().await?;
-        let mut has_more = self.sort_old_histories(now).await?;
+        // Each step is taken even if another fails, as one may on a cluster's shard.
+        let mut steps = vec![self.classify_old_histories(now).await];
         for (tenant, usage) in self.refresh_sizes().await? {
-            let responses = usage.content.saturating_sub(usage.kept + usage.files);
-            let parts =
-                [("responses", responses), ("kept", usage.kept), ("files", usage.files), ("records", usage.records)];
-            parts.into_iter().for_each(|(part, bytes)| METRICS.stored(tenant.name(), part, bytes));
+            report_usage(&tenant, usage);
             for keep in Keep::ALL {
-                has_more |= self.expire_batch(&tenant, keep, now).await?;
+                steps.push(self.expire_batch(&tenant, keep, now).await);
             }
         }
-        has_more |= self.evict_over_limits().await?;
+        steps.push(self.evict_over_limits().await);
         self.save_status().await?;
-        Ok(has_more)
+        steps.into_iter().try_fold(false, |has_more, step| Ok(step? || has_more))
     }
 
     /// Returns how long to wait between sweeps, so that nothing outlasts its retention by much.
@@ -57,7 +55,7 @@ impl Store {
         (shortest / 20).clamp(Duration::from_millis(50), Duration::from_mins(1))
     }
 
-    /// Looks at a history again after a conversation has left it, so that its responses may expire or be evicted.
+    /// Looks at a history again after a conversation has left it. Its responses go now if they have expired.
     pub(crate) async fn release(&self, tenant: &Tenant, id: TurnId) -> Result<(), StoreError> {
         let state = self.storage().state(tenant, Query { histories: vec![id], ..Query::default() }).await?.history(id);
         let history = state.last_use.map(|last_use| HistoryUse::new(id, last_use.position(), state.weight));
@@ -92,7 +90,7 @@ impl Store {
                 Removal::of(contents, contents.keys_of_conversations(), contents.keep_without_conversations(now))
             }
             (false, true) => {
-                Removal::of(contents, self.keys_beside_conversations(tenant, contents).await?, Keep::OnlyConversations)
+                Removal::of(contents, self.keys_no_conversation_needs(tenant, contents).await?, Keep::OnlyConversations)
             }
             (false, false) => Removal::of_all(contents),
         })
@@ -101,24 +99,33 @@ impl Store {
     /// Finds what keeps a batch of the histories from before an upgrade. Returns whether more are waiting.
     ///
     /// Until then they count as evictable. None is lost for that, since each removal looks into its history first.
-    async fn sort_old_histories(&self, now: u64) -> Result<bool, StoreError> {
+    async fn classify_old_histories(&self, now: u64) -> Result<bool, StoreError> {
         let status = self.status().await?;
         let upgrade = lock(&status.upgrade).clone();
-        let Some((name, reached)) = upgrade.unsorted.last() else { return Ok(false) };
+        let Some((name, reached)) = upgrade.unclassified.last() else { return Ok(false) };
         let tenant = &Tenant::named(name);
         let scan = HistoryScan::oldest(Keep::Responses.positions_used(*reached..=upgrade.at));
         let histories = self.storage().histories(tenant, scan).await?;
         let contents = self.contents(tenant, &histories).await?;
-        let sorted: Vec<_> =
+        let classified: Vec<_> =
             contents.iter().map(|contents| Removal::of_nothing(contents, contents.keep(now))).collect();
 
-        if self.remove(tenant, &sorted, Cause::Expired).await? {
-            let unsorted = &mut lock(&status.upgrade).unsorted;
-            unsorted.pop();
+        if self.remove(tenant, &classified, Cause::Expired).await? {
+            let unclassified = &mut lock(&status.upgrade).unclassified;
+            unclassified.pop();
             // The next batch may have more histories of the same millisecond.
             let next = histories.get(HISTORIES_AT_ONCE - 1).map(|last| last.last_use.at.max(reached + 1));
-            unsorted.extend(next.map(|next| (name.clone(), next)));
+            unclassified.extend(next.map(|next| (name.clone(), next)));
         }
         Ok(true)
+    }
+}
+
+fn report_usage(tenant: &Tenant, usage: Usage) {
+    let responses = usage.content.saturating_sub(usage.kept + usage.files);
+    for (part, bytes) in
+        [("responses", responses), ("kept", usage.kept), ("files", usage.files), ("records", usage.records)]
+    {
+        METRICS.stored(tenant.name(), part, bytes);
     }
 }

@@ -149,8 +149,13 @@ impl Key {
     }
 
     /// `end_user` stands for all the ids that one request has named.
-    pub(super) fn participant(id: ConversationId, end_user: Digest) -> Self {
-        Self::new(id.to_bytes(), Kind::Participant, end_user.prefix() as u32)
+    pub(crate) fn participant(id: ConversationId, end_user: Digest) -> Self {
+        Self::new(id.to_bytes(), Kind::Participant, end_user.prefix() as u32 | 1)
+    }
+
+    /// Names the participant for whom a conversation was created.
+    pub(crate) fn creator(id: ConversationId) -> Self {
+        Self::new(id.to_bytes(), Kind::Participant, 0)
     }
 
     /// The first has the number 1.

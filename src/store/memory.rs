@@ -214,7 +214,7 @@ impl Tables {
         let (uses, stored) = self.blobs.entry(change.digest).or_default();
         *uses += change.uses.added;
         match change.action {
-            BlobAction::Keep => {}
+            BlobAction::Count => {}
             // A copy, because a slice would keep its whole request body alive.
             BlobAction::Write(bytes) => *stored = Some(Bytes::copy_from_slice(bytes)),
             BlobAction::Remove => drop(self.blobs.remove(&change.digest)),

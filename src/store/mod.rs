@@ -284,7 +284,7 @@ impl Store {
                 // An erasure is the true cause of any other conflict that comes with it.
                 commit.end_users = Box::pin(self.unless_erased(tenant, &commit.end_users)).await?;
             }
-            // Otherwise someone else was erased, or a turn has taken a thread since it was read.
+            // Two conflicts only need another try: another person's erasure, and a thread that a turn has just taken.
             if !key.is(Kind::Erasure) && !threads.contains(&key) {
                 return Err(cause);
             }

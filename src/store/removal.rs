@@ -11,7 +11,6 @@ use crate::observe::METRICS;
 /// What is to become of one history.
 pub(super) struct Removal {
     history: HistoryUse,
-    /// Newest first, so that no turn is left without its ancestors.
     keys: Vec<Key>,
     /// The named conversations that go.
     conversations: Vec<ConversationId>,
@@ -45,17 +44,17 @@ impl Removal {
         !self.keys.is_empty() || self.keep != self.history.last_use.keep
     }
 
-    fn report(&self, tenant: &Tenant, cause: Cause) {
-        let count = |kind| self.keys.iter().filter(|key| key.is(kind)).count();
+    /// Reports that these of its keys have gone.
+    fn report(&self, keys: &[Key], tenant: &Tenant, cause: Cause) {
         let (tenant, reason) = (tenant.name(), cause.name());
-        if self.keys.is_empty() {
+        if keys.is_empty() {
             return;
         }
-        let responses = count(Kind::Turn);
-        tracing::info!(tenant, reason, history = %self.history.id, responses, rows = self.keys.len(), "removed from the store");
-        METRICS.removed(tenant, reason, "history", 1);
+        let responses = keys.iter().filter(|key| key.is(Kind::Turn)).count();
+        tracing::info!(tenant, reason, history = %self.history.id, responses, rows = keys.len(), "removed from the store");
+        METRICS.removed(tenant, reason, "history", usize::from(keys.last() == self.keys.last()));
         METRICS.removed(tenant, reason, "response", responses);
-        for conversation in &self.conversations {
+        for conversation in self.conversations.iter().filter(|id| keys.contains(&Key::conversation(**id))) {
             tracing::info!(tenant, reason, %conversation, "removed from the store");
             METRICS.removed(tenant, reason, "conversation", 1);
         }
@@ -90,7 +89,6 @@ impl Store {
                 keys = rest;
             }
             batch.add(removal, keys, removal.keep);
-            batch.finished.push(removal);
         }
         self.remove_batch(tenant, batch, cause).await
     }
@@ -103,7 +101,7 @@ impl Store {
         let retires = threads.into_iter().map(Key::turn_id).collect();
         let mut commit = Commit { removes, retires, moves: batch.moves, ..Commit::outside_histories() };
         match self.commit_without_evicting(tenant, &mut commit).await {
-            Ok(()) => batch.finished.iter().for_each(|removal| removal.report(tenant, cause)),
+            Ok(()) => batch.parts.iter().for_each(|(removal, keys)| removal.report(keys, tenant, cause)),
             Err(StoreError::Conflict(_)) => return Ok(false),
             Err(cause) => return Err(cause),
         }
@@ -116,12 +114,12 @@ impl Store {
 struct Batch<'a> {
     keys: Vec<Key>,
     moves: Vec<Move>,
-    /// The removals that it completes.
-    finished: Vec<&'a Removal>,
+    parts: Vec<(&'a Removal, &'a [Key])>,
 }
 
-impl Batch<'_> {
-    fn add(&mut self, removal: &Removal, keys: &[Key], keep: Keep) {
+impl<'a> Batch<'a> {
+    fn add(&mut self, removal: &'a Removal, keys: &'a [Key], keep: Keep) {
+        self.parts.push((removal, keys));
         self.keys.extend_from_slice(keys);
         self.moves.push(Move { history: removal.history.id, from: removal.history.last_use, keep });
     }

@@ -55,7 +55,7 @@ impl Shares {
         let total = sizes.total();
         let over_store = max_size.map_or(0, |max_size| total.saturating_sub(max_size));
         // A store may take more room than the estimates add up to, and each tenant has its part in that.
-        let scale = total as f64 / sizes.estimated().max(1) as f64;
+        let scale = total as f64 / sizes.sum_of_tenants().max(1) as f64;
         let mut excesses = Vec::new();
         for (tenant, usage) in &sizes.tenants {
             let size = usage.content;

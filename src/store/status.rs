@@ -35,7 +35,7 @@ pub(super) struct Upgrade {
     pub(super) at: u64,
     /// The tenants whose older histories have yet to be searched for conversations and idempotency keys. Each has the
     /// time of last use that the search has reached.
-    pub(super) unsorted: Vec<(String, u64)>,
+    pub(super) unclassified: Vec<(String, u64)>,
     /// `max_size` at that time, and what it was raised to because the upgraded data was larger.
     raised_size: Option<(u64, u64)>,
 }
@@ -59,7 +59,7 @@ impl Store {
         let max_size = self.shares.max_size?;
         let Some(status) = self.shared.status.get() else { return Some(max_size) };
         let upgrade = lock(&status.upgrade);
-        // By then the older responses have expired, or are in use.
+        // After one retention, the responses from before the upgrade have had their time.
         let is_recent = status.clock.now() < upgrade.at + millis(self.shared.lifetimes.responses);
         let raised = upgrade.raised_size.filter(|(configured, _)| is_recent && *configured == max_size);
         Some(raised.map_or(max_size, |(_, raised)| raised))
@@ -105,7 +105,7 @@ impl Store {
         let mut upgrade = Upgrade::default();
         for tenant in sizes.tenants.keys().filter(|_| self.shared.old_format == OldFormat::Upgrade) {
             self.count_old_files(tenant).await?;
-            upgrade.unsorted.push((tenant.name().to_owned(), 0));
+            upgrade.unclassified.push((tenant.name().to_owned(), 0));
             for keep in Keep::ALL {
                 let latest = HistoryScan { positions: keep.positions(), is_descending: true, limit: 1 };
                 let latest = self.storage().histories(tenant, latest).await?.pop();

@@ -146,11 +146,11 @@ impl Sizes {
     pub(super) fn total(&self) -> u64 {
         match self.measured {
             Some(measured) => measured.saturating_sub(self.tenants.values().map(|usage| usage.records).sum()),
-            None => self.estimated(),
+            None => self.sum_of_tenants(),
         }
     }
 
-    pub(super) fn estimated(&self) -> u64 {
+    pub(super) fn sum_of_tenants(&self) -> u64 {
         self.tenants.values().map(|usage| usage.content).sum()
     }
 }

@@ -13,10 +13,11 @@ use crate::api::common::request;
 use crate::api::no_route;
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::model::{Error, Settings};
+use crate::model::Error;
 use crate::server::response::{self, method_not_allowed};
 use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
 use crate::services::{ConversationInfo, NewItems};
+use crate::store::{EndUsers, Label};
 
 /// Answers a request whose path goes on with these segments after `/v1/conversations`.
 pub(in crate::api) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
@@ -31,13 +32,16 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
     let method = routed_method(&request);
     let uri = request.uri().clone();
     let unknown_route = no_route(&request);
+    let is_creation = path.is_empty() && method == Method::POST;
+    let erasures = if is_creation { caller.engine().store.erasure_count(caller.tenant()).await? } else { 0 };
     let body = if method == Method::POST { caller.read_json(request).await? } else { Bytes::new() };
     let parse_body = || ConversationBody::parse(&body, &caller.engine().limits);
 
     let answer = match (path, method) {
         ([], Method::POST) => {
-            let ConversationBody { metadata, items, end_user } = parse_body()?;
-            object(&services.create_conversation(metadata, items.unwrap_or_default(), &end_user).await?)
+            let ConversationBody { metadata, items, end_users } = parse_body()?;
+            let end_users = EndUsers::new(end_users, erasures);
+            object(&services.create_conversation(metadata, items.unwrap_or_default(), &end_users).await?)
         }
         ([], _) => return Ok(method_not_allowed("POST")),
 
@@ -51,7 +55,12 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
 
         ([id, "items"], Method::GET) => listing::page(&services.conversation_items(id, &paging(&uri)?).await?),
         ([id, "items"], Method::POST) => {
-            let items = parse_body()?.items.ok_or_else(|| Error::missing("items"))?;
+            let ConversationBody { items, end_users, .. } = parse_body()?;
+            if !end_users.is_empty() {
+                let message = "items cannot have an end user; name one when you create the conversation, or in a turn";
+                return Err(Error::invalid("user", message));
+            }
+            let items = items.ok_or_else(|| Error::missing("items"))?;
             listing::page(&services.add_items(id, items).await?)
         }
         ([_, "items"], _) => return Ok(method_not_allowed("GET, POST")),
@@ -76,7 +85,7 @@ pub(crate) struct ConversationBody {
     metadata: Map<String, Value>,
     pub(crate) items: Option<NewItems>,
     /// Whose erasure removes a new conversation, even if no turn ever names it.
-    end_user: Settings,
+    end_users: Vec<Label>,
 }
 
 impl ConversationBody {
@@ -87,12 +96,9 @@ impl ConversationBody {
         let mut body = Fields::of_body(body, limits.nesting)?;
         let items = body.nested("items", |items| new_items(items, limits))?;
         let metadata = body.nested("metadata", request::metadata)?.unwrap_or_default();
-        let end_user = Settings {
-            user: body.optional("user")?,
-            safety_identifier: body.optional("safety_identifier")?,
-            ..Settings::default()
-        };
-        Ok(Self { metadata, items, end_user })
+        let ids = [body.optional::<String>("user")?, body.optional("safety_identifier")?];
+        let end_users = ids.iter().flatten().filter(|id| !id.is_empty()).map(|id| Label::end_user(id)).collect();
+        Ok(Self { metadata, items, end_users })
     }
 }
 

@@ -93,7 +93,7 @@ impl Lookup<'_> {
         let state = format!("{contact} {}", now_seconds());
         let remote = Remote { backend: self.vendor.name.clone(), kind: RemoteKind::Contact, state };
         // A contact is one person's, whoever else has spoken in the history.
-        let own = self.plan.end_users.only(Label::end_users(&self.plan.request.settings));
+        let own = self.plan.end_users.with_labels(Label::end_users(&self.plan.request.settings));
         self.engine.store.remember(&self.plan.tenant, Row::new(self.key, &remote), &own).await?;
         Ok(contact)
     }

@@ -6,9 +6,10 @@ use serde_json::{Map, Value};
 use super::past::Past;
 use crate::catalog::Model;
 use crate::engine::caches::ToolSource;
+use crate::history::{self, History};
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
-use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
-use crate::store::{Inherited, Label, Record};
+use crate::model::{Blob, Digest, Error, RequestOptions, Tenant, TurnRequest};
+use crate::store::{Inherited, Key, Label, Record, Store, StoreError, parse};
 use crate::tools::{Source, folded, for_storage, inherited_from_item, inherited_from_request};
 use crate::vendors::is_vendor_options;
 
@@ -54,8 +55,21 @@ pub(super) fn inherit(
 
 /// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
 fn earlier_end_users(past: &Past, own: &[Label]) -> Vec<Label> {
-    let unnamed = past.record.iter().flat_map(Record::end_users).filter(|end_user| !own.contains(end_user));
-    unnamed.take(MAX_EARLIER_END_USERS).collect()
+    let creators = past.lease.iter().flat_map(|lease| lease.conversation.end_users.iter().copied());
+    let earlier = past.record.iter().flat_map(Record::end_users).chain(creators);
+    earlier.filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
+}
+
+/// Does the same for a replay, by the last stored turn whose id it shows.
+pub(super) async fn end_users_shown(
+    store: &Store,
+    tenant: &Tenant,
+    history: &History,
+) -> Result<Vec<Label>, StoreError> {
+    let Some(&(_, turn)) = history::points_with_ids(history).first() else { return Ok(Vec::new()) };
+    // A damaged record must not stop a request that brings its whole history.
+    let record = store.value(tenant, Key::turn(turn)).await?.and_then(|value| parse::<Record>(&value).ok());
+    Ok(record.iter().flat_map(Record::end_users).take(MAX_EARLIER_END_USERS).collect())
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.

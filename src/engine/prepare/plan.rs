@@ -77,7 +77,7 @@ impl Plan {
         let own_end_users = Label::end_users(&request.settings);
         // This comes first, so that any erasure of what is read below comes after it.
         let may_have_end_users = !own_end_users.is_empty() || !matches!(request.continuation, Continuation::Replay);
-        let erasures = if may_have_end_users { engine.catch_up_on_erasures(tenant).await? } else { 0 };
+        let mut erasures = if may_have_end_users { engine.catch_up_on_erasures(tenant).await? } else { 0 };
 
         let is_summary = matches!(request.purpose, Purpose::Summary { .. });
         if is_summary {
@@ -103,6 +103,12 @@ impl Plan {
         let tool_lists = StoredToolLists::of(&request)?;
         let mut inherited = inheritance::inherit(&past, &own_end_users, &model, &request, &tool_lists)?;
         inherited.system_messages = system_blob.as_ref().map(|blob| blob.digest);
+        if !may_have_end_users {
+            inherited.earlier_end_users = inheritance::end_users_shown(&engine.store, tenant, &history).await?;
+            if !inherited.earlier_end_users.is_empty() {
+                erasures = engine.catch_up_on_erasures(tenant).await?;
+            }
+        }
         let end_users = EndUsers::new([own_end_users.as_slice(), &inherited.earlier_end_users].concat(), erasures);
         let tool_sources = inheritance::tool_sources(&model, &inherited, &request, &tool_lists);
         if !inherited.loaded_tools.is_empty() {

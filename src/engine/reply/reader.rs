@@ -156,7 +156,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
                 continue;
             }
             let remote = Remote { backend: vendor.name.clone(), kind: RemoteKind::Conversation, state: state.clone() };
-            match Box::pin(remember_remote(store, self.plan, &remote)).await {
+            match Box::pin(remember_remote(&store.with_retries(), self.plan, &remote)).await {
                 Ok(()) => {}
                 Err(StoreError::Erased) => {
                     if !vendor.backend.can_delete(remote.kind) {
@@ -164,7 +164,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
                     }
                     return Err(StoreError::Erased.into());
                 }
-                // The turn's commit waits for the store, and its thread names the conversation too.
+                // The turn's commit will most likely fail too, so the log must name it.
                 Err(cause) => {
                     tracing::warn!(%cause, vendor_conversation = remote.id(), "vendor conversation not recorded")
                 }

@@ -95,7 +95,7 @@ fn add_blobs(call: &mut Call, names: &Names, changes: &Changes<'_>) {
         add_count(call, &blob.uses);
         call.text(blob.length.map_or(-1, u64::cast_signed));
         match blob.action {
-            BlobAction::Keep => call.text("keep").text(""),
+            BlobAction::Count => call.text("count").text(""),
             BlobAction::Write(bytes) => call.text("write").bytes(bytes.clone()),
             BlobAction::Remove => call.text("remove").text(""),
         };

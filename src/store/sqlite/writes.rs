@@ -77,7 +77,7 @@ impl Tables<'_> {
     fn change_blob(self, change: &BlobChange<'_>) -> Result<(), StoreError> {
         let name = (self.tenant, change.digest.0);
         match change.action {
-            BlobAction::Keep => {}
+            BlobAction::Count => {}
             BlobAction::Write(bytes) => {
                 self.execute("INSERT INTO blobs VALUES (?, ?, ?)", (self.tenant, change.digest.0, &bytes[..]))?;
             }

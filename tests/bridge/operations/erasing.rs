@@ -309,3 +309,53 @@ async fn a_persons_id_is_in_no_log_line() {
     assert_has(&rig.process.log(), "store call");
     assert!(!rig.process.log().contains("ann-0912"), "{}", rig.process.log());
 }
+
+#[tokio::test]
+async fn a_conversation_that_was_created_for_a_person_goes_with_them_and_with_nobody_else() {
+    let rig = Rig::start().await;
+    let create = async || rig.client.post_to("/v1/conversations", json!({"user": "ann", "items": [user(PHONE)]})).await;
+    let [failed, answered, unnamed] = [create().await, create().await, create().await];
+    rig.script_raw(500, "application/json", "{}");
+    rig.post(json!({"conversation": failed.id(), "user": "bob", "input": "x"})).await.error();
+    rig.turn(json!({"conversation": answered.id(), "user": "bob", "input": "x"}), [say("a")]).await;
+    rig.turn(json!({"conversation": unnamed.id(), "input": "x"}), [say("a")]).await;
+    let added = rig.client.post_to(&failed.path("/items"), json!({"user": "bob", "items": [user("x")]})).await;
+    added.invalid("user", "when you create the conversation");
+
+    assert_eq!(rig.client.delete("/v1/end_users/bob").await.body["conversations"], 0);
+    assert_eq!(rig.client.get(&failed.path("/items")).await.listed(), [PHONE]);
+    rig.turn(json!({"conversation": answered.id(), "input": PHONE}), [say("a")]).await;
+    let erased = rig.client.delete("/v1/end_users/ann").await.body;
+    assert_eq!([&erased["conversations"], &erased["responses"], &erased["vendor_conversations_remaining"]], [3, 2, 2]);
+    assert!(!has_text(&rig, PHONE));
+}
+
+#[tokio::test]
+async fn a_replay_of_a_persons_stored_turn_is_theirs_even_if_it_names_nobody() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"user": "ann", "input": PHONE}), [say("a")]).await;
+    let replay = json!({"input": [user(PHONE), first.output()[0], user("more")]});
+    let deleted = rig.turn(replay.clone(), [say("b")]).await;
+    rig.client.delete(&deleted.path("")).await;
+    let (wait, release) = gate();
+    rig.script([wait, say("c")]);
+    let running = rig.client.spawn(replay);
+    rig.vendor_has(3).await;
+
+    assert_eq!(remaining_in(&rig.client.delete("/v1/end_users/ann").await.body).len(), 2);
+    release.notify_one();
+    running.await.unwrap().refused(400, "end_user_erased");
+    assert!(!has_text(&rig, PHONE));
+}
+
+#[tokio::test]
+async fn a_system_message_that_the_erased_person_put_in_a_shared_conversation_goes_too() {
+    let rig = Rig::start().await;
+    let first = rig.turn(json!({"user": "bob", "input": [system("Be brief."), user("one")]}), [say("a")]).await;
+    let input = json!([system(PHONE), user("one"), first.output()[0], user("two")]);
+    rig.turn(json!({"user": "ann", "conversation": first.conversation(), "input": input}), [say("b")]).await;
+    rig.client.delete("/v1/end_users/ann").await;
+    let items = format!("/v1/conversations/{}/items?order=asc", first.conversation().as_str().unwrap());
+    assert_eq!(rig.client.get(&items).await.listed(), ["Be brief.", "one", "a"]);
+    assert!(!has_text(&rig, PHONE));
+}

@@ -20,11 +20,15 @@ async fn a_conversation_outlasts_the_retention_with_all_that_it_needs_and_nothin
         rig.client.post_to(&conversation.path("/items"), json!({"items": [user("Pending")]})).await;
         let started = rig.turn(json!({"input": "Unnamed at first"}), [say("a")]).await;
         rig.turn(json!({"conversation": started.conversation(), "input": "Named now"}), [say("b")]).await;
+        let tried = rig.turn(json!({"input": "Named by a failed turn"}), [say("a")]).await;
+        rig.script_raw(500, "application/json", "{}");
+        rig.post(json!({"conversation": tried.conversation(), "input": "x"})).await.error();
         let alone = rig.turn(json!({"input": "Alone"}), [say("a")]).await;
 
         rig.client.until(&alone.path(""), 404).await;
         rig.client.until(&branch.path(""), 404).await;
         assert_eq!(rig.client.get(&empty.path("")).await.body, empty.body);
+        rig.client.get(&tried.path("")).await.completed();
         let named = format!("/v1/conversations/{}/items?order=asc", started.conversation().as_str().unwrap());
         assert_eq!(rig.client.get(&named).await.listed(), ["Unnamed at first", "a", "Named now", "b"]);
         assert_eq!(rig.turn(json!({"conversation": conversation.id(), "input": "x"}), [say("c")]).await.thread(), "continued");

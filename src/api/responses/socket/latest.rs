@@ -42,7 +42,7 @@ impl Latest {
             _ => store.unless_erased(caller.tenant(), &inherited).await,
         };
         match current {
-            Ok(current) => Ok(current.only(labels.into_iter().collect())),
+            Ok(current) => Ok(current.with_labels(labels.into_iter().collect())),
             Err(StoreError::Erased) => {
                 let error = Error::new(ErrorKind::PreviousResponseNotFound, "it was erased with its end user");
                 Err(error.at("previous_response_id"))
