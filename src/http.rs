@@ -1,11 +1,14 @@
-//! The client for all outgoing calls: pooled HTTP/1.1 and HTTP/2 over rustls, through `HTTPS_PROXY` where that is set.
+//! The client for all outgoing calls: pooled HTTP/1.1 over rustls, through `HTTPS_PROXY` where that is set.
 //! Redirects are never followed.
+//!
+//! HTTP/2 is not offered. hyper would put all of a host's requests on one connection, where a server limits their number.
 
+use std::error::Error as _;
 use std::path::Path;
 use std::pin::Pin;
 use std::sync::{Arc, LazyLock};
 use std::task::{Context, Poll};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full, Limited};
@@ -30,7 +33,7 @@ pub(crate) struct HttpClient(Client<Connector, Full<Bytes>>);
 /// A request that got no reply.
 pub(crate) struct Failure {
     pub(crate) cause: String,
-    /// There was no connection, so it cannot have arrived.
+    /// None of it was written to a connection, so it cannot have arrived.
     pub(crate) is_unsent: bool,
     pub(crate) is_timeout: bool,
 }
@@ -40,6 +43,15 @@ type BoxError = Box<dyn std::error::Error + Send + Sync>;
 impl HttpClient {
     /// Makes a client that trusts the system's roots, and those in `ca_file` too.
     pub(crate) fn new(ca_file: Option<&Path>, connect_timeout: Duration) -> Result<Self, String> {
+        Self::with_keep_alive(ca_file, connect_timeout, DEFAULT_KEEP_ALIVE)
+    }
+
+    /// Makes such a client that uses a connection again only if it has been idle for at most `keep_alive`.
+    pub(crate) fn with_keep_alive(
+        ca_file: Option<&Path>,
+        connect_timeout: Duration,
+        keep_alive: Duration,
+    ) -> Result<Self, String> {
         let builder = ClientConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().map_err(|cause| cause.to_string())?;
         let mut roots = match ca_file {
@@ -48,10 +60,9 @@ impl HttpClient {
         };
         let tls = LazyLock::new(Box::new(move || {
             roots.extend(SYSTEM_ROOTS.roots.iter().cloned());
-            let to_proxy = builder.with_root_certificates(roots).with_no_client_auth();
-            let mut to_server = to_proxy.clone();
-            to_server.alpn_protocols = vec![b"h2".to_vec(), b"http/1.1".to_vec()];
-            Tls { to_server: Arc::new(to_server), to_proxy: Arc::new(to_proxy) }
+            let mut tls = builder.with_root_certificates(roots).with_no_client_auth();
+            tls.alpn_protocols = vec![b"http/1.1".to_vec()];
+            Arc::new(tls)
         }) as Box<_>);
         let mut tcp = HttpConnector::new();
         tcp.enforce_http(false);
@@ -60,17 +71,36 @@ impl HttpClient {
         let connector =
             Connector { tcp, tls: Arc::new(tls), proxies: Arc::new(Matcher::from_env()), timeout: connect_timeout };
         let mut builder = Client::builder(TokioExecutor::new());
-        Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(POOL_IDLE).build(connector)))
+        Ok(Self(builder.pool_timer(TokioTimer::new()).pool_idle_timeout(keep_alive).build(connector)))
     }
 
-    /// Sends a request, and returns when the headers arrive. hyper resends it only if it never left a pooled connection.
+    /// Sends a request, and returns when the headers arrive.
+    ///
+    /// After a quick failure it is sent once more, if it cannot have arrived or its method is safe to repeat.
     pub(crate) async fn send(&self, mut request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
         let agent = HeaderValue::from_static(concat!("responses-bridge/", env!("CARGO_PKG_VERSION")));
         request.headers_mut().insert(USER_AGENT, agent);
+        let started = Instant::now();
+        let failure = match self.send_once(request.clone()).await {
+            Ok(response) => return Ok(response),
+            Err(failure) => failure,
+        };
+        let is_quick = !failure.is_timeout && started.elapsed() < RESEND_WITHIN;
+        if !is_quick || !(failure.is_unsent || request.method().is_idempotent()) {
+            return Err(failure);
+        }
+        let second = self.send_once(request).await;
+        second.map_err(|second| Failure { is_unsent: failure.is_unsent && second.is_unsent, ..second })
+    }
+
+    async fn send_once(&self, request: Request<Full<Bytes>>) -> Result<Response<Incoming>, Failure> {
         self.0.request(request).await.map_err(|failure| {
             let cause = root_cause(&failure);
+            // hyper cancels a request whose connection closes before the first byte is written.
+            let is_unwritten =
+                failure.source().and_then(|inner| inner.downcast_ref()).is_some_and(hyper::Error::is_canceled);
             Failure {
-                is_unsent: failure.is_connect(),
+                is_unsent: failure.is_connect() || is_unwritten,
                 is_timeout: cause.is::<ConnectTimeout>(),
                 cause: cause.to_string(),
             }
@@ -122,16 +152,13 @@ fn private_roots(path: &Path) -> Result<RootCertStore, String> {
 struct Connector {
     tcp: HttpConnector,
     /// Reading the system's roots takes longer than the rest of start-up, so it waits for the first use.
-    tls: Arc<LazyLock<Tls, Box<dyn FnOnce() -> Tls + Send>>>,
+    tls: Arc<LazyTls>,
     proxies: Arc<Matcher>,
     /// Covers the name look-up, the tunnel and the TLS handshake too.
     timeout: Duration,
 }
 
-struct Tls {
-    to_server: Arc<ClientConfig>,
-    to_proxy: Arc<ClientConfig>,
-}
+type LazyTls = LazyLock<Arc<ClientConfig>, Box<dyn FnOnce() -> Arc<ClientConfig> + Send>>;
 
 /// TLS to the vendor, perhaps inside TLS to a proxy.
 type Stream = MaybeHttpsStream<MaybeHttpsStream<TokioIo<TcpStream>>>;
@@ -141,12 +168,11 @@ impl Connector {
         if uri.scheme_str() != Some("https") {
             return Ok(MaybeHttpsStream::Http(MaybeHttpsStream::Http(self.tcp.call(uri).await?)));
         }
-        let tls = tokio::task::spawn_blocking(move || (self.tls.to_server.clone(), self.tls.to_proxy.clone()));
-        let (tls, proxy_tls) = tls.await?;
+        let tls = tokio::task::spawn_blocking(move || LazyLock::force(&self.tls).clone()).await?;
         let Some(proxy) = self.proxies.intercept(&uri) else {
             return Ok(MaybeHttpsStream::Http(HttpsConnector::from((self.tcp, tls)).call(uri).await?));
         };
-        let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((self.tcp, proxy_tls)));
+        let mut tunnel = Tunnel::new(proxy.uri().clone(), HttpsConnector::from((self.tcp, tls.clone())));
         if let Some(credentials) = proxy.basic_auth() {
             tunnel = tunnel.with_auth(credentials.clone());
         }
@@ -182,5 +208,8 @@ impl std::fmt::Display for ConnectTimeout {
 
 impl std::error::Error for ConnectTimeout {}
 
-/// Below the five seconds after which many servers close, since a message lost in that race cannot be resent.
-const POOL_IDLE: Duration = Duration::from_secs(4);
+/// A message that is on its way while the server closes the connection cannot be sent again, since it may have arrived.
+/// gunicorn closes an idle connection after two seconds, and this leaves one of them for the round trip.
+pub(crate) const DEFAULT_KEEP_ALIVE: Duration = Duration::from_secs(1);
+/// A second try after a slow failure would double the wait for a server that is down.
+const RESEND_WITHIN: Duration = Duration::from_secs(2);

@@ -59,9 +59,15 @@ pub(super) struct BackendTable {
     /// For chat: whether the user and the assistant must take turns.
     #[schemars(extend("default" = false))]
     alternate_roles: Option<Spanned<bool>>,
-    /// For chat: whether the server reads files other than images and text.
+    /// For responses and chat: whether the server reads files other than images and text.
     #[schemars(extend("default" = true))]
     file_parts: Option<Spanned<bool>>,
+    /// For chat: whether a PDF goes as a document_url part.
+    #[schemars(extend("default" = false))]
+    document_urls: Option<Spanned<bool>>,
+    /// For responses: the lowest max_output_tokens that the server takes.
+    #[schemars(extend("default" = 16))]
+    min_output_tokens: Option<Spanned<u64>>,
     /// For responses and chat: fields to leave out of the request.
     omit_fields: Option<Spanned<Vec<String>>>,
     /// For responses and chat: the promises to ask for in words.
@@ -85,6 +91,9 @@ struct TimeoutsTable {
     /// The whole turn, with its corrections and tools.
     #[schemars(schema_with = "schema::time", default, extend("default" = "15m"))]
     overall: Option<Wait>,
+    /// How long an idle connection may be used again. Keep it below the time after which the server closes one.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "1s"))]
+    keep_alive: Option<Wait>,
 }
 
 impl BackendTable {
@@ -137,6 +146,8 @@ impl BackendTable {
             (None, Some(url)) if self.kind.own_settings.contains(&"dialect") => source.checked(url, Dialect::of_url)?,
             (None, _) => Dialect::default(),
         };
+        // Only Chat Completions has such a part.
+        dialect.document_urls &= self.kind.own_settings.contains(&"document_urls");
         if let Some(placement) = self.own("system_messages", &self.system_messages, source)? {
             dialect.system_messages = Some(placement);
         }
@@ -157,6 +168,12 @@ impl BackendTable {
         }
         if let Some(takes_files) = self.own("file_parts", &self.file_parts, source)? {
             dialect.file_parts = Some(takes_files);
+        }
+        if let Some(takes_urls) = self.own("document_urls", &self.document_urls, source)? {
+            dialect.document_urls = takes_urls;
+        }
+        if let Some(limit) = self.own("min_output_tokens", &self.min_output_tokens, source)? {
+            dialect.min_output_tokens = Some(limit);
         }
         if let Some(fields) = self.own("omit_fields", &self.omit_fields, source)? {
             dialect.omit_fields = fields;
@@ -227,6 +244,7 @@ impl TimeoutsTable {
             first_byte: given_or(self.first_byte, default.first_byte),
             idle: given_or(self.idle, default.idle),
             overall: given_or(self.overall, default.overall),
+            keep_alive: given_or(self.keep_alive, default.keep_alive),
         }
     }
 }

@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use hyper::Uri;
 use hyper::header::{AUTHORIZATION, HeaderMap, HeaderName, HeaderValue};
 
 use crate::http::HttpClient;
@@ -34,6 +35,11 @@ impl Endpoint {
         given.extend(self.headers);
         self.headers = given;
         Ok(self)
+    }
+
+    /// Returns the URL's host, which is the only part that may be logged.
+    pub(super) fn host(&self) -> Option<String> {
+        Some(self.url.parse::<Uri>().ok()?.host()?.to_owned())
     }
 
     /// Stands for the URL and the headers, which together decide what the server shows.

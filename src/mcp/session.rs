@@ -1,6 +1,6 @@
 //! One connection to a server, in whichever revision it speaks: listing its tools and calling them.
 
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
+use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use hyper::header::{HeaderMap, HeaderValue};
@@ -20,7 +20,6 @@ pub(super) struct Session {
     channel: Channel,
     is_stateless_revision: bool,
     next_id: AtomicU32,
-    has_called: AtomicBool,
 }
 
 #[derive(Default, Serialize)]
@@ -79,11 +78,6 @@ impl Session {
         self.channel.has_session()
     }
 
-    /// Whether the server can know nothing of the person who uses it.
-    pub(super) fn is_impersonal(&self) -> bool {
-        !self.has_id() || !self.has_called.load(Ordering::Relaxed)
-    }
-
     /// Reads every page of tools. Returns them, and how long the server says that they hold.
     pub(super) async fn list_tools(&self) -> Result<(Vec<ListedTool>, Option<Duration>), Failure> {
         let mut tools = IndexMap::new();
@@ -114,13 +108,12 @@ impl Session {
         let arguments: &RawValue = serde_json::from_str(arguments).map_err(invalid)?;
         let headers = if self.is_stateless_revision { headers::of_call(tool, arguments) } else { HeaderMap::new() };
         let params = Params { name: Some(&tool.name), arguments: Some(arguments), ..Params::default() };
-        self.has_called.store(true, Ordering::Relaxed);
         self.request("tools/call", params, headers).await
     }
 
     fn new(endpoint: &Endpoint, is_stateless_revision: bool) -> Self {
         let channel = Channel { endpoint: endpoint.clone(), headers: HeaderMap::new() };
-        Self { channel, is_stateless_revision, next_id: AtomicU32::new(1), has_called: AtomicBool::new(false) }
+        Self { channel, is_stateless_revision, next_id: AtomicU32::new(1) }
     }
 
     async fn request(

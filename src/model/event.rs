@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::{Error, FinishedTurn, Item, Notice, TurnHeader};
+use super::{Error, FinishedTurn, Item, Logprob, Notice, TurnHeader};
 
 /// A turn starts, its items follow one after the other, and then it finishes or fails.
 ///
@@ -17,8 +17,10 @@ pub(crate) enum TurnEvent<'a> {
         index: usize,
         item: &'a Item,
     },
-    /// More text of the message that has started. Never empty.
-    TextDelta(&'a str),
+    /// More text of the message that has started, and its tokens. The text is never empty.
+    ///
+    /// The finished message may have more tokens than its deltas had.
+    TextDelta(&'a str, &'a [Logprob]),
     /// More text of the reasoning that has started. Never empty.
     ReasoningDelta(&'a str),
     /// A part of the reasoning is whole, with this text, and another follows. The last part finishes with its item.

@@ -28,8 +28,22 @@ impl Hosted {
         self.text("type") == "agent_message"
     }
 
+    /// Whether it is the output of a call that a client could have run.
     pub(crate) fn is_output(&self) -> bool {
-        self.text("type").ends_with("_output")
+        self.text("type").ends_with("_output") && self.text("execution") != "server"
+    }
+
+    pub(crate) fn is_tool_search(&self) -> bool {
+        matches!(self.text("type"), "tool_search_call" | "tool_search_output")
+    }
+
+    /// Whether a `call_id` is that of a search which xAI has run itself. It reports one as a `custom_tool_call`.
+    pub(crate) fn is_x_search_id(call_id: &str) -> bool {
+        call_id.starts_with("xs_call")
+    }
+
+    pub(crate) fn is_x_search(&self) -> bool {
+        Self::is_x_search_id(self.text("call_id"))
     }
 
     /// Whether it is the output of this call.
@@ -41,7 +55,8 @@ impl Hosted {
     fn runs_at_vendor(&self) -> bool {
         let environment = self.value("environment");
         let is_in_container = environment["type"].as_str().is_some_and(|kind| kind.starts_with("container"));
-        is_in_container || self.text("execution") == "server" || VENDOR_CALLS.contains(&self.text("type"))
+        let is_vendors_type = VENDOR_CALLS.contains(&self.text("type"));
+        is_in_container || is_vendors_type || self.text("execution") == "server" || self.is_x_search()
     }
 
     pub(crate) fn value(&self, field: &str) -> Value {
@@ -50,8 +65,9 @@ impl Hosted {
 }
 
 /// The calls that only a vendor runs. Some servers give them a `call_id` all the same.
-const VENDOR_CALLS: [&str; 8] = [
+const VENDOR_CALLS: [&str; 9] = [
     "web_search_call",
+    "x_search_call",
     "file_search_call",
     "code_interpreter_call",
     "image_generation_call",

@@ -1,6 +1,7 @@
 //! The types that front ends, the engine, vendors and stores share. Nothing here does I/O or knows a wire format.
 
 mod constraint;
+mod content;
 mod digest;
 mod effective_settings;
 mod error;
@@ -9,6 +10,7 @@ mod hosted;
 mod id;
 mod item;
 mod knowledge;
+mod logprob;
 mod notice;
 mod options;
 mod outcome;
@@ -25,6 +27,7 @@ mod update;
 mod violation;
 
 pub(crate) use self::constraint::{Format, ToolChoice};
+pub(crate) use self::content::{Attachment, Citation, Content, Part};
 pub(crate) use self::digest::{Blob, Digest};
 pub(crate) use self::effective_settings::EffectiveSettings;
 pub(crate) use self::error::{Error, ErrorKind, Retry, quoted, shortened};
@@ -32,10 +35,10 @@ pub(crate) use self::event::{Continuity, EventSink, TurnEvent, TurnFacts};
 pub(crate) use self::hosted::Hosted;
 pub(crate) use self::id::{ConversationId, FileId, RequestId, Tenant, TurnId, is_uuid, now_millis, now_seconds};
 pub(crate) use self::item::{
-    Attachment, Call, Citation, Content, Item, MAX_OPEN_CALLS, Message, Output, Part, Phase, Reasoning, Role, SentCall,
-    ToolKind, ToolName,
+    Call, Item, MAX_OPEN_CALLS, Message, Output, Phase, Reasoning, Role, SentCall, ToolKind, ToolName,
 };
 pub(crate) use self::knowledge::{IndexingStatus, KnowledgeBase, KnowledgeFile, Passage, knowledge_file_id};
+pub(crate) use self::logprob::{Logprob, Token};
 pub(crate) use self::notice::{Fate, Notice};
 pub(crate) use self::options::{OptionKind, RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};

@@ -36,6 +36,16 @@ impl RequestOptions {
         self.0.push(RequestOption { name: name.to_owned(), value: value.to_owned(), kind });
     }
 
+    /// Whether the answer is to have the log probabilities of its tokens.
+    pub(crate) fn wants_logprobs(&self) -> bool {
+        self.get("logprobs").or(self.get("top_logprobs")).is_some()
+    }
+
+    /// Returns `max_output_tokens`.
+    pub(crate) fn token_limit(&self) -> Option<u64> {
+        self.get("max_output_tokens")?.get().parse().ok()
+    }
+
     /// Returns the last value of an option that the client's API has.
     pub(crate) fn get(&self, name: &str) -> Option<&RawValue> {
         let option = self.0.iter().rfind(|option| option.name == name && option.kind == OptionKind::Known)?;

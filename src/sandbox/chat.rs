@@ -4,7 +4,7 @@ use serde_json::{Map, Value, json};
 
 use super::http::{HttpReply, HttpRequest, error, is_tool_name, list, reply, require, text, words};
 use super::playback::{self, ReplyEncoder};
-use super::{Beat, MODEL, Message, Shared, dialects};
+use super::{Beat, MODEL, Message, Shared, dialects, logprobs};
 
 pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
     let body = &request.json;
@@ -38,8 +38,15 @@ async fn complete(server: &'static str, body: &Value, state: &Shared) -> HttpRep
         state.lock().accept(Message { kind: server, heard, tools, body: body.clone(), ..Message::default() });
     let stream = body["stream"] == true;
     let with_usage = body["stream_options"]["include_usage"] == true || server == "mistral";
-    let encoder =
-        Chunks { server, stream, with_usage, can_call: dialects::can_call(server, body), ..Chunks::default() };
+    let top_logprobs = (body["logprobs"] == true).then(|| body["top_logprobs"].as_u64().unwrap_or(0));
+    let encoder = Chunks {
+        server,
+        stream,
+        with_usage,
+        top_logprobs,
+        can_call: dialects::can_call(server, body),
+        ..Chunks::default()
+    };
     match accepted {
         Ok((beats, record)) => playback::start(beats.unwrap_or_default(), encoder, stream, record).await,
         Err(refusal) => *refusal,
@@ -53,6 +60,11 @@ fn check_options(body: &Value) -> Result<(), String> {
     require(!names_tools || (1..=128).contains(&tools.len()), "Tool options need 1 to 128 tools.")?;
     let is_function = |tool: &Value| tool["type"] == "function" && is_tool_name(&tool["function"]["name"]);
     require(tools.iter().all(is_function), "Each tool is a function with a legal name.")?;
+    require(body["logprobs"] == true || !has("top_logprobs"), "top_logprobs needs logprobs.")?;
+    let mentions_json =
+        list(&body["messages"]).iter().any(|message| words(&message["content"]).to_lowercase().contains("json"));
+    let is_json_mode = body["response_format"]["type"] == "json_object";
+    require(mentions_json || !is_json_mode, "'messages' must contain the word 'json'.")?;
     require(body["stream"] == true || !has("stream_options"), "stream_options needs a stream.")
 }
 
@@ -64,6 +76,8 @@ fn check_messages(messages: &[Value]) -> Result<(), String> {
         require(["system", "user", "assistant", "tool"].contains(&role), "Unknown role.")?;
         require(role != "system" || at == 0, "A system message must come first.")?;
         require(!message["content"].is_null() || !calls.is_empty(), "A message needs content or calls.")?;
+        let has_known_detail = |part: &Value| ["", "auto", "low", "high"].contains(&text(&part["image_url"]["detail"]));
+        require(list(&message["content"]).iter().all(has_known_detail), "An image's detail is auto, low or high.")?;
         if role == "tool" {
             require(message["content"].is_string(), "A tool's message holds only text.")?;
             let answered = open_calls.iter().position(|id| **id == message["tool_call_id"]);
@@ -93,6 +107,9 @@ struct Chunks {
     text: String,
     reasoning: String,
     calls: Vec<Value>,
+    /// How many alternatives each token has, if log probabilities are asked for.
+    top_logprobs: Option<u64>,
+    tokens: Vec<Value>,
 }
 
 impl ReplyEncoder for Chunks {
@@ -101,11 +118,12 @@ impl ReplyEncoder for Chunks {
         match beat {
             Beat::Text(text) => {
                 self.text += &text;
-                delta(json!({"content": text}))
+                self.with_tokens(json!({"content": text}), &text)
             }
             Beat::Reasoning(text) => {
                 self.reasoning += &text;
-                delta(dialects::reasoning(self.server, &text))
+                // vLLM and llama.cpp list the tokens of reasoning too.
+                self.with_tokens(dialects::reasoning(self.server, &text), &text)
             }
             Beat::Call { id, name, input } if self.can_call => {
                 let index = self.calls.len();
@@ -134,7 +152,8 @@ impl ReplyEncoder for Chunks {
         };
         let usage = json!({"prompt_tokens": 10, "completion_tokens": 5, "total_tokens": 15});
         if !self.stream {
-            let choice = json!({"index": 0, "message": self.message(), "finish_reason": reason});
+            let logprobs = self.top_logprobs.map(|_| json!({"content": self.tokens}));
+            let choice = json!({"index": 0, "message": self.message(), "logprobs": logprobs, "finish_reason": reason});
             return json!({"choices": [choice], "usage": usage}).to_string();
         }
         let mut last_delta = json!({});
@@ -148,6 +167,17 @@ impl ReplyEncoder for Chunks {
 }
 
 impl Chunks {
+    /// Writes the chunk for a delta that has this text.
+    fn with_tokens(&mut self, delta: Value, text: &str) -> String {
+        let mut choice = json!({"index": 0, "delta": delta, "finish_reason": null});
+        if self.top_logprobs.is_some() {
+            let tokens = logprobs::of_text(text, self.top_logprobs);
+            choice["logprobs"] = json!({"content": tokens});
+            self.tokens.extend(tokens);
+        }
+        frame(&json!({"choices": [choice]}))
+    }
+
     /// Writes the whole reply as one message.
     fn message(&self) -> Value {
         let mut message = json!({});

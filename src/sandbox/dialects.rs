@@ -1,4 +1,4 @@
-//! The rules of particular Chat Completions servers, beyond those that all share. Each lives at `/NAME/v1`.
+//! The rules of particular servers, beyond those that all share. Each lives at `/NAME/v1`.
 //!
 //! They are written from the sources that `vendors/dialects.toml` names, and do not read that file.
 
@@ -49,6 +49,7 @@ pub(super) fn check(server: &str, body: &Value) -> Result<(), String> {
         "gemini" => only_fields(body, GEMINI_FIELDS).and(format_or_tools()).and(check_signatures(messages)),
         "mistral" => {
             only_fields(body, MISTRAL_FIELDS).and(format_or_tools())?;
+            only_parts(messages, "text image_url document_url thinking")?;
             only_message_fields(messages, "").and(check_alternation(messages))?;
             require(calls(messages).all(|call| is_nine_characters(text(&call["id"]))), BAD_ID)
         }
@@ -62,23 +63,34 @@ pub(super) fn check(server: &str, body: &Value) -> Result<(), String> {
             require(replies(messages).all(has_reasoning), "The reasoning_content must be passed back.")
         }
         "openrouter" => require(replies(messages).all(is_reasoning_signed), "Invalid signature in thinking block."),
-        "groq" => lacks("logit_bias").and(format_or_tools()).and(only_message_fields(messages, "reasoning")),
+        "groq" => {
+            ["logit_bias", "logprobs", "top_logprobs", "verbosity"].into_iter().try_for_each(lacks)?;
+            only_parts(messages, "text image_url")?;
+            format_or_tools().and(only_message_fields(messages, "reasoning"))
+        }
         "xai" => lacks("presence_penalty").and(lacks("frequency_penalty")).and(lacks("stop")),
         "vllm" => {
             let ends_well = |id: &str| id.get(id.len().saturating_sub(9)..).is_some_and(is_nine_characters);
             require(calls(messages).all(|call| ends_well(text(&call["id"]))), BAD_ID).and(check_alternation(messages))
         }
-        "ollama" => {
-            let mut parts = messages.iter().flat_map(|message| list(&message["content"]));
-            require(parts.all(|part| part["type"] != "file"), "invalid message format")
-        }
+        "ollama" => only_parts(messages, "text image_url"),
         _ => Ok(()),
     }
 }
 
-/// Whether the model can call tools. vLLM holds it to the format, and says nothing.
+/// Checks a request to a server's Responses route.
+pub(super) fn check_responses(server: &str, body: &Value) -> Result<(), String> {
+    let is_too_low = body["max_output_tokens"].as_u64().is_some_and(|limit| limit < 16);
+    require(!is_too_low || server == "vllm", "max_output_tokens must be at least 16.")?;
+    if matches!(server, "groq" | "ollama") {
+        only_parts(list(&body["input"]), "input_text input_image")?;
+    }
+    Ok(())
+}
+
+/// Whether the model can call tools. vLLM and Ollama hold it to the format, and say nothing.
 pub(super) fn can_call(server: &str, body: &Value) -> bool {
-    server != "vllm" || body.get("response_format").is_none()
+    !matches!(server, "vllm" | "ollama") || body.get("response_format").is_none()
 }
 
 /// Writes a piece of reasoning as the fields of a delta or a message.
@@ -145,6 +157,12 @@ fn check_alternation(messages: &[Value]) -> Result<(), String> {
         previous = role;
     }
     Ok(())
+}
+
+/// Refuses a part whose type is not among the names in `allowed`, which spaces separate.
+fn only_parts(messages: &[Value], allowed: &str) -> Result<(), String> {
+    let mut parts = messages.iter().flat_map(|message| list(&message["content"]));
+    require(parts.all(|part| allowed.split(' ').any(|kind| part["type"] == kind)), "invalid message format")
 }
 
 fn only_message_fields(messages: &[Value], more: &str) -> Result<(), String> {

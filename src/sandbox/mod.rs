@@ -6,11 +6,13 @@
 mod chat;
 mod dialects;
 mod http;
+mod logprobs;
 mod maiagent;
 mod playback;
 mod rebyte;
 mod rebyte_responses;
 mod responses;
+mod tool_search;
 
 use std::collections::{HashMap, VecDeque};
 use std::convert::Infallible;
@@ -75,6 +77,8 @@ pub enum Beat {
     Length,
     /// Ends with the vendor's own report of a failure.
     Fail,
+    /// Fails a turn of Rebyte's Agents API with this code.
+    FailAs(&'static str),
     /// `input` is JSON text, with keys as the model would write them.
     Call {
         id: Option<String>,
@@ -265,6 +269,9 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
+        site if dialects::NAMES.contains(&site) && request.route() == ["responses"] => {
+            responses::handle(&request, state).await
+        }
         site if dialects::NAMES.contains(&site) => chat::handle(&request, state).await,
         _ => http::error(404, "No vendor lives here."),
     }

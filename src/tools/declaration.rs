@@ -32,6 +32,7 @@ pub(crate) struct HostedTool {
     pub(crate) kind: String,
     pub(crate) server_label: Option<String>,
     pub(crate) json: Box<RawValue>,
+    pub(super) is_deferred: bool,
     pub(super) is_removed: bool,
 }
 
@@ -48,6 +49,8 @@ pub(crate) struct Tool {
     /// The fields that only a vendor with hosted tools can take.
     pub(super) hosted_fields: HostedFields,
     pub(super) is_async: bool,
+    /// Whether the model is to learn of it only through a search.
+    pub(super) is_deferred: bool,
     /// Where in its list it was declared, for errors.
     pub(super) path: String,
     pub(super) is_removed: bool,
@@ -100,7 +103,15 @@ impl ToolList {
             kind => {
                 let server_label = tool.optional("server_label").ok().flatten();
                 let kind = kind.to_owned();
-                self.hosted.push(HostedTool { path, kind, server_label, json: json.to_owned(), is_removed: false });
+                let is_deferred = is_deferred(&mut tool);
+                self.hosted.push(HostedTool {
+                    path,
+                    kind,
+                    server_label,
+                    json: json.to_owned(),
+                    is_deferred,
+                    is_removed: false,
+                });
                 Ok(())
             }
         }
@@ -158,6 +169,7 @@ impl Tool {
             leaves_strict_unset: false,
             hosted_fields: HostedFields::new(),
             is_async: false,
+            is_deferred: false,
             path,
             is_removed: false,
         })
@@ -185,10 +197,15 @@ impl Tool {
             leaves_strict_unset: strict.is_none() && kind == ToolKind::Function,
             hosted_fields: hosted_fields(&mut tool),
             is_async: tool.raw("async").is_some_and(|flag| flag.get() == "true"),
+            is_deferred: is_deferred(&mut tool),
             path,
             is_removed: false,
         })
     }
+}
+
+fn is_deferred(tool: &mut Fields<'_>) -> bool {
+    tool.raw("defer_loading").is_some_and(|flag| flag.get() == "true")
 }
 
 fn hosted_fields(tool: &mut Fields<'_>) -> HostedFields {

@@ -36,6 +36,19 @@ pub(crate) struct SentTool {
     /// Whether the client left `strict` out. A Responses server then makes the tool strict if its schema allows.
     pub(crate) leaves_strict_unset: bool,
     pub(crate) hosted_fields: HostedFields,
+    /// Whether a vendor that searches tools may keep it from the model until a search finds it.
+    pub(crate) is_deferred: bool,
+    /// Its place in the client's namespace, if the vendor can search tools.
+    pub(crate) member: Option<NamespaceMember>,
+}
+
+/// A tool as it stands inside its namespace, where its name and description need not repeat the namespace's.
+#[derive(Clone)]
+pub(crate) struct NamespaceMember {
+    pub(crate) namespace: String,
+    pub(crate) namespace_description: Option<String>,
+    pub(crate) name: String,
+    pub(crate) description: String,
 }
 
 enum Form {
@@ -97,6 +110,8 @@ impl FittedTool {
                 strict,
                 leaves_strict_unset: tool.leaves_strict_unset,
                 hosted_fields: tool.hosted_fields.clone(),
+                is_deferred: tool.is_deferred,
+                member: if limits.runs_hosted { NamespaceMember::of(tool) } else { None },
             },
             form,
             listing,
@@ -166,6 +181,20 @@ impl FittedTool {
             return Err(violation);
         }
         Ok(arguments)
+    }
+}
+
+impl NamespaceMember {
+    fn of(tool: &Tool) -> Option<Self> {
+        // The namespace of a tool that the bridge runs is only its server's label.
+        let namespace = tool.name.namespace.clone().filter(|_| tool.name.kind != ToolKind::Server)?;
+        let paragraphs: Vec<String> = tool.description.iter().cloned().chain(describe_grammar(tool)).collect();
+        Some(Self {
+            namespace,
+            namespace_description: tool.namespace_description.clone(),
+            name: tool.name.name.clone(),
+            description: paragraphs.join("\n\n"),
+        })
     }
 }
 
@@ -243,12 +272,15 @@ fn describe(tool: &Tool, sent_name: &str) -> String {
     if let (Some(namespace), Some(description)) = (&tool.name.namespace, &tool.namespace_description) {
         paragraphs.push(format!("About {namespace}: {description}"));
     }
-    match &tool.grammar {
-        Some(Grammar::Regex(regex)) => paragraphs.push(format!("The whole input must match this regex:\n{regex}")),
-        Some(Grammar::Lark(rules)) => paragraphs.push(format!("The input must follow this lark grammar:\n{rules}")),
-        None => {}
-    }
+    paragraphs.extend(describe_grammar(tool));
     paragraphs.join("\n\n")
+}
+
+fn describe_grammar(tool: &Tool) -> Option<String> {
+    Some(match tool.grammar.as_ref()? {
+        Grammar::Regex(regex) => format!("The whole input must match this regex:\n{regex}"),
+        Grammar::Lark(rules) => format!("The input must follow this lark grammar:\n{rules}"),
+    })
 }
 
 const PACKED_USAGE: &str = "Put all arguments in `arguments`, as the text of one JSON object that matches this schema:";

@@ -32,8 +32,11 @@ pub(crate) use selection::plain_functions_in;
 pub(crate) use server::{ServerTools, ToolGroup};
 
 use self::selection::Selection;
-use crate::model::{Error, Fate, Notice, ToolName, quoted, tokens};
+use crate::model::{Error, Fate, Notice, ToolKind, ToolName, quoted, tokens};
 use crate::schema::Compiler;
+
+/// Why a hosted tool search is left out.
+pub(crate) const NO_TOOL_SEARCH: &str = "Every tool is offered at once, so there is none to search for.";
 
 /// What a vendor accepts.
 #[derive(Clone, Copy)]
@@ -120,8 +123,10 @@ impl ToolSet {
         }
         let mut hosted = Vec::new();
         let mut dropped_hosted = Vec::new();
-        for tool in selection.hosted().filter(|tool| !server_tools.served.contains(&tool.path)) {
-            match reason_to_drop(tool, limits).map_err(|error| error.within(&tool.path))? {
+        let for_vendor = || selection.hosted().filter(|tool| !server_tools.served.contains(&tool.path));
+        let has_deferred = selection.tools().any(|tool| tool.is_deferred) || for_vendor().any(|tool| tool.is_deferred);
+        for tool in for_vendor() {
+            match reason_to_drop(tool, limits, has_deferred).map_err(|error| error.within(&tool.path))? {
                 Some(reason) => {
                     notices.push(Notice::new(&tool.path, Fate::Dropped, reason));
                     dropped_hosted.push(tool.path.clone());
@@ -162,7 +167,22 @@ impl ToolSet {
     }
 
     pub(crate) fn get(&self, name: &ToolName) -> Option<&FittedTool> {
-        self.tools.get(name)
+        self.tools.get_index(self.index_of(name)?).map(|(_, tool)| tool)
+    }
+
+    /// Finds a tool's place. OpenAI calls a deferred tool that has no namespace under one of the tool's own name.
+    fn index_of(&self, name: &ToolName) -> Option<usize> {
+        let exact = self.tools.get_index_of(name);
+        if exact.is_some() || name.namespace.as_ref() != Some(&name.name) {
+            return exact;
+        }
+        self.tools.get_index_of(&ToolName { namespace: None, ..name.clone() })
+    }
+
+    /// Finds the member of a namespace that a call names.
+    fn member(&self, namespace: &str, name: &str) -> Option<&FittedTool> {
+        let named = |kind| ToolName { kind, namespace: Some(namespace.to_owned()), name: name.to_owned() };
+        [ToolKind::Function, ToolKind::Custom].into_iter().find_map(|kind| self.tools.get(&named(kind)))
     }
 
     /// Finds the tool that `tool_choice` means. That has no field for a namespace, so a name that is unique is enough.
@@ -212,9 +232,10 @@ fn too_many(path: &str, max_declared: usize) -> Error {
 }
 
 /// Says why a hosted tool is dropped, if it is. One that the application could not do without is refused.
-fn reason_to_drop(tool: &HostedTool, limits: ToolLimits) -> Result<Option<&'static str>, Error> {
+fn reason_to_drop(tool: &HostedTool, limits: ToolLimits, has_deferred: bool) -> Result<Option<&'static str>, Error> {
     match tool.kind.as_str() {
-        "tool_search" => Ok(Some("Every tool is offered at once, so there is none to search for.")),
+        // OpenAI refuses a search if no tool is deferred.
+        "tool_search" if !limits.runs_hosted || !has_deferred => Ok(Some(NO_TOOL_SEARCH)),
         _ if limits.runs_hosted => Ok(None),
         kind if tool.runs_at_client() => Err(Error::unsupported(
             "type",

@@ -28,6 +28,7 @@ pub(crate) struct Offer {
 pub(crate) struct VendorCall {
     pub(crate) id: Option<String>,
     pub(crate) name: String,
+    pub(crate) namespace: Option<String>,
     pub(crate) input: Box<RawValue>,
     /// What else the vendor put on it, such as a signature.
     pub(crate) fields: VendorFields,
@@ -42,7 +43,7 @@ impl Offer {
             return Self { set, placed: all.collect(), dispatcher: None };
         }
         let mut chosen = HashSet::new();
-        let candidates = preferred.filter_map(|name| set.tools.get_index_of(name)).chain(all);
+        let candidates = preferred.filter_map(|name| set.index_of(name)).chain(all);
         let mut placed: Vec<usize> = candidates.filter(|index| chosen.insert(*index)).take(max_tools - 1).collect();
         placed.sort_unstable();
 
@@ -60,6 +61,8 @@ impl Offer {
             strict: false,
             leaves_strict_unset: false,
             hosted_fields: HostedFields::new(),
+            is_deferred: false,
+            member: None,
         };
         Self { set, placed, dispatcher: Some(dispatcher) }
     }
@@ -82,7 +85,7 @@ impl Offer {
     }
 
     fn is_dispatched(&self, tool: &ToolName) -> bool {
-        self.has_dispatcher() && self.set.tools.get_index_of(tool).is_some_and(|index| !self.placed.contains(&index))
+        self.has_dispatcher() && self.set.index_of(tool).is_some_and(|index| !self.placed.contains(&index))
     }
 
     /// Lists each tool's declared name, sent name and form.
@@ -140,7 +143,8 @@ impl Offer {
             tool = find(&dispatch.name)?;
             arguments = form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments));
         } else {
-            tool = find(&call.name)?;
+            let member = call.namespace.as_ref().and_then(|namespace| self.set.member(namespace, &call.name));
+            tool = member.map_or_else(|| find(&call.name), Ok)?;
             arguments = tool.read(&call.input);
         }
         let arguments = arguments.map_err(|cause| Violation::Arguments { tool: tool.sent.name.clone(), cause })?;
@@ -155,6 +159,7 @@ impl VendorCall {
         Self {
             id,
             name,
+            namespace: None,
             fields: VendorFields::new(),
             input: serde_json::from_str(arguments).unwrap_or_else(|_| json::raw(&arguments)),
         }

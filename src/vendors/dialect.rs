@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::Prompt;
 use super::prompt::Extras;
 use crate::json;
-use crate::model::{Error, VendorFields, quoted, tokens};
+use crate::model::{Attachment, Error, Format, VendorFields, quoted, tokens};
 
 /// The default is a server of which nothing is known.
 #[derive(Clone, Default, Deserialize)]
@@ -35,7 +35,12 @@ pub(crate) struct Dialect {
     pub(crate) alternate_roles: bool,
     /// Whether it reads files other than images and text. Unset, it is sent them.
     pub(crate) file_parts: Option<bool>,
-    /// Fields of the body, or `messages.NAME` for a field that it puts on a reply and does not take back.
+    /// Whether it reads a PDF as a `document_url` part, whatever `file_parts` says.
+    pub(crate) document_urls: bool,
+    /// The lowest `max_output_tokens` that its Responses route takes, if that differs from OpenAI's.
+    pub(crate) min_output_tokens: Option<u64>,
+    /// Fields of the body, or `messages.NAME` for a field that it puts on a reply and does not take back, or
+    /// `tools.tool_search` for the hosted tool search.
     pub(crate) omit_fields: Vec<String>,
     pub(crate) emulate: Vec<ConstraintField>,
     /// The longest input, for a server that would cut a longer one in silence.
@@ -161,10 +166,29 @@ impl Dialect {
                 is_emulated || self.omits("response_format") || self.omits("text")
             }
             "text.verbosity" => self.omits("verbosity") || self.omits("text"),
+            "top_logprobs" => self.omits(option) || self.omits("logprobs"),
             "reasoning" => self.omits(option) || self.omits("reasoning_effort"),
             "max_output_tokens" => self.omits(option) || self.omits(self.max_tokens_field.name()),
             _ => self.omits(option),
         }
+    }
+
+    /// Whether the server is asked in its own terms for any JSON object.
+    pub(super) fn uses_json_mode(&self, prompt: &Prompt<'_>) -> bool {
+        matches!(prompt.format, Format::JsonObject) && !self.withholds("text.format", prompt.tools.has_tools())
+    }
+
+    /// Refuses a file that the server cannot read.
+    pub(super) fn check_files(&self, files: &[&Attachment]) -> Result<(), Error> {
+        if self.file_parts != Some(false) {
+            return Ok(());
+        }
+        let is_readable =
+            |file: &Attachment| file.is_image() || file.is_text() || (file.is_pdf() && self.document_urls);
+        let Some(file) = files.iter().find(|file| !is_readable(file)) else { return Ok(()) };
+        let readable = if self.document_urls { "images, PDFs and text files" } else { "images and text files" };
+        let message = format!("this model's server reads only {readable}; send the text of {}", quoted(&file.filename));
+        Err(Error::unsupported("input", message))
     }
 
     pub(super) fn omits_from_messages(&self, field: &str) -> bool {
@@ -219,6 +243,10 @@ mod tests {
             ("https://api.openai.com/v1", Some("openai")),
             (" https://EU.api.openai.com:443", Some("openai")),
             ("https://shop.openai.azure.com/openai/deployments/d?api-version=2024-10-21", Some("azure")),
+            ("https://shop.services.ai.azure.com/openai/v1", Some("azure")),
+            ("https://shop.openai.azure.us", Some("azure")),
+            ("https://shop.cognitiveservices.azure.cn", Some("azure")),
+            ("https://shop.services.ai.azure.com.example", None),
             ("http://gpu-box:11434", Some("ollama")),
             ("https://api.openai.com.example/v1", None),
             ("https://notopenrouter.ai", None),

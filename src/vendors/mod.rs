@@ -32,7 +32,7 @@ pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_ve
 pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
-    Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Notice, Passage, Phase, RemoteKind, Usage,
+    Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Logprob, Notice, Passage, Phase, RemoteKind, Usage,
     VendorFields,
 };
 use crate::tools::{ToolSet, VendorCall};
@@ -143,6 +143,8 @@ pub(crate) enum Step {
     MessageStart(Option<Phase>),
     /// What the text is for, where a reply's messages are joined into one. The last counts.
     Phase(Phase),
+    /// The tokens of the next text. Those that no text follows belong to the text before them.
+    Logprobs(Vec<Logprob>),
     Text(String),
     /// The message is whole, so that the items which follow stand after it.
     MessageEnd,

@@ -15,6 +15,8 @@ pub(crate) struct Profile {
     pub(crate) reports_usage: bool,
     /// Whether a thread's tools are set once, so that none can be withheld for one reply.
     pub(crate) freezes_tools: bool,
+    /// The lowest `max_output_tokens` that its API takes.
+    pub(super) min_output_tokens: u64,
     /// What to check when a required call never comes.
     pub(crate) missing_call_hint: &'static str,
     /// Where it differs from [`COMMON`].
@@ -38,6 +40,13 @@ pub(crate) struct OptionRules<'a> {
     pub(crate) has_tools: bool,
 }
 
+impl Profile {
+    /// Returns the lowest `max_output_tokens` at a server. A dialect's own is for an API that has such a minimum.
+    pub(super) fn min_output_tokens(&self, dialect: &Dialect) -> u64 {
+        dialect.min_output_tokens.filter(|_| self.min_output_tokens > 0).unwrap_or(self.min_output_tokens)
+    }
+}
+
 impl OptionRules<'_> {
     /// Returns what becomes of one of the engine's options.
     pub(crate) fn rule(&self, field: &str) -> &'static OptionRule {
@@ -51,8 +60,18 @@ impl OptionRules<'_> {
             name if super::is_vendor_options(name) && name != self.profile.kind => &OTHER_VENDORS,
             _ if option.kind == OptionKind::HostedTool => &HOSTED_TOOL,
             name if option.kind == OptionKind::Foreign && !super::is_vendor_options(name) => &UNKNOWN,
+            "max_output_tokens" if option.value.get().parse().is_ok_and(|limit| self.is_too_low(limit)) => &LOW_LIMIT,
             name => self.rule(name),
         }
+    }
+
+    /// Whether the vendor can be given this `max_output_tokens`.
+    pub(crate) fn takes_token_limit(&self, limit: u64) -> bool {
+        self.is_mapped("max_output_tokens") && !self.is_too_low(limit)
+    }
+
+    fn is_too_low(&self, limit: u64) -> bool {
+        limit < self.profile.min_output_tokens(self.dialect)
     }
 
     /// Whether the option is served in the vendor's own terms.
@@ -67,6 +86,8 @@ const HOSTED_TOOL: OptionRule = rule(
     Refused,
     "No backend is sent this. Remove it, or send the tool `web_search` to /v1/responses with a `responses` backend.",
 );
+const LOW_LIMIT: OptionRule =
+    rule(&[], Emulated, "The vendor gets the lowest limit that it takes, and the bridge cuts the answer.");
 const OTHER_VENDORS: OptionRule = rule(&[], Dropped, "These are another vendor's options.");
 
 pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'static str) -> OptionRule {
@@ -74,6 +95,7 @@ pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'
 }
 
 pub(super) const CONSTRAINT_FIELDS: &[&str] = &["tool_choice", "parallel_tool_calls", "tools.strict", "text.format"];
+pub(super) const LOGPROB_FIELDS: &[&str] = &["logprobs", "top_logprobs"];
 
 /// Every field that the bridge knows, with its fate at a vendor that offers nothing but text and tools.
 const COMMON: &[OptionRule] = &[
@@ -110,7 +132,7 @@ const COMMON: &[OptionRule] = &[
         Dropped,
         "It limits the tools that the bridge runs, and is dropped only if there are none.",
     ),
-    rule(&["top_logprobs"], Refused, "The bridge passes on no log probabilities. Remove this field."),
+    rule(LOGPROB_FIELDS, Refused, "This vendor gives no log probabilities. Do not ask for them, or use another model."),
     rule(&["include"], Dropped, "Only `file_search_call.results` is served, and only with a vector store."),
     rule(&["context_management"], Mapped, "Past the threshold, the bridge has the model summarize the history."),
     rule(&["stop"], Emulated, "The bridge cuts the answer there, and stops the vendor."),

@@ -7,6 +7,7 @@ use hyper::header::HeaderMap;
 use secrecy::ExposeSecret;
 
 use super::{Dialect, Kind, Query};
+use crate::http::DEFAULT_KEEP_ALIVE;
 use crate::model::Secret;
 
 pub(crate) struct BackendSettings {
@@ -46,6 +47,7 @@ pub(crate) struct Timeouts {
     pub(crate) first_byte: Duration,
     pub(crate) idle: Duration,
     pub(crate) overall: Duration,
+    pub(crate) keep_alive: Duration,
 }
 
 impl Default for Timeouts {
@@ -56,6 +58,7 @@ impl Default for Timeouts {
             first_byte: Duration::from_mins(5),
             idle: Duration::from_mins(5),
             overall: Duration::from_mins(15),
+            keep_alive: DEFAULT_KEEP_ALIVE,
         }
     }
 }

@@ -34,7 +34,6 @@ async fn what_cannot_be_honoured_is_refused_by_name() {
 async fn a_field_that_changes_the_answer_is_never_only_a_notice() {
     let rig = Rig::of_all_kinds().await;
     let on_both = [
-        ("top_logprobs", json!(3), "log probabilities"),
         ("audio", json!({"voice": "alloy", "format": "wav"}), "only in text"),
         ("guided_choice", json!(["yes", "no"]), "JSON Schema"),
         ("guided_json", json!({"type": "object"}), "response_format"),
@@ -47,10 +46,9 @@ async fn a_field_that_changes_the_answer_is_never_only_a_notice() {
         ("response_format", json!({"type": "json_object"}), "text.format"),
         ("logit_bias", json!({"7": -100}), "/v1/chat/completions"),
         ("n", json!(2), "one request for each"),
-        ("include", json!(["message.output_text.logprobs"]), "log probabilities"),
+        ("logprobs", json!(true), "`include`"),
     ];
     let on_chat = [
-        ("logprobs", json!(true), "log probabilities"),
         ("web_search_options", json!({}), "web_search"),
         ("input", json!("y"), "`messages`"),
         ("instructions", json!("Be brief."), "system message"),

@@ -1,31 +1,29 @@
-//! The way to the vendor: pooling, TLS, HTTP/2 and proxies.
+//! The way to the vendor: pooling, TLS and proxies.
 
 use std::net::SocketAddr;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
-use hyper::service::service_fn;
-use hyper_util::rt::{TokioExecutor, TokioIo};
 use tokio::io::{AsyncReadExt, AsyncWriteExt, copy_bidirectional};
 use tokio::net::{TcpListener, TcpStream};
 
 use crate::rig::*;
 
-/// A TLS listener before the sandbox, which speaks only HTTP/2 or only HTTP/1.1.
+/// A TLS listener before the sandbox.
 struct Tls {
     base_url: String,
     ca_file: tempfile::NamedTempFile,
 }
 
 impl Tls {
-    async fn before(sandbox: SocketAddr, http2: bool) -> Self {
+    async fn before(sandbox: SocketAddr) -> Self {
         let issued = rcgen::generate_simple_self_signed(["localhost".to_owned()]).unwrap();
         let ca_file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&ca_file, issued.cert.pem()).unwrap();
         let builder = rustls::ServerConfig::builder_with_provider(rustls::crypto::aws_lc_rs::default_provider().into());
         let builder = builder.with_safe_default_protocol_versions().unwrap().with_no_client_auth();
         let mut config = builder.with_single_cert(vec![issued.cert.into()], issued.signing_key.into()).unwrap();
-        config.alpn_protocols = vec![if http2 { b"h2".to_vec() } else { b"http/1.1".to_vec() }];
+        config.alpn_protocols = vec![b"http/1.1".to_vec()];
 
         let acceptor = tokio_rustls::TlsAcceptor::from(Arc::new(config));
         let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
@@ -33,22 +31,9 @@ impl Tls {
         tokio::spawn(async move {
             while let Ok((stream, _)) = listener.accept().await {
                 let Ok(mut stream) = acceptor.accept(stream).await else { continue };
-                if http2 {
-                    let client = hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build_http();
-                    let forward = service_fn(move |mut request: hyper::Request<hyper::body::Incoming>| {
-                        *request.uri_mut() = format!("http://{sandbox}{}", request.uri().path()).parse().unwrap();
-                        *request.version_mut() = hyper::Version::HTTP_11;
-                        client.request(request)
-                    });
-                    tokio::spawn(
-                        hyper::server::conn::http2::Builder::new(TokioExecutor::new())
-                            .serve_connection(TokioIo::new(stream), forward),
-                    );
-                } else {
-                    tokio::spawn(async move {
-                        copy_bidirectional(&mut stream, &mut TcpStream::connect(sandbox).await?).await
-                    });
-                }
+                tokio::spawn(
+                    async move { copy_bidirectional(&mut stream, &mut TcpStream::connect(sandbox).await?).await },
+                );
             }
         });
         Self { base_url, ca_file }
@@ -84,16 +69,14 @@ async fn proxy() -> (SocketAddr, Arc<Mutex<Vec<String>>>) {
 
 #[tokio::test]
 async fn a_private_ca_is_trusted_only_through_ca_file() {
-    for http2 in [false, true] {
-        let vendor = Sandbox::start().await.unwrap();
-        let tls = Tls::before(vendor.address(), http2).await;
-        let setup = Setup { base_url: Some(&tls.base_url), ..Setup::default() };
-        let mut rig = Rig::around(vendor, setup);
-        assert_has(rig.post(json!({"input": "x"})).await.refused(502, "vendor_unreachable"), "certificate");
-        rig.crash_and_restart(Setup { backend: &tls.trusted(), ..setup });
-        for stream in [false, true] {
-            assert_eq!(rig.turn(json!({"input": "x", "stream": stream}), [say("o"), say("k")]).await.text(), "ok");
-        }
+    let vendor = Sandbox::start().await.unwrap();
+    let tls = Tls::before(vendor.address()).await;
+    let setup = Setup { base_url: Some(&tls.base_url), ..Setup::default() };
+    let mut rig = Rig::around(vendor, setup);
+    assert_has(rig.post(json!({"input": "x"})).await.refused(502, "vendor_unreachable"), "certificate");
+    rig.crash_and_restart(Setup { backend: &tls.trusted(), ..setup });
+    for stream in [false, true] {
+        assert_eq!(rig.turn(json!({"input": "x", "stream": stream}), [say("o"), say("k")]).await.text(), "ok");
     }
 }
 
@@ -101,7 +84,7 @@ async fn a_private_ca_is_trusted_only_through_ca_file() {
 async fn https_proxy_is_used_with_its_credentials_unless_no_proxy_matches() {
     for (no_proxy, tunnels) in [("other.example", 1), ("localhost", 0)] {
         let vendor = Sandbox::start().await.unwrap();
-        let tls = Tls::before(vendor.address(), false).await;
+        let tls = Tls::before(vendor.address()).await;
         let (address, seen) = proxy().await;
         let env = [("HTTPS_PROXY", &*format!("http://me:pw@{address}")), ("NO_PROXY", no_proxy)];
         let rig = Rig::around(
@@ -119,17 +102,40 @@ async fn https_proxy_is_used_with_its_credentials_unless_no_proxy_matches() {
 }
 
 #[tokio::test]
-async fn connections_are_reused_but_not_after_five_idle_seconds() {
-    let rig = Rig::start().await;
-    for turn in 0..20 {
-        rig.turn(json!({"input": "x", "stream": turn % 2 == 0}), [say("ok")]).await;
+async fn a_connection_is_used_again_until_it_has_been_idle_for_keep_alive() {
+    for (backend, new_connections) in [("", 1), ("timeouts.keep_alive = '1m'", 0)] {
+        let rig = Rig::with(Setup { backend, ..Setup::default() }).await;
+        for turn in 0..20 {
+            rig.turn(json!({"input": "x", "stream": turn % 2 == 0}), [say("ok")]).await;
+        }
+        // A turn may start while the last reply's end is still being read.
+        let used = rig.vendor.connections();
+        assert!(used <= 4, "{used} connections for 20 turns");
+        tokio::time::sleep(Duration::from_millis(1300)).await;
+        rig.turn(json!({"input": "x"}), [say("ok")]).await;
+        assert_eq!(rig.vendor.connections(), used + new_connections, "{backend}");
     }
-    // A turn may start while the last reply's end is still being read.
-    let used = rig.vendor.connections();
-    assert!(used <= 4, "{used} connections for 20 turns");
-    tokio::time::sleep(Duration::from_millis(4500)).await;
-    rig.turn(json!({"input": "x"}), [say("ok")]).await;
-    assert_eq!(rig.vendor.connections(), used + 1);
+}
+
+#[tokio::test]
+async fn a_get_is_sent_again_when_its_connection_closes_unanswered() {
+    let vendor = Sandbox::start().await.unwrap();
+    let listener = TcpListener::bind("127.0.0.1:0").await.unwrap();
+    let url = format!("http://{}/rebyte/v1", listener.local_addr().unwrap());
+    let sandbox = vendor.address();
+    tokio::spawn(async move {
+        let (mut first, _) = listener.accept().await.unwrap();
+        assert_eq!(first.read_u8().await.unwrap(), b'G');
+        drop(first);
+        while let Ok((mut stream, _)) = listener.accept().await {
+            tokio::spawn(async move { copy_bidirectional(&mut stream, &mut TcpStream::connect(sandbox).await?).await });
+        }
+    });
+    let tail = own_tables("own", "rebyte", &url, "").replace(sandbox::MODEL, sandbox::AGENT);
+    let rig = Rig::around(vendor, Setup { tail: &tail, ..Setup::default() });
+    // The saved agent is read first, so that the turn's instructions can be added to its own.
+    rig.turn(json!({"model": "own", "instructions": "Be brief.", "input": "x"}), [say("ok")]).await;
+    assert_eq!(rig.vendor.requests(), [format!("GET agents/{}", sandbox::AGENT), "POST agents/sessions".to_owned()]);
 }
 
 #[tokio::test]

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Call, Citation, FinishedTurn, IncompleteReason, Item, Message, ToolKind, Usage};
+use crate::model::{Call, Citation, FinishedTurn, IncompleteReason, Item, Logprob, Message, ToolKind, Usage};
 
 pub(super) const ID_PREFIX: &str = "chatcmpl-";
 
@@ -13,10 +13,12 @@ pub(crate) struct Style {
     pub(super) legacy_calls: bool,
     /// A stream ends with a chunk that has the usage.
     pub(super) include_usage: bool,
+    /// A choice has a `logprobs` object, even if the answer has no text.
+    pub(super) has_logprobs: bool,
 }
 
 pub(super) fn completion(turn: &FinishedTurn, style: Style) -> Value {
-    let choice = json!({"index": 0, "message": message(turn, style), "logprobs": null, "finish_reason": finish_reason(turn, style)});
+    let choice = json!({"index": 0, "message": message(turn, style), "logprobs": logprobs(turn, style), "finish_reason": finish_reason(turn, style)});
     let mut completion = json!({
         "id": turn.header.id.with_prefix(ID_PREFIX),
         "object": "chat.completion",
@@ -64,6 +66,20 @@ fn message(turn: &FinishedTurn, style: Style) -> Value {
         None => {}
     }
     message
+}
+
+fn logprobs(turn: &FinishedTurn, style: Style) -> Option<Value> {
+    let tokens = |is_refusal: bool| {
+        let of_items = turn.output.iter().flat_map(|item| match item {
+            Item::Message(message) if message.is_refusal == is_refusal => message.logprobs.as_slice(),
+            _ => &[],
+        });
+        Some(of_items.collect::<Vec<&Logprob>>()).filter(|tokens| !tokens.is_empty())
+    };
+    let content = tokens(false);
+    let refusal = tokens(true);
+    (style.has_logprobs || content.is_some() || refusal.is_some())
+        .then(|| json!({"content": content, "refusal": refusal}))
 }
 
 /// `offset` is the number of characters that stand before the message in the answer.

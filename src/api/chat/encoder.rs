@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::completion::{self, ID_PREFIX, PARAGRAPH_BREAK, Style};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
-use crate::model::{Call, FinishedTurn, Item, TurnEvent};
+use crate::model::{Call, FinishedTurn, Item, Logprob, Message, TurnEvent};
 use crate::server::response::ErrorBody;
 
 pub(super) struct ChatEncoder {
@@ -22,6 +22,8 @@ pub(super) struct ChatEncoder {
     needs_break: bool,
     /// Whether the message that has started is a refusal.
     is_refusal: bool,
+    /// How many of its tokens have been sent.
+    sent_logprobs: usize,
     /// How many characters of content the finished messages have, with the break that follows them.
     offset: usize,
     /// Those of all the messages, which go out together.
@@ -44,7 +46,15 @@ struct Chunk<'a> {
 struct Choice<'a> {
     index: u8,
     delta: Delta<'a>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    logprobs: Option<Logprobs<'a>>,
     finish_reason: Option<&'static str>,
+}
+
+#[derive(Serialize)]
+struct Logprobs<'a> {
+    content: Option<&'a [Logprob]>,
+    refusal: Option<&'a [Logprob]>,
 }
 
 /// Each chunk has one kind of thing, since some clients read only the first that they find.
@@ -74,19 +84,16 @@ impl Encoder for ChatEncoder {
             TurnEvent::Heartbeat => self.push(Delta::Empty {}, frames),
             TurnEvent::ItemStarted { item, .. } => {
                 self.needs_break = self.has_reasoned;
+                self.sent_logprobs = 0;
                 self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
                 if matches!(item, Item::Message(_)) && !self.is_refusal && self.offset > 0 {
                     self.push(Delta::Text { content: PARAGRAPH_BREAK }, frames);
                 }
             }
             TurnEvent::ReasoningPartFinished(_) => self.needs_break = true,
-            TurnEvent::TextDelta(refusal) if self.is_refusal => self.push(Delta::Refusal { refusal }, frames),
-            TurnEvent::TextDelta(content) => self.push(Delta::Text { content }, frames),
+            TurnEvent::TextDelta(text, logprobs) => self.push_text(text, logprobs, frames),
             TurnEvent::ReasoningDelta(text) => self.push_reasoning(text, frames),
-            TurnEvent::ItemFinished { item: Item::Message(message), .. } if !message.is_refusal => {
-                self.annotations.extend(completion::annotations(message, self.offset));
-                self.offset += message.content.text().chars().count() + PARAGRAPH_BREAK.len();
-            }
+            TurnEvent::ItemFinished { item: Item::Message(message), .. } => self.finish_message(message, frames),
             TurnEvent::ItemFinished { item: Item::Call(call), .. } => self.push_call(call, frames),
             TurnEvent::ItemFinished { .. } => {}
             TurnEvent::Finished(turn) => self.push_ending(turn, frames),
@@ -110,9 +117,30 @@ impl ChatEncoder {
             has_reasoned: false,
             needs_break: false,
             is_refusal: false,
+            sent_logprobs: 0,
             offset: 0,
             annotations: Vec::new(),
             calls: 0,
+        }
+    }
+
+    fn push_text(&mut self, text: &str, tokens: &[Logprob], frames: &mut Frames) {
+        let (delta, logprobs) = match self.is_refusal {
+            true => (Delta::Refusal { refusal: text }, Logprobs { content: None, refusal: Some(tokens) }),
+            false => (Delta::Text { content: text }, Logprobs { content: Some(tokens), refusal: None }),
+        };
+        let logprobs = (!tokens.is_empty()).then_some(logprobs);
+        self.push_chunk(&[Choice { index: 0, delta, logprobs, finish_reason: None }], None, frames);
+        self.sent_logprobs += tokens.len();
+    }
+
+    fn finish_message(&mut self, message: &Message, frames: &mut Frames) {
+        if let Some(unsent @ [_, ..]) = message.logprobs.get(self.sent_logprobs..) {
+            self.push_text("", unsent, frames);
+        }
+        if !message.is_refusal {
+            self.annotations.extend(completion::annotations(message, self.offset));
+            self.offset += message.content.text().chars().count() + PARAGRAPH_BREAK.len();
         }
     }
 
@@ -146,7 +174,7 @@ impl ChatEncoder {
     fn push_ending(&mut self, turn: &FinishedTurn, frames: &mut Frames) {
         self.push_annotations(frames);
         let finish_reason = Some(completion::finish_reason(turn, self.style));
-        self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, finish_reason }], None, frames);
+        self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, logprobs: None, finish_reason }], None, frames);
         // Usage goes last, since a later chunk would reset it.
         if let Some(usage) = turn.outcome.usage.filter(|_| self.style.include_usage) {
             self.push_chunk(&[], Some(completion::usage(usage)), frames);
@@ -154,7 +182,7 @@ impl ChatEncoder {
     }
 
     fn push(&self, delta: Delta<'_>, frames: &mut Frames) {
-        self.push_chunk(&[Choice { index: 0, delta, finish_reason: None }], None, frames);
+        self.push_chunk(&[Choice { index: 0, delta, logprobs: None, finish_reason: None }], None, frames);
     }
 
     fn push_chunk(&self, choices: &[Choice<'_>], usage: Option<Value>, frames: &mut Frames) {

@@ -52,7 +52,11 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
     let stop = request::stop(&mut fields, &mut options)?;
     let include_usage = fields.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
 
-    let style = Style { legacy_calls: declared.is_legacy, include_usage: include_usage.flatten().unwrap_or(false) };
+    let style = Style {
+        legacy_calls: declared.is_legacy,
+        include_usage: include_usage.flatten().unwrap_or(false),
+        has_logprobs: options.wants_logprobs(),
+    };
     let client = ClientTraits {
         single_message: true,
         lacks_item_ids: true,
@@ -106,7 +110,14 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             ("verbosity", _) => "text.verbosity",
             ("response_format", _) => "text.format",
             ("function_call", _) => "tool_choice",
-            ("logprobs", _) => "top_logprobs",
+            ("logprobs", _) => {
+                check(fields::parse::<bool>(value).map(drop))?;
+                name
+            }
+            ("top_logprobs", _) => {
+                check(fields::parse::<u64>(value).map(drop))?;
+                name
+            }
             ("web_search_options", _) => {
                 options.add_as(OptionKind::HostedTool, name, value);
                 continue;
@@ -156,7 +167,7 @@ const RESPONSES_FIELDS: &ForeignFields = &[
 ];
 
 /// The options that the engine knows by this API's names. `truncation` is borrowed from Responses.
-const SAME_NAME: [&str; 12] = [
+const SAME_NAME: [&str; 11] = [
     "tool_choice",
     "parallel_tool_calls",
     "safety_identifier",
@@ -164,7 +175,6 @@ const SAME_NAME: [&str; 12] = [
     "prompt_cache_options",
     "prompt_cache_retention",
     "service_tier",
-    "top_logprobs",
     "logit_bias",
     "moderation",
     "reasoning",

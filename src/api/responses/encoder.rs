@@ -81,11 +81,11 @@ impl ResponsesEncoder {
                 self.has_summary_part = false;
                 self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
             }
-            TurnEvent::TextDelta(delta) if self.is_refusal => {
+            TurnEvent::TextDelta(delta, _) if self.is_refusal => {
                 emitter.emit_at("response.refusal.delta", &self.place, Payload::Delta { delta });
             }
-            TurnEvent::TextDelta(delta) => {
-                emitter.emit_at("response.output_text.delta", &self.place, Payload::TextDelta { delta, logprobs: [] });
+            TurnEvent::TextDelta(delta, logprobs) => {
+                emitter.emit_at("response.output_text.delta", &self.place, Payload::TextDelta { delta, logprobs });
             }
             TurnEvent::ReasoningDelta(delta) => {
                 if !self.has_summary_part {
@@ -193,12 +193,12 @@ impl Emitter<'_> {
         let text = message.content.text();
         let part = &MessagePart::new(&text, message);
         match part {
-            MessagePart::OutputText { text, annotations, .. } => {
+            MessagePart::OutputText { text, annotations, logprobs } => {
                 for (annotation_index, annotation) in annotations.iter().enumerate() {
                     let payload = Payload::Annotation { annotation_index, annotation };
                     self.emit_at("response.output_text.annotation.added", place, payload);
                 }
-                self.emit_at("response.output_text.done", place, Payload::TextDone { text, logprobs: [] });
+                self.emit_at("response.output_text.done", place, Payload::TextDone { text, logprobs });
             }
             MessagePart::Refusal { refusal } => {
                 self.emit_at("response.refusal.done", place, Payload::RefusalDone { refusal });

@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use super::output::{Annotation, MessagePart, OutputItem, SummaryPart};
 use super::response::Response;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Logprob};
 use crate::server::response::ErrorBody;
 
 #[derive(Serialize)]
@@ -52,11 +52,11 @@ pub(super) enum Payload<'a> {
     },
     TextDelta {
         delta: &'a str,
-        logprobs: [(); 0],
+        logprobs: &'a [Logprob],
     },
     TextDone {
         text: &'a str,
-        logprobs: [(); 0],
+        logprobs: &'a [Logprob],
     },
     RefusalDone {
         refusal: &'a str,

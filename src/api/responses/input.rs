@@ -79,17 +79,20 @@ impl Parser {
             "agent_message" if !has_ciphertext(json) => self.agent_message(&mut item)?,
             "reasoning" => reasoning(&mut item)?,
             "function_call" => call(&mut item, ToolKind::Function, "arguments")?,
+            "custom_tool_call" if is_x_search(&item) => hosted("custom_tool_call", json)?,
             "custom_tool_call" => call(&mut item, ToolKind::Custom, "input")?,
             "function_call_output" | "custom_tool_call_output" => self.call_output(&mut item)?,
-            "tool_search_call" if is_client_search(&mut item)? => Item::Call(Call {
+            "tool_search_call" if is_client_search(&item) => Item::Call(Call {
                 call_id: call_id(&mut item)?,
                 tool: ToolName::search(),
                 arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
                 caller: None,
             }),
+            // The vendor has searched the request's own tools, so it brings no new one.
+            "tool_search_output" if is_server_search(&item) => hosted("tool_search_output", json)?,
             "tool_search_output" => {
                 let tools = self.load_tools(index, &mut item)?;
-                if !is_client_search(&mut item)? {
+                if !is_client_search(&item) {
                     return Ok(None);
                 }
                 Item::Output(Output { call_id: call_id(&mut item)?, content: search_result(&tools)?.into() })
@@ -155,7 +158,7 @@ impl Parser {
     fn call_output(&mut self, item: &mut Fields<'_>) -> Result<Item, Error> {
         let call_id = item.optional::<String>("call_id")?;
         let content = item.required_nested("output", |output| self.output(output))?;
-        if let Some(call_id) = call_id.filter(|id| !id.is_empty()) {
+        if let Some(call_id) = call_id.filter(|id| !id.is_empty() && !Hosted::is_x_search_id(id)) {
             return Ok(Item::Output(Output { call_id, content }));
         }
         let tool = if item.has("name") {
@@ -305,8 +308,16 @@ fn call_id(item: &mut Fields<'_>) -> Result<String, Error> {
 }
 
 /// Whether the client ran a search. One that another server ran has no `call_id`, and nothing to answer.
-fn is_client_search(item: &mut Fields<'_>) -> Result<bool, Error> {
-    Ok(item.optional::<String>("execution")?.as_deref() != Some("server") && item.has("call_id"))
+fn is_client_search(item: &Fields<'_>) -> bool {
+    !is_server_search(item) && item.has("call_id")
+}
+
+fn is_server_search(item: &Fields<'_>) -> bool {
+    item.iter().any(|(name, value)| name == "execution" && value.get() == r#""server""#)
+}
+
+fn is_x_search(item: &Fields<'_>) -> bool {
+    item.iter().any(|(name, value)| name == "call_id" && fields::parse::<&str>(value).is_ok_and(Hosted::is_x_search_id))
 }
 
 /// Tells the model what a search found. The tools themselves join the turn's, so their names are enough.

@@ -5,7 +5,7 @@ use serde::{Serialize, Serializer};
 use serde_json::{Map, Value};
 
 use super::server_items;
-use crate::model::{Call, Citation, Hosted, Item, Message, Reasoning, ToolKind, TurnId, knowledge_file_id};
+use crate::model::{Call, Citation, Hosted, Item, Logprob, Message, Reasoning, ToolKind, TurnId, knowledge_file_id};
 
 pub(super) struct OutputItem<'a> {
     pub(super) id: String,
@@ -110,21 +110,25 @@ impl Serialize for OutputItem<'_> {
 #[derive(Serialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub(super) enum MessagePart<'a> {
-    OutputText { text: &'a str, annotations: Vec<Annotation<'a>>, logprobs: [(); 0] },
+    OutputText { text: &'a str, annotations: Vec<Annotation<'a>>, logprobs: &'a [Logprob] },
     Refusal { refusal: &'a str },
 }
 
 impl<'a> MessagePart<'a> {
     /// Makes the part as it is announced, before any of its text.
     pub(super) fn empty(message: &Message) -> Self {
-        if message.is_refusal { Self::Refusal { refusal: "" } } else { Self::text("", &[]) }
+        if message.is_refusal { Self::Refusal { refusal: "" } } else { Self::text("", &[], &[]) }
     }
 
     pub(super) fn new(text: &'a str, message: &'a Message) -> Self {
-        if message.is_refusal { Self::Refusal { refusal: text } } else { Self::text(text, &message.citations) }
+        if message.is_refusal {
+            Self::Refusal { refusal: text }
+        } else {
+            Self::text(text, &message.citations, &message.logprobs)
+        }
     }
 
-    fn text(text: &'a str, citations: &'a [Citation]) -> Self {
+    fn text(text: &'a str, citations: &'a [Citation], logprobs: &'a [Logprob]) -> Self {
         let length = if citations.is_empty() { 0 } else { text.chars().count() };
         let annotate = |citation: &'a Citation| match &citation.native {
             Some(native) => Annotation::Native(native),
@@ -138,7 +142,7 @@ impl<'a> MessagePart<'a> {
                 Annotation::UrlCitation { url: &citation.url, title: &citation.title, start_index, end_index }
             }
         };
-        Self::OutputText { text, annotations: citations.iter().map(annotate).collect(), logprobs: [] }
+        Self::OutputText { text, annotations: citations.iter().map(annotate).collect(), logprobs }
     }
 }
 

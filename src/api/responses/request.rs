@@ -1,5 +1,7 @@
 //! Parses the body of `POST /v1/responses`. Parsing is lenient; what a backend supports is decided afterwards.
 
+use std::sync::Arc;
+
 use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
@@ -13,7 +15,8 @@ use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::model::{
-    Blob, Continuation, EffectiveSettings, Error, ErrorKind, Format, Purpose, RequestOptions, TurnRequest, quoted,
+    Blob, ClientTraits, Continuation, EffectiveSettings, Error, ErrorKind, FieldNames, Format, Purpose, RequestOptions,
+    TurnRequest, quoted,
 };
 
 pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
@@ -31,10 +34,7 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
     foreign::check_body(&fields, CHAT_FIELDS)?;
     let mut options = RequestOptions::default();
     add_options(&mut options, &fields, "");
-    if includes(&options, "message.output_text.logprobs") {
-        let message = "the bridge passes on no log probabilities; remove message.output_text.logprobs";
-        return Err(Error::unsupported("include", message));
-    }
+    let field_names = read_included_logprobs(&mut options);
 
     let mut settings = request::settings(&mut fields, true)?;
     settings.background = fields.optional("background")?.unwrap_or(false);
@@ -94,6 +94,7 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
         inspectable_body: settings.store.then(|| body.clone()),
         settings,
         options,
+        client: ClientTraits { field_names, ..ClientTraits::default() },
         ..TurnRequest::default()
     }))
 }
@@ -106,7 +107,7 @@ fn add_options(options: &mut RequestOptions, fields: &Fields<'_>, prefix: &str) 
             "previous_response_id" | "conversation" | "type" | "generate" | "stream_id" => {}
             // The engine knows these from Chat Completions.
             "stop" | "max_tokens" | "max_completion_tokens" if prefix.is_empty() => {}
-            "seed" | "logit_bias" => options.add_foreign(&format!("{prefix}{name}"), value),
+            "seed" | "logit_bias" | "logprobs" => options.add_foreign(&format!("{prefix}{name}"), value),
             _ => options.add(&format!("{prefix}{name}"), value),
         }
     }
@@ -143,6 +144,26 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
     let requested = EffectiveSettings::requested(options, |_| true);
     if !requested.is_unset() {
         echo.insert("requested".to_owned(), json!(requested));
+    }
+}
+
+/// Turns the entry of `include` that asks for log probabilities into the option `logprobs`. Returns the way back.
+fn read_included_logprobs(options: &mut RequestOptions) -> Option<Arc<dyn FieldNames>> {
+    let mut entries: Vec<String> = fields::parse(options.get("include")?).ok()?;
+    entries.extract_if(.., |entry| entry == "message.output_text.logprobs").last()?;
+    options.0.retain(|option| option.name != "include");
+    if !entries.is_empty() {
+        options.add("include", &crate::json::raw(&entries));
+    }
+    options.add("logprobs", &crate::json::raw(&true));
+    Some(Arc::new(IncludedLogprobs))
+}
+
+struct IncludedLogprobs;
+
+impl FieldNames for IncludedLogprobs {
+    fn translate(&self, path: &str) -> String {
+        if path == "logprobs" { "include" } else { path }.to_owned()
     }
 }
 
@@ -197,7 +218,8 @@ const CHAT_FIELDS: &ForeignFields = &[
     (&["web_search_options"], "send the tool `web_search`"),
     (&["logit_bias"], "remove it, or use /v1/chat/completions"),
     (&["n"], "send one request for each answer"),
-    (&["logprobs", "modalities"], "the bridge answers only with text, so remove it"),
+    (&["logprobs"], "add message.output_text.logprobs to `include`"),
+    (&["modalities"], "the bridge answers only with text, so remove it"),
 ];
 
 /// In English, that is about as much as the default `max_message_chars` lets a rebuilt conversation hold.

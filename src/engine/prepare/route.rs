@@ -28,6 +28,7 @@ pub(crate) struct Route {
     pub(crate) vendor_options: Options,
     /// The limit on the answer's tokens, if the vendor cannot be given it.
     pub(crate) token_limit: Option<u64>,
+    pub(crate) wants_logprobs: bool,
 }
 
 impl Route {
@@ -103,10 +104,10 @@ impl Route {
         notices.splice(0..0, notices::of_request(engine, plan, &serving_model, &offer, !server_tools.is_empty())?);
 
         let rules = serving_model.option_rules(offer.has_tools());
-        let token_limit =
-            plan.request.options.get("max_output_tokens").filter(|_| !rules.is_mapped("max_output_tokens"));
+        let options = &plan.request.options;
         Ok(Arc::new(Self {
-            token_limit: token_limit.and_then(|limit| limit.get().parse().ok()),
+            token_limit: options.token_limit().filter(|limit| !rules.takes_token_limit(*limit)),
+            wants_logprobs: options.wants_logprobs(),
             serving_model,
             offer,
             constraints,

@@ -31,7 +31,8 @@ pub(super) fn send_item(
     match item {
         Item::Message(message) if message.encrypted_summary.is_none() => {
             if let Some(unsent) = message.content.text().get(sent_bytes..).filter(|unsent| !unsent.is_empty()) {
-                events.event(TurnEvent::TextDelta(unsent));
+                let logprobs = if sent_bytes == 0 { message.logprobs.as_slice() } else { &[] };
+                events.event(TurnEvent::TextDelta(unsent, logprobs));
             }
         }
         // Reasoning is never held back in part.

@@ -4,8 +4,8 @@ use super::downstream::Downstream;
 use super::events::{send_item, send_rest};
 use super::vendor_reply::{CheckedCall, Reply};
 use crate::model::{
-    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Invocation, Item, Message, Phase, Reasoning, Role,
-    Search, ServerItem, ServerItemKind, TurnEvent, TurnId,
+    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Invocation, Item, Logprob, Message, Phase,
+    Reasoning, Role, Search, ServerItem, ServerItemKind, TurnEvent, TurnId,
 };
 
 /// At most one item is open at a time. The last message and the calls stay unfinished until the turn is committed.
@@ -42,6 +42,7 @@ enum Open {
 struct MessageDraft {
     text: String,
     citations: Vec<Citation>,
+    logprobs: Vec<Logprob>,
     phase: Option<Phase>,
     is_refusal: bool,
     /// Whether the vendor has said that it is whole. It is finished when another item starts.
@@ -132,7 +133,8 @@ impl<'a> OutputBuilder<'a> {
         }
     }
 
-    pub(super) fn add_text(&mut self, delta: &str) {
+    /// Adds text, and takes the tokens with it. Without text, they stay where they are.
+    pub(super) fn add_text(&mut self, delta: &str, logprobs: &mut Vec<Logprob>) {
         if delta.is_empty() {
             return;
         }
@@ -149,7 +151,15 @@ impl<'a> OutputBuilder<'a> {
         }
         if let Open::Message(draft) = &mut self.open {
             draft.text.push_str(delta);
-            self.downstream.event(TurnEvent::TextDelta(delta));
+            self.downstream.event(TurnEvent::TextDelta(delta, logprobs));
+            draft.logprobs.append(logprobs);
+        }
+    }
+
+    /// Moves tokens to the open message, whose text has been sent without them.
+    pub(super) fn add_logprobs(&mut self, logprobs: &mut Vec<Logprob>) {
+        if let Open::Message(draft) = &mut self.open {
+            draft.logprobs.append(logprobs);
         }
     }
 
@@ -225,14 +235,15 @@ impl<'a> OutputBuilder<'a> {
 
     /// Takes the rest of a reply's text, and sends and finishes it, since calls that the bridge runs follow it.
     pub(crate) fn finish_text(&mut self, reply: &mut Reply) {
+        let mut logprobs = reply.take_logprobs();
         let text = std::mem::take(&mut reply.text);
         if !text.is_empty() && !self.streamed_text().is_empty() {
-            self.add_text("\n\n");
+            self.add_text("\n\n", &mut Vec::new());
         }
         if let Some(phase) = reply.phase.take() {
             self.set_phase(phase);
         }
-        self.add_text(&text);
+        self.add_text(&text, &mut logprobs);
         self.cite(&mut std::mem::take(&mut reply.citations));
         reply.is_refusal = false;
         self.finish_open_reasoning();
@@ -295,6 +306,7 @@ impl<'a> OutputBuilder<'a> {
             draft.text.push_str("\n\n");
         }
         draft.text.push_str(&reply.text);
+        draft.logprobs.extend(reply.take_logprobs());
         draft.citations.append(&mut reply.citations);
 
         // With neither a message nor a call, the Agents SDK asks again ten times.
@@ -381,9 +393,9 @@ impl<'a> OutputBuilder<'a> {
         self.deferred.push(Item::Reasoning(reasoning));
     }
 
-    fn message(&self, MessageDraft { text, citations, phase, is_refusal, .. }: MessageDraft) -> Item {
+    fn message(&self, MessageDraft { text, citations, logprobs, phase, is_refusal, .. }: MessageDraft) -> Item {
         let message = Message::new(Role::Assistant, Content::from(text));
-        Item::Message(Message { origin: Some(self.turn), citations, phase, is_refusal, ..message })
+        Item::Message(Message { origin: Some(self.turn), citations, logprobs, phase, is_refusal, ..message })
     }
 
     /// Gives a call its id, and makes its item. A call of an MCP server's tool becomes a request for approval.
@@ -398,12 +410,12 @@ impl<'a> OutputBuilder<'a> {
             false => self.turn.item_id("call", index),
         };
         let caller = call.made.fields.get("caller").filter(|caller| caller.is_object()).cloned().map(Box::new);
-        Item::Call(Call {
-            call_id: call.id.clone(),
-            tool: call.tool.clone(),
-            arguments: call.arguments.clone(),
-            caller,
-        })
+        let mut tool = call.tool.clone();
+        // OpenAI puts a deferred tool into a namespace of its own name, and its Agents SDK finds the tool by that.
+        if tool.namespace.is_none() && call.made.namespace.as_ref() == Some(&call.made.name) {
+            tool.namespace = Some(tool.name.clone());
+        }
+        Item::Call(Call { call_id: call.id.clone(), tool, arguments: call.arguments.clone(), caller })
     }
 
     fn server_item(&self, kind: ServerItemKind) -> Item {

@@ -9,7 +9,7 @@ use super::token_limit::TokenLimit;
 use super::vendor_reply::{Reply, TextFlow};
 use crate::engine::prepare::{Plan, Route};
 use crate::json;
-use crate::model::{Citation, Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Reasoning};
+use crate::model::{Citation, Error, ErrorKind, Fate, IncompleteReason, Logprob, MAX_OPEN_CALLS, Notice, Reasoning};
 use crate::observe::{METRICS, Span, TurnReport};
 use crate::vendors::{Fault, Prompt, Run, Step, vendor_id};
 
@@ -155,6 +155,11 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
                 *conversation = Some(state);
             }
             Step::Text(delta) => return self.take_text(delta),
+            Step::Logprobs(tokens) if self.route.wants_logprobs => self.reply.pending_logprobs.add(tokens),
+            Step::MessageEnd => {
+                self.add_late_logprobs();
+                self.add_to_output(Step::MessageEnd);
+            }
             Step::Phase(phase) => self.reply.phase = Some(phase),
             Step::Refusal => self.reply.is_refusal = true,
             Step::EffectiveSettings(effective_settings) => self.reply.effective_settings = effective_settings,
@@ -168,6 +173,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::End(incomplete) => {
                 let rest = self.stop.take_withheld();
                 self.add_text(&rest);
+                self.add_late_logprobs();
+                self.report_missing_logprobs();
                 self.reply.incomplete = incomplete;
                 return Progress::Ended;
             }
@@ -178,6 +185,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
     /// Adds text up to a stop sequence or the limit on tokens, and ends the reply there.
     fn take_text(&mut self, mut delta: String) -> Progress {
+        self.reply.pending_logprobs.withhold(&delta);
         let is_past_limit = self.token_limit.as_mut().is_some_and(|limit| limit.cut(&mut delta));
         let text = self.stop.feed(delta);
         self.add_text(&text);
@@ -189,6 +197,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             self.add_text(&rest);
             self.reply.incomplete = Some(IncompleteReason::MaxOutputTokens);
         }
+        self.report_missing_logprobs();
         self.reply.is_cut_by_bridge = true;
         self.reply.unchecked_calls.clear();
         Progress::Ended
@@ -217,6 +226,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
     }
 
     fn add_text(&mut self, mut text: &str) {
+        self.reply.logprobs.extend(self.reply.pending_logprobs.release(text));
         if self.reply.text_flow == TextFlow::StreamedIfJson {
             text = text.trim_start();
             self.reply.text_flow = match text.chars().next() {
@@ -237,13 +247,33 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         if self.reply.is_refusal {
             self.output.start_refusal();
         }
-        self.output.add_text(text);
+        self.output.add_text(text, &mut self.reply.logprobs);
+    }
+
+    /// Adds the tokens that came after their text.
+    fn add_late_logprobs(&mut self) {
+        self.reply.logprobs.extend(self.reply.pending_logprobs.release(""));
+        if self.reply.text_flow == TextFlow::Streamed {
+            self.output.add_logprobs(&mut self.reply.logprobs);
+        }
+    }
+
+    /// Some servers ignore the request for log probabilities, which only their reply shows.
+    fn report_missing_logprobs(&mut self) {
+        if !self.route.wants_logprobs || !self.reply.pending_logprobs.are_missing() {
+            return;
+        }
+        let downstream = &mut *self.output.downstream;
+        if downstream.facts.notices.iter().all(|notice| notice.reason != NO_LOGPROBS) {
+            downstream.add_notices(&[Notice::new("logprobs", Fate::Dropped, NO_LOGPROBS)]);
+        }
     }
 
     /// Counts a step against the limits on one reply.
     fn charge(&mut self, step: &Step) -> Result<(), Error> {
         self.bytes += match step {
             Step::Text(text) | Step::Reasoning(text) => text.len(),
+            Step::Logprobs(tokens) => tokens.iter().map(Logprob::weight).sum(),
             Step::MessageStart(_) | Step::ReasoningPart => ITEM_BYTES,
             Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
             Step::Hosted(item) => {
@@ -271,3 +301,4 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
 /// Roughly what an item costs beside its content.
 const ITEM_BYTES: usize = 256;
+const NO_LOGPROBS: &str = "The vendor was asked for log probabilities, and sent none.";

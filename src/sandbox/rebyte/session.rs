@@ -109,9 +109,9 @@ impl Session {
                 self.calls.push(call);
             }
             Some(Beat::Stop | Beat::Cut) => self.listeners.clear(),
-            Some(Beat::Fail) => {
-                self.end_turn("failed", "error", json!({"code": "server_error", "message": "A scripted failure."}))
-            }
+            Some(Beat::Fail) => self.fail("server_error"),
+            Some(Beat::Length) => self.fail("max_output_tokens"),
+            Some(Beat::FailAs(code)) => self.fail(code),
             None if self.calls.is_empty() => {
                 self.end_turn("completed", "usage", json!({"input_tokens": 10, "output_tokens": 5}))
             }
@@ -155,6 +155,10 @@ impl Session {
         item["turn_id"] = self.turn["id"].clone();
         self.emit("turn.item.done", "item", item.clone());
         self.items.push(item);
+    }
+
+    fn fail(&mut self, code: &str) {
+        self.end_turn("failed", "error", json!({"code": code, "message": "A scripted failure."}));
     }
 
     fn end_turn(&mut self, status: &str, field: &str, value: Value) {

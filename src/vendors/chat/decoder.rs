@@ -8,6 +8,7 @@ use super::attached::MessageFields;
 use super::calls::{Calls, Piece};
 use super::ending::Ending;
 use super::lenient::{Json, Object};
+use super::logprobs::AnswerTokens;
 use crate::model::{Citation, IncompleteReason, Usage, shortened};
 use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::sse::SseEvent;
@@ -29,6 +30,7 @@ pub(super) struct ChatDecoder<'a> {
     calls: Calls<'a>,
     fields: MessageFields,
     think_tags: ThinkSplitter,
+    tokens: AnswerTokens,
     /// Where the open reasoning came: the name of a field, or a tag.
     reasoning: Option<&'static str>,
     has_text: bool,
@@ -60,7 +62,9 @@ impl Decoder for ChatDecoder<'_> {
 
         let size_before = (steps.len(), self.calls.bytes_left());
         for choice in choices(&chunk) {
+            let first_step = steps.len();
             self.read_streamed_choice(&choice, steps)?;
+            self.tokens.add(&choice, !self.calls.is_empty(), first_step, steps)?;
         }
         let has_content = size_before != (steps.len(), self.calls.bytes_left());
         self.has_closing_usage = !has_content && (has_usage || self.has_closing_usage);
@@ -79,7 +83,9 @@ impl Decoder for ChatDecoder<'_> {
             let message = choice.object("message");
             let is_whole = message.is_some();
             if let Some(message) = message.or_else(|| choice.object("delta")) {
+                let first_step = steps.len();
                 self.read_message(&message, Shape::Message, steps)?;
+                self.tokens.add(&choice, !self.calls.is_empty(), first_step, steps)?;
             }
             self.read_ending(&choice)?;
             if is_whole {
@@ -106,6 +112,7 @@ impl Decoder for ChatDecoder<'_> {
 
     fn conclude(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.min_input.check(self.usage)?;
+        steps.extend(self.tokens.finish());
         let held = self.think_tags.finish();
         self.add_split(held, steps);
         self.end_reasoning(steps);
@@ -127,6 +134,7 @@ impl<'a> ChatDecoder<'a> {
             calls: Calls::new(tool_names, max_bytes),
             fields: MessageFields::new(max_bytes),
             think_tags: ThinkSplitter::default(),
+            tokens: AnswerTokens::new(max_bytes),
             reasoning: None,
             has_text: false,
             has_deltas: false,

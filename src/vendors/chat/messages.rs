@@ -174,12 +174,14 @@ impl MessageWriter<'_> {
     fn file_part(&self, file: &Attachment) -> Value {
         if file.is_image() {
             let mut image = json!({"url": self.files.data_url(file)});
-            if let Some(detail) = &file.detail {
-                image["detail"] = detail.as_str().into();
+            if let Some(detail) = file.detail.as_deref() {
+                image["detail"] = if detail == ORIGINAL_DETAIL { "high" } else { detail }.into();
             }
             json!({"type": "image_url", "image_url": image})
         } else if file.is_text() {
             text_part(&self.files.text(file))
+        } else if file.is_pdf() && self.dialect.document_urls {
+            json!({"type": "document_url", "document_url": self.files.data_url(file)})
         } else {
             json!({"type": "file", "file": {"filename": file.filename, "file_data": self.files.data_url(file)}})
         }
@@ -247,6 +249,7 @@ fn text_part(text: &str) -> Value {
     json!({"type": "text", "text": text})
 }
 
+pub(super) const ORIGINAL_DETAIL: &str = "original";
 const PARAGRAPH_BREAK: &str = "\n\n";
 /// These stand in for a turn that a template demands and nobody took.
 const ASSISTANTS_FILLER: &str = "OK.";

@@ -5,6 +5,7 @@ mod calls;
 mod decoder;
 mod ending;
 mod lenient;
+mod logprobs;
 mod messages;
 mod request;
 
@@ -16,7 +17,7 @@ use self::request::Completion;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::common::model_list;
-use super::profile::{CONSTRAINT_FIELDS, rule};
+use super::profile::{CONSTRAINT_FIELDS, LOGPROB_FIELDS, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Error;
@@ -44,6 +45,7 @@ pub(super) const KIND: Kind = Kind {
         "return_reasoning",
         "alternate_roles",
         "file_parts",
+        "document_urls",
         "omit_fields",
         "emulate",
         "context_tokens",
@@ -59,10 +61,12 @@ const PROFILE: Profile = Profile {
     tool_limits: ToolLimits { max_tools: 128, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: false,
+    min_output_tokens: 0,
     missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
     option_rules: &[
         rule(CONSTRAINT_FIELDS, Mapped, "Sent, and verified too, since some servers ignore it."),
         rule(SAME_NAME, Mapped, "Sent as it is."),
+        rule(LOGPROB_FIELDS, Mapped, "Sent as it is. The answer has the log probabilities of its text."),
         rule(&["stop"], Mapped, "Sent, and enforced too, since some servers ignore it."),
         rule(&["max_output_tokens"], Mapped, "Sent in the backend's `max_tokens_field`."),
         rule(&["reasoning"], Mapped, "Its `effort` is sent as `reasoning_effort`."),

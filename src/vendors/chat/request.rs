@@ -6,10 +6,10 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decoder::ChatDecoder;
-use super::messages::{Message, MessageWriter};
+use super::messages::{Message, MessageWriter, ORIGINAL_DETAIL};
 use super::{ChatServer, SAME_NAME};
 use crate::json;
-use crate::model::{Attachment, Error, Format, ToolChoice, quoted};
+use crate::model::{Attachment, Error, Fate, Format, Notice, ToolChoice};
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
@@ -58,6 +58,13 @@ const PATH: &str = "chat/completions";
 impl<'a> Call for Completion<'a> {
     type Decoder = ChatDecoder<'a>;
 
+    fn notices(&self) -> Vec<Notice> {
+        let is_original = |file: &&Attachment| file.detail.as_deref() == Some(ORIGINAL_DETAIL);
+        let lowered = self.history.attachments().into_iter().find(is_original);
+        let reason = "Few Chat Completions servers know the detail `original`, so the image is sent with `high`.";
+        lowered.map(|_| Notice::new("detail", Fate::Dropped, reason)).into_iter().collect()
+    }
+
     fn preview(&self) -> Value {
         self.server.api.preview(PATH, &self.body(&Inlined::default()))
     }
@@ -90,14 +97,11 @@ impl<'a> Completion<'a> {
         let dialect = &server.dialect;
         dialect.check_length(&prompt)?;
         // Many chat templates refuse a system message anywhere but first.
-        let history = Rounds::of(&prompt, dialect.system_messages.unwrap_or(SystemPlacement::Merged), dialect.call_ids);
-        let needs_file_part = |file: &&Attachment| !file.is_image() && !file.is_text();
-        if dialect.file_parts == Some(false)
-            && let Some(file) = history.attachments().into_iter().find(needs_file_part)
-        {
-            let name = quoted(&file.filename);
-            let message = format!("this model's server reads only images and text files; send the text of {name}");
-            return Err(Error::unsupported("input", message));
+        let mut history =
+            Rounds::of(&prompt, dialect.system_messages.unwrap_or(SystemPlacement::Merged), dialect.call_ids);
+        dialect.check_files(&history.attachments())?;
+        if dialect.uses_json_mode(&prompt) {
+            history.mention_json(&prompt);
         }
         Ok(Self { server, prompt, history })
     }
@@ -134,10 +138,14 @@ impl<'a> Completion<'a> {
             ("verbosity", "text.verbosity"),
             ("parallel_tool_calls", "parallel_tool_calls"),
             ("stop", "stop"),
+            ("top_logprobs", "top_logprobs"),
         ] {
             if let Some(value) = options.get(option).filter(|_| self.sends(option)) {
                 extras.insert(field, value.to_owned());
             }
+        }
+        if options.wants_logprobs() {
+            extras.insert("logprobs", json::raw(&true));
         }
         let reasoning = json!(options.get("reasoning"));
         if !reasoning["effort"].is_null() && self.sends("reasoning") {

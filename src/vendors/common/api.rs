@@ -17,7 +17,7 @@ use crate::model::{Error, ErrorKind, Secret};
 use crate::observe::{Direction, Recorder};
 use crate::vendors::dialect::ModelList;
 use crate::vendors::fault::{Cause, describe, reason};
-use crate::vendors::{BackendSettings, Fault, Query};
+use crate::vendors::{BackendSettings, Fault, Query, Timeouts};
 
 #[derive(Clone)]
 pub(in crate::vendors) struct Api {
@@ -64,8 +64,9 @@ pub(in crate::vendors) const JSON: &str = "application/json";
 impl Api {
     pub(in crate::vendors) fn new(settings: &BackendSettings, conventions: HttpConventions) -> Result<Self, String> {
         let credential = settings.key.as_ref().or(settings.header_secrets.first());
+        let Timeouts { connect, keep_alive, .. } = settings.timeouts;
         let mut api = Self {
-            client: HttpClient::new(settings.ca_file.as_deref(), settings.timeouts.connect)?,
+            client: HttpClient::with_keep_alive(settings.ca_file.as_deref(), connect, keep_alive)?,
             max_event_bytes: settings.max_event_bytes,
             conventions,
             base_url: settings.base_url.clone(),

@@ -5,6 +5,7 @@ pub(super) mod call;
 mod call_ids;
 pub(super) mod framing;
 pub(super) mod inline;
+pub(super) mod logprobs;
 pub(super) mod message;
 pub(super) mod model_list;
 pub(super) mod reader;

@@ -42,6 +42,8 @@ pub(in crate::vendors) enum Piece<'a> {
 pub(in crate::vendors) struct Answered<'a> {
     pub(in crate::vendors) id: String,
     pub(in crate::vendors) name: Cow<'a, str>,
+    /// Set if `name` is not the tool's sent name, but the one that it has in this namespace.
+    pub(in crate::vendors) namespace: Option<&'a str>,
     pub(in crate::vendors) arguments: Cow<'a, str>,
     /// What this server put on the call.
     pub(in crate::vendors) fields: Option<&'a VendorFields>,
@@ -105,6 +107,7 @@ impl<'a> Rounds<'a> {
                         id: ids.next(&call.call_id, as_made.and_then(|call| call.vendor_id.as_deref())),
                         fields: as_made.map(|call| &call.fields),
                         name: prompt.tools.vendor_tool_name(&call.tool),
+                        namespace: None,
                         arguments: prompt.tools.arguments(call),
                         caller: call.caller.as_deref(),
                         result: Cow::default(),
@@ -147,6 +150,18 @@ impl<'a> Rounds<'a> {
         contents.flat_map(|content| content.attachments()).collect()
     }
 
+    /// Asks for JSON in the instructions, unless they or a message have that word. JSON mode is refused without it.
+    pub(in crate::vendors) fn mention_json(&mut self, prompt: &Prompt<'_>) {
+        if !mentions_json(&self.instructions) && !self.has_message_about_json() {
+            let words = &prompt.phrases.constraints;
+            self.add_instructions(if prompt.tools.has_tools() { words.json_or_call } else { words.json_only });
+        }
+    }
+
+    pub(in crate::vendors) fn has_message_about_json(&self) -> bool {
+        self.rounds.iter().any(|round| matches!(round, Round::Said(_, content) if mentions_json(&content.text())))
+    }
+
     /// Adds to the last round if that is a reply and not among the first `ended`, and otherwise to a new reply.
     fn add_to_reply<T>(&mut self, ended: usize, add: impl FnOnce(&mut Reply<'a>) -> T) -> T {
         if let [.., Round::Reply(reply)] = &mut self.rounds[ended..] {
@@ -180,6 +195,7 @@ impl<'a> Rounds<'a> {
             id: ids.next(&format!("call_rejected_{nth}"), call.id.as_deref()),
             fields: Some(&call.fields),
             name: call.name.chars().map(|c| if is_plain(c) { c } else { '_' }).take(64).collect::<String>().into(),
+            namespace: call.namespace.as_deref(),
             arguments: call.arguments(),
             caller: None,
             result: correction.clone(),
@@ -196,6 +212,10 @@ impl<'a> Rounds<'a> {
             self.rounds.push(Round::Said(Role::User, correction));
         }
     }
+}
+
+fn mentions_json(text: &str) -> bool {
+    text.as_bytes().windows(4).any(|word| word.eq_ignore_ascii_case(b"json"))
 }
 
 /// Returns the name that every message of the assistant has, if they all have the same.

@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use super::logprobs;
 use crate::model::{Citation, Phase};
 use crate::vendors::{Prompt, Step};
 
@@ -19,6 +20,8 @@ pub(in crate::vendors) struct TextDecoder {
     open: String,
     /// The length of the text that we are adding to.
     chars: usize,
+    /// Whether the deltas of the unfinished items have brought their tokens.
+    has_logprobs: bool,
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -60,7 +63,15 @@ impl TextDecoder {
     }
 
     fn new(kind: Kind) -> Self {
-        Self { kind, keeps_files: false, phase: None, is_at_start: true, open: String::new(), chars: 0 }
+        Self {
+            kind,
+            keeps_files: false,
+            phase: None,
+            is_at_start: true,
+            open: String::new(),
+            chars: 0,
+            has_logprobs: false,
+        }
     }
 
     pub(in crate::vendors) fn has_begun(&self) -> bool {
@@ -85,6 +96,15 @@ impl TextDecoder {
         }
     }
 
+    /// Reads the log probabilities that come with the next delta.
+    pub(in crate::vendors) fn delta_logprobs(&mut self, list: &Value, steps: &mut Vec<Step>) {
+        let tokens = logprobs::read(list);
+        if !tokens.is_empty() && !self.is_muted() {
+            self.has_logprobs = true;
+            steps.push(Step::Logprobs(tokens));
+        }
+    }
+
     /// Adds what the deltas left out of a finished item's parts. Returns false if they contradict it.
     pub(in crate::vendors) fn finish(&mut self, item: &Value, parts: &Value, steps: &mut Vec<Step>) -> bool {
         if self.open.is_empty() {
@@ -101,6 +121,7 @@ impl TextDecoder {
         if self.kind == Kind::Answer(Layout::Separate) && !self.is_at_start && self.open.is_empty() {
             steps.push(Step::MessageEnd);
         }
+        self.has_logprobs &= !self.open.is_empty();
         self.begin(&Value::Null);
         agrees
     }
@@ -113,6 +134,10 @@ impl TextDecoder {
             Kind::Answer(_) if part["type"] == "reasoning_text" => return true,
             Kind::Reasoning if self.open.is_empty() => self.is_at_start = true,
             Kind::Answer(_) | Kind::Reasoning => {}
+        }
+        if !self.has_logprobs {
+            let tokens = logprobs::read(&part["logprobs"]);
+            steps.extend((!tokens.is_empty()).then_some(Step::Logprobs(tokens)));
         }
         let streamed = std::mem::take(&mut self.open);
         let mut agrees = true;

@@ -85,7 +85,18 @@ const CODE_FIELDS: [&str; 4] = ["code", "type", "status", "status_code"];
 
 /// Parts of the codes that servers use. The first row that matches wins.
 const CODES: [(Cause, &[&str]); 10] = [
-    (Cause::QuotaSpent, &["insufficient_quota", "insufficient_balance", "billing_", "exceeded_current_quota"]),
+    (
+        Cause::QuotaSpent,
+        &[
+            "insufficient_quota",
+            "insufficient_balance",
+            "billing_",
+            "exceeded_current_quota",
+            "usage_limit",
+            "spend_limit",
+            "credit_balance",
+        ],
+    ),
     (Cause::RateLimited, &["rate_limit", "ratelimit", "too_many_requests", "resource_exhausted"]),
     (Cause::InputTooLong, &["context_length", "context_size", "context_window", "prompt_tokens_exceeded"]),
     (Cause::Overloaded, &["overloaded", "capacity_exceeded", "unavailable", "slow_down"]),
@@ -94,7 +105,10 @@ const CODES: [(Cause, &[&str]); 10] = [
     (Cause::KeyRejected, &["invalid_api_key", "authentication_error", "unauthenticated"]),
     (Cause::NotFound, &["model_not_found", "deploymentnotfound"]),
     (Cause::Other, &["timeout"]),
-    (Cause::InvalidRequest, &["invalid_request", "invalid_prompt", "invalid_argument", "badrequest"]),
+    (
+        Cause::InvalidRequest,
+        &["invalid_request", "invalid_prompt", "invalid_argument", "badrequest", "cyber_policy", "policy_violation"],
+    ),
 ];
 
 /// Returns the HTTP status that an error gives as its code, as OpenRouter's and vLLM's do.

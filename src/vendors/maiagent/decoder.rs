@@ -161,7 +161,13 @@ impl CompletionDecoder {
             if !done {
                 self.calls.push(identity);
             }
-            steps.push(Step::Call(VendorCall { id, name: call.name, input, fields: VendorFields::new() }));
+            steps.push(Step::Call(VendorCall {
+                id,
+                name: call.name,
+                namespace: None,
+                input,
+                fields: VendorFields::new(),
+            }));
         }
         Ok(())
     }

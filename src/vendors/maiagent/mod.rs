@@ -60,6 +60,7 @@ const PROFILE: Profile = Profile {
     tool_limits: ToolLimits { max_tools: 20, schemas: Schemas::Recased { max_chars: 4000 }, ..ToolLimits::PLAIN },
     reports_usage: false,
     freezes_tools: false,
+    min_output_tokens: 0,
     missing_call_hint: "MaiAgent ignores tools unless the assistant is in Agent mode and its model can call tools; \
                         `responses-bridge check --live` shows the mode",
     option_rules: &[rule(&["maiagent"], Mapped, "Sent as `sender`, `queryMetadata` and `metadata` on every message.")],

@@ -7,7 +7,7 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::session::State;
-use crate::model::{Error, ErrorKind, quoted};
+use crate::model::{Error, ErrorKind, IncompleteReason, quoted};
 use crate::tools::VendorCall;
 use crate::vendors::common::api;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
@@ -81,6 +81,7 @@ impl Decoder for TurnDecoder {
         if !turn_id.is_null() && !self.follows(turn_id) {
             return Ok(());
         }
+        let usage = event.turn.get("usage").filter(|usage| !usage.is_null()).unwrap_or(&event.usage);
         match (kind, event.delta, event.session) {
             ("turn.output_text.delta", Value::String(delta), _) => {
                 self.end_reasoning(steps);
@@ -100,10 +101,8 @@ impl Decoder for TurnDecoder {
                 let calls = self.calls(&session)?;
                 self.wait_for(calls, steps);
             }
-            ("turn.completed", ..) => {
-                self.complete(event.turn.get("usage").filter(|usage| !usage.is_null()).unwrap_or(&event.usage), steps)
-            }
-            ("turn.failed" | "turn.cancelled", ..) => return Err(turn_fault(&event.turn)),
+            ("turn.completed", ..) => self.complete(usage, None, steps),
+            ("turn.failed" | "turn.cancelled", ..) => self.complete(usage, Some(early_end(&event.turn)?), steps),
             ("failed", _, Some(session)) => return Err(Fault::reported(&session.error)),
             ("error", ..) => return Err(Fault::reported(&event.error)),
             _ => {}
@@ -190,14 +189,14 @@ impl TurnDecoder {
     pub(super) fn wait_for(&mut self, calls: Vec<VendorCall>, steps: &mut Vec<Step>) {
         if !calls.is_empty() {
             steps.extend(calls.into_iter().map(Step::Call));
-            self.complete(&Value::Null, steps);
+            self.complete(&Value::Null, None, steps);
         }
     }
 
-    pub(super) fn complete(&mut self, usage: &Value, steps: &mut Vec<Step>) {
+    pub(super) fn complete(&mut self, usage: &Value, incomplete: Option<IncompleteReason>, steps: &mut Vec<Step>) {
         self.end_reasoning(steps);
         steps.extend(common::usage::read(usage).map(Step::Usage));
-        steps.extend([Step::Thread(self.state.to_string()), Step::End(None)]);
+        steps.extend([Step::Thread(self.state.to_string()), Step::End(incomplete)]);
         self.progress = Progress::Done;
     }
 
@@ -216,9 +215,11 @@ impl TurnDecoder {
     }
 }
 
-pub(super) fn turn_fault(turn: &Value) -> Fault {
+/// Reads a turn that has failed or was cancelled. One that reached the token limit fails too, but its answer stands.
+pub(super) fn early_end(turn: &Value) -> Result<IncompleteReason, Fault> {
     match &turn["error"] {
-        Value::Null => Fault::unknown(Error::vendor(ErrorKind::VendorFailed, "the turn was stopped at Rebyte")),
-        error => Fault::reported(error),
+        Value::Null => Err(Fault::unknown(Error::vendor(ErrorKind::VendorFailed, "the turn was stopped at Rebyte"))),
+        error if error["code"] == "max_output_tokens" => Ok(IncompleteReason::MaxOutputTokens),
+        error => Err(Fault::reported(error)),
     }
 }

@@ -44,6 +44,7 @@ const PROFILE: Profile = Profile {
     tool_limits: ToolLimits { is_reserved, authority: ToolAuthority::Both, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: true,
+    min_output_tokens: 0,
     missing_call_hint: "Rebyte cannot force a call, so its model must choose to make one",
     option_rules: &[
         rule(

@@ -4,8 +4,9 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::decoder::{TurnDecoder, turn_fault};
+use super::decoder::{TurnDecoder, early_end};
 use super::session::{Session, State};
+use crate::model::IncompleteReason;
 use crate::tools::VendorCall;
 use crate::vendors::common::api::Api;
 use crate::vendors::{Fault, Step};
@@ -25,7 +26,7 @@ pub(super) async fn recover(api: &Api, decoder: &mut TurnDecoder, steps: &mut Ve
                 }
                 match ending {
                     Ending::Waits(calls) => decoder.wait_for(calls, steps),
-                    Ending::Completed(turn) => decoder.complete(&turn["usage"], steps),
+                    Ending::Ended(turn, incomplete) => decoder.complete(&turn["usage"], incomplete, steps),
                 }
                 return Ok(());
             }
@@ -48,7 +49,7 @@ struct StoredTurn {
 
 enum Ending {
     Waits(Vec<VendorCall>),
-    Completed(Value),
+    Ended(Value, Option<IncompleteReason>),
 }
 
 /// Reads the stored turn, or `None` while it runs. An error means only that this poll failed.
@@ -59,8 +60,8 @@ async fn poll(session: &Session<'_>, decoder: &mut TurnDecoder) -> Result<Option
     };
     let status = turn["status"].as_str().filter(|_| decoder.follows(&turn["id"]));
     let ending = match status {
-        Some("completed") => Ok(Ending::Completed(turn)),
-        Some("failed" | "cancelled") => Err(turn_fault(&turn)),
+        Some("completed") => Ok(Ending::Ended(turn, None)),
+        Some("failed" | "cancelled") => early_end(&turn).map(|reason| Ending::Ended(turn, Some(reason))),
         _ => match decoder.calls(&serde_json::from_slice(&session.read().await?).map_err(Fault::unreadable)?) {
             Ok(calls) if calls.is_empty() => return Ok(None),
             calls => calls.map(Ending::Waits),

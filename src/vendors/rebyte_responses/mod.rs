@@ -39,6 +39,7 @@ const PROFILE: Profile = Profile {
     tool_limits: ToolLimits { authority: ToolAuthority::Agent, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: true,
+    min_output_tokens: 0,
     missing_call_hint: "The tool must be among the agent's client tools; `responses-bridge check --live` compares them",
     option_rules: &[rule(&["tools"], Mapped, "Never sent. A tool that the model's `client_tools` lack is refused.")],
     own_fields: &[],

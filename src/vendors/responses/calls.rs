@@ -29,6 +29,7 @@ struct Draft {
     output_index: Option<u64>,
     call_id: String,
     name: String,
+    namespace: String,
     /// The deltas, joined.
     streamed: String,
     /// The arguments as an event or an item has stated them whole.
@@ -164,13 +165,24 @@ impl Draft {
             }
         }
         let field_bytes = json::bytes(&fields).len();
-        Self { call_id: text(&item["call_id"]), name, stated, fields, field_bytes, ..Self::at(address) }
+        Self {
+            call_id: text(&item["call_id"]),
+            name,
+            namespace: text(&item["namespace"]),
+            stated,
+            fields,
+            field_bytes,
+            ..Self::at(address)
+        }
     }
 
     fn absorb(&mut self, news: Self) {
-        for (known, new) in
-            [(&mut self.item_id, news.item_id), (&mut self.call_id, news.call_id), (&mut self.name, news.name)]
-        {
+        for (known, new) in [
+            (&mut self.item_id, news.item_id),
+            (&mut self.call_id, news.call_id),
+            (&mut self.name, news.name),
+            (&mut self.namespace, news.namespace),
+        ] {
             if !new.is_empty() {
                 *known = new;
             }
@@ -199,7 +211,7 @@ impl Draft {
 
     fn bytes(&self) -> usize {
         let arguments = self.streamed.len().max(self.stated.len());
-        self.item_id.len() + self.call_id.len() + self.name.len() + arguments + self.field_bytes
+        self.item_id.len() + self.call_id.len() + self.name.len() + self.namespace.len() + arguments + self.field_bytes
     }
 
     fn into_call(self) -> Result<VendorCall, Fault> {
@@ -208,7 +220,8 @@ impl Draft {
         }
         let arguments = if self.stated.is_empty() { &self.streamed } else { &self.stated };
         let id = Some(self.call_id).filter(|id| !id.is_empty());
-        Ok(VendorCall { fields: self.fields, ..VendorCall::from_text(id, self.name, arguments) })
+        let namespace = Some(self.namespace).filter(|namespace| !namespace.is_empty());
+        Ok(VendorCall { namespace, fields: self.fields, ..VendorCall::from_text(id, self.name, arguments) })
     }
 }
 

@@ -72,6 +72,7 @@ struct Event<'a> {
     #[serde(borrow)]
     summary_index: Option<&'a RawValue>,
     delta: Value,
+    logprobs: Value,
     item: Value,
     response: Value,
     error: Value,
@@ -88,7 +89,10 @@ impl Decoder for ResponseDecoder {
         // Text deltas are most of a stream, so the fields that only other events have are read apart.
         let all_fields = || parse::<Value>(data);
         match (kind.strip_prefix("response.").unwrap_or(kind), event.delta) {
-            ("output_text.delta", Value::String(delta)) => self.add_text(delta, steps),
+            ("output_text.delta", Value::String(delta)) => {
+                self.answer.delta_logprobs(&event.logprobs, steps);
+                self.add_text(delta, steps);
+            }
             ("refusal.delta", Value::String(delta)) if !delta.is_empty() => {
                 steps.push(Step::Refusal);
                 self.add_text(delta, steps);
@@ -177,7 +181,7 @@ impl ResponseDecoder {
         let mut copies = self.finished.clone();
         for item in response.get_mut("output").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default() {
             match copies.get_mut(item_type(&item)) {
-                Some(count @ 1..) => *count -= 1,
+                Some(count @ 1..) if !self.is_call(&item) => *count -= 1,
                 _ if self.is_call(&item) => listed_calls.push(item),
                 _ => self.finish_item(item, steps),
             }
@@ -219,7 +223,8 @@ impl ResponseDecoder {
     /// Whether the model waits for the result of this item, and the client could not be given it as a hosted one.
     fn is_call(&self, item: &Value) -> bool {
         match item_type(item) {
-            "function_call" | "custom_tool_call" => true,
+            "function_call" => true,
+            "custom_tool_call" => !item["call_id"].as_str().is_some_and(Hosted::is_x_search_id),
             "message" | "reasoning" => false,
             "tool_search_call" => item["execution"] == "client",
             _ => !self.passes_hosted && CLIENT_CALLS.contains(&item_type(item)) && hosted(item).awaits_client(),
@@ -304,7 +309,9 @@ impl MessageEvents {
         }
         match event.get_mut("annotation") {
             Some(annotation) => self.annotations.push(annotation.take()),
-            None => self.parts.push(json!({"text": event["text"], "refusal": event["refusal"]})),
+            None => self
+                .parts
+                .push(json!({"text": event["text"], "refusal": event["refusal"], "logprobs": event["logprobs"]})),
         }
         Ok(())
     }

@@ -4,6 +4,7 @@ mod calls;
 mod decoder;
 mod ending;
 mod request;
+mod tools;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ pub(super) use self::request::SchemaFormat;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::common::model_list;
-use super::profile::{CONSTRAINT_FIELDS, rule};
+use super::profile::{CONSTRAINT_FIELDS, LOGPROB_FIELDS, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Error;
@@ -34,7 +35,16 @@ pub(super) const KIND: Kind = Kind {
     default_url: None,
     usual_path: "/v1",
     needs_key: false,
-    own_settings: &["dialect", "system_messages", "call_ids", "omit_fields", "emulate", "context_tokens"],
+    own_settings: &[
+        "dialect",
+        "system_messages",
+        "call_ids",
+        "file_parts",
+        "min_output_tokens",
+        "omit_fields",
+        "emulate",
+        "context_tokens",
+    ],
     check_target: |target| registry::check_model_name(target, "the model's name as the server knows it"),
     model_options: Some("More fields for each request."),
     request_options: None,
@@ -46,11 +56,14 @@ const PROFILE: Profile = Profile {
     tool_limits: ToolLimits { runs_hosted: true, ..ToolLimits::PLAIN },
     reports_usage: true,
     freezes_tools: false,
+    min_output_tokens: MIN_OUTPUT_TOKENS,
     missing_call_hint: "Check that the server has tool calling turned on, and that the model can call tools",
     option_rules: &[
         rule(CONSTRAINT_FIELDS, Mapped, "Sent, and verified too, since some servers ignore it."),
         rule(SAME_NAME, Mapped, "Sent as it is."),
         rule(&["text.verbosity"], Mapped, "Sent as it is."),
+        rule(&["max_output_tokens"], Mapped, "Sent. Below the backend's `min_output_tokens`, it is emulated."),
+        rule(LOGPROB_FIELDS, Mapped, "Asked for in `include`. The answer has the log probabilities of its text."),
     ],
     own_fields: &[
         "model",
@@ -67,13 +80,15 @@ const PROFILE: Profile = Profile {
     ],
 };
 
+/// OpenAI refuses a lower limit, and so does the schema of Open Responses.
+const MIN_OUTPUT_TOKENS: u64 = 16;
+
 /// The options that have the same name and meaning at the server.
 const SAME_NAME: &[&str] = &[
     "temperature",
     "top_p",
     "presence_penalty",
     "frequency_penalty",
-    "max_output_tokens",
     "max_tool_calls",
     "reasoning",
     "include",
@@ -100,8 +115,7 @@ impl Backend for ResponsesServer {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        self.dialect.check_length(prompt)?;
-        Ok(ResponseRequest::new(self, *prompt).into_run())
+        Ok(ResponseRequest::new(self, *prompt)?.into_run())
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

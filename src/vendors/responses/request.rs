@@ -3,15 +3,18 @@
 use std::borrow::Cow;
 
 use async_trait::async_trait;
+use indexmap::IndexSet;
 use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decoder::{ENCRYPTED, PLAIN_TEXT};
-use super::{ResponseDecoder, ResponsesServer, SAME_NAME};
+use super::tools::{Tool, Tools};
+use super::{PROFILE, ResponseDecoder, ResponsesServer, SAME_NAME};
 use crate::json;
-use crate::model::{Content, Digest, Format, Hosted, Item, Part, Phase, Reasoning, Role, ToolChoice, VendorFields};
-use crate::tools::HostedFields;
+use crate::model::{
+    Content, Digest, Error, Format, Hosted, Item, Notice, Part, Phase, Reasoning, Role, ToolChoice, VendorFields,
+};
 use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
@@ -25,6 +28,7 @@ pub(super) struct ResponseRequest<'a> {
     server: &'a ResponsesServer,
     prompt: Prompt<'a>,
     history: Rounds<'a>,
+    tools: Tools<'a>,
 }
 
 #[derive(Serialize)]
@@ -35,8 +39,8 @@ struct Body<'a> {
     input: Vec<InputItem<'a>>,
     stream: bool,
     store: bool,
-    #[serde(skip_serializing_if = "Vec::is_empty")]
-    tools: Vec<Tool<'a>>,
+    #[serde(skip_serializing_if = "<[_]>::is_empty")]
+    tools: &'a [Tool<'a>],
     #[serde(flatten)]
     extras: Extras<'a>,
 }
@@ -52,6 +56,8 @@ enum InputItem<'a> {
     },
     FunctionCall {
         call_id: &'a str,
+        #[serde(skip_serializing_if = "Option::is_none")]
+        namespace: Option<&'a str>,
         name: &'a str,
         arguments: &'a str,
         #[serde(skip_serializing_if = "Option::is_none")]
@@ -76,22 +82,6 @@ enum InputItem<'a> {
 enum ItemContent<'a> {
     Text(Cow<'a, str>),
     Parts(Vec<Value>),
-}
-
-#[derive(Serialize)]
-#[serde(tag = "type", rename_all = "snake_case")]
-enum Tool<'a> {
-    Function {
-        name: &'a str,
-        description: &'a str,
-        parameters: &'a RawValue,
-        #[serde(skip_serializing_if = "Option::is_none")]
-        strict: Option<bool>,
-        #[serde(flatten)]
-        hosted_fields: &'a HostedFields,
-    },
-    #[serde(untagged)]
-    Hosted(&'a RawValue),
 }
 
 /// The fields of a `json_schema` format.
@@ -119,6 +109,10 @@ const PATH: &str = "responses";
 impl Call for ResponseRequest<'_> {
     type Decoder = ResponseDecoder;
 
+    fn notices(&self) -> Vec<Notice> {
+        self.tools.notice().into_iter().collect()
+    }
+
     fn preview(&self) -> Value {
         self.server.api.preview(PATH, &self.body(&Inlined::default()))
     }
@@ -126,11 +120,15 @@ impl Call for ResponseRequest<'_> {
     async fn send(self) -> Result<Reader<ResponseDecoder>, Fault> {
         let api = &self.server.api;
         let prompt = self.prompt;
-        let files = Inlined::load(prompt.files, self.history.attachments()).await?;
+        let files = match self.quotes_text_files() {
+            true => Inlined::load_with_text(prompt.files, self.history.attachments()).await?,
+            false => Inlined::load(prompt.files, self.history.attachments()).await?,
+        };
         let body = self.body(&files);
         let mut decoder = ResponseDecoder::new(api, &prompt);
         decoder.max_tokens = body.extras.get("max_output_tokens").and_then(|limit| limit.get().parse().ok());
-        decoder.min_input = MinInputTokens::of(&self.server.dialect, &prompt, &self.history, None);
+        let text_files = self.quotes_text_files().then_some(&files);
+        decoder.min_input = MinInputTokens::of(&self.server.dialect, &prompt, &self.history, text_files);
         let body = json::bytes(&body);
         // Neither is needed while the vendor answers.
         drop(files);
@@ -143,9 +141,20 @@ impl Call for ResponseRequest<'_> {
 }
 
 impl<'a> ResponseRequest<'a> {
-    pub(super) fn new(server: &'a ResponsesServer, prompt: Prompt<'a>) -> Self {
-        let system_messages = server.dialect.system_messages.unwrap_or(SystemPlacement::InPlace);
-        Self { server, prompt, history: Rounds::of(&prompt, system_messages, server.dialect.call_ids) }
+    /// Fails if the server would lose a part of the prompt.
+    pub(super) fn new(server: &'a ResponsesServer, prompt: Prompt<'a>) -> Result<Self, Error> {
+        let dialect = &server.dialect;
+        dialect.check_length(&prompt)?;
+        let system_messages = dialect.system_messages.unwrap_or(SystemPlacement::InPlace);
+        let mut history = Rounds::of(&prompt, system_messages, dialect.call_ids);
+        dialect.check_files(&history.attachments())?;
+        // OpenAI looks for the word only in `input`, so the instructions become its first message.
+        if dialect.uses_json_mode(&prompt) && !history.has_message_about_json() {
+            history.mention_json(&prompt);
+            let instructions = std::mem::take(&mut history.instructions).into_owned();
+            history.rounds.insert(0, Round::Said(Role::System, Cow::Owned(instructions.into())));
+        }
+        Ok(Self { server, prompt, history, tools: Tools::of(&prompt, dialect) })
     }
 
     fn body(&self, files: &Inlined) -> Body<'_> {
@@ -153,42 +162,55 @@ impl<'a> ResponseRequest<'a> {
         for round in &self.history.rounds {
             match round {
                 Round::Said(role, content) => {
-                    input.push(InputItem::Message { role: *role, content: item_content(content, files), phase: None })
+                    input.push(InputItem::Message { role: *role, content: self.content(content, files), phase: None })
                 }
                 Round::Reply(reply) => self.add_reply(reply, files, &mut input),
             }
         }
-        let tools = self.tools();
-        let mut extras = self.prompt.extras(SAME_NAME);
-        if let Some(text) = self.text() {
-            extras.insert("text", text);
-        }
-        if !tools.is_empty() {
-            if let Some(choice) = self.tool_choice().filter(|_| self.sends("tool_choice")) {
-                extras.insert("tool_choice", json::raw(&choice));
-            }
-            if let Some(parallel) = self.prompt.options.get("parallel_tool_calls")
-                && self.sends("parallel_tool_calls")
-            {
-                extras.insert("parallel_tool_calls", parallel.to_owned());
-            }
-        }
-        if !self.sends("reasoning") && self.prompt.options.get("reasoning").is_some() {
-            extras.shift_remove("reasoning");
-        }
-        self.server.dialect.omit_from(&mut extras, &self.prompt);
         Body {
             model: &self.prompt.target.id,
             instructions: &self.history.instructions,
             input,
             stream: self.prompt.stream,
             store: false,
-            tools,
-            extras,
+            tools: &self.tools.declared,
+            extras: self.extras(),
         }
     }
 
-    fn add_reply<'r>(&self, reply: &'r Reply<'_>, files: &Inlined, input: &mut Vec<InputItem<'r>>) {
+    fn extras(&self) -> Extras<'a> {
+        let dialect = &self.server.dialect;
+        let options = self.prompt.options;
+        let mut extras = self.prompt.extras(SAME_NAME);
+        if let Some(text) = self.text() {
+            extras.insert("text", text);
+        }
+        if let Some(limit) = options.token_limit() {
+            extras.insert("max_output_tokens", json::raw(&limit.max(PROFILE.min_output_tokens(dialect))));
+        }
+        if options.wants_logprobs() {
+            let included = extras.get("include").and_then(|list| serde_json::from_str(list.get()).ok());
+            let mut included: IndexSet<String> = included.unwrap_or_default();
+            included.insert("message.output_text.logprobs".to_owned());
+            extras.insert("include", json::raw(&included));
+            extras.extend(options.get("top_logprobs").map(|count| ("top_logprobs", count.to_owned())));
+        }
+        if !self.tools.declared.is_empty() {
+            if let Some(choice) = self.tool_choice().filter(|_| self.sends("tool_choice")) {
+                extras.insert("tool_choice", json::raw(&choice));
+            }
+            if let Some(parallel) = options.get("parallel_tool_calls").filter(|_| self.sends("parallel_tool_calls")) {
+                extras.insert("parallel_tool_calls", parallel.to_owned());
+            }
+        }
+        if !self.sends("reasoning") && options.get("reasoning").is_some() {
+            extras.shift_remove("reasoning");
+        }
+        dialect.omit_from(&mut extras, &self.prompt);
+        extras
+    }
+
+    fn add_reply<'r>(&'r self, reply: &'r Reply<'_>, files: &Inlined, input: &mut Vec<InputItem<'r>>) {
         let mut items: Vec<InputItem> = reply.pieces.iter().filter_map(|piece| self.piece(piece)).collect();
         let ends_with_reasoning = |items: &[InputItem]| matches!(items, [.., InputItem::Reasoning(_)]);
         // OpenAI refuses reasoning that leads to nothing. If messages were joined, it led to the end of the one message.
@@ -203,9 +225,14 @@ impl<'a> ResponseRequest<'a> {
         // A caller names a hosted item, so it goes only where that item does.
         let replayed_caller = |call: &'r Answered<'_>| call.caller.filter(|_| self.passes_hosted());
         for call in &reply.calls {
+            let (namespace, name) = match call.namespace {
+                Some(namespace) => (Some(namespace), call.name.as_ref()),
+                None => self.tools.called_as(&call.name),
+            };
             input.push(InputItem::FunctionCall {
                 call_id: &call.id,
-                name: &call.name,
+                namespace,
+                name,
                 arguments: &call.arguments,
                 caller: replayed_caller(call).filter(|_| attached_caller(call).is_none()),
                 fields: call.fields,
@@ -214,7 +241,7 @@ impl<'a> ResponseRequest<'a> {
         for call in &reply.calls {
             input.push(InputItem::FunctionCallOutput {
                 call_id: &call.id,
-                output: item_content(&call.result, files),
+                output: self.content(&call.result, files),
                 caller: attached_caller(call).or(replayed_caller(call)),
             });
         }
@@ -224,6 +251,14 @@ impl<'a> ResponseRequest<'a> {
         !self.prompt.tools.set.hosted.is_empty()
     }
 
+    fn takes_back(&self, hosted: &Hosted) -> bool {
+        if hosted.is_tool_search() {
+            return self.tools.has_search;
+        }
+        // A search of xAI has no result in its item, and as input it would be a call that lacks its output.
+        hosted.is_encrypted_message() || (self.passes_hosted() && !hosted.is_x_search())
+    }
+
     fn piece<'r>(&self, piece: &'r Piece<'_>) -> Option<InputItem<'r>> {
         match piece {
             Piece::Text(text, phase) => {
@@ -231,9 +266,7 @@ impl<'a> ResponseRequest<'a> {
                 Some(InputItem::Message { role: Role::Assistant, content, phase: *phase })
             }
             Piece::Auxiliary(Item::Reasoning(reasoning)) => self.reasoning(reasoning).map(InputItem::Reasoning),
-            Piece::Auxiliary(Item::Hosted(hosted)) if self.passes_hosted() || hosted.is_encrypted_message() => {
-                Some(InputItem::Hosted(hosted))
-            }
+            Piece::Auxiliary(Item::Hosted(hosted)) if self.takes_back(hosted) => Some(InputItem::Hosted(hosted)),
             Piece::Auxiliary(_) => None,
         }
     }
@@ -249,26 +282,6 @@ impl<'a> ResponseRequest<'a> {
         }
         let encrypted = payload.strip_prefix(ENCRYPTED)?;
         Some(json!({"type": "reasoning", "summary": parts("summary_text"), "encrypted_content": encrypted}))
-    }
-
-    fn tools(&self) -> Vec<Tool<'a>> {
-        let functions = self.prompt.callable_tools().map(|tool| Tool::Function {
-            name: &tool.name,
-            description: &tool.description,
-            parameters: &tool.schema,
-            strict: (!tool.leaves_strict_unset).then_some(tool.strict && self.sends("tools.strict")),
-            hosted_fields: &tool.hosted_fields,
-        });
-        let is_allowed = |tool: &&RawValue| match self.prompt.tool_choice {
-            ToolChoice::None => false,
-            ToolChoice::Allowed { hosted, .. } => {
-                let tool: Value = serde_json::from_str(tool.get()).unwrap_or_default();
-                hosted.iter().any(|listed| ["type", "server_label"].iter().all(|field| listed[field] == tool[field]))
-            }
-            _ => true,
-        };
-        let hosted = self.prompt.tools.set.hosted.iter().map(Box::as_ref).filter(is_allowed).map(Tool::Hosted);
-        functions.chain(hosted).collect()
     }
 
     fn sends(&self, option: &str) -> bool {
@@ -307,21 +320,29 @@ impl<'a> ResponseRequest<'a> {
         }
         (!text.is_empty()).then(|| json::raw(&text))
     }
-}
 
-fn item_content<'c>(content: &'c Content, files: &Inlined) -> ItemContent<'c> {
-    if content.attachments().next().is_none() {
-        return ItemContent::Text(content.text());
+    /// Whether text files go as text, because the server has no parts for files.
+    fn quotes_text_files(&self) -> bool {
+        self.server.dialect.file_parts == Some(false)
     }
-    let parts = content.0.iter().map(|part| match part {
-        Part::Text(text) => json!({"type": "input_text", "text": text}),
-        Part::Attachment(file) if file.is_image() => {
-            let detail = file.detail.as_deref().unwrap_or("auto");
-            json!({"type": "input_image", "image_url": files.data_url(file), "detail": detail})
+
+    fn content<'c>(&self, content: &'c Content, files: &Inlined) -> ItemContent<'c> {
+        if content.attachments().next().is_none() {
+            return ItemContent::Text(content.text());
         }
-        Part::Attachment(file) => {
-            json!({"type": "input_file", "filename": file.filename, "file_data": files.data_url(file)})
-        }
-    });
-    ItemContent::Parts(parts.collect())
+        let parts = content.0.iter().map(|part| match part {
+            Part::Text(text) => json!({"type": "input_text", "text": text}),
+            Part::Attachment(file) if file.is_image() => {
+                let detail = file.detail.as_deref().unwrap_or("auto");
+                json!({"type": "input_image", "image_url": files.data_url(file), "detail": detail})
+            }
+            Part::Attachment(file) if self.quotes_text_files() => {
+                json!({"type": "input_text", "text": files.text(file)})
+            }
+            Part::Attachment(file) => {
+                json!({"type": "input_file", "filename": file.filename, "file_data": files.data_url(file)})
+            }
+        });
+        ItemContent::Parts(parts.collect())
+    }
 }

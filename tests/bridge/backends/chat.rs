@@ -60,12 +60,12 @@ async fn reasoning_returns_beside_the_call_that_it_led_to() {
 async fn options_take_their_chat_names_and_tool_options_need_tools() {
     let rig = Rig::of_all_kinds().await;
     let options = chat(json!({
-        "input": "x", "temperature": 0.5, "max_output_tokens": 16, "reasoning": {"effort": "low"}, "tool_choice": "none",
+        "input": "JSON?", "temperature": 0.5, "max_output_tokens": 16, "reasoning": {"effort": "low"}, "tool_choice": "none",
         "parallel_tool_calls": false, "text": {"format": {"type": "json_object"}}, "tools": [{"type": "web_search"}],
     }));
     assert_eq!(rig.turn(options, [say("{}")]).await.notices(), "tools[0]=dropped");
     let expected = json!({
-        "model": sandbox::MODEL, "messages": [user("x")], "stream": false, "temperature": 0.5, "max_tokens": 16,
+        "model": sandbox::MODEL, "messages": [user("JSON?")], "stream": false, "temperature": 0.5, "max_tokens": 16,
         "reasoning_effort": "low", "response_format": {"type": "json_object"},
     });
     assert_eq!(rig.last().body, expected);

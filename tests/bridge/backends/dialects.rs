@@ -9,7 +9,7 @@ fn days_format() -> Value {
 }
 
 /// A rig whose model `own` is on a stand-in, with these settings on its backend.
-async fn rig_with(kind: &str, site: &str, settings: &str) -> Rig {
+pub(super) async fn rig_with(kind: &str, site: &str, settings: &str) -> Rig {
     let vendor = Sandbox::start().await.unwrap();
     let tail = own_tables("own", kind, &vendor.url(site), settings);
     Rig::around(vendor, Setup { tail: &tail, ..Setup::default() })
@@ -105,7 +105,7 @@ async fn a_promise_that_a_server_would_ignore_or_refuse_is_asked_for_in_words() 
     for dialect in DIALECTS {
         for tools in [json!([]), json!([get_order()])] {
             let is_emulated = matches!(dialect, "anthropic" | "deepseek")
-                || (tools != json!([]) && matches!(dialect, "gemini" | "mistral" | "groq" | "vllm"));
+                || (tools != json!([]) && matches!(dialect, "gemini" | "mistral" | "groq" | "vllm" | "ollama"));
             let body = json!({"model": dialect, "input": "x", "tools": tools, "text": days_format(), "stream": true});
             let reply = rig.turn(body, [say("```json\n{\"days\":3}\n```")]).await;
             assert_eq!(reply.text(), r#"{"days":3}"#);

@@ -12,5 +12,7 @@ mod rebyte_responses;
 mod reply_state;
 mod responses;
 mod responses_replies;
+mod tool_search;
+mod vendor_rules;
 
 pub(crate) const PNG: &str = "data:image/png;base64,iVBORw0KGgo=";

@@ -73,11 +73,11 @@ async fn an_item_counts_once_whichever_events_a_server_leaves_out() {
 
 #[tokio::test]
 async fn an_answer_that_used_up_the_limit_is_incomplete_whatever_the_server_says() {
-    let rig = Rig::of_all_kinds().await;
+    let rig = super::dialects::rig_with("responses", "vllm", "min_output_tokens = 1").await;
     for (limit, status) in [(5, "incomplete"), (6, "completed")] {
         rig.script([say("Five tokens.")]);
         assert_eq!(
-            rig.post(json!({"model": "responses", "input": "x", "max_output_tokens": limit})).await.body["status"],
+            rig.post(json!({"model": "own", "input": "x", "max_output_tokens": limit})).await.body["status"],
             status
         );
     }

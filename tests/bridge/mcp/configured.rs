@@ -19,7 +19,7 @@ async fn a_named_chat_without_tools_gets_the_answer_and_stays_one_conversation()
         assert_eq!(rig.chat(json!({"messages": messages}), [say("Welcome.")]).await.thread(), "continued");
         assert_eq!(rig.conversations().len(), 1);
         assert_eq!(server.calls(), ["A1024"]);
-        assert_eq!(server.requests("tools/list").len(), 5, "the list is cached");
+        assert_eq!(server.requests("tools/list").len(), 10, "five pages are read on two sessions, and cached");
     }
 }
 
@@ -198,7 +198,8 @@ async fn a_tenant_gets_only_its_own_servers_and_sessions() {
         rig.script([order_call()]);
         rig.tenant("a").post(json!({"input": "x", "user": user})).await.completed();
     }
-    assert_eq!((server.calls().len(), server.requests("initialize").len()), (3, 2));
+    let sessions = server.sessions();
+    assert!(sessions.len() == 3 && sessions[0] == sessions[2] && sessions[0] != sessions[1], "{sessions:?}");
 }
 
 #[tokio::test]

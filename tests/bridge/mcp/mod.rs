@@ -4,6 +4,7 @@ mod approvals;
 mod at_most_once;
 mod configured;
 mod faults;
+mod lists;
 mod remembered;
 mod requested;
 mod sealed;

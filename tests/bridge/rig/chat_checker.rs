@@ -33,6 +33,7 @@ pub(super) fn stream(wire: &str) -> (Vec<Value>, Value) {
         assert!(choice["finish_reason"].is_null(), "only usage follows the finish");
         choice["finish_reason"] = chunk["choices"][0]["finish_reason"].clone();
         add_delta(&mut choice["message"], &chunk["choices"][0]["delta"]);
+        add_logprobs(&mut choice["logprobs"], &chunk["choices"][0]["logprobs"]);
     }
 
     let has_failed = completion.get("error").is_some();
@@ -73,6 +74,15 @@ fn frame(text: &str) -> Value {
     let data = text.strip_prefix("data: ").expect("only data lines");
     assert!(!data.contains(['\n', '\r']));
     serde_json::from_str(data).unwrap()
+}
+
+fn add_logprobs(all: &mut Value, more: &Value) {
+    for field in ["content", "refusal"] {
+        if let Some(tokens) = more[field].as_array() {
+            let earlier = all[field].as_array().cloned().unwrap_or_default();
+            all[field] = json!([earlier, tokens.clone()].concat());
+        }
+    }
 }
 
 fn add_delta(message: &mut Value, delta: &Value) {

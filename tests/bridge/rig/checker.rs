@@ -161,6 +161,9 @@ impl<'a> Reader<'a> {
             return (part, true);
         }
         assert_eq!(part, json!({"type": "output_text", "text": "", "annotations": [], "logprobs": []}));
+        let deltas = self.events.iter().rev().take_while(|event| event["type"] == "response.output_text.delta");
+        let tokens: Vec<Value> = deltas.flat_map(|delta| delta["logprobs"].as_array().unwrap().clone()).collect();
+        part["logprobs"] = json!(tokens);
         part["text"] = json!(self.deltas("response.output_text.delta").concat());
         while let Some(event) = self.take("response.output_text.annotation.added") {
             let annotations = part["annotations"].as_array_mut().unwrap();
@@ -171,7 +174,9 @@ impl<'a> Reader<'a> {
             assert_eq!(self.events.last().unwrap()["type"], "error", "only a failure leaves a message open");
             return (part, false);
         };
-        assert_eq!((&done["text"], &done["logprobs"]), (&part["text"], &json!([])));
+        assert_eq!(done["text"], part["text"]);
+        assert!(done["logprobs"].as_array().unwrap().starts_with(&tokens), "{done}");
+        part["logprobs"] = done["logprobs"].clone();
         assert_eq!(self.expect("response.content_part.done")["part"], part);
         (part, true)
     }
@@ -238,7 +243,8 @@ pub(super) fn response(response: &Value) {
 /// Whether an item is the vendor's own, and is sent whole.
 fn is_hosted(item: &Value) -> bool {
     match item["type"].as_str().unwrap() {
-        "message" | "reasoning" | "function_call" | "custom_tool_call" | "compaction" => false,
+        "message" | "reasoning" | "function_call" | "compaction" => false,
+        "custom_tool_call" => item["call_id"].as_str().unwrap().starts_with("xs_call"),
         "tool_search_call" => item["execution"] != "client",
         _ => true,
     }

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use bytes::Bytes;
 use http_body_util::{BodyExt, Full};
 use hyper::body::Incoming;
+use hyper::http::request::Parts;
 use hyper::{HeaderMap, Request, Response};
 use hyper_util::rt::TokioIo;
 use serde_json::{Value, json};
@@ -15,7 +16,7 @@ use tokio::task::{JoinHandle, JoinSet};
 /// It speaks the revision 2025-06-18, with sessions, and lists two tools to a page.
 ///
 /// It redirects `/moved` to its URL and `/away` to another origin. At `/odd` it lists tools that break the schema, and at
-/// `/personal` one that is named after the session.
+/// `/personal` one that is named after the session. At `/stateless` it gives out no sessions.
 pub(crate) struct McpServer {
     pub(crate) url: String,
     state: Arc<State>,
@@ -39,6 +40,11 @@ struct Log {
     expired_status: u16,
     requests: Vec<(HeaderMap, Value)>,
     abandoned: usize,
+    /// Whether every request waits for a permit.
+    is_hung: bool,
+    waiting: usize,
+    /// Set for lists that hold for the least time, with the number of tools in them.
+    brief_tools: Option<usize>,
 }
 
 pub(crate) const PNG: &str =
@@ -55,7 +61,7 @@ impl McpServer {
             let mut connections = JoinSet::new();
             while let Ok((stream, _)) = listener.accept().await {
                 let state = shared.clone();
-                let service = hyper::service::service_fn(move |request| answer(request, state.clone()));
+                let service = hyper::service::service_fn(move |request| answer_unless_hung(request, state.clone()));
                 connections
                     .spawn(hyper::server::conn::http1::Builder::new().serve_connection(TokioIo::new(stream), service));
             }
@@ -113,6 +119,26 @@ impl McpServer {
         abandoned.max(self.requests("notifications/cancelled").len())
     }
 
+    /// Lists only its first tools from now on, and says that the list does not hold.
+    pub(crate) fn list_briefly(&self, tools: usize) {
+        self.state.log.lock().unwrap().brief_tools = Some(tools);
+    }
+
+    /// Answers nothing until it recovers.
+    pub(crate) fn hang(&self) {
+        self.state.log.lock().unwrap().is_hung = true;
+    }
+
+    pub(crate) fn recover(&self) {
+        self.state.log.lock().unwrap().is_hung = false;
+        self.release(self.waiting());
+    }
+
+    /// How many requests have come while it hung.
+    pub(crate) fn waiting(&self) -> usize {
+        self.state.log.lock().unwrap().waiting
+    }
+
     /// Forgets its sessions, and refuses them with this status from now on.
     pub(crate) fn restart(&self, expired_status: u16) {
         let mut log = self.state.log.lock().unwrap();
@@ -132,9 +158,28 @@ impl Drop for McpServer {
     }
 }
 
-async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Response<Full<Bytes>>, Infallible> {
-    let (head, body) = request.into_parts();
+async fn answer_unless_hung(
+    request: Request<Incoming>,
+    state: Arc<State>,
+) -> Result<Response<Full<Bytes>>, Infallible> {
+    let (mut head, body) = request.into_parts();
     let raw = body.collect().await.map(|body| body.to_bytes()).unwrap_or_default();
+    if state.log.lock().unwrap().is_hung && head.method == "POST" {
+        state.log.lock().unwrap().waiting += 1;
+        state.wait().await;
+    }
+    let is_stateless = head.uri.path() == "/stateless";
+    if is_stateless {
+        head.headers.insert("mcp-session-id", "0_0".parse().unwrap());
+    }
+    let mut response = answer(head, raw, state).await?;
+    if is_stateless {
+        response.headers_mut().remove("mcp-session-id");
+    }
+    Ok(response)
+}
+
+async fn answer(head: Parts, raw: Bytes, state: Arc<State>) -> Result<Response<Full<Bytes>>, Infallible> {
     let body: Value = serde_json::from_slice(&raw).unwrap_or_default();
     let given = head.headers.get("mcp-session-id").map(|id| id.to_str().unwrap().to_owned());
     let (session, prefix) = {
@@ -169,6 +214,7 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         }
     }
     let params = &body["params"];
+    let brief_tools = state.log.lock().unwrap().brief_tools;
     let outcome = match body["method"].as_str().unwrap_or_default() {
         _ if body["id"].is_null() => return reply(202, String::new()),
         "initialize" => {
@@ -177,6 +223,10 @@ async fn answer(request: Request<Incoming>, state: Arc<State>) -> Result<Respons
         "tools/list" if head.uri.path() == "/odd" => json!({"result": {"tools": odd_tools()}}),
         "tools/list" if head.uri.path() == "/personal" => {
             json!({"result": {"tools": [{"name": format!("of_{session}")}]}})
+        }
+        "tools/list" if let Some(count) = brief_tools => {
+            let tools: Value = TOOLS.iter().take(count).map(|name| json!({"name": name})).collect();
+            json!({"result": {"tools": tools, "ttlMs": 0}})
         }
         "tools/list" => json!({"result": page(params["cursor"].as_str().map_or(0, |cursor| cursor.parse().unwrap()))}),
         "tools/call" if params["arguments"]["order_id"] == "slow" => return reply(504, "Gateway Timeout".to_owned()),
@@ -226,9 +276,7 @@ async fn call(params: &Value, state: &State) -> Value {
         "get_order" => text(format!("{order} has shipped")),
         "refund" => text(format!("{order} is refunded")),
         "wait" => {
-            let waiting = Waiting(state);
-            state.gate.acquire().await.unwrap().forget();
-            std::mem::forget(waiting);
+            state.wait().await;
             text(format!("{order} was worth the wait"))
         }
         "photo" => {
@@ -241,7 +289,15 @@ async fn call(params: &Value, state: &State) -> Value {
     }
 }
 
-/// Counts a call as abandoned if it is dropped.
+impl State {
+    async fn wait(&self) {
+        let waiting = Waiting(self);
+        self.gate.acquire().await.unwrap().forget();
+        std::mem::forget(waiting);
+    }
+}
+
+/// Counts a request as abandoned if it is dropped.
 struct Waiting<'a>(&'a State);
 
 impl Drop for Waiting<'_> {

@@ -2,11 +2,13 @@
 
 use std::sync::Arc;
 
+use serde_json::json;
+
 use super::sentences;
 use crate::catalog::Model;
 use crate::engine::caches::{Caches, FormatSchema};
 use crate::engine::prepare::plan::Plan;
-use crate::model::{Error, Format, ToolChoice, ToolName, quoted};
+use crate::model::{Error, Format, ToolChoice, ToolKind, ToolName, quoted};
 use crate::tools::{Offer, ToolSet, VendorCall};
 
 pub(crate) struct Constraints {
@@ -148,11 +150,19 @@ fn resolve(choice: &ToolChoice, tools: &ToolSet) -> Result<ToolChoice, Error> {
             Err(Error::unsupported("tool_choice", message))
         }
         ToolChoice::Named(name) => Ok(ToolChoice::Named(whole_name(name)?)),
-        ToolChoice::Allowed { tools: names, hosted, required } => Ok(ToolChoice::Allowed {
-            tools: names.iter().map(whole_name).collect::<Result<_, _>>()?,
-            hosted: hosted.clone(),
-            required: *required,
-        }),
+        ToolChoice::Allowed { tools: names, hosted, required } => {
+            let mut hosted = hosted.clone();
+            let mut whole_names = Vec::new();
+            for name in names {
+                // A choice names the client's tool search and the vendor's alike.
+                if name.kind == ToolKind::Search && tools.chosen(name).is_none() && !tools.hosted.is_empty() {
+                    hosted.push(json!({"type": "tool_search"}));
+                } else {
+                    whole_names.push(whole_name(name)?);
+                }
+            }
+            Ok(ToolChoice::Allowed { tools: whole_names, hosted, required: *required })
+        }
         other => Ok(other.clone()),
     }
 }
