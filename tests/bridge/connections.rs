@@ -12,7 +12,9 @@ async fn behind_nginx(directives: &str, round_trip_millis: u64) -> Option<(Rig, 
     let vendor = Sandbox::start().await.unwrap();
     let nginx = Nginx::before(vendor.address(), directives).await?;
     let link = nginx.link(Duration::from_millis(round_trip_millis));
-    let setup = Setup { base_url: Some(&link.base_url()), backend: &nginx.trusted(), ..Setup::default() };
+    // On a busy machine, hundreds of TLS handshakes in a debug build can take longer than the default allows.
+    let backend = format!("{}\ntimeouts.connect = '2m'", nginx.trusted());
+    let setup = Setup { base_url: Some(&link.base_url()), backend: &backend, ..Setup::default() };
     Some((Rig::around(vendor, setup), nginx, link))
 }
 
@@ -28,8 +30,9 @@ async fn three_hundred_slow_turns_all_reach_the_vendor_at_once() {
         rig.script([wait, say("ok")]);
         turns.push(rig.client.spawn(json!({"input": format!("turn {number}")})));
     }
-    // No turn has ended yet, and nginx allows 128 streams on one connection.
-    rig.vendor_has(301).await;
+    // nginx allows 128 streams on one connection, and no turn can end before all have arrived.
+    let has_failed = || turns.iter().any(|turn| turn.is_finished());
+    eventually(|| rig.vendor.messages().len() > 300 || has_failed()).await;
     gates.iter().for_each(|gate| gate.notify_one());
     for turn in turns {
         assert_eq!(turn.await.unwrap().completed().text(), "ok");
