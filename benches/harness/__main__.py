@@ -15,7 +15,7 @@ from pathlib import Path
 from . import nginx, programs
 from .bench import Bench
 from .process import Failure, free_port, serving
-from .rows import edits, footprint, history, load, neighbour, quiet, replicas
+from .rows import edits, footprint, history, load, neighbour, outage, quiet, replicas
 from .subjects import (
     ALL,
     CHAT,
@@ -40,6 +40,7 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     # responses-proxy does not take a private CA from SSL_CERT_FILE.
     "tls": (load.tls, (NGINX, MAIAGENT, CHAT, LITELLM)),
     "quiet": (quiet.quiet, (NGINX, MAIAGENT, CHAT, LITELLM)),
+    "outage": (outage.outage, (MAIAGENT, CHAT)),
     "workers": (load.workers, (NGINX, MAIAGENT, TWO_WORKERS)),
     "burst": (load.burst, FIELD),
     "onewrite": (load.one_write, FIELD),

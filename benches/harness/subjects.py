@@ -12,6 +12,7 @@ from .vendor import Vendor
 
 DATABASE = "bridge.db"
 SECOND_MODEL = "second"
+FAILING_MODEL = "failing"
 
 
 @dataclass(frozen=True)
@@ -41,6 +42,8 @@ class Bridge(Subject):
     workers: int = 1
     # It serves SECOND_MODEL.
     second_vendor: Vendor | None = None
+    # It serves FAILING_MODEL, whose fallback is MODEL.
+    failing_vendor: Vendor | None = None
     ready_path = "/readyz"
 
     def install(self) -> None:
@@ -57,9 +60,18 @@ class Bridge(Subject):
             api_key_env = "CLIENT_KEY"
             {self._model(MODEL, vendor)}
             {self._model(SECOND_MODEL, self.second_vendor) if self.second_vendor else ""}
+            {self._failing_model(self.failing_vendor) if self.failing_vendor else ""}
             """)
         arguments = [str(programs.bridge()), "serve", "--config", "bridge.toml"]
         return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned", **vendor.trust()})
+
+    def _failing_model(self, vendor: Vendor) -> str:
+        return f"""
+            {self._model(FAILING_MODEL, vendor)}
+            fallbacks = ["{MODEL}"]
+            [backends.{FAILING_MODEL}.timeouts]
+            first_byte = "1s"
+            """
 
     def _model(self, name: str, vendor: Vendor) -> str:
         return f"""

@@ -1,6 +1,7 @@
 //! What a configuration offers: models with their backends, vector stores and MCP servers.
 
 mod directory;
+mod health;
 mod mcp_server;
 mod mcp_servers;
 mod models;
@@ -8,6 +9,7 @@ mod permissions;
 mod survey;
 mod vector_stores;
 
+pub(crate) use self::health::Permit;
 pub(crate) use self::mcp_server::Server;
 pub(crate) use self::mcp_servers::McpServers;
 pub(crate) use self::models::{Catalog, Model, Vendor};

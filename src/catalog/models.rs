@@ -6,6 +6,7 @@ use indexmap::IndexMap;
 use serde_json::{Map, Value};
 
 use super::directory::{Directory, ListedModel, no_such_model};
+use super::health::Health;
 use super::permissions::Permissions;
 use crate::config::{Config, ModelSettings, ToolsMode};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
@@ -35,6 +36,7 @@ pub(crate) struct Vendor {
     pub(crate) secrets: Vec<Secret>,
     pub(crate) dialect: Dialect,
     pub(crate) backend: Arc<dyn Backend>,
+    pub(crate) health: Arc<Health>,
 }
 
 pub(crate) struct Model {
@@ -204,6 +206,7 @@ impl Vendor {
             secrets: settings.secrets(),
             dialect: settings.dialect.clone(),
             backend: (settings.kind.build)(settings)?,
+            health: Health::new(name, settings.cool_down),
         })
     }
 }

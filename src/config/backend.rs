@@ -40,6 +40,9 @@ pub(super) struct BackendTable {
     /// Limits on the vendor.
     #[serde(default)]
     timeouts: TimeoutsTable,
+    /// How long models with a fallback leave this backend alone after it has failed.
+    #[schemars(schema_with = "schema::time", default, extend("default" = "30s"))]
+    cool_down: Option<Wait>,
     /// For responses and chat: the server whose rules apply. A known host picks its own.
     #[schemars(schema_with = "schema::dialect", default)]
     dialect: Option<Spanned<String>>,
@@ -130,6 +133,7 @@ impl BackendTable {
             key,
             ca_file: source.watched_path(self.ca_file.as_deref()),
             timeouts: self.timeouts.or_default(),
+            cool_down: self.cool_down.map_or(BackendSettings::DEFAULT_COOL_DOWN, |wait| wait.0),
             max_event_bytes: limits.vendor_event_size,
             headers,
             header_secrets,

@@ -75,6 +75,7 @@ pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config
         header_secrets: Vec::new(),
         dialect: Default::default(),
         timeouts: Default::default(),
+        cool_down: BackendSettings::DEFAULT_COOL_DOWN,
         max_event_bytes: Limits::default().vendor_event_size,
         place: "the environment".to_owned(),
     };

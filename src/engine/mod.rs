@@ -11,6 +11,7 @@ mod admission;
 mod announce;
 mod commit;
 mod compaction;
+mod fallbacks;
 mod notes;
 
 mod context;

@@ -11,12 +11,13 @@ use tracing::Instrument;
 
 use super::commit::{StorageTarget, TurnWrite};
 use super::context::{ContextRows, Message, Sources, VendorContext};
+use super::fallbacks::{self, Candidate, Candidates};
 use super::prepare::{Access, Files, Plan, Planned, Route};
 use super::reply::{self, Downstream, OutputBuilder, Reply, ReplyReader, Sink, TextFlow, Verdict, usage};
 use super::server_tools::{Runner, ToolProgress, ToolRows, approvals, reports, retries};
 use super::state::Engine;
 use super::{admission, announce, compaction, notes, stored};
-use crate::catalog::Model;
+use crate::catalog::Permit;
 use crate::config::Pacing;
 use crate::history::HistoryEnd;
 use crate::model::{
@@ -25,7 +26,7 @@ use crate::model::{
 };
 use crate::observe::{METRICS, RequestContext, TraceContext, TurnReport};
 use crate::tools::Offer;
-use crate::vendors::{Fault, Rejected};
+use crate::vendors::{Delivery, Fault, Rejected};
 
 /// A planned turn while it runs. No other module sees it.
 struct Turn<'a> {
@@ -47,6 +48,7 @@ struct Attempt {
     deadline: Instant,
     /// The sum of what the vendor has reported.
     usage: Option<Usage>,
+    _permit: Permit,
 }
 
 /// The vendor's last reply, and the index in the output at which it starts.
@@ -167,14 +169,16 @@ impl<'a> Turn<'a> {
     /// Returns the answer once it is durable.
     async fn generate_and_commit(&mut self) -> Result<FinishedTurn, Error> {
         let Self { engine, plan, .. } = *self;
-        let route = self.route_to(&plan.model).await?;
+        let mut candidates = Candidates::new(engine, plan).await?;
+        let first = candidates.next(self.report).await?;
+        let route = candidates.requested.clone();
         self.report.set_turn(plan.id);
         self.report.set_model(&plan.model.name, engine.catalog.named(&plan.model.name).is_some());
 
         retries::check(&engine.store, plan).await?;
         let _room = admission::admit(&engine.store, plan, self.output.downstream.sink().has_idempotency_key()).await?;
         let approvals = approvals::spend(&engine.store, plan).await?;
-        let attempt = self.open(route.clone()).await?;
+        let attempt = self.open(first, &mut candidates).await?;
         let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
         let header = Arc::new(route.header(plan, target.conversation));
         self.report.recorder().describe(|| serde_json::json!({"conversation": header.conversation}));
@@ -182,7 +186,7 @@ impl<'a> Turn<'a> {
         self.output.downstream.event(TurnEvent::Started(&header));
         self.tools = ToolProgress::start(plan, approvals, &mut self.output);
 
-        match self.generate(attempt).await {
+        match self.generate(attempt, &mut candidates).await {
             Ok(answer) => Box::pin(self.commit(header, target, answer)).await,
             Err(error) => {
                 Box::pin(self.commit_unfinished(header, target, &route, &error)).await;
@@ -191,27 +195,29 @@ impl<'a> Turn<'a> {
         }
     }
 
-    async fn route_to(&mut self, model: &Arc<Model>) -> Result<Arc<Route>, Error> {
-        let route = Route::make(self.engine, self.plan, model.clone()).await?;
-        if route.offer.has_tools() {
-            model.check_takes_tools().await?;
+    /// Opens this model's context, or else that of the next one whose vendor finds the end user's contact.
+    async fn open(&mut self, mut candidate: Candidate, candidates: &mut Candidates<'_>) -> Result<Attempt, Error> {
+        loop {
+            let Candidate { route, permit } = candidate;
+            let model = &route.serving_model;
+            let started = Instant::now();
+            let error = match VendorContext::open(self.engine, self.plan, &route).await {
+                Ok(context) => {
+                    let deadline = Instant::now() + model.vendor.timeouts.overall;
+                    return Ok(Attempt { route, context, deadline, usage: None, _permit: permit });
+                }
+                Err(error) => error,
+            };
+            fallbacks::note_failure(model, started, &error, self.report);
+            candidates.give_up(model, error, self.report)?;
+            candidate = Box::pin(candidates.next(self.report)).await?;
         }
-        if self.plan.identity.names_user {
-            model.check_separates_end_users(&route.vendor_options).await?;
-        }
-        Ok(route)
-    }
-
-    async fn open(&mut self, route: Arc<Route>) -> Result<Attempt, Error> {
-        let context = VendorContext::open(self.engine, self.plan, &route).await?;
-        let deadline = Instant::now() + route.serving_model.vendor.timeouts.overall;
-        Ok(Attempt { route, context, deadline, usage: None })
     }
 
     /// Gets the vendor's answer, and the summary that goes with it or takes its place.
-    async fn generate(&mut self, first: Attempt) -> Result<Answer, Error> {
+    async fn generate(&mut self, first: Attempt, candidates: &mut Candidates<'_>) -> Result<Answer, Error> {
         let Self { engine, plan, .. } = *self;
-        let (attempt, mut last_round) = self.try_models(first).await?;
+        let (attempt, mut last_round) = self.try_models(first, candidates).await?;
         let reply = &mut last_round.reply;
         let route = &attempt.route;
         let output = self.output.assemble(reply, plan.request.client.lacks_call_ids);
@@ -247,57 +253,36 @@ impl<'a> Turn<'a> {
         Ok(answer)
     }
 
-    /// Asks the requested model, and then its fallbacks while the client has had nothing. The error is the first one's.
-    async fn try_models(&mut self, mut first: Attempt) -> Result<(Attempt, LastRound), Error> {
-        let requested = &self.plan.model;
-        let fallbacks = &requested.settings.fallbacks;
-        announce::route(self.plan, &first.route, fallbacks.is_empty(), self.output.downstream, self.report);
-        let first_error = match self.run_rounds(&mut first).await {
-            Ok(last_round) => return Ok((first, last_round)),
-            Err(fault) if fault.unavailable && !fallbacks.is_empty() && self.can_start_over() => fault.error,
-            Err(fault) => return Err(fault.error),
-        };
-        self.report.passed_over(&requested.name, &first_error);
-        let Attempt { route, usage, context, .. } = first;
-        drop(context);
-        self.earlier_usage = usage;
-
-        for (index, name) in fallbacks.iter().enumerate() {
-            let error = match Box::pin(self.try_fallback(name, index + 1 == fallbacks.len())).await {
-                Ok(answered) => return Ok(answered),
-                Err(error) => error,
+    /// Asks one model after another, until one answers or the client has had a part of a reply.
+    async fn try_models(
+        &mut self,
+        mut attempt: Attempt,
+        candidates: &mut Candidates<'_>,
+    ) -> Result<(Attempt, LastRound), Error> {
+        loop {
+            let model = attempt.route.serving_model.clone();
+            announce::route(self.plan, &attempt.route, candidates.is_empty(), self.output.downstream, self.report);
+            let error = match self.run_rounds(&mut attempt).await {
+                Ok(last_round) => {
+                    self.output.downstream.facts.answered_by.get_or_insert_with(|| model.name.clone());
+                    return Ok((attempt, last_round));
+                }
+                Err(fault) => fault.error,
             };
-            if matches!(error.kind, ErrorKind::ClientDeparted | ErrorKind::ShuttingDown) || !self.can_start_over() {
+            let is_seen = self.plan.is_streamed() && !self.output.is_at_checkpoint();
+            if is_seen || self.tools.is_interrupted {
                 return Err(error);
             }
-            self.report.passed_over(name, &error);
+            candidates.give_up(&model, error, self.report)?;
+            self.earlier_usage = usage::sum(self.earlier_usage, attempt.usage);
+            drop(attempt);
+            self.output.rewind();
+            let next = async { Box::pin(self.open(candidates.next(self.report).await?, candidates)).await }.await;
+            // If nobody answers, the error is the requested model's.
+            attempt = next.inspect_err(|_| {
+                announce::route(self.plan, &candidates.requested, true, self.output.downstream, self.report)
+            })?;
         }
-        self.output.rewind();
-        announce::route(self.plan, &route, true, self.output.downstream, self.report);
-        Err(first_error)
-    }
-
-    async fn try_fallback(&mut self, name: &str, is_last: bool) -> Result<(Attempt, LastRound), Error> {
-        self.output.rewind();
-        let model = self.engine.catalog.named(name).ok_or_else(|| Error::internal("a fallback is not configured"))?;
-        let route = self.route_to(model).await?;
-        let mut attempt = self.open(route).await?;
-        announce::route(self.plan, &attempt.route, is_last, self.output.downstream, self.report);
-        match self.run_rounds(&mut attempt).await {
-            Ok(last_round) => Ok((attempt, last_round)),
-            Err(fault) => {
-                self.earlier_usage = usage::sum(self.earlier_usage, attempt.usage);
-                Err(fault.error)
-            }
-        }
-    }
-
-    /// Whether another vendor may begin, because nothing of this reply has reached the client.
-    fn can_start_over(&self) -> bool {
-        // Once tools have run, an answer matters more than the header that has named the model.
-        let may_change_model = !self.output.downstream.has_named_model() || !self.tools.items.is_empty();
-        let is_unseen = !self.plan.is_streamed() || (self.output.is_at_checkpoint() && may_change_model);
-        is_unseen && !self.tools.is_interrupted
     }
 
     /// Asks the vendor and runs the bridge's own calls, until the model has no call left that the bridge can answer alone.
@@ -397,12 +382,18 @@ impl<'a> Turn<'a> {
         message: &Message<'_>,
         rejected: Option<&Rejected>,
     ) -> Result<Reply, Fault> {
-        let Attempt { route, context, deadline, usage } = attempt;
+        let Attempt { route, context, deadline, usage, .. } = attempt;
         let text_flow = TextFlow::of(self.plan, route, &self.output, rejected.is_some());
         let prompt = context.prompt(message, self.sources(route, &[]), rejected);
         let mut conversation = context.conversation();
         let reader = ReplyReader::new(self.plan, route, text_flow, *deadline, &mut self.output, self.report);
+        let started = Instant::now();
         let result = reader.ask(&self.engine.store, &prompt, &mut conversation).await;
+        match &result {
+            Ok(_) => route.serving_model.vendor.health.succeeded(started),
+            Err(fault) if fault.delivery == Delivery::ThreadLost => {}
+            Err(fault) => fallbacks::note_failure(&route.serving_model, started, &fault.error, self.report),
+        }
         context.note_result(conversation, result.as_ref().ok());
         let reply = match result {
             Ok(reply) => reply,

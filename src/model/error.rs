@@ -191,6 +191,11 @@ impl ErrorKind {
         self.status() >= 500
     }
 
+    /// Whether the vendor failed or has no capacity, so that another might answer the same request.
+    pub(crate) fn is_vendor_failure(self) -> bool {
+        matches!(self.status(), 502 | 504) || matches!(self, Self::RateLimited | Self::QuotaSpent)
+    }
+
     fn status_and_code(self) -> (u16, &'static str) {
         match self {
             Self::InvalidValue => (400, "invalid_value"),

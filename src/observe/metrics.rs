@@ -31,6 +31,8 @@ pub(crate) struct Metrics {
     tokens: Family<Labels<4>, Counter>,
     tool_calls: Family<Labels<3>, Counter>,
     tool_duration: Family<Labels<1>, Histogram>,
+    cooling: Family<Labels<1>, Gauge>,
+    cool_downs: Family<Labels<1>, Counter>,
     store_removals: Family<Labels<3>, Counter>,
     store_bytes: Family<Labels<2>, Gauge>,
 }
@@ -98,6 +100,13 @@ impl Metrics {
             ),
             tool_calls: add(all, "tool_calls", "Calls that the bridge has run", Family::default()),
             tool_duration: add(all, "tool_seconds", "From a call to its result", seconds()),
+            cooling: add(
+                all,
+                "backend_cooling",
+                "1 from a backend's cool-down until it answers again",
+                Family::default(),
+            ),
+            cool_downs: add(all, "cool_downs", "Cool-downs that have begun", Family::default()),
             store_removals: add(all, "store_removals", "What has expired or been evicted", Family::default()),
             store_bytes: add(all, "store_bytes", "An estimate of what each tenant has stored", Family::default()),
             registry,
@@ -138,6 +147,12 @@ impl Metrics {
     pub(super) fn tool_called(&self, server: &str, tool: &str, outcome: &str, duration: Duration) {
         self.tool_calls.get_or_create(&[label("server", server), label("tool", tool), label("outcome", outcome)]).inc();
         self.tool_duration.get_or_create(&[label("server", server)]).observe(duration.as_secs_f64());
+    }
+
+    pub(crate) fn backend_cooling(&self, backend: &str, is_cooling: bool) {
+        let labels = [label("backend", backend)];
+        self.cooling.get_or_create(&labels).set(is_cooling.into());
+        self.cool_downs.get_or_create(&labels).inc_by(is_cooling.into());
     }
 
     pub(crate) fn removed(&self, tenant: &str, reason: &str, kind: &str, count: usize) {

@@ -140,6 +140,18 @@ impl TurnReport {
         tracing::warn!(request_id = %self.context.id, model, outcome, cause = cause(error), "model passed over");
     }
 
+    /// Reports that a model is not asked, since its backend cools down.
+    pub(crate) fn skipped(&self, model: &str, backend: &str) {
+        let title = format_args!("Model {model} skipped: the backend {backend} is cooling down");
+        self.context.recorder.note(Direction::Decision, title, String::new);
+        tracing::debug!(model, backend, "model skipped");
+    }
+
+    pub(crate) fn cooled_down(&self, backend: &str, wait: Duration) {
+        let title = format_args!("The backend {backend} cools down for {wait:?}");
+        self.context.recorder.note(Direction::Decision, title, String::new);
+    }
+
     /// Reports that the history stays as it is, though it has passed the threshold for a summary.
     pub(crate) fn compaction_failed(&self, error: &Error) {
         self.context.recorder.note(Direction::Decision, "Compaction failed", || error.to_string());

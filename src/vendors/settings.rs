@@ -23,6 +23,8 @@ pub(crate) struct BackendSettings {
     pub(crate) header_secrets: Vec<Secret>,
     pub(crate) ca_file: Option<PathBuf>,
     pub(crate) timeouts: Timeouts,
+    /// How long models with a fallback leave it alone after it has failed.
+    pub(crate) cool_down: Duration,
     pub(crate) max_event_bytes: usize,
     /// With the table's own settings in place of the dialect's.
     pub(crate) dialect: Dialect,
@@ -31,6 +33,8 @@ pub(crate) struct BackendSettings {
 }
 
 impl BackendSettings {
+    pub(crate) const DEFAULT_COOL_DOWN: Duration = Duration::from_secs(30);
+
     /// Returns all that must never be shown: the key, and the secrets in the headers and the query.
     pub(crate) fn secrets(&self) -> Vec<Secret> {
         let mut secrets = self.query.secrets(&self.url_setting);

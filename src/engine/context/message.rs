@@ -63,8 +63,8 @@ impl<'p> Message<'p> {
     }
 
     /// Makes the message for a vendor that has heard nothing. `items` are the whole history.
-    pub(super) fn of_history(plan: &Plan, items: Cow<'p, [Item]>, reply_states: ReplyStates) -> Self {
-        let has_instructions = !plan.instructions.text().is_empty();
+    pub(super) fn of_history(plan: &Plan, route: &Route, items: Cow<'p, [Item]>, reply_states: ReplyStates) -> Self {
+        let has_instructions = !route.instructions(plan).text().is_empty();
         let instructions = if has_instructions { InstructionUpdate::Whole } else { InstructionUpdate::Known };
         let items = rewrite::history(items, &reply_states, plan.phrases());
         Self { instructions, reply_states, ..Self::of_items(items) }
@@ -81,8 +81,8 @@ impl<'p> Message<'p> {
             vendor_options,
             options: &request.options,
             stream: plan.is_streamed(),
-            instructions: plan.instructions.text(),
-            opening_instructions: plan.instructions.opening(),
+            instructions: route.instructions(plan).text(),
+            opening_instructions: route.instructions(plan).opening(),
             instruction_update: &self.instructions,
             seen: &self.seen,
             unseen: &self.unseen,

@@ -5,7 +5,7 @@ use super::reply_states;
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
 use crate::engine::state::Engine;
-use crate::model::{Error, ErrorKind, Item, ReplyState};
+use crate::model::{Error, Item, ReplyState};
 use crate::store::Row;
 use crate::vendors::{Delivery, Fault};
 
@@ -24,7 +24,7 @@ impl Stateless {
         if !own_items.is_empty() {
             states.insert(plan.id, ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..ReplyState::default() });
         }
-        Ok(Message::of_history(plan, items, states))
+        Ok(Message::of_history(plan, sources.route, items, states))
     }
 
     /// Notes a reply whose calls the bridge has all answered. It has added `items` to the output.
@@ -46,11 +46,7 @@ impl Stateless {
     }
 }
 
-/// A second try cannot say anything twice, here or at a fallback.
+/// A second try cannot say anything twice.
 pub(super) fn safe_to_repeat(fault: Fault) -> Fault {
-    if fault.delivery != Delivery::Unknown {
-        return fault;
-    }
-    let is_gone = matches!(fault.error.kind, ErrorKind::VendorDisconnected | ErrorKind::VendorTimeout);
-    Fault { unavailable: fault.unavailable || is_gone, ..fault.retryable() }
+    if fault.delivery == Delivery::Unknown { fault.retryable() } else { fault }
 }

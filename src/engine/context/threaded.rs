@@ -57,7 +57,9 @@ impl Threaded {
         let mut earlier = turns.as_ref().ok().and_then(|turns| turns.first().copied());
         let taken = match turns {
             _ if plan.request.thread_hints.is_detached => Err(RebuildReason::Detached),
-            Ok(turns) => search::take_thread(store, plan, route, options, &context.request(plan), &turns).await?,
+            Ok(turns) => {
+                search::take_thread(store, plan, route, options, &context.request(plan, route), &turns).await?
+            }
             Err(reason) => Err(reason),
         };
         context.start = match taken {
@@ -123,7 +125,8 @@ impl Threaded {
                 if last_round.is_some() && matches!(start, Start::Taken { .. }) {
                     *start = Start::Empty(RebuildReason::NoThreadLeft);
                 }
-                let message = Message::of_history(plan, sources.load_all_items().await?, ReplyStates::new());
+                let message =
+                    Message::of_history(plan, sources.route, sources.load_all_items().await?, ReplyStates::new());
                 let reason = self.continuation(plan).rebuild_reason();
                 Ok(Message { may_truncate: reason.is_some_and(|reason| !reason.is_caused_by_client()), ..message })
             }
@@ -184,7 +187,7 @@ impl Threaded {
             self.guard.retire();
         }
         let state = self.guard.conversation.clone()?;
-        let request = self.request(plan);
+        let request = self.request(plan, route);
         let heard = match &self.start {
             Start::Taken { thread, update } => {
                 thread.heard.clone().continued(!thread.losses.is_empty(), update, plan.id, &request, end)
@@ -203,10 +206,10 @@ impl Threaded {
         })
     }
 
-    fn request<'p>(&self, plan: &'p Plan) -> Request<'p> {
+    fn request<'p>(&self, plan: &'p Plan, route: &'p Route) -> Request<'p> {
         Request {
             history: &plan.history,
-            instructions: &plan.instructions,
+            instructions: route.instructions(plan),
             identity: plan.identity,
             destination: self.destination,
             is_compaction: !plan.wants_answer(),
@@ -220,7 +223,7 @@ async fn continue_thread<'p>(taken: &TakenThread, sources: Sources<'p, '_>) -> R
     let thread = &taken.stored.thread;
     let (seen, unseen) = plan.history.items.split_at(taken.new.first_item);
     let has_room = has_room_for_instructions(plan, route, unseen) && taken.new.added_text.is_none();
-    let instructions = taken.heard.instruction_update(&plan.instructions, has_room)?;
+    let instructions = taken.heard.instruction_update(route.instructions(plan), has_room)?;
 
     let mut next = if thread.calls.iter().any(|call| TurnId::is_server_item(&call.call_id)) {
         let mut seen = seen.to_vec();
@@ -239,7 +242,7 @@ async fn continue_thread<'p>(taken: &TakenThread, sources: Sources<'p, '_>) -> R
 
 /// A repeat of the instructions goes with a question, since Rebyte takes tool outputs only alone. It must also fit.
 fn has_room_for_instructions(plan: &Plan, route: &Route, unseen: &[Item]) -> bool {
-    let mut message_bytes = plan.instructions.text().len();
+    let mut message_bytes = route.instructions(plan).text().len();
     for item in unseen {
         let Item::Message(message) = item else { return false };
         message_bytes += message.content.text().len() + HEADING_BYTES;

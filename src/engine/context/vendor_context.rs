@@ -137,7 +137,7 @@ impl VendorContext {
         }
         let mut items = plan.load_all_items(&engine.store).await?.into_owned();
         items.extend(answer.iter().cloned().chain([request_for_summary()]));
-        Ok((context, Message::of_history(plan, items.into(), ReplyStates::new())))
+        Ok((context, Message::of_history(plan, sources.route, items.into(), ReplyStates::new())))
     }
 
     /// Makes the prompt for a message, or for a correction of the reply that was `rejected`.

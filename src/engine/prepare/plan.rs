@@ -135,12 +135,10 @@ impl Plan {
         };
         let toolbox = Box::pin(Toolbox::make(engine, &input)).await?;
 
-        let of_request = request.instructions.as_deref().unwrap_or_default();
-        let next_turn_has_input = request.settings.store || past.lease.is_none();
         Ok(Planned::New(Box::new(Self {
             id,
             tenant: tenant.clone(),
-            instructions: Instructions::new(&model.settings.instructions, &history, of_request, next_turn_has_input),
+            instructions: instructions(&model.settings.instructions, &request, &past, &history),
             identity: identity(&request, &model),
             request,
             model,
@@ -167,6 +165,14 @@ impl Plan {
             return Err(Error::new(ErrorKind::TooManyToolRounds, message).at("input"));
         }
         Ok(())
+    }
+
+    /// Returns the instructions with a fallback's own after the requested model's, unless it adds nothing.
+    pub(super) fn instructions_with(&self, of_fallback: &str) -> Option<Instructions> {
+        let of_model = &self.model.settings.instructions;
+        let of_both = || format!("{of_model}\n\n{of_fallback}");
+        let is_new = !of_fallback.trim().is_empty() && of_fallback.trim() != of_model.trim();
+        is_new.then(|| instructions(of_both().trim_start(), &self.request, &self.past, &self.history))
     }
 
     /// Returns the phrases in the requested model's language, which holds at its fallbacks too.
@@ -225,6 +231,12 @@ impl Auxiliary {
         };
         entries.iter().enumerate().filter_map(read).collect()
     }
+}
+
+fn instructions(of_model: &str, request: &TurnRequest, past: &Past, history: &History) -> Instructions {
+    let of_request = request.instructions.as_deref().unwrap_or_default();
+    let next_turn_has_input = request.settings.store || past.lease.is_none();
+    Instructions::new(of_model, history, of_request, next_turn_has_input)
 }
 
 fn identity(request: &TurnRequest, model: &Model) -> Identity {

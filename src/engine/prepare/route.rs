@@ -9,7 +9,7 @@ use super::retrieval::Retrieval;
 use crate::catalog::{Model, SearchPlan};
 use crate::config::ToolsMode;
 use crate::engine::state::Engine;
-use crate::history::HistoryMode;
+use crate::history::{HistoryMode, Instructions};
 use crate::model::{ConversationId, Error, Notice, Settings, ToolChoice, ToolKind, TurnHeader};
 use crate::tools::{Offer, ServerTools};
 use crate::vendors::Options;
@@ -29,11 +29,37 @@ pub(crate) struct Route {
     /// The limit on the answer's tokens, if the vendor cannot be given it.
     pub(crate) token_limit: Option<u64>,
     pub(crate) wants_logprobs: bool,
+    /// Set for a fallback that adds instructions of its own.
+    instructions: Option<Instructions>,
 }
 
 impl Route {
     pub(crate) async fn make(engine: &Engine, plan: &Plan, model: Arc<Model>) -> Result<Arc<Self>, Error> {
         Self::with_choice(engine, plan, model, &plan.request.tool_choice).await
+    }
+
+    /// Fails if the fallback could show what the route to the `requested` model may not.
+    pub(crate) async fn of_fallback(
+        engine: &Engine,
+        plan: &Plan,
+        fallback: Arc<Model>,
+        requested: &Self,
+    ) -> Result<Arc<Self>, Error> {
+        let profile = fallback.backend().profile();
+        // A bare model retrieves only through the bridge's search, which checks restrictions itself.
+        let is_other_agent = profile.keeps_threads && profile.kind != plan.model.backend().profile().kind;
+        if is_other_agent && requested.vendor_options.is_restricted {
+            return Err(Error::unsupported(
+                "model",
+                "this fallback has knowledge of its own, and cannot keep the restriction",
+            ));
+        }
+        Self::make(engine, plan, fallback).await
+    }
+
+    /// Returns the instructions that its vendor gets.
+    pub(crate) fn instructions<'a>(&'a self, plan: &'a Plan) -> &'a Instructions {
+        self.instructions.as_ref().unwrap_or(&plan.instructions)
     }
 
     /// Whether the model must make a call, and the bridge may have answered one.
@@ -108,6 +134,7 @@ impl Route {
         Ok(Arc::new(Self {
             token_limit: options.token_limit().filter(|limit| !rules.takes_token_limit(*limit)),
             wants_logprobs: options.wants_logprobs(),
+            instructions: plan.instructions_with(&serving_model.settings.instructions),
             serving_model,
             offer,
             constraints,

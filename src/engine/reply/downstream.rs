@@ -21,8 +21,6 @@ pub(crate) struct Downstream {
     next_heartbeat: Instant,
     /// Whether anything has been flushed. Until then the opening events wait, and serve as the first heartbeat.
     has_flushed: bool,
-    /// Whether the first flush told the client which model answers.
-    has_named_model: bool,
     has_unflushed_output: bool,
 }
 
@@ -36,7 +34,6 @@ impl Downstream {
             heartbeat: pacing.heartbeat,
             next_heartbeat: Instant::now() + pacing.hold.min(pacing.heartbeat),
             has_flushed: false,
-            has_named_model: false,
             has_unflushed_output: false,
         }
     }
@@ -49,13 +46,15 @@ impl Downstream {
         self.has_flushed
     }
 
-    pub(crate) fn has_named_model(&self) -> bool {
-        self.has_named_model
-    }
-
     /// Adds notices to the facts, under the client's names for their fields.
     pub(crate) fn add_notices(&mut self, notices: &[Notice]) {
-        self.facts.notices.extend(notices.iter().map(|notice| self.client.notice(notice)));
+        // Each round of a turn gives its notices again.
+        let earlier = self.facts.notices.len();
+        for notice in notices.iter().map(|notice| self.client.notice(notice)) {
+            if !self.facts.notices[..earlier].contains(&notice) {
+                self.facts.notices.push(notice);
+            }
+        }
     }
 
     /// Returns the error under the client's name for its field.
@@ -100,9 +99,6 @@ impl Downstream {
 
     async fn flush(&mut self) -> Result<(), Error> {
         self.sink.flush(&self.facts).await?;
-        if !self.has_flushed {
-            self.has_named_model = self.facts.answered_by.is_some();
-        }
         self.has_flushed = true;
         self.has_unflushed_output = false;
         self.next_heartbeat = Instant::now() + self.heartbeat;

@@ -128,16 +128,17 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             if has_output {
                 self.report.first_token();
             }
-            if has_output || read.is_ok() {
-                self.has_begun = true;
-                let model = &self.route.serving_model;
-                self.output.downstream.facts.answered_by.get_or_insert_with(|| model.name.clone());
-            }
+            self.has_begun |= has_output || read.is_ok();
             for step in steps.drain(..) {
                 self.charge(&step).map_err(Fault::unknown)?;
                 if self.take(step, conversation) == Progress::Ended {
                     return Ok(self.reply);
                 }
+            }
+            // Until the client has had a part of this reply, a fallback may still take over.
+            if !self.output.is_at_checkpoint() {
+                let model = &self.route.serving_model;
+                self.output.downstream.facts.answered_by.get_or_insert_with(|| model.name.clone());
             }
             self.output.downstream.flush_output().await.map_err(Fault::unknown)?;
             read?;

@@ -32,7 +32,7 @@ pub(crate) fn sum(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> 
 
 /// Counts the whole history, the instructions, the tools and the format as input, and `output` as output.
 pub(crate) fn estimate(plan: &Plan, route: &Route, output: &[Item]) -> Usage {
-    let instructions = match plan.instructions.text() {
+    let instructions = match route.instructions(plan).text() {
         "" => 0,
         text => tokens::PER_ITEM + tokens::in_text(text),
     };

@@ -49,11 +49,6 @@ impl Cause {
         }
     }
 
-    /// Whether the fault lies with this vendor's capacity, so that another may answer.
-    pub(in crate::vendors) fn is_unavailability(self) -> bool {
-        matches!(self, Self::RateLimited | Self::QuotaSpent | Self::Overloaded)
-    }
-
     fn of_status(status: u16) -> Self {
         match status {
             300..=399 | 405 => Self::WrongUrl,

@@ -15,8 +15,6 @@ use crate::model::{Error, ErrorKind, Retry, Secret, is_uuid, shortened};
 pub(crate) struct Fault {
     pub(crate) error: Error,
     pub(crate) delivery: Delivery,
-    /// The vendor is unreachable, overloaded, out of credit or limiting the rate, so another may answer.
-    pub(crate) unavailable: bool,
 }
 
 /// A message adds to a vendor's conversation, so what may be done next depends on whether it arrived.
@@ -31,11 +29,11 @@ pub(crate) enum Delivery {
 
 impl Fault {
     pub(crate) fn refused(error: Error) -> Self {
-        Self { error, delivery: Delivery::Refused, unavailable: false }
+        Self { error, delivery: Delivery::Refused }
     }
 
     pub(crate) fn unknown(error: Error) -> Self {
-        Self { error, delivery: Delivery::Unknown, unavailable: false }
+        Self { error, delivery: Delivery::Unknown }
     }
 
     pub(super) fn needs_new_thread(why: &str) -> Self {
@@ -70,7 +68,7 @@ impl Fault {
         let cause = Cause::of_report(error);
         let described = describe(cause, "the vendor", None);
         let described = described.unwrap_or_else(|| Error::vendor(ErrorKind::VendorFailed, REPORTED));
-        Self { unavailable: cause.is_unavailability(), ..Self::unknown(described.detail(reason(error))) }
+        Self::unknown(described.detail(reason(error)))
     }
 
     /// Makes the fault for a reply whose connection failed, with the innermost cause, such as a TLS alert.
@@ -129,8 +127,7 @@ impl From<Failure> for Fault {
             ));
         }
         let kind = if is_timeout { ErrorKind::VendorConnectTimeout } else { ErrorKind::VendorUnreachable };
-        let error = Error::new(kind, format!("cannot connect to the vendor: {cause}"));
-        Self { unavailable: true, ..Self::refused(error) }
+        Self::refused(Error::new(kind, format!("cannot connect to the vendor: {cause}")))
     }
 }
 

@@ -13,6 +13,7 @@ use crate::vendors::common::api;
 pub(super) const SENDER: &str = "sender";
 const QUERY_METADATA: &str = "queryMetadata";
 const RESTRICTION_KEYS: [&str; 2] = ["query_metadata", QUERY_METADATA];
+const CONTACTS_INBOX: &str = "contacts_inbox";
 const METADATA: &str = "metadata";
 
 /// What the operator or a request sets for every message.
@@ -42,8 +43,8 @@ pub(super) fn combine(
     let mut table = operator.cloned().unwrap_or_default();
     let required = table.remove("require").map(serde_json::from_value::<Vec<Required>>).transpose();
     let required = required.map_err(|_| Error::invalid("require", "list query_metadata, sender or both"))?;
-    let contacts_inbox = table.remove("contacts_inbox").map(|inbox| {
-        api::id(&inbox).map(str::to_owned).ok_or_else(|| Error::invalid("contacts_inbox", "write the inbox's id"))
+    let contacts_inbox = table.remove(CONTACTS_INBOX).map(|inbox| {
+        api::id(&inbox).map(str::to_owned).ok_or_else(|| Error::invalid(CONTACTS_INBOX, "write the inbox's id"))
     });
     let contacts_inbox = contacts_inbox.transpose()?;
     let shared_memory = table.remove("shared_memory").map_or(Some(false), |value| flag(&value));
@@ -56,6 +57,7 @@ pub(super) fn combine(
         return Err(Error::invalid(SENDER, "under contacts_inbox the sender is the end user's contact; remove this"));
     }
     Ok(with_scope(Options {
+        is_restricted: fields.contains_key(QUERY_METADATA),
         fields,
         // The operator's sender is one contact for everybody.
         has_own_contact: contacts_inbox.is_some() || (requested.sender.is_some() && set.sender.is_none()),
@@ -66,13 +68,19 @@ pub(super) fn combine(
     }))
 }
 
-/// Merges a fallback's options with the requested model's. Those win, but the restrictions of both hold.
+/// Merges a fallback's options with the requested model's. Those win, except for who speaks, and the restrictions of both hold.
 pub(super) fn of_fallback(
     own: &Map<String, Value>,
     requested_model: &Map<String, Value>,
 ) -> Result<Map<String, Value>, Error> {
     let mut merged = own.clone();
-    merged.extend(requested_model.clone());
+    // A shared sender never takes the place of each end user's contact, whose permissions would be lost.
+    let is_replaced = |name: &str| match name {
+        SENDER => own.contains_key(SENDER) || own.contains_key(CONTACTS_INBOX),
+        CONTACTS_INBOX => own.contains_key(CONTACTS_INBOX),
+        _ => false,
+    };
+    merged.extend(requested_model.clone().into_iter().filter(|(name, _)| !is_replaced(name)));
     if let (Some(Value::Array(own)), Some(Value::Array(more))) = (own.get("require"), requested_model.get("require")) {
         merged.insert("require".to_owned(), [own.as_slice(), more].concat().into());
     }

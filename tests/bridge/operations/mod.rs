@@ -13,6 +13,7 @@ mod formats;
 mod lifetimes;
 mod limits;
 mod old_threads;
+mod outage;
 mod replicas;
 mod room;
 mod shutdown;

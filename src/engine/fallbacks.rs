@@ -1,0 +1,112 @@
+//! Chooses which model's vendor a turn asks next: the requested one and then its fallbacks, with the sick ones last.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use tokio::time::Instant;
+
+use super::prepare::{Plan, Route};
+use super::state::Engine;
+use crate::catalog::{Model, Permit};
+use crate::model::{Error, ErrorKind};
+use crate::observe::TurnReport;
+
+/// The models that have yet to be tried.
+pub(super) struct Candidates<'a> {
+    engine: &'a Engine,
+    plan: &'a Plan,
+    /// The route to the requested model. Making it has checked the request, whoever answers.
+    pub(super) requested: Arc<Route>,
+    waiting: VecDeque<&'a Arc<Model>>,
+    /// Those that were passed over since their backends cool down.
+    cooling: VecDeque<&'a Arc<Model>>,
+    /// The client gets this if nobody answers.
+    error_of_requested: Option<Error>,
+}
+
+/// A model that may be asked now.
+pub(super) struct Candidate {
+    pub(super) route: Arc<Route>,
+    pub(super) permit: Permit,
+}
+
+impl<'a> Candidates<'a> {
+    pub(super) async fn new(engine: &'a Engine, plan: &'a Plan) -> Result<Self, Error> {
+        let requested = Route::make(engine, plan, plan.model.clone()).await?;
+        let fallbacks = plan.model.settings.fallbacks.iter().filter_map(|name| engine.catalog.named(name));
+        let waiting = [&plan.model].into_iter().chain(fallbacks).collect();
+        Ok(Self { engine, plan, requested, waiting, cooling: VecDeque::new(), error_of_requested: None })
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.waiting.is_empty() && self.cooling.is_empty()
+    }
+
+    /// Returns the next model that can serve the request, or else the error for the client.
+    pub(super) async fn next(&mut self, report: &TurnReport) -> Result<Candidate, Error> {
+        while let Some((model, permit)) = self.next_model(report) {
+            match self.route_to(model).await {
+                Ok(route) => return Ok(Candidate { route, permit }),
+                Err(error) => self.give_up(model, error, report)?,
+            }
+        }
+        Err(self.error_of_requested.take().unwrap_or_else(|| Error::internal("no model was tried")))
+    }
+
+    /// Notes that a model has failed. Passes the error on if no other model may take over after it.
+    pub(super) fn give_up(&mut self, model: &Model, error: Error, report: &TurnReport) -> Result<(), Error> {
+        let is_requested = self.is_requested(model);
+        // A fallback that refuses the request may only lack something that the next one has.
+        let may_go_on = if is_requested { error.kind.is_vendor_failure() } else { !ends_the_turn(&error) };
+        if !may_go_on || self.plan.model.settings.fallbacks.is_empty() {
+            return Err(error);
+        }
+        report.passed_over(&model.name, &error);
+        if is_requested {
+            self.error_of_requested = Some(error);
+        }
+        Ok(())
+    }
+
+    fn next_model(&mut self, report: &TurnReport) -> Option<(&'a Arc<Model>, Permit)> {
+        while let Some(model) = self.waiting.pop_front() {
+            if let Some(permit) = model.vendor.health.permit(Instant::now()) {
+                return Some((model, permit));
+            }
+            if !self.is_empty() {
+                report.skipped(&model.name, &model.vendor.name);
+            }
+            self.cooling.push_back(model);
+        }
+        Some((self.cooling.pop_front()?, Permit::last_resort()))
+    }
+
+    async fn route_to(&self, model: &Arc<Model>) -> Result<Arc<Route>, Error> {
+        let route = match self.is_requested(model) {
+            true => self.requested.clone(),
+            false => Box::pin(Route::of_fallback(self.engine, self.plan, model.clone(), &self.requested)).await?,
+        };
+        if route.offer.has_tools() {
+            model.check_takes_tools().await?;
+        }
+        if self.plan.identity.names_user {
+            model.check_separates_end_users(&route.vendor_options).await?;
+        }
+        Ok(route)
+    }
+
+    fn is_requested(&self, model: &Model) -> bool {
+        model.name == self.plan.model.name
+    }
+}
+
+/// Tells a model's backend how a request has failed that was sent at `started`.
+pub(super) fn note_failure(model: &Model, started: Instant, error: &Error, report: &TurnReport) {
+    if let Some(wait) = model.vendor.health.failed(started, Instant::now(), error) {
+        report.cooled_down(&model.vendor.name, wait);
+    }
+}
+
+fn ends_the_turn(error: &Error) -> bool {
+    matches!(error.kind, ErrorKind::ClientDeparted | ErrorKind::ShuttingDown | ErrorKind::EndUserErased)
+}
