@@ -15,7 +15,8 @@ FROM scratch
 COPY --from=build /out/ /
 COPY --from=build --chown=65532:65532 /state/ /
 USER 65532:65532
-ENV BRIDGE_STORE=sqlite:/data/bridge.db
+# The default store is /data/bridge.db. BRIDGE_STORE here would override store.url in the operator's file.
+ENV BRIDGE_STATE_DIR=/data
 VOLUME /data
 EXPOSE 8080
 HEALTHCHECK --interval=10s --timeout=5s --start-period=5s CMD ["/responses-bridge", "health"]

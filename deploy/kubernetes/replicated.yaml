@@ -97,6 +97,7 @@ spec:
         - name: valkey
           image: valkey/valkey:9
           command: [valkey-server]
+          # The bridge refuses a server that could lose or evict its keys. See docs/redis.md.
           args: [--dir, /data, --appendonly, "yes", --appendfsync, always, --maxmemory-policy, noeviction, --requirepass, $(PASSWORD)]
           env:
             - { name: PASSWORD, valueFrom: { secretKeyRef: { name: bridge-keys, key: store } } }

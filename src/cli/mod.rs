@@ -33,7 +33,9 @@ Without a configuration file, these variables are enough:
 With or without one:
   MAIAGENT_BASE_URL     The API of a private deployment, unless the file has a base_url
   BRIDGE_LOG            off, error, warn, info (the default), debug or trace
-  BRIDGE_INSPECTOR_KEY  The key of /inspect. Required with --inspect wherever clients need a key";
+  BRIDGE_INSPECTOR_KEY  The key of /inspect. Required with --inspect wherever clients need a key
+  BRIDGE_STATE_DIR      The directory of the default store, bridge.db
+  BRIDGE_STORE_DURABLE  false accepts a Redis that can lose completed turns";
 
 #[derive(Subcommand)]
 enum Command {
@@ -149,10 +151,9 @@ async fn run(command: Command) -> Result<(), String> {
         Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
         Command::Check { setup, live, probe } => {
             let config = setup.load(Keys::Read)?;
-            let store = config.store.clone();
+            let findings = if live { check_store::findings(&config).await } else { Vec::new() };
             let models = check::run(config, live, probe).await;
-            let store = if live { check_store::run(&store).await } else { Ok(()) };
-            models.and(store)
+            models.and(check_store::report(&findings))
         }
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,

@@ -127,6 +127,10 @@ impl Config {
             self.store.location =
                 values::store(url, Path::new("")).map_err(|cause| format!("--store or BRIDGE_STORE: {cause}"))?;
         }
+        if let Some(durable) = variable("BRIDGE_STORE_DURABLE") {
+            let durable = durable.trim().to_ascii_lowercase().parse();
+            self.store.durable = durable.map_err(|_| "BRIDGE_STORE_DURABLE: write true or false")?;
+        }
         if variable("BRIDGE_API_KEY").is_some() {
             if !self.tenants.iter().any(|settings| settings.tenant.name() == Tenant::DEFAULT) {
                 self.tenants.push(TenantSettings::unrestricted(Tenant::DEFAULT));
@@ -190,7 +194,7 @@ pub(crate) enum StoreLocation {
     Memory,
     Sqlite(PathBuf),
     Redis(Box<RedisAddress>),
-    /// SQLite in the user's state directory, which is looked up only if the store is opened.
+    /// SQLite in `BRIDGE_STATE_DIR` or the user's state directory, which is looked up only if the store is opened.
     Default,
 }
 
@@ -226,6 +230,10 @@ impl fmt::Display for StoreLocation {
 
 impl StoreLocation {
     pub(crate) fn default_path() -> Result<PathBuf, String> {
+        // The image sets this. Unlike BRIDGE_STORE, it leaves the choice of the store to the file.
+        if let Some(directory) = variable("BRIDGE_STATE_DIR") {
+            return Ok(Path::new(&directory).join("bridge.db"));
+        }
         let directory = dirs::state_dir().or_else(dirs::data_local_dir);
         let directory = directory.ok_or("this user has no state directory; set BRIDGE_STORE to sqlite:PATH")?;
         Ok(directory.join("responses-bridge/bridge.db"))

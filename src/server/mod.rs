@@ -32,11 +32,11 @@ use self::routes::Surface;
 pub(crate) use self::routes::{path_segments, routed_method};
 pub(crate) use self::signals::Stops;
 pub(crate) use self::state::State;
-use crate::config::Config;
+use crate::config::{Config, StoreLocation};
 use crate::engine::Engine;
 use crate::model::Error;
 use crate::observe::Traces;
-use crate::store::OldFormat;
+use crate::store::{Finding, OldFormat, OwnerFile, Store};
 
 pub(crate) type HttpRequest = hyper::Request<body::RequestBody>;
 
@@ -47,20 +47,31 @@ pub(crate) struct Server {
     api: Listener,
     admin: Option<Listener>,
     state: Arc<State>,
+    /// They are logged after the line with the address, which scripts expect first.
+    store_warnings: Vec<String>,
 }
 
 impl Server {
-    pub(crate) fn bind(config: &Config, handler: ApiHandler) -> Result<Self, String> {
+    /// Takes the addresses and opens the store. Fails if the store is another bridge's, or could lose turns.
+    pub(crate) async fn bind(config: &Config, handler: ApiHandler) -> Result<Self, String> {
         // A stream takes two descriptors, and the usual soft limit is 1,024. Where it cannot be raised, it stands.
         rlimit::increase_nofile_limit(u64::MAX).ok();
-        Ok(Self {
-            api: Listener::bind(config.listen, Surface::Api, "--listen")?,
-            admin: config
-                .admin_listen
-                .map(|address| Listener::bind(address, Surface::Admin, "admin_listen"))
-                .transpose()?,
-            state: Arc::new(State::new(Engine::new(config, OldFormat::Upgrade, Traces::start()?)?, config, handler)),
-        })
+        let api = Listener::bind(config.listen, Surface::Api, "--listen")?;
+        let admin = config.admin_listen.map(|address| Listener::bind(address, Surface::Admin, "admin_listen"));
+        let admin = admin.transpose()?;
+
+        let owner = OwnerFile::lock(&config.store.location)?;
+        if let Some(owner) = &owner {
+            owner.check(config, api.address)?;
+        }
+        let engine = Engine::new(config, OldFormat::Upgrade, Traces::start()?)?;
+        let mut store_warnings = Vec::new();
+        // A full disk does not stop the start, since clients can still read and delete.
+        store_warnings.extend(owner.and_then(|owner| owner.record(config, api.address).err()));
+        if let StoreLocation::Redis(_) = config.store.location {
+            store_warnings.extend(check_redis(&engine.store).await?);
+        }
+        Ok(Self { api, admin, state: Arc::new(State::new(engine, config, handler)), store_warnings })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -69,17 +80,21 @@ impl Server {
 
     /// Serves until a stop signal, and then shuts down in order. Each further signal skips a wait.
     pub(crate) async fn run(self, mut stops: Stops, reloader: Option<Reloader>) {
-        let Self { api, admin, state } = self;
+        let Self { api, admin, state, store_warnings } = self;
         let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
         tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
+        for warning in store_warnings {
+            tracing::warn!("store: {warning}");
+        }
         state.serving().engine.catalog.log_ignored_keys();
+        let address = api.address;
         let mut serving = JoinSet::new();
         let mut probes = JoinSet::new();
         serving.spawn(api.serve(state.clone()));
         serving.spawn(upkeep::sweep(state.clone()));
         serving.spawn(upkeep::delete_at_vendors(state.clone()));
         if let Some(reloader) = reloader {
-            serving.spawn(reloader.watch(state.clone()));
+            serving.spawn(reloader.watch(state.clone(), address));
         }
         if let Some(admin) = admin {
             probes.spawn(admin.serve(state.clone()));
@@ -93,6 +108,24 @@ impl Server {
         let drained = drain(&state, &mut stops).await;
         tracing::info!(drained, "stopped");
     }
+}
+
+/// Fails if Redis is known to lose acknowledged turns, and otherwise returns the warnings about it.
+///
+/// A server that is away does not stop the start. The store judges it again before it sends a write.
+async fn check_redis(store: &Store) -> Result<Vec<String>, String> {
+    let Ok(findings) = timeout(REDIS_WAIT, store.describe()).await else {
+        return Ok(vec!["the settings cannot be read: Redis does not answer".to_owned()]);
+    };
+    let mut warnings = Vec::new();
+    for finding in findings.map_err(|cause| cause.to_string())? {
+        match finding {
+            Finding::Fine(_) => {}
+            Finding::Warning(text) => warnings.push(text),
+            Finding::Failure(text) => return Err(text),
+        }
+    }
+    Ok(warnings)
 }
 
 /// Returns whether every turn ended by itself.
@@ -113,5 +146,6 @@ async fn drain(state: &State, stops: &mut Stops) -> bool {
     drained
 }
 
+const REDIS_WAIT: Duration = Duration::from_secs(5);
 /// For the last events to reach their clients, and once more for what the turns left behind.
 pub(crate) const LAST_WAIT: Duration = Duration::from_secs(2);

@@ -9,6 +9,7 @@ use tokio::task::spawn_blocking;
 use super::signals::Hangups;
 use super::state::State;
 use crate::config::{Config, Flags, Inputs, Keys, StoreSettings};
+use crate::store::OwnerFile;
 
 pub(crate) struct Reloader {
     flags: Flags,
@@ -36,7 +37,8 @@ impl Reloader {
         Ok((config, Self { flags, inputs, hangups, fixed }))
     }
 
-    pub(super) async fn watch(mut self, state: Arc<State>) {
+    /// `address` is where the bridge listens, with the port that it was given.
+    pub(super) async fn watch(mut self, state: Arc<State>, address: SocketAddr) {
         let mut last_seen = self.inputs.clone();
         loop {
             tokio::select! {
@@ -56,7 +58,7 @@ impl Reloader {
             let state = state.clone();
             let load = move || {
                 let inputs = Inputs::default();
-                if let Err(cause) = reload(&flags, &fixed, &inputs, &state) {
+                if let Err(cause) = reload(&flags, &fixed, &inputs, &state, address) {
                     tracing::error!(cause, "reload failed; the old settings keep serving");
                 }
                 inputs
@@ -66,18 +68,26 @@ impl Reloader {
     }
 }
 
-fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State) -> Result<(), String> {
+fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State, address: SocketAddr) -> Result<(), String> {
     let mut config = Config::load(flags, Keys::Read, inputs)?;
     let needs_restart = Fixed::of(&config) != *fixed;
     // Whether keys are needed depends on where the bridge really listens.
     config.listen = fixed.listen;
     config.check_access()?;
     state.reconfigure(&config)?;
+    if let Err(cause) = record_owner(&config, &fixed.store, address) {
+        tracing::warn!("store: {cause}");
+    }
     if needs_restart {
         tracing::warn!("listen, admin_listen, workers and store change only with a restart");
     }
     tracing::info!(models = config.models.len(), "reloaded");
     Ok(())
+}
+
+/// Lets the bridge's successor be recognised by a key that this reload has brought.
+fn record_owner(config: &Config, store: &StoreSettings, address: SocketAddr) -> Result<(), String> {
+    OwnerFile::lock(&store.location)?.map_or(Ok(()), |owner| owner.record(config, address))
 }
 
 impl Fixed {

@@ -15,6 +15,7 @@ mod item_range;
 mod items;
 mod key;
 mod memory;
+mod owner;
 
 mod record;
 mod redis;
@@ -44,6 +45,7 @@ pub(crate) use self::files::StoredFile;
 pub(crate) use self::item_range::{DeletedItems, IndexRanges, ItemRange};
 pub(crate) use self::items::{Chunk, Listed};
 pub(crate) use self::key::{Key, Kind, Label};
+pub(crate) use self::owner::OwnerFile;
 pub(crate) use self::record::{Inherited, Record, TurnContent};
 use self::shares::Shares;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};

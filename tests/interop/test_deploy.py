@@ -1,5 +1,6 @@
 """The files in deploy/, against their schemas and the real binary. No cluster or container engine runs."""
 
+import os
 import re
 import subprocess
 import sys
@@ -49,7 +50,7 @@ class Manifest:
                 (directory / "bridge.toml").write_text(toml.replace('_file = "/', f'_file = "{root}/'))
             for name, secret in self.secrets.items() if "secret" in volume else []:
                 (directory / name).write_text(secret)
-        variables = {"BRIDGE_STORE": f"sqlite:{root}/data/bridge.db"}
+        variables = {"BRIDGE_STATE_DIR": f"{root}/data"}
         for variable in self.bridge["env"]:
             value = variable.get("value") or self.secrets[variable["valueFrom"]["secretKeyRef"]["key"]]
             variables[variable["name"]] = re.sub(r"\$\((\w+)\)", lambda name: variables[name[1]], value)
@@ -62,9 +63,10 @@ def seconds_to_stop(settings):
     return sum(int(shutdown[wait].removesuffix("s")) for wait in ["delay", "drain"]) + 4
 
 
-def check(variables):
-    done = subprocess.run([BINARY, "check"], env=variables, capture_output=True, text=True, check=False)
-    assert done.returncode == 0, done.stderr
+def check(variables, *flags):
+    done = subprocess.run([BINARY, "check", *flags], env=variables, capture_output=True, text=True, check=False)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
 
 
 @MANIFESTS
@@ -105,6 +107,27 @@ def test_an_embedded_configuration_loads_and_serves_its_probes_and_a_turn(path, 
         vendor.script.append(["Friday."])
         with OpenAI(base_url=f"http://{address}/v1", api_key=manifest.secrets.get("client", "unused")) as client:
             assert client.responses.create(model="support", input="When?").output_text == "Friday."
+
+
+def test_the_replicated_manifests_store_is_one_that_keeps_turns(vendor, tmp_path):
+    manifest, port = Manifest(ROOT / "deploy/kubernetes/replicated.yaml"), free_port()
+    [store] = manifest.only("StatefulSet")["spec"]["template"]["spec"]["containers"]
+    local = {"/data": tmp_path, "$(PASSWORD)": manifest.secrets["store"]}
+    arguments = [local.get(argument, argument) for argument in store["args"]]
+    command = [os.environ.get("REDIS_SERVER", "redis-server"), *arguments, "--bind", "127.0.0.1", "--port", str(port)]
+
+    toml = manifest.toml.replace('kind = "maiagent"', f'kind = "maiagent"\nbase_url = "{vendor.url}"')
+    assert vendor.url in toml
+    variables = manifest.mount(tmp_path, toml.replace(manifest.settings["models"]["support"]["target"], CHATBOT))
+    variables["BRIDGE_STORE"] = variables["BRIDGE_STORE"].replace("bridge-store:6379", f"127.0.0.1:{port}")
+    assert variables["BRIDGE_STORE"].endswith(f"@127.0.0.1:{port}")
+    with subprocess.Popen(command, stdout=subprocess.PIPE, text=True) as server:
+        try:
+            assert any("Ready to accept" in line for line in server.stdout)
+            printed = check(variables, "--live")
+        finally:
+            server.kill()
+    assert "store: each write is synced to disk" in printed and "store: warning" not in printed
 
 
 def test_the_compose_file_fits_its_schema():

@@ -111,6 +111,26 @@ def test_it_runs_a_tool_loop_without_privileges_against_a_tls_vendor_found_by_na
     assert names.answers > 0
 
 
+@pytest.mark.parametrize(
+    ("in_file", "in_variable", "used"),
+    [(None, None, "bridge.db"), ("file.db", None, "file.db"), ("file.db", "variable.db", "variable.db")],
+)
+def test_a_file_wins_over_its_default_store_and_a_variable_over_the_file(
+    serving, variables, vendor, tmp_path, in_file, in_variable, used
+):
+    config = tmp_path / "bridge.toml"
+    config.write_text(
+        (f'store.url = "sqlite:/data/{in_file}"\n' if in_file else "")
+        + f'backends.mai = {{ kind = "maiagent", base_url = "{vendor.url}", api_key_env = "MAIAGENT_API_KEY" }}\n'
+        + f'models.support = {{ backend = "mai", target = "{CHATBOT}" }}\n'
+    )
+    variables["BRIDGE_CONFIG"] = "/etc/bridge.toml"
+    if in_variable:
+        variables["BRIDGE_STORE"] = f"sqlite:/data/{in_variable}"
+    with serving({"/etc/bridge.toml": config}) as (process, _):
+        assert [path.name for path in Path(f"/proc/{innermost(process.pid)}/root/data").glob("*.db")] == [used]
+
+
 def test_its_own_roots_do_not_trust_that_vendor(serving, variables, vendor):
     with serving({}) as (process, url), OpenAI(base_url=url, api_key=variables["BRIDGE_API_KEY"]) as client:
         assert inside(process, ROOTS).count("BEGIN CERTIFICATE") > 50

@@ -1,52 +1,54 @@
-//! The connection to Redis, on which all commands are pipelined, and what its errors mean.
+//! The connections to Redis.
+//!
+//! Reads and locks share one. A durable store's writes go through a [`Writer`] for each primary, because waiting for a
+//! write blocks its connection.
 
-use std::sync::Mutex;
-use std::time::Duration;
+use std::sync::{Arc, Mutex};
 
+use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
-use redis::aio::MultiplexedConnection;
-use redis::cluster::ClusterClient;
-use redis::cluster_async::ClusterConnection;
-use redis::cluster_routing::{MultipleNodeRoutingInfo, RoutingInfo};
-use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
-use redis::{
-    AsyncConnectionConfig, Client, Cmd, ConnectionAddr, ErrorKind, FromRedisValue, RedisError, RedisResult,
-    ServerErrorKind, TlsMode, Value,
-};
+use redis::{Cmd, ConnectionInfo, FromRedisValue, RedisResult};
 
+use super::cluster::{self, Shard, Writers};
+use super::connection::Connection;
+use super::failure::{Failure, is_away};
+use super::writer::{Request, Writer};
 use crate::config::Topology;
-use crate::store::StoreError;
+use crate::model::Digest;
 use crate::sync::lock;
 
 pub(super) struct Link {
     topology: Topology,
     pub(super) durable: bool,
+    /// The store's secret, once this process knows that Redis keeps it.
+    pub(super) kept_secret: Mutex<Option<Digest>>,
     /// Made on first use, so that the bridge starts while Redis is away.
-    connection: Mutex<Option<Connecting>>,
+    connection: Arc<Mutex<Option<Connecting>>>,
+    primaries: Primaries,
 }
 
 type Connecting = Shared<BoxFuture<'static, RedisResult<Connection>>>;
 
-#[derive(Clone)]
-enum Connection {
-    Single(MultiplexedConnection),
-    Cluster(ClusterConnection),
-}
-
-/// How a command failed.
-pub(super) enum Failure {
-    /// It was not sent.
-    NoConnection(RedisError),
-    Sent(RedisError),
+enum Primaries {
+    One(Writer),
+    Cluster { seeds: Vec<ConnectionInfo>, writers: Mutex<Writers> },
 }
 
 impl Link {
     pub(super) fn new(topology: Topology, durable: bool) -> Self {
-        Self { topology, durable, connection: Mutex::default() }
+        let connection: Arc<Mutex<Option<Connecting>>> = Arc::default();
+        let primaries = if let Topology::Cluster(seeds) = &topology {
+            Primaries::Cluster { seeds: seeds.clone(), writers: Mutex::default() }
+        } else {
+            // The writer may have found a new primary while the old one still answers. Reads must go there too.
+            let connection = connection.clone();
+            Primaries::One(Writer::start(topology.clone(), move || *lock(&connection) = None))
+        };
+        Self { topology, durable, kept_secret: Mutex::default(), connection, primaries }
     }
 
-    /// Runs a command that may be run twice.
+    /// Runs a command that may be run twice. It does not wait for what the command writes.
     pub(super) async fn query<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         match self.send(command).await {
             // That Redis has closed an idle connection shows only when it is used.
@@ -61,121 +63,73 @@ impl Link {
         }
     }
 
-    /// Runs a command on each server that takes writes, and returns the replies.
-    pub(super) async fn query_primaries<T: FromRedisValue>(&self, command: &Cmd) -> Result<Vec<T>, StoreError> {
-        let Connection::Cluster(mut cluster) = self.connecting().await.map_err(Failure::NoConnection)? else {
-            return Ok(vec![self.query(command).await?]);
+    /// Runs a script on the primary that has `key`. If the reply starts with `ok`, a durable store waits until the
+    /// write would survive a crash and a failover.
+    pub(super) async fn write(&self, key: &[u8], script: Cmd) -> Result<Vec<Bytes>, Failure> {
+        if !self.durable {
+            return self.query(&script).await;
+        }
+        self.send_to_writer(key, Request::Write(Arc::new(script))).await
+    }
+
+    /// Fails if a durable store could not acknowledge a write to `key` now.
+    pub(super) async fn check_durable(&self, key: &[u8]) -> Result<(), Failure> {
+        if self.durable {
+            self.send_to_writer(key, Request::Check).await?;
+        }
+        Ok(())
+    }
+
+    /// Lists the servers that take writes.
+    pub(super) async fn primaries(&self) -> Result<Vec<Topology>, Failure> {
+        let Primaries::Cluster { seeds, .. } = &self.primaries else { return Ok(vec![self.topology.clone()]) };
+        Ok(self.shards(seeds).await?.into_iter().map(|shard| Topology::Single(shard.primary)).collect())
+    }
+
+    async fn send_to_writer(&self, key: &[u8], request: Request) -> Result<Vec<Bytes>, Failure> {
+        let (seeds, writers) = match &self.primaries {
+            Primaries::One(writer) => return writer.send(request).await,
+            Primaries::Cluster { seeds, writers } => (seeds, writers),
         };
-        let routing = RoutingInfo::MultiNode((MultipleNodeRoutingInfo::AllMasters, None));
-        let by_address = cluster.route_command(command.clone(), routing).await.map_err(Failure::Sent)?;
-        let replies: Vec<(String, Value)> = parse(by_address).map_err(Failure::Sent)?;
-        Ok(replies.into_iter().map(|(_, reply)| parse(reply)).collect::<Result<_, _>>().map_err(Failure::Sent)?)
+        let known_writer = lock(writers).known(key);
+        let mut failed = None;
+        if let Some(writer) = known_writer {
+            match writer.send(request.clone()).await {
+                Err(failure) if failure.may_have_moved() => failed = Some((writer, failure)),
+                result => return result,
+            }
+        }
+        let shards = self.shards(seeds).await?;
+        let writer = lock(writers).look_up(key, &shards)?;
+        match failed {
+            Some((tried, failure)) if Arc::ptr_eq(&tried, &writer) => Err(failure),
+            _ => writer.send(request).await,
+        }
+    }
+
+    async fn shards(&self, seeds: &[ConnectionInfo]) -> Result<Vec<Shard>, Failure> {
+        match self.query(redis::cmd("CLUSTER").arg("SLOTS")).await {
+            Ok(slots) => Ok(cluster::shards(slots, seeds)),
+            Err(Failure::Sent(cause)) => Err(Failure::NoConnection(cause)),
+            Err(failure) => Err(failure),
+        }
     }
 
     async fn send<T: FromRedisValue>(&self, command: &Cmd) -> Result<T, Failure> {
         let connecting = self.connecting();
         let forget_connection = || drop(lock(&self.connection).take_if(|current| current.ptr_eq(&connecting)));
-        match connecting.clone().await {
-            // It follows failovers by itself, and knows more nodes than the URL does.
-            Ok(Connection::Cluster(mut cluster)) => command.query_async(&mut cluster).await.map_err(Failure::Sent),
+        let connection =
+            connecting.clone().await.inspect_err(|_| forget_connection()).map_err(Failure::NoConnection)?;
+        connection.query(command).await.map_err(|cause| {
             // The crate's own manager would keep a connection that times out, or that leads to a demoted primary.
-            Ok(Connection::Single(mut single)) => command.query_async(&mut single).await.map_err(|cause| {
-                if is_away(&cause) {
-                    forget_connection();
-                }
-                Failure::Sent(cause)
-            }),
-            Err(cause) => {
+            if is_away(&cause) && matches!(connection, Connection::Single(_)) {
                 forget_connection();
-                Err(Failure::NoConnection(cause))
             }
-        }
+            Failure::Sent(cause)
+        })
     }
 
     fn connecting(&self) -> Connecting {
-        lock(&self.connection).get_or_insert_with(|| connect(self.topology.clone()).boxed().shared()).clone()
+        lock(&self.connection).get_or_insert_with(|| Connection::open(self.topology.clone()).boxed().shared()).clone()
     }
 }
-
-async fn connect(topology: Topology) -> RedisResult<Connection> {
-    let config = AsyncConnectionConfig::new().set_connection_timeout(Some(WAIT)).set_response_timeout(Some(WAIT));
-    match topology {
-        Topology::Single(server) => {
-            Client::open(server)?.get_multiplexed_async_connection_with_config(&config).await.map(Connection::Single)
-        }
-        Topology::Cluster(nodes) => {
-            let builder = ClusterClient::builder(nodes).connection_timeout(WAIT).response_timeout(WAIT);
-            // Enough to follow a slot that has moved. Waiting for a failover is up to the caller.
-            let builder = builder.retries(4).min_retry_wait(20).max_retry_wait(200);
-            builder.build()?.get_async_connection().await.map(Connection::Cluster)
-        }
-        Topology::Sentinel { sentinels, name, server } => {
-            let mut settings =
-                SentinelNodeConnectionInfo::default().set_redis_connection_info(server.redis_settings().clone());
-            if let ConnectionAddr::TcpTls { .. } = server.addr() {
-                settings = settings.set_tls_mode(TlsMode::Secure);
-            }
-            let mut client = SentinelClient::build(sentinels, name, Some(settings), SentinelServerType::Master)?;
-            client.get_async_connection_with_config(&config).await.map(Connection::Single)
-        }
-    }
-}
-
-fn parse<T: FromRedisValue>(value: Value) -> RedisResult<T> {
-    Ok(T::from_redis_value(value.extract_error()?)?)
-}
-
-impl Failure {
-    pub(super) fn is_unknown_script(&self) -> bool {
-        matches!(self, Self::Sent(cause) if cause.kind() == NO_SCRIPT)
-    }
-
-    /// Returns the error of a commit, which may have been made if no answer came.
-    pub(super) fn of_commit(self) -> StoreError {
-        match self {
-            Self::Sent(cause) if cause.is_io_error() => StoreError::InDoubt(words(&cause)),
-            failure => failure.into(),
-        }
-    }
-}
-
-impl From<Failure> for StoreError {
-    fn from(failure: Failure) -> Self {
-        let (Failure::NoConnection(cause) | Failure::Sent(cause)) = failure;
-        let words = words(&cause);
-        // Redis 6 wraps an error that a script meets in one of its own.
-        if cause.code() == Some("OOM") || cause.detail().is_some_and(|detail| detail.contains("-OOM ")) {
-            Self::Full(words)
-        } else if is_away(&cause) {
-            Self::Unavailable(words)
-        } else {
-            Self::Failed(words)
-        }
-    }
-}
-
-/// Whether an error is one that a restart or a failover brings.
-fn is_away(cause: &RedisError) -> bool {
-    use ServerErrorKind::{Ask, BusyLoading, ClusterDown, MasterDown, Moved, ReadOnly, TryAgain};
-    match cause.kind() {
-        ErrorKind::Io | ErrorKind::MasterNameNotFoundBySentinel | ErrorKind::ClusterConnectionNotFound => true,
-        ErrorKind::Server(Ask | BusyLoading | ClusterDown | MasterDown | Moved | ReadOnly | TryAgain) => true,
-        _ => matches!(cause.code(), Some("BUSY" | "NOREPLICAS")),
-    }
-}
-
-/// Returns Redis's own words, without any stored content that they quote.
-fn words(cause: &RedisError) -> String {
-    let message = match cause.code() {
-        Some(code) => format!("{code} {}", cause.detail().unwrap_or_default()),
-        None if matches!(cause.kind(), ErrorKind::Parse | ErrorKind::UnexpectedReturnType) => {
-            cause.category().to_owned()
-        }
-        None => cause.to_string(),
-    };
-    // A server quotes the arguments of a command that it does not know.
-    format!("Redis: {}", message.split(", with args").next().unwrap_or_default().trim())
-}
-
-const NO_SCRIPT: ErrorKind = ErrorKind::Server(ServerErrorKind::NoScript);
-const WAIT: Duration = Duration::from_secs(5);

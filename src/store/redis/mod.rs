@@ -1,12 +1,19 @@
 //! The store that replicas share: Redis or Valkey, as one server, behind sentinels, or as a cluster.
 
+mod cluster;
 mod commit;
+mod connection;
+mod failure;
 mod link;
 mod locks;
+mod persistence;
+mod replication;
 mod script;
 mod secret;
+mod session;
 mod settings;
 mod upgrade;
+mod writer;
 
 use std::sync::Arc;
 use std::time::Duration;

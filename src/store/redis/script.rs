@@ -15,7 +15,7 @@
 //! c:ID        string    marks a commit as made, for a minute
 //! ```
 //!
-//! `rb:format`, `rb:secret` and `rb:tenants` are shared, and only single commands use them.
+//! `rb:format`, `rb:secret` and `rb:tenants` are shared, so no command uses one of them with another key.
 
 use std::sync::LazyLock;
 
@@ -23,7 +23,8 @@ use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use redis::{Cmd, ToRedisArgs};
 
-use super::link::{Failure, Link};
+use super::failure::Failure;
+use super::link::Link;
 use crate::model::Tenant;
 use crate::store::StoreError;
 
@@ -44,6 +45,7 @@ macro_rules! script {
 pub(super) static READ: Script = script!("read.lua");
 pub(super) static COMMIT: Script = script!("commit.lua");
 pub(super) static LOCK: Script = script!("lock.lua");
+pub(super) static SECRET: Script = script!("secret.lua");
 
 /// The names of one tenant's keys.
 pub(super) struct Names {
@@ -101,9 +103,14 @@ impl Call {
         }
     }
 
-    /// Runs `commit.lua`, whose reply starts with `ok` if it has written.
+    /// Runs a script whose reply starts with `ok` if it has written. A durable store then waits until Redis would keep that.
     pub(super) async fn write(&self, link: &Link) -> Result<Vec<Bytes>, StoreError> {
-        self.run(link).await.map_err(Failure::of_commit)
+        let key = self.keys.first().map(Vec::as_slice).unwrap_or_default();
+        let mut reply = link.write(key, self.command("EVALSHA", &*self.script.hash)).await;
+        if reply.as_ref().is_err_and(Failure::is_unknown_script) {
+            reply = link.write(key, self.command("EVAL", self.script.source)).await;
+        }
+        reply.map_err(Failure::of_commit)
     }
 
     fn command(&self, name: &str, script: impl ToRedisArgs) -> Cmd {

@@ -1,54 +1,55 @@
-//! Reads the servers' settings that decide whether a stored turn lasts, for `check --live`.
+//! Whether the servers take writes, and whether they would keep them.
 
-use redis::InfoDict;
+use futures_util::future::join_all;
 
+use super::failure::Failure;
 use super::link::Link;
 use super::script::Names;
+use super::session::{self, Session};
 use crate::store::{Finding, StoreError};
 
-/// The command changes nothing, but fails as a write would on a server that is full or read-only.
 pub(super) async fn check_writable(link: &Link, names: &Names) -> Result<(), StoreError> {
-    Ok(link.query(redis::cmd("SET").arg(names.table("absent")).arg("").arg("XX")).await?)
+    let key = names.table("absent");
+    // The command changes nothing, but fails as a write would on a server that is full or read-only.
+    link.query::<()>(redis::cmd("SET").arg(&key).arg("").arg("XX")).await?;
+    Ok(link.check_durable(&key).await?)
 }
 
+/// Reports on each primary. A failure means that a durable store would send it no write.
 pub(super) async fn describe(link: &Link) -> Result<Vec<Finding>, StoreError> {
-    let servers: Vec<InfoDict> = match link.query_primaries(&redis::cmd("INFO")).await {
-        Ok(servers) => servers,
-        Err(cause) => return Ok(vec![Finding::Warning(format!("its settings cannot be read: {cause}"))]),
+    let sessions = match link.primaries().await {
+        Ok(primaries) => join_all(primaries.into_iter().map(Session::open)).await,
+        Err(failure) => vec![Err(failure)],
     };
-    // Hosted services often forbid this command.
-    let syncs = link.query_primaries::<Vec<String>>(redis::cmd("CONFIG").arg("GET").arg("appendfsync")).await;
-    let syncs: Vec<String> = syncs.unwrap_or_default().into_iter().filter_map(|mut pair| pair.pop()).collect();
-
-    let mut findings = vec![eviction(&servers), durability(&servers, &syncs)];
-    if !link.durable && servers.iter().any(|server| server.get("connected_slaves").unwrap_or(0) > 0) {
-        let message = "Redis replicates after it has answered, so a failover can lose the last moment's turns";
-        findings.push(Finding::Warning(message.to_owned()));
+    let mut findings: Vec<Finding> = Vec::new();
+    for finding in sessions.into_iter().flat_map(|session| findings_of(session, link.durable)) {
+        // The primaries of a cluster mostly agree.
+        if !findings.iter().any(|earlier| text(earlier) == text(&finding)) {
+            findings.push(finding);
+        }
     }
     Ok(findings)
 }
 
-fn eviction(servers: &[InfoDict]) -> Finding {
-    let limited = servers.iter().filter(|server| server.get("maxmemory").unwrap_or(0_u64) > 0);
-    let mut policies = limited.filter_map(|server| server.get::<String>("maxmemory_policy"));
-    match policies.find(|policy| policy != "noeviction") {
-        None => Finding::Fine("Redis evicts no keys".to_owned()),
-        Some(policy) if policy.starts_with("volatile") => {
-            Finding::Warning(format!("maxmemory-policy {policy} can remove locks; set it to noeviction"))
+fn findings_of(session: Result<Session, Failure>, durable: bool) -> Vec<Finding> {
+    let session = match session {
+        Ok(session) => session,
+        Err(failure) => {
+            return vec![Finding::Warning(format!("the settings cannot be read: {}", StoreError::from(failure)))];
         }
-        Some(policy) => {
-            Finding::Failure(format!("maxmemory-policy {policy} removes parts of histories; set it to noeviction"))
-        }
+    };
+    if !durable {
+        let warning = "durable = false, so Redis can lose completed turns in a crash, a failover or an eviction";
+        return vec![Finding::Warning(warning.to_owned())];
     }
+    let mut findings = session.findings();
+    let refusal = session::refusal(&findings);
+    findings.retain(|finding| !matches!(finding, Finding::Failure(_)));
+    findings.extend(refusal.map(Finding::Failure));
+    findings
 }
 
-fn durability(servers: &[InfoDict], syncs: &[String]) -> Finding {
-    if servers.iter().any(|server| server.get("aof_enabled") != Some(1)) {
-        return Finding::Warning("a restart of Redis loses turns; set appendonly yes".to_owned());
-    }
-    match syncs.iter().find(|sync| *sync != "always") {
-        Some(sync) => Finding::Warning(format!("with appendfsync {sync}, a power cut loses the last turns")),
-        None if syncs.is_empty() => Finding::Fine("appendonly is on, and appendfsync cannot be read".to_owned()),
-        None => Finding::Fine("each write is synced to disk".to_owned()),
-    }
+fn text(finding: &Finding) -> &str {
+    let (Finding::Fine(text) | Finding::Warning(text) | Finding::Failure(text)) = finding;
+    text
 }

@@ -14,12 +14,12 @@ fn format_1() -> PathBuf {
     fixtures().join("format-1")
 }
 
-fn fixtures() -> PathBuf {
+pub(super) fn fixtures() -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/fixtures")
 }
 
 /// What keeps a store's file in being.
-enum Place {
+pub(super) enum Place {
     Folder { _directory: tempfile::TempDir },
     Redis(RedisServer),
 }
@@ -33,12 +33,12 @@ async fn open(file: &str, fixture: Option<&Path>, server: &McpServer) -> (Rig, P
 }
 
 /// Sets up a store, and returns its URL first.
-fn place(file: &str, fixture: Option<&Path>) -> (String, Place, PathBuf) {
+pub(super) fn place(file: &str, fixture: Option<&Path>) -> (String, Place, PathBuf) {
     let directory = tempfile::tempdir().unwrap();
     let path = directory.path().join(file);
     fixture.inspect(|fixture| _ = fs::copy(fixture, &path).unwrap());
     let (url, place) = if file == "dump.rdb" {
-        let redis = RedisServer::start_with(directory, |_| "appendonly no".to_owned());
+        let redis = RedisServer::start_with(directory, |_| String::new());
         (redis.url(), Place::Redis(redis))
     } else {
         (format!("sqlite:{}", path.display()), Place::Folder { _directory: directory })
@@ -87,15 +87,19 @@ async fn an_upgrade_that_is_killed_at_any_moment_goes_on_at_the_next_start() {
         let setup = Setup { top: KEEP, kinds: true, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
         let config = setup.write(&home, &Sandbox::start().await.unwrap());
         for millis in 0..60 {
-            let mut serve = command(home.path());
-            serve.args(["serve", "--listen", "127.0.0.1:0", "--store", &url, "--config"]).arg(&config);
-            let mut child = serve.stderr(std::process::Stdio::null()).spawn().unwrap();
-            tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
-            child.kill().unwrap();
-            child.wait().unwrap();
+            start_and_kill(&config, &url, millis).await;
         }
         check_whole(&Rig::with(setup).await, &fixture).await;
     }
+}
+
+pub(super) async fn start_and_kill(config: &Path, url: &str, millis: u64) {
+    let mut serve = command(config.parent().unwrap());
+    serve.args(["serve", "--listen", "127.0.0.1:0", "--store", url, "--config"]).arg(config);
+    let mut child = serve.stderr(std::process::Stdio::null()).spawn().unwrap();
+    tokio::time::sleep(std::time::Duration::from_millis(millis)).await;
+    child.kill().unwrap();
+    child.wait().unwrap();
 }
 
 #[tokio::test]
@@ -119,13 +123,19 @@ async fn write_fixture() {
         let server = McpServer::start().await;
         let (rig, place, path) = open(file, None, &server).await;
         fs::write(folder.join(file).with_extension("json"), format!("{:#}\n", fill(&rig).await)).unwrap();
-        if let Place::Redis(redis) = &place {
-            redis::cmd("SAVE").exec(&mut redis::Client::open(redis.url()).unwrap().get_connection().unwrap()).unwrap();
-            fs::copy(path, folder.join(file)).unwrap();
-        } else {
-            rusqlite::Connection::open(path).unwrap().execute("VACUUM INTO ?", [folder.join(file).to_str()]).unwrap();
-        }
+        save(&place, &path, &folder.join(file));
     }
+}
+
+/// Copies a store that is in use, whose file is at `path`.
+pub(super) fn save(place: &Place, path: &Path, fixture: &Path) {
+    if let Place::Redis(redis) = place {
+        ask::<()>(redis, "SAVE");
+    } else {
+        // `VACUUM INTO` would leave copies of rows in unused parts of pages, which the release's own file does not have.
+        rusqlite::Connection::open(path).unwrap().execute_batch("PRAGMA wal_checkpoint(TRUNCATE)").unwrap();
+    }
+    fs::copy(path, fixture).unwrap();
 }
 
 /// Stores one of everything.

@@ -157,7 +157,7 @@ async fn a_commit_whose_answer_is_late_is_settled_and_not_failed() {
     let running = rig.client.spawn(json!({"input": "x"}));
     rig.vendor_has(1).await;
     let mut connection = redis::Client::open(redis.url()).unwrap().get_connection().unwrap();
-    redis::cmd("CLIENT").arg(("PAUSE", 7000)).exec(&mut connection).unwrap();
+    redis::cmd("CLIENT").arg(("PAUSE", 7000, "WRITE")).exec(&mut connection).unwrap();
     release.notify_one();
     rig.client.get(&running.await.unwrap().completed().path("")).await.completed();
 }

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use redis::{FromRedisValue, InfoDict};
+use redis::{FromRedisValue, InfoDict, RedisResult};
 
 use super::redis::RedisServer;
 
@@ -45,7 +45,7 @@ impl Deployment {
         }
     }
 
-    /// Kills the primary that has most keys. A lone server starts again, and any other is left for its replica to replace.
+    /// Kills the primary that has most tenants' keys. A lone server starts again, and any other is left for its replica to replace.
     pub(crate) fn fail(&mut self) {
         if self.layout == Layout::Single {
             return self.servers[0].restart();
@@ -53,19 +53,87 @@ impl Deployment {
         if let Some(dead) = self.dead.take() {
             self.servers[dead].restart();
             self.wait_until_sound();
+            // Turns were acknowledged without a replica meanwhile, so the new replica needs those first.
+            let offset = |server| info(server).get::<u64>("master_repl_offset").unwrap();
+            let acknowledged = offset(self.primary());
+            wait_until(|| offset(self.replica()) >= acknowledged);
         }
-        let primaries = (0..self.servers.len()).filter(|at| is_primary(&self.servers[*at]));
-        let busiest = primaries.max_by_key(|at| ask::<u64>(&self.servers[*at], "DBSIZE")).unwrap();
-        let primary = &mut self.servers[busiest];
-        // Redis may lose what it has not replicated. That is its own limit, so the replica catches up first.
-        ask::<()>(primary, "CLIENT PAUSE 10000 WRITE");
-        wait_until(|| {
-            let info = info(primary);
-            let offset = format!("offset={},", info.get::<u64>("master_repl_offset").unwrap());
-            info.get::<String>("slave0").unwrap().contains(&offset)
-        });
-        primary.kill();
-        self.dead = Some(busiest);
+        let primary = self.busiest_primary();
+        self.servers[primary].kill();
+        self.dead = Some(primary);
+    }
+
+    /// The primary that has most tenants' keys.
+    pub(crate) fn primary(&self) -> &RedisServer {
+        &self.servers[self.busiest_primary()]
+    }
+
+    /// The replica of [`Self::primary`].
+    pub(crate) fn replica(&self) -> &RedisServer {
+        &self.servers[self.replica_of(self.primary())]
+    }
+
+    /// Makes the replica lag. It stays connected, but applies no write until `CLIENT UNPAUSE`.
+    pub(crate) fn hold_back_replica(&self) {
+        ask::<()>(self.replica(), "CLIENT PAUSE 600000 WRITE");
+    }
+
+    /// Kills the primary. Its replica loses what it has held back, and is left to replace it.
+    pub(crate) fn fail_with_lagging_replica(&mut self) {
+        let replica = self.replica_of(self.primary());
+        self.fail();
+        let replica = &self.servers[replica];
+        wait_until(|| info(replica).get("master_link_status") != Some("up".to_owned()));
+        ask::<()>(replica, "CLIENT UNPAUSE");
+    }
+
+    pub(crate) fn kill_replica(&mut self) {
+        let replica = self.replica_of(self.primary());
+        self.servers[replica].kill();
+        self.dead = Some(replica);
+    }
+
+    /// Promotes the replica while the primary lives. Returns once the replica has left the primary.
+    pub(crate) fn switch_over(&self) {
+        let replica = self.replica();
+        match &self.sentinel {
+            // A sentinel promotes only a replica that it has heard from lately.
+            Some(sentinel) => wait_until(|| try_to_ask::<()>(sentinel, "SENTINEL FAILOVER main").is_ok()),
+            None => ask(replica, "CLUSTER FAILOVER"),
+        }
+        wait_until(|| is_primary(replica));
+    }
+
+    /// Waits until every primary has a replica that can take its place.
+    pub(crate) fn wait_until_sound(&self) {
+        if self.layout == Layout::Single {
+            return;
+        }
+        let is_linked = |server: &&RedisServer| info(server).get("master_link_status") == Some("up".to_owned());
+        wait_until(|| 2 * self.servers.iter().filter(is_linked).count() == self.servers.len());
+        if let Some(sentinel) = &self.sentinel {
+            let replicas = || ask::<Vec<Vec<String>>>(sentinel, "SENTINEL REPLICAS main");
+            return wait_until(|| {
+                replicas().iter().any(|fields| fields.windows(2).any(|pair| pair == ["flags", "slave"]))
+            });
+        }
+        for server in &self.servers {
+            wait_until(|| ask::<String>(server, "CLUSTER INFO").contains("cluster_state:ok"));
+            wait_until(|| ask::<String>(server, "CLUSTER NODES").matches("slave ").count() == 3);
+        }
+    }
+
+    fn living(&self) -> impl Iterator<Item = usize> {
+        (0..self.servers.len()).filter(|at| Some(*at) != self.dead)
+    }
+
+    fn busiest_primary(&self) -> usize {
+        let primaries = self.living().filter(|at| is_primary(&self.servers[*at]));
+        primaries.max_by_key(|at| ask::<Vec<Vec<u8>>>(&self.servers[*at], "KEYS rb:{*").len()).unwrap()
+    }
+
+    fn replica_of(&self, primary: &RedisServer) -> usize {
+        self.living().find(|at| info(&self.servers[*at]).get("master_port") == Some(primary.port)).unwrap()
     }
 
     fn start_cluster(&mut self) {
@@ -95,42 +163,28 @@ impl Deployment {
         let settings = settings.map(|line| format!("sentinel {}\n", line.replace("{port}", &port.to_string())));
         self.sentinel = Some(RedisServer::start_sentinel(&settings.concat()));
     }
-
-    /// Waits until every primary has a replica that can take its place.
-    fn wait_until_sound(&self) {
-        if self.layout == Layout::Single {
-            return;
-        }
-        let is_linked = |server: &&RedisServer| info(server).get("master_link_status") == Some("up".to_owned());
-        wait_until(|| 2 * self.servers.iter().filter(is_linked).count() == self.servers.len());
-        if let Some(sentinel) = &self.sentinel {
-            let replicas = || ask::<Vec<Vec<String>>>(sentinel, "SENTINEL REPLICAS main");
-            return wait_until(|| {
-                replicas().iter().any(|fields| fields.windows(2).any(|pair| pair == ["flags", "slave"]))
-            });
-        }
-        for server in &self.servers {
-            wait_until(|| ask::<String>(server, "CLUSTER INFO").contains("cluster_state:ok"));
-            wait_until(|| ask::<String>(server, "CLUSTER NODES").matches("slave ").count() == 3);
-        }
-    }
 }
 
 pub(crate) fn ask<T: FromRedisValue>(server: &RedisServer, command: &str) -> T {
+    try_to_ask(server, command).unwrap()
+}
+
+fn try_to_ask<T: FromRedisValue>(server: &RedisServer, command: &str) -> RedisResult<T> {
     let client = redis::Client::open(server.url()).unwrap();
     let attempt = || redis::Cmd::new().arg(command.split(' ').collect::<Vec<_>>()).query(&mut client.get_connection()?);
     // A sentinel closes the connections of a server whose role it changes.
     match attempt() {
-        Err(cause) if cause.is_io_error() => attempt().unwrap(),
-        answer => answer.unwrap(),
+        Err(cause) if cause.is_io_error() => attempt(),
+        answer => answer,
     }
 }
 
 fn server(settings: impl Fn(u16) -> String) -> RedisServer {
-    let manual = include_str!("../../../docs/store.md");
-    let (_, rule) = manual.split_once("ACL SETUSER ").unwrap();
-    let rule = rule.split("```").next().unwrap().replace('\n', " ");
-    let settings = |port| format!("user {rule}\nrepl-diskless-sync-delay 0\n{}", settings(port));
+    let manual = include_str!("../../../docs/redis.md");
+    let rules = manual.split("ACL SETUSER bridge ").skip(1).map(|rest| rest.split("```").next().unwrap());
+    // The manual's second rule is for servers that have `WAITAOF`.
+    let rule = rules.take(if RedisServer::has_wait_aof() { 2 } else { 1 }).collect::<String>().replace('\n', " ");
+    let settings = |port| format!("user bridge {rule}\nrepl-diskless-sync-delay 0\n{}", settings(port));
     RedisServer::start_with(tempfile::tempdir().unwrap(), settings)
 }
 

@@ -17,15 +17,43 @@ impl RedisServer {
         Self::start_with(tempfile::tempdir().unwrap(), |_| String::new())
     }
 
-    /// `settings` is given the port.
+    /// `settings` is given the port. If the directory has a `dump.rdb`, the server starts with its keys.
     pub(crate) fn start_with(directory: TempDir, settings: impl Fn(u16) -> String) -> Self {
+        // A server with an append-only file would ignore the snapshot.
+        let has_snapshot = directory.path().join("dump.rdb").exists();
+        let flags: &[&str] = if has_snapshot { &["--appendonly", "no"] } else { &[] };
         let started = ports().find_map(|port| {
             let common = format!("bind 127.0.0.1\nport {port}\nappendonly yes\nappendfsync always\nsave ''\n");
             std::fs::write(directory.path().join("redis.conf"), common + &settings(port)).unwrap();
-            Some((spawn(directory.path(), &[], READY)?, port))
+            Some((spawn(directory.path(), flags, READY)?, port))
         });
         let (child, port) = started.expect("Redis did not start");
-        Self { child, port, directory }
+        let server = Self { child, port, directory };
+        if has_snapshot {
+            let mut connection = redis::Client::open(server.url()).unwrap().get_connection().unwrap();
+            redis::cmd("CONFIG").arg(("SET", "appendonly", "yes")).exec(&mut connection).unwrap();
+        }
+        server
+    }
+
+    /// Starts a server with Redis's own defaults.
+    pub(crate) fn start_unconfigured() -> Self {
+        Self::start_with(tempfile::tempdir().unwrap(), |_| {
+            "appendonly no\nappendfsync everysec\nsave 3600 1".to_owned()
+        })
+    }
+
+    /// Whether the program is Redis 7.2 or later, or Valkey.
+    pub(crate) fn has_wait_aof() -> bool {
+        let printed = String::from_utf8(program().arg("--version").output().unwrap().stdout).unwrap();
+        let version = printed.split_once("v=").unwrap().1.split('.').take(2);
+        version.map(|number| number.parse().unwrap()).collect::<Vec<u32>>() >= vec![7, 2]
+    }
+
+    /// Sends a signal. After `STOP` the server is silent, and its connections stay open.
+    pub(crate) fn signal(&self, name: &str) {
+        let command = format!("kill -{name} {}", self.child.id());
+        assert!(Command::new("sh").args(["-c", &command]).status().unwrap().success());
     }
 
     pub(crate) fn start_sentinel(settings: &str) -> Self {
