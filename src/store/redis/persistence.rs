@@ -18,6 +18,8 @@ pub(super) struct Persistence {
     /// Whether this user can run `WAIT`.
     pub(super) has_wait: bool,
     has_wait_aof: bool,
+    /// Valkey reports 7 here, whatever its own version is.
+    major_version: Option<u32>,
 }
 
 impl Persistence {
@@ -42,6 +44,9 @@ impl Persistence {
             eviction_policy: info.get("maxmemory_policy").or(config.get("maxmemory-policy").cloned()),
             has_wait: connection.ask::<Value>(cmd("WAIT").arg((0, 1))).await?.is_some(),
             has_wait_aof: connection.ask::<Value>(cmd("WAITAOF").arg((1, 0, 1))).await?.is_some(),
+            major_version: info
+                .get("redis_version")
+                .and_then(|version: String| version.split('.').next()?.parse().ok()),
         })
     }
 
@@ -69,19 +74,22 @@ impl Persistence {
         if self.skips_fsync_on_rewrite {
             return failure("set no-appendfsync-on-rewrite no and appendfsync always");
         }
-        match (self.fsync.as_deref(), self.has_wait_aof) {
+        // Under `everysec`, Redis 7.4 and Valkey 9.1 answer `WAITAOF` before they have synced (redis/redis#13793).
+        let can_wait_for_sync =
+            if self.has_wait_aof { self.major_version.map(|major| major >= 8) } else { Some(false) };
+        match (self.fsync.as_deref(), can_wait_for_sync) {
             (Some("always"), _) => Finding::Fine("each write is synced to disk".to_owned()),
-            (Some("everysec"), true) => Finding::Warning(
+            (Some("everysec"), Some(true)) => Finding::Warning(
                 "each write waits a second or two for Redis's next sync; appendfsync always is faster".to_owned(),
             ),
-            (Some("everysec"), false) => failure("set appendfsync always, or allow WAITAOF on Redis 7.2 or later"),
-            // Under `appendfsync no`, `WAITAOF` never succeeds.
-            (Some(_), _) => failure("set appendfsync always"),
-            (None, true) => Finding::Fine("each write waits until it is synced to disk".to_owned()),
-            (None, false) => Finding::Warning(
+            (None, Some(true)) => Finding::Fine("each write waits until it is synced to disk".to_owned()),
+            (None, _) | (Some("everysec"), None) => Finding::Warning(
                 "Redis does not say whether it syncs each write; it needs appendonly yes and appendfsync always"
                     .to_owned(),
             ),
+            (Some("everysec"), Some(false)) => failure("set appendfsync always, or allow WAITAOF on Redis 8 or later"),
+            // Under `appendfsync no`, `WAITAOF` never succeeds.
+            (Some(_), _) => failure("set appendfsync always"),
         }
     }
 }

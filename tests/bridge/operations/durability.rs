@@ -86,7 +86,11 @@ async fn each_setting_that_loses_turns_is_refused() {
         ("maxmemory 1gb\nmaxmemory-policy volatile-ttl", "-config", "noeviction"),
         ("appendonly no", "-config", "set appendonly yes"),
         ("appendonly no", "-info", "set appendonly yes"),
-        ("appendfsync everysec", if RedisServer::has_wait_aof() { "-waitaof" } else { "+ping" }, "allow WAITAOF"),
+        (
+            "appendfsync everysec",
+            if RedisServer::has_reliable_wait_aof() { "-waitaof" } else { "+ping" },
+            "allow WAITAOF",
+        ),
     ] {
         println!("{settings}, {forbidden}");
         let redis = RedisServer::start_with(tempfile::tempdir().unwrap(), |_| settings.to_owned());
@@ -152,10 +156,10 @@ async fn a_server_that_turns_out_unsafe_after_the_start_gets_no_turn_until_it_is
     rig.client.get(&turn.path("")).await.completed();
 }
 
-/// On a server without `WAITAOF`, the test of each setting covers `everysec`.
+/// On a server without a reliable `WAITAOF`, the test of each setting covers `everysec`.
 #[tokio::test]
 async fn where_redis_syncs_late_a_turn_waits_for_the_sync() {
-    if !has_redis() || !RedisServer::has_wait_aof() {
+    if !has_redis() || !RedisServer::has_reliable_wait_aof() {
         return;
     }
     let mut redis = Deployment::start(Layout::Single);

@@ -45,9 +45,13 @@ impl RedisServer {
 
     /// Whether the program is Redis 7.2 or later, or Valkey.
     pub(crate) fn has_wait_aof() -> bool {
-        let printed = String::from_utf8(program().arg("--version").output().unwrap().stdout).unwrap();
-        let version = printed.split_once("v=").unwrap().1.split('.').take(2);
-        version.map(|number| number.parse().unwrap()).collect::<Vec<u32>>() >= vec![7, 2]
+        version().1 >= vec![7, 2]
+    }
+
+    /// Whether the program is Redis 8 or later. Others may answer `WAITAOF` before they have synced.
+    pub(crate) fn has_reliable_wait_aof() -> bool {
+        let (name, version) = version();
+        name.starts_with("Redis") && version >= vec![8]
     }
 
     /// Sends a signal. After `STOP` the server is silent, and its connections stay open.
@@ -103,6 +107,13 @@ pub(crate) fn has_redis() -> bool {
 
 fn program() -> Command {
     Command::new(std::env::var("REDIS_SERVER").unwrap_or("redis-server".to_owned()))
+}
+
+/// Returns the program's name, and its major and minor version.
+fn version() -> (String, Vec<u32>) {
+    let printed = String::from_utf8(program().arg("--version").output().unwrap().stdout).unwrap();
+    let (name, version) = printed.split_once("v=").unwrap();
+    (name.to_owned(), version.split('.').take(2).map(|number| number.parse().unwrap()).collect())
 }
 
 /// Some ports to try. They lie below those that the system hands out, so that no other test takes one during a restart.
