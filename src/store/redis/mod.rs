@@ -1,13 +1,20 @@
 //! The store that replicas share: Redis or Valkey, as one server, behind sentinels, or as a cluster.
 
+mod cluster;
 mod commit;
+mod connection;
+mod failure;
 mod link;
 mod locks;
+mod persistence;
+mod replication;
 mod script;
 mod secret;
+mod session;
 mod settings;
 mod state;
 mod upgrade;
+mod writer;
 
 use std::sync::Arc;
 

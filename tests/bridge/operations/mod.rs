@@ -2,16 +2,20 @@
 
 mod bounds;
 mod damage;
+mod default_store;
 mod deleting;
+mod durability;
 mod erasing;
 mod erasing_at_random;
 mod every_route;
 mod exporting;
+mod failovers;
 mod fairness;
 mod faults;
 mod formats;
 mod lifetimes;
 mod limits;
+mod old_people;
 mod old_threads;
 mod outage;
 mod replicas;

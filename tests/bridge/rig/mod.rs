@@ -160,6 +160,8 @@ impl Rig {
 
     fn restart_as(&mut self, command: Command, setup: Setup<'_>) {
         self.process.kill();
+        // A real restart keeps its port, and so its default store whatever keys it has. This one gets a new port.
+        std::fs::remove_file(self.store_path().with_extension("db-owner")).ok();
         self.process = serve(command, &setup.write(&self.directory, &self.vendor), self.redis.as_ref(), setup);
         self.client = Client::new(&self.process.address);
     }
