@@ -39,6 +39,7 @@ class Bridge(Subject):
     backend: str
     store: str
     max_size: str | None = None
+    durable: bool = True
     workers: int = 1
     # It serves SECOND_MODEL.
     second_vendor: Vendor | None = None
@@ -55,6 +56,7 @@ class Bridge(Subject):
             workers = {self.workers}
             [store]
             url = "{self.store}"
+            durable = {json.dumps(self.durable)}
             {f'max_size = "{self.max_size}"' if self.max_size else ""}
             [tenants.bench]
             api_key_env = "CLIENT_KEY"

@@ -82,6 +82,7 @@ async fn upload(caller: &Caller, request: HttpRequest) -> Result<Value, Error> {
         expires_at: lifetime.map(|seconds| id.minted_at() + seconds),
         content: attachment::of_upload(&blob, &upload.name, upload.content_type.as_ref()),
         filename: upload.name,
+        end_users: form.end_users.clone(),
     };
     caller.services().add_file(&file, blob, &EndUsers::new(form.end_users, erasures)).await?;
     Ok(object(&file))

@@ -32,6 +32,8 @@ pub(crate) struct TurnRequest {
     pub(crate) thread_hints: ThreadHints,
     /// `None` where no retry of it could run a tool twice.
     pub(crate) attempt: Option<Attempt>,
+    /// How many erasures its tenant had made when it arrived, if it has had to wait since.
+    pub(crate) erasures_at_arrival: Option<u32>,
     /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
     pub(crate) inspectable_body: Option<Bytes>,
 }

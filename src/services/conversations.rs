@@ -39,7 +39,7 @@ impl Services<'_> {
         let mut commit =
             self.append(id, &mut conversation, Listing::empty(self), items).await?.unless_erased(end_users);
         commit.puts.extend(
-            (!end_users.is_empty()).then(|| Conversation::participant(Key::creator(id), conversation.end_users)),
+            (!end_users.is_empty()).then(|| Conversation::participant(Key::creator(id), end_users.labels().collect())),
         );
         self.commit_if_room(commit.put(Conversation::metadata_row(id, &metadata))).await?;
         Ok(ConversationInfo { id, metadata })
@@ -175,10 +175,17 @@ impl Services<'_> {
         new_items: NewItems,
     ) -> Result<Commit, Error> {
         let NewItems { mut input, ids } = new_items;
-        engine::resolve_uploads(self.store, self.tenant, "items", &mut input).await?;
+        let of_files = engine::resolve_uploads(self.store, self.tenant, "items", &mut input).await?;
         let items = engine::expand_references(self.store, self.tenant, "items", input.entries).await?;
         let mut commit = Commit::to(conversation.history).with_blobs(input.files);
         commit.puts = conversation.add_pending(id, with_ids(items, ids, listing).await?);
+        for end_user in of_files {
+            if !conversation.end_users.contains(&end_user) {
+                conversation.end_users.push(end_user);
+                let key = Key::participant(id, end_user.in_tenant(self.tenant));
+                commit.puts.push(Conversation::participant(key, vec![end_user]));
+            }
+        }
         if conversation.pending_bytes() > MAX_PENDING_BYTES {
             let message = format!("the items added since the last turn may have {MAX_PENDING_BYTES} bytes");
             return Err(Error::too_long(message).at("items"));

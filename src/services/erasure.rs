@@ -23,6 +23,8 @@ pub(crate) struct Erased {
     pub(crate) queued: usize,
     /// The conversations that vendors keep, since they offer no way to delete them.
     pub(crate) remaining: IndexMap<Key, Remote>,
+    /// The keys of the rows that stand for those.
+    records: HashSet<Key>,
     /// The files that the erased items named, and that were not uploaded for this person. They may be anybody's.
     pub(crate) files_remaining: IndexSet<FileId>,
 }
@@ -55,6 +57,13 @@ impl Services<'_> {
         // That does nothing if it is the first look at this tenant's erasures, or a poll has come before.
         engine.forget(tenant, end_user);
         store.scrub().await?;
+
+        // These hold no text, and go last, so that a repeat after any failure names them again.
+        if !erased.records.is_empty() {
+            let mut commit = Commit::outside_histories();
+            commit.removes.extend(&erased.records);
+            self.commit(commit).await?;
+        }
         Ok(erased)
     }
 
@@ -93,10 +102,12 @@ impl Services<'_> {
             histories.extend(self.erase_conversation(*conversation, erased).await?);
         }
         let turns: Vec<_> = footprint.turns.iter().map(|(id, parent)| (*id, *parent)).collect();
-        for batch in turns.chunks(AT_ONCE) {
-            self.erase_turns(batch, erased).await?;
+        let mut rest = turns.as_slice();
+        while !rest.is_empty() {
+            rest = &rest[self.erase_first_turns(rest, erased).await?..];
         }
-        for keys in footprint.rows.chunks(AT_ONCE) {
+        let (files, others): (Vec<Key>, Vec<Key>) = footprint.rows.iter().partition(|key| key.is(Kind::File));
+        for keys in files.chunks(ATTACHMENTS_AT_ONCE).chain(others.chunks(AT_ONCE)) {
             let mut commit = Commit::outside_histories();
             commit.removes.extend(keys);
             self.commit(commit).await?;
@@ -109,13 +120,9 @@ impl Services<'_> {
         for history in histories {
             self.store.release(self.tenant, history).await?;
         }
-
-        // These go last, so that a repeat after a failure names them again.
-        let mut commit = Commit::outside_histories();
-        commit.removes.extend(remaining.iter().flat_map(|(_, keys)| keys).chain(erased.remaining.keys()));
-        if !commit.is_empty() {
-            self.commit(commit).await?;
-        }
+        erased
+            .records
+            .extend(remaining.into_iter().flat_map(|(remote, keys)| keys.iter().copied().chain([remote.key()])));
         Ok(())
     }
 
@@ -144,24 +151,35 @@ impl Services<'_> {
         Ok(Some(lease.conversation.history))
     }
 
-    /// Removes turns whose children are among them, or gone.
-    async fn erase_turns(self, turns: &[(TurnId, Option<TurnId>)], erased: &mut Erased) -> Result<(), StoreError> {
+    /// Removes as many turns from the start of the list as one commit should, and returns their number.
+    async fn erase_first_turns(
+        self,
+        turns: &[(TurnId, Option<TurnId>)],
+        erased: &mut Erased,
+    ) -> Result<usize, StoreError> {
         let Self { store, tenant, .. } = self;
         let mut commit = Commit::outside_histories();
+        let earlier_attachments = erased.attachments.len();
         let mut responses = 0;
-        for &(id, _) in turns {
+        let mut count = 0;
+        for &(id, _) in turns.iter().take(AT_ONCE) {
+            count += 1;
             let Some(value) = store.value(tenant, Key::turn(id)).await? else { continue };
-            let children = turns.iter().filter(|(_, parent)| *parent == Some(id)).count();
+            // Its other children have gone in earlier commits.
+            let children = turns[..count].iter().filter(|(_, parent)| *parent == Some(id)).count();
             self.remove_turn(&mut commit, id, children).await?;
             commit.removes.extend(self.log_keys(id).await?);
             responses += usize::from(!is_deleted(&value));
             if let Ok(record) = parse::<Record>(&value) {
                 erased.add_attachments(store.input_of(tenant, &record).await.unwrap_or_default().iter());
             }
+            if erased.attachments.len() >= earlier_attachments + ATTACHMENTS_AT_ONCE {
+                break;
+            }
         }
         self.commit(commit).await?;
         erased.responses += responses;
-        Ok(())
+        Ok(count)
     }
 }
 
@@ -179,3 +197,5 @@ fn has_thread(keys: &IndexSet<Key>) -> bool {
 }
 
 const AT_ONCE: usize = 100;
+/// SQLite overwrites what it deletes, so its journal grows by all that one commit removes.
+const ATTACHMENTS_AT_ONCE: usize = 2;

@@ -146,6 +146,9 @@ impl Export {
         let Leased::Held(mut lease) = store.read_conversation(tenant, found.id, None).await? else { return Ok(None) };
         lease.load_pending(store, tenant).await?;
         let metadata = store.read(tenant, Key::metadata(found.id)).await?.filter(|_| !found.is_shared);
+        if metadata.is_none() && lease.pending.is_empty() {
+            return Ok(None);
+        }
         let info = ConversationInfo { id: found.id, metadata: metadata.unwrap_or_default() };
         Ok(Some(Exported::Conversation(info, self.shown(lease.pending))))
     }

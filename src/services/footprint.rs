@@ -59,7 +59,7 @@ impl Services<'_> {
         }
         for id in conversations {
             let Leased::Held(lease) = self.store.read_conversation(self.tenant, id, None).await? else { continue };
-            let found = self.found_conversation(&lease, &footprint, &participants).await?;
+            let found = self.found_conversation(&lease, end_user, &footprint, &participants).await?;
             footprint.conversations.extend(found);
         }
         Ok(footprint)
@@ -111,6 +111,7 @@ impl Services<'_> {
     async fn found_conversation(
         self,
         lease: &Lease,
+        end_user: Label,
         footprint: &Footprint,
         own_participants: &IndexSet<Key>,
     ) -> Result<Option<FoundConversation>, StoreError> {
@@ -130,7 +131,8 @@ impl Services<'_> {
         };
         let has_others_turn = record.is_some_and(|record| !others.is_empty() || !record.end_users().is_empty());
         let is_shared = has_others_turn || others.contains(&Key::creator(id));
-        let is_untouched = last_kept == head && (is_shared || own.is_empty());
+        let has_own_pending_items = lease.conversation.end_users.contains(&end_user);
+        let is_untouched = last_kept == head && !has_own_pending_items && (is_shared || own.is_empty());
         Ok((!is_untouched).then_some(FoundConversation { id, is_shared, last_kept }))
     }
 }

@@ -34,6 +34,8 @@ pub(crate) struct IdempotencyLock {
     /// The record as it stands until the turn has answered.
     unanswered: Bytes,
     has_called_tool: bool,
+    /// How many erasures the tenant had made when the request began to wait for another, if it did.
+    pub(crate) erasures_at_arrival: Option<u32>,
     _lock: Lock,
 }
 
@@ -65,8 +67,12 @@ impl Services<'_> {
         let Self { store, tenant, .. } = self;
         let key = Key::idempotency(Digest::of([b"idempotency", tenant.name().as_bytes(), idempotency_key]));
         let secret = Digest::of([idempotency_key, &request.0]);
+        let mut erasures_at_arrival = None;
         loop {
             let lock = store.lock(tenant, key).await?;
+            if lock.is_none() && erasures_at_arrival.is_none() {
+                erasures_at_arrival = Some(store.erasure_count(tenant).await?);
+            }
             let stored = store.value(tenant, key).await?;
             let now = store.now().await?;
             let answer = match &stored {
@@ -93,6 +99,7 @@ impl Services<'_> {
                         claimed_at: now,
                         unanswered,
                         has_called_tool: false,
+                        erasures_at_arrival,
                         _lock: lock,
                     }));
                 }

@@ -38,11 +38,15 @@ impl Clock {
         time + millis(taken.elapsed())
     }
 
-    /// Keeps up with another replica's clock.
-    pub(super) fn advance_to(&self, time: u64) {
-        if time > self.now() {
-            *lock(&self.0) = (time, Instant::now());
+    /// Returns the reading to save in place of an `earlier` one, which may be another replica's.
+    pub(super) fn reading_after(&self, earlier: Option<Reading>, system_time: u64) -> Reading {
+        let Some(earlier) = earlier else { return Reading { store: self.now(), system: system_time } };
+        if earlier.store > self.now() {
+            *lock(&self.0) = (earlier.store, Instant::now());
         }
+        // A clock that was a little ahead has been counted as a pause, and must not be again if it goes ahead once more.
+        let was_ahead = (system_time..=system_time + millis(MAX_PAUSE)).contains(&earlier.system);
+        Reading { store: self.now(), system: if was_ahead { earlier.system } else { system_time } }
     }
 }
 

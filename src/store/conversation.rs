@@ -27,7 +27,7 @@ pub(crate) struct Conversation {
     /// What the next turn inherits in place of the head's, after an edit.
     #[serde(rename = "carried", default, skip_serializing_if = "Option::is_none")]
     pub(crate) inherited: Option<Inherited>,
-    /// The end users for whom it was created, until its first turn inherits them.
+    /// The end users for whom it was created, or whose files its pending items hold, until its next turn inherits them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) end_users: Vec<Label>,
 }

@@ -51,8 +51,8 @@ impl fmt::Display for StoreError {
             Self::Erased => f.write_str("the end user was erased while this request ran, so nothing of it is kept"),
             Self::NoRoom(share) => write!(
                 f,
-                "this key's share of the store, which is {}, has no room for this beside its conversations, files and \
-                idempotency keys; delete some, raise max_size, or send store: false",
+                "this does not fit in the key's share of the store, which is {}, beside what may not be evicted; raise \
+                max_size, delete conversations or files, set conversation_retention, or send store: false",
                 ByteSize(*share)
             ),
             Self::NoRoomForFiles(quota) => write!(

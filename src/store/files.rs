@@ -20,6 +20,9 @@ pub(crate) struct StoredFile {
     pub(crate) expires_at: Option<u64>,
     /// What a message gets that names the file.
     pub(crate) content: Attachment,
+    /// Those for whom it was uploaded. A history that takes a copy becomes theirs too.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) end_users: Vec<Label>,
 }
 
 impl StoredFile {

@@ -89,6 +89,10 @@ impl Store {
                 keys = rest;
             }
             batch.add(removal, keys, removal.keep);
+            batch.weight += if keys.is_empty() { 0 } else { removal.history.weight };
+            if batch.weight >= BYTES_AT_ONCE && !self.remove_batch(tenant, std::mem::take(&mut batch), cause).await? {
+                return Ok(false);
+            }
         }
         self.remove_batch(tenant, batch, cause).await
     }
@@ -114,6 +118,7 @@ impl Store {
 struct Batch<'a> {
     keys: Vec<Key>,
     moves: Vec<Move>,
+    weight: u64,
     parts: Vec<(&'a Removal, &'a [Key])>,
 }
 
@@ -124,3 +129,6 @@ impl<'a> Batch<'a> {
         self.moves.push(Move { history: removal.history.id, from: removal.history.last_use, keep });
     }
 }
+
+/// SQLite overwrites what it deletes, so its journal grows by all that one commit removes.
+const BYTES_AT_ONCE: u64 = 4 << 20;

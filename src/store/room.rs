@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use super::state::Query;
+use super::state::{Query, Usage};
 use super::{Store, StoreError};
 use crate::model::{Tenant, TurnId};
 use crate::sync::lock;
@@ -73,7 +73,12 @@ impl Store {
             // The last tenth lets turns go on that need nothing kept.
             must_stay <= share - share / 10
         };
-        if has_room { Ok(room) } else { Err(StoreError::NoRoom(share)) }
+        if !has_room {
+            let Usage { kept, files, .. } = usage;
+            tracing::warn!(tenant = tenant.name(), share, kept, files, wanted, "no room in the store");
+            return Err(StoreError::NoRoom(share));
+        }
+        Ok(room)
     }
 
     /// A tenant with no `max_size` of its own may pass its share with responses, while the store has room.

@@ -10,7 +10,7 @@ use super::clock::{Clock, Reading};
 use super::keep::Keep;
 use super::state::{FILES, Query};
 use super::storage::{HistoryScan, millis};
-use super::{Commit, KEYS_AT_ONCE, Key, Label, OldFormat, Row, Store, StoreError, parse};
+use super::{Commit, FORMAT_VERSION, KEYS_AT_ONCE, Key, Label, OldFormat, Row, Store, StoreError, parse};
 use crate::model::Tenant;
 use crate::sync::lock;
 
@@ -71,11 +71,8 @@ impl Store {
         if lock(&status.saved_at).is_some_and(|at| at.elapsed() < SAVE_INTERVAL) {
             return Ok(());
         }
-        if let Some(saved) = self.saved_status().await? {
-            status.clock.advance_to(saved.clock.store);
-        }
-        let system = self.storage().system_time().await?;
-        let clock = Reading { store: status.clock.now(), system };
+        let earlier = self.saved_status().await?.map(|saved| saved.clock);
+        let clock = status.clock.reading_after(earlier, self.storage().system_time().await?);
         let saved = SavedStatus { clock, upgrade: lock(&status.upgrade).clone() };
         self.storage().commit(&Tenant::of_store(), &saved.commit(), clock.store).await?;
         *lock(&status.saved_at) = Some(Instant::now());
@@ -114,6 +111,10 @@ impl Store {
         }
         // Older formats stamped their histories with the system's clock.
         upgrade.at = last_use.map_or(system_time, |time| time.min(system_time));
+
+        if last_use.is_some() {
+            tracing::info!(format = FORMAT_VERSION, "the store has been upgraded, and older releases cannot open it");
+        }
 
         let size = self.storage().sizes(&[]).await?.total();
         if let Some(max_size) = self.shares.max_size.filter(|max_size| size > *max_size && last_use.is_some()) {

@@ -264,6 +264,7 @@ async fn a_file_outlasts_the_retention_and_goes_when_it_expires(case: Case) {
             bytes: text.len(),
             expires_at,
             content,
+            end_users: Vec::new(),
         };
         case.store.add_file(&case.tenant, &file, blob, &nobody()).await.unwrap();
         files.push(file);

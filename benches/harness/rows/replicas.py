@@ -28,7 +28,7 @@ def redis(bench: Bench, subjects: Sequence[Subject]) -> None:
         assert isinstance(subject, Bridge)
         directory, port = bench.new_directory("redis"), free_port()
         command = Command(["redis-server", "--bind", "127.0.0.1", "--port", str(port), "--save", ""], {})
-        replica = replace(subject, store=f"redis://127.0.0.1:{port}")
+        replica = replace(subject, store=f"redis://127.0.0.1:{port}", durable=False)
         with (
             serving(command, port, directory) as store,
             bench.start(replica) as one,
@@ -62,7 +62,7 @@ def _measure(store: Server, replicas: Sequence[Server], loads: Sequence[wrk.Load
 def _totals(store: Server, replicas: Sequence[Server]) -> dict[str, float]:
     text = subprocess.check_output(["redis-cli", "-h", "127.0.0.1", "-p", str(store.port), "INFO", "ALL"], text=True)
     info = dict(line.split(":", 1) for line in text.splitlines() if ":" in line)
-    # The bridge sends nothing but calls of its script.
+    # Without durability the bridge waits for nothing, so a turn sends little but calls of its scripts.
     trips = int(info["cmdstat_evalsha"].removeprefix("calls=").partition(",")[0])
     return {
         "bridge": sum(server.cpu_micros() for server in replicas),

@@ -89,13 +89,14 @@ fn record_body(caller: &Caller, body: Option<&[u8]>) {
 /// Runs a turn, and returns its response: at the end, or for a stream as soon as its status is settled.
 pub(in crate::api) async fn run(
     caller: &Caller,
-    request: Box<TurnRequest>,
+    mut request: Box<TurnRequest>,
     encoder: impl Encoder,
     permit: TurnPermit,
     idempotency: Option<IdempotencyLock>,
 ) -> Result<HttpResponse, Error> {
     let (mut sink, response) = sinks::open(Box::new(encoder), request.stream);
     if let Some(lock) = idempotency {
+        request.erasures_at_arrival = lock.erasures_at_arrival;
         sink = Box::new(IdempotentSink::new(sink, lock, caller.engine().clone(), caller.tenant().clone()));
     }
     caller.spawn_turn(request, sink, permit);

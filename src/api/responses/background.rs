@@ -20,11 +20,12 @@ use crate::services::{END_OF_LOG, IdempotencyLock, JobEncoder, JobFailure, JobSi
 /// Starts a job, and answers with its stream, or with its response as it was queued.
 pub(super) async fn start(
     caller: &Caller,
-    request: Box<TurnRequest>,
+    mut request: Box<TurnRequest>,
     permit: TurnPermit,
     idempotency: Option<IdempotencyLock>,
 ) -> Result<HttpResponse, Error> {
     let is_streamed = request.stream;
+    request.erasures_at_arrival = idempotency.as_ref().and_then(|lock| lock.erasures_at_arrival);
     let encoder = Box::<LogEncoder>::default();
     let (sink, started) = JobSink::new(caller.engine().clone(), caller.tenant().clone(), encoder, idempotency);
     caller.spawn_turn(request, Box::new(sink), permit);

@@ -32,8 +32,8 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
     let method = routed_method(&request);
     let uri = request.uri().clone();
     let unknown_route = no_route(&request);
-    let is_creation = path.is_empty() && method == Method::POST;
-    let erasures = if is_creation { caller.engine().store.erasure_count(caller.tenant()).await? } else { 0 };
+    // A new conversation may name an end user, who may be erased while its body is on its way.
+    let erasures = if path.is_empty() { caller.engine().store.erasure_count(caller.tenant()).await? } else { 0 };
     let body = if method == Method::POST { caller.read_json(request).await? } else { Bytes::new() };
     let parse_body = || ConversationBody::parse(&body, &caller.engine().limits);
 

@@ -81,6 +81,7 @@ impl TurnWrite<'_> {
             let store = if is_needed && sink.is_some() { engine.store.with_retries() } else { engine.store.clone() };
             match store.commit(&plan.tenant, commit).await {
                 Ok(()) => return Ok(self.target.conversation),
+                Err(StoreError::Erased) if !is_needed => return Ok(None),
                 Err(cause) if !is_needed => {
                     tracing::warn!(%cause, "vendor state not stored");
                     return Ok(None);

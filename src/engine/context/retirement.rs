@@ -115,14 +115,7 @@ fn pause(deletion: &Deletion) -> Duration {
 
 fn log_failure(remote: &Remote, cause: &str, will_retry: bool) {
     let Remote { backend, kind, .. } = remote;
-    tracing::warn!(
-        backend,
-        vendor_conversation = remote.id(),
-        cause,
-        will_retry,
-        "cannot delete a vendor {}",
-        kind.name()
-    );
+    tracing::warn!(backend, vendor_id = remote.id(), cause, will_retry, "cannot delete a vendor {}", kind.name());
 }
 
 const WAIT: Duration = Duration::from_secs(30);

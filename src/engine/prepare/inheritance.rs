@@ -37,7 +37,6 @@ impl StoredToolLists {
 /// Returns what is in force for this turn: what the request gives, and for the rest what its parent had.
 pub(super) fn inherit(
     past: &Past,
-    end_users: &[Label],
     model: &Model,
     request: &TurnRequest,
     tool_lists: &StoredToolLists,
@@ -48,19 +47,19 @@ pub(super) fn inherit(
         tools: tool_lists.tools.as_ref().map(|list| list.digest).or(remembered_tools),
         loaded_tools: loaded_tools(parent.loaded_tools, &tool_lists.loaded)?,
         vendor_options: vendor_options(parent.vendor_options, &request.options)?,
-        earlier_end_users: earlier_end_users(past, end_users),
         ..Inherited::default()
     })
 }
 
 /// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
-fn earlier_end_users(past: &Past, own: &[Label]) -> Vec<Label> {
+pub(super) fn earlier_end_users(past: &Past, of_input: Vec<Label>, own: &[Label]) -> Vec<Label> {
     let creators = past.lease.iter().flat_map(|lease| lease.conversation.end_users.iter().copied());
-    let earlier = past.record.iter().flat_map(Record::end_users).chain(creators);
-    earlier.filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
+    let of_parent = past.record.iter().flat_map(Record::end_users);
+    let earlier: IndexSet<Label> = of_input.into_iter().chain(creators).chain(of_parent).collect();
+    earlier.into_iter().filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
 }
 
-/// Does the same for a replay, by the last stored turn whose id it shows.
+/// Lists the end users of the last stored turn whose id a replay shows.
 pub(super) async fn end_users_shown(
     store: &Store,
     tenant: &Tenant,
@@ -69,7 +68,7 @@ pub(super) async fn end_users_shown(
     let Some(&(_, turn)) = history::points_with_ids(history).first() else { return Ok(Vec::new()) };
     // A damaged record must not stop a request that brings its whole history.
     let record = store.value(tenant, Key::turn(turn)).await?.and_then(|value| parse::<Record>(&value).ok());
-    Ok(record.iter().flat_map(Record::end_users).take(MAX_EARLIER_END_USERS).collect())
+    Ok(record.iter().flat_map(Record::end_users).collect())
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.

@@ -88,7 +88,7 @@ impl Plan {
             request.settings.model.clone_from(&model.name);
         }
         engine.fetcher.check_input(&request.input)?;
-        uploads::resolve_uploads(&engine.store, tenant, "input", &mut request.input).await?;
+        let mut other_end_users = uploads::resolve_uploads(&engine.store, tenant, "input", &mut request.input).await?;
         let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut request)?;
 
         let entries = std::mem::take(&mut request.input.entries);
@@ -101,15 +101,20 @@ impl Plan {
         let system_blob =
             if is_summary { history.restarted_system_messages().blob() } else { history.system_messages.blob() };
         let tool_lists = StoredToolLists::of(&request)?;
-        let mut inherited = inheritance::inherit(&past, &own_end_users, &model, &request, &tool_lists)?;
+        let mut inherited = inheritance::inherit(&past, &model, &request, &tool_lists)?;
         inherited.system_messages = system_blob.as_ref().map(|blob| blob.digest);
         if !may_have_end_users {
-            inherited.earlier_end_users = inheritance::end_users_shown(&engine.store, tenant, &history).await?;
-            if !inherited.earlier_end_users.is_empty() {
+            other_end_users.extend(inheritance::end_users_shown(&engine.store, tenant, &history).await?);
+            if !other_end_users.is_empty() {
                 erasures = engine.catch_up_on_erasures(tenant).await?;
             }
         }
-        let end_users = EndUsers::new([own_end_users.as_slice(), &inherited.earlier_end_users].concat(), erasures);
+        inherited.earlier_end_users = inheritance::earlier_end_users(&past, other_end_users, &own_end_users);
+        let all_end_users = [own_end_users.as_slice(), &inherited.earlier_end_users].concat();
+        let mut end_users = EndUsers::new(all_end_users, request.erasures_at_arrival.unwrap_or(erasures));
+        if request.erasures_at_arrival.is_some() {
+            end_users = Box::pin(engine.store.unless_erased(tenant, &end_users)).await?;
+        }
         let tool_sources = inheritance::tool_sources(&model, &inherited, &request, &tool_lists);
         if !inherited.loaded_tools.is_empty() {
             let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];

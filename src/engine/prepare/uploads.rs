@@ -4,16 +4,18 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 
 use crate::model::{Blob, Entry, Error, FileId, Input, Tenant};
-use crate::store::{Store, StoreError, StoredFile};
+use crate::store::{Label, Store, StoreError, StoredFile};
 
 /// Fills in the attachments that name a file, and adds the files' bytes to the input. So a history keeps what its
 /// model saw, even after the file is deleted. `field` is where the input stands in the request.
+///
+/// Returns the end users for whom the files were uploaded.
 pub(crate) async fn resolve_uploads(
     store: &Store,
     tenant: &Tenant,
     field: &str,
     input: &mut Input,
-) -> Result<(), Error> {
+) -> Result<Vec<Label>, Error> {
     let mut files: HashMap<FileId, StoredFile> = HashMap::new();
     let mut bytes = 0;
     for (index, entry) in &mut input.entries {
@@ -45,7 +47,7 @@ pub(crate) async fn resolve_uploads(
             attachment.media_type.clone_from(&file.content.media_type);
         }
     }
-    Ok(())
+    Ok(files.into_values().flat_map(|file| file.end_users).collect())
 }
 
 const MAX_BYTES: usize = 128 << 20;

@@ -97,7 +97,9 @@ async fn upgrade(link: &Link) -> Result<(), StoreError> {
         try_join_all(oldest.iter().map(|(id, used_at)| move_history(link, id, *used_at as u64))).await?;
     }
     remove_old_keys(link).await?;
-    tracing::info!(histories = moved, "upgraded the store from format 1");
+    if moved > 0 {
+        tracing::info!(histories = moved, "upgraded the store from format 1");
+    }
     Ok(())
 }
 

@@ -76,7 +76,9 @@ impl Job for Checkpoint {
 
     fn answer(self: Box<Self>, connection: &Connection, _: Result<(), StoreError>) {
         let result = match sql::value(connection, "PRAGMA wal_checkpoint(TRUNCATE)", []) {
-            Ok(Some(true)) => Err(StoreError::Failed("another program's read keeps the journal in use".to_owned())),
+            Ok(Some(true)) => Err(StoreError::Failed(
+                "another program's read keeps the journal in use; try again when it has ended".to_owned(),
+            )),
             was_not_blocked => was_not_blocked.map(drop),
         };
         self.0.send(result).ok();

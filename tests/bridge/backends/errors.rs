@@ -55,7 +55,8 @@ async fn only_a_history_that_is_too_long_is_context_length_exceeded() {
 async fn a_spent_quota_is_not_retried_and_like_a_lack_of_capacity_goes_to_the_fallback() {
     let tail = format!("[models.guarded]\nbackend = 'chat'\ntarget = '{}'\nfallbacks = ['responses']", sandbox::MODEL);
     let top = "[stream]\nhold = '1m'\nheartbeat = '1m'";
-    let rig = Rig::with(Setup { kinds: true, top, tail: &tail, ..Setup::default() }).await;
+    let setup = Setup { kinds: true, top, tail: &tail, ..Setup::default() };
+    let mut rig = Rig::with(setup).await;
     let quota = error("Check your plan.", json!({"code": "insufficient_quota"}));
     let tokens_per_minute = error("Request too large", json!({"code": "rate_limit_exceeded", "type": "tokens"}));
     let spent = (429, "insufficient_quota", "false", "");
@@ -74,6 +75,8 @@ async fn a_spent_quota_is_not_retried_and_like_a_lack_of_capacity_goes_to_the_fa
             reply.refused(our_status, code);
             assert_eq!((reply.header("x-should-retry"), reply.header("retry-after")), (should_retry, wait), "{body}");
 
+            // That failure may have cooled the backend down.
+            rig.crash_and_restart(setup);
             rig.script_raw(status, "text/plain", &body);
             let reply = rig.turn(json!({"model": "guarded", "input": "x", "stream": stream}), [say("Here.")]).await;
             assert_eq!(reply.header("x-bridge-model"), "responses", "{body}");

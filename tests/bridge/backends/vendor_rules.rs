@@ -13,8 +13,9 @@ fn with_file(model: &str, name: &str, data: &str) -> Value {
 
 #[tokio::test]
 async fn a_rebyte_account_without_credit_goes_to_the_fallback() {
-    let tail = format!("[models.own]\nbackend = 'rebyte'\ntarget = '{}'\nfallbacks = ['chat']", sandbox::MODEL);
-    let rig = Rig::with(Setup { kinds: true, tail: &tail, ..Setup::default() }).await;
+    let vendor = Sandbox::start().await.unwrap();
+    let tail = own_tables("own", "rebyte", &vendor.url("rebyte"), "cool_down = '1ns'") + "fallbacks = ['chat']";
+    let rig = Rig::around(vendor, Setup { kinds: true, tail: &tail, ..Setup::default() });
     for code in [
         "usage_limit_exceeded",
         "credit_balance_exhausted",

@@ -94,6 +94,20 @@ fn libfaketime() -> Option<String> {
 
 #[cfg(target_os = "linux")]
 #[tokio::test]
+async fn small_errors_of_the_clock_do_not_add_up() {
+    let Some(library) = libfaketime() else { return };
+    let setup = Setup { top: "store.retention = '2h'", ..Setup::default() };
+    let mut rig = Rig::with(setup).await;
+    let turn = rig.turn(json!({"input": "x"}), [say("a")]).await;
+    for offset in ["+50m", "+0m"].repeat(4) {
+        let env = [("LD_PRELOAD", library.as_str()), ("FAKETIME", offset), ("FAKETIME_DONT_FAKE_MONOTONIC", "1")];
+        rig.crash_and_restart(Setup { env: &env, ..setup });
+        rig.client.get(&turn.path("")).await.completed();
+    }
+}
+
+#[cfg(target_os = "linux")]
+#[tokio::test]
 async fn a_start_with_a_wrong_clock_loses_nothing() {
     let Some(library) = libfaketime() else { return };
     let mut rig = Rig::start().await;

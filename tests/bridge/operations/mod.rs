@@ -6,7 +6,6 @@ mod default_store;
 mod deleting;
 mod durability;
 mod erasing;
-mod erasing_at_random;
 mod every_route;
 mod exporting;
 mod failovers;
@@ -24,6 +23,7 @@ mod shutdown;
 mod telemetry;
 mod tenants;
 mod tls;
+mod upgrades;
 
 use crate::rig::*;
 

@@ -1,6 +1,5 @@
 //! Several people use the bridge at random, and one is erased at a random moment. Each word of theirs has their name.
 
-use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use rand::rngs::StdRng;
@@ -9,10 +8,9 @@ use rand::{RngExt, SeedableRng};
 use tokio::sync::Notify;
 use tokio::task::JoinHandle;
 
-use super::erasing::remaining_in;
-use super::exporting::text_in;
 use super::*;
 use crate::files::upload_with;
+use crate::operations::exporting::text_in;
 
 const NAMES: [&str; 3] = ["Annabel", "Bartholomew", "Cordelia"];
 
