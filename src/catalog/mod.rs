@@ -9,7 +9,7 @@ mod permissions;
 mod survey;
 mod vector_stores;
 
-pub(crate) use self::health::Permit;
+pub(crate) use self::health::{Failure, Permit};
 pub(crate) use self::mcp_server::Server;
 pub(crate) use self::mcp_servers::McpServers;
 pub(crate) use self::models::{Catalog, Model, Vendor};

@@ -1,12 +1,14 @@
 //! The models that the bridge serves, each bound to its backend.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
+use tokio::time::Instant;
 
 use super::directory::{Directory, ListedModel, no_such_model};
-use super::health::Health;
+use super::health::{Failure, Health, Permit};
 use super::permissions::Permissions;
 use crate::config::{Config, ModelSettings, ToolsMode};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
@@ -37,6 +39,7 @@ pub(crate) struct Vendor {
     pub(crate) dialect: Dialect,
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) health: Arc<Health>,
+    cool_down: Duration,
 }
 
 pub(crate) struct Model {
@@ -51,6 +54,8 @@ pub(crate) struct Model {
     pub(crate) target_digest: Digest,
     pub(crate) client_tools: Option<Blob>,
     pub(crate) settings: ModelSettings,
+    /// For a model with fallbacks. Its target may be sick while others keep its backend well.
+    health: Option<Arc<Health>>,
 }
 
 impl Vendor {
@@ -191,6 +196,7 @@ impl Catalog {
             target_digest,
             target: Target { id: settings.target.clone(), setting: settings.target_setting.clone() },
             client_tools: has_tools.then(|| Blob::new(crate::json::bytes(&settings.client_tools))),
+            health: (!settings.fallbacks.is_empty()).then(|| Health::new(&vendor.name, name, vendor.cool_down)),
             settings,
         })
     }
@@ -206,7 +212,8 @@ impl Vendor {
             secrets: settings.secrets(),
             dialect: settings.dialect.clone(),
             backend: (settings.kind.build)(settings)?,
-            health: Health::new(name, settings.cool_down),
+            health: Health::new(name, "", settings.cool_down),
+            cool_down: settings.cool_down,
         })
     }
 }
@@ -214,6 +221,23 @@ impl Vendor {
 impl Model {
     pub(crate) fn backend(&self) -> &dyn Backend {
         self.vendor.backend.as_ref()
+    }
+
+    /// Returns `None` while it or its backend cools down.
+    pub(crate) fn permit(&self) -> Option<Permit> {
+        let now = Instant::now();
+        let own = self.health.as_ref().map_or_else(|| Some(Permit::default()), |health| health.permit(now))?;
+        Some(own.and(self.vendor.health.permit(now)?))
+    }
+
+    /// Notes a whole reply to a request that was sent at `started`.
+    pub(crate) fn note_success(&self, started: Instant) {
+        self.health.iter().chain([&self.vendor.health]).for_each(|health| health.succeeded(started));
+    }
+
+    /// Returns how long its backend cools down for this failure, or else how long it does itself.
+    pub(crate) fn note_failure(&self, failure: &Failure<'_>) -> Option<Duration> {
+        self.vendor.health.failed(failure).or_else(|| self.health.as_ref()?.failed(failure))
     }
 
     /// Fails if the model is to be given tools, and the vendor says that it would ignore them.

@@ -7,9 +7,10 @@ use tokio::time::Instant;
 
 use super::prepare::{Plan, Route};
 use super::state::Engine;
-use crate::catalog::{Model, Permit};
+use crate::catalog::{Failure, Model, Permit};
 use crate::model::{Error, ErrorKind};
 use crate::observe::TurnReport;
+use crate::vendors::{Delivery, Fault};
 
 /// The models that have yet to be tried.
 pub(super) struct Candidates<'a> {
@@ -70,7 +71,7 @@ impl<'a> Candidates<'a> {
 
     fn next_model(&mut self, report: &TurnReport) -> Option<(&'a Arc<Model>, Permit)> {
         while let Some(model) = self.waiting.pop_front() {
-            if let Some(permit) = model.vendor.health.permit(Instant::now()) {
+            if let Some(permit) = model.permit() {
                 return Some((model, permit));
             }
             if !self.is_empty() {
@@ -78,7 +79,8 @@ impl<'a> Candidates<'a> {
             }
             self.cooling.push_back(model);
         }
-        Some((self.cooling.pop_front()?, Permit::last_resort()))
+        // Nobody else is left, so it is asked although it cools down.
+        Some((self.cooling.pop_front()?, Permit::default()))
     }
 
     async fn route_to(&self, model: &Arc<Model>) -> Result<Arc<Route>, Error> {
@@ -101,8 +103,12 @@ impl<'a> Candidates<'a> {
 }
 
 /// Tells a model's backend how a request has failed that was sent at `started`.
-pub(super) fn note_failure(model: &Model, started: Instant, error: &Error, report: &TurnReport) {
-    if let Some(wait) = model.vendor.health.failed(started, Instant::now(), error) {
+pub(super) fn note_failure(model: &Model, started: Instant, fault: &Fault, report: &TurnReport) {
+    let failure = Failure { error: &fault.error, retry_after: fault.retry_after, started, ended: Instant::now() };
+    // A vendor that has lost one conversation is asked again at once.
+    if fault.delivery != Delivery::ThreadLost
+        && let Some(wait) = model.note_failure(&failure)
+    {
         report.cooled_down(&model.vendor.name, wait);
     }
 }

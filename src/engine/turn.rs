@@ -26,7 +26,7 @@ use crate::model::{
 };
 use crate::observe::{METRICS, RequestContext, TraceContext, TurnReport};
 use crate::tools::Offer;
-use crate::vendors::{Delivery, Fault, Rejected};
+use crate::vendors::{Fault, Rejected};
 
 /// A planned turn while it runs. No other module sees it.
 struct Turn<'a> {
@@ -201,15 +201,15 @@ impl<'a> Turn<'a> {
             let Candidate { route, permit } = candidate;
             let model = &route.serving_model;
             let started = Instant::now();
-            let error = match VendorContext::open(self.engine, self.plan, &route).await {
+            let fault = match VendorContext::open(self.engine, self.plan, &route).await {
                 Ok(context) => {
                     let deadline = Instant::now() + model.vendor.timeouts.overall;
                     return Ok(Attempt { route, context, deadline, usage: None, _permit: permit });
                 }
-                Err(error) => error,
+                Err(error) => Fault::refused(error),
             };
-            fallbacks::note_failure(model, started, &error, self.report);
-            candidates.give_up(model, error, self.report)?;
+            fallbacks::note_failure(model, started, &fault, self.report);
+            candidates.give_up(model, fault.error, self.report)?;
             candidate = Box::pin(candidates.next(self.report)).await?;
         }
     }
@@ -390,9 +390,10 @@ impl<'a> Turn<'a> {
         let started = Instant::now();
         let result = reader.ask(&self.engine.store, &prompt, &mut conversation).await;
         match &result {
-            Ok(_) => route.serving_model.vendor.health.succeeded(started),
-            Err(fault) if fault.delivery == Delivery::ThreadLost => {}
-            Err(fault) => fallbacks::note_failure(&route.serving_model, started, &fault.error, self.report),
+            Ok(_) => route.serving_model.note_success(started),
+            // A client that leaves in the middle of a reply has not waited in vain.
+            Err(fault) if fault.error.kind == ErrorKind::ClientDeparted && !self.output.is_at_checkpoint() => {}
+            Err(fault) => fallbacks::note_failure(&route.serving_model, started, fault, self.report),
         }
         context.note_result(conversation, result.as_ref().ok());
         let reply = match result {

@@ -31,8 +31,8 @@ pub(crate) struct Metrics {
     tokens: Family<Labels<4>, Counter>,
     tool_calls: Family<Labels<3>, Counter>,
     tool_duration: Family<Labels<1>, Histogram>,
-    cooling: Family<Labels<1>, Gauge>,
-    cool_downs: Family<Labels<1>, Counter>,
+    cooling: Family<Labels<2>, Gauge>,
+    cool_downs: Family<Labels<2>, Counter>,
     store_removals: Family<Labels<3>, Counter>,
     store_bytes: Family<Labels<2>, Gauge>,
 }
@@ -103,7 +103,7 @@ impl Metrics {
             cooling: add(
                 all,
                 "backend_cooling",
-                "1 from a backend's cool-down until it answers again",
+                "1 from the start of a cool-down until a request after it succeeds",
                 Family::default(),
             ),
             cool_downs: add(all, "cool_downs", "Cool-downs that have begun", Family::default()),
@@ -149,8 +149,8 @@ impl Metrics {
         self.tool_duration.get_or_create(&[label("server", server)]).observe(duration.as_secs_f64());
     }
 
-    pub(crate) fn backend_cooling(&self, backend: &str, is_cooling: bool) {
-        let labels = [label("backend", backend)];
+    pub(crate) fn backend_cooling(&self, backend: &str, model: &str, is_cooling: bool) {
+        let labels = [label("backend", backend), label("model", model)];
         self.cooling.get_or_create(&labels).set(is_cooling.into());
         self.cool_downs.get_or_create(&labels).inc_by(is_cooling.into());
     }

@@ -137,7 +137,8 @@ impl TurnReport {
             .recorder
             .note(Direction::Decision, format_args!("Model {model} passed over"), || error.to_string());
         let outcome = error.kind.code();
-        tracing::warn!(request_id = %self.context.id, model, outcome, cause = cause(error), "model passed over");
+        let param = Some(error.param.as_str()).filter(|param| !param.is_empty());
+        tracing::warn!(request_id = %self.context.id, model, outcome, param, cause = cause(error), "model passed over");
     }
 
     /// Reports that a model is not asked, since its backend cools down.

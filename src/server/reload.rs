@@ -87,7 +87,7 @@ fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State, address:
 
 /// Lets the bridge's successor be recognised by a key that this reload has brought.
 fn record_owner(config: &Config, store: &StoreSettings, address: SocketAddr) -> Result<(), String> {
-    OwnerFile::lock(&store.location)?.map_or(Ok(()), |owner| owner.record(config, address))
+    OwnerFile::lock(&store.location)?.map_or(Ok(()), |owner| owner.renew(config, address))
 }
 
 impl Fixed {

@@ -79,6 +79,9 @@ impl Services<'_> {
                 Some(stored) => IdempotencyRecord::answer_in(stored, secret, now)?,
                 None => None,
             };
+            if matches!(answer, Some(Answer::Stored(_) | Answer::Encrypted(_))) {
+                store.confirm_reads(tenant).await?;
+            }
             match (answer, lock) {
                 (Some(Answer::Stored(id)), _) => return Ok(Claimed::Stored(id)),
                 (Some(Answer::Encrypted(encrypted)), _) => {

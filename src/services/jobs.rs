@@ -11,7 +11,7 @@ use tokio::sync::watch;
 use tokio::time::{sleep, timeout};
 
 use super::{Services, no_response};
-use crate::model::{Error, FinishedTurn, Item, TurnId};
+use crate::model::{Error, FinishedTurn, Item, TurnId, now_seconds};
 use crate::store::{Commit, Expect, Key, Kind, Label, Row, Scan, StoreError};
 
 /// Ends the last part of a log that its job has finished. Part of the store's format.
@@ -67,7 +67,14 @@ impl<'a> Services<'a> {
         loop {
             match store.turn(tenant, id).await? {
                 Some(record) if record.hidden => return Err(no_response(id)),
-                Some(record) => return Ok(JobStatus::Finished(Box::new(engine.finished_turn(tenant, record).await?))),
+                Some(record) => {
+                    let finished = engine.finished_turn(tenant, record).await?;
+                    // For a background response, this answer is what acknowledges the turn.
+                    if finished.header.settings.background && now_seconds() < finished.outcome.at + RECENT_SECONDS {
+                        store.confirm_reads(tenant).await?;
+                    }
+                    return Ok(JobStatus::Finished(Box::new(finished)));
+                }
                 None => {}
             }
             let opening = store.value(tenant, Key::events(id, 0)).await?.ok_or_else(|| no_response(id))?;
@@ -199,4 +206,6 @@ impl LogReader<'_> {
 
 const POLL: Duration = Duration::from_millis(50);
 const MAX_PAUSE: Duration = Duration::from_secs(1);
+/// By then Redis has either confirmed a write, or dropped the replica that would not.
+const RECENT_SECONDS: u64 = 300;
 const MAX_CANCEL_POLLS: u32 = 40;

@@ -251,6 +251,11 @@ impl Store {
         futures_util::future::try_join_all(checks).await.map(drop)
     }
 
+    /// Waits until what has been read is durable. Redis shows a write before it has confirmed that to its writer.
+    pub(crate) async fn confirm_reads(&self, tenant: &Tenant) -> Result<(), StoreError> {
+        self.call("confirm_reads", || self.storage().confirm_reads(tenant)).await
+    }
+
     /// Overwrites the copies of removed rows that the store's files still hold.
     pub(crate) async fn scrub(&self) -> Result<(), StoreError> {
         self.storage().scrub().await

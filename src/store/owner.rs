@@ -75,6 +75,12 @@ impl OwnerFile {
         self.write(&owner).map_err(|cause| format!("cannot write {}: {cause}", self.path.display()))
     }
 
+    /// Records this bridge's new keys, unless a successor at another address has taken the store over.
+    pub(crate) fn renew(self, config: &Config, address: SocketAddr) -> Result<(), String> {
+        let has_successor = self.read().ok().flatten().is_some_and(|owner| owner.address != address);
+        if has_successor { Ok(()) } else { self.record(config, address) }
+    }
+
     fn read(&self) -> io::Result<Option<Owner>> {
         let mut file = &self.file;
         let mut json = Vec::new();
@@ -116,16 +122,16 @@ impl Owner {
         self.address.port() == other.port() && (hosts[0] == hosts[1] || hosts.iter().any(|host| host.is_unspecified()))
     }
 
-    /// Two applications often use one vendor account, so its key counts only if the owner's clients need none.
+    /// Two applications often use one vendor account, so its key counts only if neither bridge's clients need one.
     fn shares_a_key_with(&self, other: &Self) -> bool {
         let overlap = |own: &[Digest], others: &[Digest]| own.iter().any(|key| others.contains(key));
-        if !self.client_keys.is_empty() {
+        if !self.client_keys.is_empty() || !other.client_keys.is_empty() {
             return overlap(&self.client_keys, &other.client_keys);
         }
         if !self.vendor_keys.is_empty() {
             return overlap(&self.vendor_keys, &other.vendor_keys);
         }
-        other.client_keys.is_empty() && other.vendor_keys.is_empty()
+        other.vendor_keys.is_empty()
     }
 }
 

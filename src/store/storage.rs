@@ -55,6 +55,11 @@ pub(super) trait Storage: Send + Sync {
 
     async fn check_writable(&self, tenant: &Tenant) -> Result<(), StoreError>;
 
+    /// Returns once all that has been read so far would survive a crash and a failover.
+    async fn confirm_reads(&self, _tenant: &Tenant) -> Result<(), StoreError> {
+        Ok(())
+    }
+
     async fn scrub(&self) -> Result<(), StoreError> {
         Ok(())
     }

@@ -101,7 +101,7 @@ pub(crate) struct Options {
     pub(crate) context: String,
     /// Where each end user has a contact, if the operator wants that.
     pub(crate) contacts_inbox: Option<String>,
-    /// Whether the operator or the request has limited what the vendor may retrieve.
+    /// Whether the operator or the request has limited what the vendor may retrieve, if only by a contact's rights.
     pub(crate) is_restricted: bool,
     /// Whether the vendor can tell the turn's end user from all others.
     pub(crate) has_own_contact: bool,

@@ -160,7 +160,7 @@ async fn a_fallback_keeps_its_own_sender_but_never_in_place_of_each_persons_cont
 async fn another_vendors_agent_answers_no_restricted_turn() {
     let rig = Rig::with(Setup { kinds: true, model: "fallbacks = ['rebyte', 'chat']", ..Setup::default() }).await;
     let restricted = json!({"query_metadata": {"knowledge_bases": [{"knowledge_base_id": "a"}]}});
-    for (options, answered_by) in [(restricted, "chat"), (json!({}), "rebyte")] {
+    for (options, answered_by) in [(restricted, "chat"), (json!({"sender": "ann"}), "chat"), (json!({}), "rebyte")] {
         rig.script_raw(500, "application/json", "{}");
         let reply = rig.turn(json!({"input": "x", "maiagent": options}), [say("a")]).await;
         assert_eq!(reply.header("x-bridge-model"), answered_by);
@@ -188,7 +188,7 @@ async fn after_a_rate_limit_only_a_model_that_nobody_else_can_answer_asks_again(
     assert_eq!(kinds(), ["maiagent", "chat", "chat", "chat", "chat", "chat"]);
     let line = &rig.process.logged("backend is cooling down", 1).await[0];
     assert_eq!([&line["backend"], &line["seconds"]], [&json!("mai"), &json!(600.0)]);
-    assert_has(&rig.client.metrics().await, "bridge_backend_cooling{backend=\"mai\"} 1");
+    assert_has(&rig.client.metrics().await, "bridge_backend_cooling{backend=\"mai\",model=\"\"} 1");
     let recording = rig.client.get(&format!("/inspect/turns/{}", last.unwrap().header("x-request-id"))).await;
     assert_has(&recording.body.to_string(), "Model mai skipped: the backend mai is cooling down");
 
@@ -238,5 +238,32 @@ async fn one_request_at_a_time_tries_a_backend_again_and_then_chats_return() {
     assert_eq!(rig.turn(next(&last, "After."), [say("a")]).await.header("x-bridge-model"), "mai");
     rig.assert_heard_once(&["Before.", "First.", "Third.", "Meanwhile.", "After."]);
     rig.process.logged("backend is well again", 1).await;
-    assert_has(&rig.client.metrics().await, "bridge_backend_cooling{backend=\"mai\"} 0");
+    assert_has(&rig.client.metrics().await, "bridge_backend_cooling{backend=\"mai\",model=\"\"} 0");
+}
+
+#[tokio::test]
+async fn a_sick_chatbot_cools_down_although_its_fallback_keeps_their_backend_well() {
+    let tail = format!("[models.spare]\nbackend = 'mai'\ntarget = '{}'", sandbox::PLAIN_CHATBOT);
+    let rig = Rig::with(Setup { model: "fallbacks = ['spare']", tail: &tail, ..Setup::default() }).await;
+    let route = format!("POST chatbots/{}/completions", sandbox::CHATBOT);
+    rig.vendor.override_route(&route, 500, json!({}));
+    for _ in 0..6 {
+        assert_eq!(rig.turn(json!({"input": "x"}), [say("a")]).await.header("x-bridge-model"), "spare");
+    }
+    assert_eq!(rig.vendor.requests().iter().filter(|line| line.starts_with(&route)).count(), 3);
+}
+
+#[tokio::test]
+async fn after_a_503_with_a_wait_neither_a_turn_nor_its_fallbacks_search_asks_that_backend() {
+    let tail = format!("[vector_stores.manuals]\nbackend = 'mai'\ntarget = '{}'", sandbox::MANUALS);
+    let model = "fallbacks = ['chat']\nvector_stores = ['manuals']";
+    let rig =
+        Rig::with(Setup { kinds: true, backend: "cool_down = '1ms'", model, tail: &tail, ..Setup::default() }).await;
+    rig.vendor.script(Reply::Raw { status: 503, headers: vec![("retry-after", "600".into())], body: String::new() });
+    rig.turn(json!({"input": "x"}), [say("a")]).await;
+    let earlier = rig.vendor.requests().len();
+    rig.script([call("file_search", json!({"query": "kettle"}))]);
+    rig.turn(json!({"input": "x"}), [say("a")]).await;
+    rig.assert_heard_once(&["the knowledge base is unavailable"]);
+    assert_eq!(rig.vendor.requests().len(), earlier + 2, "{:?}", rig.vendor.requests());
 }

@@ -181,6 +181,10 @@ impl<'a> Runner<'a> {
         let Some(search) = self.route.search_tool.as_ref().filter(|_| !query.trim().is_empty()) else {
             return Err("the query must be a text that is not empty".to_owned());
         };
+        let is_fallback = self.route.serving_model.name != self.plan.model.name;
+        if is_fallback && search.stores.iter().all(|store| store.vendor.health.is_cooling(Instant::now())) {
+            return Err("the knowledge base is unavailable just now".to_owned());
+        }
         let mut passages = search.run(query).await.map_err(|error| error.message)?;
         // The best passages come first, so the worst make room.
         let mut bytes = 0;

@@ -44,8 +44,6 @@ impl Locks {
     }
 
     pub(super) async fn acquire(self: &Arc<Self>, name: Name) -> Result<Option<Lock>, StoreError> {
-        // The last holder may have left a write in doubt. The next must not give a client that as an answer.
-        self.link.check_durable(&name).await?;
         let token = rand::random();
         // The guard comes first, so that a lock is released even if its answer never arrives.
         lock(&self.tokens).held.insert(token, name.clone());

@@ -173,6 +173,14 @@ impl Storage for Redis {
         settings::check_writable(self.link().await?, &Names::of(tenant)).await
     }
 
+    /// Redis keeps its writes in order, so waiting for an empty commit covers all that came before.
+    async fn confirm_reads(&self, tenant: &Tenant) -> Result<(), StoreError> {
+        if self.link.durable {
+            self.commit(tenant, &Commit::outside_histories(), 0).await?;
+        }
+        Ok(())
+    }
+
     async fn describe(&self) -> Result<Vec<Finding>, StoreError> {
         settings::describe(&self.link).await
     }

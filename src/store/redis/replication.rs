@@ -12,7 +12,9 @@ pub(super) struct Replication {
     is_known: bool,
     /// The replicas that follow the primary's writes. One that is still receiving its first copy does not.
     pub(super) online: usize,
-    /// Those of them that have not reported for some seconds.
+    /// Those of them that have confirmed no write yet. A replica is listed so while it loads its first copy.
+    pub(super) without_offset: usize,
+    /// Those of the others that have not reported for some seconds.
     silent: usize,
     /// The id of the primary's stream of writes.
     id: Option<String>,
@@ -32,13 +34,23 @@ impl Replication {
     }
 
     /// Any replica may be promoted, so all that answer must have a write. One that has fallen silent is left out only
-    /// while another confirms, since a failover prefers the replica that has most.
-    pub(super) fn needed(&self) -> usize {
-        if self.are_all_replicas_silent() { 1 } else { self.online - self.silent }
+    /// while another confirms, since a failover prefers the replica that has most among those it can reach.
+    pub(super) fn needed(&self, are_loading: bool) -> usize {
+        let loading = if are_loading { self.without_offset } else { 0 };
+        if self.are_all_replicas_silent() { 1 } else { self.online - self.silent - loading }
     }
 
     pub(super) fn are_all_replicas_silent(&self) -> bool {
-        self.online > 0 && self.silent == self.online
+        self.silent > 0 && self.silent + self.without_offset == self.online
+    }
+
+    /// Whether a replica may have been promoted without this server's knowing.
+    pub(super) fn may_miss_a_replica(&self) -> bool {
+        self.online == 0 || self.silent + self.without_offset > 0
+    }
+
+    pub(super) fn has_same_primary_as(&self, other: &Self) -> bool {
+        self.id.is_some() && self.id == other.id
     }
 
     /// A server that has just been promoted has lost no replica, though it has fewer than the old primary had.
@@ -65,10 +77,13 @@ impl Replication {
         // Each replica has a line like `slave0:ip=10.0.0.2,port=6379,state=online,offset=14,lag=0`.
         let replicas = (0_u32..).map_while(|nth| info.get::<String>(&format!("slave{nth}")));
         let online: Vec<String> = replicas.filter(|replica| field(replica, "state") == Some("online")).collect();
-        let lags = online.iter().filter_map(|replica| field(replica, "lag")?.parse::<u64>().ok());
+        let (without_offset, others): (Vec<_>, Vec<_>) =
+            online.iter().partition(|replica| field(replica, "offset") == Some("0"));
+        let lags = others.iter().filter_map(|replica| field(replica, "lag")?.parse::<u64>().ok());
         Some(Self {
             is_known: info.contains_key(&"connected_slaves"),
             online: online.len(),
+            without_offset: without_offset.len(),
             silent: lags.filter(|lag| *lag >= SILENT_SECONDS).count(),
             id: info.get("master_replid"),
             previous_id: info.get("master_replid2"),

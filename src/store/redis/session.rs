@@ -18,6 +18,8 @@ pub(super) struct Session {
     persistence: Persistence,
     persistence_read_at: Instant,
     has_unconfirmed_writes: bool,
+    /// Whether the replicas without an offset have let a wait run out. One that is not loading would have answered it.
+    are_replicas_loading: bool,
 }
 
 impl Session {
@@ -29,6 +31,7 @@ impl Session {
             persistence: Persistence::read(&connection).await?,
             persistence_read_at: Instant::now(),
             has_unconfirmed_writes: false,
+            are_replicas_loading: false,
             connection,
         })
     }
@@ -36,6 +39,7 @@ impl Session {
     /// Asks the server again. Replicas come and go at any moment, and settings change with `CONFIG SET`.
     pub(super) async fn refresh(&mut self) -> Result<(), Failure> {
         self.replication = Replication::read(&self.connection).await?;
+        self.are_replicas_loading &= self.replication.without_offset > 0;
         if self.persistence_read_at.elapsed() >= SETTINGS_LIFETIME {
             self.persistence = Persistence::read(&self.connection).await?;
             self.persistence_read_at = Instant::now();
@@ -73,11 +77,12 @@ impl Session {
                 return Err("Redis: a write was not synced to disk in time; check the disk and appendfsync".to_owned());
             }
         }
-        let needed = self.replication.needed();
+        let needed = self.replication.needed(self.are_replicas_loading);
         if needed > 0 {
             let reply = self.connection.query(cmd("WAIT").arg((needed, WAIT_MILLIS))).await;
             let confirmed: usize = reply.map_err(|cause| words(&cause))?;
             if confirmed < needed {
+                self.are_replicas_loading = true;
                 return Err(format!("Redis: {confirmed} of {needed} replica(s) confirmed a write in time"));
             }
         }

@@ -45,6 +45,7 @@ struct Task {
     idle_session: Option<Session>,
     /// As of the previous batch.
     replication: Replication,
+    sentinels_asked_at: Instant,
 }
 
 impl Writer {
@@ -58,6 +59,7 @@ impl Writer {
             succeeded_at: succeeded_at.clone(),
             idle_session: None,
             replication: Replication::default(),
+            sentinels_asked_at: Instant::now(),
         };
         tokio::spawn(task.run(queue));
         Self { jobs, succeeded_at }
@@ -121,10 +123,27 @@ impl Task {
     async fn current_session(&mut self) -> Result<Session, Failure> {
         let Some(mut session) = self.idle_session.take() else { return self.connect().await };
         match session.refresh().await {
+            Ok(()) if session.replication.may_miss_a_replica() => Ok(self.follow_sentinels(session).await),
             Ok(()) => Ok(session),
             Err(Failure::NoConnection(cause)) if cause.is_timeout() => Err(Failure::NoConnection(cause)),
             // Redis has closed the connection, or the server has become a replica.
             Err(_) => self.connect().await,
+        }
+    }
+
+    /// Asks the sentinels for the primary again, if there are any. The old one takes writes until they demote it.
+    async fn follow_sentinels(&mut self, session: Session) -> Session {
+        if !matches!(self.primary, Topology::Sentinel { .. }) || self.sentinels_asked_at.elapsed() < SENTINEL_POLL {
+            return session;
+        }
+        let named = Session::open(self.primary.clone()).await;
+        self.sentinels_asked_at = Instant::now();
+        match named {
+            Ok(named) if !named.replication.has_same_primary_as(&session.replication) => {
+                (self.on_connect)();
+                named
+            }
+            _ => session,
         }
     }
 
@@ -177,4 +196,5 @@ impl Task {
 const SUCCESS_LIFETIME: Duration = Duration::from_secs(2);
 /// A sentinel sees a promotion within a second, and sentinels exchange news every two seconds.
 const FAILOVER_NOTICE: Duration = Duration::from_secs(5);
+const SENTINEL_POLL: Duration = Duration::from_millis(250);
 const REPLICA_POLL: Duration = Duration::from_millis(100);

@@ -174,7 +174,7 @@ impl Api {
             _ if cause == Cause::Overloaded => Fault::refused(error).retryable(),
             _ => Fault::refused(error),
         };
-        fault.scrubbed(&self.secrets)
+        Fault { retry_after: refusal.retry_after, ..fault }.scrubbed(&self.secrets)
     }
 
     /// Makes the error for a refusal that no client can mend. It names the setting to check, where there is one.

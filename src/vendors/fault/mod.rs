@@ -15,6 +15,8 @@ use crate::model::{Error, ErrorKind, Retry, Secret, is_uuid, shortened};
 pub(crate) struct Fault {
     pub(crate) error: Error,
     pub(crate) delivery: Delivery,
+    /// The `Retry-After` of a refusal, whatever its status.
+    pub(crate) retry_after: Option<Duration>,
 }
 
 /// A message adds to a vendor's conversation, so what may be done next depends on whether it arrived.
@@ -29,11 +31,11 @@ pub(crate) enum Delivery {
 
 impl Fault {
     pub(crate) fn refused(error: Error) -> Self {
-        Self { error, delivery: Delivery::Refused }
+        Self { error, delivery: Delivery::Refused, retry_after: None }
     }
 
     pub(crate) fn unknown(error: Error) -> Self {
-        Self { error, delivery: Delivery::Unknown }
+        Self { error, delivery: Delivery::Unknown, retry_after: None }
     }
 
     pub(super) fn needs_new_thread(why: &str) -> Self {

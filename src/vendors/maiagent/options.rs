@@ -57,7 +57,7 @@ pub(super) fn combine(
         return Err(Error::invalid(SENDER, "under contacts_inbox the sender is the end user's contact; remove this"));
     }
     Ok(with_scope(Options {
-        is_restricted: fields.contains_key(QUERY_METADATA),
+        is_restricted: contacts_inbox.is_some() || fields.contains_key(SENDER) || fields.contains_key(QUERY_METADATA),
         fields,
         // The operator's sender is one contact for everybody.
         has_own_contact: contacts_inbox.is_some() || (requested.sender.is_some() && set.sender.is_none()),

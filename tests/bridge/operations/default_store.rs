@@ -62,6 +62,12 @@ fn connect(process: Process, key: &str) -> (Process, Client) {
     (process, client)
 }
 
+/// It lies below the ports that the system hands out, so that no other test takes it during a restart.
+fn free_address() -> String {
+    let mut addresses = std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(4000..8000)));
+    addresses.find(|address| std::net::TcpListener::bind(address).is_ok()).unwrap()
+}
+
 async fn store_a_turn(client: &Client) -> String {
     client.post(json!({"input": "x"})).await.completed().path("")
 }
@@ -103,10 +109,13 @@ async fn another_bridge_is_refused_whether_the_first_runs_or_not_and_each_way_ou
 #[tokio::test]
 async fn without_client_keys_the_vendor_key_tells_bridges_apart_and_a_client_key_can_be_added() {
     let host = Host::new(Setup::default()).await;
-    let (_first, client) = host.start(Bridge { client_key: "", ..SHOP });
+    let listen = &free_address();
+    let (first, client) = host.start(Bridge { client_key: "", listen, ..SHOP });
     let turn = store_a_turn(&client).await;
     host.assert_refuses(Bridge { client_key: "", vendor_key: "another-account", ..SHOP }).await;
-    let (_second, client) = host.start(SHOP);
+    host.assert_refuses(SHOP).await;
+    drop(first);
+    let (_second, client) = host.start(Bridge { listen, ..SHOP });
     client.get(&turn).await.completed();
 }
 
@@ -135,11 +144,11 @@ async fn a_rolling_restart_keeps_the_store_and_so_do_new_keys_at_the_same_addres
     let host = Host::new(Setup::default()).await;
     let (old, client) = host.start(SHOP);
     let turn = store_a_turn(&client).await;
-    // Below the ports that the system hands out, so that no other test takes it during the restart.
-    let mut addresses = std::iter::repeat_with(|| format!("127.0.0.1:{}", rand::random_range(4000..8000)));
-    let listen = &addresses.find(|address| std::net::TcpListener::bind(address).is_ok()).unwrap();
+    let listen = &free_address();
     let (new, client) = host.start(Bridge { listen, ..SHOP });
     client.get(&turn).await.completed();
+    old.signal("HUP");
+    old.logged("reloaded", 1).await;
     drop((old, new));
 
     let (_rotated, client) = host.start(Bridge { client_key: "new-key", vendor_key: "new-vendor-key", listen });

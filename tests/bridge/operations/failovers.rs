@@ -161,3 +161,98 @@ async fn a_planned_failover_loses_no_turn() {
         assert_eq!(third.thread(), "continued", "{layout:?}");
     }
 }
+
+#[tokio::test]
+async fn no_replica_of_the_bridge_shows_an_answer_that_redis_has_yet_to_confirm() {
+    if !has_redis() {
+        return;
+    }
+    let redis = Deployment::start(Layout::Sentinel);
+    let url = redis.url();
+    let (rig, _) = serving_from(&url, "").await;
+    let (_process, other) = rig.replica(Setup { env: &[("BRIDGE_STORE", &url)], ..Setup::default() });
+    let (wait, release) = gate();
+    rig.script([wait, say("a")]);
+    let job = rig.post(json!({"input": "x", "background": true})).await;
+    rig.vendor_has(2).await;
+    let keyed = async |client: &Client| client.header("idempotency-key", "k").post(json!({"input": "y"})).await;
+    release.notify_one();
+    rig.process.turns(2).await;
+    keyed(&rig.client).await.completed();
+
+    // The other bridge cannot tell these writes from unconfirmed ones, so it must wait for the replica itself.
+    redis.hold_back_replica();
+    let job_path = job.path("");
+    let answers = async { tokio::join!(keyed(&other), other.get(&job_path)) };
+    let catch_up = async {
+        eventually(|| is_waiting(redis.primary())).await;
+        ask::<()>(redis.replica(), "CLIENT UNPAUSE");
+    };
+    let before = commits_of(redis.primary());
+    let ((repeat, poll), ()) = tokio::join!(answers, catch_up);
+    repeat.completed();
+    poll.completed();
+    assert!(commits_of(redis.primary()) >= before + 2);
+}
+
+/// Counts the commits of the last minute, by the marks that they leave.
+fn commits_of(primary: &RedisServer) -> usize {
+    ask::<Vec<Vec<u8>>>(primary, "KEYS rb:{t:default}:c:*").len()
+}
+
+#[tokio::test]
+async fn a_replica_that_is_loading_its_first_copy_stops_no_turn() {
+    if !has_redis() {
+        return;
+    }
+    let primary = RedisServer::start_with(tempfile::tempdir().unwrap(), |_| {
+        "repl-diskless-sync-delay 0\nrdbcompression no".to_owned()
+    });
+    let follow = |more: &str| {
+        RedisServer::start_with(tempfile::tempdir().unwrap(), |_| {
+            format!("replicaof 127.0.0.1 {}\n{more}", primary.port)
+        })
+    };
+    let online = || ask::<String>(&primary, "INFO replication").matches("state=online").count();
+    let _sound = follow("");
+    eventually(|| online() == 1).await;
+    let (rig, _) = serving_from(&primary.url(), "").await;
+    // It takes a minute to load these, and meanwhile tells the primary that it is alive.
+    for nth in 0..300 {
+        ask::<()>(&primary, &format!("SET filler{nth} {}", "x".repeat(2000)));
+    }
+    let _loading = follow("key-load-delay 200000\nloading-process-events-interval-bytes 1024");
+    eventually(|| online() == 2).await;
+    rig.turn(json!({"input": "x"}), []).await;
+    assert_eq!(
+        ask::<InfoDict>(&primary, "INFO replication")
+            .get::<String>("slave1")
+            .map(|line| line.contains("offset=0,lag=")),
+        Some(true)
+    );
+}
+
+#[tokio::test]
+async fn a_failover_to_a_replica_that_came_while_the_bridge_was_idle_loses_no_turn() {
+    if !has_redis() {
+        return;
+    }
+    let primary = RedisServer::start_with(tempfile::tempdir().unwrap(), |_| "repl-diskless-sync-delay 0".to_owned());
+    let watch = |port: u16| format!("monitor main 127.0.0.1 {port} 1");
+    let sentinel = RedisServer::start_sentinel(&format!("sentinel {}\n", watch(primary.port)));
+    let (rig, first) = serving_from(&format!("redis+sentinel://127.0.0.1:{}/main", sentinel.port), "").await;
+
+    let replica =
+        RedisServer::start_with(tempfile::tempdir().unwrap(), |_| format!("replicaof 127.0.0.1 {}", primary.port));
+    eventually(|| ask::<String>(&replica, "INFO replication").contains("master_link_status:up")).await;
+    // The old primary stays up, and is not told.
+    ask::<()>(&sentinel, "SENTINEL remove main");
+    ask::<()>(&replica, "REPLICAOF NO ONE");
+    ask::<()>(&sentinel, &format!("SENTINEL {}", watch(replica.port)));
+    tokio::time::sleep(std::time::Duration::from_millis(300)).await;
+    let second = rig.turn(json!({"previous_response_id": first.id(), "input": "two"}), []).await;
+
+    let (_process, of_new_primary) =
+        rig.replica(Setup { env: &[("BRIDGE_STORE", &replica.url())], ..Setup::default() });
+    of_new_primary.get(&second.path("")).await.completed();
+}

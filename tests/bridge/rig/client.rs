@@ -123,13 +123,15 @@ impl Client {
 
     /// Asks until the status is this one. The limit only keeps a broken test from hanging.
     pub(crate) async fn until(&self, path: &str, status: u16) {
-        for _ in 0..3000 {
-            if self.get(path).await.status == status {
+        let started = std::time::Instant::now();
+        loop {
+            let answer = self.get(path).await;
+            if answer.status == status {
                 return;
             }
+            assert!(started.elapsed().as_secs() < 90, "{path} never answered {status}: {answer:?}");
             tokio::time::sleep(std::time::Duration::from_millis(10)).await;
         }
-        panic!("{path} never answered {status}");
     }
 
     pub(crate) async fn metrics(&self) -> String {

@@ -139,6 +139,10 @@ impl Deployment {
     fn start_cluster(&mut self) {
         let settings = |port| format!("cluster-enabled yes\ncluster-node-timeout 3000\ncluster-port {}\n", bus(port));
         self.servers.extend((0..6).map(|_| server(settings)));
+        // Equal epochs take seconds to be told apart, and a replica that misses its primary's new one wins no election.
+        for (server, epoch) in self.servers.iter().zip(1..) {
+            ask::<()>(server, &format!("CLUSTER SET-CONFIG-EPOCH {epoch}"));
+        }
         let (primaries, replicas) = self.servers.split_at(3);
         for (primary, slots) in primaries.iter().zip(["0 5460", "5461 10922", "10923 16383"]) {
             ask::<()>(primary, &format!("CLUSTER ADDSLOTSRANGE {slots}"));
