@@ -78,6 +78,7 @@ async fn with_a_key_alone_the_model_is_a_chatbot_id_and_cannot_steer_the_url() {
     let ask = |model: &str| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
     client.post(ask(sandbox::PLAIN_CHATBOT)).await.invalid("tools", "MAIAGENT_TOOLS=drop");
 
+    let home = tempfile::tempdir().unwrap();
     let bridge = Process::start(
         without_file(&home, &vendor)
             .arg("serve")
