@@ -3,6 +3,7 @@
 //! A server that gives out sessions may keep state in them, so each person has a session and a tool list of their own
 //! there. At any other server, all who have the same credentials share one list. The client knows nothing of turns.
 
+mod answer_body;
 mod cached;
 mod endpoint;
 mod headers;
@@ -74,7 +75,8 @@ impl McpClient {
         let call = async {
             let own = || self.people.get(endpoint.identity(), owner, true);
             let connection = server.connection(endpoint, own).await?;
-            let call = |session: Arc<Session>| async move { session.call_tool(tool, arguments).await };
+            let call =
+                |session: Arc<Session>| async move { session.call_tool(tool, arguments, max_result_bytes).await };
             server.request(&connection, endpoint, call).await
         };
         match within(endpoint.timeout, endpoint, call).await {

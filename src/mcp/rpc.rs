@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::StreamExt;
-use http_body_util::{BodyExt, Limited};
+use http_body_util::BodyExt;
 use hyper::body::Incoming;
 use hyper::header::{CONTENT_TYPE, HeaderMap, HeaderValue};
 use hyper::{Method, Response, StatusCode};
@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 use sse_stream::SseStream;
 
 use super::Endpoint;
+use super::answer_body::AnswerBody;
 use super::transport::{self, Failure};
 use crate::http::read_body;
 
@@ -24,6 +25,8 @@ use crate::http::read_body;
 pub(super) struct Channel {
     pub(super) endpoint: Endpoint,
     pub(super) headers: HeaderMap,
+    /// Set for a call of a tool.
+    pub(super) max_text_bytes: Option<usize>,
 }
 
 #[derive(Serialize)]
@@ -70,8 +73,10 @@ impl Channel {
         if content_type.is_some_and(|kind| kind.starts_with(b"text/event-stream")) {
             return self.read_streams(response.into_body(), id).await;
         }
-        let body = read_body(response.into_body(), self.endpoint.max_reply_bytes).await;
-        let message = serde_json::from_slice::<Message>(&body.map_err(|_| Failure::cut_short())?);
+        let mut body = self.limited(response.into_body());
+        let whole = (&mut body).collect().await;
+        body.check_text()?;
+        let message = serde_json::from_slice::<Message>(&whole.map_err(|_| Failure::cut_short())?.to_bytes());
         message.map_err(|_| Failure::garbled())?.into_result()
     }
 
@@ -89,6 +94,10 @@ impl Channel {
         transport::send(&self.endpoint, Method::DELETE, &self.headers, Bytes::new()).await.ok();
     }
 
+    fn limited(&self, body: Incoming) -> AnswerBody {
+        AnswerBody::new(body, self.endpoint.max_reply_bytes, self.max_text_bytes)
+    }
+
     async fn post(&self, message: &impl Serialize) -> Result<Response<Incoming>, Failure> {
         transport::send(&self.endpoint, Method::POST, &self.headers, crate::json::bytes(message).into()).await
     }
@@ -97,7 +106,10 @@ impl Channel {
     async fn read_streams(&self, mut body: Incoming, id: u32) -> Result<Box<RawValue>, Failure> {
         let mut resumption = Resumption { last_event: None, pause: USUAL_PAUSE };
         loop {
-            if let Some(answer) = self.read_stream(body, id, &mut resumption).await? {
+            let mut stream = self.limited(body);
+            let answer = self.read_stream(&mut stream, id, &mut resumption).await;
+            stream.check_text()?;
+            if let Some(answer) = answer? {
                 return answer.into_result();
             }
             let last_event = resumption.last_event.clone().ok_or_else(Failure::cut_short)?;
@@ -114,11 +126,10 @@ impl Channel {
     /// Returns `None` if the stream ends or breaks before the answer.
     async fn read_stream(
         &self,
-        body: Incoming,
+        body: &mut AnswerBody,
         id: u32,
         resumption: &mut Resumption,
     ) -> Result<Option<Message>, Failure> {
-        let body = Limited::new(body, self.endpoint.max_reply_bytes).map_err(std::io::Error::other);
         let mut events = SseStream::new(body);
         let mut has_gone_on = false;
         while let Some(event) = events.next().await {

@@ -53,7 +53,7 @@ impl Session {
     /// Tries the stateless revision first, and then a session.
     pub(super) async fn open(endpoint: &Endpoint) -> Result<Self, Failure> {
         let stateless = Self::new(endpoint, true);
-        let discovery = stateless.request("server/discover", Params::default(), HeaderMap::new());
+        let discovery = stateless.request("server/discover", Params::default(), stateless.channel.clone());
         match tokio::time::timeout(DISCOVERY_WAIT, discovery).await {
             Ok(Ok(result)) if offers_stateless_revision(&result) => Ok(stateless),
             // An older server may refuse discovery in any way, or never answer.
@@ -84,7 +84,7 @@ impl Session {
         let mut bytes = 0;
         let mut cursor = None;
         for _ in 0..MAX_PAGES {
-            let page = self.request("tools/list", Params { cursor, ..Params::default() }, HeaderMap::new()).await?;
+            let page = self.request("tools/list", Params { cursor, ..Params::default() }, self.channel.clone()).await?;
             let page: Page = serde_json::from_str(page.get()).map_err(|_| Failure::garbled())?;
             for tool in page.tools.iter().filter_map(|tool| listed(tool)) {
                 bytes += crate::json::bytes(&tool).len();
@@ -103,16 +103,24 @@ impl Session {
     }
 
     /// Calls a tool, and returns the result as the protocol writes it.
-    pub(super) async fn call_tool(&self, tool: &ListedTool, arguments: &str) -> Result<Box<RawValue>, Failure> {
+    pub(super) async fn call_tool(
+        &self,
+        tool: &ListedTool,
+        arguments: &str,
+        max_text_bytes: usize,
+    ) -> Result<Box<RawValue>, Failure> {
         let invalid = |cause: serde_json::Error| Failure::Refused { code: INVALID_PARAMS, message: cause.to_string() };
         let arguments: &RawValue = serde_json::from_str(arguments).map_err(invalid)?;
-        let headers = if self.is_stateless_revision { headers::of_call(tool, arguments) } else { HeaderMap::new() };
+        let mut channel = Channel { max_text_bytes: Some(max_text_bytes), ..self.channel.clone() };
+        if self.is_stateless_revision {
+            channel.headers.extend(headers::of_call(tool, arguments));
+        }
         let params = Params { name: Some(&tool.name), arguments: Some(arguments), ..Params::default() };
-        self.request("tools/call", params, headers).await
+        self.request("tools/call", params, channel).await
     }
 
     fn new(endpoint: &Endpoint, is_stateless_revision: bool) -> Self {
-        let channel = Channel { endpoint: endpoint.clone(), headers: HeaderMap::new() };
+        let channel = Channel { endpoint: endpoint.clone(), headers: HeaderMap::new(), max_text_bytes: None };
         Self { channel, is_stateless_revision, next_id: AtomicU32::new(1) }
     }
 
@@ -120,11 +128,9 @@ impl Session {
         &self,
         method: &'static str,
         mut params: Params<'_>,
-        headers: HeaderMap,
+        mut channel: Channel,
     ) -> Result<Box<RawValue>, Failure> {
         let id = self.next_id.fetch_add(1, Ordering::Relaxed);
-        let mut channel = self.channel.clone();
-        channel.headers.extend(headers);
         // In the stateless revision, closing the connection cancels a request.
         let mut cancellation = Cancellation { channel: (!self.is_stateless_revision).then(|| channel.clone()), id };
         if self.is_stateless_revision {

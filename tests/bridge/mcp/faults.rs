@@ -22,6 +22,18 @@ async fn a_call_that_fails_is_a_result_for_the_model_and_shows_on_its_item() {
     assert_eq!(server.calls().len(), 5);
 }
 
+/// A bridge that read on would find the answer unfinished, or above `limits.vendor_event_size`.
+#[tokio::test]
+async fn a_result_with_too_much_text_is_refused_before_it_has_been_read() {
+    let (rig, server) = shop("").await;
+    for order in ["endless application/json", "endless text/event-stream"] {
+        rig.script([call_for("get_order", order)]);
+        rig.turn(json!({"input": "x"}), [say("sorry")]).await;
+        assert_has(&rig.sent_text(), "limits.tool_result_size");
+    }
+    assert_eq!(server.calls().len(), 2);
+}
+
 #[tokio::test]
 async fn a_call_that_is_refused_in_a_live_session_is_not_sent_again() {
     let (rig, server) = shop("").await;

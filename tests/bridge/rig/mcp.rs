@@ -235,6 +235,15 @@ async fn answer(head: Parts, raw: Bytes, state: Arc<State>) -> Result<Response<F
                 r#"{"content": [{"type": "hologram"}, "plain"], "structuredContent": {"id": 123456789012345678901}}"#;
             return reply(200, format!(r#"{{"jsonrpc": "2.0", "id": {}, "result": {result}}}"#, body["id"]));
         }
+        "tools/call"
+            if let Some(media_type) =
+                params["arguments"]["order_id"].as_str().and_then(|id| id.strip_prefix("endless ")) =>
+        {
+            let framing = if media_type == "text/event-stream" { "data: " } else { "" };
+            let start = format!(r#"{framing}{{"id": {}, "result": {{"content": [{{"text": ""#, body["id"]);
+            let unfinished = start + &"x".repeat(20 << 20);
+            return Ok(Response::builder().header("content-type", media_type).body(unfinished.into()).unwrap());
+        }
         "tools/call" if params["name"] == "nonsense" => return reply(200, "<html>".to_owned()),
         "tools/call" if params["arguments"]["order_id"] == "malformed" => {
             return reply(
