@@ -3,6 +3,7 @@
 //! The work on a request grows with that memory. So a request that holds much moves to a thread of its own, where it
 //! delays no other request's stream.
 
+use std::any::Any;
 use std::future::poll_fn;
 use std::sync::{Arc, Mutex};
 use std::task::Poll;
@@ -11,7 +12,7 @@ use bytes::Bytes;
 use tokio::runtime::Handle;
 use tokio::sync::oneshot;
 
-use super::{Allowance, Share};
+use super::{Allowance, Share, Spare};
 use crate::model::Error;
 use crate::sync::lock;
 
@@ -64,6 +65,11 @@ impl Budget {
     pub(crate) fn charge(&self, bytes: usize) -> Result<(), NoMemory> {
         let mut share = lock(&self.0);
         if share.grow(bytes) { Ok(()) } else { Err(NoMemory { limit: share.limit() }) }
+    }
+
+    /// Keeps a value that holds this budget, until a request needs the memory.
+    pub(crate) fn keep_while_spare<T: Any + Send + Sync>(&self, value: T) -> Spare<T> {
+        lock(&self.0).keep_while_spare(value)
     }
 
     /// Charges for bytes that are on their way to a client, until they have been sent.

@@ -3,6 +3,8 @@
 pub(crate) mod memory;
 mod pool;
 mod rate;
+mod spare;
 
 pub(crate) use self::pool::{Allowance, Pool, Share};
 pub(crate) use self::rate::Rate;
+pub(crate) use self::spare::Spare;

@@ -1,10 +1,19 @@
 //! Counts of what is in use. The limit comes with each request, so a reload can change it under load.
 
+use std::any::Any;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use super::spare::{Spare, Spares};
+
 #[derive(Clone, Default)]
-pub(crate) struct Pool(Arc<AtomicUsize>);
+pub(crate) struct Pool(Arc<Usage>);
+
+#[derive(Default)]
+struct Usage {
+    amount: AtomicUsize,
+    spares: Spares,
+}
 
 /// The right to take shares of a pool.
 #[derive(Clone)]
@@ -23,7 +32,7 @@ pub(crate) struct Share {
 
 impl Pool {
     pub(crate) fn used(&self) -> usize {
-        self.0.load(Ordering::Relaxed)
+        self.0.amount.load(Ordering::Relaxed)
     }
 
     /// Allows anyone to use the pool up to this limit.
@@ -59,8 +68,21 @@ impl Share {
         self.allowance.limit
     }
 
-    /// Returns whether there was room.
+    pub(super) fn keep_while_spare<T: Any + Send + Sync>(&self, value: T) -> Spare<T> {
+        self.allowance.pool.0.spares.add(value, self.allowance.of_tenant.clone())
+    }
+
+    /// Returns whether there was room, if need be after spare values have been evicted.
     pub(crate) fn grow(&mut self, more: usize) -> bool {
+        while !self.try_to_grow(more) {
+            if !self.allowance.pool.0.spares.evict_for(self.allowance.of_tenant.as_ref()) {
+                return false;
+            }
+        }
+        true
+    }
+
+    fn try_to_grow(&mut self, more: usize) -> bool {
         let Allowance { pool, limit, of_tenant } = &self.allowance;
         // A tenant's only share may use all that is free, or the largest allowed request might never fit.
         let held = of_tenant.as_ref().map(Pool::used).filter(|held| *held > self.amount);
@@ -69,11 +91,11 @@ impl Share {
             let is_fair = held.is_none_or(|held| held + more <= free.saturating_mul(3));
             is_fair.then_some(used + more)
         };
-        if pool.0.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
+        if pool.0.amount.fetch_update(Ordering::Relaxed, Ordering::Relaxed, add).is_err() {
             return false;
         }
         if let Some(of_tenant) = of_tenant {
-            of_tenant.0.fetch_add(more, Ordering::Relaxed);
+            of_tenant.0.amount.fetch_add(more, Ordering::Relaxed);
         }
         self.amount += more;
         true
@@ -82,9 +104,9 @@ impl Share {
 
 impl Drop for Share {
     fn drop(&mut self) {
-        self.allowance.pool.0.fetch_sub(self.amount, Ordering::Relaxed);
+        self.allowance.pool.0.amount.fetch_sub(self.amount, Ordering::Relaxed);
         if let Some(of_tenant) = &self.allowance.of_tenant {
-            of_tenant.0.fetch_sub(self.amount, Ordering::Relaxed);
+            of_tenant.0.amount.fetch_sub(self.amount, Ordering::Relaxed);
         }
     }
 }

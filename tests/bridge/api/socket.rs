@@ -94,16 +94,21 @@ async fn what_follows_an_unstored_response_is_not_stored_either() {
 }
 
 #[tokio::test]
-async fn what_a_connection_remembers_counts_toward_the_memory_for_bodies() {
+async fn what_idle_connections_remember_gives_way_to_live_requests_oldest_first() {
     let rig =
-        Rig::with(Setup { top: "[limits]\nbody_size = '8KiB'\nall_bodies_size = '16KiB'", ..Setup::default() }).await;
-    let mut sockets = Vec::new();
-    for is_kept in [true, false] {
+        Rig::with(Setup { top: "[limits]\nbody_size = '32KiB'\nall_bodies_size = '64KiB'", ..Setup::default() }).await;
+    let mut idle = Vec::new();
+    for _ in 0..12 {
         let mut socket = rig.client.socket().await.unwrap();
         let first = socket.turn(json!({"input": "x".repeat(7000), "store": false})).await.completed();
-        assert_eq!(socket.turn(json!({"previous_response_id": first.id(), "input": "y"})).await.status == 200, is_kept);
-        sockets.push(socket);
+        idle.push((socket, json!({"previous_response_id": first.id(), "input": "y"})));
     }
+    rig.turn(json!({"input": "x".repeat(14_000)}), []).await;
+
+    let (mut newest, next) = idle.pop().unwrap();
+    newest.turn(next).await.completed();
+    let (mut oldest, next) = idle.remove(0);
+    assert_eq!(oldest.turn(next).await.body["error"]["code"], "previous_response_not_found");
 }
 
 #[tokio::test]

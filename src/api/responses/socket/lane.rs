@@ -10,6 +10,7 @@ use tokio::sync::mpsc;
 use super::latest::Latest;
 use super::sink::Batch;
 use crate::model::{Error, ErrorKind, TurnRequest};
+use crate::quota::Spare;
 use crate::quota::memory::Budget;
 use crate::server::Caller;
 
@@ -26,7 +27,7 @@ struct Lane {
     stream_id: Option<String>,
     waiting: VecDeque<Queued>,
     running: Option<RunningTurn>,
-    latest: Option<Latest>,
+    latest: Option<Spare<Latest>>,
 }
 
 /// A message that waits for its turn, or the error that will be sent in its place.
@@ -85,10 +86,11 @@ impl Lanes {
         lane: usize,
         caller: &Caller,
     ) -> Result<Option<Latest>, Error> {
-        if let Some(own) = self.lanes[lane].latest.take_if(|latest| latest.is_parent_of(request)) {
-            return Ok(Some(own));
+        let is_parent = |latest: &mut Spare<Latest>| latest.get().is_some_and(|latest| latest.is_parent_of(request));
+        if let Some(own) = self.lanes[lane].latest.take_if(is_parent) {
+            return Ok(own.into_inner());
         }
-        let mut others = self.lanes.iter().filter_map(|lane| lane.latest.as_ref());
+        let mut others = self.lanes.iter().filter_map(|lane| lane.latest.as_ref()?.get());
         others.find(|latest| latest.is_parent_of(request)).map(|other| other.copy(caller.new_budget())).transpose()
     }
 

@@ -4,6 +4,7 @@ use crate::engine::is_vendor_options;
 use crate::model::{
     Blob, Continuation, Entry, Error, ErrorKind, Input, Item, Purpose, RequestOption, TurnId, TurnRequest,
 };
+use crate::quota::Spare;
 use crate::quota::memory::Budget;
 use crate::server::Caller;
 use crate::store::{EndUsers, Label, StoreError};
@@ -85,12 +86,12 @@ impl Latest {
     }
 
     /// Adds the answer. Returns `None` if the history is now larger than a request may be, or memory is used up.
-    pub(super) fn answered(mut self, id: TurnId, output: Vec<Item>) -> Option<Self> {
+    pub(super) fn answered(mut self, id: TurnId, output: Vec<Item>) -> Option<Spare<Self>> {
         self.id = id.to_string();
         self.bytes += crate::json::bytes(&output).len();
         self.input.entries.extend(output.into_iter().map(|item| (0, Entry::Item(item))));
         let is_kept = self.bytes <= self.max_bytes && self.budget.charge(self.bytes).is_ok();
-        is_kept.then_some(self)
+        is_kept.then(|| self.budget.clone().keep_while_spare(self))
     }
 
     /// Copies it for a turn of another lane.
