@@ -9,7 +9,12 @@ use super::State;
 
 /// Runs until it is dropped.
 pub(super) async fn run(state: Arc<State>) {
-    tokio::join!(sweep(state.clone()), delete_at_vendors(state.clone()), follow_erasures(state));
+    tokio::join!(
+        sweep(state.clone()),
+        delete_at_vendors(state.clone()),
+        follow_erasures(state.clone()),
+        follow_job_stops(state)
+    );
 }
 
 /// Removes the histories that have expired or exceed a limit, and ends idle MCP sessions, at least every minute.
@@ -49,5 +54,14 @@ async fn follow_erasures(state: Arc<State>) {
     }
 }
 
+/// Ends the background jobs that have been cancelled, at this replica or another.
+async fn follow_job_stops(state: Arc<State>) {
+    loop {
+        state.serving().engine.store.follow_job_stops().await;
+        sleep(JOB_STOP_POLL).await;
+    }
+}
+
+const JOB_STOP_POLL: Duration = Duration::from_millis(250);
 const ERASURE_POLL: Duration = Duration::from_secs(1);
 const DELETION_POLL: Duration = Duration::from_secs(2);

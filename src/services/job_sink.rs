@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::JoinHandle;
-use tokio::time::timeout;
+use tokio::time::{Instant, timeout_at};
 
 use super::{END_OF_LOG, IdempotencyLock, JobFailure, Services};
 use crate::engine::{Engine, Sink};
@@ -195,7 +195,7 @@ impl Running {
     }
 }
 
-/// Writes parts on a task of its own, so that those which come during one write share the next.
+/// Writes parts on a task of its own, so that those which come close together share a write.
 struct LogWriter {
     store: Store,
     tenant: Tenant,
@@ -217,19 +217,22 @@ impl LogWriter {
     }
 
     async fn write_all(&mut self, queue: &mut mpsc::Receiver<Part>) -> Result<(), StoreError> {
+        let mut stop = self.store.job_stop(&self.tenant, self.id);
+        let mut next_write = Instant::now();
         loop {
-            let mut parts = Vec::new();
-            match timeout(CANCEL_POLL, queue.recv_many(&mut parts, QUEUED_PARTS)).await {
-                Ok(0) => return Ok(()),
-                Ok(_) => self.write(self.add(Part::joined(parts), Commit::to(self.id))).await?,
-                Err(_) if self.has_been_stopped().await? => return Ok(()),
-                Err(_) => {}
+            let first = tokio::select! {
+                part = queue.recv() => part,
+                _ = &mut stop => None,
+            };
+            let Some(mut part) = first else { return Ok(()) };
+            while part.bytes.len() < FULL_PART_BYTES
+                && let Ok(Some(next)) = timeout_at(next_write, queue.recv()).await
+            {
+                part.append(next);
             }
+            self.write(self.add(part, Commit::to(self.id))).await?;
+            next_write = Instant::now() + WRITE_PAUSE;
         }
-    }
-
-    async fn has_been_stopped(&self) -> Result<bool, StoreError> {
-        Ok(self.store.row(&self.tenant, Key::job_failure(self.id)).await?.is_some())
     }
 
     /// Adds the log's next part to a commit.
@@ -252,15 +255,13 @@ impl LogWriter {
 }
 
 impl Part {
-    fn joined(parts: Vec<Self>) -> Self {
-        let mut joined = Self { bytes: Vec::new(), failure: None };
-        for part in parts {
-            joined.bytes.extend(part.bytes);
-            joined.failure = part.failure;
-        }
-        joined
+    fn append(&mut self, next: Self) {
+        self.bytes.extend(next.bytes);
+        self.failure = next.failure;
     }
 }
 
 const QUEUED_PARTS: usize = 16;
-const CANCEL_POLL: Duration = Duration::from_millis(250);
+const FULL_PART_BYTES: usize = 64 << 10;
+/// Each write is synced, and costs SQLite several pages however small it is.
+const WRITE_PAUSE: Duration = Duration::from_millis(50);

@@ -157,11 +157,12 @@ impl<'a> Services<'a> {
 
     /// Records that a job has been stopped. Does nothing if it has ended meanwhile.
     async fn stop(self, id: TurnId, reason: StopReason) -> Result<(), StoreError> {
+        let row = Row::new(Key::job_failure(id), &JobFailure::Stopped { stopped: reason });
         let commit = Commit::to(id)
             .expect(Key::turn(id), Expect::Absent)
             .expect(Key::job_failure(id), Expect::Absent)
             .expect(Key::events(id, 0), Expect::Present)
-            .put(Row::new(Key::job_failure(id), &JobFailure::Stopped { stopped: reason }));
+            .put(Row { labels: vec![Label::stopped_jobs()], ..row });
         match self.commit(commit).await {
             Err(StoreError::Conflict(_)) => Ok(()),
             result => result,

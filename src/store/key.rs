@@ -244,6 +244,11 @@ impl Label {
         Self::of("logged rounds in chat", &[&chat.0])
     }
 
+    /// For the rows that end a background job from outside.
+    pub(crate) fn stopped_jobs() -> Self {
+        Self::of("stopped jobs", &[])
+    }
+
     /// For the uploaded files with this purpose, or for all of them.
     pub(super) fn files(purpose: Option<&str>) -> Self {
         Self::of("files", purpose.map(str::as_bytes).as_slice())

@@ -18,6 +18,7 @@ mod files;
 mod format1;
 mod item_range;
 mod items;
+mod job_stops;
 mod keep;
 mod key;
 mod memory;
@@ -56,6 +57,7 @@ use self::expiry::Lifetimes;
 pub(crate) use self::files::StoredFile;
 pub(crate) use self::item_range::{DeletedItems, IndexRanges, ItemRange};
 pub(crate) use self::items::{Chunk, Listed};
+use self::job_stops::RunningJobs;
 pub(crate) use self::keep::Keep;
 pub(crate) use self::key::{Key, Kind, Label};
 pub(crate) use self::owner::OwnerFile;
@@ -95,6 +97,7 @@ struct Shared {
     evicting: tokio::sync::Mutex<()>,
     deletions_due: Notify,
     watchers: Watchers,
+    running_jobs: RunningJobs,
 }
 
 /// What to do with a store that has an older format.
@@ -135,6 +138,7 @@ impl Store {
             evicting: tokio::sync::Mutex::default(),
             deletions_due: Notify::new(),
             watchers: Watchers::default(),
+            running_jobs: RunningJobs::default(),
         };
         Ok(Self { shared: Arc::new(shared), shares: Arc::new(Shares::new(settings.size_limit(), &[])), retries: false })
     }

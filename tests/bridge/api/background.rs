@@ -76,6 +76,24 @@ async fn cancelling_stops_the_vendor_and_frees_the_conversation() {
 }
 
 #[tokio::test]
+async fn the_oldest_job_hears_of_its_cancellation_behind_many_newer_ones_and_the_others_go_on() {
+    // The write of a heartbeat would tell the job too.
+    let rig = Rig::with(Setup { top: "stream.heartbeat = '1h'", ..Setup::default() }).await;
+    let mut jobs = Vec::new();
+    for nth in 1..=42 {
+        rig.script([stall()]);
+        jobs.push(rig.post(json!({"input": "x", "background": true})).await.path(""));
+        rig.vendor_has(nth).await;
+    }
+    let cancel = async |job: &String| rig.client.post_to(&format!("{job}/cancel"), json!({})).await;
+    futures_util::future::join_all(jobs[2..].iter().map(cancel)).await;
+    cancel(&jobs[0]).await;
+    eventually(|| rig.vendor.messages().iter().filter(|message| message.abandoned).count() == 41).await;
+    assert!(!rig.vendor.messages()[1].abandoned);
+    assert_eq!(rig.client.get(&jobs[1]).await.body["status"], "in_progress");
+}
+
+#[tokio::test]
 async fn a_failure_or_a_crash_leaves_a_failed_response() {
     let mut rig = Rig::start().await;
     let body = json!({"input": "x", "background": true});
