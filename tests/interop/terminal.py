@@ -6,7 +6,7 @@ import signal
 import subprocess
 from urllib.request import Request, urlopen
 
-from program import BINARY, announced
+from program import BINARY, announced, free_port
 from vendor import CHATBOT, KEY
 
 PLACEHOLDERS = {"MAIAGENT_API_KEY": KEY, "MAIAGENT_CHATBOT_ID": CHATBOT}
@@ -19,7 +19,8 @@ class Terminal:
         (directory / "bin").mkdir()
         (directory / "bin/responses-bridge").symlink_to(BINARY)
         path = f"{directory}/bin:{environment['PATH']}"
-        self.environment = environment | {"PATH": path, "BRIDGE_LISTEN": "127.0.0.1:0"}
+        # A reader's bridges all take one port, and the default store knows its owner by that.
+        self.environment = environment | {"PATH": path, "BRIDGE_LISTEN": f"127.0.0.1:{free_port()}"}
 
     def export(self, command):
         self.exports.append(re.sub(r"(\w+)=\.\.\.", lambda found: f"{found[1]}={PLACEHOLDERS[found[1]]}", command))
@@ -42,6 +43,17 @@ class Terminal:
             finally:
                 process.kill()
         return answer
+
+    def check_on_redis(self, command):
+        """Starts a Redis with this command, and returns what `check --live` says about it."""
+        port = free_port()
+        with self.start(f"exec {command} --bind 127.0.0.1 --port {port}") as server:
+            try:
+                assert any("Ready to accept connections" in line for line in server.stdout), command
+                self.export("export MAIAGENT_API_KEY=... MAIAGENT_CHATBOT_ID=...")
+                return self.run(f"BRIDGE_STORE=redis://127.0.0.1:{port} responses-bridge check --live")
+            finally:
+                server.kill()
 
     def start(self, command):
         script = "\n".join([*self.exports, command])

@@ -120,19 +120,25 @@ def test_the_commands_of_a_page_work_in_order(page, terminal, configure):
         if kind == "toml":
             configure(block)
         for command in commands(block) if kind in SHELLS else []:
-            follow(terminal, command)
+            follow(terminal, configure, command)
 
 
-def follow(terminal, command):
+def follow(terminal, configure, command):
     match command.split():
         case ["cargo", "run", "--locked", "--", *arguments]:
-            follow(terminal, " ".join(["responses-bridge", *arguments]))
+            follow(terminal, configure, " ".join(["responses-bridge", *arguments]))
         case ["cargo" | "docker", *_]:
             pass  # tests/package builds the binary and the image.
         case ["export", *_]:
             terminal.export(command)
         case ["responses-bridge", "demo"]:
             assert "scripted" in terminal.serve(command)
+        case ["redis-server", *_]:
+            assert "Redis has no replica" in terminal.check_on_redis(command)
+        case ["responses-bridge", "serve", "--config", "shop.toml" | "clinic.toml" as name, *_]:
+            configure(f'default_model = "some"{SOME_MODEL}')
+            (terminal.directory / "bridge.toml").rename(terminal.directory / name)
+            assert terminal.serve(command) == ANSWER
         case ["responses-bridge", "serve", *flags]:
             assert terminal.serve(command) == (ANSWER if "--config" in flags else "MaiAgent answers.")
         case ["responses-bridge", "check", "--live"]:
