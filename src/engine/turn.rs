@@ -277,7 +277,10 @@ impl<'a> Turn<'a> {
             self.earlier_usage = usage::sum(self.earlier_usage, attempt.usage);
             drop(attempt);
             self.output.rewind();
-            let next = async { Box::pin(self.open(candidates.next(self.report).await?, candidates)).await }.await;
+            let next = match candidates.next(self.report).await {
+                Ok(candidate) => Box::pin(self.open(candidate, candidates)).await,
+                Err(error) => Err(error),
+            };
             // If nobody answers, the error is the requested model's.
             attempt = next.inspect_err(|_| {
                 announce::route(self.plan, &candidates.requested, true, self.output.downstream, self.report)

@@ -100,7 +100,8 @@ impl Services<'_> {
         };
         match remote.ok().filter(|remote| !remote.state.is_empty()) {
             Some(remote) => {
-                _ = footprint.remotes.entry(remote.key()).or_insert((remote, IndexSet::new())).1.insert(key)
+                let (_, keys) = footprint.remotes.entry(remote.key()).or_insert((remote, IndexSet::new()));
+                keys.insert(key);
             }
             None => footprint.rows.push(key),
         }

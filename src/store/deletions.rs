@@ -75,7 +75,8 @@ impl Store {
 }
 
 fn report_expiry(tenant: &Tenant, key: Key) {
-    let (tenant, reason) = (tenant.name(), Cause::Expired.name());
+    let tenant = tenant.name();
+    let reason = Cause::Expired.name();
     if key.is(Kind::File) {
         tracing::info!(tenant, reason, file = %FileId::from_bytes(key.id()), "removed from the store");
         METRICS.removed(tenant, reason, "file", 1);

@@ -50,7 +50,8 @@ impl OwnerFile {
 
     /// Fails if the store belongs to another bridge. A new store has no owner, and neither has an earlier release's.
     pub(crate) fn check(&self, config: &Config, address: SocketAddr) -> Result<(), String> {
-        let (database, path) = (self.database.display(), self.path.display());
+        let database = self.database.display();
+        let path = self.path.display();
         let owner = self.read().map_err(|cause| {
             format!("cannot read {path}: {cause}; if the store {database} is this bridge's, delete that file")
         })?;

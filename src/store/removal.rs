@@ -46,10 +46,11 @@ impl Removal {
 
     /// Reports that these of its keys have gone.
     fn report(&self, keys: &[Key], tenant: &Tenant, cause: Cause) {
-        let (tenant, reason) = (tenant.name(), cause.name());
         if keys.is_empty() {
             return;
         }
+        let tenant = tenant.name();
+        let reason = cause.name();
         let responses = keys.iter().filter(|key| key.is(Kind::Turn)).count();
         tracing::info!(tenant, reason, history = %self.history.id, responses, rows = keys.len(), "removed from the store");
         METRICS.removed(tenant, reason, "history", usize::from(keys.last() == self.keys.last()));
@@ -78,10 +79,9 @@ impl Store {
         let mut batch = Batch::default();
         for removal in removals.iter().filter(|removal| removal.changes_anything()) {
             let mut keys = removal.keys.as_slice();
-            while let Some((part, rest)) = keys.split_at_checked(KEYS_AT_ONCE - batch.keys.len()) {
-                if rest.is_empty() {
-                    break;
-                }
+            while let Some((part, rest)) = keys.split_at_checked(KEYS_AT_ONCE - batch.keys.len())
+                && !rest.is_empty()
+            {
                 batch.add(removal, part, removal.history.last_use.keep);
                 if !self.remove_batch(tenant, std::mem::take(&mut batch), cause).await? {
                     return Ok(false);

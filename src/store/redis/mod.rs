@@ -108,8 +108,9 @@ impl Storage for Redis {
 
     async fn histories(&self, tenant: &Tenant, scan: HistoryScan) -> Result<Vec<HistoryUse>, StoreError> {
         let mut call = read_call(&Names::of(tenant), "histories");
-        // Format 2 has fractions of a millisecond.
-        let (lowest, highest) = (scan.positions.start().to_string(), format!("({}", scan.positions.end() + 1));
+        let lowest = scan.positions.start().to_string();
+        // Format 2 has fractions of a millisecond. Redis leaves out a bound that follows a parenthesis.
+        let highest = format!("({}", scan.positions.end() + 1);
         match scan.is_descending {
             true => call.text(highest).text(lowest).text(scan.limit).text("REV"),
             false => call.text(lowest).text(highest).text(scan.limit),
