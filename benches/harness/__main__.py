@@ -20,26 +20,27 @@ from .subjects import (
     ALL,
     CHAT,
     CHAT_SQLITE,
+    CHAT_TO_CHAT,
+    IN_MEMORY,
     LITELLM,
     MAIAGENT,
     MAIAGENT_SQLITE,
     NGINX,
     RESPONSES_PROXY,
+    SMG,
     TWO_WORKERS,
     Bridge,
     Subject,
 )
 from .vendor import Vendor
 
-FIELD = (NGINX, MAIAGENT, CHAT, RESPONSES_PROXY, LITELLM)
+FIELD = (NGINX, SMG, *IN_MEMORY, RESPONSES_PROXY, LITELLM)
 ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subject]]] = {
     "plain": (load.plain, FIELD),
     "sqlite": (load.sqlite, (NGINX, MAIAGENT_SQLITE, CHAT_SQLITE)),
-    # responses-proxy has no such route.
-    "chat": (load.chat, (NGINX, MAIAGENT, CHAT, LITELLM)),
     # responses-proxy does not take a private CA from SSL_CERT_FILE.
-    "tls": (load.tls, (NGINX, MAIAGENT, CHAT, LITELLM)),
-    "quiet": (quiet.quiet, (NGINX, MAIAGENT, CHAT, LITELLM)),
+    "tls": (load.tls, (NGINX, SMG, CHAT_TO_CHAT, MAIAGENT, LITELLM)),
+    "quiet": (quiet.quiet, (NGINX, SMG, CHAT_TO_CHAT, MAIAGENT, LITELLM)),
     "outage": (outage.outage, (MAIAGENT, CHAT)),
     "workers": (load.workers, (NGINX, MAIAGENT, TWO_WORKERS)),
     "burst": (load.burst, FIELD),
@@ -47,12 +48,13 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     "paced": (load.paced, FIELD),
     "single": (load.single, FIELD),
     "turns": (history.turns, (MAIAGENT, MAIAGENT_SQLITE)),
-    "replay": (history.replay, (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE)),
+    "replay": (history.replay, (NGINX, SMG, *IN_MEMORY, MAIAGENT_SQLITE, CHAT_SQLITE)),
+    "agent": (history.agent, (NGINX, SMG, *IN_MEMORY, MAIAGENT_SQLITE, CHAT_SQLITE)),
     "edits": (edits.edits, (MAIAGENT, MAIAGENT_SQLITE)),
     "neighbour": (neighbour.neighbour, (CHAT, CHAT_SQLITE)),
     # LiteLLM would need minutes to open this many.
-    "streams": (footprint.streams, (NGINX, MAIAGENT, CHAT, RESPONSES_PROXY)),
-    "idle": (footprint.idle, (NGINX, MAIAGENT, MAIAGENT_SQLITE, RESPONSES_PROXY, LITELLM)),
+    "streams": (footprint.streams, (NGINX, SMG, CHAT_TO_CHAT, MAIAGENT, RESPONSES_PROXY)),
+    "idle": (footprint.idle, (NGINX, SMG, MAIAGENT, MAIAGENT_SQLITE, RESPONSES_PROXY, LITELLM)),
     "redis": (replicas.redis, (MAIAGENT, CHAT)),
     "million": (footprint.million, (MAIAGENT, MAIAGENT_SQLITE)),
 }
@@ -124,7 +126,7 @@ def parse() -> tuple[argparse.Namespace, dict[str, list[Subject]]]:
 def machine() -> str:
     models = (line for line in Path("/proc/cpuinfo").read_text().splitlines() if line.startswith("model name"))
     model = next(models, os.uname().machine).rpartition(": ")[2]
-    peers = f"responses-proxy {programs.RESPONSES_PROXY_VERSION}, LiteLLM {programs.LITELLM_VERSION}"
+    peers = f"SMG {programs.SMG_VERSION}, responses-proxy {programs.RESPONSES_PROXY_VERSION}, LiteLLM {programs.LITELLM_VERSION}"
     return f"{len(os.sched_getaffinity(0))} cores ({model}), Linux {os.uname().release}, {peers}"
 
 

@@ -41,7 +41,7 @@ class Bench:
             print(f"  {subject.name}: pid {server.pid}", file=sys.stderr)
             if self.perf and profiled and isinstance(subject, Bridge):
                 stack.enter_context(profiling(server.pid, self.perf, self.perf_flags))
-            yield server
+            yield replace(server, through_chat=subject.through_chat)
 
     @contextmanager
     def start_all(self, subjects: Sequence[Subject]) -> Iterator[dict[Subject, Server]]:

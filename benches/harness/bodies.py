@@ -24,13 +24,22 @@ def request(cue: Cue, unique: str | None = None, tools: int = 5) -> Json:
     }
 
 
-def chat_request(cue: Cue, unique: str | None = None) -> Json:
+def as_chat(body: Json) -> Json:
     """The same request, written for Chat Completions."""
-    body = request(cue, unique)
-    [text] = body["input"][0]["content"]
-    messages = [{"role": "system", "content": body["instructions"]}, {"role": "user", "content": text["text"]}]
-    tools = [{"type": tool.pop("type"), "function": tool} for tool in body["tools"]]
-    return {"model": MODEL, "messages": messages, "tools": tools, "stream": body["stream"]}
+    messages = [{"role": "system", "content": body["instructions"]}, *map(as_message, body["input"])]
+    functions = [{name: value for name, value in tool.items() if name != "type"} for tool in body["tools"]]
+    tools = [{"type": "function", "function": function} for function in functions]
+    return {"model": body["model"], "messages": messages, "tools": tools, "stream": body["stream"]}
+
+
+def as_message(item: Json) -> Json:
+    if item["type"] == "function_call":
+        function = {"name": item["name"], "arguments": item["arguments"]}
+        call = {"id": item["call_id"], "type": "function", "function": function}
+        return {"role": "assistant", "content": None, "tool_calls": [call]}
+    if item["type"] == "function_call_output":
+        return {"role": "tool", "tool_call_id": item["call_id"], "content": item["output"]}
+    return {"role": item["role"], "content": item["content"][0]["text"]}
 
 
 def question(cue: Cue, unique: str | None = None) -> Json:
@@ -39,25 +48,33 @@ def question(cue: Cue, unique: str | None = None) -> Json:
     return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
 
 
-def history(size: int) -> list[Json]:
-    """Tool rounds of four items and about 2 kB each, up to `size` bytes."""
-    items: list[Json] = []
-    while size > 0:
-        call_id, found = f"call_{fresh()}", {"orders": [{"id": fresh(), "status": "shipped"} for _ in range(20)]}
-        answer = {"type": "output_text", "text": "I found twenty orders, and all of them have been shipped. " * 6}
-        tool_round: list[Json] = [
-            question("text"),
-            {"type": "function_call", "call_id": call_id, "name": TOOL_NAMES[0], "arguments": '{"query":"Taipei"}'},
-            {"type": "function_call_output", "call_id": call_id, "output": json.dumps(found)},
-            {"type": "message", "role": "assistant", "content": [answer]},
-        ]
-        items += tool_round
-        size -= len(encode(tool_round))
-    return items
+def chinese_question(cue: Cue) -> Json:
+    text = f"cue:{cue} 請問我上週在台北門市下的訂單現在送到哪裡了？如果還沒出貨，我想改寄到公司。單號是 {fresh()}。"
+    return {"type": "message", "role": "user", "content": [{"type": "input_text", "text": text}]}
+
+
+def tool_result(call_id: str) -> Json:
+    """About 1.6 kB of JSON inside a string, with Chinese text."""
+    order = {"item": "凍頂烏龍茶禮盒", "note": "請於下午送達管理室", "status": "shipped", "total": 1280}
+    found = {"next": "cue:text", "orders": [{"id": fresh(), **order} for _ in range(10)]}
+    return {"type": "function_call_output", "call_id": call_id, "output": json.dumps(found, ensure_ascii=False)}
+
+
+def tool_round() -> list[Json]:
+    """A question, a call, its result and the answer, with ids that no subject has made."""
+    call_id = f"call_{fresh()}"
+    answer = {"type": "output_text", "text": "我找到十筆訂單，全部都已出貨。\nAll ten orders have been shipped."}
+    return [
+        chinese_question("call"),
+        {"type": "function_call", "call_id": call_id, "name": TOOL_NAMES[0], "arguments": '{"query":"Taipei"}'},
+        tool_result(call_id),
+        {"type": "message", "role": "assistant", "content": [answer]},
+    ]
 
 
 def encode(body: object) -> bytes:
-    return json.dumps(body, separators=(",", ":")).encode()
+    """Writes JSON as OpenAI's SDKs do."""
+    return json.dumps(body, separators=(",", ":"), ensure_ascii=False).encode()
 
 
 def fresh() -> str:

@@ -10,7 +10,7 @@ from itertools import pairwise
 
 from . import bodies
 from .bodies import Cue, Json
-from .process import Failure
+from .process import Failure, Server
 
 CHUNKS = 200
 HEADERS = {"Content-Type": "application/json", "Authorization": f"Bearer {bodies.KEY}"}
@@ -24,8 +24,13 @@ class Reply:
 
 
 class Client:
-    def __init__(self, port: int) -> None:
+    def __init__(self, port: int, through_chat: bool = False) -> None:
         self._connection = HTTPConnection("127.0.0.1", port, timeout=60)
+        self.through_chat = through_chat
+
+    @staticmethod
+    def of(server: Server) -> "Client":
+        return Client(server.port, server.through_chat)
 
     def close(self) -> None:
         self._connection.close()
@@ -35,15 +40,18 @@ class Client:
         self._response().read()
 
     def turn(self, body: Json) -> Reply:
-        encoded, started = bodies.encode(body), time.perf_counter()
-        self.send(encoded)
+        return self.encoded_turn(self._encode(body))
+
+    def encoded_turn(self, body: bytes) -> Reply:
+        started = time.perf_counter()
+        self._send(body)
         response = self._response()
         content = response.read()
         millis = (time.perf_counter() - started) * 1000
         return Reply(json.loads(content), response.getheader("x-bridge-thread"), millis)
 
-    def send(self, body: bytes) -> None:
-        self._connection.request("POST", "/v1/responses", body, HEADERS)
+    def send(self, body: Json) -> None:
+        self._send(self._encode(body))
 
     def call(self, method: str, path: str, body: bytes = b"") -> Json:
         self._connection.request(method, path, body, HEADERS)
@@ -59,14 +67,21 @@ class Client:
                 continue
             event = json.loads(line.removeprefix(b"data: "))
             if "choices" in event:
-                text, is_complete = event["choices"][0]["delta"].get("content"), "usage" in event
+                text = "".join(choice["delta"].get("content") or "" for choice in event["choices"])
+                is_complete |= any(choice.get("finish_reason") == "stop" for choice in event["choices"])
             else:
-                text = event["delta"] if event["type"] == "response.output_text.delta" else None
+                text = event["delta"] if event["type"] == "response.output_text.delta" else ""
                 is_complete = event["type"] == "response.completed"
             if text:
                 yield arrived, text
         if not is_complete:
             raise Failure("a stream did not complete")
+
+    def _encode(self, body: Json) -> bytes:
+        return bodies.encode(bodies.as_chat(body) if self.through_chat else body)
+
+    def _send(self, body: bytes) -> None:
+        self._connection.request("POST", route(self.through_chat), body, HEADERS)
 
     def _response(self) -> HTTPResponse:
         response = self._connection.getresponse()
@@ -75,14 +90,18 @@ class Client:
         return response
 
 
-def check(port: int, cue: Cue) -> None:
-    """Fails unless a reply carries all that the vendor said. nginx passes on Chat Completions as they are."""
+def route(through_chat: bool) -> str:
+    return "/v1/chat/completions" if through_chat else "/v1/responses"
+
+
+def check(server: Server, cue: Cue) -> None:
+    """Fails unless a reply carries all that the vendor said."""
     if cue == "paced":
-        chunk_delays(port)
+        chunk_delays(server)
         return
-    with closing(Client(port)) as client:
+    with closing(Client.of(server)) as client:
         if cue in ("burst", "onewrite"):
-            client.send(bodies.encode(bodies.request(cue)))
+            client.send(bodies.request(cue))
             heard = "".join(text for _, text in client.chunks())
             is_right = heard == "".join(f"w{nth + 1} " for nth in range(CHUNKS))
         else:
@@ -104,10 +123,10 @@ def has_text(body: Json) -> bool:
     return "should arrive on Thursday." in str(body.get("output") or body.get("choices"))
 
 
-def chunk_delays(port: int) -> tuple[list[float], set[int]]:
+def chunk_delays(server: Server) -> tuple[list[float], set[int]]:
     """Of one paced stream: each chunk's delay in ms, and which chunks came only after the vendor had sent the next."""
-    with closing(Client(port)) as client:
-        client.send(bodies.encode(bodies.request("paced")))
+    with closing(Client.of(server)) as client:
+        client.send(bodies.request("paced"))
         # The text of a chunk is the time at which the vendor sent it.
         times = [(float(sent), arrived) for arrived, text in client.chunks() for sent in text.split()]
     if len(times) != CHUNKS:

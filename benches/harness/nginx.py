@@ -28,8 +28,7 @@ def floor(directory: Path, port: int, vendor: Vendor) -> Command:
         server {{
             listen 127.0.0.1:{port} backlog=4096;
             location = /ready {{ return 200; }}
-            location ~ ^/v1/(responses|chat/completions)$ {{
-                rewrite ^ /v1/chat/completions break;
+            location = /v1/chat/completions {{
                 proxy_pass {vendor.scheme}://vendor;
                 proxy_ssl_protocols TLSv1.3;
                 proxy_http_version 1.1;

@@ -27,6 +27,8 @@ class Server:
     port: int
     directory: Path
     started: float
+    # Whether its clients speak Chat Completions, and not Responses.
+    through_chat: bool = False
 
     def cpu_micros(self) -> float:
         # A process's CPU clock counts in nanoseconds and, unlike schedstat, remembers threads that have ended.
@@ -35,6 +37,16 @@ class Server:
     def rss_mib(self) -> float:
         pages = sum(int(Path(f"/proc/{pid}/statm").read_text().split()[1]) for pid in self._family())
         return pages * os.sysconf("SC_PAGE_SIZE") / 2**20
+
+    def peak_mib(self) -> float:
+        return self._figure("status", "VmHWM:") / 1024
+
+    def written_mib(self) -> float:
+        return self._figure("io", "wchar:") / 2**20
+
+    def _figure(self, file: str, name: str) -> int:
+        words = Path(f"/proc/{self.pid}/{file}").read_text().split()
+        return int(words[words.index(name) + 1])
 
     def open_files(self) -> int:
         return sum(len(os.listdir(f"/proc/{pid}/fd")) for pid in self._family())

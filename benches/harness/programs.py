@@ -11,14 +11,16 @@ LUA = ROOT / "benches/lua"
 WORK = ROOT / "target/bench"
 RESPONSES_PROXY_VERSION = "0.1.3"
 LITELLM_VERSION = "1.108.22"
+SMG_VERSION = "1.13.0"
 
 
 @cache
 def bridge() -> Path:
     if named := os.environ.get("BRIDGE_BINARY"):
         return Path(named).resolve(strict=True)
-    _run("cargo", "build", "--profile", "dist", "--locked", "--target-dir", ROOT / "target")
-    return ROOT / "target/dist/responses-bridge"
+    # This is the profile that `cargo install` uses.
+    _run("cargo", "build", "--release", "--locked", "--target-dir", ROOT / "target")
+    return ROOT / "target/release/responses-bridge"
 
 
 def responses_proxy() -> Path:
@@ -30,11 +32,19 @@ def responses_proxy() -> Path:
 
 
 def litellm() -> Path:
-    home = WORK / f"litellm-{LITELLM_VERSION}"
-    program = home / "bin/litellm"
+    return _from_pypi("litellm", f"litellm[proxy]=={LITELLM_VERSION}", LITELLM_VERSION)
+
+
+def smg() -> Path:
+    return _from_pypi("smg", f"smg=={SMG_VERSION}", SMG_VERSION)
+
+
+def _from_pypi(name: str, requirement: str, version: str) -> Path:
+    home = WORK / f"{name}-{version}"
+    program = home / "bin" / name
     if not program.exists():
         _run(sys.executable, "-m", "venv", home)
-        _run(home / "bin/pip", "install", "--quiet", f"litellm[proxy]=={LITELLM_VERSION}")
+        _run(home / "bin/pip", "install", "--quiet", requirement)
     return program
 
 

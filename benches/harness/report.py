@@ -4,7 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from statistics import median
 
-from .subjects import NGINX, Bridge, Subject
+from .subjects import Bridge, Subject
 
 NONE = "–"
 
@@ -25,8 +25,8 @@ class Samples:
     def cells(self, subject: Subject, *figures: str) -> list[str]:
         return [spread(self.of(subject, figure)) for figure in figures]
 
-    def over_nginx(self, subject: Subject, figure: str) -> list[float]:
-        return ratios(self.of(subject, figure), self.of(NGINX, figure))
+    def over(self, peer: Subject, subject: Subject, figure: str) -> list[float]:
+        return ratios(self.of(subject, figure), self.of(peer, figure))
 
 
 def ratios(values: Sequence[float], bases: Sequence[float]) -> list[float]:

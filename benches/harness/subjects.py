@@ -1,13 +1,13 @@
-"""The proxies that are measured, and how each is set up. Each checks a client's key, except nginx."""
+"""The proxies that are measured, and how each is set up. Each checks a client's key, except nginx and SMG."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import ClassVar
 
 from . import nginx, programs
 from .bodies import KEY, MODEL
-from .process import Command
+from .process import Command, free_port
 from .vendor import Vendor
 
 DATABASE = "bridge.db"
@@ -18,6 +18,8 @@ FAILING_MODEL = "failing"
 @dataclass(frozen=True)
 class Subject:
     name: str
+    # Whether its clients speak Chat Completions, and not Responses.
+    through_chat: bool = field(default=False, kw_only=True)
     ready_path: ClassVar[str]
 
     def install(self) -> None:
@@ -84,8 +86,23 @@ class Bridge(Subject):
             [models.{name}]
             backend = "{name}"
             target = "0b6f3c1e-0000-4000-8000-000000000001"
-            max_message_chars = 4000000 # The longest replayed history must fit one message when it is first seen.
+            max_message_chars = 20000000 # The longest replayed history must fit one message when it is first seen.
             """
+
+
+class Smg(Subject):
+    ready_path = "/liveness"
+
+    def install(self) -> None:
+        programs.smg()
+
+    def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
+        addresses = ["--host", "127.0.0.1", "--port", str(port), "--worker-urls", vendor.url.removesuffix("/v1")]
+        metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
+        routing = ["--backend", "openai", "--policy", "round_robin", "--history-backend", "memory"]
+        switched_off = ["--disable-health-check", "--disable-load-monitoring", "--disable-tokenizer-autoload"]
+        arguments = [str(programs.smg()), "launch", *addresses, *metrics, *routing, *switched_off]
+        return Command(arguments, {"HF_HUB_OFFLINE": "1", **vendor.trust()})
 
 
 class ResponsesProxy(Subject):
@@ -109,12 +126,7 @@ class LiteLlm(Subject):
         programs.litellm()
 
     def command(self, directory: Path, port: int, vendor: Vendor) -> Command:
-        parameters = {
-            "model": "openai/canned",
-            "api_base": vendor.url,
-            "api_key": "canned",
-            "use_chat_completions_api": True,
-        }
+        parameters = {"model": "openai/canned", "api_base": vendor.url, "api_key": "canned"}
         config = {
             "model_list": [{"model_name": MODEL, "litellm_params": parameters}],
             "general_settings": {"master_key": KEY},
@@ -128,12 +140,17 @@ class LiteLlm(Subject):
         return Command(arguments, {"LITELLM_MODE": "PRODUCTION", **local, **vendor.trust()})
 
 
-NGINX = Nginx("nginx")
-MAIAGENT = Bridge("bridge-maiagent", "maiagent", "memory:")
-CHAT = Bridge("bridge-chat", "chat", "memory:")
-MAIAGENT_SQLITE = Bridge("bridge-maiagent-sqlite", "maiagent", f"sqlite:{DATABASE}")
-CHAT_SQLITE = Bridge("bridge-chat-sqlite", "chat", f"sqlite:{DATABASE}")
-TWO_WORKERS = Bridge("bridge-two-workers", "maiagent", "memory:", workers=2)
+NGINX = Nginx("nginx", through_chat=True)
+# It does not translate Responses.
+SMG = Smg("smg", through_chat=True)
+CHAT_TO_CHAT = Bridge("chat-to-chat", "chat", "memory:", through_chat=True)
+CHAT_TO_MAIAGENT = Bridge("chat-to-maiagent", "maiagent", "memory:", through_chat=True)
+MAIAGENT = Bridge("responses-to-maiagent", "maiagent", "memory:")
+CHAT = Bridge("responses-to-chat", "chat", "memory:")
+MAIAGENT_SQLITE = Bridge("responses-to-maiagent-sqlite", "maiagent", f"sqlite:{DATABASE}")
+CHAT_SQLITE = Bridge("responses-to-chat-sqlite", "chat", f"sqlite:{DATABASE}")
+TWO_WORKERS = Bridge("two-workers", "maiagent", "memory:", workers=2)
 RESPONSES_PROXY = ResponsesProxy("responses-proxy")
-LITELLM = LiteLlm("litellm")
-ALL = (NGINX, MAIAGENT, CHAT, MAIAGENT_SQLITE, CHAT_SQLITE, TWO_WORKERS, RESPONSES_PROXY, LITELLM)
+LITELLM = LiteLlm("litellm", through_chat=True)
+IN_MEMORY = (CHAT_TO_CHAT, CHAT_TO_MAIAGENT, CHAT, MAIAGENT)
+ALL = (NGINX, SMG, *IN_MEMORY, MAIAGENT_SQLITE, CHAT_SQLITE, TWO_WORKERS, RESPONSES_PROXY, LITELLM)

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from . import bodies
 from .bodies import Cue
-from .process import Failure
+from .client import route
+from .process import Failure, Server
 from .programs import LUA
 
 
@@ -21,7 +22,6 @@ class Load:
     # Files of response ids: one to write, and one with the turns to continue.
     ids: Path | None = None
     parents: Path | None = None
-    through_chat: bool = False
 
 
 @dataclass(frozen=True)
@@ -32,14 +32,14 @@ class Result:
     p99_millis: float
 
 
-def run(port: int, load: Load, translated: bool = True) -> Result:
-    stream_end = "response.completed" if translated else "[DONE]"
-    request = bodies.chat_request if load.through_chat else bodies.request
-    route = "chat/completions" if load.through_chat else "responses"
+def run(server: Server, load: Load) -> Result:
+    stream_end = '"stop"' if server.through_chat else "response.completed"
+    body = bodies.request(load.cue, "@unique@")
+    url = f"http://127.0.0.1:{server.port}{route(server.through_chat)}"
     settings = {
         "PATH": os.environ["PATH"],
         "AUTHORIZATION": f"Bearer {bodies.KEY}",
-        "BODY": bodies.encode(request(load.cue, "@unique@")).decode(),
+        "BODY": bodies.encode(bodies.as_chat(body) if server.through_chat else body).decode(),
         "EXPECT": {"call": "Taipei", "text": "Thursday"}.get(load.cue, stream_end),
         "LABEL": bodies.fresh(),
         "CONNECTIONS": load.connections,
@@ -50,7 +50,7 @@ def run(port: int, load: Load, translated: bool = True) -> Result:
     }
     limits = [f"--connections={load.connections}", f"--duration={load.seconds + 60:.0f}", "--timeout=60"]
     output = subprocess.run(
-        ["wrk", "--threads=1", *limits, f"--script={LUA}/load.lua", f"http://127.0.0.1:{port}/v1/{route}"],
+        ["wrk", "--threads=1", *limits, f"--script={LUA}/load.lua", url],
         env={name: str(value) for name, value in settings.items() if value is not None},
         capture_output=True,
         check=False,

@@ -1,4 +1,4 @@
--- The canned vendor. A `cue:NAME` in the request picks the reply, since text is all that every proxy passes on.
+-- The canned vendor. The last `cue:NAME` in the request picks the reply, since text is all that every proxy passes on.
 
 local ffi = require("ffi")
 ffi.cdef("int clock_gettime(int clock, long *time);")
@@ -93,17 +93,29 @@ function streams.open(voice)
   ngx.sleep(600)
 end
 
+local function last_cue(body)
+  local last
+  for at in function() return select(2, body:find("cue:", last or 1, true)) end do
+    last = at
+  end
+  return last and body:match("%l+", last)
+end
+
 return function()
   if ngx.req.get_method() == "DELETE" then
     return ngx.exit(204)
   end
+  -- SMG routes only to a server that lists the model.
+  if ngx.var.uri == "/v1/models" then
+    ngx.header.content_type = "application/json"
+    return ngx.print('{"object":"list","data":[{"id":"bench","object":"model","created":1,"owned_by":"bench"}]}')
+  end
   ngx.req.read_body()
   local body = ngx.req.get_body_data() or ""
-  local _, at = body:find("cue:", 1, true)
-  if not at then
+  local cue = last_cue(body)
+  if not cue then
     return ngx.exit(400)
   end
-  local cue = body:match("%l+", at)
   local voice = ngx.var.uri:find("/chatbots/", 1, true) and maiagent(body) or chat()
   if streams[cue] then
     ngx.header.content_type = "text/event-stream"

@@ -10,7 +10,7 @@ from ..bench import Bench
 from ..client import Client
 from ..process import Failure
 from ..report import Samples, number, spread, verdict
-from ..subjects import Bridge, Subject
+from ..subjects import NGINX, Bridge, Subject
 
 OPENED_AT_ONCE = 50
 
@@ -26,7 +26,7 @@ def idle(bench: Bench, subjects: Sequence[Subject]) -> None:
     lines = {
         subject: [
             *samples.cells(subject, "rss", "ready"),
-            spread(samples.over_nginx(subject, "rss")),
+            spread(samples.over(NGINX, subject, "rss")),
             verdict(subject, (samples.of(subject, "rss"), 20), (samples.of(subject, "ready"), 50)),
         ]
         for subject in subjects
@@ -39,12 +39,12 @@ def streams(bench: Bench, subjects: Sequence[Subject]) -> None:
     for subject in bench.interleaved(subjects):
         # New processes each time: an old proxy would reuse its memory, and an old vendor keeps abandoned streams open.
         with bench.with_own_vendor() as own, own.start(subject) as server, ExitStack() as connections:
-            client.check(server.port, "burst")
+            client.check(server, "burst")
             before, readers = server.rss_mib(), []
             for _ in range(count // OPENED_AT_ONCE):
-                batch = [connections.enter_context(closing(Client(server.port))) for _ in range(OPENED_AT_ONCE)]
+                batch = [connections.enter_context(closing(Client.of(server))) for _ in range(OPENED_AT_ONCE)]
                 for caller in batch:
-                    caller.send(bodies.encode(bodies.request("open")))
+                    caller.send(bodies.request("open"))
                 readers += [caller.chunks() for caller in batch]
                 if any(next(reader)[1] != "waiting " for reader in readers[-OPENED_AT_ONCE:]):
                     raise Failure("an open stream began with the wrong text")
@@ -56,7 +56,7 @@ def streams(bench: Bench, subjects: Sequence[Subject]) -> None:
     lines = {
         subject: [
             *samples.cells(subject, "each", "rss"),
-            spread(samples.over_nginx(subject, "each")),
+            spread(samples.over(NGINX, subject, "each")),
             verdict(subject, (samples.of(subject, "each"), 60)),
         ]
         for subject in subjects
@@ -70,10 +70,10 @@ def million(bench: Bench, subjects: Sequence[Subject]) -> None:
     for subject in subjects:
         assert isinstance(subject, Bridge)
         with bench.start(replace(subject, max_size=cap)) as server:
-            client.check(server.port, "call")
+            client.check(server, "call")
             rss, disk = [], []
             for _ in range(10):
-                wrk.run(server.port, wrk.Load("call", count=step))
+                wrk.run(server, wrk.Load("call", count=step))
                 rss.append(server.rss_mib())
                 disk.append(stored.disk_mib(server))
         for name, sizes in (("RSS", rss), ("Disk", disk)):

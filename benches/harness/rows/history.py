@@ -1,19 +1,20 @@
 """Whether a turn costs more as its history grows: continued by id, and replayed whole."""
 
-from collections.abc import Callable, Sequence
-from contextlib import closing
-from functools import partial
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack, closing
 from statistics import median
 
 from .. import bodies, report, stored
+from ..agent import Agent
 from ..bench import Bench
 from ..bodies import Json
 from ..client import Client, Reply, has_text
 from ..process import Failure, Server
 from ..report import Samples, ratios, spread, verdict
-from ..subjects import NGINX, Subject
+from ..subjects import NGINX, SMG, Subject
 
-SMALL, LARGE = "100 kB", "1 MB"
+SIZES = {"100 kB": 100_000, "1 MB": 1_000_000}
+SMG_LIMIT = 0.5
 
 
 class Conversation:
@@ -25,20 +26,6 @@ class Conversation:
     def go_on(self) -> Reply:
         reply = _turn(self._client, bodies.request("text") | {"previous_response_id": self._last}, continues=True)
         self._last = reply.body["id"]
-        return reply
-
-
-class Replay:
-    def __init__(self, client: Client, size: int) -> None:
-        self._client, self._is_known = client, False
-        self._body = bodies.request("text", tools=40) | {"input": bodies.history(size)}
-
-    def go_on(self) -> Reply:
-        self._body["input"].append(bodies.question("text"))
-        reply = _turn(self._client, self._body, continues=self._is_known)
-        # nginx's reply is not a response, and nothing follows from it.
-        self._is_known = "output" in reply.body
-        self._body["input"] += reply.body.get("output", [])
         return reply
 
 
@@ -71,34 +58,51 @@ def turns(bench: Bench, subjects: Sequence[Subject]) -> None:
 
 
 def replay(bench: Bench, subjects: Sequence[Subject]) -> None:
-    sizes = {SMALL: 100_000, LARGE: 1_000_000}
-    first, again = ({name: Samples() for name in sizes} for _ in range(2))
+    """Each history is first seen whole, so its calls have ids that the subject has not made."""
+    sizes = SIZES if bench.quick else SIZES | {"10 MB": 10_000_000}
+    first = {name: Samples() for name in sizes}
+    again = {name: Samples() for name in sizes}
     with bench.start_all(subjects) as servers:
         for server in servers.values():
-            # The tool list is fitted and stored once, which must not be charged to the smaller history.
-            with closing(Client(server.port)) as client:
-                Replay(client, sizes[SMALL]).go_on()
-        for subject in bench.interleaved(subjects):
-            with closing(Client(servers[subject].port)) as client:
-                measure = partial(_measure, servers[subject])
-                for name, size in sizes.items():
-                    history = Replay(client, size)
-                    first[name].add(subject, **measure([history.go_on]))
-                    again[name].add(subject, **measure([history.go_on] * (2 if bench.quick else 10)))
+            # The tool list is fitted and stored once, which must not be charged to the smallest history.
+            with closing(Client.of(server)) as client:
+                Agent(client).ask()
+        for name, size in sizes.items():
+            for subject in bench.interleaved(subjects):
+                with closing(Client.of(servers[subject])) as client:
+                    agent = Agent(client)
+                    agent.bring(size)
+                    first[name].add(subject, **_measure(servers[subject], [agent.ask]))
+                    again[name].add(subject, **_measure(servers[subject], [agent.ask] * (10 if size < 5e6 else 3)))
+    _report_replays("A history with 40 tools that is seen for the first time", first, subjects, None)
+    _report_replays("The same history again, with one more question", again, subjects, SMG_LIMIT)
 
-    target = "linear time (10 × the history in at most 12 × the time); only the new items stored (1.5 × the bytes)"
-    report.heading("Replay of a whole history with 40 tools, plus one new message", target)
+
+def agent(bench: Bench, subjects: Sequence[Subject]) -> None:
+    """Each history is made by real turns, so its calls have the subject's own ids."""
+    samples = {name: Samples() for name in SIZES}
+    with bench.start_all(subjects) as servers, ExitStack() as stack:
+        agents = {subject: Agent(stack.enter_context(closing(Client.of(servers[subject])))) for subject in subjects}
+        for name, size in SIZES.items():
+            for each in agents.values():
+                each.grow(size)
+            for subject in bench.interleaved(subjects):
+                samples[name].add(subject, **_measure(servers[subject], [agents[subject].ask] * 10))
+    _report_replays("A history with 40 tools that has grown turn by turn", samples, subjects, SMG_LIMIT)
+
+
+def _report_replays(
+    title: str, by_size: Mapping[str, Samples], subjects: Sequence[Subject], limit: float | None
+) -> None:
+    report.heading(title, None if limit is None else f"CPU at most {limit:g} × SMG")
     lines = []
-    for subject in subjects:
-        for label, by_size in (("first seen", first), ("replayed", again)):
-            for name, samples in by_size.items():
-                floor = spread(samples.over_nginx(subject, "cpu"))
-                lines.append([subject.name, f"{name}, {label}", *samples.cells(subject, *FIGURES), floor, report.NONE])
-        if subject != NGINX:
-            growth = _growth(subject, again[SMALL], again[LARGE])
-            met = verdict(subject, *(pair for pair in zip(growth, (12, 12, 1.5), strict=True) if pair[0]))
-            lines.append([subject.name, "ratio of replays", *map(spread, growth), report.NONE, met])
-    report.table(["Subject", "History", *COLUMNS, "× nginx, CPU", "Target"], lines)
+    for name, samples in by_size.items():
+        for subject in subjects:
+            over_smg = samples.over(SMG, subject, "cpu")
+            multiples = [spread(over_smg), spread(samples.over(NGINX, subject, "cpu"))]
+            met = report.NONE if limit is None else verdict(subject, (over_smg, limit))
+            lines.append([name, subject.name, *samples.cells(subject, *FIGURES), *multiples, met])
+    report.table(["History", "Subject", *COLUMNS, "× SMG, CPU", "× nginx, CPU", "Target"], lines)
 
 
 def _measure(server: Server, steps: Sequence[Callable[[], Reply]]) -> dict[str, float]:

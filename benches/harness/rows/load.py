@@ -1,4 +1,4 @@
-"""The rows that put a steady load on each subject and compare it with nginx."""
+"""The rows that put a steady load on each subject and compare it with nginx and SMG."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -9,7 +9,7 @@ from ..bench import Bench
 from ..bodies import Cue
 from ..process import Server
 from ..report import Samples, spread, verdict
-from ..subjects import NGINX, Subject
+from ..subjects import NGINX, SMG, Subject
 
 
 @dataclass(frozen=True)
@@ -19,21 +19,20 @@ class Steady:
     limit: float
     connections: int = 16
     judged: str = "cpu"
-    through_chat: bool = False
     tls: bool = False
 
     def __call__(self, bench: Bench, subjects: Sequence[Subject]) -> None:
         samples = Samples()
-        load = wrk.Load(self.cue, self.connections, bench.seconds, through_chat=self.through_chat)
+        load = wrk.Load(self.cue, self.connections, bench.seconds)
         held = {subject: set(range(client.CHUNKS)) for subject in subjects}
         with bench.with_own_vendor(self.tls) as own, own.start_all(subjects) as servers:
-            for subject, server in servers.items():
-                client.check(server.port, self.cue)
-                wrk.run(server.port, replace(load, seconds=bench.seconds / 4), subject != NGINX)
+            for server in servers.values():
+                client.check(server, self.cue)
+                wrk.run(server, replace(load, seconds=bench.seconds / 4))
             for subject in bench.interleaved(subjects):
-                samples.add(subject, **_measure(servers[subject], load, subject != NGINX))
+                samples.add(subject, **_measure(servers[subject], load))
                 if self.cue == "paced":
-                    delays, late = client.chunk_delays(servers[subject].port)
+                    delays, late = client.chunk_delays(servers[subject])
                     p99 = quantiles(delays, n=100)[-1]
                     samples.add(subject, delay=median(delays), delay_p99=p99, delay_max=max(delays), late=len(late))
                     # A busy machine makes some chunks late, but not the same ones each time.
@@ -47,16 +46,30 @@ class Steady:
         report.heading(self.title, f"{judged} at most {self.limit:g} × nginx")
         lines = {}
         for subject in subjects:
-            ratios = samples.over_nginx(subject, self.judged)
+            ratios = samples.over(NGINX, subject, self.judged)
             figures = samples.cells(subject, "cpu", "p50", "p99", "rate", "rss")
-            lines[subject] = [*figures, spread(ratios), verdict(subject, (ratios, self.limit))]
-        columns = ["CPU µs/request", "p50 ms", "p99 ms", "Requests/s", "RSS MiB", f"× nginx, {judged}", "Target"]
+            lines[subject] = [
+                *figures,
+                spread(samples.over(SMG, subject, "cpu")),
+                spread(ratios),
+                verdict(subject, (ratios, self.limit)),
+            ]
+        columns = [
+            "CPU µs/request",
+            "p50 ms",
+            "p99 ms",
+            "Requests/s",
+            "RSS MiB",
+            "× SMG, CPU",
+            f"× nginx, {judged}",
+            "Target",
+        ]
         report.subject_table(columns, lines)
 
 
-def _measure(server: Server, load: wrk.Load, translated: bool) -> dict[str, float]:
+def _measure(server: Server, load: wrk.Load) -> dict[str, float]:
     before = server.cpu_micros()
-    result = wrk.run(server.port, load, translated)
+    result = wrk.run(server, load)
     return {
         "cpu": (server.cpu_micros() - before) / result.requests,
         "p50": result.p50_millis,
@@ -82,7 +95,6 @@ def _report_delays(samples: Samples, held: Mapping[Subject, set[int]]) -> None:
 
 plain = Steady("Plain request, 5 tools, 16 connections", "call", 3)
 sqlite = Steady("Plain request on SQLite, synced before the reply, 16 connections", "call", 8)
-chat = Steady("Plain request to Chat Completions, 16 connections", "call", 3, through_chat=True)
 tls = Steady("Plain request with a TLS vendor, 16 connections", "call", 3, tls=True)
 workers = Steady("Plain request with one worker and with two, 64 connections", "call", 3, connections=64)
 one_write = Steady("Stream of 200 chunks that the vendor sends in one write, 16 connections", "onewrite", 3)

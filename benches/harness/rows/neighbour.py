@@ -60,6 +60,6 @@ def _worst_gap_beside(body: Path, port: int) -> float:
 
 def _worst_gap(port: int) -> float:
     with closing(client.Client(port)) as reader:
-        reader.send(bodies.encode(bodies.request("paced")))
+        reader.send(bodies.request("paced"))
         arrivals = [arrived for arrived, _ in reader.chunks()]
     return max(later - earlier for earlier, later in pairwise(arrivals)) * 1000

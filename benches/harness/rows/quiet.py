@@ -34,7 +34,7 @@ def quiet(bench: Bench, subjects: Sequence[Subject]) -> None:
 def _turn(server: Server) -> tuple[float, float]:
     """Returns its CPU in µs, and its time in ms."""
     before = server.cpu_micros()
-    with closing(Client(server.port)) as caller:
+    with closing(Client.of(server)) as caller:
         reply = caller.turn(bodies.request("call"))
     if not client.has_call(reply.body):
         raise Failure(f"the reply has no call: {reply.body}")

@@ -36,8 +36,8 @@ def redis(bench: Bench, subjects: Sequence[Subject]) -> None:
         ):
             load, files = wrk.Load("text", connections=8, count=count), [directory / "one", directory / "other"]
             for server in (one, other):
-                client.check(server.port, "text")
-                wrk.run(server.port, replace(load, count=count // 10))
+                client.check(server, "text")
+                wrk.run(server, replace(load, count=count // 10))
             first.add(subject, **_measure(store, [one, other], [replace(load, ids=file) for file in files]))
             # Each replica continues the other's turns, as it would behind a load balancer.
             continued.add(subject, **_measure(store, [other, one], [replace(load, parents=file) for file in files]))
@@ -55,7 +55,7 @@ def redis(bench: Bench, subjects: Sequence[Subject]) -> None:
 def _measure(store: Server, replicas: Sequence[Server], loads: Sequence[wrk.Load]) -> dict[str, float]:
     before = _totals(store, replicas)
     with ThreadPoolExecutor() as pool:
-        turns = sum(result.requests for result in pool.map(wrk.run, [server.port for server in replicas], loads))
+        turns = sum(result.requests for result in pool.map(wrk.run, replicas, loads))
     return {name: (total - before[name]) / turns for name, total in _totals(store, replicas).items()}
 
 
