@@ -7,6 +7,7 @@ use bytes::Bytes;
 use crate::api::responses::ConversationBody;
 use crate::api::{self};
 use crate::config::Limits;
+use crate::json::JsonBody;
 use crate::model::{Entry, Error, Input, Item, ToolKind};
 use crate::tools::{Offer, Schemas, Source, ToolList, ToolSet, VendorCall};
 use crate::vendors::{KINDS, fuzzing};
@@ -33,19 +34,14 @@ pub fn chat(input: &[u8]) {
 
 /// The input is a body for the Responses routes.
 pub fn request(input: &[u8]) {
-    let body = Bytes::copy_from_slice(input);
-    let limits = Limits::default();
-    check_parsed(input, api::responses::parse(&body, &limits).map(|request| request.input));
-    // The conversation routes also take an empty body.
-    if !input.is_empty() {
-        let added = ConversationBody::parse(&body, &limits).map(|body| body.items.unwrap_or_default().input);
-        check_parsed(input, added);
-    }
+    crate::json::assert_agrees_with_serde(&String::from_utf8_lossy(input));
+    check_parsed(input, parse(input, api::responses::parse).map(|request| request.input));
+    check_parsed(input, parse(input, ConversationBody::parse).map(|body| body.items.unwrap_or_default().input));
 }
 
 /// The input is a body for Chat Completions. Its tools are accepted, or refused under this API's names.
 pub fn chat_request(input: &[u8]) {
-    let parsed = api::chat::parse(&Bytes::copy_from_slice(input), &Limits::default());
+    let parsed = parse(input, api::chat::parse);
     if let Ok((request, _)) = &parsed
         && let Some(tools) = &request.tools
         && let Err(error) = ToolList::parse(&tools.bytes)
@@ -55,6 +51,11 @@ pub fn chat_request(input: &[u8]) {
         assert!(error.param.starts_with("tools") || error.param.starts_with("functions"));
     }
     check_parsed(input, parsed.map(|(request, _)| request.input));
+}
+
+fn parse<T>(input: &[u8], parser: fn(&JsonBody<'_>, &Limits) -> Result<T, Error>) -> Result<T, Error> {
+    let limits = Limits::default();
+    parser(&JsonBody::read(&Bytes::copy_from_slice(input), limits.nesting, limits.values, |_| Ok(()))?, &limits)
 }
 
 /// A refusal blames the client. What is accepted is JSON, and can be stored and read back.

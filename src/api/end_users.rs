@@ -50,7 +50,7 @@ async fn erase(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
 async fn export(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
     let export = caller.services().start_export(id).await?;
     let opening = format!(r#"{{"id":{},"object":"end_user","data":["#, json!(id));
-    let (chunks, response) = response::json_stream();
+    let (chunks, response) = response::in_parts("application/json");
     let caller = caller.clone();
     tokio::spawn(async move {
         // The JSON is then left open, so that no reader takes a part for the whole.

@@ -8,6 +8,7 @@ use hyper::header::{CONTENT_DISPOSITION, CONTENT_TYPE};
 use hyper::{Method, Uri};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_decode_str, utf8_percent_encode};
 use serde_json::{Value, json};
+use tokio::sync::mpsc;
 
 use super::common::{attachment, paging};
 use super::no_route;
@@ -153,13 +154,46 @@ async fn list(caller: &Caller, uri: &Uri) -> Result<Value, Error> {
 
 /// Sends the bytes so that no browser shows them as a page, whatever they are.
 async fn download(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
-    let (file, bytes) = caller.services().file_content(id).await?;
-    let mut response = response::with_body("application/octet-stream", bytes);
+    let file = caller.services().file(id).await?;
+    let first_part = caller.services().file_part(&file, 0).await?;
+    // One part is sent while the next one waits. A download that has begun is never refused memory.
+    let budget = caller.new_budget();
+    budget.charge(file.bytes.min(2 * first_part.len()))?;
+    let (parts, mut response) = response::in_parts("application/octet-stream");
+    // By this a client can tell that the file was deleted on its way, or that the store has failed.
+    response::set_header(&mut response, "content-length", &file.bytes.to_string());
     let name = utf8_percent_encode(&file.content.filename, ESCAPED_IN_NAME);
     response::set_header(&mut response, "content-disposition", &format!("attachment; filename*=UTF-8''{name}"));
     response::set_header(&mut response, "x-content-type-options", "nosniff");
     response::set_header(&mut response, "content-security-policy", "sandbox");
+    let caller = caller.clone();
+    tokio::spawn(async move {
+        match send_parts(&caller, &file, first_part, &parts).await {
+            Ok(()) => parts.closed().await,
+            Err(error) => tracing::warn!(outcome = error.kind.code(), "download broken off"),
+        }
+        drop(budget);
+    });
     Ok(response)
+}
+
+/// Reads each part only once the client is ready for it.
+async fn send_parts(
+    caller: &Caller,
+    file: &StoredFile,
+    first: Bytes,
+    parts: &mpsc::Sender<Bytes>,
+) -> Result<(), Error> {
+    let mut sent = first.len();
+    parts.send(first).await.ok();
+    while sent < file.bytes
+        && let Ok(room) = parts.reserve().await
+    {
+        let part = caller.services().file_part(file, sent).await?;
+        sent += part.len();
+        room.send(part);
+    }
+    Ok(())
 }
 
 pub(super) fn object(file: &StoredFile) -> Value {

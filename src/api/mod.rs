@@ -12,7 +12,7 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 use crate::config::Limits;
-use crate::json::fields::Fields;
+use crate::json::JsonBody;
 use crate::model::{Error, TurnRequest, quoted};
 use crate::server::{Caller, HttpRequest, HttpResponse, path_segments};
 
@@ -35,7 +35,8 @@ pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static,
 
 /// Parses the body of a turn in either API, for `explain`.
 pub(crate) fn parse_either(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
-    let fields = Fields::of_body(body, limits.nesting)?;
+    let body = &JsonBody::read(body, limits.nesting, limits.values, |_| Ok(()))?;
+    let fields = body.fields()?;
     if fields.has("messages") && !fields.has("input") {
         return Ok(chat::parse(body, limits)?.0);
     }

@@ -5,18 +5,18 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use hyper::{Method, Uri};
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::common::misplaced;
 use super::common::paging::{self, query_parameter};
 use super::no_route;
 use crate::catalog::{self, VectorStore};
-use crate::json::fields::{self, Fields};
+use crate::json::Json;
+use crate::json::fields;
 use crate::model::{
     Error, ErrorKind, IndexingStatus, KnowledgeFile, Passage, RequestOptions, knowledge_file_id, quoted,
 };
-use crate::server::{Caller, HttpRequest, HttpResponse, response, routed_method};
+use crate::server::{Caller, HttpRequest, HttpResponse, admit_json, response, routed_method};
 use crate::tools::Ranking;
 
 /// Answers a request whose path goes on with these segments after `/v1/vector_stores`.
@@ -69,12 +69,13 @@ async fn object(store: &VectorStore) -> Result<Value, Error> {
 }
 
 async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest) -> Result<Value, Error> {
-    let body = caller.read_json(request).await?;
-    let mut fields = Fields::of_body(&body, caller.engine().limits.nesting)?;
+    let body = caller.read_body(request).await?;
+    let body = admit_json(&body, &caller.engine().limits).await?;
+    let mut fields = body.fields()?;
     misplaced::check_body(&fields)?;
-    let queries: Vec<String> = fields.required_nested("query", |query| match fields::is_array(query) {
+    let queries: Vec<String> = fields.required_nested("query", |query| match query.is_array() {
         true => fields::parse(query),
-        false => Ok(vec![fields::text(query)?]),
+        false => Ok(vec![fields::string(query)?.into_owned()]),
     })?;
     let query = queries.join("\n");
     if query.trim().is_empty() {
@@ -95,10 +96,10 @@ async fn search(caller: &Caller, store: &Arc<VectorStore>, request: HttpRequest)
 }
 
 /// Applies the restrictions of the body and of the headers. As in a turn, the headers win.
-fn check_access(caller: &Caller, store: &VectorStore, body_options: Option<&RawValue>) -> Result<(), Error> {
+fn check_access(caller: &Caller, store: &VectorStore, body_options: Option<Json<'_>>) -> Result<(), Error> {
     let mut options = RequestOptions::default();
     if let Some(body_options) = body_options {
-        options.add(store.vendor_kind(), body_options);
+        options.add(store.vendor_kind(), body_options.to_raw());
     }
     options.0.extend_from_slice(&caller.header_options().0);
     caller.engine().check_direct_access(caller.tenant(), store, &options)

@@ -1,7 +1,7 @@
 //! What the store must promise, and note, before a turn asks any vendor.
 
 use super::prepare::Plan;
-use crate::model::{Item, Part};
+use crate::model::Item;
 use crate::store::{Commit, Content, Conversation, Expect, Key, Label, Need, Record, Room, Store, StoreError};
 
 /// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
@@ -48,18 +48,8 @@ fn participation(plan: &Plan) -> Option<Commit> {
 fn content_bytes(plan: &Plan) -> usize {
     let inherited: Vec<_> = plan.past.record.iter().flat_map(Record::blobs).collect();
     let blobs = plan.blobs().filter(|blob| !inherited.contains(&blob.digest)).map(|blob| blob.bytes.len());
-    let items = plan.history.items.iter().skip(plan.past.stored_items).map(item_bytes);
+    let items = plan.history.items.iter().skip(plan.past.stored_items).map(Item::size);
     blobs.chain(items).chain(plan.request.instructions.as_ref().map(String::len)).sum()
-}
-
-fn item_bytes(item: &Item) -> usize {
-    let parts = match item {
-        Item::Message(message) => &message.content.0,
-        Item::Output(output) => &output.content.0,
-        Item::Call(call) => return call.arguments.len(),
-        other => return crate::json::bytes(other).len(),
-    };
-    parts.iter().map(|part| if let Part::Text(text) = part { text.len() } else { 0 }).sum()
 }
 
 /// A turn's rows, with an answer of the usual length.

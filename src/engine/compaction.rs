@@ -41,7 +41,7 @@ pub(super) fn due_at(
     let estimate = usage::estimate(plan, route, output);
     let tokens = estimate.total().max(usage.map_or(0, Usage::total));
     // Instructions and tools outlast a summary. Where they alone pass the threshold, each turn would gain nothing.
-    let is_worth_it = plan.history_tokens() + estimate.output >= threshold / 10;
+    let is_worth_it = plan.history.tokens() + estimate.output >= threshold / 10;
     // A hosted call that the client answers must stay where its answer can find it.
     let has_open_hosted_call = output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));
     let has_open_server_call = reply.calls.iter().any(|call| TurnId::is_server_item(&call.id));

@@ -32,7 +32,7 @@ pub(crate) struct Engine {
     pub(super) key_digest: Digest,
     pub(super) caches: Caches,
     pub(super) fetcher: Fetcher,
-    pub(super) pacing: Pacing,
+    pub(crate) pacing: Pacing,
 }
 
 impl Engine {

@@ -68,13 +68,13 @@ impl Engine {
     /// Runs one turn to its end, and sends its events to `sink`. Never fails: errors go to the sink too.
     pub(crate) fn run(
         self: Arc<Self>,
-        request: Box<TurnRequest>,
+        mut request: Box<TurnRequest>,
         context: RequestContext,
         sink: Box<dyn Sink>,
     ) -> impl Future<Output = ()> {
         let tenant = context.tenant.clone();
         let log_span = tracing::debug_span!("turn", request_id = %context.id);
-        let report = TurnReport::begin(context, &request);
+        let report = TurnReport::begin(context, &mut request);
         let recorder = report.recorder().clone();
         let trace = report.span.context();
         // Boxed at once, since each wrapper on the way to a task would copy its many kilobytes.

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::model::{
-    Call, Content, Digest, Hosted, Invocation, Item, Message, Role, ServerItem, ServerItemKind, ToolName,
+    Call, Content, Digest, Hosted, Invocation, Item, Message, Role, ServerItem, ServerItemKind, Text, ToolName,
 };
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
@@ -36,8 +36,8 @@ impl Entry {
             Item::Message(message) => Self::of_message(message),
             Item::Call(call) => Some(Self::of_call(item, &call.call_id, &call.tool, &call.arguments)),
             Item::Output(output) => {
-                let text = output.content.text();
-                let digest = hash(["output", &output.call_id, &text], &output.content);
+                let text = output.content.joined();
+                let digest = hash("output", &output.call_id, &text, &output.content);
                 let is_cleared = is_placeholder(&text) && output.content.attachments().next().is_none();
                 Some(if is_cleared { Self::Cleared(digest) } else { Self::Output(digest) })
             }
@@ -52,17 +52,18 @@ impl Entry {
     }
 
     fn of_message(message: &Message) -> Option<Self> {
-        let text = message.content.text();
+        let text = message.content.joined();
         match message.role {
             Role::System | Role::Developer => None,
             Role::User => {
                 let speaker = message.name.as_deref().unwrap_or_default();
-                Some(Self::Question(hash(["user", speaker, &text], &message.content)))
+                Some(Self::Question(hash("user", speaker, &text, &message.content)))
             }
             // Applications put a name of their choice on the model's replies, so that does not count.
             Role::Assistant => {
                 let said = without_reasoning(&text);
-                (!said.trim().is_empty()).then(|| Self::Text(hash(["assistant", &said], &message.content)))
+                (!said.with_trimmed_json(str::is_empty))
+                    .then(|| Self::Text(hash("assistant", "", &said, &message.content)))
             }
         }
     }
@@ -130,9 +131,12 @@ fn hash_mcp_call(server: &str, name: &str, arguments: &str, result: &str) -> u64
     hash_texts(["mcp", server, name, &Call::canonical_arguments(arguments), result])
 }
 
-fn hash<const N: usize>(texts: [&str; N], content: &Content) -> u64 {
-    let files = content.attachments().map(|file| file.digest.0.as_slice());
-    Digest::of(texts.map(|text| text.trim().as_bytes()).into_iter().chain(files)).prefix()
+/// Hashes the text in its escaped form, which saves decoding it.
+fn hash(kind: &str, name: &str, text: &Text, content: &Content) -> u64 {
+    text.with_trimmed_json(|json| {
+        let files = content.attachments().map(|file| file.digest.0.as_slice());
+        Digest::of([kind, name.trim(), json].map(str::as_bytes).into_iter().chain(files)).prefix()
+    })
 }
 
 fn item_passages(item: &Item) -> impl Iterator<Item = &str> {
@@ -140,7 +144,11 @@ fn item_passages(item: &Item) -> impl Iterator<Item = &str> {
 }
 
 /// Whether a tool's output is blank, or a note in brackets such as `[Old tool result content cleared]`.
-fn is_placeholder(output: &str) -> bool {
+fn is_placeholder(output: &Text) -> bool {
+    let may_be_note = |json: &str| json.len() <= 2 * MAX_PLACEHOLDER_BYTES && json.starts_with(['[', '(', '<']);
+    if !output.with_trimmed_json(|json| json.is_empty() || may_be_note(json)) {
+        return false;
+    }
     let output = output.trim();
     let is_enclosed = |(open, close)| output.starts_with(open) && output.ends_with(close);
     let is_note = output.len() <= MAX_PLACEHOLDER_BYTES
@@ -150,14 +158,14 @@ fn is_placeholder(output: &str) -> bool {
 }
 
 /// Removes each block of reasoning, with the whitespace after it. A tag that is never closed stays.
-fn without_reasoning(reply: &str) -> Cow<'_, str> {
+fn without_reasoning(reply: &Text) -> Cow<'_, Text> {
     let mut reply = Cow::Borrowed(reply);
-    if !reply.contains('<') && !reply.contains('◁') {
+    if !reply.with_trimmed_json(|json| json.contains('<') || json.contains('◁')) {
         return reply;
     }
     for (opening, closing) in REASONING_TAGS {
         let mut kept = String::new();
-        let mut rest = reply.as_ref();
+        let mut rest = reply.as_str();
         while let Some((before, inside)) = rest.split_once(opening)
             && let Some((_, after)) = inside.split_once(closing)
         {
@@ -165,7 +173,7 @@ fn without_reasoning(reply: &str) -> Cow<'_, str> {
             rest = after.trim_start();
         }
         if rest.len() < reply.len() {
-            reply = Cow::Owned(kept + rest);
+            reply = Cow::Owned((kept + rest).into());
         }
     }
     reply
@@ -194,10 +202,10 @@ mod tests {
     #[test]
     fn only_a_note_in_brackets_says_that_a_result_was_removed() {
         for output in ["", " \n", "[cleared]", "[Old tool result content cleared]", "(output omitted)", "<Removed>"] {
-            assert!(is_placeholder(output), "{output}");
+            assert!(is_placeholder(&output.into()), "{output}");
         }
         for output in ["cleared", "The cheque has cleared.", r#"["cleared"]"#, "<status>cleared</status>", "[]"] {
-            assert!(!is_placeholder(output), "{output}");
+            assert!(!is_placeholder(&output.into()), "{output}");
         }
     }
 }

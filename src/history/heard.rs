@@ -29,6 +29,9 @@ pub(crate) struct Heard {
     /// Whether it has heard something that neither the transcript nor the instructions show any more.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(super) holds_more: bool,
+    /// An estimate of the tokens in its history, if the last turn has made one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tokens: Option<u64>,
 }
 
 impl Heard {
@@ -62,6 +65,7 @@ impl Heard {
             instructions: HeardInstructions::of_digest(instructions),
             minted_call: None,
             holds_more: true,
+            tokens: None,
         }
     }
 
@@ -105,6 +109,7 @@ impl Heard {
             holds_more: held_more || instructions.has_unstored(),
             instructions,
             minted_call,
+            tokens: end.summary.tokens,
         }
     }
 }

@@ -49,7 +49,7 @@ pub(crate) fn with_late_outputs_as_messages(earlier: &[Item], mut input: Vec<Inp
             && let Item::Output(Output { call_id, content }) = item
         {
             let mut content = std::mem::take(content);
-            content.0.insert(0, Part::Text(format!("More output of your call {}:", quoted(call_id))));
+            content.0.insert(0, Part::Text(format!("More output of your call {}:", quoted(call_id)).into()));
             *item = Item::Message(Message::new(Role::User, content));
         }
     }

@@ -24,7 +24,7 @@ pub(crate) struct HistorySummary {
     pub(crate) rounds: u32,
     /// Most recently called first.
     pub(crate) recent_tools: Vec<ToolName>,
-    /// An estimate of the tokens so far, without system messages. Format 1 has none.
+    /// An estimate of the tokens so far, without system messages. `None` until they are counted, and in format 1.
     #[serde(default)]
     pub(crate) tokens: Option<u64>,
     /// The labels of the MCP servers whose tools the history lists.
@@ -41,16 +41,21 @@ impl Default for HistorySummary {
             open_calls: Vec::new(),
             rounds: 0,
             recent_tools: Vec::new(),
-            tokens: Some(0),
+            tokens: None,
             listed_servers: Vec::new(),
         }
     }
 }
 
 impl HistorySummary {
-    /// Estimates the tokens of items as a summary counts them. System messages count with the instructions instead.
-    pub(crate) fn tokens_in(items: &[Item]) -> u64 {
-        items.iter().filter(|item| item.as_system_message().is_none()).map(tokens::in_item).sum()
+    /// Estimates the tokens of a history that had `before`, once it has these items too.
+    ///
+    /// System messages count with the instructions instead.
+    pub(crate) fn tokens_after(before: u64, items: &[Item]) -> u64 {
+        let summary = items.iter().rposition(Item::replaces_history);
+        let counted = items[summary.unwrap_or(0)..].iter().filter(|item| item.as_system_message().is_none());
+        let before = if summary.is_some() { 0 } else { before };
+        before + counted.map(tokens::in_item).sum::<u64>()
     }
 
     /// Moves past one item, and returns its normal form. Fails if it is a call or an output out of place.
@@ -58,9 +63,7 @@ impl HistorySummary {
         if item.replaces_history() {
             // A replay starts at the summary, and must arrive at the same fingerprint.
             self.fingerprint = Fingerprint::default();
-            self.tokens = Some(0);
         }
-        self.tokens = self.tokens.map(|tokens| tokens + Self::tokens_in(std::slice::from_ref(item)));
         if let Some(message) = item.as_system_message() {
             self.fingerprint.add_system_message(hash_texts([&*message.content.text()]));
         }

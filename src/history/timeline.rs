@@ -1,6 +1,7 @@
 //! A request's history: its items, their normal form, and the points at which an earlier turn may have ended.
 
 use std::borrow::Cow;
+use std::sync::OnceLock;
 
 use super::entry::Entry;
 use super::fingerprint::Fingerprint;
@@ -28,6 +29,10 @@ pub(crate) struct History {
     pub(super) entries: Vec<Entry>,
     /// The latest points, oldest first.
     pub(super) points: Vec<Point>,
+    tokens_before_input: u64,
+    /// An earlier turn's estimate, with the number of items that it stands for.
+    earlier_tokens: OnceLock<(usize, u64)>,
+    tokens: OnceLock<u64>,
 }
 
 /// A place in a history where a turn may have ended.
@@ -84,6 +89,22 @@ impl History {
         &self.items[self.first_input..]
     }
 
+    /// Estimates the tokens of all the items from the start, without system messages. They are counted on first use.
+    pub(crate) fn tokens(&self) -> u64 {
+        *self.tokens.get_or_init(|| {
+            let (items, before) =
+                self.earlier_tokens.get().copied().unwrap_or((self.first_input, self.tokens_before_input));
+            HistorySummary::tokens_after(before, &self.items[items..])
+        })
+    }
+
+    /// Notes the estimate of a turn that had just the items before this point, so that they need no counting.
+    pub(crate) fn note_tokens(&self, point: Point, tokens: Option<u64>) {
+        if let Some(tokens) = tokens {
+            self.earlier_tokens.get_or_init(|| (point.items, tokens));
+        }
+    }
+
     /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
     pub(crate) fn has_past(&self) -> bool {
         let replies = self.items.iter().filter(|item| item.is_reply()).count();
@@ -113,6 +134,7 @@ impl History {
     pub(crate) fn end_with(&self, output: &[Item], single_message: bool) -> Result<HistoryEnd, Error> {
         let output = if single_message { with_joined_text(output) } else { output.into() };
         let mut end = HistoryEnd::after(self.summary.clone(), &output)?;
+        end.summary.tokens = self.tokens.get().map(|tokens| HistorySummary::tokens_after(*tokens, &output));
         if let Some(start) = self.final_reply().filter(|_| matches!(self.entries.last(), Some(Entry::Text(_))))
             && let Some(rest) = output.iter().find_map(reply_text)
             && matches!(end.entries.iter().find(|entry| !matches!(entry, Entry::ServerResult(_))), Some(Entry::Text(_)))
@@ -125,7 +147,7 @@ impl History {
 
     fn before_input(
         parent: Option<TurnId>,
-        summary: HistorySummary,
+        mut summary: HistorySummary,
         items: Vec<Item>,
         system_messages: SystemMessages,
     ) -> Self {
@@ -135,6 +157,9 @@ impl History {
             items,
             pending: Vec::new(),
             start: summary.fingerprint,
+            tokens_before_input: summary.tokens.take().unwrap_or(0),
+            earlier_tokens: OnceLock::new(),
+            tokens: OnceLock::new(),
             summary,
             system_messages,
             entries: Vec::new(),

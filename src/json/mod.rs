@@ -1,9 +1,18 @@
 //! Reads and writes JSON. Writing cannot fail here: all our values have string keys and go to memory.
 
+mod body;
+mod document;
 pub(crate) mod fields;
+mod scan;
+pub(crate) mod verbatim;
 
 use serde::Serialize;
 use serde_json::value::RawValue;
+
+pub(crate) use self::body::JsonBody;
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use self::document::assert_agrees_with_serde;
+pub(crate) use self::document::{Document, Json, nests_deeper};
 
 pub(crate) fn write(buffer: &mut Vec<u8>, value: &impl Serialize) {
     let written = serde_json::to_writer(buffer, value);

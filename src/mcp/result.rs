@@ -52,11 +52,11 @@ impl CallOutcome {
                     content.0.push(Part::Attachment(attachment));
                     files.push(file);
                 }
-                None => content.0.push(Part::Text(text(block))),
+                None => content.0.push(Part::Text(text(block).into())),
             }
         }
         if let Some(structured) = result.structured_content.filter(|structured| !is_repeated(structured, &content)) {
-            content.0.push(Part::Text(structured.get().to_owned()));
+            content.0.push(Part::Text(structured.get().into()));
         }
 
         let bytes = content.text().len();

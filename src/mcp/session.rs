@@ -12,6 +12,7 @@ use serde_json::{Value, json};
 use super::rpc::Channel;
 use super::transport::{Failure, INVALID_PARAMS};
 use super::{Endpoint, headers};
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::ListedTool;
 
@@ -183,14 +184,15 @@ fn client_info() -> Value {
 
 /// Reads a tool, which needs only a name. PHP writes an empty object as `[]`, so a part of the wrong type counts as absent.
 fn listed(tool: &RawValue) -> Option<ListedTool> {
-    let mut tool = Fields::of(tool).ok()?;
+    let tool = fields::document(tool).ok()?;
+    let mut tool = Fields::of(tool.root()).ok()?;
     let annotations: Value = tool.optional("annotations").ok().flatten().unwrap_or_default();
-    let schema = tool.raw("inputSchema").filter(|schema| fields::is_object(schema));
+    let schema = tool.raw("inputSchema").filter(|schema| schema.is_object());
     let destructive_hint = &annotations["destructiveHint"];
     Some(ListedTool {
         name: tool.required("name").ok()?,
         description: tool.optional("description").ok().flatten(),
-        schema: schema.map_or_else(|| crate::json::raw(&json!({"type": "object"})), ToOwned::to_owned).into(),
+        schema: schema.map_or_else(|| crate::json::raw(&json!({"type": "object"})), Json::to_raw).into(),
         is_read_only: annotations["readOnlyHint"] == true,
         is_destructive: !destructive_hint.is_null() && *destructive_hint != false,
     })

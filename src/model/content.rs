@@ -7,7 +7,7 @@ use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::{Deserialize, Serialize};
 
-use super::{Digest, FileId};
+use super::{Digest, FileId, Text};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(crate) struct Content(pub(crate) Vec<Part>);
@@ -16,13 +16,26 @@ impl Content {
     /// The text parts, one to a line.
     pub(crate) fn text(&self) -> Cow<'_, str> {
         if let [Part::Text(text)] = self.0.as_slice() {
-            return Cow::Borrowed(text);
+            return Cow::Borrowed(text.as_str());
         }
         let texts = self.0.iter().filter_map(|part| match part {
             Part::Text(text) => Some(text.as_str()),
             Part::Attachment(_) => None,
         });
         Cow::Owned(texts.collect::<Vec<_>>().join("\n"))
+    }
+
+    /// Returns the same as [`Self::text`], without decoding a single part.
+    pub(crate) fn joined(&self) -> Cow<'_, Text> {
+        match self.0.as_slice() {
+            [Part::Text(text)] => Cow::Borrowed(text),
+            _ => Cow::Owned(self.text().into_owned().into()),
+        }
+    }
+
+    /// Returns about how many bytes its texts have.
+    pub(crate) fn text_size(&self) -> usize {
+        self.0.iter().map(|part| if let Part::Text(text) = part { text.size() } else { 0 }).sum()
     }
 
     /// Puts a speaker's name first, as in `Painter: Blue.` An unusual name is quoted, which keeps it to one line.
@@ -33,8 +46,8 @@ impl Content {
         match parts.as_mut_slice() {
             [] => {}
             [Part::Text(text)] if text.trim().is_empty() => {}
-            [Part::Text(text), ..] => *text = format!("{label} {text}"),
-            [Part::Attachment(_), ..] => parts.insert(0, Part::Text(label)),
+            [Part::Text(text), ..] => *text = format!("{label} {text}").into(),
+            [Part::Attachment(_), ..] => parts.insert(0, Part::Text(label.into())),
         }
         Self(parts)
     }
@@ -49,6 +62,12 @@ impl Content {
 
 impl From<String> for Content {
     fn from(text: String) -> Self {
+        Text::from(text).into()
+    }
+}
+
+impl From<Text> for Content {
+    fn from(text: Text) -> Self {
         Self(vec![Part::Text(text)])
     }
 }
@@ -56,7 +75,7 @@ impl From<String> for Content {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(crate) enum Part {
-    Text(String),
+    Text(Text),
     Attachment(Attachment),
 }
 

@@ -1,5 +1,6 @@
 //! The service tier and the reasoning that an answer was made with. The serialized form is part of the store's format.
 
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -52,9 +53,9 @@ impl EffectiveSettings {
     /// Reads the values of `service_tier` and `reasoning`, which requests and replies write alike.
     pub(crate) fn read(service_tier: &Value, reasoning: &Value) -> Self {
         Self {
-            service_tier: ServiceTier::deserialize(service_tier).ok(),
-            effort: ReasoningEffort::deserialize(&reasoning["effort"]).ok(),
-            summary: ReasoningSummary::deserialize(&reasoning["summary"]).ok(),
+            service_tier: known(service_tier),
+            effort: known(&reasoning["effort"]),
+            summary: known(&reasoning["summary"]),
         }
     }
 
@@ -79,6 +80,11 @@ impl EffectiveSettings {
     pub(crate) fn is_unset(&self) -> bool {
         *self == Self::default()
     }
+}
+
+/// Reads a value if it is one that OpenAI's clients know. Most are absent, and serde would word an error for each.
+fn known<T: DeserializeOwned>(value: &Value) -> Option<T> {
+    value.is_string().then(|| T::deserialize(value).ok())?
 }
 
 const MAX_OPTION_BYTES: usize = 4096;

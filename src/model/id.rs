@@ -52,8 +52,12 @@ impl<const KIND: char> Id<KIND> {
     }
 
     fn from_hex(hex: &str) -> Option<Self> {
-        let canonical = hex.len() == 32 && hex.bytes().all(|byte| matches!(byte, b'0'..=b'9' | b'a'..=b'f'));
-        u128::from_str_radix(hex, 16).ok().filter(|_| canonical).map(Self)
+        let digits: &[u8; 32] = hex.as_bytes().try_into().ok()?;
+        let add_digit = |number: u128, digit: &u8| {
+            let value = HEX_VALUES[usize::from(*digit)]?;
+            Some(number << 4 | u128::from(value))
+        };
+        digits.iter().try_fold(0, add_digit).map(Self)
     }
 }
 
@@ -151,3 +155,14 @@ pub(crate) fn is_uuid(text: &str) -> bool {
 }
 
 const SERVER_MARK: char = 's';
+
+/// The value of each lower-case hex digit. A replay has thousands of ids, and the processor cannot predict their digits.
+const HEX_VALUES: [Option<u8>; 256] = {
+    let mut values = [None; 256];
+    let mut value = 0;
+    while value < 16 {
+        values[b"0123456789abcdef"[value] as usize] = Some(value as u8);
+        value += 1;
+    }
+    values
+};

@@ -146,6 +146,15 @@ impl Item {
         turn.item_id(prefix, place)
     }
 
+    /// Estimates its bytes, without those of its files.
+    pub(crate) fn size(&self) -> usize {
+        match self {
+            Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => content.text_size(),
+            Self::Call(call) => call.arguments.len(),
+            other => serde_json::to_vec(other).map_or(0, |json| json.len()),
+        }
+    }
+
     pub(crate) fn attachments(&self) -> impl Iterator<Item = &Attachment> {
         let content = match self {
             Self::Message(Message { content, .. }) | Self::Output(Output { content, .. }) => Some(content),

@@ -21,6 +21,7 @@ mod reply_state;
 mod request;
 mod secret;
 mod server_item;
+mod text;
 pub(crate) mod tokens;
 mod turn;
 mod update;
@@ -53,6 +54,7 @@ pub(crate) use self::secret::Secret;
 pub(crate) use self::server_item::{
     Approval, CallFailure, Invocation, ListedTool, Search, ServerCall, ServerItem, ServerItemKind,
 };
+pub(crate) use self::text::Text;
 pub(crate) use self::turn::{FinishedTurn, Settings, Truncation, TurnHeader};
 pub(crate) use self::update::ConfigurationUpdate;
 pub(crate) use self::violation::{JsonViolation, MismatchPlace, Violation};

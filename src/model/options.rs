@@ -24,16 +24,16 @@ pub(crate) enum OptionKind {
 }
 
 impl RequestOptions {
-    pub(crate) fn add(&mut self, name: &str, value: &RawValue) {
+    pub(crate) fn add(&mut self, name: &str, value: Box<RawValue>) {
         self.add_as(OptionKind::Known, name, value);
     }
 
-    pub(crate) fn add_foreign(&mut self, name: &str, value: &RawValue) {
+    pub(crate) fn add_foreign(&mut self, name: &str, value: Box<RawValue>) {
         self.add_as(OptionKind::Foreign, name, value);
     }
 
-    pub(crate) fn add_as(&mut self, kind: OptionKind, name: &str, value: &RawValue) {
-        self.0.push(RequestOption { name: name.to_owned(), value: value.to_owned(), kind });
+    pub(crate) fn add_as(&mut self, kind: OptionKind, name: &str, value: Box<RawValue>) {
+        self.0.push(RequestOption { name: name.to_owned(), value, kind });
     }
 
     /// Whether the answer is to have the log probabilities of its tokens.

@@ -50,7 +50,7 @@ pub(crate) fn in_item(item: &Item) -> u64 {
 }
 
 fn in_content(content: &Content) -> u64 {
-    in_text(&content.text()) + PER_ATTACHMENT * content.attachments().count() as u64
+    in_text(&content.joined().read_once()) + PER_ATTACHMENT * content.attachments().count() as u64
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -71,6 +71,7 @@ enum Class {
 }
 
 impl Class {
+    #[inline]
     fn of(character: char) -> Self {
         match character {
             'a'..='z' => Self::Lowercase,
@@ -86,6 +87,7 @@ impl Class {
     }
 
     /// Whether a character of this class belongs to the same run as the one before it.
+    #[inline]
     fn continues(self, previous: Self) -> bool {
         self == previous
             || matches!(
@@ -96,6 +98,7 @@ impl Class {
     }
 
     /// The cost of a character at this place in its run, in hundredths of a token.
+    #[inline]
     fn cost(self, run_length: u64, previous: Self) -> u64 {
         match (self, run_length) {
             // A word often takes in the sign before it, as in `.len` and `_id`.

@@ -63,10 +63,10 @@ pub(crate) struct ServingModel {
 }
 
 impl TurnReport {
-    /// Starts the clock, the span and the recording of a turn.
-    pub(crate) fn begin(context: RequestContext, request: &TurnRequest) -> Self {
+    /// Starts the clock, the span and the recording of a turn. The body is taken, since nothing else needs it.
+    pub(crate) fn begin(context: RequestContext, request: &mut TurnRequest) -> Self {
         let recorder = &context.recorder;
-        recorder.received(request.inspectable_body.as_deref());
+        recorder.received(request.inspectable_body.take().as_deref());
         recorder.excerpt(|| request.input.last_text());
         let chat = request.thread_hints.chat;
         recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));

@@ -49,6 +49,11 @@ pub(crate) async fn charge(bytes: usize) -> Result<(), NoMemory> {
     Ok(())
 }
 
+/// Does the same in the middle of some work, which stays on its thread.
+pub(crate) fn charge_at_once(bytes: usize) -> Result<(), NoMemory> {
+    CURRENT.try_with(|budget| budget.charge_capped(bytes)).unwrap_or(Ok(()))
+}
+
 /// Keeps the running request's charge for as long as these bytes exist, since a slow client may take long to read them.
 pub(crate) fn held(bytes: Bytes) -> Bytes {
     match CURRENT.try_with(Budget::clone) {
@@ -133,5 +138,5 @@ impl From<NoMemory> for Error {
 }
 
 /// About 10 ms of work.
-const HEAVY_BYTES: usize = 1 << 20;
+const HEAVY_BYTES: usize = 6 << 20;
 const SOCKET_BUFFER_BYTES: usize = 64 << 10;

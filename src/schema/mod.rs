@@ -11,7 +11,7 @@ use jsonschema::{PatternOptions, ValidationError};
 use serde_json::Value;
 
 pub(crate) use self::grammar::RegexGrammar;
-use crate::json::fields::nests_deeper;
+use crate::json::nests_deeper;
 use crate::model::{Error, JsonViolation, MismatchPlace, shortened};
 
 /// Parses a schema, which must be an object within the limits on size and depth.

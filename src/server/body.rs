@@ -11,9 +11,9 @@ use tokio::time::timeout;
 
 use super::HttpRequest;
 use crate::config::Limits;
-use crate::json::fields::count_values;
+use crate::json::JsonBody;
 use crate::model::{Error, ErrorKind};
-use crate::quota::memory::Budget;
+use crate::quota::memory::{self, Budget};
 
 /// A request's body. If it is dropped unread, the rest is read and discarded for a while.
 ///
@@ -117,19 +117,14 @@ impl Encoding {
     }
 }
 
-/// Refuses a JSON text with too many values, and charges the running request for parsing the others.
-pub(crate) async fn admit_json(json: &[u8], limits: &Limits) -> Result<(), Error> {
-    if json.len() <= UNCOUNTED_BYTES.min(limits.values) {
-        return Ok(());
-    }
-    // Charging nothing still lets a request with a large body move to its own thread before the count.
-    crate::quota::memory::charge(0).await?;
-    let values = count_values(json);
-    if values > limits.values {
-        let message = format!("a body may have at most {} JSON values (limits.values)", limits.values);
-        return Err(Error::invalid("", message));
-    }
-    Ok(crate::quota::memory::charge(values * BYTES_PER_VALUE).await?)
+/// Scans a JSON body within the limits, and charges the running request for what will be parsed from it.
+pub(crate) async fn admit_json<'a>(body: &'a Bytes, limits: &Limits) -> Result<JsonBody<'a>, Error> {
+    // Its texts are copied once more: from the body, and later into the request to the vendor.
+    memory::charge(body.len()).await?;
+    let json = JsonBody::read(body, limits.nesting, limits.values, |bytes| Ok(memory::charge_at_once(bytes)?))?;
+    // A request with very many values moves to its own thread here.
+    memory::charge(0).await?;
+    Ok(json)
 }
 
 pub(crate) fn body_too_large(limits: &Limits) -> Error {
@@ -138,6 +133,3 @@ pub(crate) fn body_too_large(limits: &Limits) -> Error {
 }
 
 const DISCARD_WAIT: Duration = Duration::from_secs(5);
-const UNCOUNTED_BYTES: usize = 16 << 10;
-/// Roughly what a parsed value takes beside its text.
-const BYTES_PER_VALUE: usize = 64;

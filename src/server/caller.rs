@@ -13,7 +13,9 @@ use super::HttpRequest;
 use super::access::Account;
 use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
+use crate::config::Limits;
 use crate::engine::{Engine, Sink, is_vendor_options};
+use crate::json::JsonBody;
 use crate::model::{Digest, Error, RequestId, RequestOptions, Tenant, ThreadHints, TurnRequest};
 use crate::observe::{Recorder, RequestContext, TraceContext, TurnReport};
 use crate::quota::memory::Budget;
@@ -114,14 +116,17 @@ impl Caller {
     /// Admits a turn, and only then reads its body.
     pub(crate) async fn read_turn(&self, request: HttpRequest) -> Result<(Bytes, TurnPermit), Error> {
         let permit = self.admit_turn()?;
-        Ok((self.read_json(request).await?, permit))
+        Ok((self.read_body(request).await?, permit))
     }
 
-    /// Reads a body that is to be parsed as JSON.
-    pub(crate) async fn read_json(&self, request: HttpRequest) -> Result<Bytes, Error> {
-        let body = self.read_body(request).await?;
-        admit_json(&body, &self.engine().limits).await?;
-        Ok(body)
+    /// Parses a body with `parse`, once it has proved to be JSON within the limits.
+    pub(crate) async fn parse_json<T>(
+        &self,
+        body: Bytes,
+        parse: fn(&JsonBody<'_>, &Limits) -> Result<T, Error>,
+    ) -> Result<T, Error> {
+        let limits = &self.engine().limits;
+        parse(&admit_json(&body, limits).await?, limits)
     }
 
     pub(crate) async fn read_body(&self, request: HttpRequest) -> Result<Bytes, Error> {
@@ -185,10 +190,11 @@ fn header_options(headers: &HeaderMap) -> Result<RequestOptions, Error> {
 }
 
 /// Refuses an empty header or object too. It may be a template that was not filled in, and a restriction that is missing.
-fn options_in(header: &HeaderValue) -> Result<&RawValue, Error> {
+fn options_in(header: &HeaderValue) -> Result<Box<RawValue>, Error> {
     let has_keys = |json: &&RawValue| json.get().strip_prefix('{').is_some_and(|rest| rest.trim() != "}");
     let json = serde_json::from_slice::<&RawValue>(header.as_bytes()).ok().filter(has_keys);
-    json.ok_or_else(|| Error::invalid("", "write a JSON object with at least one key, on one line"))
+    json.map(RawValue::to_owned)
+        .ok_or_else(|| Error::invalid("", "write a JSON object with at least one key, on one line"))
 }
 
 const CHAT_HEADER: &str = "x-bridge-chat";

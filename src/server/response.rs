@@ -91,11 +91,11 @@ pub(crate) fn event_stream() -> (mpsc::Sender<Bytes>, HttpResponse) {
     (chunks, response)
 }
 
-/// Starts a JSON body that is written as the client reads it. Its chunks may be large, so only one waits.
-pub(crate) fn json_stream() -> (mpsc::Sender<Bytes>, HttpResponse) {
+/// Starts a body that is written as the client reads it. Its parts may be large, so only one waits.
+pub(crate) fn in_parts(content_type: &'static str) -> (mpsc::Sender<Bytes>, HttpResponse) {
     let (chunks, body) = mpsc::channel(1);
     let mut response = Response::new(Either::Right(ChannelBody(body)));
-    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static("application/json"));
+    response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response.headers_mut().insert(CACHE_CONTROL, HeaderValue::from_static("no-store"));
     (chunks, response)
 }

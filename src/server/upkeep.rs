@@ -13,7 +13,8 @@ pub(super) async fn run(state: Arc<State>) {
         sweep(state.clone()),
         delete_at_vendors(state.clone()),
         follow_erasures(state.clone()),
-        follow_job_stops(state)
+        follow_job_stops(state),
+        give_back_memory()
     );
 }
 
@@ -62,6 +63,15 @@ async fn follow_job_stops(state: Arc<State>) {
     }
 }
 
+/// mimalloc returns free memory to the system only while it is busy, or when a thread that has used it ends.
+async fn give_back_memory() {
+    loop {
+        sleep(MEMORY_POLL).await;
+        std::thread::Builder::new().spawn(|| drop(std::hint::black_box(Box::new(0)))).ok();
+    }
+}
+
+const MEMORY_POLL: Duration = Duration::from_secs(2);
 const JOB_STOP_POLL: Duration = Duration::from_millis(250);
 const ERASURE_POLL: Duration = Duration::from_secs(1);
 const DELETION_POLL: Duration = Duration::from_secs(2);

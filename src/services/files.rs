@@ -16,11 +16,10 @@ impl Services<'_> {
         self.store.file(self.tenant, parsed).await?.ok_or_else(|| StoredFile::not_found(id))
     }
 
-    pub(crate) async fn file_content(self, id: &str) -> Result<(StoredFile, Bytes), Error> {
-        let file = self.file(id).await?;
-        let bytes =
-            self.store.blob(self.tenant, file.content.digest).await?.ok_or_else(|| StoredFile::not_found(id))?;
-        Ok((file, bytes))
+    /// Returns the part of a file's content that starts at `offset`.
+    pub(crate) async fn file_part(self, file: &StoredFile, offset: usize) -> Result<Bytes, Error> {
+        let part = self.store.file_part(self.tenant, file, offset).await?;
+        part.ok_or_else(|| StoredFile::not_found(&file.id.to_string()))
     }
 
     /// Returns a page of files, and whether more follow. The file that `after` names may have been deleted since.

@@ -127,8 +127,11 @@ impl JobSink {
 
 impl EventSink for JobSink {
     fn event(&mut self, event: TurnEvent<'_>) {
-        if let TurnEvent::Started(header) = event {
-            self.id = Some(header.id);
+        match event {
+            TurnEvent::Started(header) => self.id = Some(header.id),
+            // Each would cost a synced write, and only a reader has a use for it.
+            TurnEvent::Heartbeat if !self.id.is_some_and(|id| self.engine.store.is_watched(id)) => return,
+            _ => {}
         }
         self.encoder.event(event);
     }
@@ -138,6 +141,9 @@ impl EventSink for JobSink {
 impl Sink for JobSink {
     async fn flush(&mut self, facts: &TurnFacts) -> Result<(), Error> {
         let bytes = self.encoder.take_bytes();
+        if bytes.is_empty() && self.start.is_none() {
+            return Ok(());
+        }
         self.write(Part { bytes, failure: None }, facts).await
     }
 

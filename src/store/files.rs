@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::state::NO_HISTORY;
@@ -58,6 +59,19 @@ impl Store {
         Ok(file.filter(|file| !file.has_expired()))
     }
 
+    /// Returns the part of a file's content that starts at `offset`, or `None` if the content has gone.
+    pub(crate) async fn file_part(
+        &self,
+        tenant: &Tenant,
+        file: &StoredFile,
+        offset: usize,
+    ) -> Result<Option<Bytes>, StoreError> {
+        // SQLite walks a blob's pages from its start for each part, so the number of parts is bounded.
+        let length = file.bytes.div_ceil(MAX_PARTS).max(MIN_PART_BYTES);
+        let range = offset..file.bytes.min(offset + length);
+        self.call("blob", || self.storage().blob_part(tenant, file.content.digest, range.clone())).await
+    }
+
     /// Lists up to `limit` files in the order of their upload, or in the reverse.
     pub(crate) async fn files(
         &self,
@@ -93,3 +107,6 @@ impl Store {
         }
     }
 }
+
+const MAX_PARTS: usize = 16;
+const MIN_PART_BYTES: usize = 512 << 10;

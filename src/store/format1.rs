@@ -44,7 +44,7 @@ impl OldHistory {
         let mut end_users = HashMap::new();
         for record in placed(records) {
             end_users.insert(record.id, record.end_users());
-            commit.puts.extend(record.into_rows());
+            record.add_to(&mut commit);
         }
         for OldThread { json, is_taken } in self.threads {
             let Ok(mut thread) = parse::<Thread>(&json) else { continue };

@@ -5,7 +5,8 @@ use std::collections::HashMap;
 use serde::{Deserialize, Serialize};
 use serde_json::value::RawValue;
 
-use super::{Key, Kind, Label, ROWS_AT_ONCE, Record, Row, Scan, Store, StoreError, parse};
+use super::shared_input::{self, SharedChunk, listed_input};
+use super::{Commit, Key, Kind, Label, ROWS_AT_ONCE, Record, Row, Scan, Store, StoreError, parse};
 use crate::model::{Item, Tenant, TurnId};
 
 /// An item with the id under which it is listed. Part of the store's format.
@@ -93,8 +94,22 @@ impl Chunk {
 impl Store {
     pub(crate) async fn chunk(&self, tenant: &Tenant, key: Key) -> Result<Option<Chunk>, StoreError> {
         let Some(value) = self.value(tenant, key).await? else { return Ok(None) };
-        super::charge_if_large(&value).await?;
-        Ok(Some(Chunk { first_index: key.part(), items: parse(&value)? }))
+        let (items, bytes) = self.items_in(tenant, key, &value).await?;
+        super::charge_if_large(bytes).await?;
+        Ok(Some(Chunk { first_index: key.part(), items }))
+    }
+
+    /// Reads the items of a chunk's row, which has either them or their blobs. Also returns how many bytes they had.
+    async fn items_in(
+        &self,
+        tenant: &Tenant,
+        key: Key,
+        value: &[u8],
+    ) -> Result<(Vec<Option<Listed>>, usize), StoreError> {
+        if value.starts_with(b"[") {
+            return Ok((parse(value)?, value.len()));
+        }
+        parse::<SharedChunk>(value)?.load(self, tenant, key).await
     }
 
     /// Returns the owner's last chunk that starts before this index.
@@ -125,10 +140,10 @@ impl Store {
         keys.retain(|key| key.is(Kind::Chunk));
         let mut items = Vec::new();
         for keys in keys.chunks(ROWS_AT_ONCE) {
-            for row in self.rows(tenant, keys).await? {
-                let value = row.ok_or(StoreError::Gone)?.value;
-                crate::quota::memory::charge(value.len()).await?;
-                items.extend(parse::<Vec<Option<Listed>>>(&value)?.into_iter().flatten());
+            for (key, row) in keys.iter().zip(self.rows(tenant, keys).await?) {
+                let (listed, bytes) = self.items_in(tenant, *key, &row.ok_or(StoreError::Gone)?.value).await?;
+                crate::quota::memory::charge(bytes).await?;
+                items.extend(listed.into_iter().flatten());
             }
         }
         Ok((keys, items))
@@ -188,16 +203,20 @@ impl Record {
         Chunk { first_index, items: listed.into_iter().map(Some).collect() }
     }
 
-    /// Makes the rows of a new turn. The last is its own.
-    pub(crate) fn into_rows(mut self) -> Vec<Row> {
-        let whole = self.row();
-        if whole.value.len() <= MAX_RECORD_BYTES {
-            return vec![whole];
+    /// Adds the rows of a new turn to a commit.
+    pub(crate) fn add_to(mut self, commit: &mut Commit) {
+        let owner = self.owner();
+        if let Some(content) = &mut self.content
+            && content.input.iter().chain(&content.output).map(|item| ITEM_BYTES + item.size()).sum::<usize>()
+                > MAX_RECORD_BYTES
+        {
+            if content.input_ids.is_empty() {
+                shared_input::add(owner, &std::mem::take(&mut content.input), commit);
+            } else {
+                commit.puts.extend(owner.rows(0, self.take_input().into_iter().map(Some)));
+            }
         }
-        drop(whole);
-        let mut rows = self.owner().rows(0, self.take_input().into_iter().map(Some));
-        rows.push(self.row());
-        rows
+        commit.puts.push(self.row());
     }
 
     pub(super) fn owner(&self) -> ChunkOwner {
@@ -207,13 +226,15 @@ impl Record {
     fn take_input(&mut self) -> Vec<Listed> {
         let Some(content) = &mut self.content else { return Vec::new() };
         let mut given_ids: HashMap<usize, String> = content.input_ids.drain(..).collect();
-        let listed = |(index, item): (usize, Item)| {
-            let id = given_ids.remove(&index).unwrap_or_else(|| item.id(self.id, format_args!("i{index}")));
-            Listed { id, item }
+        let listed = |(index, item)| match given_ids.remove(&index) {
+            Some(id) => Listed { id, item },
+            None => listed_input(self.id, index, item),
         };
         content.input.drain(..).enumerate().map(listed).collect()
     }
 }
 
 const MAX_RECORD_BYTES: usize = 16 << 10;
+/// The JSON around an item's text.
+const ITEM_BYTES: usize = 64;
 pub(super) const CHUNK_BYTES: usize = 32 << 10;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::ops::Bound::{Excluded, Included};
+use std::ops::Range;
 use std::sync::{Arc, Mutex};
 
 use async_trait::async_trait;
@@ -74,6 +75,15 @@ impl Storage for Memory {
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
         Ok(self.with_tables(tenant, |tables| tables.blobs.get(&digest)?.1.clone()))
+    }
+
+    async fn blob_part(
+        &self,
+        tenant: &Tenant,
+        digest: Digest,
+        range: Range<usize>,
+    ) -> Result<Option<Bytes>, StoreError> {
+        Ok(self.blob(tenant, digest).await?.filter(|bytes| range.end <= bytes.len()).map(|bytes| bytes.slice(range)))
     }
 
     async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {

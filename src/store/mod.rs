@@ -28,6 +28,7 @@ mod redis;
 mod remotes;
 mod removal;
 mod room;
+mod shared_input;
 mod shares;
 mod sqlite;
 mod state;
@@ -370,9 +371,9 @@ impl Store {
 }
 
 /// Charges the request for a value that is read and dropped again. Small ones would only add up to a false total.
-async fn charge_if_large(value: &[u8]) -> Result<(), StoreError> {
-    if value.len() > 2 * items::CHUNK_BYTES {
-        crate::quota::memory::charge(value.len()).await?;
+async fn charge_if_large(bytes: usize) -> Result<(), StoreError> {
+    if bytes > 2 * items::CHUNK_BYTES {
+        crate::quota::memory::charge(bytes).await?;
     }
     Ok(())
 }

@@ -125,7 +125,7 @@ impl Inherited {
 impl Store {
     pub(crate) async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
         let Some(value) = self.value(tenant, Key::turn(id)).await? else { return Ok(None) };
-        super::charge_if_large(&value).await?;
+        super::charge_if_large(value.len()).await?;
         // A record that was unreadable when it was deleted has become null.
         parse(&value)
     }

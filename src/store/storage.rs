@@ -1,7 +1,7 @@
 //! What each kind of store provides. It knows rows, labels, blobs and locks, and no policy.
 
 use std::collections::HashMap;
-use std::ops::RangeInclusive;
+use std::ops::{Range, RangeInclusive};
 use std::time::Duration;
 
 use async_trait::async_trait;
@@ -23,6 +23,14 @@ pub(super) trait Storage: Send + Sync {
     async fn keys(&self, tenant: &Tenant, scans: &[Scan]) -> Result<Vec<Vec<Key>>, StoreError>;
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError>;
+
+    /// Returns a part of a blob. The range is not empty, and lies within it.
+    async fn blob_part(
+        &self,
+        tenant: &Tenant,
+        digest: Digest,
+        range: Range<usize>,
+    ) -> Result<Option<Bytes>, StoreError>;
 
     async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError>;
 
@@ -184,6 +192,7 @@ pub(super) async fn exercise(storage: &dyn Storage) -> Result<(), StoreError> {
     storage.ancestry(tenant, key, 1).await?;
     storage.keys(tenant, &[Scan::first(Label::history(id), 1), Scan::last(Label::history(id), 1)]).await?;
     storage.blob(tenant, blob.digest).await?;
+    storage.blob_part(tenant, blob.digest, 0..1).await?;
     storage.histories(tenant, HistoryScan::oldest(Keep::Responses.positions())).await?;
     storage.due(tenant, now, 1).await?;
     let has_row = storage.rows(tenant, &[key]).await?.iter().all(Option::is_some);

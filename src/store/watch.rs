@@ -17,6 +17,10 @@ impl Store {
     pub(crate) fn watch(&self, history: TurnId) -> watch::Receiver<()> {
         lock(&self.shared.watchers.0).entry(history).or_default().subscribe()
     }
+
+    pub(crate) fn is_watched(&self, history: TurnId) -> bool {
+        lock(&self.shared.watchers.0).get(&history).is_some_and(|sender| !sender.is_closed())
+    }
 }
 
 impl Watchers {

@@ -1,6 +1,9 @@
 //! Takes the credentials of `mcp` tools out of a tool list, before the list is cached.
 
+use std::sync::LazyLock;
+
 use indexmap::IndexMap;
+use memchr::memmem::Finder;
 use serde::Deserialize;
 use serde_json::Value;
 
@@ -60,7 +63,8 @@ pub(crate) fn without_secrets(url: &str) -> String {
 
 /// Saves parsing the usual list.
 pub(crate) fn may_have_mcp_tool(list: &Blob) -> bool {
-    memchr::memmem::find(&list.bytes, b"\"mcp\"").is_some()
+    static MCP: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"mcp\""));
+    MCP.find(&list.bytes).is_some()
 }
 
 pub(super) fn parse_list(list: &Blob) -> Result<Value, Error> {

@@ -14,6 +14,7 @@ use serde_json::{Value, json};
 use super::ToolGroup;
 use super::update::{self, ToolChanges};
 use crate::json::fields::{self, Fields};
+use crate::json::{Document, Json};
 use crate::model::{ConfigurationUpdate, Error, ListedTool, ToolKind, ToolName, quoted};
 
 #[derive(Default)]
@@ -68,7 +69,7 @@ impl ToolList {
 
     pub(crate) fn parse(json: &[u8]) -> Result<Self, Error> {
         let list = match ConfigurationUpdate::of_tool_list(json) {
-            Some(ConfigurationUpdate { tools: Some(tools), .. }) => update::parse(&tools)?,
+            Some(ConfigurationUpdate { tools: Some(tools), .. }) => update::parse(fields::document(&tools)?.root())?,
             Some(_) => Self::default(),
             None => Self::of_array(json)?,
         };
@@ -85,13 +86,14 @@ impl ToolList {
     }
 
     fn of_array(json: &[u8]) -> Result<Self, Error> {
-        let array = serde_json::from_slice(json).map_err(Error::internal)?;
+        let json = std::str::from_utf8(json).map_err(Error::internal)?;
+        let array = Document::parse(json).map_err(Error::internal)?;
         let mut list = Self::default();
-        fields::each(array, |index, tool| list.add(format!("[{index}]"), tool))?;
+        fields::each(array.root(), |index, tool| list.add(format!("[{index}]"), tool))?;
         Ok(list)
     }
 
-    pub(super) fn add(&mut self, path: String, json: &RawValue) -> Result<(), Error> {
+    pub(super) fn add(&mut self, path: String, json: Json<'_>) -> Result<(), Error> {
         let mut tool = Fields::of(json)?;
         match kind(&mut tool)?.as_str() {
             "function" => self.push(Tool::parse(ToolKind::Function, tool, path)?),
@@ -108,7 +110,7 @@ impl ToolList {
                     path,
                     kind,
                     server_label,
-                    json: json.to_owned(),
+                    json: json.to_raw(),
                     is_deferred,
                     is_removed: false,
                 });
@@ -163,7 +165,7 @@ impl Tool {
             name: group.tool_name(&listed.name),
             description: listed.description.clone(),
             namespace_description: group.description.clone(),
-            parameters: Some(parameters(&listed.schema)?),
+            parameters: Some(parameters(fields::document(&listed.schema)?.root())?),
             grammar: None,
             strict: false,
             leaves_strict_unset: false,
@@ -209,7 +211,7 @@ fn is_deferred(tool: &mut Fields<'_>) -> bool {
 }
 
 fn hosted_fields(tool: &mut Fields<'_>) -> HostedFields {
-    let given = |name| Some((name, tool.raw(name)?.to_owned()));
+    let given = |name| Some((name, tool.raw(name)?.to_raw()));
     ["allowed_callers", "output_schema"].into_iter().filter_map(given).collect()
 }
 
@@ -253,7 +255,7 @@ fn bad_name(field: &str) -> Error {
     Error::invalid(field, format!("a name has 1 to {MAX_NAME_BYTES} bytes"))
 }
 
-fn parameters(schema: &RawValue) -> Result<Value, Error> {
+fn parameters(schema: Json<'_>) -> Result<Value, Error> {
     let mut schema = crate::schema::parse(schema.get().as_bytes())?;
     // Codex writes `"type": null` for a tool whose server gave none.
     if let Some(keywords) = schema.as_object_mut() {
@@ -270,9 +272,9 @@ fn parameters(schema: &RawValue) -> Result<Value, Error> {
     Ok(schema)
 }
 
-fn grammar(format: &RawValue) -> Result<Option<Grammar>, Error> {
+fn grammar(format: Json<'_>) -> Result<Option<Grammar>, Error> {
     let mut format = Fields::of(format)?;
-    let kind = format.optional::<String>("type")?;
+    let kind = format.word("type")?;
     if kind.is_none_or(|kind| kind == "text") && !format.has("syntax") {
         return Ok(None);
     }

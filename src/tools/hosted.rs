@@ -3,6 +3,7 @@
 use serde::Deserialize;
 use serde_json::value::RawValue;
 
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::{Error, ListedTool, quoted};
 
@@ -47,7 +48,8 @@ pub(crate) struct Ranking {
 
 impl McpTool {
     pub(crate) fn parse(tool: &RawValue) -> Result<Self, Error> {
-        let mut tool = Fields::of(tool)?;
+        let tool = fields::document(tool)?;
+        let mut tool = Fields::of(tool.root())?;
         Ok(Self {
             label: tool.required("server_label")?,
             url: tool.optional::<String>("server_url")?.filter(|url| !url.is_empty()),
@@ -60,8 +62,8 @@ impl McpTool {
 }
 
 impl ToolFilter {
-    fn parse(filter: &RawValue) -> Result<Self, Error> {
-        if fields::is_array(filter) {
+    fn parse(filter: Json<'_>) -> Result<Self, Error> {
+        if filter.is_array() {
             return Ok(Self { tool_names: Some(fields::parse(filter)?), read_only: None });
         }
         fields::parse(filter)
@@ -74,8 +76,8 @@ impl ToolFilter {
 }
 
 impl ApprovalRule {
-    fn parse(rule: &RawValue) -> Result<Self, Error> {
-        if !fields::is_string(rule) {
+    fn parse(rule: Json<'_>) -> Result<Self, Error> {
+        if !rule.is_string() {
             let mut rule = Fields::of(rule)?;
             let always = rule.nested("always", ToolFilter::parse)?;
             let never = rule.nested("never", ToolFilter::parse)?;
@@ -107,7 +109,7 @@ impl ApprovalRule {
 impl FileSearchTool {
     /// Reads only the ids, which decide whose tool it is.
     pub(crate) fn ids_in(tool: &RawValue) -> Result<Vec<String>, Error> {
-        Fields::of(tool)?.required("vector_store_ids")
+        Fields::of(fields::document(tool)?.root())?.required("vector_store_ids")
     }
 
     pub(crate) fn parse(tool: &RawValue) -> Result<Self, Error> {
@@ -115,7 +117,10 @@ impl FileSearchTool {
         if vector_store_ids.is_empty() {
             return Err(Error::invalid("vector_store_ids", "name at least one vector store"));
         }
-        Ok(Self { vector_store_ids, ranking: Ranking::parse(&mut Fields::of(tool)?, Ranking::default().max_results)? })
+        Ok(Self {
+            vector_store_ids,
+            ranking: Ranking::parse(&mut Fields::of(fields::document(tool)?.root())?, Ranking::default().max_results)?,
+        })
     }
 }
 

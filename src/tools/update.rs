@@ -3,9 +3,9 @@
 use std::collections::HashSet;
 
 use indexmap::IndexMap;
-use serde_json::value::RawValue;
 
 use super::declaration::{HostedTool, Tool, ToolList, tool_name};
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::{Error, ToolKind, ToolName};
 
@@ -26,7 +26,7 @@ pub(super) enum Reference {
 }
 
 /// Returns the tools that the update defines, with its changes to the others.
-pub(super) fn parse(update: &RawValue) -> Result<ToolList, Error> {
+pub(super) fn parse(update: Json<'_>) -> Result<ToolList, Error> {
     let mut update = Fields::of(update)?;
     let removes_all = update.has("replace");
     if removes_all && (update.has("add") || update.has("remove")) {
@@ -52,7 +52,7 @@ pub(super) fn parse(update: &RawValue) -> Result<ToolList, Error> {
 }
 
 impl Reference {
-    fn parse(reference: &RawValue) -> Result<Self, Error> {
+    fn parse(reference: Json<'_>) -> Result<Self, Error> {
         let mut reference = Fields::of(reference)?;
         let kind: String = reference.required("type")?;
         match kind.as_str() {

@@ -125,7 +125,7 @@ async fn a_file_and_the_histories_that_used_it_outlive_each_other() {
     let file = upload(&rig.client, "report.pdf", PDF).await;
     let evicted = rig.turn(json!({"input": about(&file)}), [say("ok")]).await;
     for _ in 0..15 {
-        rig.turn(json!({"input": "x".repeat(100_000)}), [say("ok")]).await;
+        rig.turn(json!({"input": filler(100_000)}), [say("ok")]).await;
     }
     rig.client.get(&evicted.path("")).await.refused(404, "not_found");
 

@@ -80,7 +80,7 @@ async fn past_the_cap_old_histories_go_whole_and_a_replay_still_works() {
         let old = rig.turn(json!({"input": "old"}), [say("a")]).await;
         let mut active = rig.turn(json!({"input": "active"}), [say("a")]).await;
         for _ in 0..40 {
-            rig.turn(json!({"input": "x".repeat(100_000)}), [say("a")]).await;
+            rig.turn(json!({"input": filler(100_000)}), [say("a")]).await;
             active = rig.turn(json!({"previous_response_id": active.id(), "input": "more"}), [say("a")]).await;
             assert_eq!(active.thread(), "continued");
         }
@@ -112,7 +112,7 @@ async fn a_running_turn_keeps_its_parent_from_eviction_and_a_replay_needs_none()
             });
             rig.vendor_has(before + 1).await;
             for _ in 0..4 {
-                rig.turn(json!({"input": "x".repeat(100_000)}), []).await;
+                rig.turn(json!({"input": filler(100_000)}), []).await;
             }
             assert_eq!(rig.client.get(&first.path("")).await.status, if by_id { 200 } else { 404 });
             release.notify_one();

@@ -8,15 +8,14 @@ use serde_json::{Value, json};
 use super::completion::{self, ID_PREFIX, PARAGRAPH_BREAK, Style};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
+use crate::json;
 use crate::model::{Call, FinishedTurn, Item, Logprob, Message, TurnEvent};
 use crate::server::response::ErrorBody;
 
 pub(super) struct ChatEncoder {
     style: Style,
-    /// The fields that every chunk repeats. They are known from the turn's first event.
-    id: String,
-    created: u64,
-    model: String,
+    /// The JSON with which every chunk starts, up to its choices. It is known from the turn's first event.
+    opening: String,
     has_reasoned: bool,
     /// Whether the next reasoning is that of a later item or part, and so starts a paragraph.
     needs_break: bool,
@@ -29,17 +28,6 @@ pub(super) struct ChatEncoder {
     /// Those of all the messages, which go out together.
     annotations: Vec<Value>,
     calls: usize,
-}
-
-#[derive(Serialize)]
-struct Chunk<'a> {
-    id: &'a str,
-    object: &'static str,
-    created: u64,
-    model: &'a str,
-    choices: &'a [Choice<'a>],
-    #[serde(skip_serializing_if = "Option::is_none")]
-    usage: Option<Value>,
 }
 
 #[derive(Serialize)]
@@ -75,9 +63,11 @@ impl Encoder for ChatEncoder {
     fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames) {
         match event {
             TurnEvent::Started(header) => {
-                self.id = header.id.with_prefix(ID_PREFIX);
-                self.created = header.created_at;
-                self.model.clone_from(&header.settings.model);
+                let id = header.id.with_prefix(ID_PREFIX);
+                let created = header.created_at;
+                let model = json::text(&header.settings.model);
+                self.opening =
+                    format!(r#"{{"id":"{id}","object":"{CHUNK}","created":{created},"model":{model},"choices":"#);
                 self.push(Delta::Opening { role: "assistant", content: "" }, frames);
             }
             // A comment would not reset LangChain's idle timer.
@@ -91,6 +81,7 @@ impl Encoder for ChatEncoder {
                 }
             }
             TurnEvent::ReasoningPartFinished(_) => self.needs_break = true,
+            TurnEvent::TextDelta(text, []) if !self.is_refusal => self.push_plain_text(text, frames),
             TurnEvent::TextDelta(text, logprobs) => self.push_text(text, logprobs, frames),
             TurnEvent::ReasoningDelta(text) => self.push_reasoning(text, frames),
             TurnEvent::ItemFinished { item: Item::Message(message), .. } => self.finish_message(message, frames),
@@ -103,7 +94,7 @@ impl Encoder for ChatEncoder {
     }
 
     fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
-        crate::json::bytes(&completion::completion(turn, self.style))
+        json::bytes(&completion::completion(turn, self.style))
     }
 }
 
@@ -111,9 +102,7 @@ impl ChatEncoder {
     pub(super) fn new(style: Style) -> Self {
         Self {
             style,
-            id: String::new(),
-            created: 0,
-            model: String::new(),
+            opening: String::new(),
             has_reasoned: false,
             needs_break: false,
             is_refusal: false,
@@ -122,6 +111,16 @@ impl ChatEncoder {
             annotations: Vec::new(),
             calls: 0,
         }
+    }
+
+    /// Nearly every chunk is such a one, and serde would escape its keys anew each time.
+    fn push_plain_text(&self, text: &str, frames: &mut Frames) {
+        frames.push_written(CHUNK, |chunk| {
+            chunk.extend_from_slice(self.opening.as_bytes());
+            chunk.extend_from_slice(br#"[{"index":0,"delta":{"content":"#);
+            json::write(chunk, &text);
+            chunk.extend_from_slice(br#"},"finish_reason":null}]}"#);
+        });
     }
 
     fn push_text(&mut self, text: &str, tokens: &[Logprob], frames: &mut Frames) {
@@ -186,7 +185,16 @@ impl ChatEncoder {
     }
 
     fn push_chunk(&self, choices: &[Choice<'_>], usage: Option<Value>, frames: &mut Frames) {
-        let object = "chat.completion.chunk";
-        frames.push(object, &Chunk { id: &self.id, object, created: self.created, model: &self.model, choices, usage });
+        frames.push_written(CHUNK, |chunk| {
+            chunk.extend_from_slice(self.opening.as_bytes());
+            json::write(chunk, &choices);
+            if let Some(usage) = usage {
+                chunk.extend_from_slice(br#","usage":"#);
+                json::write(chunk, &usage);
+            }
+            chunk.push(b'}');
+        });
     }
 }
+
+const CHUNK: &str = "chat.completion.chunk";

@@ -1,13 +1,12 @@
 //! Parses `messages` into items. An assistant's message becomes its text and one item for each call.
 
-use serde_json::value::RawValue;
-
 use super::field_names::ChatFieldNames;
 use super::tools;
 use crate::api::common::attachment::Attachments;
 use crate::api::common::foreign;
 use crate::api::common::request::{check_item_count, speaker_name};
 use crate::config::Limits;
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::{
     Call, Content, Entry, Error, Input, Item, Message, Output, Part, RequestOptions, Role, ToolKind, quoted,
@@ -24,13 +23,13 @@ struct Parser<'a> {
 
 /// Each item has its message's index. Fields that no vendor is sent are added to `options`, so that they get a notice.
 pub(super) fn parse(
-    messages: &RawValue,
+    messages: Json<'_>,
     limits: &Limits,
     options: &mut RequestOptions,
     names: &mut ChatFieldNames,
 ) -> Result<Input, Error> {
     let mut parser = Parser { attachments: Attachments::default(), open_function_call: None, options, names };
-    let mut entries = Vec::new();
+    let mut entries = Vec::with_capacity(messages.elements().take(limits.items).count());
     fields::each(messages, |index, message| {
         for item in parser.message(index, &mut Fields::of(message)?)? {
             check_item_count(entries.len(), limits)?;
@@ -47,7 +46,7 @@ pub(super) fn parse(
 impl Parser<'_> {
     fn message(&mut self, index: usize, message: &mut Fields<'_>) -> Result<Vec<Item>, Error> {
         foreign::check_message(message)?;
-        let item = match message.required::<String>("role")?.as_str() {
+        let item = match message.required_nested("role", fields::string)?.as_ref() {
             "system" => self.said(Role::System, message)?,
             "developer" => self.said(Role::Developer, message)?,
             "user" => self.said(Role::User, message)?,
@@ -99,7 +98,7 @@ impl Parser<'_> {
         }
 
         let mut items = Vec::new();
-        if calls.is_empty() || !content.text().is_empty() {
+        if calls.is_empty() || !content.joined().is_empty() {
             items.push(Item::Message(Message::named(Role::Assistant, name, content)));
         }
         items.extend(calls.into_iter().map(Item::Call));
@@ -108,30 +107,30 @@ impl Parser<'_> {
 
     /// Reads a tool's result. One that the application forgot to serialize reads the same as one that it did.
     fn result(&mut self, message: &mut Fields<'_>) -> Result<Content, Error> {
-        let content = message.nested("content", |content| match first_part_type(content).as_deref() {
+        let content = message.nested("content", |content| match fields::first_type(content).as_deref() {
             Some("text" | "image_url" | "file") => self.content(content),
-            _ => fields::text_or_json(content).map(Content::from),
+            _ => Ok(fields::text_or_json(content).into()),
         })?;
         Ok(content.unwrap_or_else(|| String::new().into()))
     }
 
-    fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
-        if fields::is_string(content) {
+    fn content(&mut self, content: Json<'_>) -> Result<Content, Error> {
+        if content.is_string() {
             return fields::text(content).map(Content::from);
         }
-        if !fields::is_array(content) {
+        if !content.is_array() {
             return Err(Error::invalid("", "expected a string or an array of parts"));
         }
         fields::each(content, |_, part| self.part(part)).map(Content)
     }
 
-    fn part(&mut self, part: &RawValue) -> Result<Part, Error> {
+    fn part(&mut self, part: Json<'_>) -> Result<Part, Error> {
         // LangChain lets a list of parts hold plain strings.
-        if fields::is_string(part) {
+        if part.is_string() {
             return fields::text(part).map(Part::Text);
         }
         let mut part = Fields::of(part)?;
-        match part.optional::<String>("type")?.as_deref() {
+        match part.word("type")?.as_deref() {
             None | Some("text") => part.required_nested("text", fields::text).map(Part::Text),
             Some("refusal") => part.required_nested("refusal", fields::text).map(Part::Text),
             Some("image_url") => part.required_nested("image_url", |image| self.image(image)),
@@ -144,8 +143,8 @@ impl Parser<'_> {
     }
 
     /// Reads an `image_url`, which is an object, or for some clients the URL alone.
-    fn image(&mut self, image: &RawValue) -> Result<Part, Error> {
-        if fields::is_string(image) {
+    fn image(&mut self, image: Json<'_>) -> Result<Part, Error> {
+        if image.is_string() {
             return self.attachments.image_at(&fields::parse::<String>(image)?, None);
         }
         self.attachments.image(&mut Fields::of(image)?, "url")
@@ -154,17 +153,12 @@ impl Parser<'_> {
     /// Reports a field of a message as dropped, once for the request.
     fn note_dropped(&mut self, message: &mut Fields<'_>, field: &'static str) {
         if message.raw(field).is_some_and(|value| value.get() != "\"\"") && self.names.dropped.insert(field) {
-            self.options.add_foreign(&format!("messages.{field}"), RawValue::TRUE);
+            self.options.add_foreign(&format!("messages.{field}"), crate::json::raw(&true));
         }
     }
 }
 
-fn first_part_type(content: &RawValue) -> Option<String> {
-    let first = *fields::elements(content).ok()?.first()?;
-    Fields::of(first).ok()?.required("type").ok()
-}
-
-fn tool_call(call: &RawValue) -> Result<Call, Error> {
+fn tool_call(call: Json<'_>) -> Result<Call, Error> {
     let mut call = Fields::of(call)?;
     let call_id = id(&mut call, "id")?;
     let (kind, wrapper, inner) =
@@ -172,15 +166,15 @@ fn tool_call(call: &RawValue) -> Result<Call, Error> {
     Ok(Call { call_id, ..call_without_id(kind, inner).map_err(|error| error.within(wrapper))? })
 }
 
-fn function_call(call: &RawValue) -> Result<Call, Error> {
+fn function_call(call: Json<'_>) -> Result<Call, Error> {
     let call = call_without_id(ToolKind::Function, call)?;
     Ok(Call { call_id: Call::derived_id(&call.tool, &call.arguments), ..call })
 }
 
-fn call_without_id(kind: ToolKind, call: &RawValue) -> Result<Call, Error> {
+fn call_without_id(kind: ToolKind, call: Json<'_>) -> Result<Call, Error> {
     let mut call = Fields::of(call)?;
     let arguments_field = if kind == ToolKind::Custom { "input" } else { "arguments" };
-    let arguments = call.nested(arguments_field, fields::text_or_json)?.unwrap_or_default();
+    let arguments = call.raw(arguments_field).map(fields::string_or_json).unwrap_or_default();
     Ok(Call { call_id: String::new(), tool: tool_name(kind, &mut call)?, arguments, caller: None })
 }
 

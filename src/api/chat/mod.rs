@@ -34,7 +34,6 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
 }
 
 async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let parse = |body: &_| parse(body, &caller.engine().limits);
     let admitted = turn::admit(caller, http, &["stream", "stream_options"], parse).await?;
     let Admitted { parsed: (mut request, style), permit, claimed, attempt } = admitted;
     request.attempt = attempt;

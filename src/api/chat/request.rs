@@ -2,8 +2,6 @@
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use serde_json::value::RawValue;
 use serde_json::{Number, json};
 
 use super::completion::Style;
@@ -14,10 +12,11 @@ use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
+use crate::json::{Json, JsonBody};
 use crate::model::{ClientTraits, Error, Format, OptionKind, RequestOptions, TurnRequest};
 
-pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
-    let mut fields = Fields::of_body(body, limits.nesting)?;
+pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
+    let mut fields = body.fields()?;
     misplaced::check_body(&fields)?;
     let mut names = ChatFieldNames::default();
     let mut options = options(&fields, &mut names)?;
@@ -25,12 +24,12 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
 
     let is_private = fields.iter().any(|(name, value)| name == "store" && value.get() == "false");
     // Open WebUI describes its user with an object, for some models.
-    let has_user_object = fields.iter().any(|(name, value)| name == "user" && fields::is_object(value));
+    let has_user_object = fields.iter().any(|(name, value)| name == "user" && value.is_object());
     let described_user = if has_user_object { fields.nested("user", user_id)? } else { None };
     let mut settings = request::settings(&mut fields, false)?;
     settings.user = settings.user.or(described_user);
     if let Some(user) = &settings.user {
-        options.add("user", &crate::json::raw(user));
+        options.add("user", crate::json::raw(user));
     }
 
     if !fields.has("messages") && fields.has("input") {
@@ -74,7 +73,7 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
         settings,
         options,
         client,
-        inspectable_body: (!is_private).then(|| body.clone()),
+        inspectable_body: (!is_private).then(|| body.bytes.clone()),
         ..TurnRequest::default()
     };
     Ok((Box::new(request), style))
@@ -83,7 +82,7 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<(Box<TurnRequest>, 
 /// Collects the fields that are left to the backend's rules, under the engine's names.
 fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOptions, Error> {
     let mut options = RequestOptions::default();
-    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, value)) {
+    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, *value)) {
         let check = |checked: Result<(), Error>| checked.map_err(|error| error.within(name));
         let engine_name = match (name, value.get()) {
             // These are read elsewhere, or only state the default.
@@ -104,7 +103,7 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             ("reasoning_effort", _) => {
                 let effort = request::label(value).map_err(|error| error.within(name))?;
                 names.rename("reasoning", name);
-                options.add("reasoning", &crate::json::raw(&json!({"effort": effort})));
+                options.add("reasoning", crate::json::raw(&json!({"effort": effort})));
                 continue;
             }
             ("verbosity", _) => "text.verbosity",
@@ -119,17 +118,17 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
                 name
             }
             ("web_search_options", _) => {
-                options.add_as(OptionKind::HostedTool, name, value);
+                options.add_as(OptionKind::HostedTool, name, value.to_raw());
                 continue;
             }
             _ if SAME_NAME.contains(&name) => name,
             _ => {
-                options.add_foreign(name, value);
+                options.add_foreign(name, value.to_raw());
                 continue;
             }
         };
         names.rename(engine_name, name);
-        options.add(engine_name, value);
+        options.add(engine_name, value.to_raw());
     }
     Ok(options)
 }
@@ -149,7 +148,7 @@ fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<(), Error> {
     Ok(())
 }
 
-fn user_id(user: &RawValue) -> Result<String, Error> {
+fn user_id(user: Json<'_>) -> Result<String, Error> {
     Fields::of(user)?.required_nested("id", request::label)
 }
 

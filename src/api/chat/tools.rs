@@ -1,10 +1,10 @@
 //! Reads `tools` and `tool_choice`, or the legacy `functions` and `function_call`.
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::field_names::ChatFieldNames;
 use crate::api::common::request::{allowed_tools, tool_mode};
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::{Blob, Error, ErrorKind, ToolChoice, ToolKind, ToolName, quoted};
 use crate::tools::tool_name;
@@ -21,8 +21,9 @@ pub(super) fn parse(body: &mut Fields<'_>, names: &mut ChatFieldNames) -> Result
     let tools =
         body.nested("tools", |tools| fields::each(tools, |_, tool| unwrap_tool(tool, names)))?.unwrap_or_default();
     // A legacy function is written as the engine's lists have it.
-    let functions =
-        body.nested("functions", |list| fields::each(list, |_, function| Ok(function.to_owned())))?.unwrap_or_default();
+    let functions = body
+        .nested("functions", |list| fields::each(list, |_, function| Ok(function.get().to_owned())))?
+        .unwrap_or_default();
     let is_legacy = !functions.is_empty();
     if is_legacy && !tools.is_empty() {
         return Err(Error::new(ErrorKind::MutuallyExclusive, "send this or tools, not both").at("functions"));
@@ -34,12 +35,16 @@ pub(super) fn parse(body: &mut Fields<'_>, names: &mut ChatFieldNames) -> Result
 
     let legacy_choice = body.nested("function_call", function_choice)?;
     let choice = body.nested("tool_choice", tool_choice)?.or(legacy_choice).unwrap_or_default();
-    Ok(DeclaredTools { tools: (!list.is_empty()).then(|| Blob::new(crate::json::bytes(&list))), choice, is_legacy })
+    Ok(DeclaredTools {
+        tools: (!list.is_empty()).then(|| Blob::new(format!("[{}]", list.join(",")))),
+        choice,
+        is_legacy,
+    })
 }
 
 /// Reads the `type` of a tool, a call or a choice, and takes the object under the field of that name.
-pub(super) fn unwrap<'a>(outer: &mut Fields<'a>) -> Result<Option<(ToolKind, &'static str, &'a RawValue)>, Error> {
-    let (kind, wrapper) = match outer.optional::<String>("type")?.as_deref() {
+pub(super) fn unwrap<'a>(outer: &mut Fields<'a>) -> Result<Option<(ToolKind, &'static str, Json<'a>)>, Error> {
+    let (kind, wrapper) = match outer.word("type")?.as_deref() {
         None | Some("function") => (ToolKind::Function, "function"),
         Some("custom") => (ToolKind::Custom, "custom"),
         Some(_) => return Ok(None),
@@ -48,58 +53,58 @@ pub(super) fn unwrap<'a>(outer: &mut Fields<'a>) -> Result<Option<(ToolKind, &'s
     Ok(Some((kind, wrapper, inner)))
 }
 
-/// Converts one tool to the form of the engine's lists.
-fn unwrap_tool(tool: &RawValue, names: &mut ChatFieldNames) -> Result<Box<RawValue>, Error> {
+/// Writes one tool in the form of the engine's lists.
+fn unwrap_tool(tool: Json<'_>, names: &mut ChatFieldNames) -> Result<String, Error> {
     let Some((kind, wrapper, inner)) = unwrap(&mut Fields::of(tool)?)? else {
         // Other servers have hosted tools here, and the engine decides what becomes of them.
         names.tool_wrappers.push("");
-        return Ok(tool.to_owned());
+        return Ok(tool.get().to_owned());
     };
     names.tool_wrappers.push(wrapper);
     let converted = Fields::of(inner)
-        .and_then(|fields| if kind == ToolKind::Custom { custom_tool(fields) } else { function(&fields) });
+        .and_then(|fields| if kind == ToolKind::Custom { custom_tool(fields) } else { Ok(function(fields)) });
     converted.map_err(|error| error.within(wrapper))
 }
 
 /// Keeps the fields of a function as they were written. Some clients add others, such as a `type` of their own.
-fn function(function: &Fields<'_>) -> Result<Box<RawValue>, Error> {
-    let known = function.iter().filter(|(name, _)| matches!(*name, "name" | "description" | "parameters" | "strict"));
-    let mut known: indexmap::IndexMap<&str, &RawValue> = known.collect();
-    // In this API a tool is not strict unless it says so, and in Responses it is.
-    if known.get("strict").is_none_or(|strict| strict.get() == "null") {
-        known.insert("strict", RawValue::FALSE);
+fn function(mut function: Fields<'_>) -> String {
+    let mut pieces = vec!["{"];
+    for name in ["name", "description", "parameters"] {
+        pieces.extend(function.raw(name).into_iter().flat_map(|value| ["\"", name, "\":", value.get(), ","]));
     }
-    Ok(crate::json::raw(&known))
+    // In this API a tool is not strict unless it says so, and in Responses it is.
+    pieces.extend(["\"strict\":", function.raw("strict").map_or("false", Json::get), "}"]);
+    pieces.concat()
 }
 
-fn custom_tool(mut tool: Fields<'_>) -> Result<Box<RawValue>, Error> {
+fn custom_tool(mut tool: Fields<'_>) -> Result<String, Error> {
     let grammar = tool.nested("format", custom_format)?.flatten();
     let name: String = tool.required("name")?;
     let description: Option<String> = tool.optional("description")?;
-    Ok(crate::json::raw(&json!({"type": "custom", "name": name, "description": description, "format": grammar})))
+    Ok(crate::json::text(&json!({"type": "custom", "name": name, "description": description, "format": grammar})))
 }
 
-fn custom_format(format: &RawValue) -> Result<Option<Value>, Error> {
+fn custom_format(format: Json<'_>) -> Result<Option<Value>, Error> {
     let mut format = Fields::of(format)?;
-    match format.optional::<String>("type")?.as_deref() {
+    match format.word("type")?.as_deref() {
         None | Some("text") => format.nested("grammar", grammar),
         Some(_) => format.required_nested("grammar", grammar).map(Some),
     }
 }
 
-fn grammar(grammar: &RawValue) -> Result<Value, Error> {
+fn grammar(grammar: Json<'_>) -> Result<Value, Error> {
     let mut grammar = Fields::of(grammar)?;
     Ok(
         json!({"syntax": grammar.required::<String>("syntax")?, "definition": grammar.required::<String>("definition")?}),
     )
 }
 
-fn tool_choice(choice: &RawValue) -> Result<ToolChoice, Error> {
-    if fields::is_string(choice) {
+fn tool_choice(choice: Json<'_>) -> Result<ToolChoice, Error> {
+    if choice.is_string() {
         return tool_mode(choice);
     }
     let mut fields = Fields::of(choice)?;
-    let kind = fields.optional::<String>("type")?.unwrap_or_default();
+    let kind = fields.word("type")?.unwrap_or_default();
     if kind == "allowed_tools" {
         return fields
             .required_nested("allowed_tools", |allowed| allowed_tools(&mut Fields::of(allowed)?, chosen_tool));
@@ -110,14 +115,14 @@ fn tool_choice(choice: &RawValue) -> Result<ToolChoice, Error> {
 }
 
 /// Reads the name of the tool that a choice mentions. Returns `None` for a hosted tool.
-fn chosen_tool(tool: &RawValue) -> Result<Option<ToolName>, Error> {
+fn chosen_tool(tool: Json<'_>) -> Result<Option<ToolName>, Error> {
     let Some((kind, wrapper, inner)) = unwrap(&mut Fields::of(tool)?)? else { return Ok(None) };
     let name = Fields::of(inner).and_then(|mut inner| tool_name(kind, &mut inner));
     name.map(Some).map_err(|error| error.within(wrapper))
 }
 
-fn function_choice(choice: &RawValue) -> Result<ToolChoice, Error> {
-    if fields::is_string(choice) {
+fn function_choice(choice: Json<'_>) -> Result<ToolChoice, Error> {
+    if choice.is_string() {
         return tool_mode(choice);
     }
     tool_name(ToolKind::Function, &mut Fields::of(choice)?).map(ToolChoice::Named)

@@ -1,9 +1,8 @@
 //! Fields of another API that change what a request means. Other unknown fields are dropped with a notice.
 
-use serde_json::value::RawValue;
-
 use super::misplaced;
 use super::request::is_default;
+use crate::json::Json;
 use crate::json::fields::Fields;
 use crate::model::{Error, ErrorKind};
 
@@ -29,7 +28,7 @@ pub(in crate::api) fn check_message(message: &Fields<'_>) -> Result<(), Error> {
 }
 
 pub(in crate::api) fn check(object: &Fields<'_>, foreign: &ForeignFields) -> Result<(), Error> {
-    for (name, value) in object.iter() {
+    for (name, value) in object.iter().filter(|(name, _)| !is_usual(name)) {
         let Some((_, way_out)) = foreign.iter().find(|(names, _)| names.contains(&name)) else { continue };
         if !asks_for_nothing(name, value) {
             let message = format!("the bridge cannot honour this field here; {way_out}");
@@ -39,14 +38,19 @@ pub(in crate::api) fn check(object: &Fields<'_>, foreign: &ForeignFields) -> Res
     Ok(())
 }
 
-fn asks_for_nothing(name: &str, value: &RawValue) -> bool {
+/// Saves the search for the fields that nearly every message has.
+fn is_usual(name: &str) -> bool {
+    matches!(name, "role" | "content" | "type" | "id" | "status" | "tool_call_id" | "annotations")
+}
+
+fn asks_for_nothing(name: &str, value: Json<'_>) -> bool {
     let compact: String = value.get().chars().filter(|c| !c.is_whitespace()).take(16).collect();
     let is_empty = matches!(compact.as_str(), "[]" | "{}" | "false") || value.get() == "\"\"";
-    let is_usual = matches!(
+    let is_neutral = matches!(
         (name, compact.as_str()),
         ("n", "1") | ("logprobs", "0") | ("modalities", r#"["text"]"#) | ("function_call", r#""auto""#)
     );
-    is_empty || is_usual || is_default(name, value)
+    is_empty || is_neutral || is_default(name, value)
 }
 
 const OTHER_SERVERS: &ForeignFields = &[

@@ -1,6 +1,6 @@
 //! Finds a restriction on retrieval that stands outside `maiagent`. Dropped as an unknown field, it would show too much.
 
-use crate::json::fields::{self, Fields};
+use crate::json::fields::Fields;
 use crate::model::{Error, shortened};
 
 /// Refuses a body with such a field at its top, or inside an object such as `extra_body` or a misspelt `maiagent`.
@@ -9,7 +9,7 @@ pub(in crate::api) fn check_body(body: &Fields<'_>) -> Result<(), Error> {
         if is_restriction(name) || is_spelling_of(name, "sender") {
             return Err(misplaced(name));
         }
-        if fields::is_object(value)
+        if value.is_object()
             && let Ok(object) = Fields::of(value)
         {
             check_nested(&object).map_err(|error| error.within(shortened(name, 64)))?;
@@ -21,7 +21,7 @@ pub(in crate::api) fn check_body(body: &Fields<'_>) -> Result<(), Error> {
 /// Refuses an object with a restriction among its fields. A string of the same name may be an application's own tag.
 pub(super) fn check_nested(object: &Fields<'_>) -> Result<(), Error> {
     for (name, value) in object.iter() {
-        let is_structured = fields::is_object(value) || fields::is_array(value);
+        let is_structured = value.is_object() || value.is_array();
         let is_json_text = name == "maiagent" && value.get().starts_with("\"{");
         if is_spelling_of(name, "querymetadata") || is_json_text || (is_structured && is_restriction(name)) {
             return Err(misplaced(name));

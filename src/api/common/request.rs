@@ -1,9 +1,9 @@
 //! The request fields that both APIs write alike.
 
-use serde_json::value::RawValue;
 use serde_json::{Map, Value};
 
 use crate::config::Limits;
+use crate::json::Json;
 use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
 use crate::model::{Blob, Error, Format, RequestOptions, Settings, ToolChoice, ToolName, quoted};
 use crate::tools::ToolList;
@@ -31,15 +31,15 @@ pub(in crate::api) fn settings(body: &mut Fields<'_>, store: bool) -> Result<Set
 pub(in crate::api) fn stop(body: &mut Fields<'_>, options: &mut RequestOptions) -> Result<Vec<String>, Error> {
     let sequences = body.nested("stop", stop_sequences)?.unwrap_or_default();
     if !sequences.is_empty() {
-        options.add("stop", &crate::json::raw(&sequences));
+        options.add("stop", crate::json::raw(&sequences));
     }
     Ok(sequences)
 }
 
 /// Reads one string or a list. An empty string would end every answer at once, and is left out.
-fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
+fn stop_sequences(stop: Json<'_>) -> Result<Vec<String>, Error> {
     let mut sequences =
-        if fields::is_string(stop) { vec![label(stop)?] } else { fields::each(stop, |_, sequence| label(sequence))? };
+        if stop.is_string() { vec![label(stop)?] } else { fields::each(stop, |_, sequence| label(sequence))? };
     sequences.retain(|sequence| !sequence.is_empty());
     if sequences.len() > MAX_STOP_SEQUENCES {
         return Err(Error::invalid("", format!("at most {MAX_STOP_SEQUENCES} sequences may be given")));
@@ -48,7 +48,7 @@ fn stop_sequences(stop: &RawValue) -> Result<Vec<String>, Error> {
 }
 
 /// Whether an option only states what would happen without it.
-pub(in crate::api) fn is_default(name: &str, value: &RawValue) -> bool {
+pub(in crate::api) fn is_default(name: &str, value: Json<'_>) -> bool {
     matches!(
         (name, value.get()),
         ("tool_choice" | "service_tier", "\"auto\"")
@@ -62,7 +62,7 @@ pub(in crate::api) fn is_default(name: &str, value: &RawValue) -> bool {
 }
 
 /// Reads a short string that is echoed, stored and perhaps logged.
-pub(in crate::api) fn label(value: &RawValue) -> Result<String, Error> {
+pub(in crate::api) fn label(value: Json<'_>) -> Result<String, Error> {
     let label: String = fields::parse(value)?;
     if label.len() > MAX_LABEL_BYTES {
         return Err(Error::invalid("", format!("{} bytes; the limit is {MAX_LABEL_BYTES}", label.len())));
@@ -77,7 +77,7 @@ pub(in crate::api) fn speaker_name(message: &mut Fields<'_>) -> Result<Option<St
     Ok((!name.is_empty()).then(|| name.to_owned()))
 }
 
-pub(in crate::api) fn metadata(metadata: &RawValue) -> Result<Map<String, Value>, Error> {
+pub(in crate::api) fn metadata(metadata: Json<'_>) -> Result<Map<String, Value>, Error> {
     let metadata = fields::small_object(metadata, MAX_OBJECT_BYTES)?;
     match metadata.iter().find(|(_, value)| value.is_object() || value.is_array()) {
         Some((key, _)) => Err(Error::invalid("", format!("the value of {} must be a string", quoted(key)))),
@@ -94,7 +94,7 @@ pub(in crate::api) fn check_item_count(count: usize, limits: &Limits) -> Result<
 }
 
 /// Reads a `tool_choice` that is one word.
-pub(in crate::api) fn tool_mode(mode: &RawValue) -> Result<ToolChoice, Error> {
+pub(in crate::api) fn tool_mode(mode: Json<'_>) -> Result<ToolChoice, Error> {
     match fields::parse::<String>(mode)?.as_str() {
         "auto" => Ok(ToolChoice::Auto),
         "none" => Ok(ToolChoice::None),
@@ -106,7 +106,7 @@ pub(in crate::api) fn tool_mode(mode: &RawValue) -> Result<ToolChoice, Error> {
 /// Reads the `mode` and `tools` of an `allowed_tools` choice. `name_of` gives `None` for a hosted tool.
 pub(in crate::api) fn allowed_tools(
     choice: &mut Fields<'_>,
-    name_of: fn(&RawValue) -> Result<Option<ToolName>, Error>,
+    name_of: fn(Json<'_>) -> Result<Option<ToolName>, Error>,
 ) -> Result<ToolChoice, Error> {
     let mut tools = Vec::new();
     let mut hosted = Vec::new();
@@ -128,13 +128,13 @@ pub(in crate::api) fn allowed_tools(
 }
 
 /// Reads a choice's mention of a hosted tool, which is passed on as it is.
-pub(in crate::api) fn hosted_tool(tool: &RawValue) -> Result<Value, Error> {
+pub(in crate::api) fn hosted_tool(tool: Json<'_>) -> Result<Value, Error> {
     fields::small_object(tool, 1024).map(Value::Object)
 }
 
 /// Reads a format. The two APIs keep a schema's fields in different places, where `read_schema` finds them.
 pub(in crate::api) fn format(
-    format: &RawValue,
+    format: Json<'_>,
     read_schema: fn(&mut Fields<'_>) -> Result<Format, Error>,
 ) -> Result<Format, Error> {
     let mut format = Fields::of(format)?;

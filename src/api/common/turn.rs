@@ -2,14 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use bytes::Bytes;
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use super::Encoder;
 use super::sinks::{self, with_facts};
 use super::sse::Frames;
+use crate::config::Limits;
 use crate::engine;
+use crate::json::JsonBody;
 use crate::model::{Attempt, Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest, now_millis};
 use crate::observe::Direction;
 use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
@@ -32,7 +33,7 @@ pub(in crate::api) async fn admit<T>(
     caller: &Caller,
     request: HttpRequest,
     delivery_fields: &[&str],
-    parse: impl FnOnce(&Bytes) -> Result<T, Error>,
+    parse: fn(&JsonBody<'_>, &Limits) -> Result<T, Error>,
 ) -> Result<Admitted<T>, Error> {
     let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
     // OpenAI's and Anthropic's SDKs count their own retries here.
@@ -41,7 +42,7 @@ pub(in crate::api) async fn admit<T>(
     let admitted = async {
         let (body, permit) = caller.read_turn(request).await?;
         received = Some(body.clone());
-        let parsed = parse(&body)?;
+        let parsed = caller.parse_json(body.clone(), parse).await?;
         let digest = || {
             let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
             in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]))

@@ -1,9 +1,13 @@
 //! Background responses. A job's log holds its stream exactly as it is sent, so following one is copying from the log.
 
+use std::pin::pin;
+use std::time::Duration;
+
 use bytes::Bytes;
 use memchr::memmem;
 use serde_json::{Value, json};
 use tokio::sync::mpsc;
+use tokio::time::timeout;
 
 use super::encoder::ResponsesEncoder;
 use super::event::{Event, Payload, stopped_error, stream_error};
@@ -102,7 +106,7 @@ async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::
     let mut log = services.read_log(id);
     let mut next_event = 0;
     loop {
-        let part = match log.next().await? {
+        let part = match with_comments(log.next(), caller.engine().pacing.heartbeat, chunks).await? {
             Some(part) => part,
             None => missing_ending(&response_object(&services.status(id).await?), next_event).into(),
         };
@@ -118,6 +122,17 @@ async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::
         let has_left = chunks.send(part.slice(skipped_bytes..)).await.is_err();
         if has_left || part.ends_with(END_OF_LOG) {
             return Ok(());
+        }
+    }
+}
+
+/// Keeps a stream open while it waits. A job writes heartbeats only for the readers at its own replica.
+async fn with_comments<T>(wait: impl Future<Output = T>, heartbeat: Duration, chunks: &mpsc::Sender<Bytes>) -> T {
+    let mut wait = pin!(wait);
+    loop {
+        match timeout(heartbeat * 3 / 2, &mut wait).await {
+            Ok(output) => return output,
+            Err(_) => _ = chunks.try_send(Bytes::from_static(b": waiting\n")),
         }
     }
 }

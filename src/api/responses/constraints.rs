@@ -1,15 +1,15 @@
 //! Reads and echoes the two request fields that constrain a reply: `tool_choice` and `text.format`.
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use crate::api::common::request::{allowed_tools, hosted_tool, tool_mode};
-use crate::json::fields::{self, Fields};
+use crate::json::Json;
+use crate::json::fields::Fields;
 use crate::model::{Error, Format, ToolChoice, ToolKind, ToolName};
 use crate::tools::tool_name;
 
-pub(super) fn tool_choice(choice: &RawValue) -> Result<ToolChoice, Error> {
-    if fields::is_string(choice) {
+pub(super) fn tool_choice(choice: Json<'_>) -> Result<ToolChoice, Error> {
+    if choice.is_string() {
         return tool_mode(choice);
     }
     let mut fields = Fields::of(choice)?;
@@ -23,7 +23,7 @@ pub(super) fn tool_choice(choice: &RawValue) -> Result<ToolChoice, Error> {
 }
 
 /// Reads the name of the tool that a choice mentions. Returns `None` for a hosted tool.
-fn chosen_tool(tool: &RawValue) -> Result<Option<ToolName>, Error> {
+fn chosen_tool(tool: Json<'_>) -> Result<Option<ToolName>, Error> {
     let mut tool = Fields::of(tool)?;
     let kind = match tool.required::<String>("type")?.as_str() {
         "function" => ToolKind::Function,

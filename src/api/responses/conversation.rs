@@ -2,9 +2,7 @@
 
 use std::collections::HashMap;
 
-use bytes::Bytes;
 use hyper::Method;
-use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
 use super::{input, listing};
@@ -13,6 +11,7 @@ use crate::api::common::request;
 use crate::api::no_route;
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
+use crate::json::{Json, JsonBody};
 use crate::model::Error;
 use crate::server::response::{self, method_not_allowed};
 use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
@@ -34,19 +33,21 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
     let unknown_route = no_route(&request);
     // A new conversation may name an end user, who may be erased while its body is on its way.
     let erasures = if path.is_empty() { caller.engine().store.erasure_count(caller.tenant()).await? } else { 0 };
-    let body = if method == Method::POST { caller.read_json(request).await? } else { Bytes::new() };
-    let parse_body = || ConversationBody::parse(&body, &caller.engine().limits);
+    let parse_body = async || match caller.read_body(request).await? {
+        body if body.is_empty() => Ok(ConversationBody::default()),
+        body => caller.parse_json(body, ConversationBody::parse).await,
+    };
 
     let answer = match (path, method) {
         ([], Method::POST) => {
-            let ConversationBody { metadata, items, end_users } = parse_body()?;
+            let ConversationBody { metadata, items, end_users } = parse_body().await?;
             let end_users = EndUsers::new(end_users, erasures);
             object(&services.create_conversation(metadata, items.unwrap_or_default(), &end_users).await?)
         }
         ([], _) => return Ok(method_not_allowed("POST")),
 
         ([id], Method::GET) => object(&services.conversation(id).await?),
-        ([id], Method::POST) => object(&services.update_conversation(id, parse_body()?.metadata).await?),
+        ([id], Method::POST) => object(&services.update_conversation(id, parse_body().await?.metadata).await?),
         ([id], Method::DELETE) => {
             services.delete_conversation(id).await?;
             json!({"id": id, "object": "conversation.deleted", "deleted": true})
@@ -55,7 +56,7 @@ async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<
 
         ([id, "items"], Method::GET) => listing::page(&services.conversation_items(id, &paging(&uri)?).await?),
         ([id, "items"], Method::POST) => {
-            let ConversationBody { items, end_users, .. } = parse_body()?;
+            let ConversationBody { items, end_users, .. } = parse_body().await?;
             if !end_users.is_empty() {
                 let message = "items cannot have an end user; name one when you create the conversation, or in a turn";
                 return Err(Error::invalid("user", message));
@@ -89,11 +90,8 @@ pub(crate) struct ConversationBody {
 }
 
 impl ConversationBody {
-    pub(crate) fn parse(body: &[u8], limits: &Limits) -> Result<Self, Error> {
-        if body.is_empty() {
-            return Ok(Self::default());
-        }
-        let mut body = Fields::of_body(body, limits.nesting)?;
+    pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<Self, Error> {
+        let mut body = body.fields()?;
         let items = body.nested("items", |items| new_items(items, limits))?;
         let metadata = body.nested("metadata", request::metadata)?.unwrap_or_default();
         let ids = [body.optional::<String>("user")?, body.optional("safety_identifier")?];
@@ -102,7 +100,7 @@ impl ConversationBody {
     }
 }
 
-fn new_items(items: &RawValue, limits: &Limits) -> Result<NewItems, Error> {
+fn new_items(items: Json<'_>, limits: &Limits) -> Result<NewItems, Error> {
     let given_ids = fields::each(items, |_, item| Fields::of(item)?.optional::<String>("id"))?;
     let ids: HashMap<usize, String> =
         given_ids.into_iter().enumerate().filter_map(|(index, id)| Some((index, id?))).collect();

@@ -7,6 +7,7 @@ use super::output::{ItemStatus, MessagePart, OutputItem, SummaryPart};
 use super::response::{self, Response, Status};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
+use crate::json;
 use crate::model::{
     Call, Error, FinishedTurn, Item, Message, ServerItemKind, Settings, ToolKind, TurnEvent, TurnHeader,
 };
@@ -18,6 +19,8 @@ pub(super) struct ResponsesEncoder {
     next_number: u64,
     /// Where the deltas of the open item go.
     place: EventTarget,
+    /// The same as JSON members, once a delta has needed them.
+    written_place: Option<String>,
     /// Reasoning may have no text, so its part is announced with its first delta.
     has_summary_part: bool,
     /// Whether the open item is a refusal, whose deltas have another name.
@@ -32,11 +35,14 @@ struct Emitter<'a> {
 
 impl Encoder for ResponsesEncoder {
     fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames) {
-        self.encode_with(event, &mut |event| frames.push_named(event.kind, event));
+        match event {
+            TurnEvent::TextDelta(text, []) if !self.is_refusal => self.push_plain_text(text, frames),
+            _ => self.encode_with(event, &mut |event| frames.push_named(event.kind, event)),
+        }
     }
 
     fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
-        crate::json::bytes(&Response::of(turn))
+        json::bytes(&Response::of(turn))
     }
 }
 
@@ -49,10 +55,28 @@ impl ResponsesEncoder {
     pub(super) fn encode_brief_heartbeat(&mut self, frames: &mut Frames) {
         let Some(whole) = self.header.clone() else { return };
         let settings = Settings { echo: Default::default(), ..whole.settings.clone() };
-        let no_tools = crate::json::raw(&[(); 0]).into();
+        let no_tools = json::raw(&[(); 0]).into();
         self.header = Some(Arc::new(TurnHeader { instructions: None, tools: no_tools, settings, ..*whole }));
         self.encode(TurnEvent::Heartbeat, frames);
         self.header = Some(whole);
+    }
+
+    /// Nearly every event is such a one, and serde would write its keys and its place anew each time.
+    fn push_plain_text(&mut self, text: &str, frames: &mut Frames) {
+        const KIND: &str = "response.output_text.delta";
+        let place =
+            self.written_place.get_or_insert_with(|| json::text(&self.place).trim_matches(['{', '}']).to_owned());
+        frames.name_next(KIND);
+        frames.push_written(KIND, |event| {
+            event.extend_from_slice(br#"{"type":"response.output_text.delta","sequence_number":"#);
+            json::write(event, &self.next_number);
+            event.push(b',');
+            event.extend_from_slice(place.as_bytes());
+            event.extend_from_slice(br#","delta":"#);
+            json::write(event, &text);
+            event.extend_from_slice(br#","logprobs":[]}"#);
+        });
+        self.next_number += 1;
     }
 
     /// Calls `write` with each Responses event that stands for the turn's event.
@@ -78,6 +102,7 @@ impl ResponsesEncoder {
             TurnEvent::Heartbeat => emitter.status(&in_progress),
             TurnEvent::ItemStarted { index, item } => {
                 self.place = emitter.start_item(OutputItem::new(header.id, index, item, ItemStatus::InProgress), index);
+                self.written_place = None;
                 self.has_summary_part = false;
                 self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
             }
@@ -254,6 +279,6 @@ impl Encoder for CompactionEncoder {
     fn encode(&mut self, _: TurnEvent<'_>, _: &mut Frames) {}
 
     fn body(&self, turn: &FinishedTurn) -> Vec<u8> {
-        crate::json::bytes(&response::compaction(turn))
+        json::bytes(&response::compaction(turn))
     }
 }

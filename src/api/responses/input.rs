@@ -1,16 +1,15 @@
 //! Parses the `input` field, in every form that clients send it.
 
-use serde_json::value::RawValue;
-
 use super::server_items;
 use crate::api::common::attachment::Attachments;
 use crate::api::common::foreign::{self, ForeignFields};
 use crate::api::common::request::{self, check_item_count, speaker_name};
 use crate::config::Limits;
+use crate::json::Json;
 use crate::json::fields::{self, Fields, MAX_OBJECT_BYTES};
 use crate::model::{
     Blob, Call, ConfigurationUpdate, Content, Entry, Error, Hosted, Input, Item, Message, Output, Part, Reasoning,
-    Role, ToolKind, ToolName, TurnId, quoted,
+    Role, Text, ToolKind, ToolName, TurnId, quoted,
 };
 use crate::tools::{ToolList, tool_name};
 
@@ -28,12 +27,13 @@ struct Parser {
     last_bare_part: Option<usize>,
 }
 
-pub(super) fn parse(input: &RawValue, limits: &Limits) -> Result<ParsedInput, Error> {
+pub(super) fn parse(input: Json<'_>, limits: &Limits) -> Result<ParsedInput, Error> {
     let mut parser = Parser::default();
-    if fields::is_string(input) {
+    if input.is_string() {
         let message = Message::new(Role::User, fields::text(input)?.into());
         parser.parsed.input.entries.push((0, Entry::Item(Item::Message(message))));
-    } else if fields::is_array(input) {
+    } else if input.is_array() {
+        parser.parsed.input.entries.reserve(input.elements().take(limits.items).count());
         fields::each(input, |index, item| {
             check_item_count(index, limits)?;
             if let Some(entry) = parser.entry(index, item)? {
@@ -50,9 +50,9 @@ pub(super) fn parse(input: &RawValue, limits: &Limits) -> Result<ParsedInput, Er
 
 impl Parser {
     /// Returns `None` for an item that is no part of the transcript.
-    fn entry(&mut self, index: usize, json: &RawValue) -> Result<Option<Entry>, Error> {
+    fn entry(&mut self, index: usize, json: Json<'_>) -> Result<Option<Entry>, Error> {
         let mut item = Fields::of(json)?;
-        let kind = item.optional::<String>("type")?;
+        let kind = item.word("type")?;
         let is_bare_id = item.iter().map(|(name, _)| name).eq(["id"]);
         let default_kind = if is_bare_id { "item_reference" } else { "message" };
         let item = match kind.as_deref().unwrap_or(default_kind) {
@@ -85,7 +85,7 @@ impl Parser {
             "tool_search_call" if is_client_search(&item) => Item::Call(Call {
                 call_id: call_id(&mut item)?,
                 tool: ToolName::search(),
-                arguments: item.raw("arguments").map_or("{}", RawValue::get).to_owned(),
+                arguments: item.raw("arguments").map_or("{}", Json::get).to_owned(),
                 caller: None,
             }),
             // The vendor has searched the request's own tools, so it brings no new one.
@@ -129,7 +129,7 @@ impl Parser {
     }
 
     /// Reads a content part that stands outside any message. Those in a row make one message of the user.
-    fn bare_part(&mut self, index: usize, json: &RawValue) -> Result<Option<Entry>, Error> {
+    fn bare_part(&mut self, index: usize, json: Json<'_>) -> Result<Option<Entry>, Error> {
         let mut fields = Fields::of(json)?;
         if fields.optional::<Role>("role")?.is_some_and(|role| role != Role::User) {
             return Err(Error::invalid("role", "a part has no role; put it in the `content` of a message"));
@@ -170,22 +170,22 @@ impl Parser {
     }
 
     /// Reads a tool's output. A result that the application forgot to serialize reads the same as one that it did.
-    fn output(&mut self, output: &RawValue) -> Result<Content, Error> {
-        if is_list_of_parts(output) { self.content(output) } else { fields::text_or_json(output).map(Content::from) }
+    fn output(&mut self, output: Json<'_>) -> Result<Content, Error> {
+        if is_list_of_parts(output) { self.content(output) } else { Ok(fields::text_or_json(output).into()) }
     }
 
-    fn content(&mut self, content: &RawValue) -> Result<Content, Error> {
-        if fields::is_string(content) {
+    fn content(&mut self, content: Json<'_>) -> Result<Content, Error> {
+        if content.is_string() {
             return fields::text(content).map(Content::from);
         }
-        if !fields::is_array(content) {
+        if !content.is_array() {
             return Err(Error::invalid("", "expected a string or an array of parts"));
         }
         fields::each(content, |_, part| self.part(&mut Fields::of(part)?)).map(Content)
     }
 
     fn part(&mut self, part: &mut Fields<'_>) -> Result<Part, Error> {
-        match part.optional::<String>("type")?.as_deref() {
+        match part.word("type")?.as_deref() {
             None | Some("input_text" | "output_text" | "text") => {
                 part.required_nested("text", fields::text).map(Part::Text)
             }
@@ -209,9 +209,9 @@ impl Parser {
 }
 
 /// Keeps an item that only a vendor can know. Most backends leave it out, so one that holds somebody's words is refused.
-fn hosted(kind: &str, json: &RawValue) -> Result<Item, Error> {
+fn hosted(kind: &str, json: Json<'_>) -> Result<Item, Error> {
     let fields = Fields::of(json)?;
-    let hosted = Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_owned())).collect());
+    let hosted = Hosted(fields.iter().map(|(name, value)| (name.to_owned(), value.to_raw())).collect());
     let is_part = kind.starts_with("input_") || matches!(kind, "output_text" | "refusal");
     // What a vendor has made has an id, and no role but the assistant's.
     let is_vendors = fields.has("id") && matches!(hosted.text("role"), "" | "assistant");
@@ -223,37 +223,32 @@ fn hosted(kind: &str, json: &RawValue) -> Result<Item, Error> {
     Ok(Item::Hosted(hosted))
 }
 
-fn is_list_of_parts(output: &RawValue) -> bool {
-    let first_type = || {
-        let first = *fields::elements(output).ok()?.first()?;
-        Fields::of(first).ok()?.required::<String>("type").ok()
-    };
-    first_type().is_some_and(|kind| {
-        kind.starts_with("input_") || matches!(kind.as_str(), "output_text" | "text" | "encrypted_content")
+fn is_list_of_parts(output: Json<'_>) -> bool {
+    fields::first_type(output).is_some_and(|kind| {
+        kind.starts_with("input_") || matches!(kind.as_ref(), "output_text" | "text" | "encrypted_content")
     })
 }
 
 fn user_message_under(heading: String, mut content: Content) -> Item {
-    content.0.insert(0, Part::Text(heading));
+    content.0.insert(0, Part::Text(heading.into()));
     Item::Message(Message::new(Role::User, content))
 }
 
 /// Reads an `encrypted_content` part. Codex puts plain text there, unless a model of OpenAI's wrote it.
-fn readable_text(text: &RawValue) -> Result<String, Error> {
+fn readable_text(text: Json<'_>) -> Result<Text, Error> {
     if is_ciphertext(text) {
         return Err(Error::unsupported("", "only OpenAI can read this; send it as input_text"));
     }
     fields::text(text)
 }
 
-fn has_ciphertext(message: &RawValue) -> bool {
-    let field = |object, name| Fields::of(object).ok()?.raw(name);
-    let parts = field(message, "content").and_then(|content| fields::elements(content).ok());
-    parts.into_iter().flatten().filter_map(|part| field(part, "encrypted_content")).any(is_ciphertext)
+fn has_ciphertext(message: Json<'_>) -> bool {
+    let parts = message.member("content").into_iter().flat_map(Json::elements);
+    parts.filter_map(|part| part.member("encrypted_content")).any(is_ciphertext)
 }
 
 /// OpenAI's tokens start with a version byte and a timestamp, which come out as these letters in base64.
-fn is_ciphertext(text: &RawValue) -> bool {
+fn is_ciphertext(text: Json<'_>) -> bool {
     text.get().starts_with("\"gAAAAA")
 }
 
@@ -264,7 +259,7 @@ fn configuration_update(item: &mut Fields<'_>) -> Result<ConfigurationUpdate, Er
     let format = item.nested("text", |text| {
         Fields::of(text)?.nested("format", |format| request::format(format, request::schema_format))
     })?;
-    Ok(ConfigurationUpdate { tools: item.raw("tools").map(RawValue::to_owned), reasoning, format: format.flatten() })
+    Ok(ConfigurationUpdate { tools: item.raw("tools").map(Json::to_raw), reasoning, format: format.flatten() })
 }
 
 fn compaction(item: &mut Fields<'_>) -> Result<Entry, Error> {
@@ -273,14 +268,14 @@ fn compaction(item: &mut Fields<'_>) -> Result<Entry, Error> {
 
 /// Reads which turn of ours made an item, if the client kept its id.
 fn origin(item: &mut Fields<'_>) -> Result<Option<TurnId>, Error> {
-    Ok(item.optional::<String>("id")?.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn))
+    Ok(item.word("id")?.as_deref().and_then(TurnId::of_item).map(|(turn, _)| turn))
 }
 
 fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
     let mut texts_in = |field| {
         let texts =
             item.nested(field, |parts| fields::each(parts, |_, part| Fields::of(part)?.nested("text", fields::text)))?;
-        Ok::<Vec<String>, Error>(texts.into_iter().flatten().flatten().collect())
+        Ok::<Vec<Text>, Error>(texts.into_iter().flatten().flatten().collect())
     };
     let mut texts = texts_in("summary")?;
     // Some clients repeat the summary as the content.
@@ -297,7 +292,7 @@ fn reasoning(item: &mut Fields<'_>) -> Result<Item, Error> {
 }
 
 fn call(item: &mut Fields<'_>, kind: ToolKind, arguments_field: &str) -> Result<Item, Error> {
-    let arguments = item.nested(arguments_field, fields::text_or_json)?.unwrap_or_default();
+    let arguments = item.raw(arguments_field).map(fields::string_or_json).unwrap_or_default();
     let caller = item.nested("caller", |caller| fields::small_object(caller, MAX_OBJECT_BYTES))?;
     let caller = caller.map(|caller| Box::new(caller.into()));
     Ok(Item::Call(Call { call_id: call_id(item)?, tool: tool_name(kind, item)?, arguments, caller }))

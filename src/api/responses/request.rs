@@ -1,11 +1,10 @@
 //! Parses the body of `POST /v1/responses`. Parsing is lenient; what a backend supports is decided afterwards.
 
+use std::borrow::Cow;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use serde_json::value::RawValue;
 use serde_json::{Map, Number, Value, json};
 
 use super::{constraints, input};
@@ -14,12 +13,13 @@ use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
+use crate::json::{Json, JsonBody};
 use crate::model::{
     Blob, ClientTraits, Continuation, EffectiveSettings, Error, ErrorKind, FieldNames, Format, Purpose, RequestOptions,
     TurnRequest, quoted,
 };
 
-pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let request = parse_without_requiring_input(body, limits)?;
     let has_history = !request.input.entries.is_empty() || !matches!(request.continuation, Continuation::Replay);
     if has_history || request.purpose == Purpose::WarmUp {
@@ -28,8 +28,8 @@ pub(crate) fn parse(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, E
     Err(Error::new(ErrorKind::MissingParameter, "send a string or at least one message").at("input"))
 }
 
-pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
-    let mut fields = Fields::of_body(body, limits.nesting)?;
+pub(super) fn parse_without_requiring_input(body: &JsonBody<'_>, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+    let mut fields = body.fields()?;
     misplaced::check_body(&fields)?;
     foreign::check_body(&fields, CHAT_FIELDS)?;
     let mut options = RequestOptions::default();
@@ -55,7 +55,7 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
     // Some frameworks send the names of Chat Completions to both APIs.
     for name in ["max_completion_tokens", "max_tokens"] {
         if let Some(limit) = fields.optional::<u64>(name)?.filter(|_| !echo.contains_key("max_output_tokens")) {
-            options.add("max_output_tokens", &crate::json::raw(&limit));
+            options.add("max_output_tokens", crate::json::raw(&limit));
             echo.insert("max_output_tokens".to_owned(), json!(limit));
         }
     }
@@ -83,15 +83,15 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
         stream: fields.optional("stream")?.unwrap_or(false),
         continuation,
         input: parsed.input,
-        instructions: fields.nested("instructions", fields::text)?,
-        tools: fields.raw("tools").map(|tools| Blob::new(body.slice_ref(tools.get().as_bytes()))),
+        instructions: fields.word("instructions")?.map(Cow::into_owned),
+        tools: fields.raw("tools").map(|tools| Blob::new(tools.get().to_owned())),
         tool_choice,
         format,
         stop,
         compact_threshold: fields.nested("context_management", compact_threshold)?.flatten(),
         max_tool_calls: settings.echo.get("max_tool_calls").and_then(Value::as_u64),
         shows_passages: includes(&options, "file_search_call.results"),
-        inspectable_body: settings.store.then(|| body.clone()),
+        inspectable_body: settings.store.then(|| body.bytes.clone()),
         settings,
         options,
         client: ClientTraits { field_names, ..ClientTraits::default() },
@@ -101,19 +101,19 @@ pub(super) fn parse_without_requiring_input(body: &Bytes, limits: &Limits) -> Re
 
 /// Adds the fields that are left to the backend's rules, and that ask for something other than the default.
 fn add_options(options: &mut RequestOptions, fields: &Fields<'_>, prefix: &str) {
-    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, value)) {
+    for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, *value)) {
         match name {
             "model" | "input" | "instructions" | "tools" | "text" | "stream" | "store" => {}
             "previous_response_id" | "conversation" | "type" | "generate" | "stream_id" => {}
             // The engine knows these from Chat Completions.
             "stop" | "max_tokens" | "max_completion_tokens" if prefix.is_empty() => {}
-            "seed" | "logit_bias" | "logprobs" => options.add_foreign(&format!("{prefix}{name}"), value),
-            _ => options.add(&format!("{prefix}{name}"), value),
+            "seed" | "logit_bias" | "logprobs" => options.add_foreign(&format!("{prefix}{name}"), value.to_raw()),
+            _ => options.add(&format!("{prefix}{name}"), value.to_raw()),
         }
     }
 }
 
-fn text_format(text: &RawValue, options: &mut RequestOptions) -> Result<Format, Error> {
+fn text_format(text: Json<'_>, options: &mut RequestOptions) -> Result<Format, Error> {
     let mut text = Fields::of(text)?;
     add_options(options, &text, "text.");
     let format = text.nested("format", |format| request::format(format, request::schema_format))?.unwrap_or_default();
@@ -137,7 +137,7 @@ fn echo_field<T: DeserializeOwned + Serialize>(
 
 /// Keeps the options that a response repeats, where they have a value that OpenAI's clients know.
 fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
-    let verbosity = options.get("text.verbosity").and_then(|level| fields::parse::<&str>(level).ok());
+    let verbosity = options.get("text.verbosity").and_then(|level| serde_json::from_str::<&str>(level.get()).ok());
     if let Some(level @ ("low" | "medium" | "high")) = verbosity {
         echo.insert("verbosity".to_owned(), json!(level));
     }
@@ -149,13 +149,13 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
 
 /// Turns the entry of `include` that asks for log probabilities into the option `logprobs`. Returns the way back.
 fn read_included_logprobs(options: &mut RequestOptions) -> Option<Arc<dyn FieldNames>> {
-    let mut entries: Vec<String> = fields::parse(options.get("include")?).ok()?;
+    let mut entries: Vec<String> = serde_json::from_str(options.get("include")?.get()).ok()?;
     entries.extract_if(.., |entry| entry == "message.output_text.logprobs").last()?;
     options.0.retain(|option| option.name != "include");
     if !entries.is_empty() {
-        options.add("include", &crate::json::raw(&entries));
+        options.add("include", crate::json::raw(&entries));
     }
-    options.add("logprobs", &crate::json::raw(&true));
+    options.add("logprobs", crate::json::raw(&true));
     Some(Arc::new(IncludedLogprobs))
 }
 
@@ -168,23 +168,19 @@ impl FieldNames for IncludedLogprobs {
 }
 
 fn includes(options: &RequestOptions, wanted: &str) -> bool {
-    let include = options.get("include").and_then(|include| fields::parse::<Vec<String>>(include).ok());
+    let include = options.get("include").and_then(|include| serde_json::from_str::<Vec<String>>(include.get()).ok());
     include.is_some_and(|include| include.iter().any(|what| what == wanted))
 }
 
 /// Whether the request only prepares OpenAI's prompt cache, and wants no answer.
 pub(super) fn is_prewarm(options: &RequestOptions) -> bool {
-    let cache_options = options.get("prompt_cache_options").and_then(|json| Fields::of(json).ok());
-    cache_options.and_then(|mut fields| fields.raw("prewarm")).is_some_and(|prewarm| prewarm.get() == "true")
+    let cache_options = options.get("prompt_cache_options").and_then(|json| fields::document(json).ok());
+    cache_options.is_some_and(|options| options.root().member("prewarm").is_some_and(|prewarm| prewarm.get() == "true"))
 }
 
 fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
     let conversation = fields.nested("conversation", |conversation| {
-        if fields::is_string(conversation) {
-            fields::parse(conversation)
-        } else {
-            Fields::of(conversation)?.required("id")
-        }
+        if conversation.is_string() { fields::parse(conversation) } else { Fields::of(conversation)?.required("id") }
     })?;
     // Applications often start these two variables as empty strings.
     let given = |id: Option<String>| id.filter(|id| !id.is_empty());
@@ -200,7 +196,7 @@ fn continuation(fields: &mut Fields<'_>) -> Result<Continuation, Error> {
 }
 
 /// Reads the lowest threshold in `context_management`.
-fn compact_threshold(rules: &RawValue) -> Result<Option<u64>, Error> {
+fn compact_threshold(rules: Json<'_>) -> Result<Option<u64>, Error> {
     let threshold = |_, rule| {
         let mut rule = Fields::of(rule)?;
         match rule.required::<String>("type")?.as_str() {

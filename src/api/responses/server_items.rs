@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::output::ItemStatus;
+use crate::json::Json;
 use crate::json::fields::{self, Fields};
 use crate::model::{
     Approval, CallFailure, Content, Error, Invocation, ListedTool, Passage, Search, ServerCall, ServerItem,
@@ -111,13 +111,13 @@ fn write_search(id: &str, search: &Search, is_announced: bool) -> Value {
     json!({"id": id, "type": "file_search_call", "queries": queries, "results": results, "status": status})
 }
 
-fn read_listed_tool(tool: &RawValue) -> Result<ListedTool, Error> {
+fn read_listed_tool(tool: Json<'_>) -> Result<ListedTool, Error> {
     let mut tool = Fields::of(tool)?;
     let annotations: Value = tool.optional("annotations")?.unwrap_or_default();
     Ok(ListedTool {
         name: tool.required("name")?,
         description: tool.optional("description")?,
-        schema: Arc::from(tool.raw("input_schema").unwrap_or(RawValue::NULL).to_owned()),
+        schema: Arc::from(tool.raw("input_schema").map(Json::to_raw).unwrap_or_default()),
         is_read_only: annotations["read_only"] == true,
         is_destructive: false,
     })
@@ -127,13 +127,13 @@ fn read_invocation(item: &mut Fields<'_>) -> Result<Invocation, Error> {
     Ok(Invocation {
         server: item.required("server_label")?,
         name: item.required("name")?,
-        arguments: item.nested("arguments", fields::text_or_json)?.unwrap_or_default(),
+        arguments: item.raw("arguments").map(fields::string_or_json).unwrap_or_default(),
     })
 }
 
 fn read_result(item: &mut Fields<'_>) -> Result<Option<Result<Content, CallFailure>>, Error> {
     let Some(error) = item.optional::<Value>("error")? else {
-        return Ok(item.nested("output", fields::text_or_json)?.map(|output| Ok(output.into())));
+        return Ok(item.raw("output").map(|output| Ok(fields::text_or_json(output).into())));
     };
     // Older SDKs take the error for a string.
     let message = error["message"].as_str().or(error["content"][0]["text"].as_str()).or(error.as_str());

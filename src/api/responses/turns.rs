@@ -1,6 +1,5 @@
 //! The routes that take a turn's request: create, compact and count.
 
-use bytes::Bytes;
 use serde_json::json;
 
 use super::encoder::{CompactionEncoder, ResponsesEncoder};
@@ -8,14 +7,14 @@ use super::{background, request, stored};
 use crate::api::common::sinks::with_facts;
 use crate::api::common::turn::{self, Admitted};
 use crate::config::Limits;
+use crate::json::JsonBody;
 use crate::model::{Error, Purpose, TurnFacts, TurnRequest};
 use crate::server::{Caller, HttpRequest, HttpResponse, response};
 use crate::services::Claimed;
 
 pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let parse = |body: &_| parse_create(body, &caller.engine().limits);
     let Admitted { parsed: mut request, permit, claimed, attempt } =
-        turn::admit(caller, http, &["stream"], parse).await?;
+        turn::admit(caller, http, &["stream"], parse_create).await?;
     request.attempt = attempt;
     let idempotency = match claimed {
         None => None,
@@ -31,7 +30,7 @@ pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpRes
     turn::run(caller, request, ResponsesEncoder::default(), permit, idempotency).await
 }
 
-fn parse_create(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+fn parse_create(body: &JsonBody<'_>, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let mut request = request::parse(body, limits)?;
     if request.purpose == Purpose::WarmUp {
         if !request::is_prewarm(&request.options) {
@@ -47,7 +46,7 @@ fn parse_create(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error
 pub(super) async fn compact(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let admitted = async {
         let (body, permit) = caller.read_turn(http).await?;
-        let request = request::parse(&body, &caller.engine().limits)?;
+        let request = caller.parse_json(body, request::parse).await?;
         if request.settings.model.is_empty() {
             return Err(Error::missing("model"));
         }
@@ -64,8 +63,8 @@ pub(super) async fn compact(caller: &Caller, http: HttpRequest) -> Result<HttpRe
 
 /// Answers with an estimate, even for a vendor that reports usage: none of them counts without a turn.
 pub(super) async fn count_input_tokens(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let body = caller.read_json(http).await?;
-    let mut request = request::parse_without_requiring_input(&body, &caller.engine().limits)?;
+    let body = caller.read_body(http).await?;
+    let mut request = caller.parse_json(body, request::parse_without_requiring_input).await?;
     caller.apply_headers(&mut request);
     let tokens = caller.engine().count_input_tokens(caller.tenant(), request).await?;
     let response = response::json(&json!({"object": "response.input_tokens", "input_tokens": tokens}));

@@ -81,7 +81,11 @@ async fn replayed_parent<'p>(
     let is_replayed = record.is_complete
         && earlier.point.fingerprint.is_stored_as(&record.summary.fingerprint, owner_is_known)
         && (owner_is_known || has_same_prompt());
-    Ok(is_replayed.then(|| Parent { record: Cow::Owned(record), items: earlier.point.items }))
+    if !is_replayed {
+        return Ok(None);
+    }
+    plan.history.note_tokens(earlier.point, record.summary.tokens);
+    Ok(Some(Parent { record: Cow::Owned(record), items: earlier.point.items }))
 }
 
 /// Takes the lease of the parent's conversation, if that is free and ends with it.

@@ -6,7 +6,7 @@ use crate::engine::prepare::Plan;
 use crate::engine::reply::Sink;
 use crate::engine::server_tools::ToolRows;
 use crate::engine::state::Engine;
-use crate::history::HistoryEnd;
+use crate::history::{HistoryEnd, HistorySummary};
 use crate::model::{Blob, ConversationId, Error, ErrorKind, FinishedTurn, Item, Message, TurnId};
 use crate::store::{
     Commit, Conversation, Expect, Inherited, ItemRange, Key, Kind, Record, Row, StoreError, TurnContent,
@@ -169,19 +169,24 @@ impl TurnWrite<'_> {
         } else {
             plan.past.inherited().cloned().unwrap_or_default()
         };
+        let mut summary = self.end.summary.clone();
+        summary.tokens.get_or_insert_with(|| {
+            let before = if plan.wants_answer() { plan.history.tokens() } else { 0 };
+            HistorySummary::tokens_after(before, &self.finished.output)
+        });
         let record = Record {
             id: plan.id,
             history: commit.history,
             parent: parent.map(|parent| parent.id),
             conversation,
-            summary: self.end.summary.clone(),
+            summary,
             place: parent.map_or_else(|| ItemRange::first(plan.id), |parent| parent.place.next(parent.id)),
             inherited,
             is_complete: keeps_content && parent.is_none_or(|parent| parent.is_complete),
             hidden: !keeps_content,
             content,
         };
-        commit.puts.extend(record.counted().into_rows());
+        record.counted().add_to(commit);
     }
 
     /// Adds a row for the later system messages that the parent's rows lack. Returns the turn whose row ends their chain.

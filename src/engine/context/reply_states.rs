@@ -2,7 +2,6 @@
 //!
 //! A client may bring back nothing but a call's id. That names the turn, and the turn's id finds the row.
 
-use futures_util::StreamExt;
 use indexmap::IndexSet;
 
 use crate::engine::prepare::{Plan, Route};
@@ -35,26 +34,22 @@ pub(super) async fn load(engine: &Engine, tenant: &Tenant, route: &Route, items:
     let mut states = ReplyStates::new();
     let newest_first: IndexSet<TurnId> =
         items.iter().rev().filter(|item| item.is_reply()).filter_map(Item::origin).collect();
-    let read = |turn| async move { (turn, engine.store.read::<String>(tenant, Key::reply_state(turn)).await) };
-    let mut rows = futures_util::stream::iter(newest_first).take(MAX_REPLIES).map(read).buffered(READS_AT_ONCE);
+    let turns: Vec<TurnId> = newest_first.into_iter().take(MAX_REPLIES).collect();
     let mut bytes = 0;
-    while let Some((turn, row)) = rows.next().await {
-        let encrypted = match row {
-            Ok(Some(encrypted)) => encrypted,
-            Ok(None) => continue,
-            Err(cause) => {
-                tracing::warn!(%cause, "vendor state not loaded");
-                break;
+    for turns in turns.chunks(READS_AT_ONCE) {
+        let keys: Vec<Key> = turns.iter().copied().map(Key::reply_state).collect();
+        let rows = engine.store.rows(tenant, &keys).await;
+        let Ok(rows) = rows.inspect_err(|cause| tracing::warn!(%cause, "vendor state not loaded")) else { break };
+        for (&turn, row) in turns.iter().zip(rows) {
+            let Some(row) = row else { continue };
+            bytes += row.value.len();
+            let state = open(engine, tenant, turn, &row.value);
+            states.extend(
+                state.filter(|state| state.owner_tag == route.serving_model.owner_tag).map(|state| (turn, state)),
+            );
+            if bytes > MAX_BYTES {
+                return states;
             }
-        };
-        bytes += encrypted.len();
-        if let Some(state) =
-            open(engine, tenant, turn, &encrypted).filter(|state| state.owner_tag == route.serving_model.owner_tag)
-        {
-            states.insert(turn, state);
-        }
-        if bytes > MAX_BYTES {
-            break;
         }
     }
     states
@@ -81,7 +76,8 @@ pub(super) fn of_round(route: &Route, reply: &Reply, output: &[Item]) -> ReplySt
     }
 }
 
-fn open(engine: &Engine, tenant: &Tenant, turn: TurnId, encrypted: &str) -> Option<ReplyState> {
+fn open(engine: &Engine, tenant: &Tenant, turn: TurnId, row: &[u8]) -> Option<ReplyState> {
+    let encrypted: &str = serde_json::from_slice(row).ok()?;
     serde_json::from_slice(&engine.keyring.open(tenant, purpose(turn), encrypted)?).ok()
 }
 
@@ -92,4 +88,4 @@ fn purpose(turn: TurnId) -> Digest {
 /// Servers check only the replies since the user's last message, so the oldest can go without.
 const MAX_REPLIES: usize = 1000;
 const MAX_BYTES: usize = 32 << 20;
-const READS_AT_ONCE: usize = 32;
+const READS_AT_ONCE: usize = 128;

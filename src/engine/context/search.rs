@@ -74,6 +74,9 @@ pub(super) async fn take_thread(
         let hold = route.serving_model.vendor.timeouts.overall + HOLD_MARGIN;
         match aligned {
             Ok((heard, new, losses)) if store.take(&plan.tenant, &stored, hold, &plan.end_users).await? => {
+                if losses.is_empty() && new.added_text.is_none() {
+                    plan.history.note_tokens(earlier.point, heard.tokens);
+                }
                 return Ok(Ok(TakenThread { stored, heard, new, losses, earlier }));
             }
             Ok(_) => refusal = refusal.or(Some(RebuildReason::Interrupted)),

@@ -114,8 +114,8 @@ pub(super) fn vendor_options(
     options: &RequestOptions,
 ) -> Result<Map<String, Value>, Error> {
     for option in options.0.iter().filter(|option| is_vendor_options(&option.name)) {
-        let given =
-            fields::small_object(&option.value, MAX_OBJECT_BYTES).map_err(|error| error.within(&option.name))?;
+        let given = fields::small_object(fields::document(&option.value)?.root(), MAX_OBJECT_BYTES)
+            .map_err(|error| error.within(&option.name))?;
         if given.keys().map(|key| folded(key)).collect::<IndexSet<_>>().len() < given.len() {
             return Err(Error::invalid(&option.name, "a key is given in two spellings; keep one"));
         }

@@ -195,7 +195,7 @@ impl Past {
         let mut all_items = None;
         if summary.tokens.is_none() || history::needs_ancestors(&input, parent.id, &summary) {
             let items = store.items_through(tenant, parent).await?;
-            summary.tokens.get_or_insert_with(|| HistorySummary::tokens_in(&items));
+            summary.tokens.get_or_insert_with(|| HistorySummary::tokens_after(0, &items));
             all_items = Some(items);
         }
 

@@ -195,11 +195,6 @@ impl Plan {
         self.request.purpose == Purpose::Answer
     }
 
-    /// Returns an estimate of the tokens in all the items from the start, without system messages.
-    pub(crate) fn history_tokens(&self) -> u64 {
-        self.history.summary.tokens.unwrap_or(0)
-    }
-
     /// Returns every item from the start, for a vendor that has seen none.
     pub(crate) async fn load_all_items(&self, store: &Store) -> Result<Cow<'_, [Item]>, Error> {
         self.past.load_all_items(store, &self.tenant, &self.history).await

@@ -28,7 +28,7 @@ pub(super) async fn apply(
     if let Some(format) = format.filter(|_| request.purpose == Purpose::Answer) {
         request.options.0.retain(|option| option.name != "text.format");
         if !matches!(format, Format::Text) {
-            request.options.add("text.format", &crate::json::raw(&format));
+            request.options.add("text.format", crate::json::raw(&format));
         }
         request.format = format;
     }
@@ -37,11 +37,12 @@ pub(super) async fn apply(
 
 fn set_reasoning(request: &mut TurnRequest, updated: Map<String, Value>) -> Result<(), Error> {
     let mut reasoning = match request.options.get("reasoning") {
-        Some(given) => fields::small_object(given, MAX_OBJECT_BYTES).map_err(|error| error.within("reasoning"))?,
+        Some(given) => fields::small_object(fields::document(given)?.root(), MAX_OBJECT_BYTES)
+            .map_err(|error| error.within("reasoning"))?,
         None => Map::new(),
     };
     reasoning.extend(updated);
     request.options.0.retain(|option| option.name != "reasoning");
-    request.options.add("reasoning", &crate::json::raw(&reasoning));
+    request.options.add("reasoning", crate::json::raw(&reasoning));
     Ok(())
 }

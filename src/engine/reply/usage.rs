@@ -40,7 +40,7 @@ pub(crate) fn estimate(plan: &Plan, route: &Route, output: &[Item]) -> Usage {
         Format::JsonSchema { schema, .. } => tokens::in_text(&String::from_utf8_lossy(&schema.bytes)),
         Format::Text | Format::JsonObject => 0,
     };
-    let input = plan.history_tokens() + instructions + route.offer.set.tokens + format;
+    let input = plan.history.tokens() + instructions + route.offer.set.tokens + format;
 
     let mut usage = Usage { input, estimated: true, ..Usage::default() };
     for item in output {

@@ -153,7 +153,7 @@ impl<'a> Rewriter<'a> {
             None => phrases.interrupted.to_owned().into(),
             Some(Ok(content)) => content.clone(),
             Some(Err(CallFailure::Tool(Content(parts)))) => {
-                Content([Part::Text(phrases.failed.to_owned())].into_iter().chain(parts.iter().cloned()).collect())
+                Content([Part::Text(phrases.failed.into())].into_iter().chain(parts.iter().cloned()).collect())
             }
             Some(Err(failure)) if failure.is_in_doubt() => {
                 format!("{}\n{}", phrases.in_doubt, failure.message()).into()

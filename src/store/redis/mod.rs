@@ -16,6 +16,7 @@ mod state;
 mod upgrade;
 mod writer;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -95,6 +96,17 @@ impl Storage for Redis {
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
         self.query(redis::cmd("GET").arg(Names::of(tenant).name("b:", &digest.0))).await
+    }
+
+    async fn blob_part(
+        &self,
+        tenant: &Tenant,
+        digest: Digest,
+        range: Range<usize>,
+    ) -> Result<Option<Bytes>, StoreError> {
+        let name = Names::of(tenant).name("b:", &digest.0);
+        let part: Bytes = self.query(redis::cmd("GETRANGE").arg(name).arg(range.start).arg(range.end - 1)).await?;
+        Ok((!part.is_empty()).then_some(part))
     }
 
     async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {

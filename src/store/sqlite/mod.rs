@@ -9,6 +9,7 @@ mod upgrade;
 mod writer;
 mod writes;
 
+use std::ops::Range;
 use std::path::Path;
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -103,6 +104,15 @@ impl Storage for Sqlite {
 
     async fn blob(&self, tenant: &Tenant, digest: Digest) -> Result<Option<Bytes>, StoreError> {
         self.read(tenant, move |connection, tenant| reads::blob(connection, tenant, digest)).await
+    }
+
+    async fn blob_part(
+        &self,
+        tenant: &Tenant,
+        digest: Digest,
+        range: Range<usize>,
+    ) -> Result<Option<Bytes>, StoreError> {
+        self.read(tenant, move |connection, tenant| reads::blob_part(connection, tenant, digest, range)).await
     }
 
     async fn state(&self, tenant: &Tenant, query: Query) -> Result<State, StoreError> {

@@ -1,7 +1,9 @@
 //! The store's reads as SQL.
 
+use std::ops::Range;
+
 use bytes::Bytes;
-use rusqlite::Connection;
+use rusqlite::{Connection, MAIN_DB};
 
 use super::sql;
 use crate::model::{Digest, Tenant, TurnId};
@@ -42,6 +44,20 @@ pub(super) fn keys(connection: &Connection, tenant: &str, scan: Scan) -> Result<
 pub(super) fn blob(connection: &Connection, tenant: &str, digest: Digest) -> Result<Option<Bytes>, StoreError> {
     let query = "SELECT bytes FROM blobs WHERE tenant = ? AND digest = ?";
     sql::one(connection, query, (tenant, digest.0), |row| sql::bytes(row, 0))
+}
+
+pub(super) fn blob_part(
+    connection: &Connection,
+    tenant: &str,
+    digest: Digest,
+    range: Range<usize>,
+) -> Result<Option<Bytes>, StoreError> {
+    let query = "SELECT rowid FROM blobs WHERE tenant = ? AND digest = ?";
+    let Some(row) = sql::value(connection, query, (tenant, digest.0))? else { return Ok(None) };
+    // SQL's `substr` would load the whole blob first.
+    let mut part = vec![0; range.len()];
+    connection.blob_open(MAIN_DB, c"blobs", c"bytes", row, true)?.read_at_exact(&mut part, range.start)?;
+    Ok(Some(part.into()))
 }
 
 pub(super) fn load(connection: &Connection, tenant: &str, query: Query, mut state: State) -> Result<State, StoreError> {

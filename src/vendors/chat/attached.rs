@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use super::decoder::{REASONING_DETAILS, REASONING_FIELDS};
-use super::lenient::Object;
+use super::lenient::{Lenient, Object};
 use crate::model::VendorFields;
 use crate::vendors::common::sse::TooLarge;
 
@@ -21,12 +21,13 @@ impl MessageFields {
     /// Adds the fields of a message, or of one delta of it.
     pub(super) fn add(&mut self, message: &Object<'_>) -> Result<(), TooLarge> {
         for (name, json) in message.members() {
+            let name = name.as_ref();
             if READ_FIELDS.contains(&name) || REASONING_FIELDS.contains(&name) || OUTPUT_FIELDS.contains(&name) {
                 continue;
             }
             let value = json.value();
             if holds_state(&value) {
-                self.bytes_left = self.bytes_left.checked_sub(name.len() + json.source().len()).ok_or(TooLarge)?;
+                self.bytes_left = self.bytes_left.checked_sub(name.len() + json.get().len()).ok_or(TooLarge)?;
                 merge(self.fields.entry(name).or_insert(Value::Null), value);
             }
         }
@@ -50,13 +51,13 @@ impl MessageFields {
 /// Returns the fields of an entry of `tool_calls`. Those of its `function` stand under that name.
 pub(super) fn of_call(entry: &Object<'_>) -> VendorFields {
     let mut fields = VendorFields::new();
-    for (name, json) in entry.members().filter(|(name, _)| !CALL_FIELDS.contains(name)) {
+    for (name, json) in entry.members().filter(|(name, _)| !CALL_FIELDS.contains(&name.as_ref())) {
         let mut value = json.value();
         if let Some(function) = value.as_object_mut().filter(|_| name == "function") {
             function.retain(|name, _| !CALL_FIELDS.contains(&name.as_str()));
         }
         if holds_state(&value) {
-            fields.insert(name.to_owned(), value);
+            fields.insert(name.into_owned(), value);
         }
     }
     fields

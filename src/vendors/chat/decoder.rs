@@ -7,10 +7,11 @@ use serde_json::{Value, json};
 use super::attached::MessageFields;
 use super::calls::{Calls, Piece};
 use super::ending::Ending;
-use super::lenient::{Json, Object};
+use super::lenient::{Lenient, Object};
 use super::logprobs::AnswerTokens;
+use crate::json::Json;
 use crate::model::{Citation, IncompleteReason, Usage, shortened};
-use crate::vendors::common::framing::{Decoder, Progress, parse};
+use crate::vendors::common::framing::{Decoder, Progress, scan};
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::think::{Split, ThinkSplitter};
 use crate::vendors::common::truncation::MinInputTokens;
@@ -56,7 +57,8 @@ enum Shape {
 
 impl Decoder for ChatDecoder<'_> {
     fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let chunk: Object = parse(event.data)?;
+        let chunk = scan(event.data)?;
+        let chunk = chunk.root().object().ok_or_else(Fault::garbled)?;
         let follows_ending = self.progress == Progress::AwaitingUsage;
         let has_usage = self.read_envelope(&chunk)?;
 
@@ -76,7 +78,8 @@ impl Decoder for ChatDecoder<'_> {
     }
 
     fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let completion: Object = parse(body)?;
+        let completion = scan(body)?;
+        let completion = completion.root().object().ok_or_else(Fault::garbled)?;
         self.read_envelope(&completion)?;
         // Only one choice is ever asked for. GitHub Copilot gives the text in one, and each call in another.
         for choice in choices(&completion) {
@@ -149,16 +152,16 @@ impl<'a> ChatDecoder<'a> {
 
     /// Reads what stands beside the choices. Returns whether that includes usage.
     fn read_envelope(&mut self, chunk: &Object<'_>) -> Result<bool, Fault> {
-        let groq = chunk.object("x_groq").unwrap_or_default();
+        let groq = chunk.object("x_groq");
         check_error(chunk)?;
-        check_error(&groq)?;
+        groq.iter().try_for_each(check_error)?;
         if chunk.text("object") == "error" {
             return Err(Fault::reported(&chunk.value()));
         }
         if let Some(sources) = chunk.get("search_results").or_else(|| chunk.get("citations")) {
-            sources.source().clone_into(&mut self.sources);
+            sources.get().clone_into(&mut self.sources);
         }
-        Ok(self.read_usage(chunk) || self.read_usage(&groq))
+        Ok(self.read_usage(chunk) || groq.is_some_and(|groq| self.read_usage(&groq)))
     }
 
     fn read_usage(&mut self, holder: &Object<'_>) -> bool {
@@ -196,7 +199,7 @@ impl<'a> ChatDecoder<'a> {
             self.add_reasoning(field, text.into_owned(), steps);
         }
         self.read_content(message, steps);
-        for annotation in message.elements("annotations") {
+        for annotation in message.list("annotations") {
             let annotation = annotation.value();
             let citation = text_decoder::citation(annotation.get("url_citation").unwrap_or(&annotation), 0, false);
             steps.extend(citation.map(Step::Citation));
@@ -207,13 +210,13 @@ impl<'a> ChatDecoder<'a> {
 
     /// Reads `content`, which is a string or a list of parts, and then `refusal`.
     fn read_content(&mut self, message: &Object<'_>, steps: &mut Vec<Step>) {
-        for part in message.elements("content") {
+        for part in message.list("content") {
             let Some(typed) = part.object().filter(|part| part.get("type").or(part.get("text")).is_some()) else {
                 self.add_text(part.text().into_owned(), steps);
                 continue;
             };
             match typed.text("type").as_ref() {
-                "thinking" => self.add_reasoning(THINKING_PART, texts(&typed.elements("thinking")), steps),
+                "thinking" => self.add_reasoning(THINKING_PART, texts(typed.list("thinking")), steps),
                 "refusal" => self.add_refusal(&typed, steps),
                 _ => self.add_text(typed.text("text").into_owned(), steps),
             }
@@ -222,12 +225,10 @@ impl<'a> ChatDecoder<'a> {
     }
 
     fn read_calls(&mut self, message: &Object<'_>, shape: Shape) -> Result<(), Fault> {
-        let mut entries = message.elements("tool_calls");
+        let mut entries = message.list("tool_calls").peekable();
         // A gateway that fills both fields means one call.
-        if entries.is_empty() {
-            entries.extend(message.get("function_call"));
-        }
-        for entry in entries {
+        let legacy = message.get("function_call").filter(|_| entries.peek().is_none());
+        for entry in entries.chain(legacy) {
             let piece = match entry.object() {
                 Some(entry) => Piece::read(&entry),
                 None if matches!(entry.text().as_ref(), "" | "false") => continue,
@@ -248,7 +249,8 @@ impl<'a> ChatDecoder<'a> {
         // Moonshot puts the usage here.
         self.read_usage(choice);
         // OpenRouter may say `stop` where the model's own reason says more.
-        for reason in ["finish_reason", "native_finish_reason"].map(|field| choice.text(field)) {
+        for field in ["finish_reason", "native_finish_reason"] {
+            let reason = choice.text(field);
             let Some(ending) = Ending::of(&reason) else { return Ok(()) };
             if ending == Ending::Failed {
                 let message = format!("it finished with the reason {}", shortened(&reason, 64));
@@ -316,7 +318,7 @@ impl<'a> ChatDecoder<'a> {
 }
 
 fn choices<'a>(chunk: &Object<'a>) -> impl Iterator<Item = Object<'a>> {
-    chunk.elements("choices").into_iter().filter_map(Json::object)
+    chunk.list("choices").filter_map(Json::object)
 }
 
 /// Fails if `holder` has an error. Servers also write `false`, `""` and `{}` for none.
@@ -331,19 +333,14 @@ fn check_error(holder: &Object<'_>) -> Result<(), Fault> {
 fn reasoning_in<'a>(message: &Object<'a>) -> Option<(&'static str, Cow<'a, str>)> {
     let fields = REASONING_FIELDS.into_iter().chain([REASONING_DETAILS]);
     fields.filter_map(|field| Some((field, message.get(field)?))).find_map(|(field, value)| {
-        let text = value.string().unwrap_or_else(|| texts(&value.elements()).into());
+        let text = value.string().unwrap_or_else(|| texts(value.list()).into());
         (!text.is_empty()).then_some((field, text))
     })
 }
 
 /// Joins the texts of parts, each of which is a string or an object with a `text` or a `summary`.
-fn texts(parts: &[Json<'_>]) -> String {
-    let text = |part: &Json<'_>| {
-        let holder = part.object().unwrap_or_default();
-        let text = holder.get("text").or(holder.get("summary")).unwrap_or(*part);
-        text.string().map(Cow::into_owned)
-    };
-    parts.iter().filter_map(text).collect()
+fn texts<'a>(parts: impl Iterator<Item = Json<'a>>) -> String {
+    parts.filter_map(|part| part.member("text").or(part.member("summary")).unwrap_or(part).string()).collect()
 }
 
 /// Reads a list of sources, each of which is a URL or an object that has one.

@@ -1,65 +1,62 @@
-//! Reads JSON one level at a time, so that a value of an unexpected type spoils nothing beside it.
+//! Reads a server's JSON so that a value of an unexpected type spoils nothing beside it.
 
 use std::borrow::Cow;
-use std::fmt;
 
-use serde::de::{MapAccess, Visitor};
-use serde::{Deserialize, Deserializer};
 use serde_json::Value;
-use serde_json::value::RawValue;
 
-/// A JSON value that has not been looked into yet. It keeps its bytes, and so the digits of its numbers.
-#[derive(Clone, Copy)]
-pub(super) struct Json<'a>(&'a str);
+use crate::json::Json;
+
+pub(super) trait Lenient<'a>: Sized {
+    /// Returns the text of a string, and any other value as it is written. So `0` and `"0"` read the same.
+    fn text(self) -> Cow<'a, str>;
+
+    fn object(self) -> Option<Object<'a>>;
+
+    /// Returns the elements of a list that are not null. Any other value counts as a list of one.
+    fn list(self) -> impl Iterator<Item = Self>;
+
+    fn value(self) -> Value;
+}
 
 /// The members of an object, without those that are null.
-#[derive(Default)]
-pub(super) struct Object<'a>(Vec<(Cow<'a, str>, Json<'a>)>);
+#[derive(Clone, Copy)]
+pub(super) struct Object<'a> {
+    json: Json<'a>,
+    /// Has the [`bit_of`] each name. Each chunk is asked for some twenty names that it lacks.
+    names: u64,
+}
 
-impl<'a> Json<'a> {
-    pub(super) fn source(self) -> &'a str {
-        self.0
+impl<'a> Lenient<'a> for Json<'a> {
+    fn text(self) -> Cow<'a, str> {
+        self.string().unwrap_or_else(|| self.get().into())
     }
 
-    /// Returns the text of a string, and `None` for any other value.
-    pub(super) fn string(self) -> Option<Cow<'a, str>> {
-        let inside = self.0.strip_prefix('"')?.strip_suffix('"')?;
-        if inside.contains('\\') { serde_json::from_str(self.0).ok().map(Cow::Owned) } else { Some(inside.into()) }
+    fn object(self) -> Option<Object<'a>> {
+        let names = self.members().fold(0, |names, (name, _)| names | bit_of(&name));
+        self.is_object().then_some(Object { json: self, names })
     }
 
-    /// Returns the text of a string, and any other value as it is written. So `0` and `"0"` read the same.
-    pub(super) fn text(self) -> Cow<'a, str> {
-        self.string().unwrap_or(Cow::Borrowed(self.0))
+    fn list(self) -> impl Iterator<Item = Self> {
+        let alone = (!self.is_array()).then_some(self);
+        alone.into_iter().chain(self.elements().filter(|element| !element.is_null()))
     }
 
-    pub(super) fn object(self) -> Option<Object<'a>> {
-        self.0.starts_with('{').then(|| serde_json::from_str(self.0).ok())?
-    }
-
-    /// Returns the elements of a list. Any other value counts as a list of one.
-    pub(super) fn elements(self) -> Vec<Self> {
-        if !self.0.starts_with('[') {
-            return vec![self];
-        }
-        let elements: Vec<Option<&RawValue>> = serde_json::from_str(self.0).unwrap_or_default();
-        elements.into_iter().flatten().map(|element| Self(element.get())).collect()
-    }
-
-    pub(super) fn value(self) -> Value {
-        serde_json::from_str(self.0).unwrap_or_default()
+    fn value(self) -> Value {
+        serde_json::from_str(self.get()).unwrap_or_default()
     }
 }
 
 impl<'a> Object<'a> {
+    #[inline]
     pub(super) fn get(&self, name: &str) -> Option<Json<'a>> {
-        self.0.iter().rfind(|(key, _)| key == name).map(|(_, value)| *value)
+        if self.names & bit_of(name) == 0 { None } else { self.json.member(name) }
     }
 
-    pub(super) fn members(&self) -> impl Iterator<Item = (&str, Json<'a>)> {
-        self.0.iter().map(|(name, value)| (name.as_ref(), *value))
+    pub(super) fn members(&self) -> impl Iterator<Item = (Cow<'a, str>, Json<'a>)> + use<'a> {
+        self.json.members().filter(|(_, value)| !value.is_null())
     }
 
-    /// Returns a member as [`Json::text`] does, or an empty text.
+    /// Returns a member as [`Lenient::text`] does, or an empty text.
     pub(super) fn text(&self, name: &str) -> Cow<'a, str> {
         self.get(name).map(Json::text).unwrap_or_default()
     }
@@ -69,39 +66,15 @@ impl<'a> Object<'a> {
     }
 
     pub(super) fn value(&self) -> Value {
-        self.0.iter().map(|(name, value)| (name.as_ref(), value.value())).collect()
+        self.members().map(|(name, value)| (name, value.value())).collect()
     }
 
-    pub(super) fn elements(&self, name: &str) -> Vec<Json<'a>> {
-        self.get(name).map(Json::elements).unwrap_or_default()
-    }
-}
-
-impl<'de> Deserialize<'de> for Object<'de> {
-    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        deserializer.deserialize_map(ObjectVisitor)
+    pub(super) fn list(&self, name: &str) -> impl Iterator<Item = Json<'a>> + use<'a> {
+        self.get(name).into_iter().flat_map(Json::list)
     }
 }
 
-struct ObjectVisitor;
-
-impl<'de> Visitor<'de> for ObjectVisitor {
-    type Value = Object<'de>;
-
-    fn expecting(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str("an object")
-    }
-
-    fn visit_map<M: MapAccess<'de>>(self, mut map: M) -> Result<Self::Value, M::Error> {
-        #[derive(Deserialize)]
-        struct Key<'a>(#[serde(borrow)] Cow<'a, str>);
-
-        let mut members = Vec::with_capacity(8);
-        while let Some((Key(name), value)) = map.next_entry::<_, Option<&RawValue>>()? {
-            if let Some(value) = value {
-                members.push((name, Json(value.get())));
-            }
-        }
-        Ok(Object(members))
-    }
+#[inline]
+fn bit_of(name: &str) -> u64 {
+    1 << ((usize::from(name.bytes().next().unwrap_or(0)) + 7 * name.len()) % 64)
 }

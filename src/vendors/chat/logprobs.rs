@@ -1,7 +1,7 @@
 //! Picks the answer's tokens from a choice's `logprobs`. Servers that run open models list every token there, also those
 //! of reasoning and calls.
 
-use super::lenient::Object;
+use super::lenient::{Lenient, Object};
 use crate::model::Logprob;
 use crate::vendors::Step;
 use crate::vendors::common::logprobs;
@@ -30,7 +30,7 @@ impl AnswerTokens {
     ) -> Result<(), TooLarge> {
         if let Some(lists) = choice.object("logprobs") {
             for list in ["content", "refusal"].into_iter().filter_map(|field| lists.get(field)) {
-                self.bytes_left = self.bytes_left.checked_sub(list.source().len()).ok_or(TooLarge)?;
+                self.bytes_left = self.bytes_left.checked_sub(list.get().len()).ok_or(TooLarge)?;
                 self.held.extend(logprobs::read(&list.value()));
             }
         }

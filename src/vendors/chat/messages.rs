@@ -6,7 +6,8 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::decoder::{REASONING_FIELDS, THINKING_PART};
-use crate::model::{Attachment, Content, Item, Part, Role, VendorFields};
+use crate::json::verbatim;
+use crate::model::{Attachment, Content, Item, Part, Role, Text, VendorFields};
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
 use crate::vendors::common::think::TAGS;
@@ -34,7 +35,7 @@ pub(super) struct Message<'a> {
 #[derive(Serialize)]
 #[serde(untagged)]
 enum MessageContent<'a> {
-    Text(Cow<'a, str>),
+    Text(#[serde(serialize_with = "verbatim::text")] Cow<'a, Text>),
     Parts(Vec<Value>),
 }
 
@@ -57,14 +58,14 @@ struct Function<'a> {
 
 impl MessageWriter<'_> {
     pub(super) fn write<'r>(&self, history: &'r Rounds<'_>) -> Vec<Message<'r>> {
-        let mut messages = Vec::new();
+        let mut messages = Vec::with_capacity(2 * history.rounds.len() + 1);
         if !history.instructions.is_empty() {
-            messages.push(Message::text("system", history.instructions.as_ref()));
+            messages.push(Message::own_text("system", &history.instructions));
         }
         for round in &history.rounds {
             match round {
                 Round::Said(Role::User, content) => self.add_user(&mut messages, self.content(content)),
-                Round::Said(_, content) => messages.push(Message::text("system", content.text())),
+                Round::Said(_, content) => messages.push(Message::text("system", content.joined())),
                 Round::Reply(reply) => self.add_reply(&mut messages, reply),
             }
         }
@@ -77,7 +78,7 @@ impl MessageWriter<'_> {
         match messages.last_mut() {
             Some(Message { role: "user", content: Some(earlier), .. }) if joins => return earlier.append(content),
             Some(Message { role: "tool", .. }) if self.dialect.alternate_roles => {
-                messages.push(Message::text("assistant", ASSISTANTS_FILLER));
+                messages.push(Message::own_text("assistant", ASSISTANTS_FILLER));
             }
             _ => {}
         }
@@ -87,14 +88,14 @@ impl MessageWriter<'_> {
     fn add_reply<'r>(&self, messages: &mut Vec<Message<'r>>, reply: &'r Reply<'_>) {
         let Some(message) = self.assistant(reply) else { return };
         if self.dialect.alternate_roles && messages.last().is_none_or(|last| !matches!(last.role, "user" | "tool")) {
-            messages.push(Message::text("user", USERS_FILLER));
+            messages.push(Message::own_text("user", USERS_FILLER));
         }
         messages.push(message);
 
         // A tool's message holds only text, so its files follow in a user's.
         let mut files = Vec::new();
         for call in &reply.calls {
-            messages.push(Message { tool_call_id: Some(&call.id), ..Message::text("tool", call.result.text()) });
+            messages.push(Message { tool_call_id: Some(&call.id), ..Message::text("tool", call.result.joined()) });
             for file in call.result.attachments() {
                 files.push(text_part(&format!("Attached to the result of {} ({}):", call.name, call.id)));
                 files.push(self.file_part(file));
@@ -107,16 +108,19 @@ impl MessageWriter<'_> {
 
     fn assistant<'r>(&self, reply: &'r Reply<'_>) -> Option<Message<'r>> {
         let texts = reply.pieces.iter().filter_map(|piece| match piece {
-            Piece::Text(text, _) => Some(text.as_ref()),
+            Piece::Text(text, _) => Some(MessageContent::Text(Cow::Borrowed(text))),
             Piece::Auxiliary(_) => None,
         });
-        let text = texts.collect::<Vec<_>>().join(PARAGRAPH_BREAK);
-        if text.is_empty() && reply.calls.is_empty() {
+        let content = texts.reduce(|mut joined, more| {
+            joined.append(more);
+            joined
+        });
+        if content.is_none() && reply.calls.is_empty() {
             return None;
         }
         let mut message = Message {
             role: "assistant",
-            content: (!text.is_empty()).then(|| MessageContent::Text(text.into())),
+            content,
             fields: reply.fields.cloned().unwrap_or_default(),
             tool_calls: reply.calls.iter().map(ToolCall::of).collect(),
             tool_call_id: None,
@@ -162,7 +166,7 @@ impl MessageWriter<'_> {
 
     fn content<'c>(&self, content: &'c Content) -> MessageContent<'c> {
         if content.attachments().next().is_none() {
-            return MessageContent::Text(content.text());
+            return MessageContent::Text(content.joined());
         }
         let parts = content.0.iter().map(|part| match part {
             Part::Text(text) => text_part(text),
@@ -189,8 +193,19 @@ impl MessageWriter<'_> {
 }
 
 impl<'a> Message<'a> {
-    fn text(role: &'static str, text: impl Into<Cow<'a, str>>) -> Self {
-        Self { role, content: Some(MessageContent::Text(text.into())), ..Self::default() }
+    fn text(role: &'static str, text: Cow<'a, Text>) -> Self {
+        Self { role, content: Some(MessageContent::Text(text)), ..Self::default() }
+    }
+
+    fn own_text(role: &'static str, text: &str) -> Self {
+        Self::text(role, Cow::Owned(text.into()))
+    }
+
+    /// Estimates the bytes of its JSON, without files.
+    pub(super) fn size(&self) -> usize {
+        let text = if let Some(MessageContent::Text(text)) = &self.content { text.size() } else { 0 };
+        let calls = self.tool_calls.iter().map(|call| FRAME_BYTES + call.function.arguments.len());
+        FRAME_BYTES + text + calls.sum::<usize>()
     }
 
     /// Puts reasoning where the server had put it: in a field, in a part of the content, or between tags.
@@ -201,7 +216,7 @@ impl<'a> Message<'a> {
         } else if place == THINKING_PART {
             MessageContent::Parts(vec![json!({"type": "thinking", "thinking": [text_part(&text)]})])
         } else if let Some(tag) = TAGS.iter().find(|tag| tag.open == place) {
-            MessageContent::Text(format!("{}{text}{}", tag.open, tag.close).into())
+            MessageContent::Text(Cow::Owned(format!("{}{text}{}", tag.open, tag.close).into()))
         } else {
             // It came in a list of blocks, which is among the fields already.
             return;
@@ -250,6 +265,8 @@ fn text_part(text: &str) -> Value {
 }
 
 pub(super) const ORIGINAL_DETAIL: &str = "original";
+/// The names and ids around a message or a call.
+const FRAME_BYTES: usize = 128;
 const PARAGRAPH_BREAK: &str = "\n\n";
 /// These stand in for a turn that a template demands and nobody took.
 const ASSISTANTS_FILLER: &str = "OK.";

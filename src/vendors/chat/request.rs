@@ -52,6 +52,17 @@ struct Declaration<'a> {
     strict: bool,
 }
 
+impl Body<'_> {
+    /// Estimates the bytes of its JSON, so that a long history need not be copied as it grows.
+    fn size(&self) -> usize {
+        let tools = self
+            .tools
+            .iter()
+            .map(|Tool { function }| function.description.len() + function.parameters.get().len() + 128);
+        1024 + self.messages.iter().map(Message::size).chain(tools).sum::<usize>()
+    }
+}
+
 const PATH: &str = "chat/completions";
 
 #[async_trait]
@@ -66,7 +77,7 @@ impl<'a> Call for Completion<'a> {
     }
 
     fn preview(&self) -> Value {
-        self.server.api.preview(PATH, &self.body(&Inlined::default()))
+        self.server.api.preview(PATH, &json::verbatim::value(&self.body(&Inlined::default())))
     }
 
     async fn send(self) -> Result<Reader<ChatDecoder<'a>>, Fault> {
@@ -76,7 +87,7 @@ impl<'a> Call for Completion<'a> {
         let body = self.body(&files);
         let max_tokens = body.extras.get(self.server.dialect.max_tokens_field.name());
         let max_tokens = max_tokens.and_then(|limit| limit.get().parse().ok());
-        let body = json::bytes(&body);
+        let body = json::verbatim::bytes(&body, body.size());
         let min_input = MinInputTokens::of(&self.server.dialect, &prompt, &self.history, Some(&files));
         // Neither is needed while the vendor answers.
         drop(files);

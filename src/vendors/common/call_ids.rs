@@ -1,6 +1,6 @@
 //! Chooses the ids under which a history's calls go to a server.
 
-use std::collections::HashSet;
+use foldhash::HashSet;
 
 use crate::model::Digest;
 use crate::vendors::CallIdForm;
@@ -13,7 +13,7 @@ pub(super) struct CallIds {
 
 impl CallIds {
     pub(super) fn new(form: CallIdForm) -> Self {
-        Self { form, used: HashSet::new() }
+        Self { form, used: HashSet::default() }
     }
 
     /// Returns the id for the next call: the server's own if it made the call, else the client's, else a new one.

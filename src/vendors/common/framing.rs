@@ -5,6 +5,7 @@ use serde_json::Value;
 
 use super::sse::{self, SseDecoder, SseEvent};
 use super::surrogates::{self, SurrogateJoiner};
+use crate::json::Document;
 use crate::observe::{Direction, Recorder};
 use crate::vendors::{Fault, Step};
 
@@ -29,9 +30,16 @@ pub(in crate::vendors) trait Decoder: Send {
 
 /// Parses a vendor's JSON. Checking the encoding once is cheaper than serde_json's check of each key.
 pub(in crate::vendors) fn parse<'a, T: Deserialize<'a>>(json: &'a [u8]) -> Result<T, Fault> {
-    let cut_or_garbled =
-        |cause: std::str::Utf8Error| cause.error_len().map_or_else(Fault::cut_short, |_| Fault::garbled());
-    serde_json::from_str(std::str::from_utf8(json).map_err(cut_or_garbled)?).map_err(Fault::unreadable)
+    serde_json::from_str(text(json)?).map_err(Fault::unreadable)
+}
+
+/// Scans a vendor's JSON, for a decoder that cannot know its shape.
+pub(in crate::vendors) fn scan(json: &[u8]) -> Result<Document<'_>, Fault> {
+    Document::parse(text(json)?).map_err(Fault::unreadable)
+}
+
+fn text(json: &[u8]) -> Result<&str, Fault> {
+    std::str::from_utf8(json).map_err(|cause| cause.error_len().map_or_else(Fault::cut_short, |_| Fault::garbled()))
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]

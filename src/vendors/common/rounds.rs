@@ -4,12 +4,12 @@
 //! ignore it, and Responses has no such field.
 
 use std::borrow::Cow;
-use std::collections::HashMap;
 
+use foldhash::HashMap;
 use serde_json::Value;
 
 use super::call_ids::{CallIds, is_plain};
-use crate::model::{Attachment, Content, Item, Message, Phase, ReplyState, Role, VendorFields};
+use crate::model::{Attachment, Content, Item, Message, Phase, ReplyState, Role, Text, VendorFields};
 use crate::vendors::{CallIdForm, Prompt, Rejected, SystemPlacement};
 
 pub(in crate::vendors) struct Rounds<'a> {
@@ -35,7 +35,7 @@ pub(in crate::vendors) struct Reply<'a> {
 }
 
 pub(in crate::vendors) enum Piece<'a> {
-    Text(Cow<'a, str>, Option<Phase>),
+    Text(Cow<'a, Text>, Option<Phase>),
     Auxiliary(&'a Item),
 }
 
@@ -60,7 +60,7 @@ impl<'a> Rounds<'a> {
         let instructions = if is_merged { prompt.instructions } else { prompt.opening_instructions };
         let mut history = Self { instructions: instructions.into(), rounds: Vec::new() };
         // Where each call without a result stands: the index of its round, and its index there.
-        let mut open_calls = HashMap::new();
+        let mut open_calls = HashMap::default();
         let mut ids = CallIds::new(id_form);
         // A result ends its reply, so the model's next words start another.
         let mut ended_rounds = 0;
@@ -201,7 +201,7 @@ impl<'a> Rounds<'a> {
             result: correction.clone(),
             place: None,
         });
-        let text = (!rejected.text.is_empty()).then(|| Piece::Text(rejected.text.as_str().into(), None));
+        let text = (!rejected.text.is_empty()).then(|| Piece::Text(Cow::Owned(rejected.text.as_str().into()), None));
         self.rounds.push(Round::Reply(Reply {
             pieces: text.into_iter().collect(),
             calls: calls.collect(),
@@ -228,11 +228,11 @@ fn only_assistant_name(items: &[Item]) -> Option<&str> {
     names.all(|name| name == Some(first)).then_some(first)
 }
 
-fn reply_text<'a>(message: &'a Message, only_assistant: Option<&str>) -> Cow<'a, str> {
+fn reply_text<'a>(message: &'a Message, only_assistant: Option<&str>) -> Cow<'a, Text> {
     if message.name.as_deref() == only_assistant {
-        return message.content.text();
+        return message.content.joined();
     }
-    Cow::Owned(message.labelled_content().text().into_owned())
+    Cow::Owned(message.labelled_content().joined().into_owned())
 }
 
 impl Reply<'_> {

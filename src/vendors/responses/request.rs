@@ -262,7 +262,7 @@ impl<'a> ResponseRequest<'a> {
     fn piece<'r>(&self, piece: &'r Piece<'_>) -> Option<InputItem<'r>> {
         match piece {
             Piece::Text(text, phase) => {
-                let content = ItemContent::Text(text.as_ref().into());
+                let content = ItemContent::Text(text.as_str().into());
                 Some(InputItem::Message { role: Role::Assistant, content, phase: *phase })
             }
             Piece::Auxiliary(Item::Reasoning(reasoning)) => self.reasoning(reasoning).map(InputItem::Reasoning),

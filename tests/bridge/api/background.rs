@@ -118,7 +118,7 @@ async fn a_finished_job_whose_history_was_evicted_is_gone_and_not_failed() {
         .turn(json!({"previous_response_id": parent.id(), "input": "y", "background": true, "stream": true}), [])
         .await;
     for _ in 0..2 {
-        rig.turn(json!({"input": "z".repeat(350_000)}), []).await;
+        rig.turn(json!({"input": filler(350_000)}), []).await;
     }
     rig.client.get(&job.path("")).await.refused(404, "not_found");
 }

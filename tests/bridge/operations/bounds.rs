@@ -144,7 +144,7 @@ async fn several_workers_serve_turns_sockets_and_large_bodies() {
     };
     join_all((0..20).map(chat)).await;
     assert_eq!(rig.conversations(), vec![["one", "two"]; 20]);
-    let large = format!(r#"{{"model":"mai","input":"x"{}}}"#, " ".repeat(2 << 20));
+    let large = format!(r#"{{"model":"mai","input":"x"{}}}"#, " ".repeat(4 << 20));
     rig.client.send("POST", "/v1/responses", large).await.completed();
     rig.process.signal("TERM");
     assert!(rig.process.exit().await.success());

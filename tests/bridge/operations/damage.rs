@@ -8,7 +8,7 @@ async fn on_a_full_disk_turns_fail_and_all_that_was_acknowledged_stays() {
     rig.restart_under("trap '' XFSZ && ulimit -f 2000", Setup::default());
     let mut kept = Vec::new();
     let refusal = loop {
-        match rig.post(json!({"input": "x".repeat(100_000)})).await {
+        match rig.post(json!({"input": filler(100_000)})).await {
             reply if reply.status == 200 && kept.len() < 100 => kept.push(reply),
             reply => break reply,
         }
@@ -73,7 +73,7 @@ async fn the_sweep_catches_up_with_a_lowered_cap() {
         let mut rig = Rig::with(Setup { env, ..Setup::default() }).await;
         let mut turns = Vec::new();
         for _ in 0..12 {
-            turns.push(rig.turn(json!({"input": "x".repeat(100_000)}), []).await);
+            turns.push(rig.turn(json!({"input": filler(100_000)}), []).await);
         }
         rig.crash_and_restart(Setup { top: "store.max_size = '512KiB'", env, ..Setup::default() });
         rig.client.until(&turns[6].path(""), 404).await;

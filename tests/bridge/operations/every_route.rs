@@ -84,7 +84,6 @@ const ROUTES: &[(&str, &[(&str, Ask)])] = &[
     (
         "api/responses/conversation.rs",
         &[
-            ("let body = if method == Method::POST {", NoRoute),
             ("([], Method::POST)", Allowed("POST /v1/conversations")),
             ("([id], Method::GET)", Forbidden("GET /v1/conversations/{conversation}")),
             ("([id], Method::POST)", Forbidden("POST /v1/conversations/{conversation}")),

@@ -66,7 +66,7 @@ async fn a_tenant_that_fills_the_store_or_its_own_share_loses_only_its_own_histo
             let flooder = rig.tenant("b");
             let mut flood = Vec::new();
             for _ in 0..30 {
-                flood.push(flooder.post(json!({"input": "x".repeat(100_000)})).await.completed());
+                flood.push(flooder.post(json!({"input": filler(100_000)})).await.completed());
             }
             assert_eq!(flooder.get(&flood[0].path("")).await.status, 404, "{top}");
             assert_eq!(flooder.get(&flood[29].path("")).await.status, 200, "{top}");

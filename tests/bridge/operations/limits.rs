@@ -123,7 +123,7 @@ async fn a_flood_larger_than_the_memory_cap_is_refused_under_the_default_limits(
     let crowd = format!(r#"{{"model":"mai","input":[{}0]}}"#, "0,".repeat(2 << 20));
     rig.client.send("POST", "/v1/responses", crowd).await.invalid("", "limits.values");
     rig.turn(json!({"input": "x"}), []).await;
-    // The manual tells operators to allow four times the limit.
+    // The manual tells operators to allow twice the limit.
     let peak = rig.process.peak_kib();
-    assert!(peak < 4 * (256 << 10), "1.5 GiB of bodies took {peak} KiB");
+    assert!(peak < 2 * (256 << 10), "1.5 GiB of bodies took {peak} KiB");
 }

@@ -12,6 +12,7 @@ mod failovers;
 mod fairness;
 mod faults;
 mod formats;
+mod growth;
 mod lifetimes;
 mod limits;
 mod old_people;

@@ -36,6 +36,11 @@ pub(crate) fn stall() -> Beat {
     gate().0
 }
 
+/// Makes a text of this length that no other turn has. The store keeps equal inputs only once.
+pub(crate) fn filler(bytes: usize) -> String {
+    format!("{:032x}{}", rand::random::<u128>(), "x".repeat(bytes - 32))
+}
+
 pub(crate) fn user(text: &str) -> Value {
     json!({"role": "user", "content": text})
 }

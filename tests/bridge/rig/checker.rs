@@ -63,6 +63,7 @@ pub(super) fn events(events: &[Value]) {
 }
 
 fn frame(text: &str) -> Value {
+    let text = text.trim_start_matches(": waiting\n");
     let (name, data) = text.strip_prefix("event: ").and_then(|text| text.split_once("\ndata: ")).expect(text);
     assert!(!data.contains(['\n', '\r']));
     let event: Value = serde_json::from_str(data).unwrap();

@@ -166,6 +166,10 @@ impl Pending {
         String::from_utf8_lossy(&self.received).into_owned()
     }
 
+    pub(crate) async fn bytes(self) -> Bytes {
+        self.body.collect().await.unwrap().to_bytes()
+    }
+
     pub(crate) async fn finish(self) -> Outcome {
         let Self { status, headers, body, mut received } = self;
         received.extend(body.collect().await.unwrap().to_bytes());

@@ -76,8 +76,18 @@ impl Process {
 
     #[cfg(target_os = "linux")]
     pub(crate) fn peak_kib(&self) -> u64 {
+        self.status_figure("VmHWM:")
+    }
+
+    #[cfg(target_os = "linux")]
+    pub(crate) fn resident_kib(&self) -> u64 {
+        self.status_figure("VmRSS:")
+    }
+
+    #[cfg(target_os = "linux")]
+    fn status_figure(&self, name: &str) -> u64 {
         let status = std::fs::read_to_string(format!("/proc/{}/status", self.child.id())).unwrap();
-        status.split_whitespace().skip_while(|word| *word != "VmHWM:").nth(1).unwrap().parse().unwrap()
+        status.split_whitespace().skip_while(|word| *word != name).nth(1).unwrap().parse().unwrap()
     }
 
     pub(crate) fn signal(&self, name: &str) {

@@ -1,13 +1,12 @@
 //! Reads what a client's message asks for, and writes the messages that are no events of a turn.
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use serde_json::value::RawValue;
 
 use crate::api::responses::request;
 use crate::config::Limits;
-use crate::json::fields;
+use crate::json::JsonBody;
 use crate::model::{Error, ErrorKind, TurnRequest, quoted};
 use crate::server::response::ErrorBody;
 
@@ -57,7 +56,7 @@ impl<'a> ClientMessage<'a> {
     fn stream_id(&self) -> Result<Option<String>, Error> {
         let Some(json) = self.stream_id else { return Ok(None) };
         let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte);
-        match fields::parse::<String>(json) {
+        match serde_json::from_str::<String>(json.get()) {
             Ok(id) if (1..=MAX_STREAM_ID_BYTES).contains(&id.len()) && id.bytes().all(is_legal) => Ok(Some(id)),
             _ => {
                 let message = format!("write 1 to {MAX_STREAM_ID_BYTES} letters, digits, _, - and .");
@@ -91,7 +90,7 @@ impl<'a> ClientMessage<'a> {
     }
 }
 
-pub(super) fn parse_create(body: &Bytes, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
+pub(super) fn parse_create(body: &JsonBody<'_>, limits: &Limits) -> Result<Box<TurnRequest>, Error> {
     let mut request = request::parse(body, limits)?;
     if request.settings.background {
         return Err(Error::unsupported("background", "use POST for a background response"));

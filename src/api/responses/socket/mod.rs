@@ -112,10 +112,7 @@ impl Connection {
         let permit = caller.admit_turn()?;
         let mut bytes = body.len();
         let limits = self.limits;
-        let parse = async move {
-            admit_json(&body, &limits).await?;
-            message::parse_create(&body, &limits)
-        };
+        let parse = async move { message::parse_create(&admit_json(&body, &limits).await?, &limits) };
         let mut request = budget.clone().run(parse).await??;
         let mut budgets = vec![budget.clone()];
         let parent = self.lanes.parent_of(&request, lane, caller)?;
