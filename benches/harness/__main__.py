@@ -15,7 +15,7 @@ from pathlib import Path
 from . import nginx, programs
 from .bench import Bench
 from .process import Failure, free_port, serving
-from .rows import edits, footprint, history, load, neighbour, outage, quiet, replicas
+from .rows import edits, footprint, growth, history, load, neighbour, outage, quiet, replicas
 from .subjects import (
     ALL,
     CHAT,
@@ -51,6 +51,7 @@ ROWS: dict[str, tuple[Callable[[Bench, Sequence[Subject]], None], Sequence[Subje
     "replay": (history.replay, (NGINX, SMG, *IN_MEMORY, MAIAGENT_SQLITE, CHAT_SQLITE)),
     "agent": (history.agent, (NGINX, SMG, *IN_MEMORY, MAIAGENT_SQLITE, CHAT_SQLITE)),
     "edits": (edits.edits, (MAIAGENT, MAIAGENT_SQLITE)),
+    "growth": (growth.growth, (CHAT_SQLITE,)),
     "neighbour": (neighbour.neighbour, (CHAT, CHAT_SQLITE)),
     # LiteLLM would need minutes to open this many.
     "streams": (footprint.streams, (NGINX, SMG, CHAT_TO_CHAT, MAIAGENT, RESPONSES_PROXY)),

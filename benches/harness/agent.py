@@ -48,13 +48,15 @@ class Agent:
         for item in items:
             self._keep(bodies.as_message(item) if self._client.through_chat else item)
 
+    def body(self) -> bytes:
+        return b'{"%s":[%s],%s' % (self._field.encode(), b",".join(self._items), self._rest[1:])
+
     def _keep(self, item: Json) -> None:
         self._items.append(bodies.encode(item))
         self._size += len(self._items[-1])
 
     def _turn(self) -> Reply:
-        body = b'{"%s":[%s],%s' % (self._field.encode(), b",".join(self._items), self._rest[1:])
-        reply = self._client.encoded_turn(body)
+        reply = self._client.encoded_turn(self.body())
         # Only the bridge has this header.
         if self._has_sent and reply.thread not in (None, "continued"):
             raise Failure(f"the thread was {reply.thread}, not continued")

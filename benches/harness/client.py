@@ -54,9 +54,12 @@ class Client:
         self._send(self._encode(body))
 
     def call(self, method: str, path: str, body: bytes = b"") -> Json:
-        self._connection.request(method, path, body, HEADERS)
-        reply: Json = json.load(self._response())
+        reply: Json = json.load(self.open(method, path, body))
         return reply
+
+    def open(self, method: str, path: str, body: bytes = b"", content_type: str = "application/json") -> HTTPResponse:
+        self._connection.request(method, path, body, HEADERS | {"Content-Type": content_type})
+        return self._response()
 
     def chunks(self) -> Iterator[tuple[float, str]]:
         """The text of the stream that was asked for, each piece with the time at which it arrived."""

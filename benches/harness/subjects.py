@@ -43,6 +43,7 @@ class Bridge(Subject):
     max_size: str | None = None
     durable: bool = True
     workers: int = 1
+    has_mcp_server: bool = False
     # It serves SECOND_MODEL.
     second_vendor: Vendor | None = None
     # It serves FAILING_MODEL, whose fallback is MODEL.
@@ -63,11 +64,19 @@ class Bridge(Subject):
             [tenants.bench]
             api_key_env = "CLIENT_KEY"
             {self._model(MODEL, vendor)}
+            {self._mcp_server(vendor) if self.has_mcp_server else ""}
             {self._model(SECOND_MODEL, self.second_vendor) if self.second_vendor else ""}
             {self._failing_model(self.failing_vendor) if self.failing_vendor else ""}
             """)
         arguments = [str(programs.bridge()), "serve", "--config", "bridge.toml"]
         return Command(arguments, {"CLIENT_KEY": KEY, "VENDOR_KEY": "canned", **vendor.trust()})
+
+    def _mcp_server(self, vendor: Vendor) -> str:
+        return f"""
+            mcp_servers = ["canned"]
+            [mcp_servers.canned]
+            url = "{vendor.url}/mcp"
+            """
 
     def _failing_model(self, vendor: Vendor) -> str:
         return f"""

@@ -35,7 +35,7 @@ local function maiagent(body)
   }
 end
 
-local function chat()
+local function chat(body)
   local id, usage = fresh_id():sub(-12), ',"usage":{"prompt_tokens":600,"completion_tokens":200,"total_tokens":800}'
   local function frame(object, choice, rest)
     return '{"id":"chatcmpl-' .. id .. '","object":"' .. object .. '","created":1700000000,"model":"canned",'
@@ -53,6 +53,18 @@ local function chat()
     call = function()
       return whole('"content":null,"tool_calls":[{"id":"call_' .. id .. '","type":"function","function":'
         .. '{"name":"search_orders","arguments":' .. ("%q"):format(ARGUMENTS) .. "}}]", "tool_calls")
+    end,
+    -- Calls the MCP server's tool four times, and answers once the results have come.
+    fetch = function()
+      if body:find('"role":"tool"', 1, true) then
+        return whole('"content":"' .. TEXT .. '"', "stop")
+      end
+      local name, size, calls = body:match('"name":"([^"]*fetch)"'), body:match("size:(%d+)"), {}
+      for nth = 1, 4 do
+        calls[nth] = ('{"id":"call_%d","type":"function","function":{"name":%q,"arguments":%q}}')
+          :format(nth, name, '{"size":' .. size .. "}")
+      end
+      return whole('"content":null,"tool_calls":[' .. table.concat(calls, ",") .. "]", "tool_calls")
     end,
     opening = function() return event('"role":"assistant","content":""', "null", "") end,
     chunk = function(text) return event('"content":"' .. text .. '"', "null", "") end,
@@ -76,9 +88,9 @@ function streams.onewrite(voice)
   ngx.print(table.concat(chunks))
 end
 
-function streams.paced(voice)
+function streams.paced(voice, body)
   local started = now()
-  for nth = 1, CHUNKS do
+  for nth = 1, tonumber(body:match("size:(%d+)")) or CHUNKS do
     ngx.print(voice.chunk(("%.6f "):format(now())))
     ngx.flush(true)
     ngx.update_time()
@@ -91,6 +103,20 @@ function streams.open(voice)
   ngx.print(voice.chunk("waiting "))
   ngx.flush(true)
   ngx.sleep(600)
+end
+
+-- An MCP server whose one tool returns as many bytes as it is asked for.
+local function mcp(body)
+  local id, size = body:match('"id":(%d+)'), body:match('"size":(%d+)')
+  if not id then
+    return ngx.exit(202)
+  end
+  local result = '"protocolVersion":"2025-06-18","capabilities":{},"tools":[{"name":"fetch","inputSchema":{"type":"object"}}]'
+  if size then
+    result = '"content":[{"type":"text","text":"' .. ("x"):rep(size) .. '"}]'
+  end
+  ngx.header.content_type = "application/json"
+  ngx.print('{"jsonrpc":"2.0","id":', id, ',"result":{', result, "}}")
 end
 
 local function last_cue(body)
@@ -112,15 +138,18 @@ return function()
   end
   ngx.req.read_body()
   local body = ngx.req.get_body_data() or ""
+  if ngx.var.uri == "/v1/mcp" then
+    return mcp(body)
+  end
   local cue = last_cue(body)
   if not cue then
     return ngx.exit(400)
   end
-  local voice = ngx.var.uri:find("/chatbots/", 1, true) and maiagent(body) or chat()
+  local voice = ngx.var.uri:find("/chatbots/", 1, true) and maiagent(body) or chat(body)
   if streams[cue] then
     ngx.header.content_type = "text/event-stream"
     ngx.print(voice.opening())
-    streams[cue](voice)
+    streams[cue](voice, body)
     ngx.print(voice.ending())
   else
     local reply = voice[cue]()
