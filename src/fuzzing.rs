@@ -31,6 +31,14 @@ pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
 }
 
+pub fn ag_ui(input: &[u8]) {
+    fuzzing::ag_ui(input);
+}
+
+pub fn a2a(input: &[u8]) {
+    fuzzing::a2a(input);
+}
+
 /// The input is a body for the Responses routes.
 pub fn request(input: &[u8]) {
     let body = Bytes::copy_from_slice(input);
@@ -101,8 +109,10 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat];
-    for (name, target) in "request chat_request tools sse maiagent rebyte responses chat".split(' ').zip(targets) {
+    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat, ag_ui, a2a];
+    for (name, target) in
+        "request chat_request tools sse maiagent rebyte responses chat ag_ui a2a".split(' ').zip(targets)
+    {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

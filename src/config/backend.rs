@@ -24,7 +24,8 @@ pub(super) struct BackendTable {
     /// The API that it speaks.
     #[schemars(schema_with = "schema::kind")]
     pub(super) kind: &'static Kind,
-    /// Required for responses and chat. It may have a query. For maiagent, MAIAGENT_BASE_URL is the default if it is set.
+    /// Required for responses and chat, and for ag-ui and a2a, where it is the agent's own URL. It may have a query.
+    /// For maiagent, MAIAGENT_BASE_URL is the default if it is set.
     base_url: Option<Spanned<String>>,
     /// The environment variable that holds the vendor's key.
     api_key_env: Option<Spanned<String>>,

@@ -52,11 +52,11 @@ pub(super) fn store(url: &str, directory: &Path) -> Result<StoreLocation, String
 
 /// Checks and completes a backend's base URL, and takes its query off.
 ///
-/// A host alone gets the usual path. A server that has none is named by the whole URL of its route.
+/// A host alone gets the usual path. A server that has none is named by the whole URL of its route. With no
+/// `usual_path`, the URL stays as it was written.
 pub(super) fn base_url(whole: &str, usual_path: &str) -> Result<(String, Query), String> {
     let whole = whole.trim();
     let (url, query) = Query::split_from(whole);
-    let url = url.trim_end_matches('/');
     let is_plain =
         |uri: Uri| matches!(uri.scheme_str(), Some("http" | "https")) && uri.authority().is_some_and(has_valid_port);
     if url.contains('@') || whole.contains('#') || !whole.parse().is_ok_and(is_plain) {
@@ -64,6 +64,10 @@ pub(super) fn base_url(whole: &str, usual_path: &str) -> Result<(String, Query),
             "write an http or https URL with no user or fragment, like https://api.maiagent.ai/api/v1".to_owned()
         );
     }
+    if usual_path.is_empty() {
+        return Ok((url.to_owned(), query));
+    }
+    let url = url.trim_end_matches('/');
     if url.contains("/chatbots/") {
         return Err("write only the part before /chatbots/; the chatbot's id is a setting of its own".to_owned());
     }

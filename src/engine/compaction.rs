@@ -45,7 +45,8 @@ pub(super) fn due_at(
     // A hosted call that the client answers must stay where its answer can find it.
     let has_open_hosted_call = output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));
     let has_open_server_call = reply.calls.iter().any(|call| TurnId::is_server_item(&call.id));
-    let is_finished = reply.incomplete.is_none() && !has_open_hosted_call && !has_open_server_call;
+    let is_waiting = has_open_hosted_call || has_open_server_call || reply.is_question;
+    let is_finished = reply.incomplete.is_none() && !is_waiting;
     let first_call = output.iter().position(|item| item.as_call().is_some()).unwrap_or(output.len());
     (tokens >= threshold && is_worth_it && is_finished).then_some(first_call)
 }
@@ -57,6 +58,7 @@ pub(super) fn prompt<'a>(prompt: Prompt<'a>, route: &Route, no_tools: &'a Offer)
         tool_choice: &ToolChoice::None,
         format: &Format::Text,
         single_message: true,
+        asks_for_summary: true,
         constraints: &[],
         ..prompt
     }

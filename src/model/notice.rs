@@ -22,6 +22,8 @@ pub(crate) enum Fate {
     Aliased,
     /// The model is unknown, so the default one answers.
     Defaulted,
+    /// The agent has paused until the user answers.
+    Awaited,
 }
 
 impl fmt::Display for Fate {
@@ -37,6 +39,7 @@ impl fmt::Display for Fate {
             Self::Dispatched => "dispatched",
             Self::Aliased => "aliased",
             Self::Defaulted => "defaulted",
+            Self::Awaited => "awaited",
         })
     }
 }

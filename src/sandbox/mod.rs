@@ -3,6 +3,8 @@
 //! Each enforces its vendor's documented rules. They share no wire type with the bridge, so that a mistake in one cannot
 //! hide in the other.
 
+mod a2a;
+mod ag_ui;
 mod chat;
 mod dialects;
 mod http;
@@ -150,6 +152,8 @@ struct State {
     receipts: HashMap<String, Value>,
     /// The open calls of each conversation in Rebyte's earlier API.
     open_calls: HashMap<String, Vec<String>>,
+    ag_ui: ag_ui::Threads,
+    a2a: a2a::Tasks,
     connections: usize,
     /// Ids are numbered, and those from `first_known` up to `issued` exist.
     issued: u64,
@@ -232,6 +236,8 @@ impl Sandbox {
         state.first_known = state.issued;
         state.sessions.clear();
         state.open_calls.clear();
+        state.ag_ui.clear();
+        state.a2a.clear();
     }
 }
 
@@ -264,6 +270,8 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         return reply;
     }
     match request.vendor() {
+        "a2a" => a2a::handle(&request, state).await,
+        "ag-ui" => ag_ui::handle(&request, state).await,
         "chat" => chat::handle(&request, state).await,
         "responses" => responses::handle(&request, state).await,
         "rebyte" => rebyte::handle(&request, state),

@@ -69,7 +69,8 @@ impl Services<'_> {
         let mut turns: Vec<TurnId> = footprint.turns.into_keys().collect();
         turns.sort_unstable();
         waiting.extend(turns.into_iter().rev().map(Source::Turn));
-        Ok(Export { waiting, given: HashSet::new(), open_calls: HashMap::new(), digest_rows: 0, encrypted_rows: 0 })
+        let encrypted_rows = footprint.threads_with_logs.len();
+        Ok(Export { waiting, given: HashSet::new(), open_calls: HashMap::new(), digest_rows: 0, encrypted_rows })
     }
 }
 

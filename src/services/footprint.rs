@@ -18,6 +18,8 @@ pub(super) struct Footprint {
     pub(super) conversations: Vec<FoundConversation>,
     /// What vendors keep, by the key of its record. Each has the keys of all the rows that stand for it.
     pub(super) remotes: IndexMap<Key, (Remote, IndexSet<Key>)>,
+    /// The threads among those rows that have a sealed log of their messages.
+    pub(super) threads_with_logs: HashSet<Key>,
     /// The rows that no other depends on.
     pub(super) rows: Vec<Key>,
 }
@@ -93,7 +95,10 @@ impl Services<'_> {
     async fn add_remote(self, key: Key, footprint: &mut Footprint) -> Result<(), StoreError> {
         let Some(value) = self.store.value(self.tenant, key).await? else { return Ok(()) };
         let remote = match key {
-            _ if key.is(Kind::Thread) => parse::<Thread>(&value).map(|thread| thread.remote()),
+            _ if key.is(Kind::Thread) => parse::<Thread>(&value).map(|thread| {
+                footprint.threads_with_logs.extend(thread.log.is_some().then_some(key));
+                thread.remote()
+            }),
             // The thread is taken, by a turn that is running or has failed.
             _ if key.is(Kind::Deletion) => parse::<Deletion>(&value).map(|deletion| deletion.remote),
             _ => parse::<Remote>(&value),

@@ -69,7 +69,7 @@ use self::shares::Shares;
 use self::status::Status;
 pub(crate) use self::storage::{Finding, Lock, Scan, StoredRow};
 use self::storage::{Sizes, Storage};
-pub(crate) use self::thread::{StoredThread, Thread};
+pub(crate) use self::thread::{SealedLog, StoredThread, Thread};
 use self::watch::Watchers;
 use crate::config::{StoreLocation, StoreSettings, TenantSettings};
 use crate::model::{Digest, Tenant};

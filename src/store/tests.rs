@@ -152,6 +152,7 @@ fn turn(parent: Option<&Turn>, size: usize) -> (Commit, Turn) {
         backend: "mai".into(),
         state: id.to_string(),
         calls: vec![],
+        log: None,
         end_users: vec![],
         heard: None,
         old_key: None,

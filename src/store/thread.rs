@@ -1,4 +1,4 @@
-//! What is stored of a vendor conversation, as JSON. It holds digests and lengths, and no content.
+//! What is stored of a vendor conversation, as JSON. It holds digests and lengths, and no content but a sealed log.
 
 use std::time::Duration;
 
@@ -17,6 +17,8 @@ pub(crate) struct Thread {
     /// Opaque to all but the backend.
     pub(crate) state: String,
     pub(crate) calls: Vec<SentCall>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) log: Option<SealedLog>,
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) end_users: Vec<Label>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -26,6 +28,14 @@ pub(crate) struct Thread {
     pub(crate) old_key: Option<Digest>,
     #[serde(rename = "instructions", default, skip_serializing_if = "Option::is_none")]
     pub(crate) old_instructions: Option<Digest>,
+}
+
+/// The messages of a thread whose vendor wants them all with each turn.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(crate) struct SealedLog {
+    pub(crate) sealed: String,
+    /// Whether every turn in it had `store: true`.
+    pub(crate) is_stored: bool,
 }
 
 #[derive(Clone, Debug, PartialEq)]

@@ -1,5 +1,7 @@
 //! The vendors, behind one small vocabulary. A backend knows nothing of Responses events or of the store.
 
+mod a2a;
+mod ag_ui;
 mod chat;
 mod maiagent;
 mod rebyte;
@@ -139,6 +141,10 @@ pub(crate) trait Run: Send {
 pub(crate) enum Step {
     /// The state by which the thread can be continued. See [`vendor_id`].
     Thread(String),
+    /// The thread's messages, for a vendor that wants them all again with the next. See [`Prompt::thread_log`].
+    ThreadLog(String),
+    /// The agent has paused, and the text that follows asks the user for what it needs.
+    Question,
     /// The text that follows is a message of its own. A vendor whose reply is one message need not say so.
     MessageStart(Option<Phase>),
     /// What the text is for, where a reply's messages are joined into one. The last counts.

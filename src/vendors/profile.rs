@@ -8,7 +8,8 @@ use crate::tools::ToolLimits;
 pub(crate) struct Profile {
     /// Also the name of the table that holds its own options.
     pub(crate) kind: &'static str,
-    /// Whether the vendor keeps conversations. One that does not gets the whole history each time.
+    /// Whether the vendor keeps conversations. One that does not gets the whole history each time. One that does
+    /// gets what is new, and with it the earlier messages if its backend keeps a [log](super::Step::ThreadLog).
     pub(crate) keeps_threads: bool,
     /// [`ToolLimits::NONE`] if its API has no place for the client's tools.
     pub(crate) tool_limits: ToolLimits,

@@ -40,6 +40,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) unseen: &'a [Item],
     /// The calls of the thread's last reply, with the vendor's ids and names for them.
     pub(crate) sent_calls: &'a [SentCall],
+    /// The last [`Step::ThreadLog`](super::Step::ThreadLog) of the thread. It is empty if there is none to be had.
+    pub(crate) thread_log: &'a str,
     /// What this backend and target attached to the replies among the items, if it keeps no history itself.
     pub(crate) reply_states: &'a ReplyStates,
     pub(crate) files: &'a dyn FileSource,
@@ -48,6 +50,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) format: &'a Format,
     /// Whether the reply's messages must be joined into one.
     pub(crate) single_message: bool,
+    /// Whether the last item is the bridge's request for a summary, and so no words of the user's.
+    pub(crate) asks_for_summary: bool,
     /// What this one reply must do and the vendor does not enforce, as sentences.
     pub(crate) constraints: &'a [String],
     /// The reply to `unseen`, if it has to be made again.

@@ -5,11 +5,13 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
-use super::{Backend, BackendSettings, Options, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
+use super::{
+    Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, maiagent, rebyte, rebyte_responses, responses,
+};
 use crate::model::Error;
 
 pub(crate) const KINDS: &[&Kind] =
-    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
+    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND, &ag_ui::KIND, &a2a::KIND];
 
 /// The kind that is served without a configuration file.
 pub(crate) const DEFAULT_KIND: &Kind = &maiagent::KIND;
@@ -20,7 +22,7 @@ pub(crate) struct Kind {
     pub(crate) build: fn(&BackendSettings) -> Result<Arc<dyn Backend>, String>,
     /// `None` for an API that many servers speak.
     pub(crate) default_url: Option<&'static str>,
-    /// The path of a base URL that names only a host.
+    /// The path of a base URL that names only a host. If it is empty, the URL is an agent's own, and is used as written.
     pub(crate) usual_path: &'static str,
     pub(crate) needs_key: bool,
     /// The keys of a `[backends]` table that only some kinds take.

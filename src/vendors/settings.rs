@@ -12,7 +12,7 @@ use crate::model::Secret;
 
 pub(crate) struct BackendSettings {
     pub(crate) kind: &'static Kind,
-    /// Without a final slash or a query.
+    /// Without a query. Only an agent's own URL may have a final slash.
     pub(crate) base_url: String,
     pub(crate) query: Query,
     /// The setting that gave the URL, for errors.

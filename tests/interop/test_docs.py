@@ -129,6 +129,8 @@ def follow(terminal, configure, command):
             follow(terminal, configure, " ".join(["responses-bridge", *arguments]))
         case ["cargo" | "docker", *_]:
             pass  # tests/package builds the binary and the image.
+        case ["pip" | "python", *_] | [_, _, "--config", "examples/agent/bridge.toml" | "a2a.toml", *_]:
+            pass  # tests/agents/test_recipes.py runs these against real agents.
         case ["export", *_]:
             terminal.export(command)
         case ["responses-bridge", "demo"]:

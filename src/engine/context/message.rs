@@ -87,6 +87,7 @@ impl<'p> Message<'p> {
             seen: &self.seen,
             unseen: &self.unseen,
             sent_calls: &self.sent_calls,
+            thread_log: "",
             reply_states: &self.reply_states,
             files,
             tools: &route.offer,
@@ -94,6 +95,7 @@ impl<'p> Message<'p> {
             format: &request.format,
             // Text that is buffered is checked and sent as one.
             single_message: request.client.single_message || route.constraints.holds_text() || !plan.wants_answer(),
+            asks_for_summary: !plan.wants_answer(),
             constraints: &route.constraints.unenforced_sentences,
             rejected: None,
             phrases: plan.phrases(),

@@ -7,6 +7,7 @@ mod reply_states;
 mod retirement;
 mod search;
 mod stateless;
+mod thread_log;
 mod threaded;
 mod vendor_context;
 

@@ -1,11 +1,13 @@
-//! A vendor that keeps the conversation, and gets only what is new to it.
+//! A vendor that keeps the conversation, so that its backend is given only what is new.
 
 use super::guard::ThreadGuard;
 use super::message::{Continuation, Message, Sources};
 use super::search::{self, EarlierTurn, TakenThread};
+use super::thread_log;
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
 use crate::engine::server_tools::{held_calls, rewrite};
+use crate::engine::state::Engine;
 use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
 use crate::model::{self, Digest, Error, Item, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
@@ -13,6 +15,8 @@ use crate::vendors::{Delivery, Fault, Options};
 
 pub(super) struct Threaded {
     pub(super) guard: ThreadGuard,
+    /// The messages of the guard's conversation, if its vendor wants them again.
+    pub(super) log: String,
     destination: Destination,
     start: Start,
     /// What the bridge's own tools have answered to the vendor's last reply. `None` until the vendor has replied.
@@ -83,7 +87,8 @@ impl Threaded {
             tool_access: servers.fold(0, |sum, server| sum.wrapping_add(server.endpoint.identity().prefix())),
         };
         let guard = ThreadGuard::new(store, &plan.tenant, &route.serving_model.vendor);
-        Self { guard, destination, start: Start::Empty(RebuildReason::UnknownReply), last_round: None }
+        let start = Start::Empty(RebuildReason::UnknownReply);
+        Self { guard, log: String::new(), destination, start, last_round: None }
     }
 
     pub(super) fn taken(&self) -> Option<&StoredThread> {
@@ -118,6 +123,7 @@ impl Threaded {
                 let message = continue_thread(thread, sources).await?;
                 *update = message.instructions.clone();
                 self.guard.conversation = Some(thread.stored.thread.state.clone());
+                self.log = thread_log::open(sources.engine, plan, &thread.stored.thread).await?;
                 Ok(message)
             }
             (last_round, start) => {
@@ -136,6 +142,7 @@ impl Threaded {
     /// Notes that the vendor has replied, which makes a conversation that it had refused of no further use.
     pub(super) fn has_replied(&mut self, reply: &Reply) {
         self.last_round = Some(Round::default());
+        self.log.clone_from(&reply.thread_log);
         if let Start::Lost { guard, .. } = &mut self.start {
             guard.retire();
         }
@@ -178,15 +185,16 @@ impl Threaded {
     /// Makes the thread that stands at the end of the answer, unless the turn leaves none.
     pub(super) fn next_thread(
         &mut self,
+        engine: &Engine,
         plan: &Plan,
         route: &Route,
         reply: &Reply,
         end: &HistoryEnd,
-    ) -> Option<Thread> {
+    ) -> Result<Option<Thread>, Error> {
         if plan.request.thread_hints.is_detached {
             self.guard.retire();
         }
-        let state = self.guard.conversation.clone()?;
+        let Some(state) = self.guard.conversation.clone() else { return Ok(None) };
         let request = self.request(plan, route);
         let heard = match &self.start {
             Start::Taken { thread, update } => {
@@ -194,16 +202,18 @@ impl Threaded {
             }
             Start::Empty(_) | Start::Lost { .. } => Heard::new(plan.id, &request, end),
         };
-        Some(Thread {
+        let earlier = self.taken().map(|taken| &taken.thread);
+        Ok(Some(Thread {
             turn: plan.id,
             backend: route.serving_model.vendor.name.clone(),
             state,
             calls: reply.sent_calls(),
+            log: thread_log::seal(engine, plan, &self.log, earlier)?,
             end_users: plan.end_users.labels().collect(),
             heard: Some(heard),
             old_key: None,
             old_instructions: None,
-        })
+        }))
     }
 
     fn request<'p>(&self, plan: &'p Plan, route: &'p Route) -> Request<'p> {

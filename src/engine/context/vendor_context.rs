@@ -133,6 +133,7 @@ impl VendorContext {
             && !awaits_results
         {
             other.guard = own.guard.split_off();
+            other.log = std::mem::take(&mut own.log);
             return Ok((context, Message::of_items(vec![request_for_summary()].into())));
         }
         let mut items = plan.load_all_items(&engine.store).await?.into_owned();
@@ -147,7 +148,10 @@ impl VendorContext {
         sources: Sources<'a, 'a>,
         rejected: Option<&'a Rejected>,
     ) -> Prompt<'a> {
-        let prompt = message.prompt(sources, &self.options);
+        let mut prompt = message.prompt(sources, &self.options);
+        if let Kind::Threaded(threaded) = &self.kind {
+            prompt.thread_log = &threaded.log;
+        }
         match rejected {
             Some(_) => {
                 Prompt { rejected, constraints: &sources.route.constraints.sentences, single_message: true, ..prompt }
@@ -220,7 +224,7 @@ impl VendorContext {
                 ContextRows { reply_state: stateless.row(engine, plan, route, reply, items)?, ..ContextRows::default() }
             }
             Kind::Threaded(threaded) => ContextRows {
-                thread: threaded.next_thread(plan, route, reply, end),
+                thread: threaded.next_thread(engine, plan, route, reply, end)?,
                 taken: threaded.taken().map(|taken| (Key::taken_thread(taken.thread.turn), taken.history)),
                 reply_state: None,
             },

@@ -204,6 +204,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
                 self.report.vendor_conversation = Some(vendor_id(&state).to_owned());
                 *conversation = Some(state);
             }
+            Step::ThreadLog(log) => self.reply.thread_log = log,
+            Step::Question => self.take_question(),
             Step::Text(delta) => return self.take_text(delta),
             Step::Logprobs(tokens) if self.route.wants_logprobs => self.reply.pending_logprobs.add(tokens),
             Step::MessageEnd => {
@@ -231,6 +233,15 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             step => self.add_to_output(step),
         }
         Progress::Open
+    }
+
+    /// Where the client expects JSON, a call or a summary, a question is a refusal. The agent would take a correction
+    /// for the user's answer.
+    fn take_question(&mut self) {
+        let is_answer = self.plan.wants_answer() && self.reply.text_flow != TextFlow::Private;
+        self.reply.is_question = true;
+        self.reply.is_refusal |= self.route.constraints.holds_text() || !is_answer;
+        self.output.downstream.add_notices(&[Notice::new("answer", Fate::Awaited, AGENT_WAITS)]);
     }
 
     /// Adds text up to a stop sequence or the limit on tokens, and ends the reply there.
@@ -334,6 +345,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
             Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::ThreadLog(_) | Step::Question => 0,
             Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
         };
         let max_bytes = self.route.serving_model.vendor.max_reply_bytes;
@@ -351,4 +363,5 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
 /// Roughly what an item costs beside its content.
 const ITEM_BYTES: usize = 256;
+const AGENT_WAITS: &str = "The agent has paused with a question, and the next message answers it.";
 const NO_LOGPROBS: &str = "The vendor was asked for log probabilities, and sent none.";

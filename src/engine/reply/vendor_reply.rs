@@ -17,6 +17,10 @@ pub(crate) struct Reply {
     /// What that text is for.
     pub(super) phase: Option<Phase>,
     pub(crate) is_refusal: bool,
+    /// Whether the agent has paused until the user answers the text.
+    pub(crate) is_question: bool,
+    /// The thread's messages, if the vendor wants them again.
+    pub(crate) thread_log: String,
     /// Those that no streamed message has taken.
     pub(crate) citations: Vec<Citation>,
     /// The calls as the model made them. The check moves them to `calls`.

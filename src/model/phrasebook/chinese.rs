@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
+use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, QuestionPhrases, RESULT, ResultPhrases};
 use crate::model::{JsonViolation, MismatchPlace, Violation};
 
 pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
@@ -11,6 +11,7 @@ pub(super) static TRADITIONAL_CHINESE: Phrasebook = Phrasebook {
     headings: HEADINGS,
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
+    questions: QUESTIONS,
     history: HISTORY,
     constraints: CONSTRAINTS,
     results: RESULTS,
@@ -36,6 +37,14 @@ const HEADINGS: Headings = Headings {
     result: RESULT,
     correction: Heading::new("你的上一則回覆未被接受", "，也沒有執行任何工具。請修正下列問題後重新回覆："),
     constraints: Heading::new("僅適用於這次回覆的要求", "："),
+};
+
+const QUESTIONS: QuestionPhrases = QuestionPhrases {
+    agent_waits: "助理需要您的回覆才能繼續。",
+    wants_to_run: |tool, arguments| format!("助理想要執行 {tool}，參數為 {arguments}。"),
+    answer_yes_or_no: "請回答「是」或「否」。",
+    answer_in_json: |schema| format!("請以符合此結構描述的 JSON 回答：{schema}"),
+    answer_each: "請依序回答，每行一個答案。",
 };
 
 const HISTORY: HistoryPhrases = HistoryPhrases {

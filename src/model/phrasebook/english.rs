@@ -2,7 +2,7 @@
 
 use std::sync::LazyLock;
 
-use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, RESULT, ResultPhrases};
+use super::{ConstraintPhrases, Heading, Headings, HistoryPhrases, Phrasebook, QuestionPhrases, RESULT, ResultPhrases};
 use crate::model::{JsonViolation, MismatchPlace, Violation};
 
 pub(crate) static ENGLISH: Phrasebook = Phrasebook {
@@ -11,6 +11,7 @@ pub(crate) static ENGLISH: Phrasebook = Phrasebook {
     headings: HEADINGS,
     letters_of,
     guarded_names: LazyLock::new(|| HEADINGS.names(letters_of)),
+    questions: QUESTIONS,
     history: HISTORY,
     constraints: CONSTRAINTS,
     results: RESULTS,
@@ -41,6 +42,14 @@ const HEADINGS: Headings = Headings {
     result: RESULT,
     correction: Heading::new("Your last reply was not accepted", ", and no tool was run. Reply again, and mend this:"),
     constraints: Heading::new("Requirements for this reply only", ":"),
+};
+
+const QUESTIONS: QuestionPhrases = QuestionPhrases {
+    agent_waits: "The agent needs your answer to go on.",
+    wants_to_run: |tool, arguments| format!("The agent wants to run {tool} with {arguments}."),
+    answer_yes_or_no: "Answer yes or no.",
+    answer_in_json: |schema| format!("Answer with JSON that matches this schema: {schema}"),
+    answer_each: "Give one answer to a line, in this order.",
 };
 
 const HISTORY: HistoryPhrases = HistoryPhrases {

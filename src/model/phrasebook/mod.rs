@@ -33,6 +33,7 @@ pub(crate) struct Phrasebook {
     letters_of: fn(text: &str) -> String,
     /// The names of the headings, reduced in that way.
     guarded_names: LazyLock<Vec<String>>,
+    pub(crate) questions: QuestionPhrases,
     pub(crate) history: HistoryPhrases,
     pub(crate) constraints: ConstraintPhrases,
     pub(crate) results: ResultPhrases,
@@ -66,6 +67,16 @@ pub(crate) struct Heading {
     /// Its first words. A user's text that has them is never sent without a fence.
     name: &'static str,
     rest: &'static str,
+}
+
+/// What a user is told when an agent pauses.
+pub(crate) struct QuestionPhrases {
+    /// Stands for a question that the agent has left out.
+    pub(crate) agent_waits: &'static str,
+    pub(crate) wants_to_run: fn(tool: &str, arguments: &str) -> String,
+    pub(crate) answer_yes_or_no: &'static str,
+    pub(crate) answer_in_json: fn(schema: &str) -> String,
+    pub(crate) answer_each: &'static str,
 }
 
 /// Remarks among the items of a history.

@@ -7,7 +7,7 @@ use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Builder;
-use hyper::{Method, Request, Response, StatusCode};
+use hyper::{Method, Request, Response, StatusCode, Uri};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Value, json};
@@ -102,6 +102,20 @@ impl Api {
         Ok(api)
     }
 
+    /// Makes a copy for another URL. Returns `None` if that is at another origin, which must not get the key.
+    pub(in crate::vendors) fn at_same_origin(&self, url: &str) -> Option<Self> {
+        let url = url.split(['?', '#']).next()?;
+        (origin(url)? == origin(&self.base_url)?).then(|| Self { base_url: url.to_owned(), ..self.clone() })
+    }
+
+    pub(in crate::vendors) fn base_url(&self) -> &str {
+        &self.base_url
+    }
+
+    pub(in crate::vendors) fn url_setting(&self) -> &str {
+        &self.url_setting
+    }
+
     /// Puts the key, if there is one, bare in the named header, or else in `Authorization` after its scheme.
     fn set_key_header(&mut self, name: Option<&str>) -> Result<(), String> {
         let Some(key) = self.key.clone() else { return Ok(()) };
@@ -112,7 +126,7 @@ impl Api {
         }
     }
 
-    fn set_header(&mut self, name: &str, value: &str) -> Result<(), String> {
+    pub(in crate::vendors) fn set_header(&mut self, name: &str, value: &str) -> Result<(), String> {
         let name = HeaderName::try_from(name).map_err(|cause| cause.to_string())?;
         let mut value = HeaderValue::try_from(value).map_err(|_| format!("the header {name} cannot take its value"))?;
         value.set_sensitive(name != ACCEPT);
@@ -186,6 +200,7 @@ impl Api {
             Cause::Forbidden => {
                 (ErrorKind::VendorKeyRejected, format!("that the key in {key_setting} may use {subject}"))
             }
+            Cause::NotFound if subject == url_setting => (ErrorKind::VendorUrlWrong, url_setting.clone()),
             Cause::NotFound => (ErrorKind::VendorTargetNotFound, format!("{subject} and {url_setting}")),
             Cause::WrongUrl => (ErrorKind::VendorUrlWrong, format!("{url_setting}; redirects are not followed")),
             _ => return Error::vendor(ErrorKind::VendorFailed, answered),
@@ -199,10 +214,13 @@ impl Api {
         fault
     }
 
-    /// Writes the URL of a path, which may have a query of its own.
+    /// Writes the URL of a path, which may have a query of its own. The empty path is the base URL itself.
     fn url(&self, path: &str, base_query: &str) -> String {
         let (path, own_query) = path.split_once('?').unwrap_or((path, ""));
-        let url = format!("{}/{path}{}", self.base_url, self.conventions.path_end);
+        let url = match path {
+            "" => self.base_url.clone(),
+            _ => format!("{}/{path}{}", self.base_url, self.conventions.path_end),
+        };
         match (base_query, own_query) {
             ("", "") => url,
             (query, "") | ("", query) => format!("{url}?{query}"),
@@ -260,6 +278,24 @@ pub(in crate::vendors) fn id(id: &Value) -> Option<&str> {
 
 pub(in crate::vendors) fn idempotency_key() -> String {
     format!("{:032x}", rand::random::<u128>())
+}
+
+/// Makes a random UUID of version 4.
+pub(in crate::vendors) fn uuid() -> String {
+    let [first, last]: [u64; 2] = rand::random();
+    let version = (first & 0x0fff) | 0x4000;
+    let variant = ((last >> 48) & 0x3fff) | 0x8000;
+    let node = last & 0xffff_ffff_ffff;
+    format!("{:08x}-{:04x}-{version:04x}-{variant:04x}-{node:012x}", first >> 32, (first >> 16) & 0xffff)
+}
+
+/// Returns a URL's scheme, host and port, in a form that can be compared.
+fn origin(url: &str) -> Option<(String, String, u16)> {
+    let uri: Uri = url.parse().ok()?;
+    let scheme = uri.scheme_str()?.to_ascii_lowercase();
+    let authority = uri.authority().filter(|authority| !authority.as_str().contains('@'))?;
+    let port = authority.port_u16().unwrap_or(if scheme == "https" { 443 } else { 80 });
+    Some((scheme, authority.host().to_ascii_lowercase(), port))
 }
 
 /// Reads the body of a refusal. A server that was asked for a stream may send it as one event.

@@ -4,6 +4,8 @@ use std::borrow::Cow;
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 
@@ -46,6 +48,10 @@ impl Inlined {
 
     pub(in crate::vendors) fn data_url(&self, file: &Attachment) -> String {
         self.0.get(&file.digest).map_or_else(|| file.data_url(&[]) + "…", |bytes| file.data_url(bytes))
+    }
+
+    pub(in crate::vendors) fn base64(&self, file: &Attachment) -> String {
+        self.0.get(&file.digest).map_or_else(|| "…".to_owned(), |bytes| BASE64_STANDARD.encode(bytes))
     }
 
     /// Quotes a file that is text, under its name.

@@ -121,7 +121,11 @@ async fn an_image_reaches_the_vendor() {
         let content = json!([{"type": "input_text", "text": "What is it?"}, {"type": "input_image", "image_url": PNG}]);
         rig.turn(ask(json!({"input": [{"role": "user", "content": content}]})), [say("A dot.")]).await;
         let upload = rig.vendor.uploads().pop().filter(|file| file.bytes.starts_with(b"\x89PNG"));
-        let mention = if matches!(kind, "maiagent" | "rebyte-responses") { upload.unwrap().id } else { PNG.to_owned() };
+        let mention = match kind {
+            "maiagent" | "rebyte-responses" => upload.unwrap().id,
+            "ag-ui" | "a2a" => PNG.split_once(',').unwrap().1.to_owned(),
+            _ => PNG.to_owned(),
+        };
         assert_has(&rig.last().body.to_string(), &mention);
     })
     .await;
@@ -210,7 +214,15 @@ async fn check_and_explain_know_every_kind() {
         std::fs::write(rig.directory.path().join("request.json"), request.to_string()).unwrap();
         let explained: Value = serde_json::from_str(&run(&mut bridge(&["explain", "request.json"])).await.1).unwrap();
         rig.turn(request, []).await;
-        assert_eq!(explained["request"]["body"], rig.last().body);
+        assert_eq!(without_random_ids(explained["request"]["body"].clone()), without_random_ids(rig.last().body));
     }
     assert_eq!(rig.vendor.messages().len(), KINDS.len());
+}
+
+/// AG-UI and A2A have the client choose some ids.
+fn without_random_ids(mut body: Value) -> Value {
+    for path in ["/threadId", "/runId", "/messages/0/id", "/params/message/messageId"] {
+        body.pointer_mut(path).map(Value::take);
+    }
+    body
 }

@@ -1,5 +1,7 @@
 //! One suite for every kind of backend, and what is particular to each. The other tests cover MaiAgent's particulars.
 
+mod a2a;
+mod ag_ui;
 mod chat;
 mod chat_replies;
 mod dialects;

@@ -2,6 +2,8 @@
 
 use crate::rig::*;
 
+const MODES: [&str; 3] = ["previous_response_id", "conversation", "replay"];
+
 #[tokio::test]
 async fn every_ordered_pair_hands_over_between_a_call_and_its_output_and_back() {
     for front in FRONTS {
@@ -13,9 +15,12 @@ async fn hand_over(front: Front) {
     let mut rig = Rig::of_all_kinds().await;
     rig.use_front(front);
     let pairs = KINDS.into_iter().flat_map(|from| KINDS.map(|to| (from, to))).filter(|(from, to)| from != to);
-    for ((from, to), mode) in
-        pairs.flat_map(|pair| ["previous_response_id", "conversation", "replay"].map(|mode| (pair, mode)))
-    {
+    // A pair with MaiAgent goes on in every way. The other pairs are many, so they take the ways in turn.
+    let cases = pairs.enumerate().flat_map(|(number, (from, to))| {
+        let count = if from == "maiagent" || to == "maiagent" { MODES.len() } else { 1 };
+        MODES.into_iter().cycle().skip(number + front as usize).take(count).map(move |mode| (from, to, mode))
+    });
+    for (from, to, mode) in cases {
         println!("{from} to {to} by {mode}");
         let mut history = vec![user("Where is it?")];
         let opening = json!({"model": from, "input": history, "tools": [get_order()]});

@@ -68,7 +68,7 @@ impl Setup<'_> {
     }
 }
 
-pub(crate) const KINDS: [&str; 5] = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat"];
+pub(crate) const KINDS: [&str; 6] = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat", "ag-ui"];
 
 /// Each has a stand-in at the sandbox's URL for its name.
 pub(crate) const DIALECTS: [&str; 11] =

@@ -1,0 +1,107 @@
+//! Passes on the text of a run's messages, each once.
+
+use indexmap::IndexMap;
+use serde_json::Value;
+
+use super::messages::text;
+use crate::vendors::Step;
+use crate::vendors::common::text_decoder::{Layout, TextDecoder};
+
+pub(super) struct Speech {
+    decoder: TextDecoder,
+    /// Whether only the last message is passed on, since remarks before it would spoil a JSON answer.
+    keeps_last_only: bool,
+    /// The text so far of each message, by its id.
+    said: IndexMap<String, String>,
+    speaking: Option<String>,
+    /// A message that has only repeated what was said, with its text. Agno sends one when it pauses for a call.
+    repeat: Option<(String, String)>,
+}
+
+impl Speech {
+    pub(super) fn new(layout: Layout) -> Self {
+        Self {
+            decoder: TextDecoder::answer(layout),
+            keeps_last_only: layout == Layout::JoinedWithoutCommentary,
+            said: IndexMap::new(),
+            speaking: None,
+            repeat: None,
+        }
+    }
+
+    pub(super) fn add(&mut self, id: &str, delta: &str, steps: &mut Vec<Step>) {
+        if delta.is_empty() {
+            return;
+        }
+        let held = self.repeat.take_if(|(repeat_id, _)| repeat_id == id).map(|(_, text)| text);
+        if held.is_none() && !self.said.contains_key(id) && self.is_repeat(delta) {
+            self.repeat = Some((id.to_owned(), delta.to_owned()));
+            return;
+        }
+        self.say(id, held.unwrap_or_default() + delta, steps);
+    }
+
+    pub(super) fn has_repeated_in(&self, id: &str) -> bool {
+        self.repeat.as_ref().is_some_and(|(repeat_id, _)| repeat_id == id)
+    }
+
+    pub(super) fn is_empty(&self) -> bool {
+        self.said.is_empty()
+    }
+
+    /// Adds what only a snapshot has had, such as the answer of a LangGraph node that calls no model.
+    pub(super) fn finish(&mut self, new_messages: &[Value], steps: &mut Vec<Step>) {
+        let is_reply = |message: &&Value| message["role"] == "assistant" && message["subagentRunId"].is_null();
+        let replies =
+            new_messages.iter().filter(is_reply).map(|message| (text(&message["id"]), text(&message["content"])));
+        let mut replies = replies.filter(|(_, content)| !content.trim().is_empty());
+        if std::mem::take(&mut self.keeps_last_only) {
+            let last_said = self.said.last().map(|(id, content)| (id.as_str(), content.as_str()));
+            if let Some((_, content)) = replies.next_back().or(last_said) {
+                self.say("", content.to_owned(), steps);
+            }
+            return;
+        }
+        for (id, content) in replies {
+            let is_said = self.said.values().any(|said| said.trim() == content.trim());
+            if is_said || self.is_repeat(content) {
+                continue;
+            }
+            let said = self.said.get(id).filter(|_| self.speaking.as_deref() == Some(id));
+            match said.and_then(|said| content.strip_prefix(said.as_str())) {
+                Some(rest) => self.say(id, rest.to_owned(), steps),
+                None => self.add_message(content, steps),
+            }
+        }
+    }
+
+    /// Adds a whole message that no event has brought.
+    pub(super) fn add_message(&mut self, content: &str, steps: &mut Vec<Step>) {
+        self.speaking = None;
+        self.say(&format!("whole message {}", self.said.len()), content.to_owned(), steps);
+    }
+
+    fn say(&mut self, id: &str, delta: String, steps: &mut Vec<Step>) {
+        self.said.entry(id.to_owned()).or_default().push_str(&delta);
+        if self.keeps_last_only {
+            return;
+        }
+        if self.speaking.as_deref() != Some(id) {
+            self.speaking = Some(id.to_owned());
+            self.decoder.begin(&Value::Null);
+        }
+        self.decoder.delta(delta, steps);
+    }
+
+    /// Whether the text is all that was said from some message on.
+    fn is_repeat(&self, mut text: &str) -> bool {
+        for said in self.said.values().rev() {
+            match text.strip_suffix(said.as_str()) {
+                Some("") => return true,
+                Some(earlier) => text = earlier,
+                None => return false,
+            }
+        }
+        false
+    }
+}
