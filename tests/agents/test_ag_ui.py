@@ -1,5 +1,7 @@
 """The client's tools, and what else only AG-UI has."""
 
+from dataclasses import replace
+
 import pytest
 from agent_server import AG_UI
 from chat import GET_ORDER, ById, Replayed
@@ -13,6 +15,11 @@ ORDER_B = ("get_order", {"order_id": "B2"})
 
 def on(*makers):
     return pytest.mark.on([spec for spec in AG_UI if spec.maker in makers])
+
+
+def with_lasting_sessions(maker):
+    """Every server, but this maker's with its sessions on disk. It cannot pass the test with them in memory."""
+    return pytest.mark.on([replace(spec, path="/lasting") if spec.maker == maker else spec for spec in AG_UI])
 
 
 @either_way
@@ -46,6 +53,7 @@ def test_a_round_mixes_the_agents_tool_with_the_clients(client, model, server, w
     assert server.take_tools_run() == ["get_stock kettle"]
 
 
+@with_lasting_sessions("strands")
 def test_a_round_mixes_a_pause_with_the_clients_call(client, model, server):
     chat = ById(client, tools=[GET_ORDER])
     model.will(Call("refund", {"order_id": "A1"}), Call(*ORDER_B))
@@ -79,6 +87,7 @@ def test_a_wrong_call_is_corrected(client, model):
     model.assert_shown_once("Where is it?", "Your last reply was not accepted", "on a ship")
 
 
+@with_lasting_sessions("adk")
 def test_a_restart_in_a_tool_loop_loses_nothing(client, model, server):
     chat = ById(client, tools=[GET_ORDER])
     model.will(Call(*ORDER_A))

@@ -7,8 +7,8 @@ use serde_json::{Value, json};
 use super::interrupt::{self, Interrupt};
 use super::log::ThreadLog;
 use super::messages::{Messages, OpenCall, text};
-use super::shared_state;
 use super::speech::Speech;
+use super::{shared_state, usage};
 use crate::model::{Error, ErrorKind, Phrasebook, Usage};
 use crate::tools::VendorCall;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
@@ -39,8 +39,8 @@ pub(super) struct RunDecoder {
     text_id: String,
     reasoning_id: String,
     call_id: String,
-    /// The Agent Framework reports each call of its model in a custom event.
-    custom_usage: Vec<Usage>,
+    /// The Agent Framework reports the run's counts so far in a custom event.
+    custom_usage: Option<Usage>,
     /// How much the events have added to the log.
     bytes: usize,
     progress: Progress,
@@ -49,13 +49,13 @@ pub(super) struct RunDecoder {
 impl RunDecoder {
     pub(super) fn new(mut log: ThreadLog, expected: Expected) -> Self {
         Self {
+            speech: Speech::new(expected.layout, &log.messages),
             messages: Messages::new(std::mem::take(&mut log.messages), expected.run_id.clone()),
-            speech: Speech::new(expected.layout),
             reasoning: TextDecoder::reasoning(),
             text_id: String::new(),
             reasoning_id: String::new(),
             call_id: String::new(),
-            custom_usage: Vec::new(),
+            custom_usage: None,
             bytes: 0,
             progress: Progress::Open,
             expected,
@@ -125,7 +125,7 @@ impl RunDecoder {
     fn read_custom(&mut self, event: &Value) {
         match text(&event["name"]) {
             "on_interrupt" => self.log.interrupts.push(Interrupt::of_custom_event(event, self.expected.phrases)),
-            "usage" => self.custom_usage.extend(usage(&event["value"], &AGENT_FRAMEWORK_COUNTS)),
+            "usage" => self.custom_usage = usage::of_agent_framework(&event["value"]),
             _ => {}
         }
     }
@@ -156,9 +156,7 @@ impl RunDecoder {
             calls.into_iter().map(|call| Step::Call(VendorCall::from_text(Some(call.id), call.name, &call.arguments))),
         );
 
-        let reported: Vec<Usage> = list(&event["usage"]).filter_map(|entry| usage(entry, &COUNTS)).collect();
-        let counts = if reported.is_empty() { std::mem::take(&mut self.custom_usage) } else { reported };
-        steps.extend(counts.into_iter().reduce(add_usage).map(Step::Usage));
+        steps.extend(usage::of_run(&event["usage"]).or(self.custom_usage).map(Step::Usage));
         self.log.messages = self.messages.take_all();
         self.drop_mirrored_input();
         steps.extend([self.log.to_step(), Step::End(None)]);
@@ -299,39 +297,6 @@ fn list(value: &Value) -> impl Iterator<Item = &Value> {
     value.as_array().into_iter().flatten()
 }
 
-/// Reads the counts of one model. `names` are those of input, output, cached, cache write and reasoning tokens.
-fn usage(entry: &Value, names: &[&str; 5]) -> Option<Usage> {
-    let [input, output, cached, cache_write, reasoning] = names.map(|name| entry[name].as_u64());
-    Some(Usage {
-        input: input?,
-        output: output?,
-        cached: cached.unwrap_or(0),
-        cache_write: cache_write.unwrap_or(0),
-        reasoning: reasoning.unwrap_or(0),
-        estimated: false,
-    })
-}
-
-fn add_usage(sum: Usage, more: Usage) -> Usage {
-    Usage {
-        input: sum.input.saturating_add(more.input),
-        output: sum.output.saturating_add(more.output),
-        cached: sum.cached.saturating_add(more.cached),
-        cache_write: sum.cache_write.saturating_add(more.cache_write),
-        reasoning: sum.reasoning.saturating_add(more.reasoning),
-        estimated: false,
-    }
-}
-
-const COUNTS: [&str; 5] =
-    ["inputTokens", "outputTokens", "cachedInputTokens", "cacheWriteInputTokens", "reasoningTokens"];
-const AGENT_FRAMEWORK_COUNTS: [&str; 5] = [
-    "input_token_count",
-    "output_token_count",
-    "cache_read_input_token_count",
-    "cache_creation_input_token_count",
-    "reasoning_output_token_count",
-];
 /// What Agno says to results when it has no database, or no longer has their calls.
 const AGNO_LOST_CALLS: [&str; 3] = ["resume requires a database", "No paused run", "Session "];
 const MAX_MESSAGES: usize = 4096;

@@ -7,6 +7,7 @@ mod messages;
 mod request;
 mod shared_state;
 mod speech;
+mod usage;
 
 use std::sync::Arc;
 

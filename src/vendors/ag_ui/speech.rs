@@ -13,17 +13,21 @@ pub(super) struct Speech {
     keeps_last_only: bool,
     /// The text so far of each message, by its id.
     said: IndexMap<String, String>,
+    /// What earlier runs have said since the user's last message, newest first.
+    said_earlier: Vec<String>,
     speaking: Option<String>,
     /// A message that has only repeated what was said, with its text. Agno sends one when it pauses for a call.
     repeat: Option<(String, String)>,
 }
 
 impl Speech {
-    pub(super) fn new(layout: Layout) -> Self {
+    pub(super) fn new(layout: Layout, earlier_messages: &[Value]) -> Self {
+        let since_question = earlier_messages.iter().rev().take_while(|message| message["role"] != "user");
         Self {
             decoder: TextDecoder::answer(layout),
             keeps_last_only: layout == Layout::JoinedWithoutCommentary,
             said: IndexMap::new(),
+            said_earlier: since_question.filter_map(reply_text).map(str::to_owned).collect(),
             speaking: None,
             repeat: None,
         }
@@ -51,20 +55,23 @@ impl Speech {
 
     /// Adds what only a snapshot has had, such as the answer of a LangGraph node that calls no model.
     pub(super) fn finish(&mut self, new_messages: &[Value], steps: &mut Vec<Step>) {
-        let is_reply = |message: &&Value| message["role"] == "assistant" && message["subagentRunId"].is_null();
-        let replies =
-            new_messages.iter().filter(is_reply).map(|message| (text(&message["id"]), text(&message["content"])));
-        let mut replies = replies.filter(|(_, content)| !content.trim().is_empty());
+        let mut replies = new_messages.iter().filter_map(|message| Some((message, reply_text(message)?)));
         if std::mem::take(&mut self.keeps_last_only) {
-            let last_said = self.said.last().map(|(id, content)| (id.as_str(), content.as_str()));
-            if let Some((_, content)) = replies.next_back().or(last_said) {
-                self.say("", content.to_owned(), steps);
+            let last_said = self.said.values().last().cloned();
+            if let Some(content) = replies.next_back().map(|(_, content)| content.to_owned()).or(last_said) {
+                self.say("", content, steps);
             }
             return;
         }
-        for (id, content) in replies {
-            let is_said = self.said.values().any(|said| said.trim() == content.trim());
-            if is_said || self.is_repeat(content) {
+        for (message, content) in replies {
+            let id = text(&message["id"]);
+            let is_said = if self.has_repeated_in(id) {
+                // Without a call, the model itself has said the same again.
+                message["toolCalls"].is_array()
+            } else {
+                self.said.values().any(|said| said.trim() == content.trim())
+            };
+            if is_said {
                 continue;
             }
             let said = self.said.get(id).filter(|_| self.speaking.as_deref() == Some(id));
@@ -95,7 +102,7 @@ impl Speech {
 
     /// Whether the text is all that was said from some message on.
     fn is_repeat(&self, mut text: &str) -> bool {
-        for said in self.said.values().rev() {
+        for said in self.said.values().rev().chain(&self.said_earlier) {
             match text.strip_suffix(said.as_str()) {
                 Some("") => return true,
                 Some(earlier) => text = earlier,
@@ -104,4 +111,10 @@ impl Speech {
         }
         false
     }
+}
+
+/// Returns the text of a message, if it has any for the user.
+fn reply_text(message: &Value) -> Option<&str> {
+    let is_reply = message["role"] == "assistant" && message["subagentRunId"].is_null();
+    message["content"].as_str().filter(|content| is_reply && !content.trim().is_empty())
 }

@@ -109,6 +109,13 @@ async fn only_the_agents_own_words_are_the_answer() {
 }
 
 #[tokio::test]
+async fn an_answer_that_repeats_a_remark_is_still_the_answer() {
+    let rig = Rig::of_all_kinds().await;
+    let first = rig.turn(ask(json!({"input": "x", "tools": [get_order()]})), [say("OK."), order_call()]).await;
+    assert_eq!(rig.turn(after(&first, [output(first.call(), "shipped")]), [say("OK.")]).await.text(), "OK.");
+}
+
+#[tokio::test]
 async fn only_a_plain_yes_approves() {
     let rig = Rig::of_all_kinds().await;
     for (answer, approved) in [("Yes!", Some(true)), ("否", Some(false)), ("yes, but only half", None)] {
