@@ -12,7 +12,7 @@ use super::health::{Failure, Health, Permit};
 use super::permissions::Permissions;
 use crate::config::{Config, ModelSettings, ToolsMode};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
-use crate::tools::{ServerTools, Source, ToolList, ToolSet};
+use crate::tools::{ServerTools, Source, ToolAuthority, ToolList, ToolSet};
 use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts, check_vendor_options};
 
 pub(crate) struct Catalog {
@@ -246,9 +246,18 @@ impl Model {
             return Ok(());
         }
         let Some(cause) = self.backend().why_tools_are_ignored(&self.target).await else { return Ok(()) };
-        let way_out =
-            "To answer without tools, set tools = \"drop\" on the model, or MAIAGENT_TOOLS=drop without a file";
-        Err(Error::unsupported("tools", format!("{cause}. {way_out}")))
+        let without_file = "Without a file, set MAIAGENT_TOOLS=prompt or MAIAGENT_TOOLS=drop";
+        Err(Error::unsupported("tools", format!("{cause}. {WITHOUT_NATIVE_TOOLS}. {without_file}")))
+    }
+
+    /// Fails if the model is to be given tools, and its kind of vendor has no place for any.
+    pub(crate) fn check_kind_takes_tools(&self) -> Result<(), Error> {
+        let profile = self.backend().profile();
+        if self.settings.tools != ToolsMode::Native || profile.tool_limits.authority != ToolAuthority::Nobody {
+            return Ok(());
+        }
+        let kind = profile.kind;
+        Err(Error::unsupported("tools", format!("a backend of the kind {kind} takes no tools. {WITHOUT_NATIVE_TOOLS}")))
     }
 
     /// Fails if an end user's turn with these options would share the vendor's memory with other people's.
@@ -293,6 +302,9 @@ impl Model {
 
     fn check(&self) -> Result<(), Error> {
         self.own_tools()?;
+        if self.client_tools.is_some() || !self.settings.mcp_servers.is_empty() {
+            self.check_kind_takes_tools()?;
+        }
         self.own_options()?;
         // Another kind's table holds at a fallback, and for the searches that the bridge runs.
         for kind in self.settings.extensions.keys() {
@@ -301,3 +313,6 @@ impl Model {
         Ok(())
     }
 }
+
+const WITHOUT_NATIVE_TOOLS: &str = "Set tools = \"prompt\" on the model to describe them in its messages, or tools = \"drop\" \
+    to answer without them";

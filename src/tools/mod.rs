@@ -65,6 +65,8 @@ pub(crate) enum ToolAuthority {
     Both,
     /// They are saved at the vendor, and cannot be sent.
     Agent,
+    /// The vendor has no field for the client's tools, and never asks the client to run one.
+    Nobody,
 }
 
 impl ToolLimits {
@@ -76,6 +78,9 @@ impl ToolLimits {
         authority: ToolAuthority::Request,
         runs_hosted: false,
     };
+
+    /// For a vendor that cannot be given tools.
+    pub(crate) const NONE: Self = Self { authority: ToolAuthority::Nobody, ..Self::PLAIN };
 }
 
 /// A `tools` array, and the path by which errors and notices name it.

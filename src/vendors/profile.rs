@@ -10,6 +10,7 @@ pub(crate) struct Profile {
     pub(crate) kind: &'static str,
     /// Whether the vendor keeps conversations. One that does not gets the whole history each time.
     pub(crate) keeps_threads: bool,
+    /// [`ToolLimits::NONE`] if its API has no place for the client's tools.
     pub(crate) tool_limits: ToolLimits,
     /// Whether its replies can have token counts.
     pub(crate) reports_usage: bool,

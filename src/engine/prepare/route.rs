@@ -124,6 +124,9 @@ impl Route {
             tools = tool_set(&[], &server_tools).await?;
         }
         let (offer, constraints) = Constraints::of(plan, &serving_model, &choice, tools, &engine.caches).await?;
+        if offer.has_tools() {
+            serving_model.check_kind_takes_tools()?;
+        }
         if !offer.set.dropped_hosted.is_empty() {
             Box::pin(notices::check_hosted_tools(engine, plan, &offer)).await?;
         }
