@@ -112,8 +112,8 @@ struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
 pub(super) struct ModelTable {
     /// The name of a backend.
     backend: Spanned<String>,
-    /// The chatbot id, agent id or model name at the vendor.
-    target: Spanned<String>,
+    /// The chatbot id, agent id or model name at the vendor. Leave it out where the backend is a single agent.
+    target: Option<Spanned<String>>,
     /// They go before the application's own.
     #[serde(default)]
     instructions: String,
@@ -266,7 +266,12 @@ impl Source<'_> {
 
     fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {
         let backend = self.checked(&table.backend, |name| defined(name, "backends", &file.backends))?;
-        let target = self.checked(&table.target, |target| file.backends[backend.as_str()].kind.target(target))?;
+        let kind = file.backends[backend.as_str()].kind;
+        let needs_target = |advice| self.mistake(name.span(), &format!("models.{name} needs a target; {advice}"));
+        let target = match &table.target {
+            Some(target) => self.checked(target, |target| kind.target(target))?,
+            None => kind.target("").map_err(needs_target)?,
+        };
         let default = ModelSettings::new(&backend, &target, format!("models.{name}.target"));
         let tool = |(index, tool): (usize, &Spanned<Map<String, Value>>)| {
             tools::checked(tool.get_ref())

@@ -25,7 +25,7 @@ pub(crate) struct Kind {
     pub(crate) needs_key: bool,
     /// The keys of a `[backends]` table that only some kinds take.
     pub(crate) own_settings: &'static [&'static str],
-    /// Refuses a `target` that cannot be right, and says what to write.
+    /// Refuses a `target` that cannot be right, and says what to write. One that was left out is empty.
     pub(crate) check_target: fn(&str) -> Result<(), String>,
     /// What a model's table with the kind's name holds, if it may have one.
     pub(crate) model_options: Option<&'static str>,

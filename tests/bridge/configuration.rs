@@ -88,7 +88,7 @@ async fn a_mistake_is_reported_with_its_place_and_the_way_out() {
         (changed("\n\n", "\nca_file = 'b.toml'\n"), "b.toml:1:11:", "no PEM certificate"),
         (changed("backend = 'mai'", "backend = 'mia'"), "b.toml:7:11:", "choose from mai"),
         (changed("'bot'", "'../bot'"), "b.toml:8:10:", "id alone"),
-        (changed("target = 'bot'", ""), "b.toml:6:1:", "missing field `target`"),
+        (changed("target = 'bot'", ""), "b.toml:6:9:", "needs a target; write the chatbot's id"),
         (after("maigent.sender = 'x'"), "b.toml:9:1:", "`history`, `maiagent`"),
         (after("maiagent.sendr = 'x'"), "b.toml:6:9:", "models.m.maiagent.sendr: expected sender"),
         (tool("name = 'f'"), "b.toml:9:1:", "client_tools[0].type: write \"function\""),
