@@ -31,6 +31,11 @@ pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
 }
 
+/// The input is the reply of a model that has its tools by prompt.
+pub fn prompted_calls(input: &[u8]) {
+    crate::tools::scanning(input);
+}
+
 /// The input is a body for the Responses routes.
 pub fn request(input: &[u8]) {
     let body = Bytes::copy_from_slice(input);
@@ -101,8 +106,10 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat];
-    for (name, target) in "request chat_request tools sse maiagent rebyte responses chat".split(' ').zip(targets) {
+    let targets = [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, responses, chat];
+    for (name, target) in
+        "request chat_request tools prompted_calls sse maiagent rebyte responses chat".split(' ').zip(targets)
+    {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

@@ -12,7 +12,7 @@ use super::health::{Failure, Health, Permit};
 use super::permissions::Permissions;
 use crate::config::{Config, ModelSettings, ToolsMode};
 use crate::model::{Blob, Digest, Error, ErrorKind, Secret, Tenant, is_uuid};
-use crate::tools::{ServerTools, Source, ToolAuthority, ToolList, ToolSet};
+use crate::tools::{ServerTools, Source, ToolAuthority, ToolLimits, ToolList, ToolSet};
 use crate::vendors::{Backend, BackendSettings, Dialect, OptionRules, Options, Target, Timeouts, check_vendor_options};
 
 pub(crate) struct Catalog {
@@ -186,7 +186,9 @@ impl Catalog {
         let vendor =
             self.vendor(&settings.backend).ok_or_else(|| Error::invalid("backend", "there is no such backend"))?;
         let owner = [&vendor.name, vendor.backend.profile().kind, &vendor.base_url, &settings.target];
-        let target_digest = Digest::of(owner.map(str::as_bytes));
+        // A conversation cannot change between native tools and tools by prompt.
+        let form = (settings.tools == ToolsMode::Prompt).then_some("prompt");
+        let target_digest = Digest::of(owner.into_iter().chain(form).map(str::as_bytes));
         let has_tools = !settings.client_tools.is_empty();
         Ok(Model {
             name: name.to_owned(),
@@ -242,7 +244,7 @@ impl Model {
 
     /// Fails if the model is to be given tools, and the vendor says that it would ignore them.
     pub(crate) async fn check_takes_tools(&self) -> Result<(), Error> {
-        if self.settings.tools == ToolsMode::Drop {
+        if self.settings.tools != ToolsMode::Native {
             return Ok(());
         }
         let Some(cause) = self.backend().why_tools_are_ignored(&self.target).await else { return Ok(()) };
@@ -274,7 +276,21 @@ impl Model {
 
     /// Returns the fates of the options of a request that offers the vendor tools, or none.
     pub(crate) fn option_rules(&self, has_tools: bool) -> OptionRules<'_> {
-        OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools }
+        let tools_are_prompted = self.has_prompted_tools();
+        OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools, tools_are_prompted }
+    }
+
+    pub(crate) fn has_prompted_tools(&self) -> bool {
+        self.settings.tools == ToolsMode::Prompt
+    }
+
+    pub(crate) fn tool_limits(&self) -> ToolLimits {
+        if self.has_prompted_tools() { ToolLimits::PROMPTED } else { self.backend().profile().tool_limits }
+    }
+
+    /// Says what to check when a required call never comes.
+    pub(crate) fn missing_call_hint(&self) -> &'static str {
+        if self.has_prompted_tools() { MISSING_PROMPTED_CALL } else { self.backend().profile().missing_call_hint }
     }
 
     /// Returns one kind of vendor's own options, as the operator set them.
@@ -292,7 +308,7 @@ impl Model {
             .client_tools
             .as_ref()
             .map(|tools| Source { path: Source::CONFIGURED.to_owned(), json: tools.bytes.clone() });
-        ToolSet::fit(source.as_slice(), server_tools, self.backend().profile().tool_limits, ToolList::MAX_TOOLS)
+        ToolSet::fit(source.as_slice(), server_tools, self.tool_limits(), ToolList::MAX_TOOLS)
     }
 
     /// Returns the vendor's options for a request that brings none.
@@ -316,3 +332,5 @@ impl Model {
 
 const WITHOUT_NATIVE_TOOLS: &str = "Set tools = \"prompt\" on the model to describe them in its messages, or tools = \"drop\" \
     to answer without them";
+const MISSING_PROMPTED_CALL: &str = "With tools = \"prompt\" the model must be able to follow a format, and the agent's own \
+    prompt must not forbid code blocks";

@@ -76,8 +76,7 @@ impl VectorStores {
         tool: &HostedTool,
     ) -> Result<Option<SearchPlan>, Error> {
         let is_ours = |id: &String| self.stores.iter().any(|store| store.id() == *id);
-        let may_use_vendors_own =
-            model.backend().profile().tool_limits.runs_hosted && !self.permissions.limits_retrieval(tenant);
+        let may_use_vendors_own = model.tool_limits().runs_hosted && !self.permissions.limits_retrieval(tenant);
         if may_use_vendors_own && !FileSearchTool::ids_in(&tool.json)?.iter().any(is_ours) {
             return Ok(None);
         }

@@ -132,7 +132,7 @@ pub(super) struct ModelTable {
     /// The vector stores that are searched on every turn that names none.
     #[serde(default)]
     vector_stores: Vec<Spanned<String>>,
-    /// Whether a request's tools go to the vendor, or the model answers without them.
+    /// Whether a request's tools go to the vendor as its own, are described in the prompt, or are left out.
     #[serde(default)]
     #[schemars(extend("default" = "native"))]
     tools: ToolsMode,

@@ -318,6 +318,8 @@ pub(crate) enum ToolsMode {
     /// As the vendor's own tools. They are refused where it would ignore them.
     #[default]
     Native,
+    /// As text in its messages. The model writes its calls as text too.
+    Prompt,
     /// Not at all.
     Drop,
 }

@@ -5,12 +5,12 @@ use std::sync::Arc;
 use bytes::Bytes;
 use moka::sync::Cache;
 
+use crate::catalog::Model;
 use crate::model::{Blob, ConfigurationUpdate, Digest, Error, Tenant};
 use crate::observe::METRICS;
 use crate::schema::{self, Compiler, Validator};
 use crate::store::{Store, StoreError};
 use crate::tools::{HostedTool, ServerTools, Source, ToolSet, hosted_in};
-use crate::vendors::Profile;
 
 /// A clone shares the entries.
 #[derive(Clone)]
@@ -88,13 +88,15 @@ impl Caches {
         &self,
         store: &Store,
         tenant: &Tenant,
-        profile: &'static Profile,
+        model: &Model,
         sources: &[ToolSource],
         server_tools: &ServerTools,
         max_tools: usize,
     ) -> Result<Arc<ToolSet>, Error> {
         let of_servers = if server_tools.is_empty() { Vec::new() } else { crate::json::bytes(server_tools) };
-        let key = Digest::of([profile.kind.as_bytes(), &of_servers].into_iter().chain(names(sources)));
+        let limits = model.tool_limits();
+        let limits_name = if model.has_prompted_tools() { "prompt" } else { model.backend().profile().kind };
+        let key = Digest::of([limits_name.as_bytes(), &of_servers].into_iter().chain(names(sources)));
         let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
         METRICS.cache_read("tools", cached.is_some());
         if let Some(set) = cached {
@@ -102,8 +104,7 @@ impl Caches {
         }
         let loaded = load_all(store, tenant, sources).await?;
         let server_tools = server_tools.clone();
-        let set =
-            Arc::new(run_blocking(move || ToolSet::fit(&loaded, &server_tools, profile.tool_limits, max_tools)).await?);
+        let set = Arc::new(run_blocking(move || ToolSet::fit(&loaded, &server_tools, limits, max_tools)).await?);
         self.tool_sets.insert(key, set.clone());
         Ok(set)
     }

@@ -6,6 +6,7 @@ use super::reply::usage;
 use super::state::Engine;
 use crate::model::{Error, Notice, Tenant, TurnRequest};
 use crate::tools::Offer;
+use crate::vendors::Outgoing;
 
 /// What a request would become on a new vendor conversation.
 pub(crate) struct Explanation {
@@ -25,7 +26,9 @@ impl Engine {
             let mut context = VendorContext::empty(self, plan, route, route.vendor_options.clone());
             let message = context.next_message(sources).await?;
             let prompt = context.prompt(&message, sources, None);
-            let run = plan.model.backend().run(&prompt, None).map_err(|fault| fault.error)?;
+            let outgoing = Outgoing::new(&prompt, None).map_err(|fault| fault.error)?;
+            let max_reply_bytes = plan.model.vendor.max_reply_bytes;
+            let run = outgoing.run(plan.model.backend(), max_reply_bytes).map_err(|fault| fault.error)?;
             let notices = route.notices.iter().chain(&run.notices()).map(|notice| client.notice(notice)).collect();
             Ok(Explanation { vendor_request: run.preview(), notices, tools: route.offer.clone() })
         };

@@ -348,7 +348,7 @@ impl<'a> Turn<'a> {
             };
             let correction = attempt.context.correction(message).filter(|_| corrections < MAX_CORRECTIONS);
             let Some((correction, rejected)) = correction.zip(rejected) else {
-                let hint = attempt.route.serving_model.backend().profile().missing_call_hint;
+                let hint = attempt.route.serving_model.missing_call_hint();
                 return Err(Fault::unknown(violations.into_error(corrections, hint)));
             };
             corrections += 1;

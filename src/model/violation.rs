@@ -1,6 +1,6 @@
 //! What can be wrong with a model's reply. The phrasebook puts it into words.
 
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum Violation {
     NoCall,
     TooManyCalls(usize),
@@ -13,13 +13,20 @@ pub(crate) enum Violation {
         tool: String,
         cause: JsonViolation,
     },
+    /// A call that was written as text is not the JSON of one. It holds its start in quotes, and the parser's own words.
+    UnreadableCall {
+        written: String,
+        cause: String,
+    },
+    /// A call was written as text, but inside the reasoning.
+    CallInReasoning,
     Format(JsonViolation),
     /// The vendor threw the reply away. It holds the vendor's own words.
     Reported(String),
 }
 
 /// What can be wrong with a call's arguments, or with a reply that must be JSON.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) enum JsonViolation {
     /// It holds the JSON parser's own words.
     Syntax(String),
@@ -43,7 +50,7 @@ pub(crate) enum JsonViolation {
 }
 
 /// Where a value differs from its schema.
-#[derive(PartialEq)]
+#[derive(Debug, PartialEq)]
 pub(crate) struct MismatchPlace {
     pub(crate) pointer: String,
     /// The validator's own words.

@@ -9,6 +9,7 @@ mod http;
 mod logprobs;
 mod maiagent;
 mod playback;
+mod prompted;
 mod rebyte;
 mod rebyte_responses;
 mod responses;
@@ -30,6 +31,8 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use self::http::{HttpReply, HttpRequest};
 pub use self::maiagent::{camelize, underscoreize};
+pub use self::prompted::NONCE;
+use self::prompted::Prompted;
 use crate::sync::lock;
 
 /// The one key that the sandbox accepts.
@@ -79,7 +82,7 @@ pub enum Beat {
     Fail,
     /// Fails a turn of Rebyte's Agents API with this code.
     FailAs(&'static str),
-    /// `input` is JSON text, with keys as the model would write them.
+    /// `input` is JSON text, with keys as the model would write them. With tools by prompt, it is played as text.
     Call {
         id: Option<String>,
         name: String,
@@ -287,12 +290,17 @@ impl Shared {
 
 impl State {
     /// Logs a valid message, and takes its reply from the script: the beats to play, if any are queued, or a refusal.
-    fn accept(&mut self, message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
+    fn accept(&mut self, mut message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
+        let prompted = Prompted::of(&message.heard);
+        message.tools.extend(prompted.iter().flat_map(|prompted| prompted.tools.clone()));
         let record = Arc::new(Mutex::new(message));
         push_bounded(&mut self.messages, record.clone());
         match self.script.pop_front() {
             Some(Reply::Raw { status, headers, body }) => Err(Box::new(http::raw(status, &headers, body))),
-            Some(Reply::Beats(beats)) => Ok((Some(beats), record)),
+            Some(Reply::Beats(beats)) => match prompted {
+                Some(prompted) => Ok((Some(prompted.play(beats)), record)),
+                None => Ok((Some(beats), record)),
+            },
             None => Ok((None, record)),
         }
     }

@@ -154,6 +154,7 @@ fn turn(parent: Option<&Turn>, size: usize) -> (Commit, Turn) {
         calls: vec![],
         end_users: vec![],
         heard: None,
+        tool_protocol: None,
         old_key: None,
         old_instructions: None,
     };

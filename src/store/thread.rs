@@ -7,6 +7,7 @@ use serde::{Deserialize, Serialize};
 use super::{Commit, EndUsers, Expect, Key, Kind, Label, Remote, Row, Scan, Store, StoreError, StoredRow, parse};
 use crate::history::Heard;
 use crate::model::{Digest, RemoteKind, SentCall, Tenant, TurnId};
+use crate::tools::ToolProtocol;
 
 /// A vendor conversation, and the point in history where it stands.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -21,6 +22,9 @@ pub(crate) struct Thread {
     pub(crate) end_users: Vec<Label>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) heard: Option<Heard>,
+    /// Set if its model gets its tools by prompt.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) tool_protocol: Option<ToolProtocol>,
     /// Formats 1 and 2 have these two digests in place of `heard`.
     #[serde(rename = "key", default, skip_serializing_if = "Option::is_none")]
     pub(crate) old_key: Option<Digest>,

@@ -18,7 +18,7 @@ pub(crate) struct FittedTool {
     pub(crate) name: ToolName,
     pub(crate) sent: SentTool,
     form: Form,
-    /// Its line in the dispatcher's description.
+    /// Its line in the dispatcher's description, or in a prompt.
     pub(super) listing: String,
     /// Only a strict tool has one.
     validator: Option<Validator>,
@@ -54,6 +54,8 @@ pub(crate) struct NamespaceMember {
 enum Form {
     /// The schema is sent as it was declared.
     Verbatim,
+    /// The schema is shown to the model in its prompt, as it was declared.
+    Prompted,
     /// The schema keeps its shape, and the keys in a call get their declared spellings back.
     Direct(Spellings),
     /// One string property holds the arguments as JSON text, because vendors do not rewrite values.
@@ -76,6 +78,7 @@ impl FittedTool {
         let listing = json!({"name": sent_name, "description": description, "parameters": declared}).to_string();
         let fitted = match limits.schemas {
             Schemas::Verbatim => Ok((object_schema(&declared), Form::Verbatim)),
+            Schemas::Prompted => Ok((object_schema(&declared), Form::Prompted)),
             Schemas::Recased { max_chars } => direct::fit(&declared, tool.strict, max_chars)
                 .map(|(schema, spellings)| (schema, Form::Direct(spellings))),
         };
@@ -131,6 +134,7 @@ impl FittedTool {
     pub(super) fn form_name(&self) -> &'static str {
         match self.form {
             Form::Verbatim => "verbatim",
+            Form::Prompted => "prompted",
             Form::Direct(_) => "direct",
             Form::Packed => "packed",
             Form::Text => "text",
@@ -147,7 +151,7 @@ impl FittedTool {
     pub(super) fn read(&self, input: &RawValue) -> Result<String, JsonViolation> {
         match self.form {
             Form::Packed => self.read_declared(&unpack(input, &[])?),
-            Form::Verbatim | Form::Direct(_) | Form::Text => self.read_declared(input),
+            Form::Verbatim | Form::Prompted | Form::Direct(_) | Form::Text => self.read_declared(input),
         }
     }
 
@@ -163,7 +167,7 @@ impl FittedTool {
         }
         let arguments = match &self.form {
             Form::Direct(spellings) => spellings.restore(arguments).get().to_owned(),
-            Form::Verbatim | Form::Packed => arguments.get().to_owned(),
+            Form::Verbatim | Form::Prompted | Form::Packed => arguments.get().to_owned(),
             Form::Text => {
                 let custom: Custom = serde_json::from_str(arguments.get()).map_err(|_| JsonViolation::InputNotText)?;
                 if let Some(grammar) = &self.grammar {

@@ -10,6 +10,7 @@ mod keys;
 mod length;
 mod names;
 mod offer;
+mod prompted;
 mod selection;
 mod server;
 mod update;
@@ -28,6 +29,9 @@ pub(crate) use hosted::{FileSearchTool, McpTool, Ranking};
 pub(crate) use inherited::{for_storage, inherited_from_item, inherited_from_request};
 pub(crate) use keys::folded;
 pub(crate) use offer::{Offer, VendorCall};
+#[cfg(any(test, feature = "fuzzing"))]
+pub(crate) use prompted::fuzzing::scanning;
+pub(crate) use prompted::{CallScanner, Nonce, NonceFilter, ToolProtocol};
 pub(crate) use selection::plain_functions_in;
 pub(crate) use server::{ServerTools, ToolGroup};
 
@@ -55,6 +59,8 @@ pub(crate) enum Schemas {
     Verbatim,
     /// The vendor changes the case of keys, and takes this many characters.
     Recased { max_chars: usize },
+    /// The vendor gets it only as text for its model.
+    Prompted,
 }
 
 /// Who decides which tools the model has.
@@ -78,6 +84,9 @@ impl ToolLimits {
         authority: ToolAuthority::Request,
         runs_hosted: false,
     };
+
+    /// Tools by prompt, whatever the vendor.
+    pub(crate) const PROMPTED: Self = Self { schemas: Schemas::Prompted, ..Self::PLAIN };
 
     /// For a vendor that cannot be given tools.
     pub(crate) const NONE: Self = Self { authority: ToolAuthority::Nobody, ..Self::PLAIN };

@@ -10,9 +10,9 @@ use serde_json::value::RawValue;
 
 use super::form::{self, FittedTool, SentTool};
 use super::names::{self, DISPATCHER};
-use super::{HostedFields, ToolAuthority, ToolSet};
+use super::{HostedFields, ServerTools, ToolAuthority, ToolLimits, ToolSet};
 use crate::json;
-use crate::model::{Call, Phrasebook, ToolKind, ToolName, VendorFields, Violation, quoted};
+use crate::model::{Call, Error, Phrasebook, ToolKind, ToolName, VendorFields, Violation, quoted};
 
 /// The tools that a vendor is sent. Past its limit, one more tool, the dispatcher, lists the rest and takes their calls.
 #[derive(Clone)]
@@ -70,6 +70,16 @@ impl Offer {
     /// Makes an offer of nothing, for `tool_choice: "none"`.
     pub(crate) fn withheld(set: Arc<ToolSet>) -> Self {
         Self { set, placed: Vec::new(), dispatcher: None }
+    }
+
+    /// Makes an offer whose set has no tools either.
+    pub(crate) fn of_nothing() -> Result<Self, Error> {
+        Ok(Self::withheld(ToolSet::fit(&[], &ServerTools::default(), ToolLimits::PLAIN, 0)?.into()))
+    }
+
+    /// Lists the tools that have their own place, each as one line of JSON.
+    pub(super) fn listings(&self) -> impl Iterator<Item = &str> {
+        self.placed.iter().map(|&index| self.set.tools[index].listing.as_str())
     }
 
     pub(crate) fn sent(&self) -> impl Iterator<Item = &SentTool> {

@@ -14,6 +14,7 @@ pub(crate) mod fuzzing;
 mod knowledge;
 mod profile;
 mod prompt;
+mod prompted;
 mod query;
 mod registry;
 mod settings;
@@ -26,6 +27,7 @@ pub(crate) use fault::{Delivery, Fault};
 pub(crate) use knowledge::{Contacts, Knowledge};
 pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
+pub(crate) use prompted::Outgoing;
 pub(crate) use query::Query;
 
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_vendor_options};
@@ -33,7 +35,7 @@ pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
     Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Logprob, Notice, Passage, Phase, RemoteKind, Usage,
-    VendorFields,
+    VendorFields, Violation,
 };
 use crate::tools::{ToolSet, VendorCall};
 
@@ -157,6 +159,8 @@ pub(crate) enum Step {
     ReasoningEnd(String),
     Hosted(Hosted),
     Call(VendorCall),
+    /// The model has tried to write a call as text, and must be corrected.
+    BadCall(Violation),
     /// What the vendor put on its message beside the content, and wants back with it.
     Fields(VendorFields),
     Citation(Citation),

@@ -39,6 +39,8 @@ pub(crate) struct OptionRules<'a> {
     pub(crate) dialect: &'a Dialect,
     /// Whether the vendor is offered tools. Some take no format then.
     pub(crate) has_tools: bool,
+    /// Whether the model gets its tools by prompt, so that the vendor can enforce nothing about its calls.
+    pub(crate) tools_are_prompted: bool,
 }
 
 impl Profile {
@@ -51,7 +53,13 @@ impl Profile {
 impl OptionRules<'_> {
     /// Returns what becomes of one of the engine's options.
     pub(crate) fn rule(&self, field: &str) -> &'static OptionRule {
-        let own_rules = if self.dialect.withholds(field, self.has_tools) { &[] } else { self.profile.option_rules };
+        let is_prompted = self.tools_are_prompted && self.has_tools;
+        if is_prompted && LOGPROB_FIELDS.contains(&field) {
+            return &PROMPTED_LOGPROBS;
+        }
+        let is_withheld =
+            self.dialect.withholds(field, self.has_tools) || (is_prompted && CONSTRAINT_FIELDS.contains(&field));
+        let own_rules = if is_withheld { &[] } else { self.profile.option_rules };
         own_rules.iter().chain(COMMON).find(|rule| rule.fields.contains(&field)).unwrap_or(&UNKNOWN)
     }
 
@@ -89,6 +97,11 @@ const HOSTED_TOOL: OptionRule = rule(
 );
 const LOW_LIMIT: OptionRule =
     rule(&[], Emulated, "The vendor gets the lowest limit that it takes, and the bridge cuts the answer.");
+const PROMPTED_LOGPROBS: OptionRule = rule(
+    &[],
+    Refused,
+    "With tools by prompt, the tokens would show the text of calls. Remove this field or the tools.",
+);
 const OTHER_VENDORS: OptionRule = rule(&[], Dropped, "These are another vendor's options.");
 
 pub(super) const fn rule(fields: &'static [&'static str], fate: Fate, reason: &'static str) -> OptionRule {

@@ -15,7 +15,7 @@ use crate::model::{
     Attachment, Digest, Error, Format, Item, Phrasebook, ReplyStates, RequestOptions, SentCall, ToolChoice, ToolName,
     VendorFields,
 };
-use crate::tools::{Offer, SentTool, VendorCall};
+use crate::tools::{Offer, SentTool, ToolProtocol, VendorCall};
 
 /// What the model is to be told next.
 #[derive(Clone, Copy)]
@@ -44,6 +44,8 @@ pub(crate) struct Prompt<'a> {
     pub(crate) reply_states: &'a ReplyStates,
     pub(crate) files: &'a dyn FileSource,
     pub(crate) tools: &'a Offer,
+    /// Set if the model gets its tools by prompt. [`super::Outgoing`] then turns them into text before a backend sees them.
+    pub(crate) tool_protocol: Option<&'a ToolProtocol>,
     pub(crate) tool_choice: &'a ToolChoice,
     pub(crate) format: &'a Format,
     /// Whether the reply's messages must be joined into one.
@@ -144,6 +146,19 @@ impl<'a> Prompt<'a> {
     /// Returns the name under which the model calls a tool.
     pub(super) fn vendor_tool_name(&self, tool: &ToolName) -> String {
         self.tools.vendor_tool_name(tool).into_owned()
+    }
+
+    /// Whether an item is a call's result. With tools by prompt, that is a message in the user's role.
+    pub(super) fn is_result(&self, item: &Item) -> bool {
+        match (self.tool_protocol, item.as_user_message()) {
+            (Some(protocol), Some(message)) => protocol.nonce.starts_result(&message.content.text()),
+            _ => matches!(item, Item::Output(_)),
+        }
+    }
+
+    /// Whether an item is the user's own message.
+    pub(super) fn is_question(&self, item: &Item) -> bool {
+        item.is_from_user() && !self.is_result(item)
     }
 
     pub(super) fn wants_json(&self) -> bool {

@@ -131,6 +131,13 @@ async fn variables_stand_for_the_tools_and_history_settings() {
         assert_eq!(client.post(ask(json!([assistant(first.text()), user("Two.")]))).await.thread(), "continued");
     }
 
+    let mut serve = without_file(&home, &vendor);
+    let bridge = Process::start(serve.args(["serve", "--store", "memory:"]).env("MAIAGENT_TOOLS", "prompt"));
+    vendor.script(Reply::Beats(vec![order_call()]));
+    let ask = json!({"model": sandbox::PLAIN_CHATBOT, "input": "x", "tools": [get_order()]});
+    let reply = Client::new(&bridge.address).post(ask).await.completed();
+    assert_eq!((reply.notices(), reply.arguments()), ("tools=emulated", json!({"order_id": "A1024"})));
+
     let check = |tools: &str| {
         let mut command = without_file(&home, &vendor);
         command

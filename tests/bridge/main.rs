@@ -28,6 +28,7 @@ mod operations;
 mod options;
 mod probe;
 mod promises;
+mod prompted_tools;
 mod properties;
 mod reload;
 mod rig;

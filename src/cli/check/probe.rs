@@ -126,7 +126,7 @@ impl Probe<'_> {
     async fn attempt(&self, trial: &Trial, request: &Value) -> Result<Answer, Error> {
         let engine = Arc::new(self.engine.reconfigured(self.config).map_err(Error::internal)?);
         let answer = turn::run(engine, &self.model.name, request.clone()).await?;
-        trial.expected.check(&answer, self.model.backend().profile().missing_call_hint)?;
+        trial.expected.check(&answer, self.model.missing_call_hint())?;
         Ok(answer)
     }
 

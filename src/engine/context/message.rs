@@ -90,6 +90,7 @@ impl<'p> Message<'p> {
             reply_states: &self.reply_states,
             files,
             tools: &route.offer,
+            tool_protocol: None,
             tool_choice: &route.constraints.choice,
             format: &request.format,
             // Text that is buffered is checked and sent as one.

@@ -9,6 +9,7 @@ use crate::engine::server_tools::{held_calls, rewrite};
 use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
 use crate::model::{self, Digest, Error, Item, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
+use crate::tools::ToolProtocol;
 use crate::vendors::{Delivery, Fault, Options};
 
 pub(super) struct Threaded {
@@ -182,6 +183,7 @@ impl Threaded {
         route: &Route,
         reply: &Reply,
         end: &HistoryEnd,
+        tool_protocol: Option<&ToolProtocol>,
     ) -> Option<Thread> {
         if plan.request.thread_hints.is_detached {
             self.guard.retire();
@@ -201,6 +203,7 @@ impl Threaded {
             calls: reply.sent_calls(),
             end_users: plan.end_users.labels().collect(),
             heard: Some(heard),
+            tool_protocol: tool_protocol.map(|protocol| protocol.after(&route.offer)),
             old_key: None,
             old_instructions: None,
         })

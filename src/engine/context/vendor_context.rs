@@ -13,6 +13,7 @@ use crate::engine::state::Engine;
 use crate::history::{self, HistoryEnd};
 use crate::model::{Error, Item, RebuildReason, ReplyStates, TurnId};
 use crate::store::{Ending, Key, Row, Store, Thread};
+use crate::tools::ToolProtocol;
 use crate::vendors::{Delivery, Fault, Options, Prompt, Rejected};
 
 pub(crate) struct VendorContext {
@@ -21,6 +22,8 @@ pub(crate) struct VendorContext {
     kind: Kind,
     /// The turn at which the history ends, if one was found.
     earlier_turn: Option<EarlierTurn>,
+    /// Set if the model gets its tools by prompt.
+    tool_protocol: Option<ToolProtocol>,
 }
 
 enum Kind {
@@ -62,7 +65,8 @@ impl VendorContext {
         if will_write {
             store.check_writable(&plan.tenant).await?;
         }
-        Ok(Self { options, kind, earlier_turn })
+        let tool_protocol = model.has_prompted_tools().then(|| kind.tool_protocol());
+        Ok(Self { options, kind, earlier_turn, tool_protocol })
     }
 
     /// Makes the context of a vendor that has heard nothing, without asking it or the store.
@@ -71,7 +75,8 @@ impl VendorContext {
             true => Kind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options))),
             false => Kind::Stateless(Stateless::default()),
         };
-        Self { options, kind, earlier_turn: None }
+        let tool_protocol = route.serving_model.has_prompted_tools().then(ToolProtocol::new);
+        Self { options, kind, earlier_turn: None, tool_protocol }
     }
 
     /// Returns the turn at which the history ends, and whether the request continues that turn's thread.
@@ -133,6 +138,7 @@ impl VendorContext {
             && !awaits_results
         {
             other.guard = own.guard.split_off();
+            context.tool_protocol = self.tool_protocol.as_ref().map(|protocol| protocol.after(&route.offer));
             return Ok((context, Message::of_items(vec![request_for_summary()].into())));
         }
         let mut items = plan.load_all_items(&engine.store).await?.into_owned();
@@ -147,7 +153,7 @@ impl VendorContext {
         sources: Sources<'a, 'a>,
         rejected: Option<&'a Rejected>,
     ) -> Prompt<'a> {
-        let prompt = message.prompt(sources, &self.options);
+        let prompt = Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(sources, &self.options) };
         match rejected {
             Some(_) => {
                 Prompt { rejected, constraints: &sources.route.constraints.sentences, single_message: true, ..prompt }
@@ -220,7 +226,7 @@ impl VendorContext {
                 ContextRows { reply_state: stateless.row(engine, plan, route, reply, items)?, ..ContextRows::default() }
             }
             Kind::Threaded(threaded) => ContextRows {
-                thread: threaded.next_thread(plan, route, reply, end),
+                thread: threaded.next_thread(plan, route, reply, end, self.tool_protocol.as_ref()),
                 taken: threaded.taken().map(|taken| (Key::taken_thread(taken.thread.turn), taken.history)),
                 reply_state: None,
             },
@@ -230,6 +236,14 @@ impl VendorContext {
     /// Gives the conversation up to the store, which now has its thread.
     pub(crate) fn committed(mut self) {
         self.note_result(None, None);
+    }
+}
+
+impl Kind {
+    /// Returns the protocol of the thread that was taken, or else a new one.
+    fn tool_protocol(&self) -> ToolProtocol {
+        let taken = if let Self::Threaded(threaded) = self { threaded.taken() } else { None };
+        taken.and_then(|taken| taken.thread.tool_protocol.clone()).unwrap_or_else(ToolProtocol::new)
     }
 }
 

@@ -34,6 +34,9 @@ pub(super) fn of_request(
         }
     }
 
+    if offer.has_tools() && serving_model.has_prompted_tools() {
+        notices.push(Notice::new("tools", Fate::Emulated, PROMPTED));
+    }
     if offer.set.has_strict() {
         notices.extend(of_rule("tools.strict", rules.rule("tools.strict"))?);
     }
@@ -120,6 +123,8 @@ fn of_rule(field: &str, rule: &OptionRule) -> Result<Option<Notice>, Error> {
 const DEFAULTED: &str = "No model has this name, so default_model answers.";
 const DISPATCHED: &str =
     "There are more tools than the vendor takes, so the rest are called through one that lists them.";
+const PROMPTED: &str =
+    "The model has tools = \"prompt\", so it is told of its tools in words and writes its calls as text.";
 const HOSTED_OPTION: &str = "Nobody runs this hosted tool, and the model has hosted_tools = \"drop\".";
 const FOREIGN_REASONING: &str = "Reasoning goes back only to the backend and target that made it.";
 const FOREIGN_ITEM: &str = "Hosted tool calls and unknown item types go only to a vendor that is given hosted tools.";

@@ -113,7 +113,7 @@ impl Route {
         let tool_set = async |sources, server_tools: &ServerTools| {
             engine
                 .caches
-                .tool_set(&engine.store, &plan.tenant, profile, sources, server_tools, engine.limits.tools)
+                .tool_set(&engine.store, &plan.tenant, &serving_model, sources, server_tools, engine.limits.tools)
                 .await
         };
         let mut tools = tool_set(&plan.tool_sources, &server_tools).await?;

@@ -42,7 +42,7 @@ pub(super) fn take_all_credentials(
     model: &Model,
     request: &mut TurnRequest,
 ) -> Result<Vec<Credentials>, Error> {
-    let runs_hosted = model.backend().profile().tool_limits.runs_hosted;
+    let runs_hosted = model.tool_limits().runs_hosted;
     let is_for_vendor = |label: &str, url: Option<&str>| runs_hosted && !engine.mcp.serves(tenant, label, url);
     let mut credentials = Vec::new();
     if let Some(list) = &mut request.tools {

@@ -7,14 +7,14 @@ use super::output::OutputBuilder;
 use super::stop::StopFilter;
 use super::token_limit::TokenLimit;
 use super::vendor_reply::{Reply, TextFlow};
-use crate::engine::prepare::{Plan, Route, log_undeletable, remember_remote};
+use crate::engine::prepare::{Plan, Route, Violations, log_undeletable, remember_remote};
 use crate::json;
 use crate::model::{
     Citation, Error, ErrorKind, Fate, IncompleteReason, Logprob, MAX_OPEN_CALLS, Notice, Reasoning, RemoteKind,
 };
 use crate::observe::{METRICS, Span, TurnReport};
 use crate::store::{Remote, Store, StoreError};
-use crate::vendors::{Fault, Prompt, Run, Step, vendor_id};
+use crate::vendors::{Fault, Outgoing, Prompt, Run, Step, vendor_id};
 
 pub(crate) struct ReplyReader<'r, 'o> {
     plan: &'r Plan,
@@ -84,7 +84,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         let model = &self.route.serving_model;
         let continued = conversation.clone();
         self.report.vendor_conversation = continued.as_deref().map(|state| vendor_id(state).to_owned());
-        let mut run = model.backend().run(prompt, continued.as_deref())?;
+        let outgoing = Outgoing::new(prompt, continued.as_deref())?;
+        let mut run = outgoing.run(model.backend(), model.vendor.max_reply_bytes)?;
         self.output.downstream.add_notices(&run.notices());
 
         let started = Instant::now();
@@ -214,6 +215,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::Refusal => self.reply.is_refusal = true,
             Step::EffectiveSettings(effective_settings) => self.reply.effective_settings = effective_settings,
             Step::Call(call) => self.reply.unchecked_calls.push(call),
+            Step::BadCall(violation) => self.reply.violations = Some(Violations::of_call(violation)),
             Step::Fields(fields) => self.reply.fields = fields,
             Step::Citation(citation) => {
                 self.reply.citations.push(Citation { is_file: self.route.native_search.is_some(), ..citation });
@@ -333,7 +335,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::Fields(fields) => json::bytes(fields).len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
-            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal | Step::BadCall(_) => 0,
             Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
         };
         let max_bytes = self.route.serving_model.vendor.max_reply_bytes;

@@ -31,7 +31,7 @@ pub(crate) struct Reply {
     pub(crate) incomplete: Option<IncompleteReason>,
     /// Whether the bridge has stopped reading, so that the vendor may hold words that the client will never see.
     pub(crate) is_cut_by_bridge: bool,
-    /// What was wrong, if the vendor has checked the reply itself and thrown it away.
+    /// What was wrong, if a call could not be read, or the vendor has checked the reply itself and thrown it away.
     pub(super) violations: Option<Violations>,
 }
 

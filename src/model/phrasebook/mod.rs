@@ -36,6 +36,7 @@ pub(crate) struct Phrasebook {
     pub(crate) history: HistoryPhrases,
     pub(crate) constraints: ConstraintPhrases,
     pub(crate) results: ResultPhrases,
+    pub(crate) prompted_tools: PromptedToolPhrases,
     /// Says what was wrong with a reply, in whole sentences.
     pub(crate) violation: fn(&Violation) -> String,
 }
@@ -109,6 +110,13 @@ pub(crate) struct ResultPhrases {
     pub(crate) interrupted: &'static str,
     pub(crate) over_limit: &'static str,
     pub(crate) nothing_found: &'static str,
+}
+
+/// How a model is told of its tools in words.
+pub(crate) struct PromptedToolPhrases {
+    /// `tools` has one line of JSON for each, and `example` is the code block of a call.
+    pub(crate) description: fn(tools: &str, example: &str, result_label: &str) -> String,
+    pub(crate) reminder: fn(names: &str, call_label: &str) -> String,
 }
 
 impl Language {

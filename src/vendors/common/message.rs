@@ -29,6 +29,7 @@ struct Transcript<'a> {
 struct TranscriptEntry<'a> {
     items: &'a [Item],
     text: String,
+    is_question: bool,
 }
 
 impl<'a> Message<'a> {
@@ -65,7 +66,7 @@ impl<'a> Message<'a> {
             {
                 opening = instructions_section(prompt, &fewer);
                 has_all_instructions = false;
-            } else if !prompt.may_truncate || !transcript.drop_oldest(new, excess) {
+            } else if !prompt.may_truncate || !transcript.drop_oldest(prompt, new, excess) {
                 return Err(too_long(excess, prompt));
             }
             text = assemble(&opening, &transcript);
@@ -91,28 +92,33 @@ impl<'a> Message<'a> {
 
 impl<'a> Transcript<'a> {
     fn new(past: &'a [Item], writer: &mut Writer<'a>) -> Self {
-        let groups = past.chunk_by(|last, next| !next.is_from_user() && (last.is_reply() || !next.is_reply()));
-        let entries = groups.map(|items| TranscriptEntry { items, text: writer.items(items) }).collect();
-        Self { entries, truncated: false }
+        let prompt = writer.prompt;
+        let groups = past.chunk_by(|last, next| !prompt.is_question(next) && (last.is_reply() || !next.is_reply()));
+        let entry = |items: &'a [Item]| TranscriptEntry {
+            items,
+            text: writer.items(items),
+            is_question: items.iter().any(|item| prompt.is_question(item)),
+        };
+        Self { entries: groups.map(entry).collect(), truncated: false }
     }
 
     /// Drops the oldest entries until `excess` characters have gone. Returns whether any could go.
-    fn drop_oldest(&mut self, new: &[Item], mut excess: usize) -> bool {
+    fn drop_oldest(&mut self, prompt: &Prompt<'_>, new: &[Item], mut excess: usize) -> bool {
         let count_before = self.entries.len();
         // New results make no sense without their calls, nor a tool loop without its question.
         let mut needed = Vec::new();
-        if new.iter().any(|item| matches!(item, Item::Output(_))) {
+        if new.iter().any(|item| prompt.is_result(item)) {
             needed.extend(count_before.checked_sub(1));
         }
-        if !new.iter().any(Item::is_from_user) {
-            needed.extend(self.entries.iter().rposition(TranscriptEntry::is_question));
+        if !new.iter().any(|item| prompt.is_question(item)) {
+            needed.extend(self.entries.iter().rposition(|entry| entry.is_question));
         }
 
         // A reply goes with its question.
         let mut question_stays = true;
         for (index, entry) in std::mem::take(&mut self.entries).into_iter().enumerate() {
-            let stays = needed.contains(&index) || (excess == 0 && (entry.is_question() || question_stays));
-            if entry.is_question() {
+            let stays = needed.contains(&index) || (excess == 0 && (entry.is_question || question_stays));
+            if entry.is_question {
                 question_stays = stays;
             }
             if stays {
@@ -133,12 +139,6 @@ impl<'a> Transcript<'a> {
         let headings = &phrases.headings;
         let start = if self.truncated { &headings.truncated_transcript } else { &headings.transcript };
         format!("{start}\n\n{entries}{}\n\n", headings.transcript_end)
-    }
-}
-
-impl TranscriptEntry<'_> {
-    fn is_question(&self) -> bool {
-        self.items.iter().any(Item::is_from_user)
     }
 }
 
@@ -274,6 +274,10 @@ impl<'a> Writer<'a> {
     fn item(&mut self, item: &'a Item) -> Option<String> {
         let headings = &self.prompt.phrases.headings;
         match item {
+            // It is fenced and labelled already, and must not pass for the user's words.
+            Item::Message(message) if self.prompt.is_result(item) => {
+                Some(format!("{}\n{}", message.content.text(), self.attached_files(&message.content)))
+            }
             Item::Message(message) => {
                 let heading = match message.role {
                     Role::User => &headings.user,
@@ -330,12 +334,11 @@ impl<'a> Writer<'a> {
     }
 
     fn content(&self, content: &Content) -> String {
-        let mut text = fenced(&content.text());
-        for file in content.attachments() {
-            text += &(self.prompt.phrases.history.attached_file)(&file.filename);
-            text.push('\n');
-        }
-        text
+        fenced(&content.text()) + &self.attached_files(content)
+    }
+
+    fn attached_files(&self, content: &Content) -> String {
+        content.attachments().map(|file| (self.prompt.phrases.history.attached_file)(&file.filename) + "\n").collect()
     }
 
     fn tool_name(&self, call: &Call) -> String {

@@ -93,6 +93,10 @@ impl Violations {
         })
     }
 
+    pub(crate) fn of_call(violation: Violation) -> Self {
+        Self { constraint: Constraint::Arguments, violations: vec![violation] }
+    }
+
     /// Says what was wrong, with one entry for each violation.
     pub(crate) fn sentences(&self, phrases: &Phrasebook) -> Vec<String> {
         self.violations.iter().map(phrases.violation).collect()
