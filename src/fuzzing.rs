@@ -39,6 +39,11 @@ pub fn a2a(input: &[u8]) {
     fuzzing::a2a(input);
 }
 
+/// The input is the reply of a model that has its tools by prompt.
+pub fn prompted_calls(input: &[u8]) {
+    crate::tools::scanning(input);
+}
+
 /// The input is a body for the Responses routes.
 pub fn request(input: &[u8]) {
     let body = Bytes::copy_from_slice(input);
@@ -109,9 +114,9 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat, ag_ui, a2a];
+    let targets = [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, responses, chat, ag_ui, a2a];
     for (name, target) in
-        "request chat_request tools sse maiagent rebyte responses chat ag_ui a2a".split(' ').zip(targets)
+        "request chat_request tools prompted_calls sse maiagent rebyte responses chat ag_ui a2a".split(' ').zip(targets)
     {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);

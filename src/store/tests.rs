@@ -155,6 +155,7 @@ fn turn(parent: Option<&Turn>, size: usize) -> (Commit, Turn) {
         log: None,
         end_users: vec![],
         heard: None,
+        tool_protocol: None,
         old_key: None,
         old_instructions: None,
     };

@@ -11,6 +11,7 @@ use crate::engine::state::Engine;
 use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
 use crate::model::{self, Digest, Error, Item, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
+use crate::tools::ToolProtocol;
 use crate::vendors::{Delivery, Fault, Options};
 
 pub(super) struct Threaded {
@@ -190,6 +191,7 @@ impl Threaded {
         route: &Route,
         reply: &Reply,
         end: &HistoryEnd,
+        tool_protocol: Option<&ToolProtocol>,
     ) -> Result<Option<Thread>, Error> {
         if plan.request.thread_hints.is_detached {
             self.guard.retire();
@@ -211,6 +213,7 @@ impl Threaded {
             log: thread_log::seal(engine, plan, &self.log, earlier)?,
             end_users: plan.end_users.labels().collect(),
             heard: Some(heard),
+            tool_protocol: tool_protocol.map(|protocol| protocol.after(&route.offer)),
             old_key: None,
             old_instructions: None,
         }))
