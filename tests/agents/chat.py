@@ -1,4 +1,4 @@
-"""A conversation with the model `agent`, continued in each of the ways that a client has."""
+"""A conversation with an agent, continued in each of the ways that a client has."""
 
 import json
 
@@ -12,8 +12,9 @@ GET_ORDER = {
 class ById:
     """Streams from the Responses API, and continues by `previous_response_id`."""
 
-    def __init__(self, client, instructions=None, tools=()):
+    def __init__(self, client, instructions=None, tools=(), model="agent"):
         self.client = client
+        self.model = model
         self.instructions = instructions
         self.tools = tools
         self.last_id = None
@@ -27,7 +28,7 @@ class ById:
 
     def send(self, items):
         reply = self.client.responses.with_raw_response.create(
-            model="agent",
+            model=self.model,
             input=items,
             instructions=self.instructions,
             tools=[{"type": "function", **tool} for tool in self.tools],
@@ -50,8 +51,9 @@ class ById:
 class Replayed:
     """Sends its whole history to Chat Completions, which stores no content, and takes plain replies."""
 
-    def __init__(self, client, instructions=None, tools=()):
+    def __init__(self, client, instructions=None, tools=(), model="agent"):
         self.client = client
+        self.model = model
         self.instructions = instructions
         self.tools = tools
         self.messages = []
@@ -67,7 +69,7 @@ class Replayed:
         self.messages += messages
         system = [{"role": "system", "content": self.instructions}] if self.instructions else []
         reply = self.client.chat.completions.with_raw_response.create(
-            model="agent",
+            model=self.model,
             messages=system + self.messages,
             tools=[{"type": "function", "function": tool} for tool in self.tools],
         )

@@ -80,7 +80,7 @@ def server(spec, start_once):
 
 @pytest.fixture
 def client(spec, server, model, tmp_path):
-    """An OpenAI client of a bridge whose model `agent` is the server."""
+    """An OpenAI client of a bridge whose model `agent` is the server. So is `prompted`, with tools by prompt."""
     (tmp_path / "bridge.toml").write_text(f"""
         [backends.agent]
         kind = "{spec.kind}"
@@ -88,6 +88,9 @@ def client(spec, server, model, tmp_path):
         timeouts.overall = "60s"
         [models.agent]
         backend = "agent"
+        [models.prompted]
+        backend = "agent"
+        tools = "prompt"
     """)
     with (
         serving("serve", "--store", "memory:", "--config", tmp_path / "bridge.toml") as address,

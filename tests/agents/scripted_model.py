@@ -2,9 +2,10 @@
 
 import itertools
 import json
+import re
 import select
 import threading
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 USAGE = {"prompt_tokens": 11, "completion_tokens": 4, "total_tokens": 15}
@@ -19,6 +20,18 @@ STALL = object()
 class Call:
     name: str
     arguments: dict
+
+
+@dataclass
+class WrittenCall:
+    """A call as text, for tools by prompt."""
+
+    name: str
+    arguments: dict
+
+    def text(self, shown):
+        label = re.findall(r"tool_call_[a-z0-9]+", shown)[-1]
+        return f"\n```{label}\n{json.dumps(asdict(self))}\n```"
 
 
 @dataclass
@@ -65,6 +78,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
         beats = self.server.script.pop(0) if self.server.script else [REFUSE]
+        beats = [beat.text(self.server.shown()) if isinstance(beat, WrittenCall) else beat for beat in beats]
         if REFUSE in beats:
             self.start(400, "application/json")
             self.write({"error": {"message": "The model is out of order.", "type": "invalid_request_error"}})

@@ -8,7 +8,7 @@ pub(in crate::vendors) fn answer_in<'a>(prompt: &Prompt<'a>) -> Result<&'a Conte
     let is_spoken = |item: &&Item| item.as_system_message().is_none() && !item.is_auxiliary();
     let spoken: Vec<&Item> = prompt.unseen.iter().filter(is_spoken).collect();
     match spoken[..] {
-        [item] if !prompt.asks_for_summary => Ok(&item.as_user_message().ok_or_else(unanswered)?.content),
+        [item @ Item::Message(message)] if prompt.is_question(item) && !prompt.asks_for_summary => Ok(&message.content),
         _ => Err(unanswered()),
     }
 }
