@@ -23,6 +23,10 @@ pub fn rebyte(input: &[u8]) {
     fuzzing::rebyte(input);
 }
 
+pub fn dify(input: &[u8]) {
+    fuzzing::dify(input);
+}
+
 pub fn responses(input: &[u8]) {
     fuzzing::responses(input);
 }
@@ -106,9 +110,9 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, responses, chat];
+    let targets = [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, dify, responses, chat];
     for (name, target) in
-        "request chat_request tools prompted_calls sse maiagent rebyte responses chat".split(' ').zip(targets)
+        "request chat_request tools prompted_calls sse maiagent rebyte dify responses chat".split(' ').zip(targets)
     {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);

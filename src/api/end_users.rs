@@ -9,10 +9,9 @@ use serde_json::{Value, json};
 use tokio::sync::mpsc;
 
 use super::{files, responses};
-use crate::model::Error;
+use crate::model::{Error, RemoteKind};
 use crate::server::{Caller, HttpRequest, HttpResponse, response, routed_method};
 use crate::services::{Export, Exported, ExportedResponse, JobStatus, ShownItem};
-use crate::store::Remote;
 
 pub(super) async fn route(caller: &Caller, request: HttpRequest) -> Result<HttpResponse, Error> {
     // An id may have slashes inside, and clients differ on whether they escape them.
@@ -28,7 +27,11 @@ pub(super) async fn route(caller: &Caller, request: HttpRequest) -> Result<HttpR
 
 async fn erase(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
     let erased = caller.services().erase_end_user(id).await?;
-    let remaining = |remote: &Remote| json!({"backend": remote.backend, "id": remote.id()});
+    let remaining = |kind: RemoteKind| -> Vec<Value> {
+        let of_kind = erased.remaining.values().filter(|remote| remote.kind == kind);
+        of_kind.map(|remote| json!({"backend": remote.backend, "id": remote.id()})).collect()
+    };
+    let conversations = remaining(RemoteKind::Conversation);
     Ok(response::json(&json!({
         "id": id,
         "object": "end_user.deleted",
@@ -39,9 +42,10 @@ async fn erase(caller: &Caller, id: &str) -> Result<HttpResponse, Error> {
         "files": erased.files,
         "threads": erased.threads,
         "vendor_deletions_queued": erased.queued,
-        "vendor_conversations_remaining": erased.remaining.len(),
+        "vendor_conversations_remaining": conversations.len(),
         "remaining": {
-            "vendor_conversations": erased.remaining.values().map(remaining).collect::<Value>(),
+            "vendor_conversations": conversations,
+            "vendor_uploads": remaining(RemoteKind::Upload),
             "files": erased.files_remaining.iter().collect::<Vec<_>>(),
         },
     })))

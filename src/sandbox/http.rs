@@ -10,6 +10,7 @@ use hyper::body::{Body, Incoming};
 use hyper::header::{HeaderName, HeaderValue};
 use hyper::http::request::Parts;
 use hyper::{Request, Response, StatusCode};
+use memchr::memmem;
 use serde_json::{Value, json};
 
 use super::KEY;
@@ -89,6 +90,15 @@ pub(super) fn list(value: &Value) -> &[Value] {
 pub(super) fn words(content: &Value) -> String {
     let parts = list(content).iter().filter_map(|part| part["text"].as_str());
     content.as_str().into_iter().chain(parts).map(|text| format!("{text}\n")).collect()
+}
+
+/// The file name, if any, and the content of one field in a multipart form.
+pub(super) fn form_part<'a>(form: &'a [u8], name: &str) -> Option<(&'a str, &'a [u8])> {
+    let boundary = [b"\r\n", form.get(..memmem::find(form, b"\r\n")?)?].concat();
+    let part = form.get(memmem::find(form, format!("; name=\"{name}\"").as_bytes())?..)?;
+    let (head, content) = part.split_at(memmem::find(part, b"\r\n\r\n")? + 4);
+    let filename = std::str::from_utf8(head).ok()?.split("filename=\"").nth(1).and_then(|rest| rest.split('"').next());
+    Some((filename.unwrap_or_default(), content.get(..memmem::find(content, &boundary)?)?))
 }
 
 /// Makes an error reply in OpenAI's shape.

@@ -5,6 +5,7 @@
 
 mod chat;
 mod dialects;
+mod dify;
 mod http;
 mod logprobs;
 mod maiagent;
@@ -153,6 +154,7 @@ struct State {
     receipts: HashMap<String, Value>,
     /// The open calls of each conversation in Rebyte's earlier API.
     open_calls: HashMap<String, Vec<String>>,
+    dify: dify::Apps,
     connections: usize,
     /// Ids are numbered, and those from `first_known` up to `issued` exist.
     issued: u64,
@@ -271,6 +273,7 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "responses" => responses::handle(&request, state).await,
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
+        app if app.starts_with("dify") => dify::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
         site if dialects::NAMES.contains(&site) && request.route() == ["responses"] => {
             responses::handle(&request, state).await

@@ -4,7 +4,8 @@ use super::common::framing::{Decoder, Framed};
 use super::common::sse::{SseDecoder, SseEvent};
 use super::{Fault, Step};
 pub(crate) use super::{
-    chat::fuzz as chat, maiagent::fuzz as maiagent, rebyte::fuzz as rebyte, responses::fuzz as responses,
+    chat::fuzz as chat, dify::fuzz as dify, maiagent::fuzz as maiagent, rebyte::fuzz as rebyte,
+    responses::fuzz as responses,
 };
 
 /// The events are the same however the bytes are cut, and none passes the limit.

@@ -1,6 +1,7 @@
 //! The vendors, behind one small vocabulary. A backend knows nothing of Responses events or of the store.
 
 mod chat;
+mod dify;
 mod maiagent;
 mod rebyte;
 mod rebyte_responses;

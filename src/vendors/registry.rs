@@ -5,11 +5,11 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
-use super::{Backend, BackendSettings, Options, Profile, chat, maiagent, rebyte, rebyte_responses, responses};
+use super::{Backend, BackendSettings, Options, Profile, chat, dify, maiagent, rebyte, rebyte_responses, responses};
 use crate::model::Error;
 
 pub(crate) const KINDS: &[&Kind] =
-    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND];
+    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &dify::KIND, &responses::KIND, &chat::KIND];
 
 /// The kind that is served without a configuration file.
 pub(crate) const DEFAULT_KIND: &Kind = &maiagent::KIND;

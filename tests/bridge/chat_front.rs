@@ -80,7 +80,8 @@ async fn stop_cuts_the_answer_across_chunks_and_the_vendor_never_hears_the_rest_
         let beats = [say("Action: look\nObs"), say("erv"), say("ation: invented"), order_call()];
         let reply = rig.chat(with(base.clone(), with_order_tool(ask("Go."))), beats).await;
         assert_eq!([&reply.message()["content"], &reply.body["choices"][0]["finish_reason"]], ["Action: look", "stop"]);
-        assert_eq!(reply.notices(), if kind == "chat" { "" } else { "stop=emulated" });
+        let notices = reply.notices().trim_end_matches(", tools=emulated");
+        assert_eq!(notices, if kind == "chat" { "" } else { "stop=emulated" });
         assert_eq!(rig.last().body.get("stop").is_some(), kind == "chat");
 
         let next = json!({"messages": [user("Go."), assistant("Action: look"), user("Observation: real")]});

@@ -21,6 +21,11 @@ fn lane(turn: &Value, lane: &str) -> String {
 async fn it_shows_each_hop_and_each_decision_on_every_kind() {
     let rig = inspected().await;
     for kind in KINDS {
+        let form = match kind {
+            "maiagent" => "get_order: direct",
+            _ if PROMPTED_KINDS.contains(&kind) => "get_order: prompted",
+            _ => "get_order: verbatim",
+        };
         rig.script([say("No call.")]);
         let body = json!({"model": kind, "input": "Where?", "tools": [get_order()], "tool_choice": "required", "stream": true});
         rig.turn(body, [order_call()]).await;
@@ -35,7 +40,7 @@ async fn it_shows_each_hop_and_each_decision_on_every_kind() {
             ("from_vendor", "No call."),
             ("to_client", "response.function_call_arguments.done"),
             ("decision", "Correction 1 for tool_choice\nIt called no tool."),
-            ("decision", if kind == "maiagent" { "get_order: direct" } else { "get_order: verbatim" }),
+            ("decision", form),
         ] {
             assert_has(&lane(&turn, name), words);
         }

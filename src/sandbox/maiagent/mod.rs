@@ -7,12 +7,11 @@ mod frames;
 mod knowledge;
 mod rules;
 
-use memchr::memmem;
 use serde_json::{Value, json};
 
 pub use self::case::{camelize, underscoreize};
 use self::frames::Frames;
-use super::http::{HttpReply, HttpRequest, list, raw, reply, text};
+use super::http::{HttpReply, HttpRequest, form_part, list, raw, reply, text};
 use super::{CHATBOT, KEY, Message, PLAIN_CHATBOT, Shared, State, Upload, lock, playback, push_bounded};
 
 pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
@@ -117,13 +116,4 @@ fn register(filename: &str, bytes: Vec<u8>, presigned: bool, state: &mut State) 
         json!({"id": id, "type": "other", "filename": filename, "file": format!("https://files.invalid/{id}")});
     push_bounded(&mut state.uploads, Upload { id, filename: filename.to_owned(), bytes, presigned });
     reply(201, &created)
-}
-
-/// The file name, if any, and the content of one field in a multipart form.
-fn form_part<'a>(form: &'a [u8], name: &str) -> Option<(&'a str, &'a [u8])> {
-    let boundary = [b"\r\n", form.get(..memmem::find(form, b"\r\n")?)?].concat();
-    let part = form.get(memmem::find(form, format!("; name=\"{name}\"").as_bytes())?..)?;
-    let (head, content) = part.split_at(memmem::find(part, b"\r\n\r\n")? + 4);
-    let filename = std::str::from_utf8(head).ok()?.split("filename=\"").nth(1).and_then(|rest| rest.split('"').next());
-    Some((filename.unwrap_or_default(), content.get(..memmem::find(content, &boundary)?)?))
 }

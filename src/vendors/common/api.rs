@@ -144,7 +144,16 @@ impl Api {
 
     /// Succeeds too if there is nothing to delete.
     pub(in crate::vendors) async fn delete(&self, path: &str) -> Result<(), Error> {
-        match self.send(self.request(Method::DELETE, path), Bytes::new()).await.map_err(|fault| fault.error)? {
+        self.send_deletion(self.request(Method::DELETE, path), Bytes::new()).await
+    }
+
+    /// Does the same for a vendor that wants a JSON body with it.
+    pub(in crate::vendors) async fn delete_with(&self, path: &str, json: Vec<u8>) -> Result<(), Error> {
+        self.send_deletion(self.request(Method::DELETE, path).header(CONTENT_TYPE, JSON), json.into()).await
+    }
+
+    async fn send_deletion(&self, request: Builder, body: Bytes) -> Result<(), Error> {
+        match self.send(request, body).await.map_err(|fault| fault.error)? {
             Ok(_) | Err(Refusal { status: 404, .. }) => Ok(()),
             Err(refusal) => Err(self.fault(&refusal, "deletion").error),
         }

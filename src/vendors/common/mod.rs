@@ -8,6 +8,7 @@ pub(super) mod inline;
 pub(super) mod logprobs;
 pub(super) mod message;
 pub(super) mod model_list;
+pub(super) mod multipart;
 pub(super) mod reader;
 pub(super) mod results;
 pub(super) mod rounds;

@@ -10,6 +10,7 @@ use serde_json::{Map, Value, json};
 
 use crate::model::{Attachment, Digest};
 use crate::vendors::common::api::{self, Api, JSON, Refusal, Reply};
+use crate::vendors::common::multipart;
 use crate::vendors::{Fault, Prompt};
 
 /// The entries for `message.attachments` of the files that were uploaded lately.
@@ -135,18 +136,9 @@ impl Upload<'_> {
         }
     }
 
-    /// Returns the content type and the body of a multipart form. S3 ignores fields after the file.
     fn form(&self, fields: &Map<String, Value>) -> (String, Vec<u8>) {
-        let boundary = format!("{:032x}", rand::random::<u128>());
-        let opening = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name={name:?}");
-        let mut head = String::new();
-        for (name, value) in fields {
-            head += &format!("{}\r\n\r\n{}\r\n", opening(name), value.as_str().unwrap_or_default());
-        }
-        let Self { filename, media_type, .. } = self;
-        head += &format!("{}; filename=\"{filename}\"\r\nContent-Type: {media_type}\r\n\r\n", opening("file"));
-        let body = [head.as_bytes(), self.bytes, format!("\r\n--{boundary}--\r\n").as_bytes()].concat();
-        (format!("multipart/form-data; boundary={boundary}"), body)
+        let fields = fields.iter().map(|(name, value)| (name.as_str(), value.as_str().unwrap_or_default()));
+        multipart::form(fields, self.filename, self.media_type, self.bytes)
     }
 }
 

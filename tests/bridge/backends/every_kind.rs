@@ -121,7 +121,8 @@ async fn an_image_reaches_the_vendor() {
         let content = json!([{"type": "input_text", "text": "What is it?"}, {"type": "input_image", "image_url": PNG}]);
         rig.turn(ask(json!({"input": [{"role": "user", "content": content}]})), [say("A dot.")]).await;
         let upload = rig.vendor.uploads().pop().filter(|file| file.bytes.starts_with(b"\x89PNG"));
-        let mention = if matches!(kind, "maiagent" | "rebyte-responses") { upload.unwrap().id } else { PNG.to_owned() };
+        let mention =
+            if matches!(kind, "maiagent" | "rebyte-responses" | "dify") { upload.unwrap().id } else { PNG.to_owned() };
         assert_has(&rig.last().body.to_string(), &mention);
     })
     .await;
@@ -210,7 +211,16 @@ async fn check_and_explain_know_every_kind() {
         std::fs::write(rig.directory.path().join("request.json"), request.to_string()).unwrap();
         let explained: Value = serde_json::from_str(&run(&mut bridge(&["explain", "request.json"])).await.1).unwrap();
         rig.turn(request, []).await;
-        assert_eq!(explained["request"]["body"], rig.last().body);
+        assert_eq!(without_random_words(&explained["request"]["body"]), without_random_words(&rig.last().body));
     }
     assert_eq!(rig.vendor.messages().len(), KINDS.len());
+}
+
+/// Writes a body without its nonce and without Dify's `user`.
+fn without_random_words(body: &Value) -> String {
+    ["tool_call_", "bridge-"].iter().fold(body.to_string(), |text, prefix| {
+        let rest = text.split_once(prefix).map_or("", |(_, rest)| rest);
+        let word: String = rest.chars().take_while(char::is_ascii_alphanumeric).collect();
+        text.replace(&word, "")
+    })
 }

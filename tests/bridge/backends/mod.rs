@@ -3,6 +3,7 @@
 mod chat;
 mod chat_replies;
 mod dialects;
+mod dify;
 mod errors;
 mod every_kind;
 mod headers;

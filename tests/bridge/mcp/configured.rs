@@ -100,7 +100,7 @@ async fn in_a_round_with_both_kinds_all_results_reach_the_vendor_together() {
             rig.assert_heard_once(&["the parcel", "sunny"]);
         }
     }
-    assert_eq!(server.calls().len(), 16);
+    assert_eq!(server.calls().len(), 4 * OPEN_KINDS.len());
     assert!(memchr::memmem::find(&rig.stored_bytes(), b"the parcel").is_none(), "store: false keeps nothing readable");
 }
 

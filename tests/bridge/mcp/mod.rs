@@ -61,4 +61,4 @@ fn weather_call() -> Beat {
 }
 
 /// The kinds whose tools a request may choose.
-const OPEN_KINDS: [&str; 4] = ["maiagent", "rebyte", "responses", "chat"];
+const OPEN_KINDS: [&str; 5] = ["maiagent", "rebyte", "dify", "responses", "chat"];

@@ -68,7 +68,10 @@ impl Setup<'_> {
     }
 }
 
-pub(crate) const KINDS: [&str; 5] = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat"];
+pub(crate) const KINDS: [&str; 6] = ["maiagent", "rebyte", "rebyte-responses", "dify", "responses", "chat"];
+
+/// Those that have no tools of their own. Their models get them by prompt.
+pub(crate) const PROMPTED_KINDS: [&str; 1] = ["dify"];
 
 /// Each has a stand-in at the sandbox's URL for its name.
 pub(crate) const DIALECTS: [&str; 11] =
@@ -78,8 +81,9 @@ pub(crate) const DIALECTS: [&str; 11] =
 pub(crate) fn own_tables(name: &str, kind: &str, url: &str, settings: &str) -> String {
     format!(
         "[backends.{name}]\nkind = '{kind}'\nbase_url = '{url}'\napi_key_env = 'VENDOR_KEY'\n{settings}\n\
-         [models.{name}]\nbackend = '{name}'\ntarget = '{}'\n",
-        target_of(kind)
+         [models.{name}]\nbackend = '{name}'\ntarget = '{}'\n{}",
+        target_of(kind),
+        tools_setting(kind)
     )
 }
 
@@ -91,8 +95,13 @@ pub(crate) fn target_of(kind: &str) -> &'static str {
     match kind {
         "maiagent" => sandbox::CHATBOT,
         "rebyte-responses" => sandbox::AGENT,
+        "dify" => "",
         _ => sandbox::MODEL,
     }
+}
+
+fn tools_setting(kind: &str) -> &'static str {
+    if PROMPTED_KINDS.contains(&kind) { "tools = 'prompt'\n" } else { "" }
 }
 
 fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
@@ -102,7 +111,8 @@ fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
     let tools = toml::Value::try_from(tools.as_slice()).unwrap();
     format!(
         "[backends.{kind}]\nkind = '{kind}'\nbase_url = '{url}'\napi_key_env = 'VENDOR_KEY'\ntimeouts.idle = '30s'\n\
-             [models.{kind}]\nbackend = '{kind}'\ntarget = '{target}'\nclient_tools = {tools}\n"
+             [models.{kind}]\nbackend = '{kind}'\ntarget = '{target}'\nclient_tools = {tools}\n{}",
+        tools_setting(kind)
     )
 }
 
