@@ -1,4 +1,4 @@
-"""Downloads HuggingFaceTB's SmolLM2-135M-Instruct (Apache-2.0), and writes it as the GGUF file named."""
+"""Usage: convert.py FILE [SIZE]. Downloads HuggingFaceTB's SmolLM2-SIZE-Instruct (Apache-2.0), and writes it as GGUF."""
 
 import json
 import sys
@@ -8,9 +8,11 @@ import gguf
 import numpy as np
 from huggingface_hub import hf_hub_download
 
+SIZE = sys.argv[2] if len(sys.argv) > 2 else "135M"
+
 
 def fetch(name):
-    return Path(hf_hub_download("HuggingFaceTB/SmolLM2-135M-Instruct", name))
+    return Path(hf_hub_download(f"HuggingFaceTB/SmolLM2-{SIZE}-Instruct", name))
 
 
 def tensors():
