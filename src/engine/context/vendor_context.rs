@@ -138,6 +138,7 @@ impl VendorContext {
             && !awaits_results
         {
             other.guard = own.guard.split_off();
+            other.log = std::mem::take(&mut own.log);
             context.tool_protocol = self.tool_protocol.as_ref().map(|protocol| protocol.after(&route.offer));
             return Ok((context, Message::of_items(vec![request_for_summary()].into())));
         }
@@ -153,7 +154,11 @@ impl VendorContext {
         sources: Sources<'a, 'a>,
         rejected: Option<&'a Rejected>,
     ) -> Prompt<'a> {
-        let prompt = Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(sources, &self.options) };
+        let mut prompt =
+            Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(sources, &self.options) };
+        if let Kind::Threaded(threaded) = &self.kind {
+            prompt.thread_log = &threaded.log;
+        }
         match rejected {
             Some(_) => {
                 Prompt { rejected, constraints: &sources.route.constraints.sentences, single_message: true, ..prompt }
@@ -226,7 +231,7 @@ impl VendorContext {
                 ContextRows { reply_state: stateless.row(engine, plan, route, reply, items)?, ..ContextRows::default() }
             }
             Kind::Threaded(threaded) => ContextRows {
-                thread: threaded.next_thread(plan, route, reply, end, self.tool_protocol.as_ref()),
+                thread: threaded.next_thread(engine, plan, route, reply, end, self.tool_protocol.as_ref())?,
                 taken: threaded.taken().map(|taken| (Key::taken_thread(taken.thread.turn), taken.history)),
                 reply_state: None,
             },

@@ -9,6 +9,7 @@ pub(super) mod logprobs;
 pub(super) mod message;
 pub(super) mod model_list;
 pub(super) mod multipart;
+pub(super) mod question;
 pub(super) mod reader;
 pub(super) mod results;
 pub(super) mod rounds;

@@ -66,7 +66,9 @@ impl Settings {
         Self {
             moderates_answers: moderation["enabled"].as_bool().map(|is_on| is_on && !checks_only_questions),
             // Older apps have a switch for images alone.
-            takes_files: uploads["enabled"].as_bool().or(uploads["image"]["enabled"].as_bool()),
+            takes_files: uploads
+                .is_object()
+                .then(|| uploads.get("enabled").unwrap_or(&uploads["image"]["enabled"]) == true),
             file_types: file_types.filter_map(Value::as_str).map(str::to_owned).collect(),
             variables: parameters["user_input_form"].is_array().then(|| variables(parameters, |_| true)),
         }

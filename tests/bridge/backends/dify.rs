@@ -153,6 +153,23 @@ async fn an_error_goes_by_its_code_before_a_stream_and_inside_one() {
 }
 
 #[tokio::test]
+async fn a_fallback_takes_a_tool_loop_over_in_either_direction_but_not_a_paused_chatflow() {
+    let vendor = Sandbox::start().await.unwrap();
+    let tail = own_tables("dify", "dify", &vendor.url("dify"), "") + "fallbacks = ['mai']";
+    let rig = Rig::around(vendor, Setup { model: "fallbacks = ['dify']", tail: &tail, ..Setup::default() });
+    for (model, fallback) in [("dify", "mai"), ("mai", "dify")] {
+        let first = rig.turn(json!({"model": model, "input": "Where?", "tools": [get_order()]}), [order_call()]).await;
+        rig.script([Beat::Fail]);
+        let next = with(after(&first), json!({"input": [output(first.call(), "shipped")]}));
+        let second = rig.turn(next, [order_call()]).await;
+        assert_eq!((second.header("x-bridge-model"), second.arguments()), (fallback, json!({"order_id": "A1024"})));
+        rig.assert_heard_once(&["Where?", "shipped"]);
+    }
+    rig.script([event("workflow_paused", json!({}))]);
+    rig.post(json!({"model": "dify", "input": "x"})).await.refused(400, "vendor_refused");
+}
+
+#[tokio::test]
 async fn a_client_that_leaves_has_the_answer_stopped_even_before_its_first_event() {
     let rig = apps("").await;
     rig.script([say("Half"), stall()]);
@@ -204,8 +221,10 @@ async fn a_file_is_uploaded_as_its_type_or_refused_but_never_ignored() {
     uploads(json!({"enabled": true, "allowed_file_types": ["custom"]}));
     rig.turn(at(CHATFLOW), []).await;
     assert_eq!(rig.last().body["files"][0]["type"], "custom");
-    uploads(json!({"image": {"enabled": false}}));
-    rig.post(at("dify-agent")).await.invalid("input", "turn on its file upload");
+    for (app, settings) in [("dify-agent", json!({"image": {"enabled": false}})), ("dify-agent-chat", json!({}))] {
+        uploads(settings);
+        rig.post(at(app)).await.invalid("input", "turn on its file upload");
+    }
     rig.vendor.override_route(
         "POST files/upload",
         413,

@@ -68,10 +68,11 @@ impl Setup<'_> {
     }
 }
 
-pub(crate) const KINDS: [&str; 6] = ["maiagent", "rebyte", "rebyte-responses", "dify", "responses", "chat"];
+pub(crate) const KINDS: [&str; 8] =
+    ["maiagent", "rebyte", "rebyte-responses", "dify", "responses", "chat", "ag-ui", "a2a"];
 
 /// Those that have no tools of their own. Their models get them by prompt.
-pub(crate) const PROMPTED_KINDS: [&str; 1] = ["dify"];
+pub(crate) const PROMPTED_KINDS: [&str; 2] = ["dify", "a2a"];
 
 /// Each has a stand-in at the sandbox's URL for its name.
 pub(crate) const DIALECTS: [&str; 11] =
