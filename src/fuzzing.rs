@@ -23,6 +23,10 @@ pub fn rebyte(input: &[u8]) {
     fuzzing::rebyte(input);
 }
 
+pub fn dify(input: &[u8]) {
+    fuzzing::dify(input);
+}
+
 pub fn responses(input: &[u8]) {
     fuzzing::responses(input);
 }
@@ -114,9 +118,11 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, responses, chat, ag_ui, a2a];
-    for (name, target) in
-        "request chat_request tools prompted_calls sse maiagent rebyte responses chat ag_ui a2a".split(' ').zip(targets)
+    let targets =
+        [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, dify, responses, chat, ag_ui, a2a];
+    for (name, target) in "request chat_request tools prompted_calls sse maiagent rebyte dify responses chat ag_ui a2a"
+        .split(' ')
+        .zip(targets)
     {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);

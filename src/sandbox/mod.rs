@@ -7,6 +7,7 @@ mod a2a;
 mod ag_ui;
 mod chat;
 mod dialects;
+mod dify;
 mod http;
 mod logprobs;
 mod maiagent;
@@ -157,6 +158,7 @@ struct State {
     open_calls: HashMap<String, Vec<String>>,
     ag_ui: ag_ui::Threads,
     a2a: a2a::Tasks,
+    dify: dify::Apps,
     connections: usize,
     /// Ids are numbered, and those from `first_known` up to `issued` exist.
     issued: u64,
@@ -279,6 +281,7 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "responses" => responses::handle(&request, state).await,
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
+        app if app.starts_with("dify") => dify::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
         site if dialects::NAMES.contains(&site) && request.route() == ["responses"] => {
             responses::handle(&request, state).await

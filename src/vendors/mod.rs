@@ -3,6 +3,7 @@
 mod a2a;
 mod ag_ui;
 mod chat;
+mod dify;
 mod maiagent;
 mod rebyte;
 mod rebyte_responses;

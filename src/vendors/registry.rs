@@ -6,12 +6,20 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
 use super::{
-    Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, maiagent, rebyte, rebyte_responses, responses,
+    Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, dify, maiagent, rebyte, rebyte_responses, responses,
 };
 use crate::model::Error;
 
-pub(crate) const KINDS: &[&Kind] =
-    &[&maiagent::KIND, &rebyte::KIND, &rebyte_responses::KIND, &responses::KIND, &chat::KIND, &ag_ui::KIND, &a2a::KIND];
+pub(crate) const KINDS: &[&Kind] = &[
+    &maiagent::KIND,
+    &rebyte::KIND,
+    &rebyte_responses::KIND,
+    &dify::KIND,
+    &responses::KIND,
+    &chat::KIND,
+    &ag_ui::KIND,
+    &a2a::KIND,
+];
 
 /// The kind that is served without a configuration file.
 pub(crate) const DEFAULT_KIND: &Kind = &maiagent::KIND;

@@ -6,7 +6,7 @@ use base64::prelude::BASE64_STANDARD;
 use crate::rig::*;
 
 /// Each is a model with `tools = "prompt"`, and MaiAgent's assistant is outside Agent mode.
-const MODELS: [&str; 4] = ["maiagent", "rebyte", "responses", "chat"];
+const MODELS: [&str; 5] = ["maiagent", "rebyte", "responses", "chat", "ag-ui"];
 
 async fn prompted(more: &str) -> Rig {
     prompted_with(more, Setup::default()).await
@@ -65,7 +65,7 @@ async fn a_loop_with_parallel_calls_works_at_any_vendor_which_sees_only_text() {
         }
     }
     for sent in rig.vendor.messages().iter().map(|message| message.body.to_string()) {
-        let native = ["\"tools\"", "clientTools", "\"tool_calls\"", "function_call", "call_id"];
+        let native = ["\"tools\":[{", "toolCall", "clientTools", "\"tool_calls\"", "function_call", "call_id"];
         assert!(native.iter().all(|field| !sent.contains(field)), "{sent}");
     }
 }

@@ -122,7 +122,7 @@ async fn an_image_reaches_the_vendor() {
         rig.turn(ask(json!({"input": [{"role": "user", "content": content}]})), [say("A dot.")]).await;
         let upload = rig.vendor.uploads().pop().filter(|file| file.bytes.starts_with(b"\x89PNG"));
         let mention = match kind {
-            "maiagent" | "rebyte-responses" => upload.unwrap().id,
+            "maiagent" | "rebyte-responses" | "dify" => upload.unwrap().id,
             "ag-ui" | "a2a" => PNG.split_once(',').unwrap().1.to_owned(),
             _ => PNG.to_owned(),
         };
@@ -219,10 +219,12 @@ async fn check_and_explain_know_every_kind() {
     assert_eq!(rig.vendor.messages().len(), KINDS.len());
 }
 
-/// AG-UI and A2A have the client choose some ids.
-fn without_random_ids(mut body: Value) -> Value {
-    for path in ["/threadId", "/runId", "/messages/0/id", "/params/message/messageId"] {
+/// AG-UI, A2A and Dify have the client choose some ids, and tools by prompt have a nonce.
+fn without_random_ids(mut body: Value) -> String {
+    for path in ["/threadId", "/runId", "/messages/0/id", "/params/message/messageId", "/user"] {
         body.pointer_mut(path).map(Value::take);
     }
-    body
+    let text = body.to_string();
+    let nonce: String = text.split("tool_call_").nth(1).unwrap_or_default().chars().take(8).collect();
+    text.replace(&nonce, "")
 }

@@ -5,6 +5,7 @@ mod ag_ui;
 mod chat;
 mod chat_replies;
 mod dialects;
+mod dify;
 mod errors;
 mod every_kind;
 mod headers;
