@@ -24,12 +24,29 @@ pub fn rebyte(input: &[u8]) {
     fuzzing::rebyte(input);
 }
 
+pub fn dify(input: &[u8]) {
+    fuzzing::dify(input);
+}
+
 pub fn responses(input: &[u8]) {
     fuzzing::responses(input);
 }
 
 pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
+}
+
+pub fn ag_ui(input: &[u8]) {
+    fuzzing::ag_ui(input);
+}
+
+pub fn a2a(input: &[u8]) {
+    fuzzing::a2a(input);
+}
+
+/// The input is the reply of a model that has its tools by prompt.
+pub fn prompted_calls(input: &[u8]) {
+    crate::tools::scanning(input);
 }
 
 /// The input is a body for the Responses routes.
@@ -102,8 +119,12 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [request, chat_request, tools, sse, maiagent, rebyte, responses, chat];
-    for (name, target) in "request chat_request tools sse maiagent rebyte responses chat".split(' ').zip(targets) {
+    let targets =
+        [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, dify, responses, chat, ag_ui, a2a];
+    for (name, target) in "request chat_request tools prompted_calls sse maiagent rebyte dify responses chat ag_ui a2a"
+        .split(' ')
+        .zip(targets)
+    {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

@@ -3,12 +3,16 @@
 //! Each enforces its vendor's documented rules. They share no wire type with the bridge, so that a mistake in one cannot
 //! hide in the other.
 
+mod a2a;
+mod ag_ui;
 mod chat;
 mod dialects;
+mod dify;
 mod http;
 mod logprobs;
 mod maiagent;
 mod playback;
+mod prompted;
 mod rebyte;
 mod rebyte_responses;
 mod responses;
@@ -30,6 +34,8 @@ use tokio::task::{JoinHandle, JoinSet};
 
 use self::http::{HttpReply, HttpRequest};
 pub use self::maiagent::{camelize, underscoreize};
+pub use self::prompted::NONCE;
+use self::prompted::Prompted;
 use crate::sync::lock;
 
 /// The one key that the sandbox accepts.
@@ -79,7 +85,7 @@ pub enum Beat {
     Fail,
     /// Fails a turn of Rebyte's Agents API with this code.
     FailAs(&'static str),
-    /// `input` is JSON text, with keys as the model would write them.
+    /// `input` is JSON text, with keys as the model would write them. With tools by prompt, it is played as text.
     Call {
         id: Option<String>,
         name: String,
@@ -150,6 +156,9 @@ struct State {
     receipts: HashMap<String, Value>,
     /// The open calls of each conversation in Rebyte's earlier API.
     open_calls: HashMap<String, Vec<String>>,
+    ag_ui: ag_ui::Threads,
+    a2a: a2a::Tasks,
+    dify: dify::Apps,
     connections: usize,
     /// Ids are numbered, and those from `first_known` up to `issued` exist.
     issued: u64,
@@ -232,6 +241,8 @@ impl Sandbox {
         state.first_known = state.issued;
         state.sessions.clear();
         state.open_calls.clear();
+        state.ag_ui.clear();
+        state.a2a.clear();
     }
 }
 
@@ -264,10 +275,13 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         return reply;
     }
     match request.vendor() {
+        "a2a" => a2a::handle(&request, state).await,
+        "ag-ui" => ag_ui::handle(&request, state).await,
         "chat" => chat::handle(&request, state).await,
         "responses" => responses::handle(&request, state).await,
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
+        app if app.starts_with("dify") => dify::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
         site if dialects::NAMES.contains(&site) && request.route() == ["responses"] => {
             responses::handle(&request, state).await
@@ -287,12 +301,17 @@ impl Shared {
 
 impl State {
     /// Logs a valid message, and takes its reply from the script: the beats to play, if any are queued, or a refusal.
-    fn accept(&mut self, message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
+    fn accept(&mut self, mut message: Message) -> Result<(Option<Vec<Beat>>, Record), Box<HttpReply>> {
+        let prompted = Prompted::of(&message.heard);
+        message.tools.extend(prompted.iter().flat_map(|prompted| prompted.tools.clone()));
         let record = Arc::new(Mutex::new(message));
         push_bounded(&mut self.messages, record.clone());
         match self.script.pop_front() {
             Some(Reply::Raw { status, headers, body }) => Err(Box::new(http::raw(status, &headers, body))),
-            Some(Reply::Beats(beats)) => Ok((Some(beats), record)),
+            Some(Reply::Beats(beats)) => match prompted {
+                Some(prompted) => Ok((Some(prompted.play(beats)), record)),
+                None => Ok((Some(beats), record)),
+            },
             None => Ok((None, record)),
         }
     }

@@ -1,6 +1,9 @@
 //! The vendors, behind one small vocabulary. A backend knows nothing of Responses events or of the store.
 
+mod a2a;
+mod ag_ui;
 mod chat;
+mod dify;
 mod maiagent;
 mod rebyte;
 mod rebyte_responses;
@@ -14,6 +17,7 @@ pub(crate) mod fuzzing;
 mod knowledge;
 mod profile;
 mod prompt;
+mod prompted;
 mod query;
 mod registry;
 mod settings;
@@ -26,6 +30,7 @@ pub(crate) use fault::{Delivery, Fault};
 pub(crate) use knowledge::{Contacts, Knowledge};
 pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
+pub(crate) use prompted::Outgoing;
 pub(crate) use query::Query;
 
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_vendor_options};
@@ -33,7 +38,7 @@ pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
     Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Logprob, Notice, Passage, Phase, RemoteKind, Usage,
-    VendorFields,
+    VendorFields, Violation,
 };
 use crate::tools::{ToolSet, VendorCall};
 
@@ -139,6 +144,10 @@ pub(crate) trait Run: Send {
 pub(crate) enum Step {
     /// The state by which the thread can be continued. See [`vendor_id`].
     Thread(String),
+    /// The thread's messages, for a vendor that wants them all again with the next. See [`Prompt::thread_log`].
+    ThreadLog(String),
+    /// The agent has paused, and the text that follows asks the user for what it needs.
+    Question,
     /// The text that follows is a message of its own. A vendor whose reply is one message need not say so.
     MessageStart(Option<Phase>),
     /// What the text is for, where a reply's messages are joined into one. The last counts.
@@ -157,6 +166,8 @@ pub(crate) enum Step {
     ReasoningEnd(String),
     Hosted(Hosted),
     Call(VendorCall),
+    /// The model has tried to write a call as text, and must be corrected.
+    BadCall(Violation),
     /// What the vendor put on its message beside the content, and wants back with it.
     Fields(VendorFields),
     Citation(Citation),

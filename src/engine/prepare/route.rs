@@ -113,7 +113,7 @@ impl Route {
         let tool_set = async |sources, server_tools: &ServerTools| {
             engine
                 .caches
-                .tool_set(&engine.store, &plan.tenant, profile, sources, server_tools, engine.limits.tools)
+                .tool_set(&engine.store, &plan.tenant, &serving_model, sources, server_tools, engine.limits.tools)
                 .await
         };
         let mut tools = tool_set(&plan.tool_sources, &server_tools).await?;
@@ -124,6 +124,9 @@ impl Route {
             tools = tool_set(&[], &server_tools).await?;
         }
         let (offer, constraints) = Constraints::of(plan, &serving_model, &choice, tools, &engine.caches).await?;
+        if offer.has_tools() {
+            serving_model.check_kind_takes_tools()?;
+        }
         if !offer.set.dropped_hosted.is_empty() {
             Box::pin(notices::check_hosted_tools(engine, plan, &offer)).await?;
         }

@@ -7,14 +7,14 @@ use super::output::OutputBuilder;
 use super::stop::StopFilter;
 use super::token_limit::TokenLimit;
 use super::vendor_reply::{Reply, TextFlow};
-use crate::engine::prepare::{Plan, Route, log_undeletable, remember_remote};
+use crate::engine::prepare::{Plan, Route, Violations, log_undeletable, remember_remote};
 use crate::json;
 use crate::model::{
     Citation, Error, ErrorKind, Fate, IncompleteReason, Logprob, MAX_OPEN_CALLS, Notice, Reasoning, RemoteKind,
 };
 use crate::observe::{METRICS, Span, TurnReport};
 use crate::store::{Remote, Store, StoreError};
-use crate::vendors::{Fault, Prompt, Run, Step, vendor_id};
+use crate::vendors::{Fault, Outgoing, Prompt, Run, Step, vendor_id};
 
 pub(crate) struct ReplyReader<'r, 'o> {
     plan: &'r Plan,
@@ -84,7 +84,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         let model = &self.route.serving_model;
         let continued = conversation.clone();
         self.report.vendor_conversation = continued.as_deref().map(|state| vendor_id(state).to_owned());
-        let mut run = model.backend().run(prompt, continued.as_deref())?;
+        let outgoing = Outgoing::new(prompt, continued.as_deref())?;
+        let mut run = outgoing.run(model.backend(), model.vendor.max_reply_bytes)?;
         self.output.downstream.add_notices(&run.notices());
 
         let started = Instant::now();
@@ -204,6 +205,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
                 self.report.vendor_conversation = Some(vendor_id(&state).to_owned());
                 *conversation = Some(state);
             }
+            Step::ThreadLog(log) => self.reply.thread_log = log,
+            Step::Question => self.take_question(),
             Step::Text(delta) => return self.take_text(delta),
             Step::Logprobs(tokens) if self.route.wants_logprobs => self.reply.pending_logprobs.add(tokens),
             Step::MessageEnd => {
@@ -214,6 +217,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::Refusal => self.reply.is_refusal = true,
             Step::EffectiveSettings(effective_settings) => self.reply.effective_settings = effective_settings,
             Step::Call(call) => self.reply.unchecked_calls.push(call),
+            Step::BadCall(violation) => self.reply.violations = Some(Violations::of_call(violation)),
             Step::Fields(fields) => self.reply.fields = fields,
             Step::Citation(citation) => {
                 self.reply.citations.push(Citation { is_file: self.route.native_search.is_some(), ..citation });
@@ -231,6 +235,15 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             step => self.add_to_output(step),
         }
         Progress::Open
+    }
+
+    /// Where the client expects JSON, a call or a summary, a question is a refusal. The agent would take a correction
+    /// for the user's answer.
+    fn take_question(&mut self) {
+        let is_answer = self.plan.wants_answer() && self.reply.text_flow != TextFlow::Private;
+        self.reply.is_question = true;
+        self.reply.is_refusal |= self.route.constraints.holds_text() || !is_answer;
+        self.output.downstream.add_notices(&[Notice::new("answer", Fate::Awaited, AGENT_WAITS)]);
     }
 
     /// Adds text up to a stop sequence or the limit on tokens, and ends the reply there.
@@ -333,7 +346,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             Step::Fields(fields) => json::bytes(fields).len(),
             Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
             Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
-            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal => 0,
+            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal | Step::BadCall(_) => 0,
+            Step::ThreadLog(_) | Step::Question => 0,
             Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
         };
         let max_bytes = self.route.serving_model.vendor.max_reply_bytes;
@@ -351,4 +365,5 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
 /// Roughly what an item costs beside its content.
 const ITEM_BYTES: usize = 256;
+const AGENT_WAITS: &str = "The agent has paused with a question, and the next message answers it.";
 const NO_LOGPROBS: &str = "The vendor was asked for log probabilities, and sent none.";

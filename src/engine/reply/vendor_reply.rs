@@ -17,6 +17,10 @@ pub(crate) struct Reply {
     /// What that text is for.
     pub(super) phase: Option<Phase>,
     pub(crate) is_refusal: bool,
+    /// Whether the agent has paused until the user answers the text.
+    pub(crate) is_question: bool,
+    /// The thread's messages, if the vendor wants them again.
+    pub(crate) thread_log: String,
     /// Those that no streamed message has taken.
     pub(crate) citations: Vec<Citation>,
     /// The calls as the model made them. The check moves them to `calls`.
@@ -31,7 +35,7 @@ pub(crate) struct Reply {
     pub(crate) incomplete: Option<IncompleteReason>,
     /// Whether the bridge has stopped reading, so that the vendor may hold words that the client will never see.
     pub(crate) is_cut_by_bridge: bool,
-    /// What was wrong, if the vendor has checked the reply itself and thrown it away.
+    /// What was wrong, if a call could not be read, or the vendor has checked the reply itself and thrown it away.
     pub(super) violations: Option<Violations>,
 }
 

@@ -33,9 +33,11 @@ pub(crate) struct Phrasebook {
     letters_of: fn(text: &str) -> String,
     /// The names of the headings, reduced in that way.
     guarded_names: LazyLock<Vec<String>>,
+    pub(crate) questions: QuestionPhrases,
     pub(crate) history: HistoryPhrases,
     pub(crate) constraints: ConstraintPhrases,
     pub(crate) results: ResultPhrases,
+    pub(crate) prompted_tools: PromptedToolPhrases,
     /// Says what was wrong with a reply, in whole sentences.
     pub(crate) violation: fn(&Violation) -> String,
 }
@@ -66,6 +68,16 @@ pub(crate) struct Heading {
     /// Its first words. A user's text that has them is never sent without a fence.
     name: &'static str,
     rest: &'static str,
+}
+
+/// What a user is told when an agent pauses.
+pub(crate) struct QuestionPhrases {
+    /// Stands for a question that the agent has left out.
+    pub(crate) agent_waits: &'static str,
+    pub(crate) wants_to_run: fn(tool: &str, arguments: &str) -> String,
+    pub(crate) answer_yes_or_no: &'static str,
+    pub(crate) answer_in_json: fn(schema: &str) -> String,
+    pub(crate) answer_each: &'static str,
 }
 
 /// Remarks among the items of a history.
@@ -109,6 +121,13 @@ pub(crate) struct ResultPhrases {
     pub(crate) interrupted: &'static str,
     pub(crate) over_limit: &'static str,
     pub(crate) nothing_found: &'static str,
+}
+
+/// How a model is told of its tools in words.
+pub(crate) struct PromptedToolPhrases {
+    /// `tools` has one line of JSON for each, and `example` is the code block of a call.
+    pub(crate) description: fn(tools: &str, example: &str, result_label: &str) -> String,
+    pub(crate) reminder: fn(names: &str, call_label: &str) -> String,
 }
 
 impl Language {
