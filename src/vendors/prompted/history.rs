@@ -63,7 +63,7 @@ impl<'a> HistoryWriter<'a> {
             match part {
                 Part::Text(text) => {
                     if let Cow::Owned(masked) = self.nonce.masked(text) {
-                        *text = masked;
+                        *text = masked.into();
                     }
                 }
                 Part::Attachment(file) => *file = self.attachment(file),
@@ -89,7 +89,7 @@ impl<'a> HistoryWriter<'a> {
             (None, Some((name, number))) => (name.as_ref(), *number),
             (None, None) => ("", 1),
         };
-        let block = Part::Text(self.nonce.result_block(name, number, &output.content.text()));
+        let block = Part::Text(self.nonce.result_block(name, number, &output.content.text()).into());
         let files = output.content.attachments().map(|file| Part::Attachment(self.attachment(file)));
         Content([block].into_iter().chain(files).collect())
     }
@@ -106,7 +106,9 @@ fn append(items: &mut Vec<Item>, role: Role, content: Content) {
             let earlier = &mut last.content.0;
             for part in content.0 {
                 match (earlier.last_mut(), part) {
-                    (Some(Part::Text(text)), Part::Text(more)) if !text.is_empty() => *text += &format!("\n{more}"),
+                    (Some(Part::Text(text)), Part::Text(more)) if !text.is_empty() => {
+                        text.push_str(&format!("\n{more}"))
+                    }
                     (Some(Part::Text(text)), Part::Text(more)) => *text = more,
                     (_, part) => earlier.push(part),
                 }
