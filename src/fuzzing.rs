@@ -128,3 +128,44 @@ fn every_seed_and_finding_passes() {
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }
 }
+
+/// Random bytes are seldom JSON, so this shuffles the seeds' events, and swaps values between them.
+#[test]
+fn agents_events_pass_in_any_order_and_shape() {
+    use rand::prelude::*;
+    use serde_json::Value;
+
+    fn some_part<'a>(value: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
+        let count = value.as_object().map(serde_json::Map::len).or(value.as_array().map(Vec::len)).unwrap_or(0);
+        if count == 0 || random.random_ratio(1, 5) {
+            return value;
+        }
+        let index = random.random_range(0..count);
+        match value {
+            Value::Object(members) => some_part(members.values_mut().nth(index).unwrap(), random),
+            items => some_part(&mut items[index], random),
+        }
+    }
+
+    let mut random = StdRng::seed_from_u64(1);
+    for (name, target) in ["ag_ui", "a2a"].into_iter().zip([ag_ui, a2a]) {
+        let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        let mut paths: Vec<_> = seeds.map(|seed| seed.unwrap().path()).collect();
+        paths.sort();
+        let text: String = paths.iter().map(|path| std::fs::read_to_string(path).unwrap() + "\n").collect();
+        let parse = |line: &str| serde_json::from_str(line.trim_start_matches("data: ")).ok();
+        let events: Vec<Value> = text.lines().filter_map(parse).collect();
+        for _ in 0..500 {
+            let mut stream = String::new();
+            for _ in 0..8 {
+                let mut event = events.choose(&mut random).unwrap().clone();
+                let mut other = events.choose(&mut random).unwrap().clone();
+                if random.random_ratio(1, 3) {
+                    std::mem::swap(some_part(&mut event, &mut random), some_part(&mut other, &mut random));
+                }
+                stream += &format!("data: {event}\n\n");
+            }
+            target(stream.as_bytes());
+        }
+    }
+}

@@ -7,9 +7,9 @@ from openai import OpenAI
 
 pytest.register_assert_rewrite("scripted_model")
 
-from agent_server import AgentServer  # noqa: E402
-from program import serving  # noqa: E402
-from scripted_model import ScriptedModel  # noqa: E402
+from agent_server import AgentServer
+from program import serving
+from scripted_model import ScriptedModel
 
 MAKERS = os.environ["AGENT_MAKERS"].split()
 

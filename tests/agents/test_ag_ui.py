@@ -5,6 +5,7 @@ from dataclasses import replace
 import pytest
 from agent_server import AG_UI
 from chat import GET_ORDER, ById, Replayed
+from openai import InternalServerError
 from scripted_model import Call, Thought
 
 pytestmark = pytest.mark.on(AG_UI)
@@ -63,6 +64,42 @@ def test_a_round_mixes_a_pause_with_the_clients_call(client, model, server):
         text = chat.give("on a ship") if chat.calls else chat.say("yes")
     assert (text, chat.thread, server.take_tools_run()) == ("Settled.", "continued", ["refund A1"])
     model.assert_shown_once("on a ship", "paid back A1")
+
+
+@on("pydantic-ai", "adk", "agent-framework", "strands", "agno")
+def test_one_yes_gives_two_approvals(client, model, server):
+    chat = ById(client)
+    model.will(Call("refund", {"order_id": "A1"}), Call("refund", {"order_id": "B2"}))
+    chat.say("Pay both back.")
+    model.will("Settled.")
+    assert (chat.say("yes"), sorted(server.take_tools_run())) == ("Settled.", ["refund A1", "refund B2"])
+    assert [message["role"] for message in model.requests[-1]["messages"]].count("tool") == 2
+
+
+# The Agent Framework runs neither call, and asks again.
+@on("pydantic-ai", "adk", "strands", "agno")
+def test_two_approvals_get_an_answer_each(client, model, server):
+    chat = ById(client)
+    model.will(Call("refund", {"order_id": "A1"}), Call("refund", {"order_id": "B2"}))
+    question = chat.say("Pay both back.")
+    model.will("Half settled.")
+    assert chat.say("no\nyes" if question.index("A1") < question.index("B2") else "yes\nno") == "Half settled."
+    assert (chat.thread, server.take_tools_run()) == ("continued", ["refund B2"])
+
+
+@with_lasting_sessions("adk")
+def test_an_answer_after_a_restart_is_heard_or_is_an_error_whose_retry_is(client, model, server):
+    chat = ById(client)
+    model.will(Call("refund", {"order_id": "A1"}))
+    chat.say("Pay me back.")
+    server.restart()
+    model.will("Settled.")
+    try:
+        text = chat.say("yes")
+    except InternalServerError:
+        text = chat.say("yes")
+    assert text == "Settled."
+    model.assert_shown_once("Pay me back.", "paid back A1" if server.take_tools_run() else "\\nyes\\n")
 
 
 def test_words_may_come_with_the_results(client, model):

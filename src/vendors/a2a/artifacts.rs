@@ -23,11 +23,15 @@ pub(super) struct Artifacts {
     /// The index of the one that the client's text ends with.
     current: Option<usize>,
     has_text: bool,
+    /// The sum of the artifacts' sizes.
+    bytes: usize,
 }
 
 #[derive(Default)]
 struct Artifact {
     parts: Parts,
+    /// The size of the parts that this turn has brought.
+    bytes: usize,
     /// How much of its text and data the client has had, in this turn or before the task paused.
     given_bytes: usize,
     given_data: usize,
@@ -45,21 +49,28 @@ impl Artifacts {
             let given = Artifact { given_bytes: parts.text.len(), given_data: parts.data.len(), ..Artifact::default() };
             all.insert(id(artifact), Artifact { parts, ..given });
         }
-        Self { flow, all, current: None, has_text: false }
+        Self { flow, all, current: None, has_text: false, bytes: 0 }
     }
 
     pub(super) fn has_text(&self) -> bool {
         self.has_text
     }
 
-    pub(super) fn count(&self) -> usize {
-        self.all.len()
+    pub(super) fn are_too_large(&self, max_bytes: usize) -> bool {
+        self.bytes > max_bytes || self.all.len() > MAX_ARTIFACTS
     }
 
     pub(super) fn update(&mut self, update: &Value, is_appended: bool, is_whole: bool) -> Result<(), Fault> {
         let parts = Parts::of(update);
         let artifact = self.all.entry(id(update)).or_default();
         artifact.is_whole = is_whole;
+        if !is_appended {
+            self.bytes -= std::mem::take(&mut artifact.bytes);
+        }
+        let added_bytes = parts.text.len() + parts.data.iter().map(|data| data.to_string().len()).sum::<usize>();
+        artifact.bytes += added_bytes;
+        self.bytes += added_bytes;
+
         if is_appended {
             artifact.parts.text.push_str(&parts.text);
             artifact.parts.data.extend(parts.data);
@@ -142,5 +153,8 @@ impl Artifacts {
 }
 
 fn id(artifact: &Value) -> String {
-    artifact["artifactId"].as_str().unwrap_or_default().to_owned()
+    artifact["artifactId"].as_str().unwrap_or_default().chars().take(MAX_ID_CHARS).collect()
 }
+
+const MAX_ARTIFACTS: usize = 4096;
+const MAX_ID_CHARS: usize = 1024;

@@ -30,7 +30,6 @@ pub(super) struct TaskDecoder {
     answered_status: Option<Value>,
     artifacts: Artifacts,
     stage: Stage,
-    bytes: usize,
     /// Whether the reply was one JSON body, so that the rest must be asked for.
     pub(super) is_polled: bool,
 }
@@ -54,7 +53,6 @@ impl TaskDecoder {
             answered_status: paused_task.map(|task| task["status"].clone()),
             artifacts: Artifacts::new(expected.flow, paused_task.map_or(&Value::Null, |task| &task["artifacts"])),
             stage: Stage::Sent,
-            bytes: 0,
             is_polled: false,
         }
     }
@@ -102,15 +100,13 @@ impl TaskDecoder {
         } else if let Some(update) = event("artifactUpdate", "artifact-update") {
             self.note_ids(&update["contextId"], &update["taskId"], steps)?;
             let is_appended = update["append"] == true;
-            self.bytes += if is_appended { update["artifact"]["parts"].to_string().len() } else { json.len() };
             self.artifacts.update(&update["artifact"], is_appended, update["lastChunk"] == true)?;
             self.artifacts.stream(steps);
         } else if let Some(message) = event("message", "message").filter(|_| self.stage == Stage::Sent) {
             self.note_ids(&message["contextId"], &Value::Null, steps)?;
             self.complete(message, steps)?;
         }
-        if self.stage != Stage::Done && (self.bytes > self.expected.max_bytes || self.artifacts.count() > MAX_ARTIFACTS)
-        {
+        if self.stage != Stage::Done && self.artifacts.are_too_large(self.expected.max_bytes) {
             return Err(TooLarge.into());
         }
         Ok(())
@@ -230,4 +226,3 @@ fn failure(what_happened: &str) -> Fault {
 }
 
 const MAX_ID_BYTES: usize = 1024;
-const MAX_ARTIFACTS: usize = 4096;

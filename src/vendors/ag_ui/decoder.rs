@@ -116,8 +116,9 @@ impl RunDecoder {
         }
         for operation in operations.as_array().into_iter().flatten() {
             // Servers patch keys that they keep to themselves, so an operation that does not fit is no fault.
-            let copied = shared_state::apply(&mut self.log.state, operation);
-            self.charge(copied.unwrap_or(0))?;
+            let mut copied_bytes = 0;
+            shared_state::apply(&mut self.log.state, operation, &mut copied_bytes);
+            self.charge(copied_bytes)?;
         }
         Ok(())
     }
@@ -137,6 +138,9 @@ impl RunDecoder {
             list(&event["outcome"]["interrupts"]).filter_map(|one| one["toolCallId"].as_str()).collect();
         let held = std::mem::take(&mut self.log.held_calls);
         open_calls.retain(|call| (call.is_new || held.contains(&call.id)) && !interrupted.contains(&call.id.as_str()));
+        if !interrupted.is_empty() {
+            self.remove_dialogs(&open_calls);
+        }
         // An interrupt that names no call has stopped the whole graph, which takes no result before its answer.
         let is_question_first = !self.log.interrupts.is_empty() && interrupted.is_empty();
         let mut calls = self.calls_for_client(open_calls);
@@ -197,6 +201,14 @@ impl RunDecoder {
         self.log.interrupts.extend(approvals);
         // A call of the agent's own may wait beside the client's. One that waits alone names a tool that nobody has.
         if declared.is_empty() && self.log.interrupts.is_empty() { others } else { declared }
+    }
+
+    /// The Agent Framework doubles each interrupt with a call that opens a dialog. Sent back, that reaches its model.
+    fn remove_dialogs(&mut self, open_calls: &[OpenCall]) {
+        let is_dialog =
+            |call: &&OpenCall| call.name == "confirm_changes" && !self.expected.client_tools.contains(&call.name);
+        let ids: Vec<&str> = open_calls.iter().filter(is_dialog).map(|call| call.id.as_str()).collect();
+        self.messages.remove_new_calls(&ids);
     }
 
     /// LangGraph's state has the run's messages and tools in it. Sent back, they would keep a tool that was withdrawn.

@@ -120,18 +120,20 @@ impl Messages {
     /// Takes the server's own list in place of ours. Users' messages stay as they were, without their files.
     pub(super) fn replace(&mut self, mut snapshot: Vec<Value>) {
         snapshot.retain(Value::is_object);
+        let mut restored = HashSet::new();
         for message in snapshot.iter_mut().filter(|message| message["role"] == "user") {
-            if let Some(sent) = self.sent.get(text(&message["id"])) {
+            if let Some((id, sent)) = self.sent.get_key_value(text(&message["id"]))
+                && restored.insert(id)
+            {
                 message.clone_from(sent);
             }
         }
         // A server may give the messages other ids. Ours end with a user's message, or with the results of these calls.
         let sent_results = self.all[..self.first_new].iter().rev().map_while(|message| message["toolCallId"].as_str());
-        let sent_results: HashSet<&str> = sent_results.collect();
+        let mut unseen_results: HashSet<&str> = sent_results.collect();
         let is_known = |message: &Value| self.sent.contains_key(text(&message["id"]));
         let last_user = snapshot.iter().rposition(|message| message["role"] == "user");
         let first_after_user = last_user.map_or(0, |index| index + 1);
-        let mut unseen_results = sent_results;
         let mut first_new = first_after_user;
         for (index, message) in snapshot.iter().enumerate().skip(first_after_user) {
             let is_sent_result = unseen_results.remove(text(&message["toolCallId"]));
@@ -153,9 +155,11 @@ impl Messages {
             if message["role"] == "user" {
                 open.clear();
             }
-            open.shift_remove(text(&message["toolCallId"]));
+            if let Some(answered) = open.get_mut(text(&message["toolCallId"])) {
+                *answered = None;
+            }
             for call in message["toolCalls"].as_array().into_iter().flatten() {
-                open.insert(text(&call["id"]), (call, message, index));
+                open.insert(text(&call["id"]), Some((call, message, index)));
             }
         }
         let open_call = |(call, message, index): (&Value, &Value, usize)| OpenCall {
@@ -166,7 +170,15 @@ impl Messages {
             message_text: text(&message["content"]).chars().take(MAX_QUOTED_CHARS).collect(),
             is_new: index >= self.first_new,
         };
-        open.into_values().take(crate::model::MAX_OPEN_CALLS + 1).map(open_call).collect()
+        open.into_values().flatten().take(crate::model::MAX_OPEN_CALLS + 1).map(open_call).collect()
+    }
+
+    pub(super) fn remove_new_calls(&mut self, ids: &[&str]) {
+        for message in &mut self.all[self.first_new..] {
+            if let Some(Value::Array(calls)) = message.get_mut("toolCalls") {
+                calls.retain(|call| !ids.contains(&text(&call["id"])));
+            }
+        }
     }
 
     /// Returns the messages for the next run, without those that say nothing.
@@ -174,7 +186,7 @@ impl Messages {
         self.first_new = 0;
         let mut all = std::mem::take(&mut self.all);
         all.retain(|message| {
-            let has_more = !message["toolCalls"].is_null() || !message["encryptedValue"].is_null();
+            let has_more = !message["toolCalls"][0].is_null() || !message["encryptedValue"].is_null();
             message["content"] != "" || has_more || message["role"] == "tool" || message["role"] == "user"
         });
         all

@@ -2,8 +2,8 @@
 
 use serde_json::Value;
 
-/// Applies one operation. Returns how many bytes it has copied, or `None` if it does not fit the state.
-pub(super) fn apply(state: &mut Value, operation: &Value) -> Option<usize> {
+/// Applies one operation. Returns `None` if it does not fit the state. What it copies is added to `copied_bytes`.
+pub(super) fn apply(state: &mut Value, operation: &Value, copied_bytes: &mut usize) -> Option<()> {
     let path = operation["path"].as_str().filter(|path| path.matches('/').count() <= MAX_PATH_DEPTH)?;
     match operation["op"].as_str()? {
         "add" => add(state, path, operation.get("value")?.clone())?,
@@ -13,17 +13,17 @@ pub(super) fn apply(state: &mut Value, operation: &Value) -> Option<usize> {
             let from = operation["from"].as_str()?;
             // The parser limits nesting, which repeated copies could otherwise deepen without end.
             let json = state.pointer(from)?.to_string();
+            *copied_bytes += json.len();
             let value = serde_json::from_str(&json).ok()?;
             if kind == "move" {
                 remove(state, from)?;
             }
             add(state, path, value)?;
-            return Some(json.len());
         }
         "test" => {}
         _ => return None,
     }
-    Some(0)
+    Some(())
 }
 
 fn add(state: &mut Value, path: &str, value: Value) -> Option<()> {

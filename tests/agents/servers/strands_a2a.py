@@ -13,7 +13,9 @@ def refund(order_id: str, tool_context: ToolContext) -> str:
 
 def make_agent(context_id):
     tools = [tool(shop.get_stock), refund]
-    return Agent(name="shop", description="A shop.", model=OpenAIModel(model_id="m"), tools=tools, callback_handler=None)
+    return Agent(
+        name="shop", description="A shop.", model=OpenAIModel(model_id="m"), tools=tools, callback_handler=None
+    )
 
 
 shop.serve(A2AServer(agent_factory=make_agent, port=shop.PORT).to_starlette_app())
