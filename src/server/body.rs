@@ -69,12 +69,16 @@ impl BodyReader {
         while let Some(frame) = body.frame().await {
             let frame = frame.map_err(|cause| Error::invalid("", format!("cannot read the body: {cause}")))?;
             let Ok(chunk) = frame.into_data() else { continue };
-            self.charge(received.len(), chunk.len())?;
+            self.check_size(received.len() + chunk.len())?;
             if chunk.len() == promised {
+                self.budget.charge(chunk.len())?;
                 return Ok(chunk);
             } else if received.capacity() - received.len() < chunk.len() {
-                // It doubles as any vector does, but not past the promised size.
-                received.reserve_exact(received.len().min(promised - received.len()).max(chunk.len()));
+                // It doubles as any vector does, but not past the size that the body can have.
+                let capacity = (2 * received.len()).min(promised).min(self.limits.body_size);
+                let capacity = capacity.max(received.len() + chunk.len());
+                self.budget.charge(capacity - received.capacity())?;
+                received.reserve_exact(capacity - received.len());
             }
             received.extend_from_slice(&chunk);
         }
@@ -91,17 +95,16 @@ impl BodyReader {
         loop {
             match reader.by_ref().take(64 << 10).read_to_end(&mut decoded).map_err(mismatch)? {
                 0 => return Ok(decoded.into()),
-                more => self.charge(decoded.len() - more, more)?,
+                more => {
+                    self.check_size(decoded.len())?;
+                    self.budget.charge(more)?;
+                }
             }
         }
     }
 
-    /// Accounts for `more` bytes of a body that has `so_far`.
-    fn charge(&self, so_far: usize, more: usize) -> Result<(), Error> {
-        if so_far + more > self.limits.body_size {
-            return Err(body_too_large(&self.limits));
-        }
-        Ok(self.budget.charge(more)?)
+    fn check_size(&self, bytes: usize) -> Result<(), Error> {
+        if bytes > self.limits.body_size { Err(body_too_large(&self.limits)) } else { Ok(()) }
     }
 }
 

@@ -100,6 +100,7 @@ async fn converse(
     });
     let mut builder = http1::Builder::new();
     builder.timer(TokioTimer::new()).header_read_timeout(header_wait).keep_alive(surface != Surface::OverLimit);
+    builder.max_buf_size(MAX_BUFFER_BYTES);
     let mut connection = pin!(builder.serve_connection(TokioIo::new(io), service).with_upgrades());
     // Probes are answered to the end, and shutdown does not wait for them.
     if surface == Surface::Admin {
@@ -114,6 +115,8 @@ async fn converse(
     connection.await.ok();
 }
 
+/// No limit on memory counts a connection's buffer, and hyper would let it grow to 400 kB. It must hold a request's headers.
+const MAX_BUFFER_BYTES: usize = 96 << 10;
 const BACKLOG: u32 = 4096;
 const MAX_ADMIN_CONNECTIONS: usize = 256;
 const MAX_SURPLUS: usize = 256;
