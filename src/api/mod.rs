@@ -2,6 +2,7 @@
 
 pub(crate) mod chat;
 mod common;
+mod embeddings;
 mod end_users;
 mod files;
 mod models;
@@ -10,6 +11,7 @@ mod vector_stores;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use percent_encoding::percent_decode_str;
 
 use crate::config::Limits;
 use crate::json::JsonBody;
@@ -20,10 +22,13 @@ use crate::server::{Caller, HttpRequest, HttpResponse, path_segments};
 pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>> {
     Box::pin(async move {
         let uri = request.uri().clone();
-        match path_segments(&uri).as_slice() {
+        let segments = path_segments(&uri);
+        let (caller, path) = with_deployment(caller, &segments);
+        match path {
             ["chat", "completions", rest @ ..] => chat::route(&caller, rest, request).await,
             ["responses", rest @ ..] => responses::route(&caller, rest, request).await,
             ["conversations", rest @ ..] => Box::pin(responses::route_conversations(&caller, rest, request)).await,
+            ["embeddings"] => Box::pin(embeddings::route(&caller, request)).await,
             ["end_users", ..] => Box::pin(end_users::route(&caller, request)).await,
             ["files", rest @ ..] => Box::pin(files::route(&caller, rest, request)).await,
             ["vector_stores", rest @ ..] => Box::pin(vector_stores::route(&caller, rest, request)).await,
@@ -31,6 +36,12 @@ pub(crate) fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static,
             _ => Err(no_route(&request)),
         }
     })
+}
+
+/// Takes the start off a path such as `deployments/MODEL/chat/completions`, which Azure's clients use.
+fn with_deployment<'a>(caller: Caller, path: &'a [&'a str]) -> (Caller, &'a [&'a str]) {
+    let ["deployments", model, rest @ ..] = path else { return (caller, path) };
+    (caller.with_deployment(percent_decode_str(model).decode_utf8_lossy().into_owned()), rest)
 }
 
 /// Parses the body of a turn in either API, for `explain`.

@@ -89,6 +89,7 @@ pub(super) fn one_backend(key: Secret, base_url: String, query: Query) -> Config
         shutdown: Default::default(),
         tls: None,
         inspector: None,
+        cors_origins: Vec::new(),
         fetch_hosts: Vec::new(),
         mcp_hosts: Vec::new(),
         mcp_servers: IndexMap::new(),

@@ -42,6 +42,9 @@ pub(super) struct File {
     workers: Option<Workers>,
     /// Serves unknown model names.
     default_model: Option<Spanned<String>>,
+    /// The only web pages that may call the API, each as its scheme, host and port.
+    #[serde(default)]
+    cors_origins: Vec<Spanned<String>>,
     /// The only hosts from which image and file URLs are fetched.
     #[serde(default)]
     fetch_hosts: Vec<Spanned<String>>,
@@ -196,6 +199,11 @@ pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, 
         shutdown: file.shutdown,
         tls: file.tls.as_ref().map(|tls| tls.checked(&source)).transpose()?,
         inspector: file.inspector.as_ref().map(|inspector| inspector.checked(&source)).transpose()?,
+        cors_origins: file
+            .cors_origins
+            .iter()
+            .map(|origin| source.checked(origin, values::origin))
+            .collect::<Result<_, _>>()?,
         fetch_hosts: file
             .fetch_hosts
             .iter()

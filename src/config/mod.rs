@@ -56,6 +56,7 @@ pub(crate) struct Config {
     pub(crate) workers: usize,
     pub(crate) store: StoreSettings,
     pub(crate) stream: Pacing,
+    pub(crate) cors_origins: Vec<String>,
     pub(crate) fetch_hosts: Vec<String>,
     pub(crate) mcp_hosts: Vec<String>,
     pub(crate) mcp_servers: IndexMap<String, Arc<McpServerSettings>>,

@@ -91,6 +91,26 @@ pub(super) fn host(host: &str) -> Result<String, String> {
     Ok(host.to_ascii_lowercase())
 }
 
+/// Checks a page's origin, and writes it as a browser does.
+pub(super) fn origin(written: &str) -> Result<String, String> {
+    let origin = written.trim().trim_end_matches('/').to_ascii_lowercase();
+    let is_scheme =
+        |scheme: &str| !scheme.is_empty() && scheme.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-');
+    let Some((scheme, authority)) =
+        origin.split_once("://").filter(|(scheme, rest)| is_scheme(scheme) && host(rest).is_ok())
+    else {
+        return Err(format!(
+            "{written:?} is not an origin; write one exact scheme and host with no path, like http://localhost:5173"
+        ));
+    };
+    let authority = match scheme {
+        "http" => authority.trim_end_matches(":80"),
+        "https" => authority.trim_end_matches(":443"),
+        _ => authority,
+    };
+    Ok(format!("{scheme}://{authority}"))
+}
+
 /// Checks a name or an id that goes into ids, paths and tools' names.
 pub(crate) fn label(label: &str) -> Result<String, String> {
     let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);

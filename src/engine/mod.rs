@@ -5,6 +5,7 @@
 mod turn;
 
 mod dry_run;
+mod embeddings;
 mod stored;
 
 mod admission;

@@ -36,6 +36,15 @@ impl RequestOptions {
         self.0.push(RequestOption { name: name.to_owned(), value, kind });
     }
 
+    /// Gives an option this value, in its place if it has one. `None` removes it.
+    pub(crate) fn set(&mut self, name: &str, value: Option<Box<RawValue>>) {
+        let place = self.0.iter().position(|option| option.name == name).unwrap_or(self.0.len());
+        self.0.retain(|option| option.name != name);
+        if let Some(value) = value {
+            self.0.insert(place, RequestOption { name: name.to_owned(), value, kind: OptionKind::Known });
+        }
+    }
+
     /// Whether the answer is to have the log probabilities of its tokens.
     pub(crate) fn wants_logprobs(&self) -> bool {
         self.get("logprobs").or(self.get("top_logprobs")).is_some()

@@ -44,6 +44,8 @@ pub(crate) struct TurnReport {
     /// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
     pub(crate) rebuild_reason: Option<RebuildReason>,
+    /// As OpenTelemetry names it.
+    operation: &'static str,
     turn: Option<TurnId>,
     /// The configured name. The one in the request is the client's own text, so it is kept out of all this.
     model: Option<String>,
@@ -70,21 +72,26 @@ impl TurnReport {
         recorder.excerpt(|| request.input.last_text());
         let chat = request.thread_hints.chat;
         recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));
-        Self::new(context, request.stream)
+        Self::new(context, "chat", request.stream)
     }
 
     /// Reports a request that never became a turn.
     pub(crate) fn refused(context: RequestContext, error: &Error) {
-        let report = Self::new(context, false);
+        let report = Self::new(context, "chat", false);
         report.failed("Refused before it began", error);
         report.publish(&TurnFacts::default(), Err(error));
     }
 
-    fn new(context: RequestContext, stream: bool) -> Self {
+    pub(crate) fn of_embeddings(context: RequestContext) -> Self {
+        Self::new(context, "embeddings", false)
+    }
+
+    fn new(context: RequestContext, operation: &'static str, stream: bool) -> Self {
         context.recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
         context.recorder.list();
         Self {
-            span: Span::under(context.trace.clone(), SpanKind::Client, || "chat".to_owned()),
+            span: Span::under(context.trace.clone(), SpanKind::Client, || operation.to_owned()),
+            operation,
             context,
             vendor_conversation: None,
             rebuild_reason: None,
@@ -185,7 +192,7 @@ impl TurnReport {
         self.log(facts, &figures, ending);
         self.describe(&figures);
         METRICS.turn_ended(&figures);
-        self.span.rename(|| format!("chat {}", figures.model).trim_end().to_owned());
+        self.span.rename(|| format!("{} {}", self.operation, figures.model).trim_end().to_owned());
         self.span.describe(|| self.attributes(facts, &figures));
         if let Err(error) = ending {
             self.span.fail(error.kind.code());
@@ -244,7 +251,7 @@ impl TurnReport {
         let text = |name, text: Option<&str>| Some(KeyValue::new(name, text?.to_owned()));
         let count = |name, count: Option<u64>| Some(KeyValue::new(name, i64::try_from(count?).ok()?));
         let attributes = [
-            text("gen_ai.operation.name", Some("chat")),
+            text("gen_ai.operation.name", Some(self.operation)),
             text("gen_ai.provider.name", self.serving_model.as_ref().map(|model| model.kind)),
             text("gen_ai.request.model", self.model.as_deref()),
             Some(KeyValue::new("gen_ai.request.stream", self.stream)),

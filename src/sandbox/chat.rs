@@ -21,8 +21,21 @@ pub(super) async fn handle(request: &HttpRequest, state: &Shared) -> HttpReply {
         }
         ("GET", ["models"]) => reply(200, &json!({"object": "list", "data": [{"id": MODEL}]})),
         ("POST", ["chat", "completions"]) if body["model"] == MODEL => complete(server, body, state).await,
+        ("POST", ["embeddings"]) if body["model"] == MODEL => embed(server, body, state),
         _ => error(404, "No such model or route."),
     }
+}
+
+/// A text's vector is its length and a half. Like some local servers, it always answers with numbers.
+fn embed(server: &'static str, body: &Value, state: &Shared) -> HttpReply {
+    let message = Message { kind: server, body: body.clone(), ..Message::default() };
+    if let Err(refusal) = state.lock().accept(message) {
+        return *refusal;
+    }
+    let texts = if body["input"].is_array() { list(&body["input"]) } else { std::slice::from_ref(&body["input"]) };
+    let entry = |(index, input)| json!({"index": index, "embedding": [text(input).len(), 0.5]});
+    let data: Value = texts.iter().enumerate().map(entry).collect();
+    reply(200, &json!({"data": data, "model": MODEL, "usage": {"prompt_tokens": texts.len()}}))
 }
 
 async fn complete(server: &'static str, body: &Value, state: &Shared) -> HttpReply {

@@ -10,6 +10,7 @@ use hyper::{HeaderMap, Uri};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
+use super::cors;
 use super::state::Pools;
 use crate::config::{InspectorSettings, TenantSettings};
 use crate::model::{Digest, Error, ErrorKind, Retry, Secret, Tenant};
@@ -62,12 +63,12 @@ impl Access {
         keys.iter().map(|(account, _)| account).find(|account| account.settings.tenant == *tenant)
     }
 
-    pub(super) fn account(&self, headers: &HeaderMap) -> Result<Arc<Account>, Error> {
+    pub(super) fn account(&self, headers: &HeaderMap, cors_origins: &[String]) -> Result<Arc<Account>, Error> {
         match self {
-            Self::Local(account) => require_local(headers).map(|()| account.clone()),
+            Self::Local(account) => require_local(headers, cors_origins).map(|()| account.clone()),
             Self::Keyed(tenants) => {
-                let presented = presented(headers);
-                let found = tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
+                let find = |presented: Digest| tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
+                let found = presented(headers).find_map(find);
                 found.map(|(account, _)| account.clone()).ok_or_else(|| {
                     let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY";
                     Error::new(ErrorKind::InvalidApiKey, message)
@@ -106,15 +107,17 @@ impl Account {
 
 pub(super) fn admit_inspector(settings: &InspectorSettings, headers: &HeaderMap) -> Result<(), Error> {
     match &settings.key {
-        None => require_local(headers),
-        Some(key) if digest(key).0.ct_eq(&presented(headers).0).into() => Ok(()),
+        None => require_local(headers, &[]),
+        Some(key) if presented(headers).any(|presented| digest(key).0.ct_eq(&presented.0).into()) => Ok(()),
         Some(_) => Err(Error::new(ErrorKind::InvalidApiKey, "send the inspector's own key")),
     }
 }
 
 /// A web page can reach loopback, directly or by rebinding its name, but it cannot hide either header.
-fn require_local(headers: &HeaderMap) -> Result<(), Error> {
-    [HOST, ORIGIN].into_iter().find(|name| !is_local(headers, name)).map_or(Ok(()), |name| {
+fn require_local(headers: &HeaderMap, cors_origins: &[String]) -> Result<(), Error> {
+    let is_listed = headers.get(ORIGIN).is_some_and(|origin| cors::is_listed(cors_origins, origin));
+    let is_foreign = |name: &HeaderName| !is_local(headers, name) && (name == HOST || !is_listed);
+    [HOST, ORIGIN].into_iter().find(is_foreign).map_or(Ok(()), |name| {
         let cause = format!("without a key the bridge serves only localhost, and the {name} header names another site");
         Err(Error::new(ErrorKind::ForeignOrigin, format!("{cause}; set BRIDGE_API_KEY")))
     })
@@ -124,8 +127,10 @@ fn digest(key: &Secret) -> Digest {
     Digest::of([key.value.expose_secret().as_bytes()])
 }
 
-fn presented(headers: &HeaderMap) -> Digest {
-    Digest::of([bearer(headers).unwrap_or_default().as_bytes()])
+/// Lists the request's keys. A client that sends its key in one header may put a placeholder in another.
+fn presented(headers: &HeaderMap) -> impl Iterator<Item = Digest> {
+    let bare = ["api-key", "x-api-key"].into_iter().filter_map(|name| Some(headers.get(name)?.as_bytes().trim_ascii()));
+    bearer(headers).map(str::as_bytes).into_iter().chain(bare).map(|key| Digest::of([key]))
 }
 
 fn bearer(headers: &HeaderMap) -> Option<&str> {

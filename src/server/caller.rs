@@ -31,6 +31,8 @@ pub(crate) struct Caller {
     thread_hints: ThreadHints,
     /// The vendors' options that came in headers.
     header_options: RequestOptions,
+    /// The model that the path has named, as Azure's clients do. It wins over the body's.
+    deployment: Option<String>,
     /// The memory that the request and its turn hold.
     pub(super) budget: Budget,
 }
@@ -46,7 +48,7 @@ impl Caller {
     /// Finds the tenant that the headers stand for, under the configuration that is in force now.
     pub(crate) fn authenticate(state: &Arc<State>, headers: &HeaderMap, id: RequestId) -> Result<Self, Error> {
         let serving = state.serving();
-        let account = serving.access.account(headers)?;
+        let account = serving.access.account(headers, &serving.cors_origins)?;
         let observers = &serving.engine.observers;
         let trace = TraceContext::of_request(headers, observers.traces.as_ref());
         let context =
@@ -59,6 +61,7 @@ impl Caller {
             context,
             thread_hints: thread_hints(headers)?,
             header_options: header_options(headers)?,
+            deployment: None,
             budget,
         })
     }
@@ -98,6 +101,14 @@ impl Caller {
         Self { budget, ..self }
     }
 
+    pub(crate) fn with_deployment(self, model: String) -> Self {
+        Self { deployment: Some(model), ..self }
+    }
+
+    pub(crate) fn deployment(&self) -> Option<&str> {
+        self.deployment.as_deref()
+    }
+
     pub(super) fn admit_connection(&self) -> Result<Share, Error> {
         let limit = self.engine().limits.connections;
         let allowance = self.account.allowance(&self.state.pools, |pools| &pools.connections, limit);
@@ -133,6 +144,11 @@ impl Caller {
         BodyReader { budget: self.budget.clone(), limits: self.engine().limits }.read(request).await
     }
 
+    /// Starts the report of a request for embeddings.
+    pub(crate) fn report_embeddings(&self) -> TurnReport {
+        TurnReport::of_embeddings(self.context.clone())
+    }
+
     /// Reports a turn that never started.
     pub(crate) fn report_refusal(&self, error: &Error) {
         TurnReport::refused(self.context.clone(), error);
@@ -142,9 +158,12 @@ impl Caller {
         &self.header_options
     }
 
-    /// Adds what the headers say to a turn's request. A gateway may set them, so they win over the body.
+    /// Adds what the path and the headers say to a turn's request. A gateway may set them, so they win over the body.
     pub(crate) fn apply_headers(&self, request: &mut TurnRequest) {
         request.thread_hints = self.thread_hints;
+        if let Some(model) = &self.deployment {
+            request.settings.model.clone_from(model);
+        }
         request.options.0.extend_from_slice(&self.header_options.0);
     }
 

@@ -4,6 +4,7 @@ mod access;
 mod body;
 mod caller;
 mod connection;
+mod cors;
 mod inspect;
 mod listener;
 mod reload;

@@ -9,6 +9,7 @@ use serde_json::json;
 
 use super::caller::Caller;
 use super::connection::ConnectionPermit;
+use super::cors::Page;
 use super::response::{self, HttpResponse};
 use super::state::State;
 use super::{HttpRequest, inspect};
@@ -33,16 +34,23 @@ pub(super) async fn handle(
 ) -> HttpResponse {
     let id = RequestId::mint();
     let method = request.method().clone();
-    let mut response =
-        route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error));
+    let page = Page::of(&request).filter(|_| surface != Surface::Admin);
+    let mut response = match &page {
+        Some(page) if page.is_preflight() => page.preflight(&state.serving().cors_origins),
+        _ => route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error)),
+    };
     tracing::debug!(request_id = %id, %method, status = response.status().as_u16(), "request");
     response::set_header(&mut response, "x-request-id", &id.to_string());
+    if let Some(page) = page {
+        page.share(&mut response, &state.serving().cors_origins);
+    }
     response
 }
 
-/// Splits a path into its segments. A base URL works with or without `/v1` and a final slash.
+/// Splits a path into its segments. A base URL works with or without `/v1` and a final slash. Azure's has `/openai` first.
 pub(crate) fn path_segments(uri: &Uri) -> Vec<&str> {
     let mut segments = uri.path().split('/').filter(|segment| !segment.is_empty()).peekable();
+    segments.next_if_eq(&"openai");
     segments.next_if_eq(&"v1");
     segments.collect()
 }

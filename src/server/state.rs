@@ -41,6 +41,7 @@ pub(super) struct Pools {
 pub(super) struct Serving {
     pub(super) engine: Arc<Engine>,
     pub(super) access: Access,
+    pub(super) cors_origins: Vec<String>,
     pub(super) tls: Option<TlsAcceptor>,
     pub(super) inspector: Option<InspectorSettings>,
     pub(super) shutdown: Shutdown,
@@ -77,6 +78,7 @@ impl Serving {
         Arc::new(Self {
             engine: Arc::new(engine),
             access: Access::new(&config.tenants, earlier),
+            cors_origins: config.cors_origins.clone(),
             tls: config.tls.clone().map(TlsAcceptor::from),
             inspector: config.inspector.clone(),
             shutdown: config.shutdown,

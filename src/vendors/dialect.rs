@@ -219,7 +219,7 @@ impl Dialect {
         Ok(())
     }
 
-    fn omits(&self, field: &str) -> bool {
+    pub(super) fn omits(&self, field: &str) -> bool {
         self.omit_fields.iter().any(|omitted| omitted == field)
     }
 }

@@ -37,8 +37,8 @@ pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_ve
 pub(crate) use settings::{BackendSettings, Timeouts};
 
 use crate::model::{
-    Citation, EffectiveSettings, Error, Hosted, IncompleteReason, Logprob, Notice, Passage, Phase, RemoteKind, Usage,
-    VendorFields, Violation,
+    Citation, EffectiveSettings, EmbeddingRequest, Embeddings, Error, Hosted, IncompleteReason, Logprob, Notice,
+    Passage, Phase, RemoteKind, Usage, VendorFields, Violation,
 };
 use crate::tools::{ToolSet, VendorCall};
 
@@ -75,6 +75,11 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Says why end users with no contact of their own would share the target's memory. It may ask the vendor.
     async fn why_memory_is_shared(&self, _target: &Target) -> Option<String> {
+        None
+    }
+
+    /// Returns `None` if this kind of vendor makes no embeddings.
+    async fn embed(&self, _target: &Target, _request: &EmbeddingRequest) -> Option<Result<Embeddings, Error>> {
         None
     }
 

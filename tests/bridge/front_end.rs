@@ -180,7 +180,7 @@ async fn models_probes_and_unknown_routes_answer_in_json() {
     for path in ["/healthz", "/readyz", "/models", "/v1//models/"] {
         assert_eq!(rig.client.send("GET", path, "").await.status, 200, "{path}");
     }
-    rig.client.send("POST", "/v1/embeddings", "{}").await.refused(404, "not_found");
+    rig.client.send("POST", "/v1/moderations", "{}").await.refused(404, "not_found");
     let wrong = rig.client.send("GET", "/v1/responses", "").await;
     assert_eq!((wrong.status, wrong.header("allow")), (405, "POST"));
     rig.client.header("upgrade", "websocket").send("GET", "/v1/responses", "").await.invalid("", "handshake");

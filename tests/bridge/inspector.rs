@@ -127,7 +127,7 @@ async fn it_shows_the_status_and_the_body_that_the_client_got() {
         (&rig.client, "/v1/responses", r#"{"model":"mai","input":"fails"}"#),
         (&rig.client, "/v1/responses", r#"{"model":"mai","input":"hi",}"#),
         (&rig.client, "/v1/responses", r#"{"model":"mai","input":"hi","max_output_tokens":"ten"}"#),
-        (&rig.client, "/v1/embeddings", "{}"),
+        (&rig.client, "/v1/moderations", "{}"),
         (&keyed, "/v1/responses", r#"{"model":"mai","input":"twice"}"#),
         (&keyed, "/v1/responses", r#"{"model":"mai","input":"twice"}"#),
         (&rig.client, "/v1/responses", r#"{"model":"mai","input":"later","background":true}"#),

@@ -24,6 +24,9 @@ class Handler(vendor.Handler):
         request = json.loads(self.rfile.read(int(self.headers["content-length"])))
         self.server.requests.append(request)
         streams = request.get("stream")
+        if self.path == "/v1/embeddings":
+            data = [{"index": nth, "embedding": [len(text), 0.5]} for nth, text in enumerate(request["input"])]
+            return self.reply(200, json.dumps({"data": data}))
         if self.path != "/v1/chat/completions":
             return self.reply(404, "{}")
         message, reason = {"content": self.server.answer}, "stop"

@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use serde_json::{Number, json};
+use serde_json::json;
 
 use super::completion::Style;
 use super::field_names::ChatFieldNames;
 use super::{messages, tools};
 use crate::api::common::foreign::{self, ForeignFields};
-use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
+use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::json::{Json, JsonBody};
@@ -83,22 +83,35 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
 fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOptions, Error> {
     let mut options = RequestOptions::default();
     for (name, value) in fields.iter().filter(|(name, value)| !is_default(name, *value)) {
-        let check = |checked: Result<(), Error>| checked.map_err(|error| error.within(name));
+        let mut add_number = |engine_name, read: numbers::Reader| {
+            let number = read(value).map_err(|error| error.within(name))?;
+            options.set(engine_name, number.as_ref().map(crate::json::raw));
+            Ok::<_, Error>(())
+        };
         let engine_name = match (name, value.get()) {
             // These are read elsewhere, or only state the default.
             ("model" | "messages" | "stream" | "stream_options" | "store" | "metadata", _)
             | ("tools" | "functions" | "stop" | "n" | "modalities" | "user", _)
             | ("function_call", "\"auto\"")
             | ("logprobs", "false" | "0") => continue,
-            ("temperature" | "top_p" | "presence_penalty" | "frequency_penalty" | "seed", _) => {
-                check(fields::parse::<Number>(value).map(drop))?;
-                name
+            ("temperature" | "top_p" | "presence_penalty" | "frequency_penalty", _) => {
+                add_number(name, numbers::any)?;
+                continue;
+            }
+            ("seed", _) => {
+                add_number(name, numbers::integer_if_whole)?;
+                continue;
+            }
+            ("top_logprobs", _) => {
+                add_number(name, numbers::count)?;
+                continue;
             }
             // Where both are given, the newer one counts.
             ("max_tokens", _) if fields.has("max_completion_tokens") => continue,
             ("max_tokens" | "max_completion_tokens", _) => {
-                check(fields::parse::<u64>(value).map(drop))?;
-                "max_output_tokens"
+                add_number("max_output_tokens", numbers::token_limit)?;
+                names.rename("max_output_tokens", name);
+                continue;
             }
             ("reasoning_effort", _) => {
                 let effort = request::label(value).map_err(|error| error.within(name))?;
@@ -110,11 +123,7 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             ("response_format", _) => "text.format",
             ("function_call", _) => "tool_choice",
             ("logprobs", _) => {
-                check(fields::parse::<bool>(value).map(drop))?;
-                name
-            }
-            ("top_logprobs", _) => {
-                check(fields::parse::<u64>(value).map(drop))?;
+                fields::parse::<bool>(value).map_err(|error| error.within(name))?;
                 name
             }
             ("web_search_options", _) => {
@@ -135,7 +144,7 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
 
 /// Refuses what would change the shape of the answer, since a client could not do without it.
 fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<(), Error> {
-    if fields.optional::<u64>("n")?.is_some_and(|n| n != 1) {
+    if fields.nested("n", numbers::count)?.flatten().is_some_and(|n| n != 1.into()) {
         return Err(Error::unsupported(
             "n",
             "the bridge gives one choice, so this must be 1; send one request for each",
@@ -149,7 +158,7 @@ fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<(), Error> {
 }
 
 fn user_id(user: Json<'_>) -> Result<String, Error> {
-    Fields::of(user)?.required_nested("id", request::label)
+    Fields::of(user)?.required_nested("id", request::id)
 }
 
 fn schema_format(format: &mut Fields<'_>) -> Result<Format, Error> {

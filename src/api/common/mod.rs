@@ -20,4 +20,5 @@ pub(super) trait Encoder: Send + 'static {
     fn body(&self, turn: &FinishedTurn) -> Vec<u8>;
 }
 
+pub(super) mod numbers;
 pub(super) mod paging;

@@ -20,8 +20,8 @@ pub(in crate::api) fn settings(body: &mut Fields<'_>, store: bool) -> Result<Set
         background: false,
         parallel_tool_calls: body.optional("parallel_tool_calls")?.unwrap_or(true),
         truncation: body.optional("truncation")?.unwrap_or_default(),
-        user: body.nested("user", label)?,
-        safety_identifier: body.nested("safety_identifier", label)?,
+        user: body.nested("user", id)?,
+        safety_identifier: body.nested("safety_identifier", id)?,
         prompt_cache_key: body.nested("prompt_cache_key", label)?,
         echo,
     })
@@ -68,6 +68,12 @@ pub(in crate::api) fn label(value: Json<'_>) -> Result<String, Error> {
         return Err(Error::invalid("", format!("{} bytes; the limit is {MAX_LABEL_BYTES}", label.len())));
     }
     Ok(label)
+}
+
+/// Reads an application's id for a person, which may be its database's number.
+pub(in crate::api) fn id(value: Json<'_>) -> Result<String, Error> {
+    let is_number = value.get().len() <= MAX_LABEL_BYTES && value.get().bytes().all(|byte| byte.is_ascii_digit());
+    if is_number { Ok(value.get().to_owned()) } else { label(value) }
 }
 
 /// Takes a message's `name`. A blank one is none.

@@ -45,7 +45,8 @@ pub(in crate::api) async fn admit<T>(
         let parsed = caller.parse_json(body.clone(), parse).await?;
         let digest = || {
             let in_headers = caller.header_options().0.iter().map(|option| option.value.get().as_bytes());
-            in_headers.fold(identity(&body, delivery_fields), |request, option| request.then([option]))
+            let outside_body = in_headers.chain(caller.deployment().map(str::as_bytes));
+            outside_body.fold(identity(&body, delivery_fields), |request, option| request.then([option]))
         };
         let needs_attempt = key.is_none() && caller.engine().has_mcp_servers();
         let attempt = needs_attempt.then(|| Attempt { request: digest(), is_retry, at: now_millis() });

@@ -3,14 +3,12 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
-use serde::Serialize;
-use serde::de::DeserializeOwned;
-use serde_json::{Map, Number, Value, json};
+use serde_json::{Map, Value, json};
 
 use super::{constraints, input};
 use crate::api::common::foreign::{self, ForeignFields};
-use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
+use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::json::{Json, JsonBody};
@@ -37,6 +35,9 @@ pub(super) fn parse_without_requiring_input(body: &JsonBody<'_>, limits: &Limits
     let field_names = read_included_logprobs(&mut options);
 
     let mut settings = request::settings(&mut fields, true)?;
+    for (name, id) in [("user", &settings.user), ("safety_identifier", &settings.safety_identifier)] {
+        options.set(name, id.as_ref().map(crate::json::raw));
+    }
     settings.background = fields.optional("background")?.unwrap_or(false);
     if settings.background && !settings.store {
         return Err(Error::invalid("store", "a background response must be stored, so that it can be fetched"));
@@ -46,19 +47,7 @@ pub(super) fn parse_without_requiring_input(body: &JsonBody<'_>, limits: &Limits
     let format = fields.nested("text", |text| text_format(text, &mut options))?.unwrap_or_default();
 
     let echo = &mut settings.echo;
-    for name in ["temperature", "top_p", "presence_penalty", "frequency_penalty"] {
-        echo_field::<Number>(echo, &mut fields, name)?;
-    }
-    for name in ["top_logprobs", "max_output_tokens", "max_tool_calls"] {
-        echo_field::<u64>(echo, &mut fields, name)?;
-    }
-    // Some frameworks send the names of Chat Completions to both APIs.
-    for name in ["max_completion_tokens", "max_tokens"] {
-        if let Some(limit) = fields.optional::<u64>(name)?.filter(|_| !echo.contains_key("max_output_tokens")) {
-            options.add("max_output_tokens", crate::json::raw(&limit));
-            echo.insert("max_output_tokens".to_owned(), json!(limit));
-        }
-    }
+    read_numbers(&mut fields, &mut options, echo)?;
     let stop = request::stop(&mut fields, &mut options)?;
     if let Continuation::Response(id) = &continuation {
         echo.insert("previous_response_id".to_owned(), json!(id));
@@ -123,14 +112,20 @@ fn text_format(text: Json<'_>, options: &mut RequestOptions) -> Result<Format, E
     Ok(format)
 }
 
-/// Checks that a field is a `T`, and keeps it for the response to repeat.
-fn echo_field<T: DeserializeOwned + Serialize>(
-    echo: &mut Map<String, Value>,
+/// Puts each numeric option in its plain form, and keeps it for the response to repeat.
+fn read_numbers(
     fields: &mut Fields<'_>,
-    name: &str,
+    options: &mut RequestOptions,
+    echo: &mut Map<String, Value>,
 ) -> Result<(), Error> {
-    if let Some(value) = fields.optional::<T>(name)? {
-        echo.insert(name.to_owned(), json!(value));
+    for (field, name, read) in NUMBERS {
+        let Some(number) = fields.nested(field, read)? else { continue };
+        if echo.contains_key(name) {
+            continue;
+        }
+        let is_default = name == "top_logprobs" && number == Some(0.into());
+        options.set(name, number.as_ref().filter(|_| !is_default).map(crate::json::raw));
+        echo.extend(number.map(|number| (name.to_owned(), number.into())));
     }
     Ok(())
 }
@@ -206,6 +201,19 @@ fn compact_threshold(rules: Json<'_>) -> Result<Option<u64>, Error> {
     };
     Ok(fields::each(rules, threshold)?.into_iter().min())
 }
+
+/// Each field with its option. Some frameworks send Chat Completions' names for the limit to both APIs.
+const NUMBERS: [(&str, &str, numbers::Reader); 9] = [
+    ("temperature", "temperature", numbers::any),
+    ("top_p", "top_p", numbers::any),
+    ("presence_penalty", "presence_penalty", numbers::any),
+    ("frequency_penalty", "frequency_penalty", numbers::any),
+    ("top_logprobs", "top_logprobs", numbers::count),
+    ("max_tool_calls", "max_tool_calls", numbers::count),
+    ("max_output_tokens", "max_output_tokens", numbers::token_limit),
+    ("max_completion_tokens", "max_output_tokens", numbers::token_limit),
+    ("max_tokens", "max_output_tokens", numbers::token_limit),
+];
 
 const CHAT_FIELDS: &ForeignFields = &[
     (&["messages"], "`messages` is the name in Chat Completions, so send `input`"),

@@ -3,6 +3,7 @@
 pub(super) mod api;
 pub(super) mod call;
 mod call_ids;
+pub(super) mod embeddings;
 pub(super) mod framing;
 pub(super) mod inline;
 pub(super) mod logprobs;

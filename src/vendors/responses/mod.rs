@@ -15,12 +15,12 @@ use self::request::ResponseRequest;
 pub(super) use self::request::SchemaFormat;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
-use super::common::model_list;
+use super::common::{embeddings, model_list};
 use super::profile::{CONSTRAINT_FIELDS, LOGPROB_FIELDS, rule};
 use super::registry::{self, Kind};
 use super::{Backend, Fault, Profile, Prompt, Run, Target};
-use crate::model::Error;
 use crate::model::Fate::Mapped;
+use crate::model::{EmbeddingRequest, Embeddings, Error};
 use crate::tools::{ToolLimits, ToolSet};
 use crate::vendors::{BackendSettings, Dialect};
 
@@ -116,6 +116,10 @@ impl Backend for ResponsesServer {
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
         Ok(ResponseRequest::new(self, *prompt)?.into_run())
+    }
+
+    async fn embed(&self, target: &Target, request: &EmbeddingRequest) -> Option<Result<Embeddings, Error>> {
+        Some(embeddings::create(&self.api, &self.dialect, target, request).await)
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

@@ -42,7 +42,7 @@ async fn a_model_is_found_by_any_legal_name() {
 #[tokio::test]
 async fn unknown_routes_and_methods_get_json() {
     let rig = Rig::start().await;
-    assert_has(rig.client.post_to("/v1/embeddings", json!({})).await.refused(404, "not_found"), "/v1/responses");
+    assert_has(rig.client.post_to("/v1/moderations", json!({})).await.refused(404, "not_found"), "/v1/responses");
     rig.client.post_to("/v1/responses/responses/x", json!({})).await.refused(404, "not_found");
     for (path, allowed) in
         [("responses", "POST"), ("responses/x", "GET, DELETE"), ("conversations/x/items", "GET, POST")]

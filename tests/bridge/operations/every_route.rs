@@ -38,11 +38,16 @@ const ROUTES: &[(&str, &[(&str, Ask)])] = &[
             (r#"["chat", "completions", rest @ ..]"#, NoRoute),
             (r#"["responses", rest @ ..]"#, NoRoute),
             (r#"["conversations", rest @ ..]"#, NoRoute),
+            (r#"["embeddings"]"#, NoRoute),
             (r#"["end_users", ..]"#, NoRoute),
             (r#"["files", rest @ ..]"#, NoRoute),
             (r#"["vector_stores", rest @ ..]"#, NoRoute),
             (r#"["models", rest @ ..]"#, Allowed("GET /v1/models")),
         ],
+    ),
+    (
+        "api/embeddings.rs",
+        &[("if request.method() != Method::POST {", Forbidden("POST /openai/deployments/secret/embeddings"))],
     ),
     ("api/models.rs", &[("if routed_method(&request) != Method::GET {", Forbidden("GET /v1/models/secret"))]),
     (
@@ -174,7 +179,7 @@ async fn send(client: &Client, request: &str, ids: &Value) -> (u16, String) {
     let (method, path) = request.split_once(' ').unwrap();
     let fill = |path: String, (name, id): (&String, &Value)| path.replace(&format!("{{{name}}}"), id.as_str().unwrap());
     let path = ids.as_object().unwrap().iter().fold(path.to_owned(), fill);
-    let body = json!({"query": "refund", "metadata": {"a": "b"}, "items": [user("x")]}).to_string();
+    let body = json!({"query": "refund", "input": "x", "metadata": {"a": "b"}, "items": [user("x")]}).to_string();
     let mut reply = client.open(method, &path, if method == "POST" { body } else { String::new() }).await;
     if reply.headers["content-type"] == "application/json" {
         reply.read_until("}", 1).await;

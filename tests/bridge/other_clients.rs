@@ -1,0 +1,75 @@
+//! Azure's paths, pages in a browser, and numbers as clients really write them.
+
+use crate::rig::*;
+
+#[tokio::test]
+async fn azures_paths_and_key_header_reach_the_model_that_the_deployment_names() {
+    let rig = Rig::with(Setup { kinds: true, ..TWO_TENANTS }).await;
+    let client = rig.client.header("api-key", "key-a").header("authorization", "Bearer unused");
+    let chat = json!({"model": "mai", "messages": [user("x")]});
+    for (path, body, model) in [
+        ("/openai/deployments/chat/chat/completions?api-version=2024-10-21", chat.clone(), "chat"),
+        ("/openai/deployments/ch%61t/chat/completions", json!({"messages": [user("x")]}), "chat"),
+        ("/openai/v1/chat/completions", chat.clone(), "mai"),
+        ("/openai/responses?api-version=preview", json!({"model": "mai", "input": "x"}), "mai"),
+    ] {
+        rig.script([say("a")]);
+        let reply = client.post_to(path, body).await;
+        assert_eq!((reply.status, reply.header("x-bridge-model")), (200, model), "{path}: {}", reply.body);
+    }
+    let path = "/openai/deployments/nobody/chat/completions";
+    client.post_to(path, chat.clone()).await.refused(404, "model_not_found");
+    rig.client.header("api-key", "wrong").post_to(path, chat).await.refused(401, "invalid_api_key");
+}
+
+#[tokio::test]
+async fn only_a_listed_origin_passes_a_preflight_and_may_read_answers() {
+    const SHOP: &str = "https://shop.example";
+    const ALLOWED: &str = "access-control-allow-origin";
+    let top = "cors_origins = ['HTTPS://Shop.example:443/']";
+    for keys in [Setup::default(), TWO_TENANTS] {
+        let rig = Rig::with(Setup { top, ..keys }).await;
+        let preflight = async |origin: &str, path: &str| {
+            let client = rig.client.header("origin", origin).header("access-control-request-method", "POST");
+            client.header("access-control-request-headers", "x-stainless-os").open("OPTIONS", path, "").await
+        };
+        let passed = preflight(SHOP, "/v1/responses").await;
+        assert_eq!(passed.status, 204);
+        assert_eq!(
+            [&passed.headers[ALLOWED], &passed.headers["access-control-allow-headers"]],
+            [SHOP, "x-stainless-os"]
+        );
+        for (origin, path) in
+            [("https://shop.example.org", "/v1/responses"), ("http://localhost", "/v1/responses"), (SHOP, "/metrics")]
+        {
+            let refused = preflight(origin, path).await;
+            assert!(refused.status >= 400 && !refused.headers.contains_key(ALLOWED), "{origin} {path}");
+        }
+        let page = rig.tenant("a").header("origin", SHOP);
+        assert_eq!(page.post(json!({"input": "x", "stream": true})).await.completed().header(ALLOWED), SHOP);
+        assert_eq!(page.post(json!({})).await.header(ALLOWED), SHOP);
+    }
+}
+
+#[tokio::test]
+async fn numbers_and_ids_are_read_as_they_were_meant() {
+    let rig = Rig::of_all_kinds().await;
+    for (given, sent) in [
+        (json!({"max_tokens": "1024", "temperature": " 0.5"}), json!({"max_tokens": 1024, "temperature": 0.5})),
+        (json!({"max_tokens": 1024.0, "user": 42}), json!({"max_tokens": 1024, "user": "42"})),
+        (json!({"max_tokens": -1}), json!({"max_tokens": null})),
+    ] {
+        for body in [json!({"messages": [user("x")]}), json!({"input": "x"})] {
+            let path = if body["input"].is_null() { "/v1/chat/completions" } else { "/v1/responses" };
+            rig.script([say("a")]);
+            let reply = rig.client.post_to(path, with(with(body, json!({"model": "chat"})), given.clone())).await;
+            assert_eq!(reply.status, 200, "{}", reply.body);
+            for (name, value) in sent.as_object().unwrap() {
+                assert_eq!(rig.last().body[name], *value, "{path} {given}");
+            }
+        }
+    }
+    for limit in [json!(-2), json!(1.5)] {
+        rig.post(json!({"input": "x", "max_output_tokens": limit})).await.invalid("max_output_tokens", "whole number");
+    }
+}
