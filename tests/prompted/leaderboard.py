@@ -26,7 +26,10 @@ class Case:
     def accepts(self, calls: list[Call]) -> bool:
         """Whether these are the expected calls, in any order."""
         return len(calls) == len(self.expected) and any(
-            all(made[0] == wanted[0] and matches(made[1], wanted[1]) for made, wanted in zip(order, self.expected))
+            all(
+                made[0] == wanted[0] and matches(made[1], wanted[1])
+                for made, wanted in zip(order, self.expected, strict=True)
+            )
             for order in permutations(calls)
         )
 

@@ -41,8 +41,8 @@ def main(count: int) -> None:
             while not is_ready(port):
                 assert server.poll() is None
                 time.sleep(0.2)
-            for cases in zip(*samples):
-                for category, case in zip(CATEGORIES, cases):
+            for cases in zip(*samples, strict=True):
+                for category, case in zip(CATEGORIES, cases, strict=True):
                     response = ask(input=case.messages, tools=case.tools, max_output_tokens=160)
                     outcomes[category][outcome(case, response)] += 1
                     print(case.id, outcome(case, response), calls_in(response), repr(text_in(response)), flush=True)

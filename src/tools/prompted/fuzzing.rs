@@ -13,7 +13,7 @@ pub(super) struct Scanned {
 }
 
 pub(super) fn nonce() -> Nonce {
-    Nonce::try_from(NONCE.to_owned()).unwrap()
+    Nonce(NONCE.to_owned())
 }
 
 pub(super) fn scan<'t>(chunks: impl IntoIterator<Item = &'t str>) -> Scanned {

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 /// Lower-case letters and digits. It starts with a digit, which few pieces of a stream end with.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(try_from = "String")]
-pub(crate) struct Nonce(String);
+pub(crate) struct Nonce(pub(super) String);
 
 /// Masks the nonce in a text that comes in pieces.
 pub(crate) struct NonceFilter<'a> {

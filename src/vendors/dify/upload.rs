@@ -23,10 +23,8 @@ pub(super) async fn upload(api: &Api, prompt: &Prompt<'_>, file: &Attachment, us
 /// Writes an entry of a message's `files`. An app that lists extensions of its own takes those only as `custom`.
 pub(super) fn entry(file: &Attachment, id: &str, allowed_types: &[String]) -> Value {
     let is_allowed = |kind: &str| allowed_types.iter().any(|allowed| allowed == kind);
-    let kind = match file.media_type.split('/').next() {
-        Some(kind @ ("image" | "audio" | "video")) => kind,
-        _ => "document",
-    };
+    let kind = ["image", "audio", "video"].into_iter().find(|kind| file.media_type.starts_with(kind));
+    let kind = kind.unwrap_or("document");
     let kind = if !is_allowed(kind) && is_allowed("custom") { "custom" } else { kind };
     json!({"type": kind, "transfer_method": "local_file", "upload_file_id": id})
 }
