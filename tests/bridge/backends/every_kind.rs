@@ -140,7 +140,8 @@ async fn a_failure_is_never_an_answer_and_its_retry_says_nothing_twice() {
             let first = rig.turn(ask(json!({"input": "Hello."})), [say("Hi.")]).await;
             let next = ask(json!({"previous_response_id": first.id(), "input": "Go on."}));
             rig.script([say("Half"), ending]);
-            assert_has(rig.post(next.clone()).await.error(), "vendor");
+            let failed = rig.post(next.clone()).await;
+            assert!(failed.error().contains("vendor") || failed.error().contains("agent's task"), "{}", failed.error());
             rig.turn(next, [say("Whole.")]).await;
             rig.assert_heard_once(&["Hello.", "Go on."]);
         }
@@ -185,9 +186,9 @@ async fn reasoning_and_usage_come_through_where_the_vendor_has_them() {
     each_kind(async |rig, kind, ask| {
         let reply = rig.turn(ask(json!({"input": "x"})), [think("Hm"), think("m."), say("Yes.")]).await;
         let summary = reply.output()[0]["summary"][0]["text"].as_str();
-        let shows_reasoning = !matches!(kind, "maiagent" | "openai" | "azure" | "anthropic" | "gemini");
+        let shows_reasoning = !matches!(kind, "maiagent" | "a2a" | "openai" | "azure" | "anthropic" | "gemini");
         assert_eq!((summary, reply.text()), (shows_reasoning.then_some("Hmm."), "Yes."));
-        let total = (!matches!(kind, "maiagent" | "rebyte-responses")).then_some(15);
+        let total = (!matches!(kind, "maiagent" | "rebyte-responses" | "a2a")).then_some(15);
         let usage = &reply.body["usage"];
         assert_eq!(usage["total_tokens"].as_u64().filter(|_| usage["estimated"] != true), total);
         assert!(usage["total_tokens"].as_u64().unwrap() > 0);

@@ -10,11 +10,11 @@ const SETTINGS: &str = "api_key_header = 'X-Api-Key'\nheaders.X-Team = 'shop'\n\
 const QUERY: &str = "api-version=2024-10-21&code=query%2Fsecret";
 const SECRETS: [&str; 4] = [sandbox::KEY, "gateway-secret", "query%2Fsecret", "query/secret"];
 
-/// Refuses requests until one is a POST, and returns its head.
-async fn refuse_until_post(listener: &TcpListener) -> String {
+/// Refuses requests until one has this method, and returns its head.
+async fn refuse_until(method: &str, listener: &TcpListener) -> String {
     loop {
         let head = refuse_and_quote(listener).await;
-        if head.starts_with("POST") {
+        if head.starts_with(method) {
             return head;
         }
     }
@@ -44,8 +44,13 @@ async fn every_kind_sends_them_and_shows_no_secret() {
     let rig = Rig::with(Setup { tail: &tail, env: &env, ..Setup::default() }).await;
     for kind in KINDS {
         let request = json!({"model": kind, "input": "x"});
-        let (reply, head) = tokio::join!(rig.post(request.clone()), refuse_until_post(&listener));
-        assert!(head.starts_with("POST /v1/") && head.contains(&format!("?{QUERY} HTTP/1.1\r\n")), "{head}");
+        // Without its card, an A2A agent is sent nothing.
+        let method = if kind == "a2a" { "GET" } else { "POST" };
+        let (reply, head) = tokio::join!(rig.post(request.clone()), refuse_until(method, &listener));
+        assert!(
+            head.starts_with(&format!("{method} /v1/")) && head.contains(&format!("?{QUERY} HTTP/1.1\r\n")),
+            "{head}"
+        );
         for line in [&format!("x-api-key: {}", sandbox::KEY), "x-team: shop", "authorization: Bearer gateway-secret"] {
             assert_eq!(head.lines().filter(|sent| *sent == line).count(), 1, "{line} in {head}");
         }

@@ -91,7 +91,9 @@ async fn in_a_round_with_both_kinds_all_results_reach_the_vendor_together() {
             let kept = first.output().iter().filter(|item| !drops_our_items || item["type"] != "mcp_call").cloned();
             let input: Value = [question].into_iter().chain(kept).chain([output(first.call(), "sunny")]).collect();
             let second = rig.turn(with(base, json!({"input": input})), [say("ok")]).await;
-            assert_eq!((second.thread(), rig.vendor.messages().len() - before), ("continued", 2), "{kind}");
+            // AG-UI takes no image in a result.
+            let thread = if kind == "ag-ui" { "rebuilt" } else { "continued" };
+            assert_eq!((second.thread(), rig.vendor.messages().len() - before), (thread, 2), "{kind}");
             assert!(
                 rig.last().heard.contains("the parcel") && rig.last().heard.contains("sunny"),
                 "{kind}: {}",

@@ -27,9 +27,12 @@ pub(super) enum Place {
 /// Also returns what keeps the store, and where the store's file is.
 async fn open(file: &str, fixture: Option<&Path>, server: &McpServer) -> (Rig, Place, PathBuf) {
     let (url, place, path) = place(file, fixture);
-    let tail = &server.table("shop");
-    let setup = Setup { top: KEEP, kinds: true, tail, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
-    (Rig::with(setup).await, place, path)
+    let vendor = Sandbox::start().await.unwrap();
+    // Format 2 encrypted with the list of all backends' keys, so these must be the backends that its fixture had.
+    let kinds = ["maiagent", "rebyte", "rebyte-responses", "responses", "chat"];
+    let tail = &(kinds.map(|kind| kind_tables(kind, &vendor)).concat() + &server.table("shop"));
+    let setup = Setup { top: KEEP, tail, env: &[("BRIDGE_STORE", &url)], ..Setup::default() };
+    (Rig::around(vendor, setup), place, path)
 }
 
 /// Sets up a store, and returns its URL first.

@@ -105,7 +105,7 @@ fn tools_setting(kind: &str) -> &'static str {
     if PROMPTED_KINDS.contains(&kind) { "tools = 'prompt'\n" } else { "" }
 }
 
-fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
+pub(crate) fn kind_tables(kind: &str, vendor: &Sandbox) -> String {
     let url = vendor.url(kind);
     let target = target_of(kind);
     let tools = Some(with(get_order(), json!({"strict": false}))).filter(|_| kind == "rebyte-responses");
