@@ -3,6 +3,10 @@
 use std::collections::HashSet;
 
 use bytes::Bytes;
+#[cfg(test)]
+use rand::prelude::*;
+#[cfg(test)]
+use serde_json::Value;
 
 use crate::api::responses::ConversationBody;
 use crate::api::{self};
@@ -70,6 +74,19 @@ pub fn chat_request(input: &[u8]) {
     check_parsed(input, parsed.map(|(request, _)| request.input));
 }
 
+/// The input is a body for Anthropic's Messages API. The same holds for it.
+pub fn messages_request(input: &[u8]) {
+    let parsed = parse(input, api::messages::parse);
+    if let Ok((request, _)) = &parsed
+        && let Some(tools) = &request.tools
+        && let Err(error) = ToolList::parse(&tools.bytes)
+    {
+        let error = request.client.error(error.within("tools"));
+        assert!(!error.kind.is_server_failure() && error.param.starts_with("tools"));
+    }
+    check_parsed(input, parsed.map(|(request, _)| request.input));
+}
+
 fn parse<T>(input: &[u8], parser: fn(&JsonBody<'_>, &Limits) -> Result<T, Error>) -> Result<T, Error> {
     let limits = Limits::default();
     parser(&JsonBody::read(&Bytes::copy_from_slice(input), limits.nesting, limits.values, |_| Ok(()))?, &limits)
@@ -119,11 +136,25 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets =
-        [request, chat_request, tools, prompted_calls, sse, maiagent, rebyte, dify, responses, chat, ag_ui, a2a];
-    for (name, target) in "request chat_request tools prompted_calls sse maiagent rebyte dify responses chat ag_ui a2a"
-        .split(' ')
-        .zip(targets)
+    let targets = [
+        request,
+        chat_request,
+        messages_request,
+        tools,
+        prompted_calls,
+        sse,
+        maiagent,
+        rebyte,
+        dify,
+        responses,
+        chat,
+        ag_ui,
+        a2a,
+    ];
+    for (name, target) in
+        "request chat_request messages_request tools prompted_calls sse maiagent rebyte dify responses chat ag_ui a2a"
+            .split(' ')
+            .zip(targets)
     {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
@@ -133,21 +164,6 @@ fn every_seed_and_finding_passes() {
 /// Random bytes are seldom JSON, so this shuffles the seeds' events, and swaps values between them.
 #[test]
 fn agents_events_pass_in_any_order_and_shape() {
-    use rand::prelude::*;
-    use serde_json::Value;
-
-    fn some_part<'a>(value: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
-        let count = value.as_object().map(serde_json::Map::len).or(value.as_array().map(Vec::len)).unwrap_or(0);
-        if count == 0 || random.random_ratio(1, 5) {
-            return value;
-        }
-        let index = random.random_range(0..count);
-        match value {
-            Value::Object(members) => some_part(members.values_mut().nth(index).unwrap(), random),
-            items => some_part(&mut items[index], random),
-        }
-    }
-
     let mut random = StdRng::seed_from_u64(1);
     for (name, target) in ["ag_ui", "a2a"].into_iter().zip([ag_ui, a2a]) {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
@@ -168,5 +184,30 @@ fn agents_events_pass_in_any_order_and_shape() {
             }
             target(stream.as_bytes());
         }
+    }
+}
+
+#[test]
+fn a_messages_request_passes_in_any_shape() {
+    let seed: Value = serde_json::from_str(include_str!("../fuzz/seeds/messages_request/loop")).unwrap();
+    assert!(parse(seed.to_string().as_bytes(), api::messages::parse).is_ok());
+    let mut random = StdRng::seed_from_u64(1);
+    for _ in 0..3000 {
+        let mut body = seed.clone();
+        std::mem::swap(some_part(&mut body, &mut random), some_part(&mut seed.clone(), &mut random));
+        messages_request(body.to_string().as_bytes());
+    }
+}
+
+#[cfg(test)]
+fn some_part<'a>(value: &'a mut Value, random: &mut StdRng) -> &'a mut Value {
+    let count = value.as_object().map(serde_json::Map::len).or(value.as_array().map(Vec::len)).unwrap_or(0);
+    if count == 0 || random.random_ratio(1, 5) {
+        return value;
+    }
+    let index = random.random_range(0..count);
+    match value {
+        Value::Object(members) => some_part(members.values_mut().nth(index).unwrap(), random),
+        items => some_part(&mut items[index], random),
     }
 }

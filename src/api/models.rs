@@ -1,9 +1,10 @@
-//! `GET /v1/models` and `/v1/models/{id}`, which both front ends share.
+//! `GET /v1/models` and `/v1/models/{id}`, which the front ends share.
 
 use hyper::Method;
 use percent_encoding::percent_decode_str;
 use serde_json::{Value, json};
 
+use super::messages;
 use crate::model::Error;
 use crate::server::{Caller, HttpRequest, HttpResponse, response, routed_method};
 
@@ -13,11 +14,17 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
     }
     let catalog = &caller.engine().catalog;
     let created = caller.state.started_at;
-    let object =
-        |name: &str, owner: &str| json!({"id": name, "object": "model", "created": created, "owned_by": owner});
+    let is_anthropic = messages::is_own_client(&request);
+    let object = |name: &str, owner: &str| match is_anthropic {
+        true => messages::models::object(name),
+        false => json!({"id": name, "object": "model", "created": created, "owned_by": owner}),
+    };
     if path.is_empty() {
         let models = catalog.list(caller.tenant()).await?;
-        let data: Value = models.iter().map(|model| object(&model.name, model.vendor_kind)).collect();
+        let data: Vec<Value> = models.iter().map(|model| object(&model.name, model.vendor_kind)).collect();
+        if is_anthropic {
+            return Ok(response::json(&messages::models::page(&data, request.uri())?));
+        }
         return Ok(response::json(&json!({"object": "list", "data": data})));
     }
     // A name may have slashes, and clients differ on whether they escape them.

@@ -19,7 +19,7 @@ pub(super) async fn run(once: bool, listen: Option<String>) -> Result<(), String
     let listen = listen.unwrap_or_else(|| if once { "127.0.0.1:0".to_owned() } else { DEFAULT_LISTEN.to_string() });
     let config = Config::demo(&sandbox.base_url(), sandbox::KEY, sandbox::CHATBOT, listen)?;
     let stop = Stops::listen()?;
-    let server = Server::bind(&config, crate::api::handle).await?;
+    let server = Server::bind(&config, crate::api::API).await?;
     let base_url = format!("http://{}/v1", crate::config::reachable(server.address()));
     let serving = tokio::spawn(server.run(stop, None));
 

@@ -13,7 +13,7 @@ use crate::store::OldFormat;
 
 pub(super) async fn run(mut config: Config, tenant: &str, path: &Path) -> Result<(), String> {
     let body = read(path).map_err(|cause| format!("cannot read {}: {cause}", path.display()))?;
-    let request = crate::api::parse_either(&body.into(), &config.limits).map_err(|error| error.to_string())?;
+    let request = crate::api::parse_any(&body.into(), &config.limits).map_err(|error| error.to_string())?;
     let has_reference = request.input.entries.iter().any(|(_, entry)| match entry {
         Entry::Item(item) => item.attachments().any(|file| file.file_id.is_some()),
         _ => true,

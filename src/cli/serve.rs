@@ -24,7 +24,7 @@ pub(super) async fn run(flags: Flags) -> Result<(), String> {
 }
 
 async fn serve(config: Config, stop: Stops, reloader: Reloader) -> Result<(), String> {
-    let server = Server::bind(&config, crate::api::handle).await?;
+    let server = Server::bind(&config, crate::api::API).await?;
     // Where the output is collected, it stays JSON alone.
     if std::io::stdout().is_terminal() {
         greet(&config, server.address());

@@ -227,6 +227,7 @@ impl<'a> Turn<'a> {
         let outcome = Outcome {
             at: now_seconds(),
             incomplete: reply.incomplete,
+            stop_sequence: reply.stop_sequence,
             usage,
             effective_settings: reply.effective_settings.or(sent),
         };

@@ -30,6 +30,11 @@ impl<'a> Fields<'a> {
         Ok(Self(fields))
     }
 
+    /// Stands for an object with one field, where an API lets a client send that field's value alone.
+    pub(crate) fn of_one(name: &'static str, value: Json<'a>) -> Self {
+        Self(vec![(name.into(), value)])
+    }
+
     /// Whether the field is still there. It is not taken.
     pub(crate) fn has(&self, name: &str) -> bool {
         self.0.iter().any(|(key, _)| key == name)

@@ -12,6 +12,9 @@ pub(crate) struct Outcome {
     pub(crate) at: u64,
     #[serde(rename = "shortfall", default, skip_serializing_if = "Option::is_none")]
     pub(crate) incomplete: Option<IncompleteReason>,
+    /// The index of the request's stop sequence at which the bridge cut the answer.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) stop_sequence: Option<usize>,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) usage: Option<Usage>,
     #[serde(rename = "in_force", default, skip_serializing_if = "EffectiveSettings::is_unset")]

@@ -70,7 +70,7 @@ impl Access {
                 let find = |presented: Digest| tenants.iter().find(|(_, key)| key.0.ct_eq(&presented.0).into());
                 let found = presented(headers).find_map(find);
                 found.map(|(account, _)| account.clone()).ok_or_else(|| {
-                    let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY";
+                    let message = "send one of the bridge's own keys, not the vendor's, as Authorization: Bearer KEY or in x-api-key";
                     Error::new(ErrorKind::InvalidApiKey, message)
                 })
             }

@@ -185,12 +185,15 @@ fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
     // Open WebUI fills in its templates with nothing where a request belongs to no chat.
     let value = |name: &str| Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty());
     let chat = value(CHAT_HEADER).or_else(|| value("x-openwebui-chat-id"));
+    // Claude Code's subagents share its session, and each has a history of its own.
+    let agent = value("x-claude-code-agent-id").unwrap_or_default();
+    let session = value("x-claude-code-session-id").map(|session| Digest::of([session, agent]));
     let is_detached = match value(THREAD_HEADER) {
         None => false,
         Some(value) if value.eq_ignore_ascii_case(b"detached") => true,
         Some(_) => return Err(Error::invalid(THREAD_HEADER, "in a request, this header can only be \"detached\"")),
     };
-    Ok(ThreadHints { chat: chat.map(|id| Digest::of([id])), is_detached })
+    Ok(ThreadHints { chat: chat.map(|id| Digest::of([id])).or(session), is_detached })
 }
 
 /// Reads each header that is named after a vendor, such as `x-bridge-maiagent`, as that field of the body.

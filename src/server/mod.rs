@@ -35,14 +35,21 @@ pub(crate) use self::signals::Stops;
 pub(crate) use self::state::State;
 use crate::config::{Config, StoreLocation};
 use crate::engine::Engine;
-use crate::model::Error;
+use crate::model::{Error, RequestId};
 use crate::observe::Traces;
 use crate::store::{Finding, OldFormat, OwnerFile, Store};
 
 pub(crate) type HttpRequest = hyper::Request<body::RequestBody>;
 
-/// Answers the requests that are authenticated, and are for none of the server's own routes.
-pub(crate) type ApiHandler = fn(Caller, HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>>;
+/// What the server offers beside its own routes.
+pub(crate) struct Api {
+    /// Answers a request that has been authenticated.
+    pub(crate) handle: fn(Caller, HttpRequest) -> BoxFuture<'static, Result<HttpResponse, Error>>,
+    /// Says how the response to a request must be changed, if its client expects another form of errors.
+    pub(crate) adapter_for: fn(&HttpRequest) -> Option<ResponseAdapter>,
+}
+
+pub(crate) type ResponseAdapter = fn(&mut HttpResponse, RequestId);
 
 pub(crate) struct Server {
     api: Listener,
@@ -54,7 +61,7 @@ pub(crate) struct Server {
 
 impl Server {
     /// Takes the addresses and opens the store. Fails if the store is another bridge's, or could lose turns.
-    pub(crate) async fn bind(config: &Config, handler: ApiHandler) -> Result<Self, String> {
+    pub(crate) async fn bind(config: &Config, handler: Api) -> Result<Self, String> {
         // A stream takes two descriptors, and the usual soft limit is 1,024. Where it cannot be raised, it stands.
         rlimit::increase_nofile_limit(u64::MAX).ok();
         let api = Listener::bind(config.listen, Surface::Api, "--listen")?;

@@ -18,7 +18,7 @@ use crate::quota::memory;
 
 pub(crate) type HttpResponse = Response<Either<Full<Bytes>, ChannelBody>>;
 
-/// The `error` object that every route answers with.
+/// The `error` object that a route answers with, unless its API [rewrites](rewrite_error) it.
 #[derive(Serialize)]
 pub(crate) struct ErrorBody<'a> {
     #[serde(rename = "type")]
@@ -69,7 +69,15 @@ pub(crate) fn error(error: &Error) -> HttpResponse {
     if error.kind == ErrorKind::InvalidApiKey {
         headers.insert(WWW_AUTHENTICATE, HeaderValue::from_static("Bearer"));
     }
+    response.extensions_mut().insert(error.clone());
     response
+}
+
+/// Replaces the body of a response that [`error`] has made. Its status and headers stay.
+pub(crate) fn rewrite_error<T: Serialize>(response: &mut HttpResponse, body_of: impl FnOnce(&Error) -> T) {
+    if let Some(error) = response.extensions_mut().remove::<Error>() {
+        *response.body_mut() = json(&body_of(&error)).into_body();
+    }
 }
 
 /// Answers a known path that was asked with a method other than the `allowed` ones.

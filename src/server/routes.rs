@@ -12,7 +12,7 @@ use super::connection::ConnectionPermit;
 use super::cors::Page;
 use super::response::{self, HttpResponse};
 use super::state::State;
-use super::{HttpRequest, inspect};
+use super::{HttpRequest, ResponseAdapter, inspect};
 use crate::model::{Error, RequestId};
 use crate::observe::{METRICS, MetricsFormat};
 
@@ -37,7 +37,11 @@ pub(super) async fn handle(
     let page = Page::of(&request).filter(|_| surface != Surface::Admin);
     let mut response = match &page {
         Some(page) if page.is_preflight() => page.preflight(&state.serving().cors_origins),
-        _ => route(state, connection, request, surface, id).await.unwrap_or_else(|error| response::error(&error)),
+        _ => {
+            let adapter = (state.api.adapter_for)(&request);
+            let answer = route(state, connection, request, surface, id, adapter).await;
+            answer.unwrap_or_else(|error| adapted(response::error(&error), adapter, id))
+        }
     };
     tracing::debug!(request_id = %id, %method, status = response.status().as_u16(), "request");
     response::set_header(&mut response, "x-request-id", &id.to_string());
@@ -48,10 +52,12 @@ pub(super) async fn handle(
 }
 
 /// Splits a path into its segments. A base URL works with or without `/v1` and a final slash. Azure's has `/openai` first.
+///
+/// Anthropic's clients add a `/v1` of their own, so a path may have two.
 pub(crate) fn path_segments(uri: &Uri) -> Vec<&str> {
     let mut segments = uri.path().split('/').filter(|segment| !segment.is_empty()).peekable();
     segments.next_if_eq(&"openai");
-    segments.next_if_eq(&"v1");
+    while segments.next_if_eq(&"v1").is_some() {}
     segments.collect()
 }
 
@@ -66,6 +72,7 @@ async fn route(
     request: HttpRequest,
     surface: Surface,
     id: RequestId,
+    adapter: Option<ResponseAdapter>,
 ) -> Result<HttpResponse, Error> {
     let is_get = routed_method(&request) == Method::GET;
     let authenticate = || Caller::authenticate(state, request.headers(), id);
@@ -94,11 +101,18 @@ async fn route(
                 Ok(caller) => pass_on(caller, connection, request).await,
                 Err(error) => Err(error),
             };
-            let response = answer.unwrap_or_else(|error| response::error(&error));
+            let response = adapted(answer.unwrap_or_else(|error| response::error(&error)), adapter, id);
             inspect::record::response(&recorder, &response);
             Ok(response)
         }
     }
+}
+
+fn adapted(mut response: HttpResponse, adapter: Option<ResponseAdapter>, id: RequestId) -> HttpResponse {
+    if let Some(adapt) = adapter {
+        adapt(&mut response, id);
+    }
+    response
 }
 
 /// Has the API answer a request, within its tenant's share of connections and memory.
@@ -111,7 +125,7 @@ async fn pass_on(caller: Caller, connection: &ConnectionPermit, request: HttpReq
     let state = caller.state.clone();
     let is_deletion = request.method() == Method::DELETE;
     let budget = caller.budget.clone();
-    let answer = budget.run(caller.recorder().clone().scope((state.api)(caller, request)));
+    let answer = budget.run(caller.recorder().clone().scope((state.api.handle)(caller, request)));
     if is_deletion {
         // A deletion may take several steps, and goes on if its client leaves.
         return state.work.spawn(answer).await.map_err(Error::internal)??;

@@ -7,7 +7,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
-use super::ApiHandler;
+use super::Api;
 use super::access::Access;
 use crate::config::{Config, InspectorSettings, Shutdown};
 use crate::engine::Engine;
@@ -15,7 +15,7 @@ use crate::model::now_seconds;
 use crate::quota::Pool;
 
 pub(crate) struct State {
-    pub(super) api: ApiHandler,
+    pub(super) api: Api,
     serving: RwLock<Arc<Serving>>,
     pub(super) pools: Pools,
     /// The connections and turns that shutdown waits for.
@@ -48,7 +48,7 @@ pub(super) struct Serving {
 }
 
 impl State {
-    pub(super) fn new(engine: Engine, config: &Config, api: ApiHandler) -> Self {
+    pub(super) fn new(engine: Engine, config: &Config, api: Api) -> Self {
         Self {
             api,
             serving: RwLock::new(Serving::new(engine, config, None)),

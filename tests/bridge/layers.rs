@@ -56,9 +56,10 @@ fn the_engine_and_its_model_know_no_wire_format_and_no_vendor_by_name() {
 
 #[test]
 fn the_front_ends_know_neither_each_other_nor_the_vendors() {
-    assert_never_mentions("api/chat", &["responses::"]);
-    assert_never_mentions("api/responses", &["chat::"]);
-    assert_never_mentions("api/common", &["chat::", "responses::"]);
+    assert_never_mentions("api/chat", &["responses::", "api::messages"]);
+    assert_never_mentions("api/responses", &["chat::", "messages::"]);
+    assert_never_mentions("api/messages", &["chat::", "responses::"]);
+    assert_never_mentions("api/common", &["chat::", "responses::", "messages::"]);
     assert_never_mentions("api", &["crate::vendors"]);
     assert_never_mentions("store", &["crate::vendors"]);
 }

@@ -24,6 +24,7 @@ mod language;
 mod layers;
 mod logprobs;
 mod mcp;
+mod messages_front;
 mod models;
 mod operations;
 mod options;

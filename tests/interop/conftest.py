@@ -97,6 +97,7 @@ def run(bridge, offline, tmp_path):
 
     def run(program, *arguments, succeeds=True, **variables):
         addresses = {"BRIDGE_URL": bridge, "OPENAI_BASE_URL": bridge, "OPENAI_API_KEY": "unused"}
+        addresses |= {"ANTHROPIC_BASE_URL": bridge.removesuffix("/v1"), "ANTHROPIC_API_KEY": "unused"}
         environment = {name: value for name, value in (offline | addresses | variables).items() if value is not None}
         options = {"env": environment, "cwd": tmp_path, "timeout": 60}
         command = [program, *arguments]

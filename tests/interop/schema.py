@@ -1,10 +1,11 @@
-"""Checks what the bridge sent against the Open Responses schema, and what that leaves out against OpenAI's types."""
+"""Checks what the bridge sent against the Open Responses schema, and what that leaves out against the SDKs' types."""
 
 import json
 from copy import deepcopy
 from functools import cache
 from importlib.metadata import files
 
+import anthropic.types
 from jsonschema import Draft202012Validator
 from openai.types import (
     FileDeleted,
@@ -19,6 +20,7 @@ from openai.types import (
 from openai.types.responses.response_output_item import McpApprovalRequest, McpCall, McpListTools
 from openai.types.responses.response_output_text import AnnotationFileCitation
 from openai.types.vector_stores import VectorStoreFile
+from pydantic import TypeAdapter
 
 [SPEC] = [
     json.loads(file.read_text())
@@ -58,6 +60,9 @@ OPENAI_ONLY = {
     "vector_store": VectorStore,
     "vector_store.file": VectorStoreFile,
 }
+ANTHROPIC_REPLY = TypeAdapter(
+    anthropic.types.Message | anthropic.types.RawMessageStreamEvent | anthropic.types.MessageTokensCount
+)
 
 
 @cache
@@ -70,7 +75,9 @@ def check_exchange(exchange):
     for value in exchange.received:
         # A Chat Completions stream that fails ends with the body that a failed request has.
         is_error_chunk = exchange.route == "POST /v1/chat/completions" and set(value) == {"error"}
-        if exchange.status >= 400 or is_error_chunk:
+        if exchange.route.startswith("POST /v1/messages"):
+            check_anthropic(value)
+        elif exchange.status >= 400 or is_error_chunk:
             validator("ErrorPayload").validate(value["error"])
         elif exchange.status == 101 and "status" in value:
             validator("WebSocketErrorEvent").validate(value)
@@ -78,9 +85,19 @@ def check_exchange(exchange):
             check(value)
 
 
+def check_anthropic(value):
+    if value.get("type") == "error":
+        anthropic.types.ErrorResponse.model_validate(value, strict=True)
+    elif value != {"type": "ping"}:
+        ANTHROPIC_REPLY.validate_python(value, strict=True)
+
+
 def check(value):
-    kind = value.get("object") or value["type"]
-    if kind == "file" and "deleted" in value:
+    # Anthropic's page of models is the one reply that does not name its kind.
+    kind = value.get("object") or value.get("type", "list")
+    if kind == "model" and "object" not in value:
+        anthropic.types.ModelInfo.model_validate(value)
+    elif kind == "file" and "deleted" in value:
         FileDeleted.model_validate(value, strict=True)
     elif kind == "vector_store.search_results.page":
         for hit in value["data"]:

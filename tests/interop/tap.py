@@ -71,6 +71,11 @@ def read(up, down):
     while (request := up.readline().decode()) and (reply := down.readline()):
         method, target, _ = request.split()
         route, status = f"{method} {target.partition('?')[0]}", int(reply.split()[1])
+        if method == "HEAD":
+            # Claude Code starts with such a request, and the reply has no body to check.
+            parse_headers(up)
+            parse_headers(down)
+            continue
         sent, received = content(up), content(down)
         if status == 101:
             sent, received = messages(up, Side.SERVER), messages(down, Side.CLIENT)

@@ -8,16 +8,19 @@ from pathlib import Path
 
 import pytest
 from chat_vendor import ANSWER, ChatVendor
-from manual import FENCE, PAGES, ROOT, SHELLS, anchors, commands, relative_links, shown_commands
+from manual import FENCE, PAGES, ROOT, SHELLS, anchors, blocks, commands, relative_links, shown_commands
 from program import serving
 from story import RESULT
 from terminal import Terminal
 
 PAGE, README = PAGES["docs/clients.md"], PAGES["README.md"]
-ADDRESS = "http://127.0.0.1:8080/v1"
+ADDRESS = "http://127.0.0.1:8080"
 SECTIONS = {section.partition("\n")[0]: FENCE.findall(section) for section in PAGE.split("\n## ")[1:]}
 LIBRARY_SNIPPETS = [
     pytest.param(snippet, id=title) for title, snippets in SECTIONS.items() if title != "Codex" for snippet in snippets
+]
+LIBRARY_SNIPPETS += [
+    pytest.param(("python", code), id="Anthropic") for code in blocks("docs/messages-api.md", "python")
 ]
 # For a page that shows only a part of a file.
 SOME_MODEL = """
@@ -69,7 +72,7 @@ def save(bridge, tmp_path):
         assert ADDRESS in snippet
         path = tmp_path / name
         path.parent.mkdir(exist_ok=True)
-        path.write_text(snippet.replace(ADDRESS, bridge))
+        path.write_text(snippet.replace(ADDRESS, bridge.removesuffix("/v1")))
         return path
 
     return save
@@ -80,7 +83,8 @@ def run_snippet(run, save):
     def run_snippet(language, snippet):
         program, name = {"python": (sys.executable, "snippet.py"), "js": ("node", "snippet.mjs")}[language]
         # The snippet alone must lead to the bridge.
-        return run(program, save(snippet, name), OPENAI_BASE_URL=None, OPENAI_API_KEY=None)
+        unset = dict.fromkeys(["OPENAI_BASE_URL", "OPENAI_API_KEY", "ANTHROPIC_BASE_URL", "ANTHROPIC_API_KEY"])
+        return run(program, save(snippet, name), **unset)
 
     return run_snippet
 
@@ -111,6 +115,8 @@ def test_the_page_names_the_pinned_versions():
     pins = [node[name] for name in ["openai", "ai", "@ai-sdk/openai", "@ai-sdk/openai-compatible", "@openai/codex"]]
     pins += map(version, ["openai", "openai-agents", "langchain", "langchain-openai", "pydantic-ai-slim"])
     pins += map(version, ["litellm", "llama-index-core", "llama-index-llms-openai-like"])
+    pins += [node["@anthropic-ai/sdk"], node["@anthropic-ai/claude-code"]]
+    pins += map(version, ["anthropic", "langchain-anthropic"])
     assert [pin for pin in pins if pin not in PAGE] == []
 
 
@@ -131,6 +137,8 @@ def follow(terminal, configure, command):
             pass  # tests/package builds the binary and the image.
         case ["pip" | "python", *_] | [_, _, "--config", "examples/agent/bridge.toml" | "a2a.toml", *_]:
             pass  # tests/agents/test_recipes.py runs these against real agents.
+        case ["claude", *_]:
+            pass  # test_claude_code.py runs this.
         case ["export", *_]:
             terminal.export(command)
         case ["responses-bridge", "demo"]:

@@ -2,6 +2,7 @@
 
 use std::collections::{HashMap, HashSet};
 
+use crate::api::common::request::element_of;
 use crate::model::FieldNames;
 
 /// What the parser has learned of how one request wrote things.
@@ -60,10 +61,4 @@ impl FieldNames for ChatFieldNames {
             _ => self.own_name(path).to_owned(),
         }
     }
-}
-
-/// Splits a path such as `input[3].call_id` into the index and what follows it.
-fn element_of<'a>(list: &str, path: &'a str) -> Option<(usize, &'a str)> {
-    let (index, rest) = path.strip_prefix(list)?.strip_prefix('[')?.split_once(']')?;
-    Some((index.parse().ok()?, rest))
 }

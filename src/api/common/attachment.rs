@@ -43,6 +43,27 @@ impl Attachments {
         self.read(&url, filename.as_deref(), BINARY).map(Part::Attachment).map_err(|error| error.within(field))
     }
 
+    /// Reads a PDF's URL, which need not show the type.
+    pub(in crate::api) fn pdf_at(&mut self, url: &str, filename: Option<&str>) -> Result<Part, Error> {
+        self.read(url, filename, "application/pdf").map(Part::Attachment)
+    }
+
+    /// Takes a file that the request has brought as bytes.
+    pub(in crate::api) fn inline(
+        &mut self,
+        bytes: Vec<u8>,
+        filename: Option<&str>,
+        media_type: &str,
+    ) -> Result<Part, Error> {
+        self.count_one()?;
+        self.keep(bytes, filename, media_type.to_owned(), BINARY).map(Part::Attachment)
+    }
+
+    /// Reads an object that must have a `file_id`.
+    pub(in crate::api) fn uploaded_file(&mut self, file: &mut Fields<'_>) -> Result<Part, Error> {
+        self.uploaded(file, "file_id").map(Part::Attachment)
+    }
+
     /// Reads a `file_id`, whose file the engine fills in. Without one, `other_field` is what the part lacks.
     fn uploaded(&mut self, part: &mut Fields<'_>, other_field: &str) -> Result<Attachment, Error> {
         let id: String = part.optional("file_id")?.ok_or_else(|| Error::missing(other_field))?;
@@ -70,15 +91,26 @@ impl Attachments {
         let Ok(data) = DataUrl::process(url) else { return remote(url, filename, default_type) };
         let (bytes, _) =
             data.decode_to_vec().map_err(|cause| Error::invalid("", format!("not valid base64: {cause}")))?;
+        let declared_type = format!("{}/{}", data.mime_type().type_, data.mime_type().subtype);
+        let attachment = self.keep(bytes, filename, declared_type, default_type)?;
+        Ok(with_charset(attachment, data.mime_type().get_parameter("charset")))
+    }
+
+    fn keep(
+        &mut self,
+        bytes: Vec<u8>,
+        filename: Option<&str>,
+        declared_type: String,
+        default_type: &str,
+    ) -> Result<Attachment, Error> {
         if bytes.is_empty() {
             return Err(Error::invalid("", "the file is empty"));
         }
-        let declared_type = format!("{}/{}", data.mime_type().type_, data.mime_type().subtype);
         let media_type = (declared_type != BINARY).then_some(declared_type);
         let blob = Blob::new(bytes);
         let attachment = described(blob.digest, filename, media_type, default_type);
         self.files.push(blob);
-        Ok(with_charset(attachment, data.mime_type().get_parameter("charset")))
+        Ok(attachment)
     }
 }
 

@@ -1,4 +1,4 @@
-//! The parts that both front ends are made of.
+//! The parts that the front ends are made of.
 
 pub(super) mod attachment;
 pub(super) mod foreign;
@@ -15,6 +15,11 @@ use crate::model::{FinishedTurn, TurnEvent};
 pub(super) trait Encoder: Send + 'static {
     /// Adds the frames that stand for an event in a stream.
     fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames);
+
+    /// Adds what follows a stream's last event.
+    fn end_stream(&self, frames: &mut Frames) {
+        frames.push_done();
+    }
 
     /// Returns the body of an unstreamed answer.
     fn body(&self, turn: &FinishedTurn) -> Vec<u8>;

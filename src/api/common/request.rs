@@ -1,4 +1,4 @@
-//! The request fields that both APIs write alike.
+//! The request fields that several APIs write alike.
 
 use serde_json::{Map, Value};
 
@@ -37,7 +37,7 @@ pub(in crate::api) fn stop(body: &mut Fields<'_>, options: &mut RequestOptions) 
 }
 
 /// Reads one string or a list. An empty string would end every answer at once, and is left out.
-fn stop_sequences(stop: Json<'_>) -> Result<Vec<String>, Error> {
+pub(in crate::api) fn stop_sequences(stop: Json<'_>) -> Result<Vec<String>, Error> {
     let mut sequences =
         if stop.is_string() { vec![label(stop)?] } else { fields::each(stop, |_, sequence| label(sequence))? };
     sequences.retain(|sequence| !sequence.is_empty());
@@ -161,6 +161,12 @@ pub(in crate::api) fn schema_format(format: &mut Fields<'_>) -> Result<Format, E
         schema: format.required_nested("schema", |schema| Ok(Blob::new(schema.get().to_owned())))?,
         strict: format.optional("strict")?.unwrap_or(false),
     })
+}
+
+/// Splits a path such as `input[3].call_id` into the index and what follows it.
+pub(in crate::api) fn element_of<'a>(list: &str, path: &'a str) -> Option<(usize, &'a str)> {
+    let (index, rest) = path.strip_prefix(list)?.strip_prefix('[')?.split_once(']')?;
+    Some((index.parse().ok()?, rest))
 }
 
 const MAX_LABEL_BYTES: usize = 1024;

@@ -109,7 +109,7 @@ impl Sink for StreamSink {
             client.send(with_facts(response::error(error), facts)).ok();
             return;
         }
-        self.frames.push_done();
+        self.encoder.end_stream(&mut self.frames);
         // If the client has gone, there is no one left to tell.
         self.flush(facts).await.ok();
     }

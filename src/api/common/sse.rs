@@ -4,7 +4,7 @@ use serde::Serialize;
 
 use crate::observe::{Direction, Recorder};
 
-/// Ends every stream.
+/// Ends a stream in OpenAI's APIs.
 pub(in crate::api) const DONE: &[u8] = b"data: [DONE]\n\n";
 
 /// The bytes of the events that have not been sent yet.

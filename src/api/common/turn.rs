@@ -113,7 +113,7 @@ pub(in crate::api) fn repeat(turn: &FinishedTurn, encoder: impl Encoder, stream:
     }
     let mut replay = Replay { encoder, frames: Frames::default() };
     engine::replay(turn, &mut replay);
-    replay.frames.push_done();
+    replay.encoder.end_stream(&mut replay.frames);
     let (chunks, response) = response::event_stream();
     // The channel is new, so it has room.
     chunks.try_send(replay.frames.take().into()).ok();

@@ -23,7 +23,7 @@ pub(super) struct Answer {
 /// Sends a Responses request to this model.
 pub(super) async fn run(engine: Arc<Engine>, model: &str, mut body: Value) -> Result<Answer, Error> {
     body["model"] = model.into();
-    let request = crate::api::parse_either(&crate::json::bytes(&body).into(), &engine.limits)?;
+    let request = crate::api::parse_any(&crate::json::bytes(&body).into(), &engine.limits)?;
     let context = RequestContext {
         id: RequestId::mint(),
         tenant: Tenant::named(Tenant::DEFAULT),

@@ -252,7 +252,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         let is_past_limit = self.token_limit.as_mut().is_some_and(|limit| limit.cut(&mut delta));
         let text = self.stop.feed(delta);
         self.add_text(&text);
-        if !self.stop.has_stopped() {
+        self.reply.stop_sequence = self.stop.stopped_at();
+        if self.reply.stop_sequence.is_none() {
             if !is_past_limit {
                 return Progress::Open;
             }

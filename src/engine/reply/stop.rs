@@ -5,16 +5,17 @@ pub(super) struct StopFilter<'a> {
     sequences: &'a [String],
     /// The end of the text so far, which may be the start of a sequence.
     withheld: String,
-    has_stopped: bool,
+    stopped_at: Option<usize>,
 }
 
 impl<'a> StopFilter<'a> {
     pub(super) fn new(sequences: &'a [String]) -> Self {
-        Self { sequences, withheld: String::new(), has_stopped: false }
+        Self { sequences, withheld: String::new(), stopped_at: None }
     }
 
-    pub(super) fn has_stopped(&self) -> bool {
-        self.has_stopped
+    /// Returns the index of the sequence that has ended the text, if one has.
+    pub(super) fn stopped_at(&self) -> Option<usize> {
+        self.stopped_at
     }
 
     /// Takes the next chunk, and returns the text that is now known to stand before any sequence.
@@ -24,12 +25,12 @@ impl<'a> StopFilter<'a> {
         }
         let mut text = self.take_withheld() + &chunk;
         // A model stops at the sequence that it completes first, even if a longer one began earlier.
-        let ends = self.sequences.iter().filter_map(|sequence| {
+        let ends = self.sequences.iter().enumerate().filter_map(|(index, sequence)| {
             let start = text.find(sequence)?;
-            Some((start + sequence.len(), start))
+            Some((start + sequence.len(), start, index))
         });
-        if let Some((_, start)) = ends.min() {
-            self.has_stopped = true;
+        if let Some((_, start, index)) = ends.min() {
+            self.stopped_at = Some(index);
             text.truncate(start);
         } else {
             self.withheld = text.split_off(self.possible_start(&text));
@@ -62,7 +63,7 @@ mod tests {
         let mut passed = String::new();
         for &chunk in chunks {
             passed += &filter.feed(chunk.to_owned());
-            if filter.has_stopped() {
+            if filter.stopped_at().is_some() {
                 return (passed, true);
             }
         }

@@ -33,6 +33,8 @@ pub(crate) struct Reply {
     pub(crate) usage: Option<Usage>,
     pub(crate) effective_settings: EffectiveSettings,
     pub(crate) incomplete: Option<IncompleteReason>,
+    /// The index of the stop sequence at which the text was cut.
+    pub(crate) stop_sequence: Option<usize>,
     /// Whether the bridge has stopped reading, so that the vendor may hold words that the client will never see.
     pub(crate) is_cut_by_bridge: bool,
     /// What was wrong, if a call could not be read, or the vendor has checked the reply itself and thrown it away.

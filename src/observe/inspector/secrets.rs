@@ -85,6 +85,6 @@ fn hide_own_fields(object: &mut Value) -> bool {
     })
 }
 
-const CREDENTIALS: [&str; 5] = ["server_url", "authorization", "headers", "domain_secrets", "api_key"];
+const CREDENTIALS: [&str; 6] = ["mcp_servers", "server_url", "authorization", "headers", "domain_secrets", "api_key"];
 const SCHEMAS: [&str; 5] = ["parameters", "input_schema", "inputSchema", "output_schema", "schema"];
 const HIDDEN: &str = "[hidden]";

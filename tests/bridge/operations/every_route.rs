@@ -37,6 +37,7 @@ const ROUTES: &[(&str, &[(&str, Ask)])] = &[
         &[
             (r#"["chat", "completions", rest @ ..]"#, NoRoute),
             (r#"["responses", rest @ ..]"#, NoRoute),
+            (r#"["messages", rest @ ..]"#, NoRoute),
             (r#"["conversations", rest @ ..]"#, NoRoute),
             (r#"["embeddings"]"#, NoRoute),
             (r#"["end_users", ..]"#, NoRoute),
@@ -84,6 +85,13 @@ const ROUTES: &[(&str, &[(&str, Ask)])] = &[
             ("([], Method::POST)", Turn(CHAT)),
             ("([id], Method::GET)", Forbidden("GET /v1/chat/completions/{completion}")),
             ("([id], Method::DELETE)", Forbidden("DELETE /v1/chat/completions/{completion}")),
+        ],
+    ),
+    (
+        "api/messages/mod.rs",
+        &[
+            ("([], Method::POST)", Turn("/v1/messages")),
+            (r#"(["count_tokens"], Method::POST)"#, Turn("/v1/messages/count_tokens")),
         ],
     ),
     (
@@ -152,7 +160,7 @@ fn every_route_in_the_source_has_a_row() {
 fn forbidden_turns(path: &str, ids: &Value) -> Vec<Value> {
     let its_base = json!({"query_metadata": {"knowledge_bases": [{"knowledge_base_id": sandbox::POLICIES}]}});
     let mut ways = vec![json!({"model": "secret"}), json!({"model": "for-the-default"}), json!({"maiagent": its_base})];
-    if path == CHAT {
+    if path == CHAT || path.starts_with("/v1/messages") {
         return ways.into_iter().map(|way| with(json!({"model": "mai", "messages": [user("x")]}), way)).collect();
     }
     ways.extend([

@@ -10,7 +10,7 @@ use hyper_util::client::legacy::connect::HttpConnector;
 use hyper_util::rt::TokioExecutor;
 
 use super::chat::ChatApplication;
-use super::{Socket, Value, assert_has, chat_checker, checker, json, with};
+use super::{Socket, Value, assert_has, chat_checker, checker, json, messages_checker, with};
 
 #[derive(Clone)]
 pub(crate) struct Client {
@@ -59,6 +59,11 @@ impl Client {
     /// Sends a body that is written for Chat Completions.
     pub(crate) async fn chat(&self, body: Value) -> Outcome {
         self.post_to("/v1/chat/completions", with(json!({"model": "mai"}), body)).await
+    }
+
+    /// Sends a body that is written for Anthropic's Messages API.
+    pub(crate) async fn message(&self, body: Value) -> Outcome {
+        self.post_to("/v1/messages", with(json!({"model": "mai", "max_tokens": 1024}), body)).await
     }
 
     pub(crate) fn header(&self, name: &str, value: &str) -> Self {
@@ -178,6 +183,10 @@ impl Pending {
             let (events, body) = chat_checker::stream(std::str::from_utf8(&received).unwrap());
             return Outcome { status, headers, body, events };
         }
+        if received.starts_with(b"event: message_start") {
+            let (events, body) = messages_checker::stream(std::str::from_utf8(&received).unwrap());
+            return Outcome { status, headers, body, events };
+        }
         if headers["content-type"].to_str().unwrap().starts_with("text/event-stream") {
             let events = checker::stream(std::str::from_utf8(&received).unwrap());
             return Outcome { status, headers, body: events.last().unwrap()["response"].clone(), events };
@@ -190,6 +199,8 @@ impl Pending {
             checker::response(&body);
         } else if body["object"] == "chat.completion" {
             chat_checker::completion(&body);
+        } else if body["type"] == "message" && body.get("usage").is_some() {
+            messages_checker::message(&body);
         }
         Outcome { status, headers, body, events: Vec::new() }
     }

@@ -7,6 +7,7 @@ mod checker;
 mod client;
 mod deployment;
 mod mcp;
+mod messages_checker;
 mod nginx;
 mod process;
 mod redis;
@@ -227,6 +228,14 @@ impl Rig {
         self.script(beats);
         let reply = self.client.chat(body).await;
         assert!(reply.body["choices"][0]["finish_reason"].is_string(), "{}", reply.body);
+        reply
+    }
+
+    /// Scripts the vendor's reply, and expects a message of Anthropic's API.
+    pub(crate) async fn message(&self, body: Value, beats: impl IntoIterator<Item = Beat>) -> Outcome {
+        self.script(beats);
+        let reply = self.client.message(body).await;
+        assert!(reply.body["stop_reason"].is_string(), "{}", reply.body);
         reply
     }
 
