@@ -40,6 +40,10 @@ pub fn chat(input: &[u8]) {
     fuzzing::chat(input);
 }
 
+pub fn messages(input: &[u8]) {
+    fuzzing::messages(input);
+}
+
 pub fn ag_ui(input: &[u8]) {
     fuzzing::ag_ui(input);
 }
@@ -148,11 +152,12 @@ fn every_seed_and_finding_passes() {
         dify,
         responses,
         chat,
+        messages,
         ag_ui,
         a2a,
     ];
     for (name, target) in
-        "request chat_request messages_request tools prompted_calls sse maiagent rebyte dify responses chat ag_ui a2a"
+        "request chat_request messages_request tools prompted_calls sse maiagent rebyte dify responses chat messages ag_ui a2a"
             .split(' ')
             .zip(targets)
     {
@@ -165,7 +170,7 @@ fn every_seed_and_finding_passes() {
 #[test]
 fn agents_events_pass_in_any_order_and_shape() {
     let mut random = StdRng::seed_from_u64(1);
-    for (name, target) in ["ag_ui", "a2a"].into_iter().zip([ag_ui, a2a]) {
+    for (name, target) in ["ag_ui", "a2a", "messages"].into_iter().zip([ag_ui, a2a, messages]) {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         let mut paths: Vec<_> = seeds.map(|seed| seed.unwrap().path()).collect();
         paths.sort();

@@ -11,6 +11,7 @@ mod dify;
 mod http;
 mod logprobs;
 mod maiagent;
+mod messages;
 mod playback;
 mod prompted;
 mod rebyte;
@@ -278,6 +279,7 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "a2a" => a2a::handle(&request, state).await,
         "ag-ui" => ag_ui::handle(&request, state).await,
         "chat" => chat::handle(&request, state).await,
+        "messages" => messages::handle(&request, state).await,
         "responses" => responses::handle(&request, state).await,
         "rebyte" => rebyte::handle(&request, state),
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,

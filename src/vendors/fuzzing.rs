@@ -5,7 +5,7 @@ use super::common::sse::{SseDecoder, SseEvent};
 use super::{Fault, Step};
 pub(crate) use super::{
     a2a::fuzz as a2a, ag_ui::fuzz as ag_ui, chat::fuzz as chat, dify::fuzz as dify, maiagent::fuzz as maiagent,
-    rebyte::fuzz as rebyte, responses::fuzz as responses,
+    messages::fuzz as messages, rebyte::fuzz as rebyte, responses::fuzz as responses,
 };
 
 /// The events are the same however the bytes are cut, and none passes the limit.

@@ -5,6 +5,7 @@ mod ag_ui;
 mod chat;
 mod dify;
 mod maiagent;
+mod messages;
 mod rebyte;
 mod rebyte_responses;
 mod responses;

@@ -6,7 +6,8 @@ use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
 use super::{
-    Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, dify, maiagent, rebyte, rebyte_responses, responses,
+    Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, dify, maiagent, messages, rebyte, rebyte_responses,
+    responses,
 };
 use crate::model::Error;
 
@@ -17,6 +18,7 @@ pub(crate) const KINDS: &[&Kind] = &[
     &dify::KIND,
     &responses::KIND,
     &chat::KIND,
+    &messages::KIND,
     &ag_ui::KIND,
     &a2a::KIND,
 ];

@@ -37,7 +37,10 @@ async fn every_example_in_config_is_valid() {
         let (ok, printed) = run(check
             .args(["check", "--config"])
             .arg(example)
-            .envs(["MAIAGENT_API_KEY", "REBYTE_API_KEY", "DIFY_API_KEY", "OPENAI_API_KEY"].map(|name| (name, "a")))
+            .envs(
+                ["MAIAGENT_API_KEY", "REBYTE_API_KEY", "DIFY_API_KEY", "OPENAI_API_KEY", "ANTHROPIC_API_KEY"]
+                    .map(|name| (name, "a")),
+            )
             .env("CONSOLE_KEY", "b"))
         .await;
         assert!(ok, "{printed}");

@@ -63,6 +63,15 @@ pub(in crate::vendors) const JSON: &str = "application/json";
 
 impl Api {
     pub(in crate::vendors) fn new(settings: &BackendSettings, conventions: HttpConventions) -> Result<Self, String> {
+        Self::with_key_header(settings, conventions, None)
+    }
+
+    /// `usual_header` takes the bare key, unless the settings name another header for it.
+    pub(in crate::vendors) fn with_key_header(
+        settings: &BackendSettings,
+        conventions: HttpConventions,
+        usual_header: Option<&str>,
+    ) -> Result<Self, String> {
         let credential = settings.key.as_ref().or(settings.header_secrets.first());
         let Timeouts { connect, keep_alive, .. } = settings.timeouts;
         let mut api = Self {
@@ -82,7 +91,7 @@ impl Api {
         for (name, value) in conventions.headers {
             api.set_header(name, value)?;
         }
-        api.set_key_header(settings.dialect.api_key_header.as_deref())?;
+        api.set_key_header(settings.dialect.api_key_header.as_deref().or(usual_header))?;
         api.headers.extend(settings.headers.clone());
         Ok(api)
     }

@@ -158,6 +158,14 @@ impl<'a> Rounds<'a> {
         }
     }
 
+    /// Asks in the instructions for JSON that matches the schema, or else for any object.
+    pub(in crate::vendors) fn ask_for_json(&mut self, prompt: &Prompt<'_>, schema: Option<&str>) {
+        let words = &prompt.phrases.constraints;
+        let opening = if prompt.tools.has_tools() { words.json_or_call } else { words.json_only };
+        let form = schema.map_or_else(|| words.json_object.to_owned(), words.json_schema);
+        self.add_instructions(&[opening, &form].join(prompt.phrases.space));
+    }
+
     pub(in crate::vendors) fn has_message_about_json(&self) -> bool {
         self.rounds.iter().any(|round| matches!(round, Round::Said(_, content) if mentions_json(&content.text())))
     }

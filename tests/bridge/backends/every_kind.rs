@@ -123,7 +123,7 @@ async fn an_image_reaches_the_vendor() {
         let upload = rig.vendor.uploads().pop().filter(|file| file.bytes.starts_with(b"\x89PNG"));
         let mention = match kind {
             "maiagent" | "rebyte-responses" | "dify" => upload.unwrap().id,
-            "ag-ui" | "a2a" => PNG.split_once(',').unwrap().1.to_owned(),
+            "messages" | "ag-ui" | "a2a" => PNG.split_once(',').unwrap().1.to_owned(),
             _ => PNG.to_owned(),
         };
         assert_has(&rig.last().body.to_string(), &mention);

@@ -9,6 +9,7 @@ mod dify;
 mod errors;
 mod every_kind;
 mod headers;
+mod messages;
 mod moves;
 mod rebyte;
 mod rebyte_responses;

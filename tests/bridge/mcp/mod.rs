@@ -61,4 +61,4 @@ fn weather_call() -> Beat {
 }
 
 /// The kinds whose tools a request may choose.
-const OPEN_KINDS: [&str; 7] = ["maiagent", "rebyte", "dify", "responses", "chat", "ag-ui", "a2a"];
+const OPEN_KINDS: [&str; 8] = ["maiagent", "rebyte", "dify", "responses", "chat", "messages", "ag-ui", "a2a"];

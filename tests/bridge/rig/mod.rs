@@ -69,8 +69,8 @@ impl Setup<'_> {
     }
 }
 
-pub(crate) const KINDS: [&str; 8] =
-    ["maiagent", "rebyte", "rebyte-responses", "dify", "responses", "chat", "ag-ui", "a2a"];
+pub(crate) const KINDS: [&str; 9] =
+    ["maiagent", "rebyte", "rebyte-responses", "dify", "responses", "chat", "messages", "ag-ui", "a2a"];
 
 /// Those that have no tools of their own. Their models get them by prompt.
 pub(crate) const PROMPTED_KINDS: [&str; 2] = ["dify", "a2a"];
