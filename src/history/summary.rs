@@ -9,7 +9,7 @@ use crate::model::{
 };
 
 /// Part of the store's format.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub(crate) struct HistorySummary {
     #[serde(rename = "digests", default = "Fingerprint::unknown")]
     pub(crate) fingerprint: Fingerprint,
@@ -30,21 +30,6 @@ pub(crate) struct HistorySummary {
     /// The labels of the MCP servers whose tools the history lists.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) listed_servers: Vec<String>,
-}
-
-impl Default for HistorySummary {
-    fn default() -> Self {
-        Self {
-            fingerprint: Fingerprint::default(),
-            old_fingerprint: None,
-            question: None,
-            open_calls: Vec::new(),
-            rounds: 0,
-            recent_tools: Vec::new(),
-            tokens: None,
-            listed_servers: Vec::new(),
-        }
-    }
 }
 
 impl HistorySummary {

@@ -19,7 +19,7 @@ const TENANTS_SIZE: &str = "SELECT size FROM tenants WHERE name = 'default'";
 async fn a_sliding_window_stores_little_more_than_its_new_messages_and_each_turn_keeps_its_own() {
     let rig = Rig::with(Setup { kinds: true, top: OWN_STORE, ..Setup::default() }).await;
     let texts: Vec<String> = (0..140).map(|nth| format!("{nth} \"訂單\"\n{}", "x".repeat(1000))).collect();
-    let message = |nth: usize| if nth % 2 == 0 { user(&texts[nth]) } else { assistant(&texts[nth]) };
+    let message = |nth: usize| if nth.is_multiple_of(2) { user(&texts[nth]) } else { assistant(&texts[nth]) };
     let mut turns = Vec::new();
     for start in (0..40).step_by(2) {
         let input: Vec<Value> = (start..start + 99).map(message).collect();
