@@ -100,7 +100,8 @@ class Bridge(Subject):
 
 
 class Smg(Subject):
-    ready_path = "/liveness"
+    # It answers `/liveness` before it has found the vendor's models.
+    ready_path = "/readiness"
 
     def install(self) -> None:
         programs.smg()
