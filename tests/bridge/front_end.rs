@@ -102,7 +102,7 @@ async fn bad_input_names_its_field_and_calls_no_vendor() {
         (json!({"model": null}), "model", "choose from mai"),
         (json!({"stream": "yes"}), "stream", "expected a boolean"),
         (json!({"temperature": "hot"}), "temperature", "number"),
-        (json!({"max_output_tokens": -2}), "max_output_tokens", "-1"),
+        (json!({"max_output_tokens": -2}), "max_output_tokens", "-2 is not a whole number"),
         (json!({"truncation": "yes"}), "truncation", "`auto`"),
         (json!({"metadata": {"a": {"b": 1}}}), "metadata", "must be a string"),
         (json!({"user": "u".repeat(2000)}), "user", "limit is 1024"),
