@@ -2,6 +2,7 @@
 
 import sys
 import tempfile
+import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
@@ -9,7 +10,7 @@ from pathlib import Path
 
 from . import nginx
 from .client import Client
-from .process import Server, free_port, profiling, serving
+from .process import Failure, Server, free_port, profiling, serving
 from .subjects import Bridge, Subject
 from .vendor import Vendor, make_certificates
 
@@ -36,8 +37,7 @@ class Bench:
         directory, port = self.new_directory(subject.name), free_port()
         with ExitStack() as stack:
             server = stack.enter_context(serving(subject.command(directory, port, self.vendor), port, directory))
-            with closing(Client(port)) as client:
-                client.get(subject.ready_path)
+            _wait_until_ready(port, subject.ready_path)
             print(f"  {subject.name}: pid {server.pid}", file=sys.stderr)
             if self.perf and profiled and isinstance(subject, Bridge):
                 stack.enter_context(profiling(server.pid, self.perf, self.perf_flags))
@@ -55,3 +55,16 @@ class Bench:
 
     def new_directory(self, name: str) -> Path:
         return Path(tempfile.mkdtemp(prefix=f"{name}-", dir=self.directory))
+
+
+def _wait_until_ready(port: int, path: str) -> None:
+    deadline = time.monotonic() + 30
+    with closing(Client(port)) as client:
+        while True:
+            try:
+                client.get(path)
+                return
+            except Failure:
+                if time.monotonic() > deadline:
+                    raise
+                time.sleep(0.005)

@@ -111,7 +111,9 @@ class Smg(Subject):
         metrics = ["--prometheus-host", "127.0.0.1", "--prometheus-port", str(free_port())]
         routing = ["--backend", "openai", "--policy", "round_robin", "--history-backend", "memory"]
         switched_off = ["--disable-health-check", "--disable-load-monitoring", "--disable-tokenizer-autoload"]
-        arguments = [str(programs.smg()), "launch", *addresses, *metrics, *routing, *switched_off]
+        # Its default on two cores is 4,096, which is fewer than the open streams.
+        limits = ["--max-concurrent-requests", "10000"]
+        arguments = [str(programs.smg()), "launch", *addresses, *metrics, *routing, *switched_off, *limits]
         return Command(arguments, {"HF_HUB_OFFLINE": "1", **vendor.trust()})
 
 
