@@ -21,7 +21,7 @@ use crate::vendors::{
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct BackendTable {
-    /// The API that it speaks.
+    /// The API that the vendor speaks.
     #[schemars(schema_with = "schema::kind")]
     pub(super) kind: &'static Kind,
     /// Required for responses and chat, and for ag-ui and a2a, where it is the agent's own URL. It may have a query.
@@ -33,12 +33,12 @@ pub(super) struct BackendTable {
     api_key_file: Option<Spanned<String>>,
     /// The header that takes the bare key, in place of Authorization.
     api_key_header: Option<Spanned<String>>,
-    /// More headers for every request. A secret is { env = "VARIABLE" } or { file = "PATH" }, with an optional prefix.
+    /// More headers for every request. Write a secret as `{ env = "NAME" }` or `{ file = "PATH" }`, with any `prefix`.
     #[serde(default)]
     headers: HeadersTable,
     /// PEM certificates to trust beside the system's.
     ca_file: Option<PathBuf>,
-    /// Limits on the vendor.
+    /// How long the bridge waits for the vendor.
     #[serde(default)]
     timeouts: TimeoutsTable,
     /// How long models with a fallback leave this backend alone after it has failed.
@@ -47,7 +47,7 @@ pub(super) struct BackendTable {
     /// For responses and chat: the server whose rules apply. A known host picks its own.
     #[schemars(schema_with = "schema::dialect", default)]
     dialect: Option<Spanned<String>>,
-    /// For responses and chat: where system messages inside a history go.
+    /// For responses and chat: whether system messages move to the start, as by default for chat, or stay in place.
     system_messages: Option<Spanned<SystemPlacement>>,
     /// For chat: the field that takes max_output_tokens.
     #[schemars(extend("default" = "max_tokens"))]
@@ -60,7 +60,7 @@ pub(super) struct BackendTable {
     /// For chat: which messages get the text of their reasoning back.
     #[schemars(extend("default" = "with-calls"))]
     return_reasoning: Option<Spanned<ReturnedReasoning>>,
-    /// For chat: whether the user and the assistant must take turns.
+    /// For chat: whether the user and the assistant must take turns. The bridge then puts short messages in the gaps.
     #[schemars(extend("default" = false))]
     alternate_roles: Option<Spanned<bool>>,
     /// For responses and chat: whether the server reads files other than images and text.
@@ -72,9 +72,9 @@ pub(super) struct BackendTable {
     /// For responses: the lowest max_output_tokens that the server takes.
     #[schemars(extend("default" = 16))]
     min_output_tokens: Option<Spanned<u64>>,
-    /// For responses and chat: fields to leave out of the request.
+    /// For responses and chat: fields to leave out, such as `user`. `messages.NAME` is a field of an earlier reply.
     omit_fields: Option<Spanned<Vec<String>>>,
-    /// For responses and chat: the promises to ask for in words.
+    /// For responses and chat: what the server cannot enforce, so that the bridge asks for it in words.
     emulate: Option<Spanned<Vec<ConstraintField>>>,
     /// For responses and chat: the longest input, for a server that would cut a longer one in silence.
     context_tokens: Option<Spanned<NonZeroUsize>>,
@@ -83,16 +83,16 @@ pub(super) struct BackendTable {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct TimeoutsTable {
-    /// Name look-up, proxy tunnel and TLS handshake.
+    /// How long it may take to connect, with the name look-up, the proxy tunnel and the TLS handshake.
     #[schemars(schema_with = "schema::time", default, extend("default" = "10s"))]
     connect: Option<Wait>,
-    /// Until the reply starts.
+    /// How long it may take until the reply starts. It also limits a search, and the look-up of a contact.
     #[schemars(schema_with = "schema::time", default, extend("default" = "5m"))]
     first_byte: Option<Wait>,
-    /// Between two pieces of a reply.
+    /// How long the vendor may be silent between two pieces of a reply.
     #[schemars(schema_with = "schema::time", default, extend("default" = "5m"))]
     idle: Option<Wait>,
-    /// The whole turn, with its corrections and tools.
+    /// How long a whole turn may take, with its corrections and tools.
     #[schemars(schema_with = "schema::time", default, extend("default" = "15m"))]
     overall: Option<Wait>,
     /// How long an idle connection may be used again. Keep it below the time after which the server closes one.

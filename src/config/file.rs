@@ -35,51 +35,51 @@ pub(super) struct File {
     /// The address of the API. Any address beyond loopback needs a tenant key.
     #[schemars(extend("default" = "127.0.0.1:8080"))]
     listen: Option<Spanned<String>>,
-    /// A second address with /healthz, /readyz and /metrics alone.
+    /// A second address, which serves only `/healthz`, `/readyz` and `/metrics`. It needs no key and never uses TLS.
     admin_listen: Option<Spanned<String>>,
-    /// Threads that proxy.
+    /// How many threads serve requests. The default is one.
     #[schemars(with = "Option<usize>", range(min = 1, max = 256))]
     workers: Option<Workers>,
-    /// Serves unknown model names.
+    /// The model that answers when a request names an unknown one. Without it, such a request gets a 404.
     default_model: Option<Spanned<String>>,
-    /// The only web pages that may call the API, each as its scheme, host and port.
+    /// The only web pages that may call the API, each written like `http://localhost:5173`. The default is none.
     #[serde(default)]
     cors_origins: Vec<Spanned<String>>,
-    /// The only hosts from which image and file URLs are fetched.
+    /// The only hosts from which image and file URLs are fetched. The default is none.
     #[serde(default)]
     fetch_hosts: Vec<Spanned<String>>,
-    /// The only hosts that the `server_url` of a request's `mcp` tool may name.
+    /// The only hosts that the `server_url` of a request's `mcp` tool may name, each with any port that is not the usual one.
     #[serde(default)]
     pub(super) mcp_hosts: Vec<Spanned<String>>,
-    /// Where histories are kept.
+    /// Where responses, conversations and files are kept, and for how long.
     #[serde(default)]
     store: StoreTable,
-    /// The pace of streams.
+    /// The timing of streamed replies.
     #[serde(default)]
     stream: Pacing,
-    /// Bounds on each process.
+    /// The limits of each process. A request that passes one gets an error that names it.
     #[serde(default)]
     limits: Limits,
-    /// What follows SIGTERM.
+    /// How the bridge stops after SIGTERM.
     #[serde(default)]
     shutdown: Shutdown,
-    /// Serves the API over HTTPS.
+    /// With this table, the API is served over HTTPS. The `health` command then needs `admin_listen`.
     tls: Option<TlsTable>,
-    /// Turns on the page at /inspect. It needs a key wherever clients do.
+    /// This table turns on the page at `/inspect`. The page needs a key of its own wherever clients need one.
     inspector: Option<InspectorTable>,
-    /// Who may call the bridge, by name.
+    /// A tenant is the owner of a client key. Tenants share no data.
     #[serde(default)]
     tenants: IndexMap<Spanned<String>, TenantTable>,
-    /// The vendors, by name.
+    /// A backend is a vendor's address and key.
     #[serde(default)]
     backends: IndexMap<Spanned<String>, BackendTable>,
-    /// The names that clients put in `model`.
+    /// A model is a name that clients put in the `model` field.
     #[serde(default)]
     pub(super) models: IndexMap<Spanned<String>, ModelTable>,
-    /// The MCP servers whose tools the bridge runs, by label.
+    /// Each table is an MCP server whose tools the bridge runs. Its name is the `server_label` in requests.
     #[serde(default)]
     pub(super) mcp_servers: IndexMap<Spanned<String>, McpServerTable>,
-    /// The vendors' knowledge bases, by name.
+    /// Each table is a knowledge base at a vendor. Clients call it `vs_NAME`.
     #[serde(default)]
     pub(super) vector_stores: IndexMap<Spanned<String>, VectorStoreTable>,
 }
@@ -87,7 +87,7 @@ pub(super) struct File {
 #[derive(Default, Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 struct StoreTable {
-    /// sqlite:PATH, memory:, or a URL of Redis, Redis Sentinel or Redis Cluster.
+    /// `sqlite:PATH`, `memory:`, or a URL of Redis. The default is a SQLite file in the state directory.
     url: Option<Spanned<String>>,
     /// How long responses are kept, counted from their history's last use.
     #[schemars(schema_with = "schema::time", default, extend("default" = "30d"))]
@@ -95,7 +95,7 @@ struct StoreTable {
     /// How long a conversation that a client has created or named is kept after its last use. Unset, until it is deleted.
     #[schemars(schema_with = "schema::time", default)]
     conversation_retention: Option<Retention>,
-    /// Past it, the least recently used responses are evicted. Unset, there is no limit, or 2GiB for memory:.
+    /// The size above which the least recently used responses are evicted. By default only `memory:` has one, of 2GiB.
     #[schemars(schema_with = "schema::size", default)]
     max_size: Option<Spanned<ByteSize>>,
     /// Set it to false to accept a Redis that can lose acknowledged turns.
@@ -117,14 +117,14 @@ pub(super) struct ModelTable {
     backend: Spanned<String>,
     /// The chatbot id, agent id or model name at the vendor. Leave it out where the backend is a single agent.
     target: Option<Spanned<String>>,
-    /// They go before the application's own.
+    /// Instructions for the model. They go before the application's own.
     #[serde(default)]
     instructions: String,
-    /// Tools that belong to the model.
+    /// Tools that are offered on every turn, and that the client runs. `config/client-tools.toml` has an example.
     #[serde(default)]
     #[schemars(with = "Vec<schema::Tool>")]
     client_tools: Vec<Spanned<Map<String, Value>>>,
-    /// A Rebyte manifest with tools and instructions.
+    /// A Rebyte manifest, whose tools and instructions the model gets.
     agent_file: Option<Spanned<String>>,
     /// The models that answer while this vendor is unavailable.
     #[serde(default)]
@@ -145,17 +145,17 @@ pub(super) struct ModelTable {
     /// Whether a request that continues by id inherits its tools.
     #[schemars(extend("default" = true))]
     remember_tools: Option<bool>,
-    /// Since the last user message.
+    /// How many rounds of tool calls may follow one message of the user.
     #[schemars(extend("default" = 100))]
     max_tool_rounds: Option<NonZeroU32>,
-    /// Of one message to a vendor that keeps the history.
+    /// The length of the longest message to a vendor that keeps the history.
     #[schemars(extend("default" = 400000))]
     max_message_chars: Option<NonZeroUsize>,
-    /// Of the headings and corrections that the bridge writes for the model: English or Traditional Chinese.
+    /// The language of the headings and corrections that the bridge writes for the model: `en` or `zh-TW`.
     #[serde(default)]
     #[schemars(with = "String", extend("examples" = ["en", "zh-TW"]), extend("default" = "en"))]
     language: Language,
-    /// Where the vendor counts no tokens: an estimate, or null.
+    /// Whether `usage` is estimated where the vendor counts no tokens, or is null there.
     #[serde(default)]
     #[schemars(extend("default" = "estimated"))]
     usage: UsageMode,

@@ -12,7 +12,7 @@ use crate::tools::ToolList;
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Limits {
-    /// Of one request, as sent and as decoded.
+    /// The size of one request, both as it is sent and after it is decompressed.
     #[serde(deserialize_with = "values::size")]
     #[schemars(schema_with = "schema::size", extend("default" = "32MiB"))]
     pub(crate) body_size: usize,
@@ -20,11 +20,11 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "values::size")]
     #[schemars(schema_with = "schema::size", extend("default" = "256MiB"))]
     pub(crate) all_bodies_size: usize,
-    /// Of a vendor's reply, or one event of it.
+    /// The size of a vendor's reply, or of one event in its stream.
     #[serde(deserialize_with = "values::size")]
     #[schemars(schema_with = "schema::size", extend("default" = "16MiB"))]
     pub(crate) vendor_event_size: usize,
-    /// Levels of JSON in a request.
+    /// How many levels of JSON a request may have.
     #[serde(deserialize_with = "values::count::<_, 1024>")]
     #[schemars(range(min = 1, max = 1024))]
     pub(crate) nesting: usize,
@@ -32,19 +32,19 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "values::count::<_, 100_000_000>")]
     #[schemars(range(min = 1, max = 100_000_000))]
     pub(crate) values: usize,
-    /// Input items in a request.
+    /// How many input items a request may have.
     #[serde(deserialize_with = "values::count::<_, MAX_ELEMENTS>")]
     #[schemars(range(min = 1, max = MAX_ELEMENTS))]
     pub(crate) items: usize,
-    /// Tools in a turn.
+    /// How many tools a turn may have.
     #[serde(deserialize_with = "values::count::<_, { ToolList::MAX_TOOLS }>")]
     #[schemars(range(min = 1, max = ToolList::MAX_TOOLS))]
     pub(crate) tools: usize,
-    /// Open client connections.
+    /// How many client connections may be open.
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub(crate) connections: usize,
-    /// Running turns.
+    /// How many turns may run at once.
     #[serde(deserialize_with = "values::count::<_, 1_000_000>")]
     #[schemars(range(min = 1, max = 1_000_000))]
     pub(crate) turns: usize,
@@ -52,7 +52,7 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "values::count::<_, 1000>")]
     #[schemars(range(min = 1, max = 1000))]
     pub(crate) tool_rounds: usize,
-    /// The text of one result of a tool that the bridge runs.
+    /// The size of the text in one result of a tool that the bridge runs.
     #[serde(deserialize_with = "values::size")]
     #[schemars(schema_with = "schema::size", extend("default" = "256KiB"))]
     pub(crate) tool_result_size: usize,
@@ -60,11 +60,11 @@ pub(crate) struct Limits {
     #[serde(deserialize_with = "values::wait")]
     #[schemars(schema_with = "schema::time", extend("default" = "120s"))]
     pub(crate) header_wait: Duration,
-    /// For a request's body.
+    /// How long a request's body may take to arrive.
     #[serde(deserialize_with = "values::wait")]
     #[schemars(schema_with = "schema::time", extend("default" = "60s"))]
     pub(crate) body_wait: Duration,
-    /// For a client that has stopped reading.
+    /// How long the bridge waits for a client that has stopped reading.
     #[serde(deserialize_with = "values::wait")]
     #[schemars(schema_with = "schema::time", extend("default" = "60s"))]
     pub(crate) reader_wait: Duration,
@@ -95,11 +95,11 @@ impl Default for Limits {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Shutdown {
-    /// How long serving goes on after readiness fails.
+    /// How long the bridge goes on taking requests after `/readyz` has begun to fail.
     #[serde(deserialize_with = "values::pause")]
     #[schemars(schema_with = "schema::time", extend("default" = "0s"))]
     pub(crate) delay: Duration,
-    /// How long running turns then have.
+    /// How long running turns then have to finish.
     #[serde(deserialize_with = "values::pause")]
     #[schemars(schema_with = "schema::time", extend("default" = "25s"))]
     pub(crate) drain: Duration,

@@ -245,11 +245,11 @@ impl StoreLocation {
 #[derive(Clone, Copy, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub(crate) struct Pacing {
-    /// How long a stream's status is held back, so that a quick failure can have its own.
+    /// How long a stream's status and headers are held back, so that a quick failure can have its own status.
     #[serde(deserialize_with = "values::wait")]
     #[schemars(schema_with = "schema::time", extend("default" = "3s"))]
     pub(crate) hold: Duration,
-    /// The longest silence that a streaming client hears.
+    /// How long a stream may be silent before the bridge sends a heartbeat.
     #[serde(deserialize_with = "values::wait")]
     #[schemars(schema_with = "schema::time", extend("default" = "10s"))]
     pub(crate) heartbeat: Duration,

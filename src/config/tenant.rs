@@ -50,9 +50,9 @@ impl TenantSettings {
 #[serde(deny_unknown_fields)]
 #[schemars(extend("anyOf" = [{"required": ["api_key_env"]}, {"required": ["api_key_file"]}]))]
 pub(super) struct TenantTable {
-    /// The environment variables that hold its keys.
+    /// The environment variable that holds its key, or a list of them.
     api_key_env: Option<Spanned<OneOrMany>>,
-    /// The files that hold its keys.
+    /// The file that holds its key, or a list of them.
     api_key_file: Option<Spanned<OneOrMany>>,
     /// The models that it may use. The default is all.
     models: Option<Vec<Spanned<String>>>,
@@ -62,11 +62,11 @@ pub(super) struct TenantTable {
     mcp_hosts: Option<Vec<Spanned<String>>>,
     /// The only vector stores that it may name or retrieve from. Unset, it may name those of its `models`, or all.
     vector_stores: Option<Vec<Spanned<String>>>,
-    /// For each replica.
+    /// How many turns it may start in a minute on each replica, even all at once. The default is no limit.
     turns_per_minute: Option<NonZeroU32>,
-    /// For each replica.
+    /// How many turns it may have running on each replica. The default is no limit.
     concurrent_turns: Option<NonZeroUsize>,
-    /// Its share of the store.
+    /// Its share of the store. The default is an equal part of what other tenants leave of `store.max_size`.
     #[schemars(schema_with = "schema::size", default)]
     max_size: Option<Spanned<ByteSize>>,
 }

@@ -14,9 +14,9 @@ use super::spanned::Spanned;
 #[derive(Deserialize, JsonSchema)]
 #[serde(deny_unknown_fields)]
 pub(super) struct TlsTable {
-    /// The PEM certificate chain.
+    /// The file with the certificate chain, in PEM.
     cert_file: Spanned<String>,
-    /// The PEM private key.
+    /// The file with the private key, in PEM.
     key_file: Spanned<String>,
 }
 
