@@ -8,7 +8,7 @@ pub(crate) struct RequestOptions(pub(crate) Vec<RequestOption>);
 
 #[derive(Clone)]
 pub(crate) struct RequestOption {
-    /// The engine's name for it. `docs/options.md` lists them.
+    /// The engine's name for it. `docs/reference/fields.md` lists them.
     pub(crate) name: String,
     pub(crate) value: Box<RawValue>,
     pub(crate) kind: OptionKind,

@@ -178,10 +178,10 @@ mod tests {
 
     #[test]
     fn the_docs_show_these_tables() {
-        let profiles = KINDS.iter().map(|kind| kind.profile);
+        let profiles = KINDS.iter().map(|kind| kind.profile).filter(|profile| !profile.option_rules.is_empty());
         let sections = profiles.map(|profile| format!("\n## `{}`\n\n{}", profile.kind, table(profile.option_rules)));
         let tables = format!("## Every kind\n\n{}{}", table(COMMON), sections.collect::<String>());
-        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/options.md");
+        let path = concat!(env!("CARGO_MANIFEST_DIR"), "/docs/reference/fields.md");
         let page = std::fs::read_to_string(path).unwrap();
         let current = page.split("## Every kind").next().unwrap().to_owned() + &tables;
         if std::env::var_os("UPDATE_DOCS").is_some() {

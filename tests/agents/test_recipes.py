@@ -12,9 +12,9 @@ from program import BINARY, free_port, serving
 
 @pytest.mark.on([Spec("pydantic-ai", "ag-ui", "agent.py")])
 def test_the_example_prints_what_its_page_shows(spec, variables, tmp_path):
-    install, start_agent, start_bridge, ask = map(shlex.split, shown_commands("docs/ag-ui.md"))
+    install, start_agent, start_bridge, ask = map(shlex.split, shown_commands("docs/vendors/ag-ui.md"))
     assert install[-1] in (ROOT / "tests/agents/requirements/pydantic-ai.txt").read_text()
-    assert blocks("docs/ag-ui.md", "toml") == [(ROOT / start_bridge[-1]).read_text()]
+    assert blocks("docs/vendors/ag-ui.md", "toml") == [(ROOT / start_bridge[-1]).read_text()]
 
     def copy(name, shown, actual):
         path = tmp_path / (ROOT / name).name
@@ -29,15 +29,15 @@ def test_the_example_prints_what_its_page_shows(spec, variables, tmp_path):
             printed = subprocess.check_output(command, env=variables, text=True, timeout=120)
     finally:
         agent.stop()
-    assert printed == blocks("docs/ag-ui.md", "text")[0]
+    assert printed == blocks("docs/vendors/ag-ui.md", "text")[0]
 
 
 @pytest.mark.on(A2A)
 def test_the_a2a_recipe_checks_and_serves_the_agent(spec, server, model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    [configuration] = blocks("docs/a2a.md", "toml")
+    [configuration] = blocks("docs/vendors/a2a.md", "toml")
     (tmp_path / "a2a.toml").write_text(configuration.replace("http://127.0.0.1:9000", server.url(spec)))
-    check, serve = map(shlex.split, shown_commands("docs/a2a.md"))
+    check, serve = map(shlex.split, shown_commands("docs/vendors/a2a.md"))
     printed = subprocess.check_output([BINARY, *check[1:]], env={"HOME": str(tmp_path)}, text=True, timeout=120)
     version = "0.3" if spec.maker == "strands" or spec.path == "/old" else "1.0"
     assert f"support: the agent speaks A2A {version}" in printed

@@ -1,4 +1,4 @@
-//! Modules depend on each other one way, in the order of the table in `docs/architecture.md`.
+//! Modules depend on each other one way, in the order of the table in `docs/contributing/architecture.md`.
 
 use std::path::{Path, PathBuf};
 
@@ -28,7 +28,7 @@ fn assert_never_mentions<S: AsRef<str> + std::fmt::Debug>(module: &str, words: &
 
 #[test]
 fn no_module_uses_one_above_it() {
-    let page = std::fs::read_to_string(root().join("docs/architecture.md")).unwrap();
+    let page = std::fs::read_to_string(root().join("docs/contributing/architecture.md")).unwrap();
     let rows = page.lines().skip_while(|line| !line.starts_with("| Module")).take_while(|line| !line.is_empty());
     let layers: Vec<&str> = rows.flat_map(|row| row.split('|').nth(1).unwrap().split('`').skip(1).step_by(2)).collect();
     for path in entries(&root().join("src")) {

@@ -35,6 +35,7 @@ mod prompted_tools;
 mod properties;
 mod reload;
 mod rig;
+mod settings_page;
 mod storage;
 mod threads;
 mod tool_forms;

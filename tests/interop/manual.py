@@ -5,8 +5,9 @@ from pathlib import Path
 
 ROOT = Path(__file__).parents[2]
 PAGES = {
-    str(path.relative_to(ROOT)): path.read_text() for path in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    str(path.relative_to(ROOT)): path.read_text() for path in sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/**/*.md")])
 }
+USER_PAGES = [page for page in PAGES if re.match(r"README|docs/(?!contributing/)", page)]
 FENCE = re.compile(r"^ *```(\w*)\n(.*?)^ *```$", re.MULTILINE | re.DOTALL)
 SHELLS = ["sh", "bash", "shell", "console"]
 
@@ -37,15 +38,16 @@ def anchors(text):
     return [f"{name}-{names[:at].count(name)}" if name in names[:at] else name for at, name in enumerate(names)]
 
 
+def with_vendors(configuration, maiagent_url, chatbot, others):
+    """A file that a page shows, with a test's own MaiAgent and its other replacements."""
+    replacements = {"https://api.maiagent.ai": maiagent_url, "0b6f3c1e-0000-4000-8000-000000000001": chatbot} | others
+    for shown, actual in replacements.items():
+        assert configuration.count(shown) == 1, shown
+        configuration = configuration.replace(shown, actual)
+    return configuration
+
+
 def chat_configuration(maiagent_url, chatbot, small_url):
     """The file that the page on chat applications shows, with its vendors replaced."""
-    [text] = blocks("docs/chat-applications.md", "toml")
-    replacements = {
-        "https://api.maiagent.ai": maiagent_url,
-        "0b6f3c1e-0000-4000-8000-000000000001": chatbot,
-        "http://127.0.0.1:8000": small_url,
-    }
-    for shown, actual in replacements.items():
-        assert text.count(shown) == 1, shown
-        text = text.replace(shown, actual)
-    return text
+    [configuration] = blocks("docs/chat-applications.md", "toml")
+    return with_vendors(configuration, maiagent_url, chatbot, {"http://127.0.0.1:8000": small_url})

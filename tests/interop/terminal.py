@@ -35,7 +35,7 @@ class Terminal:
         """Asks the server one question, presses Ctrl-C, and returns the answer."""
         with self.start(f"exec {command}") as process:
             try:
-                body = json.dumps({"model": "demo", "input": "Hello"}).encode()
+                body = json.dumps({"model": "support", "input": "Hello"}).encode()
                 with urlopen(Request(f"http://{announced(process.stdout)}/v1/responses", body), timeout=30) as reply:
                     answer = json.load(reply)["output"][0]["content"][0]["text"]
                 process.send_signal(signal.SIGINT)

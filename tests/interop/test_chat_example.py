@@ -1,4 +1,4 @@
-"""The worked example in docs/chat-applications.md, with only its addresses changed."""
+"""The chat in examples/python, served by the file in docs/chat-applications.md. Only the addresses are changed."""
 
 import re
 import subprocess
@@ -6,11 +6,11 @@ import sys
 
 import pytest
 from chat_vendor import ChatVendor
-from manual import blocks, chat_configuration
+from manual import ROOT, chat_configuration
 from program import serving
 from vendor import CHATBOT, KEY
 
-[PROGRAM] = blocks("docs/chat-applications.md", "python")
+PROGRAM = (ROOT / "examples/python/chat.py").read_text()
 QUESTIONS = [f"Is model {number} in stock?" for number in range(10)]
 TOLERANT = 'history = "tolerant"'
 REPLIES = [f"We have {number} of them.\n" for number in range(10)]

@@ -45,7 +45,7 @@ def test_a_tool_loop_and_a_follow_up_stay_in_one_conversation_until_a_compaction
 
 
 def test_the_commands_in_the_manual_get_an_answer(vendor, bridge, run, claude_path):
-    [commands] = blocks("docs/messages-api.md", "sh")
+    [commands] = blocks("docs/clients.md", "sh")
     commands = commands.replace("http://127.0.0.1:8080", bridge.removesuffix("/v1"))
     vendor.script.append(["Hello."])
     unset = {"ANTHROPIC_BASE_URL": None, "ANTHROPIC_API_KEY": None}

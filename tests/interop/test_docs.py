@@ -2,40 +2,37 @@
 
 import json
 import re
+import subprocess
 import sys
 from importlib.metadata import version
 from pathlib import Path
 
 import pytest
 from chat_vendor import ANSWER, ChatVendor
-from manual import FENCE, PAGES, ROOT, SHELLS, anchors, blocks, commands, relative_links, shown_commands
+from manual import FENCE, PAGES, ROOT, SHELLS, USER_PAGES, anchors, blocks, commands, relative_links, shown_commands
 from program import serving
-from story import RESULT
 from terminal import Terminal
 
-PAGE, README = PAGES["docs/clients.md"], PAGES["README.md"]
 ADDRESS = "http://127.0.0.1:8080"
-SECTIONS = {section.partition("\n")[0]: FENCE.findall(section) for section in PAGE.split("\n## ")[1:]}
-LIBRARY_SNIPPETS = [
-    pytest.param(snippet, id=title) for title, snippets in SECTIONS.items() if title != "Codex" for snippet in snippets
+CLIENT_SNIPPETS = [
+    pytest.param(language, code, id=section.partition("\n")[0].strip("# "))
+    for page in ["README.md", "docs/clients.md"]
+    for section in PAGES[page].split("\n## ")
+    for language, code in FENCE.findall(section)
+    if language in ["python", "js"]
 ]
-LIBRARY_SNIPPETS += [
-    pytest.param(("python", code), id="Anthropic") for code in blocks("docs/messages-api.md", "python")
-]
+[CODEX_SETTINGS] = blocks("docs/clients.md", "toml")
 # For a page that shows only a part of a file.
 SOME_MODEL = """
 [backends.some]
 kind = "chat"
 base_url = "http://127.0.0.1:8000/v1"
-[models.some]
+[models.support]
 backend = "some"
 target = "some"
 """
 CONFIGURATIONS = [
-    pytest.param(block, id=page)
-    for page, text in PAGES.items()
-    for kind, block in FENCE.findall(text)
-    if kind == "toml" and (kind, block) not in SECTIONS["Codex"]
+    pytest.param(block, id=page) for page in USER_PAGES for block in blocks(page, "toml") if block != CODEX_SETTINGS
 ]
 
 
@@ -89,25 +86,22 @@ def run_snippet(run, save):
     return run_snippet
 
 
-@pytest.mark.parametrize("snippet", LIBRARY_SNIPPETS)
-def test_a_library_snippet_finishes_its_tool_loop(run_snippet, snippet):
-    assert f"Here is what I found: {RESULT}" in run_snippet(*snippet)
+@pytest.mark.parametrize(("language", "snippet"), CLIENT_SNIPPETS)
+def test_a_client_snippet_prints_the_demos_answer(run_snippet, language, snippet):
+    assert "scripted" in run_snippet(language, snippet)
+
+
+def test_the_tool_loop_prints_what_its_page_shows(run_snippet):
+    [snippet] = blocks("docs/tools.md", "python")
+    assert [run_snippet("python", snippet)] == blocks("docs/tools.md", "text")
 
 
 def test_the_codex_snippet_gets_an_answer_over_a_socket(run, save, tap):
-    [(_, snippet)] = SECTIONS["Codex"]
-    save(snippet, ".codex/config.toml")
+    save(CODEX_SETTINGS, ".codex/config.toml")
     quiet = ["analytics.enabled", "check_for_update_on_startup", "features.plugins", "features.apps"]
     flags = [f"--config={setting}=false" for setting in quiet]
     assert "scripted" in run("codex", "exec", "--skip-git-repo-check", *flags, "Hello", BRIDGE_API_KEY="unused")
     assert tap.turn("Hello")[1].status == 101
-
-
-@pytest.mark.parametrize(
-    "snippet", [code for kind, code in FENCE.findall(README) if kind == "python"], ids=lambda _: "python"
-)
-def test_the_readme_snippet_prints_an_answer(run_snippet, snippet):
-    assert "scripted" in run_snippet("python", snippet)
 
 
 def test_the_page_names_the_pinned_versions():
@@ -117,13 +111,13 @@ def test_the_page_names_the_pinned_versions():
     pins += map(version, ["litellm", "llama-index-core", "llama-index-llms-openai-like"])
     pins += [node["@anthropic-ai/sdk"], node["@anthropic-ai/claude-code"]]
     pins += map(version, ["anthropic", "langchain-anthropic"])
-    assert [pin for pin in pins if pin not in PAGE] == []
+    assert [pin for pin in pins if pin not in PAGES["docs/contributing/testing.md"]] == []
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if shown_commands(page)])
+@pytest.mark.parametrize("page", [page for page in USER_PAGES if shown_commands(page)])
 def test_the_commands_of_a_page_work_in_order(page, terminal, configure):
     for kind, block in FENCE.findall(PAGES[page]):
-        if kind == "toml":
+        if kind == "toml" and block != CODEX_SETTINGS:
             configure(block)
         for command in commands(block) if kind in SHELLS else []:
             follow(terminal, configure, command)
@@ -146,7 +140,7 @@ def follow(terminal, configure, command):
         case ["redis-server", *_]:
             assert "Redis has no replica" in terminal.check_on_redis(command)
         case ["responses-bridge", "serve", "--config", "shop.toml" | "clinic.toml" as name, *_]:
-            configure(f'default_model = "some"{SOME_MODEL}')
+            configure(SOME_MODEL)
             (terminal.directory / "bridge.toml").rename(terminal.directory / name)
             assert terminal.serve(command) == ANSWER
         case ["responses-bridge", "serve", *flags]:
@@ -184,3 +178,9 @@ def test_every_relative_link_resolves(page):
         return is_ours and (not anchor or anchor in anchors(target.read_text()))
 
     assert [link for link in relative_links(PAGES[page]) if not resolves(link)] == []
+
+
+def test_every_page_that_the_code_names_exists():
+    search = ["git", "grep", "--only-matching", "-h", "-E", r"docs/[a-z0-9/-]+\.md"]
+    named = subprocess.check_output(search, cwd=ROOT, text=True).split()
+    assert set(named) - set(PAGES) == set()

@@ -1,4 +1,4 @@
-"""The image of the real Dockerfile, started as the README starts it."""
+"""The image of the real Dockerfile, started as the manual starts it."""
 
 import json
 import os
@@ -21,7 +21,7 @@ from vendor import CHATBOT, KEY, call
 
 DOCKERFILE, IMAGE = ROOT / "Dockerfile", "localhost/responses-bridge"
 ROOTS = "/etc/ssl/certs/ca-certificates.crt"
-[DOCKER_RUN] = [command for command in shown_commands("README.md") if command.startswith("docker run")]
+[DOCKER_RUN] = [command for command in shown_commands("docs/deploy.md") if command.startswith("docker run")]
 
 
 @pytest.fixture(scope="module")
@@ -48,7 +48,7 @@ def names():
 
 @pytest.fixture
 def variables(vendor):
-    """Those of the README's command, on a free port and with the vendor's URL."""
+    """Those of the manual's command, on a free port and with the vendor's URL."""
     exported = {"MAIAGENT_API_KEY": KEY, "MAIAGENT_CHATBOT_ID": CHATBOT}
     variables = {name: value or exported[name] for name, value in re.findall(r"-e (\w+)=?(\S*)", DOCKER_RUN)}
     with socket.create_server(("127.0.0.1", 0)) as probe:

@@ -271,25 +271,27 @@ async fn azures_deployment_routes_and_anthropics_list_pass_a_live_check() {
     }
 }
 
-/// `check` without `--live` and `explain` send nothing, so the recipes keep their real hosts.
+/// `check` without `--live` and `explain` send nothing, so the URLs keep their real hosts.
 #[tokio::test]
-async fn each_recipe_in_the_manual_loads_and_picks_its_dialect() {
-    let page = include_str!("../../../docs/dialects.md");
-    let recipes: Vec<&str> = page.split("```toml\n").skip(1).map(|rest| rest.split_once("```").unwrap().0).collect();
+async fn each_url_in_the_manual_picks_its_dialect() {
+    let page = include_str!("../../../docs/vendors/openai-compatible.md");
     let home = tempfile::tempdir().unwrap();
     std::fs::write(home.path().join("request.json"), r#"{"model": "support", "input": "x"}"#).unwrap();
     for dialect in DIALECTS {
-        let recipe = recipes.iter().find(|recipe| recipe.starts_with(&format!("[backends.{dialect}]"))).unwrap();
-        std::fs::write(home.path().join("bridge.toml"), recipe).unwrap();
-        let backend = toml::from_str::<Value>(recipe).unwrap()["backends"][dialect].take();
+        let (_, row) = page.split_once(&format!("| `{dialect}` | `")).unwrap();
+        let (base_url, _) = row.split_once('`').unwrap();
+        let named = if dialect == "vllm" { "dialect = 'vllm'" } else { "" };
+        let file = format!(
+            "[backends.own]\nkind = 'chat'\nbase_url = '{base_url}'\n{named}\n\
+             [models.support]\nbackend = 'own'\ntarget = 'some'"
+        );
+        std::fs::write(home.path().join("bridge.toml"), file).unwrap();
         let bridge = async |arguments: &[&str]| {
-            let key = backend["api_key_env"].as_str().map(|variable| (variable, "key"));
-            run(command(home.path()).args(arguments).env("BRIDGE_CONFIG", "bridge.toml").envs(key)).await.1
+            run(command(home.path()).args(arguments).env("BRIDGE_CONFIG", "bridge.toml")).await.1
         };
-        assert_has(&bridge(&["check"]).await, &format!("backends.{dialect}: the dialect is {dialect}"));
+        assert_has(&bridge(&["check"]).await, &format!("backends.own: the dialect is {dialect}"));
 
         let explained: Value = serde_json::from_str(&bridge(&["explain", "request.json"]).await).unwrap();
-        let url = explained["request"]["url"].as_str().unwrap();
-        assert_eq!(url.replace("/chat/completions", "").replace("/responses", ""), backend["base_url"]);
+        assert_eq!(explained["request"]["url"], format!("{base_url}/chat/completions"));
     }
 }
