@@ -38,7 +38,7 @@ fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static, Result<Htt
         let segments = path_segments(&uri);
         let (caller, path) = with_deployment(caller, &segments);
         match path {
-            ["chat", "completions", rest @ ..] => chat::route(&caller, rest, request).await,
+            ["chat", "completions", rest @ ..] => chat::route(&caller, rest, request, parse_on_chat_route).await,
             ["responses", rest @ ..] => responses::route(&caller, rest, request).await,
             ["messages", rest @ ..] => messages::route(&caller, rest, request).await,
             ["conversations", rest @ ..] => Box::pin(responses::route_conversations(&caller, rest, request)).await,
@@ -56,6 +56,14 @@ fn handle(caller: Caller, request: HttpRequest) -> BoxFuture<'static, Result<Htt
 fn with_deployment<'a>(caller: Caller, path: &'a [&'a str]) -> (Caller, &'a [&'a str]) {
     let ["deployments", model, rest @ ..] = path else { return (caller, path) };
     (caller.with_deployment(percent_decode_str(model).decode_utf8_lossy().into_owned()), rest)
+}
+
+/// Cursor sends a Responses body to the chat route, and reads the answer in chat's form.
+fn parse_on_chat_route(body: &JsonBody<'_>, limits: &Limits) -> Result<chat::Parsed, Error> {
+    if chat::is_responses_body(&body.fields()?) {
+        return chat::for_chat_answer(responses::parse(body, limits)?, body);
+    }
+    chat::parse(body, limits)
 }
 
 /// Parses the body of a turn in any of the APIs, for `explain`.

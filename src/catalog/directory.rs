@@ -22,6 +22,7 @@ pub(super) struct Directory {
 pub(crate) struct ListedModel {
     pub(crate) name: String,
     pub(crate) vendor_kind: &'static str,
+    pub(crate) context_length: Option<u64>,
 }
 
 struct Snapshot {
@@ -50,7 +51,7 @@ impl Directory {
             (Err(error), None) => return Err(error),
         };
         let vendor_kind = self.backend.profile().kind;
-        Ok(names.into_iter().map(|name| ListedModel { name, vendor_kind }).collect())
+        Ok(names.into_iter().map(|name| ListedModel { name, vendor_kind, context_length: None }).collect())
     }
 
     /// Returns the id of the target with this name. A name that is not known has the list read again.

@@ -1,5 +1,6 @@
 //! What a configuration offers: models with their backends, vector stores and MCP servers.
 
+mod context_lengths;
 mod directory;
 mod health;
 mod mcp_server;
@@ -9,6 +10,7 @@ mod permissions;
 mod survey;
 mod vector_stores;
 
+pub(crate) use self::directory::ListedModel;
 pub(crate) use self::health::{Failure, Permit};
 pub(crate) use self::mcp_server::Server;
 pub(crate) use self::mcp_servers::McpServers;

@@ -3,10 +3,12 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use futures_util::future::join_all;
 use indexmap::IndexMap;
 use serde_json::{Map, Value};
 use tokio::time::Instant;
 
+use super::context_lengths::ContextLengths;
 use super::directory::{Directory, ListedModel, no_such_model};
 use super::health::{Failure, Health, Permit};
 use super::permissions::Permissions;
@@ -40,6 +42,7 @@ pub(crate) struct Vendor {
     pub(crate) backend: Arc<dyn Backend>,
     pub(crate) health: Arc<Health>,
     cool_down: Duration,
+    context_lengths: ContextLengths,
 }
 
 pub(crate) struct Model {
@@ -130,9 +133,21 @@ impl Catalog {
         if let Some(any) = &self.any_target {
             return any.directory.list().await;
         }
-        let listed =
-            |model: &Model| ListedModel { name: model.name.clone(), vendor_kind: model.backend().profile().kind };
-        Ok(self.models_of(tenant).map(listed).collect())
+        Ok(join_all(self.models_of(tenant).map(|model| self.listed(model))).await)
+    }
+
+    /// Describes a model as a client's picker shows it.
+    pub(crate) async fn listed(&self, model: &Model) -> ListedModel {
+        let vendor = &model.vendor;
+        let context_length = match model.settings.context_length {
+            Some(of_operator) => Some(of_operator),
+            None => {
+                let at_vendor = self.models().filter(|other| other.vendor.name == vendor.name);
+                let targets: Vec<&Target> = at_vendor.map(|other| &other.target).collect();
+                vendor.context_lengths.get(model.backend(), &targets, &model.target).await
+            }
+        };
+        ListedModel { name: model.name_in_replies.clone(), vendor_kind: model.backend().profile().kind, context_length }
     }
 
     /// Whether a name that is served reaches a file's `default_model` only because no model has it.
@@ -171,6 +186,10 @@ impl Catalog {
 
     pub(crate) fn allows_all_models(&self, tenant: &Tenant) -> bool {
         self.permissions.allows_all_models(tenant)
+    }
+
+    pub(crate) fn is_shared_by_tenants(&self, model: &Model) -> bool {
+        self.permissions.count_tenants_of(&model.name) > 1
     }
 
     fn allows(&self, tenant: &Tenant, model: &Model) -> bool {
@@ -216,6 +235,7 @@ impl Vendor {
             backend: (settings.kind.build)(settings)?,
             health: Health::new(name, "", settings.cool_down),
             cool_down: settings.cool_down,
+            context_lengths: ContextLengths::default(),
         })
     }
 }

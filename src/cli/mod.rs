@@ -5,10 +5,11 @@ mod check_store;
 mod demo;
 mod explain;
 mod health;
+mod init;
 mod serve;
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use clap::{Args, CommandFactory, Parser, Subcommand};
@@ -16,7 +17,7 @@ use tokio::runtime::{Builder, Runtime};
 
 use crate::config::{Config, Flags, Inputs, Keys};
 
-/// Gives agent platforms, MaiAgent first, OpenAI's Responses and Chat Completions APIs.
+/// Gives agent platforms, MaiAgent first, the APIs of OpenAI and Anthropic.
 #[derive(Parser)]
 #[command(version, after_help = WITHOUT_A_FILE)]
 struct Cli {
@@ -37,6 +38,9 @@ With or without one:
   BRIDGE_STATE_DIR      The directory of the default store, bridge.db
   BRIDGE_STORE_DURABLE  false accepts a Redis that can lose completed turns";
 
+/// The file that `init` writes. It is read only if it is named.
+const USUAL_FILE: &str = "bridge.toml";
+
 #[derive(Subcommand)]
 enum Command {
     /// Run a tool loop against a scripted MaiAgent, show each hop, and keep serving. Needs no account
@@ -47,6 +51,15 @@ enum Command {
         /// Address to serve on [default: 127.0.0.1:8080, or a free port with --once]
         #[arg(long, value_name = "ADDR", env = "BRIDGE_LISTEN")]
         listen: Option<String>,
+    },
+    /// Write a configuration file for the assistants of your MaiAgent account
+    #[command(
+        after_help = "Reads MAIAGENT_API_KEY, and MAIAGENT_BASE_URL for a private deployment. The key is not written."
+    )]
+    Init {
+        /// The file to write. It must not exist [default: bridge.toml]
+        #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, env = "BRIDGE_CONFIG")]
+        config: Option<String>,
     },
     /// Run the proxy
     #[command(after_help = WITHOUT_A_FILE)]
@@ -75,7 +88,7 @@ enum Command {
         /// Whose stored history the request's ids refer to
         #[arg(long, value_name = "NAME", default_value = crate::model::Tenant::DEFAULT)]
         tenant: String,
-        /// A body for POST /v1/responses or /v1/chat/completions, or - for standard input
+        /// A body for POST /v1/responses, /v1/chat/completions or /v1/messages, or - for standard input
         #[arg(value_name = "REQUEST.json")]
         request: PathBuf,
     },
@@ -108,6 +121,12 @@ impl Setup {
             store: given(&self.store),
             inspect: false,
         }
+    }
+
+    /// Returns a warning for whoever has run `init`, and then left out `--config`.
+    fn unread_file(&self) -> Option<String> {
+        let is_unread = given(&self.config).is_none() && Path::new(USUAL_FILE).exists();
+        is_unread.then(|| format!("{USUAL_FILE} is not read; to use it, pass --config {USUAL_FILE}"))
     }
 
     fn load(&self, keys: Keys) -> Result<Config, String> {
@@ -148,8 +167,12 @@ fn runtime(builder: &mut Builder) -> Result<Runtime, String> {
 async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
-        Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
+        Command::Init { config } => init::run(given(&config).as_deref().unwrap_or(USUAL_FILE).as_ref()).await,
+        Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }, setup.unread_file()).await,
         Command::Check { setup, live, probe } => {
+            if let Some(warning) = setup.unread_file() {
+                print(warning);
+            }
             let config = setup.load(Keys::Read)?;
             let findings = if live { check_store::findings(&config).await } else { Vec::new() };
             let models = check::run(config, live, probe).await;

@@ -9,8 +9,11 @@ use super::print;
 use crate::config::{self, Config, Flags};
 use crate::server::{Reloader, Server, Stops};
 
-pub(super) async fn run(flags: Flags) -> Result<(), String> {
+pub(super) async fn run(flags: Flags, warning: Option<String>) -> Result<(), String> {
     crate::observe::start_logging()?;
+    if let Some(warning) = warning {
+        tracing::warn!("{warning}");
+    }
     let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
     if config.workers == 1 {

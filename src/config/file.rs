@@ -1,6 +1,5 @@
 //! Parses the configuration file. An unknown key is an error.
 
-use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::Path;
 use std::time::Duration;
 
@@ -8,24 +7,18 @@ use bytesize::ByteSize;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
-use serde_json::{Map, Value};
-use toml::de::{DeTable, DeValue, ValueDeserializer};
+use toml::de::{DeTable, DeValue};
 
 use super::backend::BackendTable;
 use super::inspector::InspectorTable;
 use super::mcp::McpServerTable;
+use super::model_table::{ModelTable, add_defaults, take_vendor_tables};
 use super::source::{Source, defined};
 use super::spanned::Spanned;
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::vector_store::VectorStoreTable;
-use super::{
-    Config, DEFAULT_LISTEN, HostedToolsMode, Inputs, Keys, Limits, ModelSettings, Pacing, Shutdown, StoreSettings,
-    ToolsMode, UsageMode, agent_file, schema, tools, values,
-};
-use crate::history::HistoryMode;
-use crate::model::Language;
-use crate::vendors::KINDS;
+use super::{Config, DEFAULT_LISTEN, Inputs, Keys, Limits, Pacing, Shutdown, StoreSettings, schema, values};
 
 /// The configuration file. Relative paths count from it.
 #[derive(Deserialize, JsonSchema)]
@@ -72,7 +65,12 @@ pub(super) struct File {
     tenants: IndexMap<Spanned<String>, TenantTable>,
     /// A backend is a vendor's address and key.
     #[serde(default)]
-    backends: IndexMap<Spanned<String>, BackendTable>,
+    pub(super) backends: IndexMap<Spanned<String>, BackendTable>,
+    /// This table takes any setting of a model, which then holds for every model that does not set it. A vendor's own table,
+    /// such as `maiagent`, is completed key by key.
+    #[serde(default, rename = "defaults")]
+    #[schemars(with = "Option<ModelTable>")]
+    _defaults: Option<DefaultsTable>,
     /// A model is a name that clients put in the `model` field.
     #[serde(default)]
     pub(super) models: IndexMap<Spanned<String>, ModelTable>,
@@ -103,69 +101,16 @@ struct StoreTable {
     durable: Option<bool>,
 }
 
+/// Its settings are read as a part of each model's table.
+#[derive(Deserialize)]
+#[serde(expecting = "a [defaults] table")]
+struct DefaultsTable {}
+
 #[derive(Deserialize)]
 struct Workers(#[serde(deserialize_with = "values::count::<_, 256>")] usize);
 
 #[derive(Deserialize)]
 struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
-
-#[derive(Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-#[schemars(transform = schema::add_vendor_tables)]
-pub(super) struct ModelTable {
-    /// The name of a backend.
-    backend: Spanned<String>,
-    /// The chatbot id, agent id or model name at the vendor. Leave it out where the backend is a single agent.
-    target: Option<Spanned<String>>,
-    /// Instructions for the model. They go before the application's own.
-    #[serde(default)]
-    instructions: String,
-    /// Tools that are offered on every turn, and that the client runs. `config/client-tools.toml` has an example.
-    #[serde(default)]
-    #[schemars(with = "Vec<schema::Tool>")]
-    client_tools: Vec<Spanned<Map<String, Value>>>,
-    /// A Rebyte manifest, whose tools and instructions the model gets.
-    agent_file: Option<Spanned<String>>,
-    /// The models that answer while this vendor is unavailable.
-    #[serde(default)]
-    fallbacks: Vec<Spanned<String>>,
-    /// The MCP servers whose tools are offered on every turn.
-    #[serde(default)]
-    mcp_servers: Vec<Spanned<String>>,
-    /// The vector stores that are searched on every turn that names none.
-    #[serde(default)]
-    vector_stores: Vec<Spanned<String>>,
-    /// Whether a request's tools go to the vendor as its own, are described in the prompt, or are left out.
-    #[serde(default)]
-    #[schemars(extend("default" = "native"))]
-    tools: ToolsMode,
-    /// What becomes of a hosted tool that neither the bridge nor the vendor runs. Unset, a web search is dropped and
-    /// others are refused.
-    hosted_tools: Option<HostedToolsMode>,
-    /// Whether a request that continues by id inherits its tools.
-    #[schemars(extend("default" = true))]
-    remember_tools: Option<bool>,
-    /// How many rounds of tool calls may follow one message of the user.
-    #[schemars(extend("default" = 100))]
-    max_tool_rounds: Option<NonZeroU32>,
-    /// The length of the longest message to a vendor that keeps the history.
-    #[schemars(extend("default" = 400000))]
-    max_message_chars: Option<NonZeroUsize>,
-    /// The language of the headings and corrections that the bridge writes for the model: `en` or `zh-TW`.
-    #[serde(default)]
-    #[schemars(with = "String", extend("examples" = ["en", "zh-TW"]), extend("default" = "en"))]
-    language: Language,
-    /// Whether `usage` is estimated where the vendor counts no tokens, or is null there.
-    #[serde(default)]
-    #[schemars(extend("default" = "estimated"))]
-    usage: UsageMode,
-    /// How closely a replay must agree with a vendor conversation to continue it. Unset, a request that names its
-    /// chat may change its instructions, and drop context and tool results.
-    history: Option<HistoryMode>,
-    /// The tables that are named after a kind of vendor, with its own options.
-    #[serde(skip)]
-    vendor_tables: Map<String, Value>,
-}
 
 pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, String> {
     let text = &inputs.read(path)?;
@@ -225,8 +170,11 @@ impl File {
     fn parse(text: &str) -> Result<Self, toml::de::Error> {
         let mut document = DeTable::parse(text)?;
         let mut vendor_tables = IndexMap::new();
+        let defaults = document.get_ref().get("defaults").and_then(|defaults| defaults.get_ref().as_table());
+        let defaults = defaults.cloned().unwrap_or_default();
         if let Some(DeValue::Table(models)) = document.get_mut().get_mut("models").map(toml::Spanned::get_mut) {
             for (name, model) in models.iter_mut() {
+                add_defaults(name.get_ref(), model.get_mut(), &defaults);
                 vendor_tables.insert(name.get_ref().to_string(), take_vendor_tables(model.get_mut())?);
             }
         }
@@ -236,17 +184,6 @@ impl File {
         }
         Ok(file)
     }
-}
-
-fn take_vendor_tables(model: &mut DeValue<'_>) -> Result<Map<String, Value>, toml::de::Error> {
-    let mut tables = Map::new();
-    let DeValue::Table(settings) = model else { return Ok(tables) };
-    for kind in KINDS.iter().filter(|kind| kind.model_options.is_some()) {
-        if let Some(table) = settings.remove(kind.name()) {
-            tables.insert(kind.name().to_owned(), Value::Object(Map::deserialize(ValueDeserializer::from(table))?));
-        }
-    }
-    Ok(tables)
 }
 
 impl Source<'_> {
@@ -270,52 +207,5 @@ impl Source<'_> {
             }
             _ => Ok(size.as_ref().map(|size| size.get_ref().as_u64())),
         }
-    }
-
-    fn model(&self, name: &Spanned<String>, table: &ModelTable, file: &File) -> Result<ModelSettings, String> {
-        let backend = self.checked(&table.backend, |name| defined(name, "backends", &file.backends))?;
-        let kind = file.backends[backend.as_str()].kind;
-        let needs_target = |advice| self.mistake(name.span(), &format!("models.{name} needs a target; {advice}"));
-        let target = match &table.target {
-            Some(target) => self.checked(target, |target| kind.target(target))?,
-            None => kind.target("").map_err(needs_target)?,
-        };
-        let default = ModelSettings::new(&backend, &target, format!("models.{name}.target"));
-        let tool = |(index, tool): (usize, &Spanned<Map<String, Value>>)| {
-            tools::checked(tool.get_ref())
-                .map_err(|cause| self.mistake(tool.span(), &format!("models.{name}.client_tools[{index}].{cause}")))
-        };
-        let tools: Vec<Value> = table.client_tools.iter().enumerate().map(tool).collect::<Result<_, _>>()?;
-        let agent =
-            self.optional(&table.agent_file, |path| agent_file::read(&self.directory().join(path), self.inputs))?;
-        let mut agent = agent.unwrap_or_default();
-        agent.tools.retain(|tool| tools.iter().all(|own| own["name"] != tool["name"]));
-        let instructions =
-            [agent.instructions.as_str(), &table.instructions].into_iter().filter(|text| !text.is_empty());
-        let fallback = |other: &str| {
-            if other == name.get_ref() {
-                return Err("a model cannot be its own fallback".to_owned());
-            }
-            defined(other, "models", &file.models)
-        };
-        Ok(ModelSettings {
-            instructions: instructions.collect::<Vec<_>>().join("\n\n").replace("\r\n", "\n"),
-            client_tools: [agent.tools, tools].concat(),
-            ignored_keys: agent.ignored,
-            language: table.language,
-            usage: table.usage,
-            history: table.history,
-            mcp_servers: self.all_defined(&table.mcp_servers, "mcp_servers", &file.mcp_servers)?,
-            vector_stores: self.all_defined(&table.vector_stores, "vector_stores", &file.vector_stores)?,
-            tools: table.tools,
-            hosted_tools: table.hosted_tools,
-            fallbacks: table.fallbacks.iter().map(|other| self.checked(other, fallback)).collect::<Result<_, _>>()?,
-            remember_tools: table.remember_tools.unwrap_or(default.remember_tools),
-            max_tool_rounds: table.max_tool_rounds.map_or(default.max_tool_rounds, NonZeroU32::get),
-            max_message_chars: table.max_message_chars.map_or(default.max_message_chars, NonZeroUsize::get),
-            extensions: table.vendor_tables.clone(),
-            place: format!("{}: models.{name}", self.place(name.span())),
-            ..default
-        })
     }
 }

@@ -9,11 +9,14 @@ mod inputs;
 mod inspector;
 mod limits;
 mod mcp;
+mod model;
+mod model_table;
 mod redis;
 mod schema;
 mod secret;
 mod source;
 mod spanned;
+mod starter;
 mod strict;
 mod tenant;
 mod tls;
@@ -31,22 +34,22 @@ use indexmap::IndexMap;
 use schemars::JsonSchema;
 use secrecy::ExposeSecret;
 use serde::Deserialize;
-use serde_json::{Map, Value};
 
 pub(crate) use inputs::Inputs;
 pub(crate) use inspector::InspectorSettings;
 pub(crate) use limits::{Limits, Shutdown};
 pub(crate) use mcp::McpServerSettings;
+pub(crate) use model::{HostedToolsMode, ModelSettings, ToolsMode, UsageMode};
 pub(crate) use redis::{RedisAddress, Topology};
 pub(crate) use secret::Keys;
+pub(crate) use starter::{Assistant, starter_file};
 pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, reachable};
 pub(crate) use vector_store::VectorStoreSettings;
 
 pub(crate) use self::schema::json_schema;
 use crate::env::variable;
-use crate::history::HistoryMode;
-use crate::model::{Digest, Language, Secret, Tenant};
+use crate::model::{Digest, Secret, Tenant};
 use crate::vendors::BackendSettings;
 
 pub(crate) struct Config {
@@ -258,95 +261,5 @@ pub(crate) struct Pacing {
 impl Default for Pacing {
     fn default() -> Self {
         Self { hold: Duration::from_secs(3), heartbeat: Duration::from_secs(10) }
-    }
-}
-
-#[derive(Clone)]
-pub(crate) struct ModelSettings {
-    pub(crate) backend: String,
-    pub(crate) target: String,
-    /// The setting that gave the target, for errors.
-    pub(crate) target_setting: String,
-    pub(crate) instructions: String,
-    /// The tools that every turn has, in the form of a request's `tools`.
-    pub(crate) client_tools: Vec<Value>,
-    /// The names of other models, whose backends and targets answer when this one's cannot.
-    pub(crate) fallbacks: Vec<String>,
-    /// The names of the servers whose tools every turn has.
-    pub(crate) mcp_servers: Vec<String>,
-    /// The names of the stores that a turn searches if its request names none.
-    pub(crate) vector_stores: Vec<String>,
-    pub(crate) tools: ToolsMode,
-    /// If it is unset, only those are dropped that the answer can do without.
-    pub(crate) hosted_tools: Option<HostedToolsMode>,
-    /// What its `agent_file` has that the bridge does not use.
-    pub(crate) ignored_keys: Vec<String>,
-    pub(crate) remember_tools: bool,
-    pub(crate) max_tool_rounds: u32,
-    pub(crate) max_message_chars: usize,
-    /// The language of the headings and corrections that the bridge writes.
-    pub(crate) language: Language,
-    pub(crate) usage: UsageMode,
-    pub(crate) history: Option<HistoryMode>,
-    /// The vendor's own options, by backend kind.
-    pub(crate) extensions: Map<String, Value>,
-    /// Where it was defined, for errors.
-    pub(crate) place: String,
-}
-
-/// What a turn's usage is where the vendor gives no counts.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum UsageMode {
-    #[default]
-    Estimated,
-    /// It is left out.
-    Reported,
-}
-
-/// What becomes of a hosted tool that neither the bridge nor the vendor runs.
-#[derive(Clone, Copy, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum HostedToolsMode {
-    Drop,
-    Refuse,
-}
-
-/// How a request's tools reach the model.
-#[derive(Clone, Copy, Default, PartialEq, Deserialize, JsonSchema)]
-#[serde(rename_all = "snake_case")]
-pub(crate) enum ToolsMode {
-    /// As the vendor's own tools. They are refused where it would ignore them.
-    #[default]
-    Native,
-    /// As text in its messages. The model writes its calls as text too.
-    Prompt,
-    /// Not at all.
-    Drop,
-}
-
-impl ModelSettings {
-    fn new(backend: &str, target: &str, target_setting: String) -> Self {
-        Self {
-            backend: backend.to_owned(),
-            target: target.to_owned(),
-            place: target_setting.clone(),
-            target_setting,
-            instructions: String::new(),
-            client_tools: Vec::new(),
-            fallbacks: Vec::new(),
-            mcp_servers: Vec::new(),
-            vector_stores: Vec::new(),
-            tools: ToolsMode::default(),
-            hosted_tools: None,
-            ignored_keys: Vec::new(),
-            remember_tools: true,
-            max_tool_rounds: 100,
-            max_message_chars: 400_000,
-            language: Language::default(),
-            usage: UsageMode::default(),
-            history: None,
-            extensions: Map::new(),
-        }
     }
 }

@@ -46,7 +46,9 @@ pub(super) fn dialect(_: &mut SchemaGenerator) -> Schema {
 }
 
 /// Adds to a model's schema the table that each kind of vendor has for its own options.
-pub(super) fn add_vendor_tables(model: &mut Schema) {
+pub(super) fn complete_model(model: &mut Schema) {
+    // The backend may stand in the model's table or in the defaults.
+    model.remove("required");
     let table =
         |kind: &&Kind| Some((kind.name().to_owned(), json!({"description": kind.model_options?, "type": "object"})));
     if let Some(Value::Object(properties)) = model.get_mut("properties") {

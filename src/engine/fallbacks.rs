@@ -91,7 +91,9 @@ impl<'a> Candidates<'a> {
         if route.offer.has_tools() {
             model.check_takes_tools().await?;
         }
-        if self.plan.identity.names_user {
+        let identity = self.plan.identity;
+        if identity.names_user || identity.chat.is_some() || self.engine.catalog.is_shared_by_tenants(&self.plan.model)
+        {
             model.check_separates_end_users(&route.vendor_options).await?;
         }
         Ok(route)

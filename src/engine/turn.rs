@@ -154,7 +154,7 @@ impl Engine {
             Err(error) => {
                 let mut error = turn.output.downstream.client_error(error);
                 if turn.tools.has_effects() {
-                    error.retry = Retry::Never;
+                    error.retry = Retry::NeverAfterEffects;
                 } else {
                     Box::pin(retries::allow_retry(&self.store, plan)).await;
                 }

@@ -86,6 +86,8 @@ pub(crate) enum Retry {
     /// The client's own rules for the status apply.
     ByStatus,
     Never,
+    /// The turn has run a tool, which another attempt would run again.
+    NeverAfterEffects,
     After(Duration),
 }
 
@@ -135,6 +137,14 @@ impl Error {
 
     pub(crate) fn internal(cause: impl fmt::Display) -> Self {
         Self::new(ErrorKind::Internal, format!("the bridge failed: {cause}"))
+    }
+
+    /// Returns the HTTP status. Some clients ignore `x-should-retry`, so after an effect it is one that none retries.
+    pub(crate) fn status(&self) -> u16 {
+        match self.kind.status() {
+            408 | 409 | 429 | 500.. if self.retry == Retry::NeverAfterEffects => 424,
+            status => status,
+        }
     }
 
     /// Sets the path of the field at fault.

@@ -50,7 +50,7 @@ pub(crate) use self::rebuild::RebuildReason;
 pub(crate) use self::remote::RemoteKind;
 pub(crate) use self::reply_state::{CallState, ReplyState, ReplyStates, VendorFields};
 pub(crate) use self::request::{
-    Attempt, ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,
+    Attempt, Choice, ClientTraits, Continuation, Entry, FieldNames, Input, Purpose, ThreadHints, TurnRequest,
 };
 pub(crate) use self::secret::Secret;
 pub(crate) use self::server_item::{

@@ -3,6 +3,7 @@
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RebuildReason {
     Detached,
+    OtherChoice,
     SideRequest,
     Branched,
     Edited,
@@ -56,6 +57,7 @@ impl RebuildReason {
     fn name_and_cause(self) -> (&'static str, &'static str) {
         match self {
             Self::Detached => ("detached", "the request has x-bridge-thread: detached"),
+            Self::OtherChoice => ("other_choice", "n is above 1, and only the first choice can continue the thread"),
             Self::SideRequest => ("side_request", "its instructions are unlike any that the chat's thread has heard"),
             Self::Branched => {
                 ("branched", "another turn has already gone on from the same reply, as after a regenerate")
@@ -111,6 +113,7 @@ impl RebuildReason {
             Self::OtherChat => Some("send the same x-bridge-chat on every turn of a chat"),
             Self::OtherEndUser => Some("send the same values on every turn of a chat"),
             Self::Detached
+            | Self::OtherChoice
             | Self::Edited
             | Self::OtherDestination
             | Self::OtherBackend

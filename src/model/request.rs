@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::{Blob, Digest, Error, Format, Item, Notice, RequestOptions, Settings, ToolChoice};
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct TurnRequest {
     pub(crate) purpose: Purpose,
     /// Whether anyone reads the answer as it is made.
@@ -24,18 +24,34 @@ pub(crate) struct TurnRequest {
     pub(crate) compact_threshold: Option<u64>,
     /// How many calls the bridge may run for this response.
     pub(crate) max_tool_calls: Option<u64>,
+    /// Whether an answer without the web search among its tools would be wrong.
+    pub(crate) needs_web_search: bool,
     /// Whether a search shows the passages that it has found.
     pub(crate) shows_passages: bool,
     pub(crate) settings: Settings,
     pub(crate) options: RequestOptions,
     pub(crate) client: ClientTraits,
     pub(crate) thread_hints: ThreadHints,
+    pub(crate) choice: Choice,
     /// `None` where no retry of it could run a tool twice.
     pub(crate) attempt: Option<Attempt>,
     /// How many erasures its tenant had made when it arrived, if it has had to wait since.
     pub(crate) erasures_at_arrival: Option<u32>,
     /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
     pub(crate) inspectable_body: Option<Bytes>,
+}
+
+/// Which of the answers to one request a turn gives. Only the first may continue the history's thread.
+#[derive(Clone, Copy)]
+pub(crate) struct Choice {
+    pub(crate) index: u8,
+    pub(crate) count: u8,
+}
+
+impl Default for Choice {
+    fn default() -> Self {
+        Self { index: 0, count: 1 }
+    }
 }
 
 /// One sending of a request that an SDK may send again by itself.

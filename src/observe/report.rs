@@ -213,7 +213,7 @@ impl TurnReport {
             backend = self.serving_model.as_ref().map(|model| &model.backend),
             stream = self.stream,
             outcome = figures.outcome,
-            status = error.map_or(200, |error| error.kind.status()),
+            status = error.map_or(200, Error::status),
             param = error.map(|error| error.param.as_str()).filter(|param| !param.is_empty()),
             cause = error.and_then(cause),
             thread = figures.thread,

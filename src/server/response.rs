@@ -54,10 +54,10 @@ pub(crate) fn with_body(content_type: &'static str, body: impl Into<Bytes>) -> H
 
 pub(crate) fn error(error: &Error) -> HttpResponse {
     let mut response = json(&json!({"error": ErrorBody::of(error)}));
-    *response.status_mut() = StatusCode::from_u16(error.kind.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
+    *response.status_mut() = StatusCode::from_u16(error.status()).unwrap_or(StatusCode::INTERNAL_SERVER_ERROR);
     let headers = response.headers_mut();
     match error.retry {
-        Retry::Never => {
+        Retry::Never | Retry::NeverAfterEffects => {
             headers.insert("x-should-retry", HeaderValue::from_static("false"));
         }
         Retry::After(wait) => {

@@ -105,6 +105,11 @@ pub(crate) trait Backend: Send + Sync {
     /// Asks the vendor, without spending a turn, whether the target can serve these tools. Returns what it learned.
     async fn inspect(&self, target: &Target, tools: &ToolSet) -> Result<String, Error>;
 
+    /// Asks how many tokens each of these targets can read. The answers are in the same order.
+    async fn context_lengths(&self, _targets: &[&Target]) -> Result<Vec<Option<u64>>, Error> {
+        Ok(Vec::new())
+    }
+
     /// Lists the targets that the key may use, where the vendor has such a list.
     async fn list_targets(&self) -> Result<Vec<NamedTarget>, Error> {
         Ok(Vec::new())

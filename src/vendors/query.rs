@@ -14,6 +14,10 @@ impl Query {
         (base, Self(query.to_owned()))
     }
 
+    pub(crate) fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     pub(super) fn expose(&self) -> &str {
         &self.0
     }

@@ -101,7 +101,6 @@ async fn errors_name_this_apis_own_fields() {
     let schema = |schema: Value| json!({"response_format": {"type": "json_schema", "json_schema": {"name": "n", "schema": schema}}});
     for (body, param, words) in [
         (json!({"messages": null}), "messages", "required"),
-        (json!({"messages": null, "input": "x"}), "messages", "Responses"),
         (json!({"messages": []}), "messages", "at least one"),
         (json!({"messages": [{"role": "robot", "content": "x"}]}), "messages[0].role", "robot"),
         (json!({"messages": [{"role": "user"}]}), "messages[0].content", "required"),
@@ -144,7 +143,9 @@ async fn errors_name_this_apis_own_fields() {
         (json!({"functions": [get_order()], "function_call": {"name": "g"}}), "function_call", "no tool is named"),
         (schema(json!({"$ref": "#/nowhere"})), "response_format.json_schema.schema", "points at nothing"),
         (json!({"response_format": {"type": "json_schema"}}), "response_format.json_schema", "required"),
-        (json!({"n": 2}), "n", "one choice"),
+        (json!({"n": 0}), "n", "1 to 8"),
+        (json!({"n": 9}), "n", "1 to 8"),
+        (json!({"n": 2, "store": true}), "n", "a stored completion has one choice"),
         (json!({"modalities": ["text", "audio"]}), "modalities", "only in text"),
         (json!({"max_tokens": "ten"}), "max_tokens", "ten"),
         (json!({"stop": [1]}), "stop[0]", "string"),

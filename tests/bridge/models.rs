@@ -72,3 +72,31 @@ async fn a_name_that_falls_to_the_default_model_gets_a_notice() {
         assert_eq!((reply.notices(), &reply.body["model"]), (notices, &json!("mai")));
     }
 }
+
+#[tokio::test]
+async fn a_context_length_is_listed_where_the_operator_or_the_vendor_states_one() {
+    let sibling = "[models.sibling]\nbackend = 'chat'\ntarget = 'other'";
+    let rig = Rig::with(Setup { kinds: true, model: "context_length = 8192", tail: sibling, ..Setup::default() }).await;
+    let entries = json!([{"id": "other", "context_window": 1024}, {"id": sandbox::MODEL, "max_model_len": 4096}]);
+    rig.vendor.override_route("GET models", 200, json!({"data": entries}));
+    rig.vendor.override_route(&format!("GET models/{}", sandbox::MODEL), 200, json!({"max_input_tokens": 200_000}));
+
+    let expected = json!({"mai": 8192, "responses": 4096, "chat": 4096, "messages": 200_000, "sibling": 1024});
+    let anthropic = rig.client.header("anthropic-version", "2023-06-01");
+    for (client, field) in [(&rig.client, "context_length"), (&anthropic, "max_input_tokens")] {
+        let list = client.get("/v1/models").await.body;
+        let stated = list["data"].as_array().unwrap().iter().filter(|model| !model[field].is_null());
+        let lengths: Value = stated.map(|model| (model["id"].as_str().unwrap(), model[field].clone())).collect();
+        assert_eq!(lengths, expected);
+        assert_eq!(client.get("/v1/models/sibling").await.body[field], 1024);
+    }
+    assert_eq!(rig.vendor.requests().len(), 3, "each backend is asked once");
+}
+
+#[tokio::test]
+async fn a_vendor_that_fails_is_listed_without_a_length() {
+    let rig = Rig::of_all_kinds().await;
+    rig.vendor.override_route("GET models", 500, json!({}));
+    let model = rig.client.get("/v1/models/chat").await;
+    assert_eq!((model.status, model.body.get("context_length")), (200, None));
+}

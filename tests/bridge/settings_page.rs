@@ -27,7 +27,11 @@ fn section(prefix: &str, table: &Value) -> String {
         let meaning = setting["description"].as_str().unwrap().replace('\n', " ");
         if let Some((suffix, inner)) = inner_table(setting) {
             let path = format!("{prefix}{name}{suffix}");
-            inner_sections += &format!("\n## `[{path}]`\n\n{meaning}\n{}", section(&format!("{path}."), inner));
+            inner_sections += &format!("\n## `[{path}]`\n\n{meaning}\n");
+            // Its settings are those of a model.
+            if name != "defaults" {
+                inner_sections += &section(&format!("{path}."), inner);
+            }
         } else {
             rows += &format!("| `{name}` | {} | {} | {meaning} |\n", values(setting).join(", "), default(table, name));
         }

@@ -2,7 +2,9 @@
 
 use serde_json::{Value, json};
 
-use crate::model::{Call, Citation, FinishedTurn, IncompleteReason, Item, Logprob, Message, ToolKind, Usage};
+use crate::model::{
+    Call, Citation, FinishedTurn, IncompleteReason, Item, Logprob, Message, ToolKind, TurnHeader, Usage,
+};
 
 pub(super) const ID_PREFIX: &str = "chatcmpl-";
 
@@ -15,22 +17,38 @@ pub(crate) struct Style {
     pub(super) include_usage: bool,
     /// A choice has a `logprobs` object, even if the answer has no text.
     pub(super) has_logprobs: bool,
+    /// The call of a custom tool is written as a function's, with its input as the arguments.
+    pub(super) calls_are_functions: bool,
+    /// Of the choice that the turn gives.
+    pub(super) index: u8,
 }
 
 pub(super) fn completion(turn: &FinishedTurn, style: Style) -> Value {
-    let choice = json!({"index": 0, "message": message(turn, style), "logprobs": logprobs(turn, style), "finish_reason": finish_reason(turn, style)});
+    of_choices(&turn.header, &[choice(turn, style)], turn.outcome.usage)
+}
+
+pub(super) fn of_choices(header: &TurnHeader, choices: &[Value], counts: Option<Usage>) -> Value {
     let mut completion = json!({
-        "id": turn.header.id.with_prefix(ID_PREFIX),
+        "id": header.id.with_prefix(ID_PREFIX),
         "object": "chat.completion",
-        "created": turn.header.created_at,
-        "model": turn.header.settings.model,
-        "choices": [choice],
-        "usage": turn.outcome.usage.map(usage),
+        "created": header.created_at,
+        "model": header.settings.model,
+        "choices": choices,
+        "usage": counts.map(usage),
     });
-    if let Some(metadata) = turn.header.settings.echo.get("metadata") {
+    if let Some(metadata) = header.settings.echo.get("metadata") {
         completion["metadata"] = metadata.clone();
     }
     completion
+}
+
+pub(super) fn choice(turn: &FinishedTurn, style: Style) -> Value {
+    json!({
+        "index": style.index,
+        "message": message(turn, style),
+        "logprobs": logprobs(turn, style),
+        "finish_reason": finish_reason(turn, style),
+    })
 }
 
 fn message(turn: &FinishedTurn, style: Style) -> Value {
@@ -62,7 +80,7 @@ fn message(turn: &FinishedTurn, style: Style) -> Value {
     }
     match calls.first() {
         Some(call) if style.legacy_calls => message["function_call"] = function_call(call),
-        Some(_) => message["tool_calls"] = calls.into_iter().map(tool_call).collect(),
+        Some(_) => message["tool_calls"] = calls.into_iter().map(|call| tool_call(call, style)).collect(),
         None => {}
     }
     message
@@ -94,15 +112,11 @@ pub(super) fn annotations(message: &Message, offset: usize) -> Vec<Value> {
     message.citations.iter().map(annotation).collect()
 }
 
-pub(super) fn tool_call(call: &Call) -> Value {
-    match call.tool.kind {
-        ToolKind::Custom => {
-            json!({"id": call.call_id, "type": "custom", "custom": {"name": call.tool.name, "input": call.arguments}})
-        }
-        ToolKind::Function | ToolKind::Search | ToolKind::Server => {
-            json!({"id": call.call_id, "type": "function", "function": function_call(call)})
-        }
+pub(super) fn tool_call(call: &Call, style: Style) -> Value {
+    if call.tool.kind == ToolKind::Custom && !style.calls_are_functions {
+        return json!({"id": call.call_id, "type": "custom", "custom": {"name": call.tool.name, "input": call.arguments}});
     }
+    json!({"id": call.call_id, "type": "function", "function": function_call(call)})
 }
 
 pub(super) fn function_call(call: &Call) -> Value {

@@ -9,7 +9,7 @@ use super::completion::{self, ID_PREFIX, PARAGRAPH_BREAK, Style};
 use crate::api::common::Encoder;
 use crate::api::common::sse::Frames;
 use crate::json;
-use crate::model::{Call, FinishedTurn, Item, Logprob, Message, TurnEvent};
+use crate::model::{Call, FinishedTurn, Item, Logprob, Message, TurnEvent, TurnHeader, Usage};
 use crate::server::response::ErrorBody;
 
 pub(super) struct ChatEncoder {
@@ -63,11 +63,7 @@ impl Encoder for ChatEncoder {
     fn encode(&mut self, event: TurnEvent<'_>, frames: &mut Frames) {
         match event {
             TurnEvent::Started(header) => {
-                let id = header.id.with_prefix(ID_PREFIX);
-                let created = header.created_at;
-                let model = json::text(&header.settings.model);
-                self.opening =
-                    format!(r#"{{"id":"{id}","object":"{CHUNK}","created":{created},"model":{model},"choices":"#);
+                self.start(header);
                 self.push(Delta::Opening { role: "assistant", content: "" }, frames);
             }
             // A comment would not reset LangChain's idle timer.
@@ -113,11 +109,21 @@ impl ChatEncoder {
         }
     }
 
+    /// Takes from a turn's header what every chunk repeats.
+    pub(super) fn start(&mut self, header: &TurnHeader) {
+        let id = header.id.with_prefix(ID_PREFIX);
+        let created = header.created_at;
+        let model = json::text(&header.settings.model);
+        self.opening = format!(r#"{{"id":"{id}","object":"{CHUNK}","created":{created},"model":{model},"choices":"#);
+    }
+
     /// Nearly every chunk is such a one, and serde would escape its keys anew each time.
     fn push_plain_text(&self, text: &str, frames: &mut Frames) {
         frames.push_written(CHUNK, |chunk| {
             chunk.extend_from_slice(self.opening.as_bytes());
-            chunk.extend_from_slice(br#"[{"index":0,"delta":{"content":"#);
+            chunk.extend_from_slice(br#"[{"index":"#);
+            json::write(chunk, &self.style.index);
+            chunk.extend_from_slice(br#","delta":{"content":"#);
             json::write(chunk, &text);
             chunk.extend_from_slice(br#"},"finish_reason":null}]}"#);
         });
@@ -129,7 +135,7 @@ impl ChatEncoder {
             false => (Delta::Text { content: text }, Logprobs { content: Some(tokens), refusal: None }),
         };
         let logprobs = (!tokens.is_empty()).then_some(logprobs);
-        self.push_chunk(&[Choice { index: 0, delta, logprobs, finish_reason: None }], None, frames);
+        self.push_chunk(&[Choice { index: self.style.index, delta, logprobs, finish_reason: None }], None, frames);
         self.sent_logprobs += tokens.len();
     }
 
@@ -164,7 +170,7 @@ impl ChatEncoder {
         if self.style.legacy_calls {
             return self.push(Delta::FunctionCall { function_call: completion::function_call(call) }, frames);
         }
-        let mut tool_call = completion::tool_call(call);
+        let mut tool_call = completion::tool_call(call, self.style);
         tool_call["index"] = self.calls.into();
         self.calls += 1;
         self.push(Delta::ToolCall { tool_calls: [tool_call] }, frames);
@@ -173,15 +179,27 @@ impl ChatEncoder {
     fn push_ending(&mut self, turn: &FinishedTurn, frames: &mut Frames) {
         self.push_annotations(frames);
         let finish_reason = Some(completion::finish_reason(turn, self.style));
-        self.push_chunk(&[Choice { index: 0, delta: Delta::Empty {}, logprobs: None, finish_reason }], None, frames);
-        // Usage goes last, since a later chunk would reset it.
-        if let Some(usage) = turn.outcome.usage.filter(|_| self.style.include_usage) {
+        self.push_chunk(
+            &[Choice { index: self.style.index, delta: Delta::Empty {}, logprobs: None, finish_reason }],
+            None,
+            frames,
+        );
+        self.push_usage(turn.outcome.usage, frames);
+    }
+
+    /// Usage goes last, since a later chunk would reset it.
+    pub(super) fn push_usage(&self, usage: Option<Usage>, frames: &mut Frames) {
+        if let Some(usage) = usage.filter(|_| self.style.include_usage) {
             self.push_chunk(&[], Some(completion::usage(usage)), frames);
         }
     }
 
     fn push(&self, delta: Delta<'_>, frames: &mut Frames) {
-        self.push_chunk(&[Choice { index: 0, delta, logprobs: None, finish_reason: None }], None, frames);
+        self.push_chunk(
+            &[Choice { index: self.style.index, delta, logprobs: None, finish_reason: None }],
+            None,
+            frames,
+        );
     }
 
     fn push_chunk(&self, choices: &[Choice<'_>], usage: Option<Value>, frames: &mut Frames) {

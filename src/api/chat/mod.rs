@@ -1,30 +1,41 @@
 //! The Chat Completions front end: `/v1/chat/completions`.
 
+mod choices;
 mod completion;
 mod encoder;
 mod field_names;
 mod messages;
 mod request;
+mod responses_body;
 mod tools;
 
 use hyper::Method;
 use serde_json::json;
 
-use self::completion::ID_PREFIX;
+use self::completion::{ID_PREFIX, Style};
 use self::encoder::ChatEncoder;
 pub(crate) use self::request::parse;
-use super::common::turn::{self, Admitted};
+pub(super) use self::responses_body::{for_chat_answer, is_responses_body};
+use super::common::Encoder;
+use super::common::turn::{self, Admitted, Parser};
 use super::no_route;
-use crate::model::{Error, FinishedTurn, TurnId, quoted};
+use crate::model::{Error, FinishedTurn, TurnId, TurnRequest, quoted};
 use crate::server::response::{self, method_not_allowed};
 use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
 use crate::services::{Claimed, JobStatus};
 
+pub(crate) type Parsed = (Box<TurnRequest>, Style);
+
 /// Answers a request whose path goes on with these segments after `/v1/chat/completions`.
-pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+pub(super) async fn route(
+    caller: &Caller,
+    path: &[&str],
+    request: HttpRequest,
+    parse: Parser<Parsed>,
+) -> Result<HttpResponse, Error> {
     // The rarer routes are boxed, so that a turn's future has no room to keep for them.
     match (path, routed_method(&request)) {
-        ([], Method::POST) => create(caller, request).await,
+        ([], Method::POST) => create(caller, request, parse).await,
         ([], _) => Ok(method_not_allowed("POST")),
         ([id], Method::GET) => Box::pin(retrieve(caller, id)).await,
         ([id], Method::DELETE) => Box::pin(delete(caller, id)).await,
@@ -33,11 +44,20 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
     }
 }
 
-async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
+async fn create(caller: &Caller, http: HttpRequest, parse: Parser<Parsed>) -> Result<HttpResponse, Error> {
     let admitted = turn::admit(caller, http, &["stream", "stream_options"], parse).await?;
-    let Admitted { parsed: (mut request, style), permit, claimed, attempt } = admitted;
+    let (request, style) = &admitted.parsed;
+    if request.choice.count > 1 {
+        return Box::pin(choices::create(caller, admitted)).await;
+    }
+    let encoder = ChatEncoder::new(*style);
+    answer(caller, admitted, encoder).await
+}
+
+/// Runs one turn, or repeats the answer that its idempotency key has.
+async fn answer(caller: &Caller, admitted: Admitted<Parsed>, encoder: impl Encoder) -> Result<HttpResponse, Error> {
+    let Admitted { parsed: (mut request, _), permit, claimed, attempt, .. } = admitted;
     request.attempt = attempt;
-    let encoder = ChatEncoder::new(style);
     let earlier = match claimed {
         None => return turn::run(caller, request, encoder, permit, None).await,
         Some(Claimed::Fresh(lock)) => return turn::run(caller, request, encoder, permit, Some(lock)).await,

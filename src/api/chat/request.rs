@@ -6,21 +6,21 @@ use serde_json::json;
 
 use super::completion::Style;
 use super::field_names::ChatFieldNames;
-use super::{messages, tools};
+use super::{Parsed, messages, responses_body, tools};
 use crate::api::common::foreign::{self, ForeignFields};
 use crate::api::common::request::{self, is_default};
 use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
 use crate::json::{Json, JsonBody};
-use crate::model::{ClientTraits, Error, Format, OptionKind, RequestOptions, TurnRequest};
+use crate::model::{Choice, ClientTraits, Error, Format, OptionKind, RequestOptions, TurnRequest};
 
-pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnRequest>, Style), Error> {
+pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<Parsed, Error> {
     let mut fields = body.fields()?;
     misplaced::check_body(&fields)?;
     let mut names = ChatFieldNames::default();
     let mut options = options(&fields, &mut names)?;
-    refuse_unsupported(&mut fields)?;
+    check_modalities(&mut fields)?;
 
     let is_private = fields.iter().any(|(name, value)| name == "store" && value.get() == "false");
     // Open WebUI describes its user with an object, for some models.
@@ -32,12 +32,8 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
         options.add("user", crate::json::raw(user));
     }
 
-    if !fields.has("messages") && fields.has("input") {
-        return Err(Error {
-            message: "this field is required; `input` is the name in Responses".into(),
-            ..Error::missing("messages")
-        });
-    }
+    let choice = Choice { index: 0, count: choice_count(&mut fields, settings.store)? };
+
     foreign::check_body(&fields, RESPONSES_FIELDS)?;
     let input = fields.required_nested("messages", |list| messages::parse(list, limits, &mut options, &mut names))?;
     let declared = tools::parse(&mut fields, &mut names)?;
@@ -49,21 +45,11 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
         options.0.retain(|option| option.name != "text.format");
     }
     let stop = request::stop(&mut fields, &mut options)?;
-    let include_usage = fields.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
+    let include_usage = includes_usage(&mut fields)?;
 
-    let style = Style {
-        legacy_calls: declared.is_legacy,
-        include_usage: include_usage.flatten().unwrap_or(false),
-        has_logprobs: options.wants_logprobs(),
-    };
-    let client = ClientTraits {
-        single_message: true,
-        lacks_item_ids: true,
-        lacks_approvals: true,
-        lacks_call_ids: declared.is_legacy,
-        field_names: Some(Arc::new(names)),
-    };
-    let request = TurnRequest {
+    let client =
+        ClientTraits { lacks_call_ids: declared.is_legacy, field_names: Some(Arc::new(names)), ..client_traits() };
+    let mut request = Box::new(TurnRequest {
         stream: fields.optional("stream")?.unwrap_or(false),
         input,
         tools: declared.tools,
@@ -73,10 +59,28 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
         settings,
         options,
         client,
+        choice,
         inspectable_body: (!is_private).then(|| body.bytes.clone()),
         ..TurnRequest::default()
+    });
+    let style = Style {
+        legacy_calls: declared.is_legacy,
+        include_usage,
+        has_logprobs: request.options.wants_logprobs(),
+        calls_are_functions: responses_body::restore_custom_calls(&mut request, &body.fields()?),
+        index: 0,
     };
-    Ok((Box::new(request), style))
+    Ok((request, style))
+}
+
+/// Returns the limits of an answer in chat's form.
+pub(super) fn client_traits() -> ClientTraits {
+    ClientTraits { single_message: true, lacks_item_ids: true, lacks_approvals: true, ..ClientTraits::default() }
+}
+
+pub(super) fn includes_usage(body: &mut Fields<'_>) -> Result<bool, Error> {
+    let include_usage = body.nested("stream_options", |options| Fields::of(options)?.optional("include_usage"))?;
+    Ok(include_usage.flatten().unwrap_or(false))
 }
 
 /// Collects the fields that are left to the backend's rules, under the engine's names.
@@ -142,14 +146,18 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
     Ok(options)
 }
 
-/// Refuses what would change the shape of the answer, since a client could not do without it.
-fn refuse_unsupported(fields: &mut Fields<'_>) -> Result<(), Error> {
-    if fields.nested("n", numbers::count)?.flatten().is_some_and(|n| n != 1.into()) {
-        return Err(Error::unsupported(
-            "n",
-            "the bridge gives one choice, so this must be 1; send one request for each",
-        ));
+fn choice_count(body: &mut Fields<'_>, is_stored: bool) -> Result<u8, Error> {
+    let count = body.nested("n", numbers::count)?.flatten().and_then(|n| n.as_u64()).unwrap_or(1);
+    match u8::try_from(count) {
+        Ok(2..=MAX_CHOICES) if is_stored => {
+            Err(Error::unsupported("n", "a stored completion has one choice; ask for one, or leave out store: true"))
+        }
+        Ok(count @ 1..=MAX_CHOICES) => Ok(count),
+        _ => Err(Error::invalid("n", format!("ask for 1 to {MAX_CHOICES} choices"))),
     }
+}
+
+fn check_modalities(fields: &mut Fields<'_>) -> Result<(), Error> {
     let modalities: Vec<String> = fields.optional("modalities")?.unwrap_or_default();
     if modalities.iter().any(|modality| modality != "text") {
         return Err(Error::unsupported("modalities", "the bridge answers only in text"));
@@ -164,6 +172,9 @@ fn user_id(user: Json<'_>) -> Result<String, Error> {
 fn schema_format(format: &mut Fields<'_>) -> Result<Format, Error> {
     format.required_nested("json_schema", |schema| request::schema_format(&mut Fields::of(schema)?))
 }
+
+/// Each choice is a turn at the vendor, and they all run at once.
+const MAX_CHOICES: u8 = 8;
 
 const RESPONSES_FIELDS: &ForeignFields = &[
     (&["input", "prompt"], "send the text in `messages`"),

@@ -44,18 +44,29 @@ pub(super) fn parse(body: &mut Fields<'_>, names: &mut ChatFieldNames) -> Result
 
 /// Reads the `type` of a tool, a call or a choice, and takes the object under the field of that name.
 pub(super) fn unwrap<'a>(outer: &mut Fields<'a>) -> Result<Option<(ToolKind, &'static str, Json<'a>)>, Error> {
-    let (kind, wrapper) = match outer.word("type")?.as_deref() {
-        None | Some("function") => (ToolKind::Function, "function"),
-        Some("custom") => (ToolKind::Custom, "custom"),
-        Some(_) => return Ok(None),
-    };
+    let Some((kind, wrapper)) = kind_of(outer)? else { return Ok(None) };
     let inner = outer.raw(wrapper).ok_or_else(|| Error::missing(wrapper))?;
     Ok(Some((kind, wrapper, inner)))
 }
 
+/// Reads the `type` alone. Returns `None` for a hosted tool.
+fn kind_of(outer: &mut Fields<'_>) -> Result<Option<(ToolKind, &'static str)>, Error> {
+    Ok(match outer.word("type")?.as_deref() {
+        None | Some("function") => Some((ToolKind::Function, "function")),
+        Some("custom") => Some((ToolKind::Custom, "custom")),
+        Some(_) => None,
+    })
+}
+
+/// Whether a tool or a choice has its name at the top, as in Responses. Cursor mixes the two forms.
+fn is_flat(tool: Json<'_>) -> bool {
+    tool.member("name").is_some() && tool.member("function").is_none() && tool.member("custom").is_none()
+}
+
 /// Writes one tool in the form of the engine's lists.
 fn unwrap_tool(tool: Json<'_>, names: &mut ChatFieldNames) -> Result<String, Error> {
-    let Some((kind, wrapper, inner)) = unwrap(&mut Fields::of(tool)?)? else {
+    let wrapped = if is_flat(tool) { None } else { unwrap(&mut Fields::of(tool)?)? };
+    let Some((kind, wrapper, inner)) = wrapped else {
         // Other servers have hosted tools here, and the engine decides what becomes of them.
         names.tool_wrappers.push("");
         return Ok(tool.get().to_owned());
@@ -116,7 +127,11 @@ fn tool_choice(choice: Json<'_>) -> Result<ToolChoice, Error> {
 
 /// Reads the name of the tool that a choice mentions. Returns `None` for a hosted tool.
 fn chosen_tool(tool: Json<'_>) -> Result<Option<ToolName>, Error> {
-    let Some((kind, wrapper, inner)) = unwrap(&mut Fields::of(tool)?)? else { return Ok(None) };
+    let mut fields = Fields::of(tool)?;
+    if is_flat(tool) {
+        return kind_of(&mut fields)?.map(|(kind, _)| tool_name(kind, &mut fields)).transpose();
+    }
+    let Some((kind, wrapper, inner)) = unwrap(&mut fields)? else { return Ok(None) };
     let name = Fields::of(inner).and_then(|mut inner| tool_name(kind, &mut inner));
     name.map(Some).map_err(|error| error.within(wrapper))
 }

@@ -3,6 +3,8 @@
 pub(super) mod attachment;
 pub(super) mod foreign;
 pub(super) mod misplaced;
+pub(super) mod numbers;
+pub(super) mod paging;
 pub(super) mod request;
 pub(super) mod sinks;
 pub(super) mod sse;
@@ -24,6 +26,3 @@ pub(super) trait Encoder: Send + 'static {
     /// Returns the body of an unstreamed answer.
     fn body(&self, turn: &FinishedTurn) -> Vec<u8>;
 }
-
-pub(super) mod numbers;
-pub(super) mod paging;

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use hyper::header::HeaderValue;
 use serde_json::json;
 use serde_json::value::RawValue;
 
@@ -16,6 +17,8 @@ use crate::observe::Direction;
 use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
 use crate::services::{Claimed, IdempotencyLock, IdempotentSink};
 
+pub(in crate::api) type Parser<T> = fn(&JsonBody<'_>, &Limits) -> Result<T, Error>;
+
 /// A request that is within its limits, and has been parsed to a `T`.
 pub(in crate::api) struct Admitted<T> {
     pub(in crate::api) parsed: T,
@@ -24,6 +27,30 @@ pub(in crate::api) struct Admitted<T> {
     pub(in crate::api) claimed: Option<Claimed>,
     /// What takes the place of a key that it did not bring.
     pub(in crate::api) attempt: Option<Attempt>,
+    /// Its idempotency key, with the digest of the request.
+    key: Option<(HeaderValue, Digest)>,
+    body_size: usize,
+}
+
+impl<T> Admitted<T> {
+    /// Admits one more turn for this request. It counts against every limit, and has a key that follows from the request's.
+    pub(in crate::api) async fn another(
+        &self,
+        caller: &Caller,
+        number: u8,
+        parsed: T,
+    ) -> Result<(Caller, Self), Error> {
+        let permit = caller.admit_turn()?;
+        let caller = caller.for_another_turn(self.body_size)?;
+        let claimed = match &self.key {
+            // No header has a NUL, so this is not the key of another request.
+            Some((key, request)) => {
+                Some(caller.services().claim(&[key.as_bytes(), &[0, number]].concat(), *request).await?)
+            }
+            None => None,
+        };
+        Ok((caller, Self { parsed, permit, claimed, attempt: None, key: None, body_size: self.body_size }))
+    }
 }
 
 /// Admits, reads and parses a request for a turn, and looks up its idempotency key. A refusal is logged as a turn.
@@ -33,7 +60,7 @@ pub(in crate::api) async fn admit<T>(
     caller: &Caller,
     request: HttpRequest,
     delivery_fields: &[&str],
-    parse: fn(&JsonBody<'_>, &Limits) -> Result<T, Error>,
+    parse: Parser<T>,
 ) -> Result<Admitted<T>, Error> {
     let key = request.headers().get("idempotency-key").filter(|key| !key.is_empty()).cloned();
     // OpenAI's and Anthropic's SDKs count their own retries here.
@@ -50,11 +77,12 @@ pub(in crate::api) async fn admit<T>(
         };
         let needs_attempt = key.is_none() && caller.engine().has_mcp_servers();
         let attempt = needs_attempt.then(|| Attempt { request: digest(), is_retry, at: now_millis() });
-        let claimed = match key {
-            Some(key) => Some(Box::pin(caller.services().claim(key.as_bytes(), digest())).await?),
+        let key = key.map(|key| (key, digest()));
+        let claimed = match &key {
+            Some((key, request)) => Some(Box::pin(caller.services().claim(key.as_bytes(), *request)).await?),
             None => None,
         };
-        Ok(Admitted { parsed, permit, claimed, attempt })
+        Ok(Admitted { parsed, permit, claimed, attempt, key, body_size: body.len() })
     };
     let admitted = admitted.await;
     match &admitted {

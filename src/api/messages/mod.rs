@@ -43,7 +43,7 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
 
 async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let admitted = turn::admit(caller, http, &["stream"], parse).await?;
-    let Admitted { parsed: (mut request, style), permit, claimed, attempt } = admitted;
+    let Admitted { parsed: (mut request, style), permit, claimed, attempt, .. } = admitted;
     request.attempt = attempt;
     let encoder = MessagesEncoder::new(style);
     match claimed {

@@ -4,11 +4,19 @@ use hyper::Uri;
 use serde_json::{Value, json};
 
 use crate::api::common::paging::query_parameter;
+use crate::catalog::ListedModel;
 use crate::model::{Error, quoted};
 
-pub(in crate::api) fn object(name: &str) -> Value {
-    // Anthropic gives this date for a model whose release it does not know.
-    json!({"type": "model", "id": name, "display_name": name, "created_at": "1970-01-01T00:00:00Z", "lifecycle": "active"})
+pub(in crate::api) fn object(model: &ListedModel) -> Value {
+    json!({
+        "type": "model",
+        "id": model.name,
+        "display_name": model.name,
+        // Anthropic gives this date for a model whose release it does not know.
+        "created_at": "1970-01-01T00:00:00Z",
+        "lifecycle": "active",
+        "max_input_tokens": model.context_length,
+    })
 }
 
 /// Returns the page that `limit`, `after_id` and `before_id` ask for. Without a limit, it has every model.

@@ -34,6 +34,7 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
 
     let history = history::parse(&mut fields, limits, &mut options)?;
     names.places = history.places;
+    let needs_web_search = fields.iter().any(|(name, list)| name == "tools" && tools::is_web_search_alone(list));
     let tools = fields.nested("tools", |list| tools::list(list, &mut options, &mut names))?.flatten();
     let choice = tool_choice(&mut fields, &mut options)?;
     let output = output_config(&mut fields, &mut options)?;
@@ -76,6 +77,7 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
         input: history.input,
         tools,
         tool_choice: choice.tools,
+        needs_web_search,
         format: output.format,
         stop,
         settings,

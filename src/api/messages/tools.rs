@@ -51,6 +51,13 @@ pub(super) fn list(
     Ok((!list.is_empty()).then(|| Blob::new(format!("[{}]", list.join(",")))))
 }
 
+/// Claude Code's WebSearch sends such a list, and gives the answer to its model as the results of a search.
+pub(super) fn is_web_search_alone(tools: Json<'_>) -> bool {
+    tools
+        .elements()
+        .all(|tool| tool.member("type").and_then(Json::string).is_some_and(|kind| kind.starts_with("web_search_")))
+}
+
 /// Copies the fields as they were written. `cache_control` moves between requests, and would change the list's digest.
 fn function(mut tool: Fields<'_>) -> Result<String, Error> {
     if !tool.has("input_schema") {

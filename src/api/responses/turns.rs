@@ -13,7 +13,7 @@ use crate::server::{Caller, HttpRequest, HttpResponse, response};
 use crate::services::Claimed;
 
 pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let Admitted { parsed: mut request, permit, claimed, attempt } =
+    let Admitted { parsed: mut request, permit, claimed, attempt, .. } =
         turn::admit(caller, http, &["stream"], parse_create).await?;
     request.attempt = attempt;
     let idempotency = match claimed {

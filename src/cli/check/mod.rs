@@ -9,9 +9,9 @@ mod turn;
 use std::time::Duration;
 
 use super::print;
-use crate::catalog::{Model, Survey};
+use crate::catalog::{Catalog, Model, Survey};
 use crate::config::Config;
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Tenant};
 
 pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
     let survey = Survey::new(&config)?;
@@ -31,7 +31,10 @@ pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(
         return Ok(());
     }
     if count == 0 {
-        return Err("there is no chatbot to ask about; set MAIAGENT_CHATBOT_ID".to_owned());
+        if probe {
+            return Err("--probe spends turns, so name one chatbot with MAIAGENT_CHATBOT_ID".to_owned());
+        }
+        return ask_about_account(catalog).await;
     }
 
     let mut failed = 0;
@@ -47,6 +50,31 @@ pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(
         (0, 0) => Ok(()),
         (0, others) => Err(format!("{others} server(s), knowledge base(s) or inbox(es) failed")),
         _ => Err(format!("{failed} of {count} model(s) failed")),
+    }
+}
+
+/// Asks about every chatbot that the key can reach. One outside Agent mode is no failure, since nobody has chosen it.
+async fn ask_about_account(catalog: &Catalog) -> Result<(), String> {
+    let tenant = Tenant::named(Tenant::DEFAULT);
+    let listed = catalog.list(&tenant).await.map_err(|error| error.message)?;
+    let inspect = async |name: &str| {
+        let model = catalog.model(&tenant, name).await?;
+        model.vendor.in_time(model.backend().inspect(&model.target, &model.own_tools()?)).await
+    };
+    let mut failed = 0;
+    for name in listed.iter().map(|model| &model.name) {
+        match inspect(name).await {
+            Ok(finding) => print(format_args!("{name}: {finding}")),
+            Err(error) => {
+                print(format_args!("{name}: FAILED: {}", error.message));
+                failed += 1;
+            }
+        }
+    }
+    match (failed, listed.len()) {
+        (_, 0) => Err("the key works, but its account has no assistant; create one at MaiAgent".to_owned()),
+        (0, _) => Ok(()),
+        (failed, count) => Err(format!("{failed} of {count} assistant(s) failed")),
     }
 }
 

@@ -62,6 +62,7 @@ impl Threaded {
         let mut earlier = turns.as_ref().ok().and_then(|turns| turns.first().copied());
         let taken = match turns {
             _ if plan.request.thread_hints.is_detached => Err(RebuildReason::Detached),
+            _ if plan.request.choice.index > 0 => Err(RebuildReason::OtherChoice),
             Ok(turns) => {
                 search::take_thread(store, plan, route, options, &context.request(plan, route), &turns).await?
             }

@@ -70,7 +70,8 @@ pub(super) async fn check_hosted_tools(engine: &Engine, plan: &Plan, offer: &Off
     let may_be_dropped = |tool: &HostedTool| match plan.model.settings.hosted_tools {
         Some(mode) => mode == HostedToolsMode::Drop,
         // Codex sends a web search unasked. Without a hosted tool search, the model is offered every tool.
-        None => tool.kind.starts_with("web_search") || tool.kind == "tool_search" || !plan.wants_answer(),
+        None if tool.kind.starts_with("web_search") => !plan.request.needs_web_search,
+        None => tool.kind == "tool_search" || !plan.wants_answer(),
     };
     let hosted = engine.caches.hosted_tools(&engine.store, &plan.tenant, &plan.tool_sources).await?;
     let is_needed = |tool: &&HostedTool| offer.set.dropped_hosted.contains(&tool.path) && !may_be_dropped(tool);

@@ -9,7 +9,9 @@ use crate::catalog::{Model, SearchPlan, Server};
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
 use crate::mcp::Owner;
-use crate::model::{Error, Fate, Invocation, ListedTool, Notice, Tenant, ToolKind, ToolName, TurnRequest, quoted};
+use crate::model::{
+    Error, Fate, Invocation, ListedTool, Notice, Tenant, ToolChoice, ToolKind, ToolName, TurnRequest, quoted,
+};
 use crate::tools::{Credentials, HostedTool, McpTool, ServerTools, take_credentials};
 
 #[derive(Default)]
@@ -70,6 +72,7 @@ impl Toolbox {
         for tool in hosted.iter() {
             toolbox.add(engine, input, tool).map_err(|error| error.within(&tool.path))?;
         }
+        toolbox.check_runs_once(input.request)?;
         toolbox.owner = input.owner.clone();
         let client = &engine.mcp_client;
         if input.access == Access::ReadOnly {
@@ -103,6 +106,15 @@ impl Toolbox {
 
     pub(crate) fn is_configured(&self, label: &str) -> bool {
         self.servers.iter().any(|server| server.label == label && server.is_configured())
+    }
+
+    /// Refuses several choices where each could call the same tool of a server. A search has no effect, and may be repeated.
+    fn check_runs_once(&self, request: &TurnRequest) -> Result<(), Error> {
+        if request.choice.count > 1 && !self.servers.is_empty() && !matches!(request.tool_choice, ToolChoice::None) {
+            let message = "each choice could run the same MCP tool again; ask for one, or send tool_choice: \"none\"";
+            return Err(Error::unsupported("n", message));
+        }
+        Ok(())
     }
 
     /// Adds a hosted tool of the request, if it is ours to run.

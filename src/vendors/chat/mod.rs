@@ -102,6 +102,10 @@ impl Backend for ChatServer {
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
         model_list::find(&self.api, &self.dialect, target).await
     }
+
+    async fn context_lengths(&self, targets: &[&Target]) -> Result<Vec<Option<u64>>, Error> {
+        model_list::context_lengths(&self.api, &self.dialect, targets).await
+    }
 }
 
 #[cfg(any(test, feature = "fuzzing"))]

@@ -8,16 +8,19 @@ mod schema;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::future::join_all;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use serde_json::Value;
 
 use self::request::MessagesCall;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
+use super::common::model_list;
 use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};
-use crate::model::Error;
 use crate::model::Fate::{Dropped, Mapped};
+use crate::model::{Error, ErrorKind};
 use crate::tools::{ToolLimits, ToolSet};
 
 struct MessagesServer {
@@ -78,6 +81,13 @@ impl MessagesServer {
     fn path(&self, route: &str) -> String {
         if self.api.base_url().ends_with("/v1") { route.to_owned() } else { format!("v1/{route}") }
     }
+
+    /// Asks for the one model, since Anthropic's list has no aliases.
+    async fn model(&self, target: &Target) -> Result<Value, Error> {
+        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
+        let path = self.path(&format!("models/{}", utf8_percent_encode(&target.id, ESCAPED)));
+        self.api.fetch(&path, &target.setting).await.map_err(|fault| fault.error)
+    }
 }
 
 #[async_trait]
@@ -90,12 +100,18 @@ impl Backend for MessagesServer {
         Ok(MessagesCall::new(self, *prompt)?.into_run())
     }
 
-    /// Asks for the one model, since Anthropic's list has no aliases.
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-        let path = self.path(&format!("models/{}", utf8_percent_encode(&target.id, ESCAPED)));
-        self.api.fetch(&path, &target.setting).await.map_err(|fault| fault.error)?;
+        self.model(target).await?;
         Ok("the server answers, and has the model".to_owned())
+    }
+
+    async fn context_lengths(&self, targets: &[&Target]) -> Result<Vec<Option<u64>>, Error> {
+        let models = join_all(targets.iter().map(|target| self.model(target))).await;
+        let length = |model: Result<Value, Error>| match model {
+            Err(error) if error.kind == ErrorKind::VendorTargetNotFound => Ok(None),
+            model => Ok(model_list::context_length(&model?)),
+        };
+        models.into_iter().map(length).collect()
     }
 }
 

@@ -67,3 +67,17 @@ async fn a_fallback_needs_its_own_consent() {
     let reply = rig.turn(json!({"input": "x", "user": "ann"}), [say("ok")]).await;
     assert_eq!((reply.header("x-bridge-model"), rig.vendor.messages().len()), ("spare", 2));
 }
+
+#[tokio::test]
+async fn a_chat_id_or_a_second_tenant_shows_that_there_may_be_several_people() {
+    let rig = rig_that_remembers("", "").await;
+    rig.client
+        .header("x-bridge-chat", "17")
+        .chat(json!({"messages": [user("x")]}))
+        .await
+        .invalid("model", "shared_memory");
+
+    let rig = Rig::with(TWO_TENANTS).await;
+    rig.vendor.override_route(&settings_route(), 200, json!({"enableCrossConversationSearch": true}));
+    rig.tenant("a").post(json!({"input": "x"})).await.invalid("model", "shared_memory");
+}

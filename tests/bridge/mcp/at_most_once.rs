@@ -11,7 +11,9 @@ async fn a_turn_that_fails_after_a_call_is_not_to_be_retried() {
 
     rig.script([order_call()]);
     rig.script_raw(503, "application/json", "{}");
-    assert_eq!(client.post(json!({"input": "x"})).await.header("x-should-retry"), "false");
+    let failed = client.post(json!({"input": "x"})).await;
+    // The AI SDK ignores the header, and retries every 5xx.
+    assert_eq!((failed.status, failed.header("x-should-retry")), (424, "false"));
     let repeat = client.post(json!({"input": "x"})).await;
     assert_has(repeat.error(), "had called a tool");
     assert_eq!((repeat.header("x-should-retry"), server.calls().len(), rig.vendor.messages().len()), ("false", 1, 3));

@@ -94,6 +94,8 @@ async fn a_web_search_reaches_a_responses_backend_as_its_own() {
         rig.last().body["tools"],
         json!([{"type": "web_search", "filters": {"allowed_domains": ["a.example"]}}])
     );
+    // Another model would invent the results.
+    rig.client.message(with(ask("x"), json!({"tools": [search]}))).await.invalid("tools[0]", "hosted_tools");
 }
 
 #[tokio::test]

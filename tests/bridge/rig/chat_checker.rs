@@ -1,5 +1,7 @@
 //! The rules that every chat completion and every stream of chunks must keep, since some real client depends on each.
 
+use std::collections::BTreeMap;
+
 use super::{Value, checker, json};
 
 /// Checks a stream, and returns its chunks and the completion that they add up to.
@@ -7,13 +9,11 @@ pub(super) fn stream(wire: &str) -> (Vec<Value>, Value) {
     let frames = wire.strip_suffix("data: [DONE]\n\n").unwrap_or_else(|| panic!("no [DONE] at the end of:\n{wire}"));
     let chunks: Vec<Value> = frames.split_terminator("\n\n").map(frame).collect();
     let first = &chunks[0];
-    assert_eq!(first["choices"][0]["delta"], json!({"role": "assistant", "content": ""}));
     let mut completion = json!({
         "id": first["id"], "object": "chat.completion", "created": first["created"], "model": first["model"], "usage": null,
-        "choices": [{"index": 0, "message": {"role": "assistant", "content": null, "refusal": null, "annotations": []}, "logprobs": null, "finish_reason": null}],
     });
 
-    let mut rest = &chunks[1..];
+    let mut rest = chunks.as_slice();
     if let Some((last, before)) = rest.split_last().filter(|(last, _)| last["choices"][0].is_null()) {
         rest = before;
         if last.get("error").is_some() {
@@ -25,43 +25,58 @@ pub(super) fn stream(wire: &str) -> (Vec<Value>, Value) {
             completion["usage"] = last["usage"].clone();
         }
     }
+    let mut choices = BTreeMap::new();
     for chunk in rest {
         assert_eq!(chunk["object"], "chat.completion.chunk");
         assert!(["id", "created", "model"].iter().all(|field| chunk[field] == first[field]));
-        assert!(chunk["usage"].is_null() && chunk["choices"][0]["index"] == 0, "{chunk}");
-        let choice = &mut completion["choices"][0];
-        assert!(choice["finish_reason"].is_null(), "only usage follows the finish");
-        choice["finish_reason"] = chunk["choices"][0]["finish_reason"].clone();
-        add_delta(&mut choice["message"], &chunk["choices"][0]["delta"]);
-        add_logprobs(&mut choice["logprobs"], &chunk["choices"][0]["logprobs"]);
+        assert!(chunk["usage"].is_null() && chunk["choices"][1].is_null(), "{chunk}");
+        add_chunk(&mut choices, &chunk["choices"][0]);
     }
 
     let has_failed = completion.get("error").is_some();
-    let choice = &mut completion["choices"][0];
-    assert_eq!(choice["finish_reason"].is_null(), has_failed, "a stream has a finish reason or an error");
-    if !has_failed {
-        let message = &mut choice["message"];
+    let is_unfinished = choices.values().any(|choice| choice["finish_reason"].is_null());
+    assert_eq!(is_unfinished, has_failed, "a stream has its finish reasons or an error");
+    for message in choices.values_mut().filter(|_| !has_failed).map(|choice| &mut choice["message"]) {
         if ["content", "refusal", "tool_calls", "function_call"].iter().all(|field| message[field].is_null()) {
             message["content"] = json!("");
         }
+    }
+    completion["choices"] = choices.into_values().collect();
+    if !has_failed {
         self::completion(&completion);
     }
     (chunks, completion)
 }
 
+fn add_chunk(choices: &mut BTreeMap<u64, Value>, chunk: &Value) {
+    let index = chunk["index"].as_u64().unwrap();
+    let Some(choice) = choices.get_mut(&index) else {
+        assert_eq!(chunk["delta"], json!({"role": "assistant", "content": ""}));
+        let message = json!({"role": "assistant", "content": null, "refusal": null, "annotations": []});
+        choices.insert(index, json!({"index": index, "message": message, "logprobs": null, "finish_reason": null}));
+        return;
+    };
+    assert!(choice["finish_reason"].is_null(), "only usage follows the finish");
+    choice["finish_reason"] = chunk["finish_reason"].clone();
+    add_delta(&mut choice["message"], &chunk["delta"]);
+    add_logprobs(&mut choice["logprobs"], &chunk["logprobs"]);
+}
+
 pub(super) fn completion(completion: &Value) {
     assert!(completion["id"].as_str().unwrap().starts_with("chatcmpl-"));
     assert!(completion["created"].is_u64() && completion["model"].is_string());
-    let [choice] = completion["choices"].as_array().unwrap().as_slice() else { panic!("one choice: {completion}") };
-    let message = &choice["message"];
-    assert!(message["role"] == "assistant" && message.get("content").is_some());
-    let reasons: &[&str] = match (message.get("tool_calls"), message.get("function_call")) {
-        (None, None) => &["stop", "length", "content_filter"],
-        (Some(_), None) => &["tool_calls"],
-        (None, Some(_)) => &["function_call"],
-        (Some(_), Some(_)) => &[],
-    };
-    assert!(reasons.contains(&choice["finish_reason"].as_str().unwrap()), "{completion}");
+    assert!(completion["choices"][0].is_object());
+    for (index, choice) in completion["choices"].as_array().unwrap().iter().enumerate() {
+        let message = &choice["message"];
+        assert!(choice["index"] == index && message["role"] == "assistant" && message.get("content").is_some());
+        let reasons: &[&str] = match (message.get("tool_calls"), message.get("function_call")) {
+            (None, None) => &["stop", "length", "content_filter"],
+            (Some(_), None) => &["tool_calls"],
+            (None, Some(_)) => &["function_call"],
+            (Some(_), Some(_)) => &[],
+        };
+        assert!(reasons.contains(&choice["finish_reason"].as_str().unwrap()), "{completion}");
+    }
     let usage = &completion["usage"];
     if !usage.is_null() {
         let [input, output, total] =

@@ -101,7 +101,7 @@ pub(super) fn parse_create(body: &JsonBody<'_>, limits: &Limits) -> Result<Box<T
 
 /// Writes the message that stands for an HTTP error.
 pub(super) fn error_message(error: &Error, stream_id: Option<&str>) -> String {
-    in_lane(&json!({"type": "error", "status": error.kind.status(), "error": ErrorBody::of(error)}), stream_id)
+    in_lane(&json!({"type": "error", "status": error.status(), "error": ErrorBody::of(error)}), stream_id)
 }
 
 /// Writes a message with the name of its lane, if that has one.

@@ -23,7 +23,7 @@ pub(in crate::vendors::maiagent) async fn inspect(api: &Api, target: &Target) ->
     Ok(format!(
         "{finding}\n  WARNING: the assistant's memory is on ({}), so MaiAgent may carry facts from one end user to \
          another. Turn it off, or give each end user a contact with `maiagent.contacts_inbox` or `maiagent.sender`. \
-         Under cross-conversation search, a turn of an end user who has none is refused unless `maiagent.shared_memory` \
+         Under cross-conversation search, a turn that may be one of several people's, and has no contact, is refused unless `maiagent.shared_memory` \
          is true",
         switches.join(", ")
     ))
