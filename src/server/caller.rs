@@ -193,7 +193,7 @@ fn memory_allowance(state: &State, serving: &Serving, account: &Account) -> Allo
 fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
     // Open WebUI fills in its templates with nothing where a request belongs to no chat.
     let value = |name: &str| Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty());
-    let chat = value(CHAT_HEADER).or_else(|| value("x-openwebui-chat-id"));
+    let chat = value(CHAT_HEADER).or_else(|| value("x-openwebui-chat-id")).or_else(|| value("x-opencode-session-id"));
     // Claude Code's subagents share its session, and each has a history of its own.
     let agent = value("x-claude-code-agent-id").unwrap_or_default();
     let session = value("x-claude-code-session-id").map(|session| Digest::of([session, agent]));

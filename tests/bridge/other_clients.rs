@@ -1,4 +1,4 @@
-//! Azure's paths, pages in a browser, and numbers as clients really write them.
+//! Azure's paths, pages in a browser, and requests as clients really write them.
 
 use crate::rig::*;
 
@@ -72,4 +72,48 @@ async fn numbers_and_ids_are_read_as_they_were_meant() {
     for limit in [json!(-2), json!(1.5)] {
         rig.post(json!({"input": "x", "max_output_tokens": limit})).await.invalid("max_output_tokens", "whole number");
     }
+}
+
+#[tokio::test]
+async fn a_system_message_that_alone_follows_a_reply_is_the_next_turn() {
+    let rig = Rig::of_all_kinds().await;
+    let history = [user("List."), assistant("ls"), system("Ran: a.txt"), assistant("cat"), system("Ran: Hello")];
+    for model in ["chat", "messages"] {
+        assert_eq!(rig.chat(json!({"model": model, "messages": history}), [say("Done.")]).await.status, 200);
+        let sent = rig.last().body["messages"].as_array().unwrap().clone();
+        let turns: Vec<_> = sent.iter().filter(|message| message["role"] != "system").collect();
+        let roles: Vec<_> = turns.iter().map(|message| &message["role"]).collect();
+        assert_eq!(roles, ["user", "assistant", "user", "assistant", "user"], "{model}");
+        assert_has(&turns[2].to_string(), "Ran: a.txt");
+        assert_has(&turns[4].to_string(), "Ran: Hello");
+    }
+
+    let with_question = [user("x"), assistant("y"), system("Be brief."), user("z")];
+    rig.chat(json!({"model": "chat", "messages": with_question}), [say("Done.")]).await;
+    assert_eq!(rig.last().body["messages"], json!([system("Be brief."), user("x"), assistant("y"), user("z")]));
+}
+
+#[tokio::test]
+async fn a_thread_hears_a_system_message_again_if_nothing_else_is_new() {
+    let rig = Rig::start().await;
+    let mut history = vec![system("Run commands."), user("Wait for the build.")];
+    rig.chat(json!({"messages": history}), [say("status")]).await;
+    for _ in 0..2 {
+        history.extend([assistant("status"), system("Ran: still building")]);
+        assert_eq!(rig.chat(json!({"messages": history}), [say("status")]).await.thread(), "continued");
+        assert_eq!(rig.sent_text().matches("still building").count(), 1, "{}", rig.sent_text());
+    }
+}
+
+#[tokio::test]
+async fn the_session_of_opencode_is_a_chat_id() {
+    let rig = Rig::start().await;
+    let ask = async |session: &str, messages: Value| {
+        rig.script([say("Hi.")]);
+        rig.client.header("x-opencode-session-id", session).chat(json!({"messages": messages})).await
+    };
+    ask("one", json!([system("Be kind and brief. It is day 9."), user("Hello.")])).await;
+    let next = json!([system("Be kind and brief. It is day 10."), user("Hello."), assistant("Hi."), user("More.")]);
+    assert_eq!(ask("two", next.clone()).await.thread(), "rebuilt");
+    assert_eq!(ask("one", next).await.thread(), "continued");
 }

@@ -41,6 +41,9 @@ impl<'a> Message<'a> {
         let mut writer = Writer::new(prompt);
         let mut transcript = Transcript::new(past, &mut writer);
         let mut opening = instructions_section(prompt, prompt.instructions);
+        if opening.is_empty() {
+            opening = restated_section(prompt, new);
+        }
         let closing = correction_and_constraints(prompt) + &prefill;
         let is_alone = opening.is_empty() && closing.is_empty() && past.is_empty();
         let verbatim = if is_alone { lone_user_text(new, prompt.phrases) } else { None };
@@ -206,6 +209,13 @@ fn instructions_section(prompt: &Prompt<'_>, whole: &str) -> String {
                 .collect()
         }
     }
+}
+
+/// Writes system messages that the thread knows already, if they are all that is new. A command's output may be one.
+fn restated_section(prompt: &Prompt<'_>, new: &[Item]) -> String {
+    let texts: Option<Vec<_>> = new.iter().map(|item| Some(item.as_system_message()?.content.text())).collect();
+    let text = texts.unwrap_or_default().join("\n\n");
+    if is_blank(&text) { String::new() } else { section(&prompt.phrases.headings.added_instructions, &text) }
 }
 
 /// Leaves out the oldest system messages inside the transcript, where the instructions take over half of the message.

@@ -70,9 +70,13 @@ impl<'a> Rounds<'a> {
         if let Some(name) = only_assistant {
             history.add_instructions(&(prompt.phrases.history.replies_written_as)(name));
         }
-        for item in prompt.unseen {
+        let mut system_turns = if is_merged { system_turns(prompt.unseen) } else { Vec::new() }.into_iter().peekable();
+        for (index, item) in prompt.unseen.iter().enumerate() {
             let state = item.origin().and_then(|turn| prompt.reply_states.get(&turn));
             match item {
+                Item::Message(message) if system_turns.next_if_eq(&index).is_some() => {
+                    history.rounds.push(Round::Said(Role::User, Cow::Borrowed(&message.content)));
+                }
                 Item::Message(_) if is_merged && item.as_system_message().is_some() => {}
                 Item::Message(message) if message.role == Role::User => {
                     // The two may be joined, and these words would then pass as the named speaker's.
@@ -220,6 +224,30 @@ impl<'a> Rounds<'a> {
             self.rounds.push(Round::Said(Role::User, correction));
         }
     }
+}
+
+/// Returns the indexes of the system messages that are all that follows a reply, before the next reply or the end.
+///
+/// gptme reports a command's output in that way. If they only moved to the start, two replies would run together, and
+/// a server would take the last one for a prefill. So they are also sent in their place, as the user's turn.
+fn system_turns(items: &[Item]) -> Vec<usize> {
+    let mut found = Vec::new();
+    let mut after_reply: Option<Vec<usize>> = None;
+    for (index, item) in items.iter().enumerate().filter(|(_, item)| !item.is_auxiliary()) {
+        if item.as_system_message().is_some() {
+            if let Some(indexes) = &mut after_reply {
+                indexes.push(index);
+            }
+            continue;
+        }
+        let ended = after_reply.take().filter(|_| item.is_reply());
+        found.extend(ended.into_iter().flatten());
+        if matches!(item, Item::Message(Message { role: Role::Assistant, .. })) {
+            after_reply = Some(Vec::new());
+        }
+    }
+    found.extend(after_reply.into_iter().flatten());
+    found
 }
 
 fn mentions_json(text: &str) -> bool {
