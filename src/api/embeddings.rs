@@ -78,18 +78,18 @@ fn parse(body: &JsonBody<'_>, _: &Limits) -> Result<Parsed, Error> {
             return Err(Error::invalid("encoding_format", format!("{} is neither float nor base64", quoted(other))));
         }
     };
-    let count = fields.required_nested("input", count_texts)?;
-    Ok(Parsed { model, wants_base64, request: EmbeddingRequest { fields: sent, count } })
+    let (count, has_tokens) = fields.required_nested("input", count_texts)?;
+    Ok(Parsed { model, wants_base64, request: EmbeddingRequest { fields: sent, count, has_tokens } })
 }
 
-/// A text may also be written as a list of its tokens.
-fn count_texts(input: Json<'_>) -> Result<usize, Error> {
+/// A text may also be written as a list of its tokens. Returns the count, and whether any is.
+fn count_texts(input: Json<'_>) -> Result<(usize, bool), Error> {
     let is_token = |element: Json<'_>| element.get().starts_with(|first: char| first.is_ascii_digit());
     match input.elements().next() {
-        None if input.is_string() => Ok(1),
+        None if input.is_string() => Ok((1, false)),
         None => Err(Error::invalid("", "send a string, or an array of at least one")),
-        Some(first) if is_token(first) => Ok(1),
-        Some(_) => Ok(input.elements().count()),
+        Some(first) if is_token(first) => Ok((1, true)),
+        Some(_) => Ok((input.elements().count(), input.elements().any(|text| text.is_array()))),
     }
 }
 

@@ -23,6 +23,9 @@ impl Engine {
         let kind = model.backend().profile().kind;
         report.set_model(&model.name, self.catalog.named(&model.name).is_some());
         report.set_serving_model(ServingModel { name: model.name.clone(), backend: vendor.name.clone(), kind });
+        if request.has_tokens && !model.target.reads_tokens_of(name) {
+            return Err(Error::unsupported("input", TOKENS_REFUSED));
+        }
 
         let started = std::time::Instant::now();
         let answer = vendor.in_time(async { model.backend().embed(&model.target, request).await.transpose() }).await;
@@ -37,5 +40,7 @@ impl Engine {
     }
 }
 
+const TOKENS_REFUSED: &str = "this name stands for a model that may read token ids differently, so send text; \
+    in LangChain, set check_embedding_ctx_length=False";
 const WAY_OUT: &str =
     "add a model whose backend is a `chat` or `responses` server with embeddings, and ask for it by its name";

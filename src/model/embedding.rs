@@ -9,6 +9,8 @@ pub(crate) struct EmbeddingRequest {
     pub(crate) fields: Vec<(String, Box<RawValue>)>,
     /// How many texts `input` has.
     pub(crate) count: usize,
+    /// Whether the texts are written as the ids of their tokens.
+    pub(crate) has_tokens: bool,
 }
 
 pub(crate) struct Embeddings {

@@ -32,6 +32,15 @@ struct Entry<'a> {
     embedding: &'a RawValue,
 }
 
+impl Target {
+    /// Whether token ids that a client made for the model `name` mean the same to this one.
+    ///
+    /// LangChain sends OpenAI's by default. Another maker's model would read them as its own, and embed another text.
+    pub(crate) fn reads_tokens_of(&self, name: &str) -> bool {
+        self.id == name || ["text-embedding-3-", "text-embedding-ada-"].iter().any(|openai| self.id.contains(openai))
+    }
+}
+
 pub(in crate::vendors) async fn create(
     api: &Api,
     dialect: &Dialect,
