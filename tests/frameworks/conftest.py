@@ -1,45 +1,72 @@
 import json
 import os
-import socket
+import shutil
 import subprocess
 from pathlib import Path
 
 import pytest
 from program import serving
-from vendor import CHATBOT, KEY, Vendor
+from vendor import CHATBOT, KEY
 
-FRAMEWORKS = Path(os.environ["FRAMEWORKS"])
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "HF_HUB_DISABLE_TELEMETRY": "1",
-    "HF_HUB_OFFLINE": "1",
-    # Otherwise LiteLLM downloads a price list, and reads any .env file above its own folder.
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "LITELLM_MODE": "PRODUCTION",
-}
-
+pytest_plugins = ["stand_ins"]
 pytest.register_assert_rewrite("hearing")
 
+FRAMEWORKS = Path(os.environ["FRAMEWORKS"])
+SHARED_CLIENTS = Path(__file__).parents[1] / "interop/clients"
+# Telemetry, checks for updates, and downloads of model lists.
+SWITCHED_OFF = {
+    "AGNO_TELEMETRY": "false",
+    "AWS_EC2_METADATA_DISABLED": "true",
+    "CLINE_NO_AUTO_UPDATE": "1",
+    # Otherwise Cline may start a server that outlives it.
+    "CLINE_SESSION_BACKEND_MODE": "local",
+    "CLINE_TELEMETRY_DISABLED": "1",
+    "CONTINUE_CLI_ENABLE_TELEMETRY": "0",
+    "CONTINUE_METRICS_ENABLED": "0",
+    "CREWAI_DISABLE_TELEMETRY": "true",
+    "CREWAI_DISABLE_VERSION_CHECK": "true",
+    "CREWAI_TRACING_ENABLED": "false",
+    "GPTME_TIKTOKEN_TIMEOUT": "0",
+    "HAYSTACK_TELEMETRY_ENABLED": "false",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "HF_HUB_OFFLINE": "1",
+    "MASTRA_TELEMETRY_DISABLED": "1",
+    "MEM0_TELEMETRY": "false",
+    "OPENCODE_DISABLE_AUTOUPDATE": "1",
+    "OPENCODE_DISABLE_DEFAULT_PLUGINS": "1",
+    "OPENCODE_DISABLE_LSP_DOWNLOAD": "1",
+    "OPENCODE_DISABLE_MODELS_FETCH": "1",
+    "PI_OFFLINE": "1",
+    "PI_TELEMETRY": "0",
+    "QWEN_CODE_SKIP_UPDATE_CHECK_ONCE": "true",
+    "QWEN_USAGE_STATISTICS_ENABLED": "false",
+}
+
+
+def pytest_collection_modifyitems(config, items):
+    """Every test has the parameter `program`, and runs only if that program was asked for."""
+    wanted = os.environ["PROGRAMS"].split()
+    config.hook.pytest_deselected(items=[item for item in items if item.callspec.params["program"] not in wanted])
+    items[:] = [item for item in items if item.callspec.params["program"] in wanted]
+
 
 @pytest.fixture
-def vendor():
-    with Vendor() as vendor:
-        yield vendor
-        vendor.shutdown()
-    assert vendor.script == [], "the program did not ask for every scripted reply"
+def bridge_arguments():
+    return []
 
 
 @pytest.fixture
-def bridge(vendor):
-    """The base URL of a bridge on its defaults."""
+def bridge(bridge_arguments, vendor, tap):
+    """The base URL of a bridge, which is on its defaults unless a test gives it arguments."""
     account = {"MAIAGENT_API_KEY": KEY, "MAIAGENT_BASE_URL": vendor.url, "MAIAGENT_CHATBOT_ID": CHATBOT}
-    with serving("serve", "--store", "memory:", **account) as address:
-        yield f"http://{address}/v1"
+    with serving("serve", "--store", "memory:", *bridge_arguments, **account) as address:
+        yield tap.lead_to(address)
 
 
-@pytest.fixture(params=[{}, {"x-bridge-chat": "chat-17"}], ids=["anonymous", "chat_id"])
-def headers(request):
-    return request.param
+@pytest.fixture
+def headers():
+    """What a program that can do so adds to each request."""
+    return {}
 
 
 @pytest.fixture
@@ -50,27 +77,33 @@ def project(tmp_path):
 
 
 @pytest.fixture
-def run(bridge, headers, project, tmp_path):
-    """Runs a framework's Python, and returns what it printed. Its proxy is a closed port, so it cannot call home."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        environment = {
-            "PATH": os.environ["PATH"],
-            "HOME": str(tmp_path),
-            "OPENAI_BASE_URL": bridge,
-            "OPENAI_API_KEY": "unused",
-            "HEADERS": json.dumps(headers),
-            "NO_PROXY": "127.0.0.1",
-            **dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], proxy),
-            **QUIET,
-        }
+def run(program, bridge, headers, offline, project):
+    """Runs one of the program's commands, or the script at a path, and returns what it printed."""
+    installed = FRAMEWORKS / program
+    environment = {
+        **offline,
+        **SWITCHED_OFF,
+        "PATH": f"{installed}/bin:{installed}/node_modules/.bin:{offline['PATH']}",
+        "PYTHONPATH": str(SHARED_CLIENTS),
+        "OPENAI_BASE_URL": bridge,
+        "OPENAI_API_KEY": "unused",
+        "ANTHROPIC_BASE_URL": bridge.removesuffix("/v1"),
+        "ANTHROPIC_API_KEY": "unused",
+        "HEADERS": json.dumps(headers),
+    }
 
-        def run(framework, *arguments, typed=""):
-            command = [FRAMEWORKS / framework / "bin/python", *arguments]
-            pipes = {"input": typed, "capture_output": True, "text": True}
-            done = subprocess.run(command, check=False, cwd=project, env=environment, timeout=300, **pipes)
-            assert done.returncode == 0, done.stdout + done.stderr
-            return done.stdout
+    def run(name, *arguments, typed="", **variables):
+        command = [name, *arguments]
+        if Path(name).suffix == ".py":
+            command = ["python", *command]
+        if Path(name).suffix == ".mjs":
+            # Node finds packages beside the script.
+            (project / "node_modules").symlink_to(installed / "node_modules")
+            shutil.copy(SHARED_CLIENTS / "shop.mjs", project)
+            command = ["node", shutil.copy(name, project), *arguments]
+        pipes = {"input": typed, "capture_output": True, "text": True}
+        done = subprocess.run(command, check=False, cwd=project, env=environment | variables, timeout=300, **pipes)
+        assert done.returncode == 0, done.stdout + done.stderr
+        return done.stdout
 
-        yield run
+    return run

@@ -2,7 +2,15 @@
 
 from pathlib import Path
 
+import pytest
+
 CLIENTS = Path(__file__).with_name("clients")
+WITH_AND_WITHOUT_A_CHAT_ID = pytest.mark.parametrize(
+    "headers", [{}, {"x-bridge-chat": "chat-17"}], ids=["anonymous", "chat_id"]
+)
+
+# In a reply: what MaiAgent adds when it has used its knowledge base.
+SOURCES = {"citations": [{"filename": "returns.pdf", "file": "https://files.invalid/returns"}]}
 
 QUESTIONS = [f"Is model {number} in stock?" for number in range(4)]
 ANSWERS = [f"We have {number} of them." for number in range(4)]

@@ -4,11 +4,13 @@ import json
 import subprocess
 
 import pytest
-from hearing import ANSWERS, QUESTIONS, assert_heard
+from hearing import ANSWERS, QUESTIONS, WITH_AND_WITHOUT_A_CHAT_ID, assert_heard
 
 FILE = "stock.py"
 COMMIT_MESSAGE = "Update the stock"
 QUIET = ["--no-analytics", "--no-check-update", "--no-show-release-notes", "--no-show-model-warnings", "--no-gitignore"]
+
+pytestmark = [pytest.mark.parametrize("program", ["aider"]), WITH_AND_WITHOUT_A_CHAT_ID]
 
 
 def git(project, *arguments):
@@ -39,7 +41,7 @@ def chat(run, vendor, headers, project, tmp_path):
         remaining = iter(replies)
         vendor.otherwise = lambda message: [COMMIT_MESSAGE if is_about_a_commit(message) else next(remaining)]
         typed = "".join(f"{question}\n" for question in QUESTIONS)
-        printed = run("aider", "-m", "aider", "--model", "openai/maiagent", *QUIET, *files, typed=typed)
+        printed = run("aider", "--model", "openai/maiagent", *QUIET, *files, typed=typed)
         assert [answer for answer in ANSWERS if answer in printed] == ANSWERS
         return [messages for messages in vendor.conversations.values() if not is_about_a_commit(messages[0])]
 

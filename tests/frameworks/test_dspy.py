@@ -10,16 +10,19 @@ from hearing import (
     OUTCOMES,
     QUESTIONS,
     TASKS,
+    WITH_AND_WITHOUT_A_CHAT_ID,
     assert_heard,
     printed_answers,
     steps,
 )
 from vendor import call
 
+pytestmark = [pytest.mark.parametrize("program", ["dspy"]), WITH_AND_WITHOUT_A_CHAT_ID]
+
 
 @pytest.fixture
 def ask(run):
-    return lambda module, questions: printed_answers(run("dspy", CLIENTS / "dspy_modules.py", module, *questions))
+    return lambda module, questions: printed_answers(run(CLIENTS / "dspy_modules.py", module, *questions))
 
 
 def fields(gap="\n", **values):

@@ -1,13 +1,24 @@
 """smolagents adds a description of the step's calls to each reply that it replays, so every step is a rebuild."""
 
 import pytest
-from hearing import CLIENTS, NEWS_OF_EACH_STEP, OUTCOMES, TASKS, assert_heard, printed_answers, steps
+from hearing import (
+    CLIENTS,
+    NEWS_OF_EACH_STEP,
+    OUTCOMES,
+    TASKS,
+    WITH_AND_WITHOUT_A_CHAT_ID,
+    assert_heard,
+    printed_answers,
+    steps,
+)
 from vendor import call
+
+pytestmark = [pytest.mark.parametrize("program", ["smolagents"]), WITH_AND_WITHOUT_A_CHAT_ID]
 
 
 @pytest.fixture
 def work(run):
-    return lambda agent: printed_answers(run("smolagents", CLIENTS / "smolagents_agents.py", agent, *TASKS))
+    return lambda agent: printed_answers(run(CLIENTS / "smolagents_agents.py", agent, *TASKS))
 
 
 @pytest.mark.parametrize("ending", ["</code>", ""], ids=["cut_at_stop", "not_cut"])

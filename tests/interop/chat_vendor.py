@@ -16,6 +16,8 @@ class ChatVendor(HTTPServer):
         self.answer = answer
         self.requests = []
         self.calls = []
+        self.reasoning = None
+        self.embed = lambda text: [len(text), 0.5]
         threading.Thread(target=self.serve_forever, args=(0.02,), daemon=True).start()
 
 
@@ -25,7 +27,8 @@ class Handler(vendor.Handler):
         self.server.requests.append(request)
         streams = request.get("stream")
         if self.path == "/v1/embeddings":
-            data = [{"index": nth, "embedding": [len(text), 0.5]} for nth, text in enumerate(request["input"])]
+            texts = [request["input"]] if isinstance(request["input"], str) else request["input"]
+            data = [{"index": nth, "embedding": self.server.embed(text)} for nth, text in enumerate(texts)]
             return self.reply(200, json.dumps({"data": data}))
         if self.path != "/v1/chat/completions":
             return self.reply(404, "{}")
@@ -33,6 +36,8 @@ class Handler(vendor.Handler):
         if self.server.calls:
             call = {"index": 0, "id": "call_other", "type": "function", "function": self.server.calls.pop(0)}
             message, reason = {"tool_calls": [call]}, "tool_calls"
+        if self.server.reasoning:
+            message["reasoning_content"] = self.server.reasoning
         choice = {"index": 0, "delta" if streams else "message": message, "finish_reason": reason}
         body = json.dumps({"choices": [choice]})
         if streams:

@@ -1,6 +1,5 @@
 import os
 import shutil
-import socket
 import subprocess
 from pathlib import Path
 
@@ -8,42 +7,22 @@ import pytest
 import warm
 from openai import OpenAI
 from program import serving
-from tap import Tap
-from vendor import CHATBOT, KEY, Vendor
+from stand_ins import QUIET
+from vendor import CHATBOT, KEY
 
 from schema import check_exchange
 
+pytest_plugins = ["stand_ins"]
+
 TOOLS = Path(os.environ["INTEROP_TOOLS"])
-QUIET = {
-    "DO_NOT_TRACK": "1",
-    "LANGSMITH_TRACING": "false",
-    # Otherwise LiteLLM downloads a price list, and reads any .env file above its own folder.
-    "LITELLM_LOCAL_MODEL_COST_MAP": "True",
-    "LITELLM_MODE": "PRODUCTION",
-    "OPENAI_AGENTS_DISABLE_TRACING": "1",
-    "OTEL_SDK_DISABLED": "true",
-    "PYDANTIC_AI_NO_BANNER": "1",
-}
 # The libraries are imported under this process's environment, and some read it then.
 os.environ.update(QUIET)
 
-pytest.register_assert_rewrite("story")
-
 
 @pytest.fixture
-def vendor():
-    with Vendor() as vendor:
-        yield vendor
-        vendor.shutdown()
-    assert vendor.script == [], "the client did not ask for every scripted reply"
-
-
-@pytest.fixture
-def tap():
+def tap(tap):
     """Everything that a test's clients receive passes through here, and must fit the schema."""
-    with Tap() as tap:
-        yield tap
-        tap.shutdown()
+    yield tap
     exchanges = tap.exchanges()
     assert exchanges, "no request passed the tap"
     for exchange in exchanges:
@@ -79,14 +58,8 @@ def client(bridge):
 
 
 @pytest.fixture
-def offline(tmp_path):
-    """An environment whose proxy is a closed loopback port, so that a client cannot call home."""
-    with socket.socket() as closed:
-        closed.bind(("127.0.0.1", 0))
-        proxy = f"http://127.0.0.1:{closed.getsockname()[1]}"
-        proxies = dict.fromkeys(["HTTP_PROXY", "HTTPS_PROXY", "ALL_PROXY"], proxy) | {"NODE_USE_ENV_PROXY": "1"}
-        path = f"{TOOLS}/node_modules/.bin:{os.environ['PATH']}"
-        yield {"PATH": path, "HOME": str(tmp_path), "NO_PROXY": "127.0.0.1", **proxies, **QUIET}
+def offline(offline):
+    return offline | {"PATH": f"{TOOLS}/node_modules/.bin:{offline['PATH']}"}
 
 
 @pytest.fixture

@@ -1,8 +1,9 @@
 """What every client is made to do: a tool loop, then a follow-up question."""
 
+import json
 import re
 
-from vendor import call
+from vendor import CUT, call
 
 QUESTION, RESULT, FOLLOW_UP = "Where is order A1024?", "A1024 has shipped", "Can I return it?"
 ANSWERS = [["It arrives ", "on Friday."], ["Within ", "seven days."]]
@@ -21,6 +22,29 @@ def assert_no_retry_repeats(vendor):
     """Some clients retry a failed turn whatever they are told. Each try then needs a conversation of its own."""
     for messages in vendor.conversations.values():
         assert_heard(messages, [QUESTION])
+
+
+def assert_one_conversation(vendor, drive, program, mode, delivery):
+    """Runs a program through the story, which must stay in one conversation."""
+    answers = [[json.dumps({"text": "".join(pieces)})] for pieces in ANSWERS] if mode == "parse" else ANSWERS
+    vendor.script += [ASK, *answers]
+    assert drive(program, mode, delivery) == PRINTED
+
+    messages = vendor.only_conversation()
+    assert_heard(messages, [QUESTION], [RESULT], [FOLLOW_UP])
+    assert [message["content"].count("Be brief.") for message in messages] == [1, 0, 0]
+    assert [[tool["name"] for tool in message["client_tools"]] for message in messages] == [["get_order"]] * 3
+
+
+def assert_three_turns(exchanges, route, delivery):
+    assert [exchange.route for exchange in exchanges] == [route] * 3
+    assert {bool(exchange.sent[0].get("stream")) for exchange in exchanges} == {delivery == "streamed"}
+
+
+def assert_cut_answer_fails(vendor, drive, *case):
+    vendor.otherwise = ["It arrives ", CUT]
+    assert "ended before its end marker" in drive(*case, succeeds=False)
+    assert_no_retry_repeats(vendor)
 
 
 def assert_used(tap, mode):

@@ -1,7 +1,6 @@
 """Files and vector stores, through both official SDKs."""
 
 import pytest
-from chat_vendor import ChatVendor
 from program import serving
 from vendor import CHATBOT, KEY, KNOWLEDGE_BASE, MANUAL, PASSAGE
 
@@ -12,13 +11,6 @@ PDF = b"%PDF-1.4 \xff the quarterly report"
 @pytest.fixture
 def backend():
     return "mai"
-
-
-@pytest.fixture
-def other():
-    with ChatVendor() as other:
-        yield other
-        other.shutdown()
 
 
 @pytest.fixture

@@ -1,11 +1,9 @@
 """Each library, with its default settings, on Anthropic's Messages API. The programs are in `clients/`."""
 
-import json
-
 import anthropic
 import pytest
-from story import ANSWERS, ASK, FOLLOW_UP, PRINTED, QUESTION, RESULT, assert_heard, assert_no_retry_repeats
-from vendor import CUT, REFUSAL
+from story import QUESTION, assert_cut_answer_fails, assert_one_conversation, assert_three_turns
+from vendor import REFUSAL
 
 SDKS = ["anthropic_sdk.py", "anthropic-sdk.mjs"]
 CASES = [(sdk, *case) for sdk in SDKS for case in [("create", "plain"), ("stream", "streamed")]]
@@ -15,26 +13,15 @@ HELPERS = [("anthropic_sdk.py", "parse", "plain"), ("anthropic_sdk.py", "tool_ru
 
 @pytest.mark.parametrize(("program", "mode", "delivery"), CASES + HELPERS)
 def test_a_tool_loop_and_a_follow_up_stay_in_one_conversation(vendor, tap, drive, program, mode, delivery):
-    answers = ANSWERS
-    if mode == "parse":
-        answers = [[json.dumps({"text": "".join(pieces)})] for pieces in ANSWERS]
-    vendor.script += [ASK, *answers]
-    assert drive(program, mode, delivery) == PRINTED
-
-    messages = vendor.only_conversation()
-    assert_heard(messages, [QUESTION], [RESULT], [FOLLOW_UP])
-    assert [message["content"].count("Be brief.") for message in messages] == [1, 0, 0]
+    assert_one_conversation(vendor, drive, program, mode, delivery)
     # The tool runner first asks for a thread, and goes on without one when that is refused.
     exchanges = [exchange for exchange in tap.exchanges() if "thread" not in exchange.sent[0]]
-    assert [exchange.route for exchange in exchanges] == ["POST /v1/messages"] * 3
-    assert {bool(exchange.sent[0].get("stream")) for exchange in exchanges} == {delivery == "streamed"}
+    assert_three_turns(exchanges, "POST /v1/messages", delivery)
 
 
 @pytest.mark.parametrize(("program", "mode", "delivery"), CASES)
 def test_a_cut_answer_is_an_error(vendor, drive, program, mode, delivery):
-    vendor.otherwise = ["It arrives ", CUT]
-    assert "ended before its end marker" in drive(program, mode, delivery, succeeds=False)
-    assert_no_retry_repeats(vendor)
+    assert_cut_answer_fails(vendor, drive, program, mode, delivery)
 
 
 def test_the_sdk_lists_models_counts_tokens_and_reads_errors(vendor, bridge):

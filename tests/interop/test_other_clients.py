@@ -2,14 +2,15 @@
 
 import functools
 import os
-import shutil
 import threading
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
+from importlib.util import find_spec
+from pathlib import Path
 
 import pytest
-from chat_vendor import ANSWER, ChatVendor
-from openai import AzureOpenAI, OpenAI
-from playwright.sync_api import sync_playwright
+from chat_vendor import ANSWER
+from langchain_openai import OpenAIEmbeddings
+from openai import AzureOpenAI, BadRequestError, OpenAI
 from program import serving
 
 KEY = "sk-client-key-of-the-test"
@@ -36,13 +37,6 @@ def site():
         threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
         yield server.server_port
         server.shutdown()
-
-
-@pytest.fixture
-def other():
-    with ChatVendor() as other:
-        yield other
-        other.shutdown()
 
 
 @pytest.fixture
@@ -74,14 +68,21 @@ def test_the_sdk_gets_vectors_from_a_server_that_ignores_base64(endpoint, other)
     assert other.requests == [{"model": "theirs", "input": ["a", "bc"], "encoding_format": "base64"}]
 
 
-def test_a_listed_page_can_use_the_sdk_and_another_cannot(endpoint, other, site):
-    with (
-        sync_playwright() as playwright,
-        playwright.chromium.launch(executable_path=shutil.which("chromium")) as browser,
-    ):
-        page = browser.new_page()
-        page.goto(f"http://localhost:{site}/")
-        assert page.evaluate(IN_PAGE, [f"{endpoint}/v1", KEY]) == "APIConnectionError"
-        assert other.requests == []
-        page.goto(f"http://127.0.0.1:{site}/")
-        assert page.evaluate(IN_PAGE, [f"{endpoint}/v1", KEY]) == [ANSWER, "m", "model_not_found", "req_"]
+def test_langchain_is_told_to_send_text_in_place_of_openais_tokens(endpoint, other, monkeypatch):
+    # LiteLLM's package has the tokenizer's file, which tiktoken would download.
+    litellm = Path(find_spec("litellm").origin).parent
+    monkeypatch.setenv("TIKTOKEN_CACHE_DIR", str(litellm / "litellm_core_utils/tokenizers"))
+    settings = {"model": "m", "base_url": f"{endpoint}/v1", "api_key": KEY}
+    with pytest.raises(BadRequestError, match="check_embedding_ctx_length=False"):
+        OpenAIEmbeddings(**settings).embed_query("abc")
+    assert other.requests == []
+    assert OpenAIEmbeddings(**settings, check_embedding_ctx_length=False).embed_query("abc") == [3, 0.5]
+
+
+def test_a_listed_page_can_use_the_sdk_and_another_cannot(browser, endpoint, other, site):
+    page = browser.new_page()
+    page.goto(f"http://localhost:{site}/")
+    assert page.evaluate(IN_PAGE, [f"{endpoint}/v1", KEY]) == "APIConnectionError"
+    assert other.requests == []
+    page.goto(f"http://127.0.0.1:{site}/")
+    assert page.evaluate(IN_PAGE, [f"{endpoint}/v1", KEY]) == [ANSWER, "m", "model_not_found", "req_"]

@@ -28,6 +28,13 @@ class ChatPage:
         assert reply.ok, reply.text()
         return reply.json()["id"]
 
+    def attach(self, name, text):
+        """Adds a file to the next question, and waits until it has been indexed."""
+        file = {"name": name, "mimeType": "text/plain", "buffer": text.encode()}
+        with self.page.expect_response("**/process/status*") as status:
+            self.page.locator("input[type=file][multiple]").last.set_input_files(file)
+        status.value.finished()
+
     def open_picker(self):
         """Returns the models that it offers."""
         self.page.locator("[id^=model-selector-][id$=-button]").first.click()

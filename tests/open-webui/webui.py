@@ -40,7 +40,6 @@ def serving_open_webui(directory, closed_url, settings):
         "OLLAMA_BASE_URL": closed_url,
         # Its own embedding model is not installed.
         "RAG_EMBEDDING_ENGINE": "openai",
-        "RAG_OPENAI_API_BASE_URL": closed_url,
     }
     port = free_port()
     command = [Path(sys.executable).with_name("open-webui"), "serve", "--host", "127.0.0.1", "--port", str(port)]
