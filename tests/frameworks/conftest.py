@@ -85,6 +85,7 @@ def run(program, bridge, headers, offline, project):
         **SWITCHED_OFF,
         "PATH": f"{installed}/bin:{installed}/node_modules/.bin:{offline['PATH']}",
         "PYTHONPATH": str(SHARED_CLIENTS),
+        "TMPDIR": offline["HOME"],
         "OPENAI_BASE_URL": bridge,
         "OPENAI_API_KEY": "unused",
         "ANTHROPIC_BASE_URL": bridge.removesuffix("/v1"),
