@@ -7,6 +7,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::common::request::label;
+use super::common::turn::record_body;
 use crate::config::Limits;
 use crate::json::{Json, JsonBody};
 use crate::model::{EmbeddingRequest, Embeddings, Error, Outcome, TurnFacts, quoted};
@@ -56,9 +57,12 @@ pub(super) async fn route(caller: &Caller, request: HttpRequest) -> Result<HttpR
 
 async fn create(caller: &Caller, http: HttpRequest, report: &mut TurnReport) -> Result<(HttpResponse, Outcome), Error> {
     let (body, _permit) = caller.read_turn(http).await?;
+    record_body(caller, Some(&body));
     let Parsed { model, wants_base64, request } = caller.parse_json(body, parse).await?;
+    caller.recorder().texts_to_embed(|| texts_in(&request));
     let model = caller.deployment().or(model.as_deref()).ok_or_else(|| Error::missing("model"))?;
     let Embeddings { vectors, usage } = caller.engine().embed(caller.tenant(), model, &request, report).await?;
+    caller.recorder().describe(|| json!({"vectors": vectors.len(), "dimensions": vectors.first().map(Vec::len)}));
 
     let data =
         vectors.iter().enumerate().map(|(index, vector)| Entry { index, embedding: Vector::of(vector, wants_base64) });
@@ -80,6 +84,12 @@ fn parse(body: &JsonBody<'_>, _: &Limits) -> Result<Parsed, Error> {
     };
     let (count, has_tokens) = fields.required_nested("input", count_texts)?;
     Ok(Parsed { model, wants_base64, request: EmbeddingRequest { fields: sent, count, has_tokens } })
+}
+
+/// Returns the texts of the input, for the inspector. One that is written as tokens is left out.
+fn texts_in(request: &EmbeddingRequest) -> Vec<String> {
+    let input = request.fields.iter().find(|(name, _)| *name == "input").map_or("", |(_, input)| input.get());
+    serde_json::from_str(input).or_else(|_| serde_json::from_str(input).map(|text| vec![text])).unwrap_or_default()
 }
 
 /// A text may also be written as a list of its tokens. Returns the count, and whether any is.

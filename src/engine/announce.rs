@@ -16,12 +16,16 @@ pub(super) fn route(plan: &Plan, route: &Route, is_last: bool, downstream: &mut 
     let backend = model.vendor.name.clone();
     let kind = model.backend().profile().kind;
     report.set_serving_model(ServingModel { name: model.name.clone(), backend, kind });
+    if model.name != plan.model.name {
+        notes::fallback(report.recorder(), &model.name, &model.vendor.name);
+    }
     notes::routed(report.recorder(), &route.offer, &downstream.facts.notices);
 }
 
 pub(super) fn continuation(plan: &Plan, context: &VendorContext, downstream: &mut Downstream, report: &mut TurnReport) {
     let continuation = context.continuation(plan);
     downstream.facts.continuity = Some(continuation.continuity());
-    report.rebuild_reason = continuation.rebuild_reason();
-    notes::continuation(report.recorder(), &continuation);
+    report.rebuild = continuation.rebuild();
+    let names_chat = plan.identity.chat.is_some() || plan.history.parent.is_some();
+    notes::continuation(report.recorder(), &continuation, names_chat);
 }

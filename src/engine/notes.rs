@@ -6,9 +6,26 @@ use serde_json::Value;
 use super::context::Continuation;
 use super::prepare::Violations;
 use super::reply::CheckedCall;
-use crate::model::{ENGLISH, Notice};
+use crate::model::{ENGLISH, Notice, RebuildReason, ServerCall, ToolKind};
 use crate::observe::{Direction, Recorder};
 use crate::tools::{Offer, folded};
+
+pub(super) fn fallback(recorder: &Recorder, model: &str, backend: &str) {
+    let title = format_args!("The fallback {model} is asked, at the backend {backend}");
+    recorder.note(Direction::Decision, title, String::new);
+}
+
+/// Says what becomes of the calls that a client has approved.
+pub(super) fn approvals(recorder: &Recorder, granted: &[ServerCall], interrupted: &[ServerCall]) {
+    for (calls, fate) in
+        [(granted, "is spent, and the call runs"), (interrupted, "is not open, so the call does not run")]
+    {
+        for ServerCall { invocation, .. } in calls {
+            let title = format_args!("The approval for {} {fate}", invocation.name);
+            recorder.note(Direction::Decision, title, || &invocation.arguments);
+        }
+    }
+}
 
 pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
     tracing::debug!(
@@ -27,7 +44,8 @@ pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
     }
 }
 
-pub(super) fn continuation(recorder: &Recorder, continuation: &Continuation) {
+/// A request `names_chat` if it has a chat id, or continues by id.
+pub(super) fn continuation(recorder: &Recorder, continuation: &Continuation, names_chat: bool) {
     let note = |title: &str| recorder.note(Direction::Decision, title, String::new);
     match continuation {
         Continuation::NoThread { .. } => {
@@ -40,20 +58,22 @@ pub(super) fn continuation(recorder: &Recorder, continuation: &Continuation) {
         }
         Continuation::SameThread { new_items, losses } => {
             tracing::debug!(new_items, ?losses, "thread continued");
-            let title = format_args!(
-                "Thread continued: a free vendor conversation has heard this history, all but {new_items} item(s)"
-            );
+            let title =
+                format_args!("Thread continued: the vendor has heard this history, all but {new_items} item(s)");
             let lines = losses.iter().map(|loss| format!("It also holds {}.\n", loss.description()));
             recorder.note(Direction::Decision, title, || lines.collect::<String>());
         }
-        Continuation::Rebuilt { reason, vendor_error } => {
-            let reason = reason.text();
+        Continuation::Rebuilt { rebuild, vendor_error } => {
+            let reason = rebuild.text();
             tracing::debug!(rebuild_reason = reason.name, vendor_remembers = true, "sending the whole history");
             let title = format_args!("Thread rebuilt: {}", reason.cause);
-            recorder.note(Direction::Decision, title, || match reason.remedy {
-                Some(remedy) => format!("To keep the thread: {remedy}."),
-                None => vendor_error.as_ref().map(ToString::to_string).unwrap_or_default(),
-            });
+            let detail = || vendor_error.as_ref().map(ToString::to_string).unwrap_or_default();
+            recorder.note(Direction::Decision, title, detail);
+            if let Some(remedy) = reason.remedy {
+                note(&format!("To keep the thread: {remedy}"));
+            } else if !names_chat && matches!(rebuild.reason, RebuildReason::Edited | RebuildReason::UnknownReply) {
+                note("Without a chat id, the bridge cannot always tell an edit from dropped context or tool results");
+            }
         }
     }
 }
@@ -66,12 +86,13 @@ pub(super) fn correction(recorder: &Recorder, number: u32, violations: &Violatio
     });
 }
 
-/// Shows each call as the model made it and as the client gets it.
+/// Shows each call as the model made it and as the client or the bridge runs it.
 pub(super) fn calls_checked(recorder: &Recorder, calls: &[CheckedCall]) {
     for CheckedCall { made, tool, arguments, .. } in calls {
         recorder.note(Direction::Decision, "Call checked", || {
             let restored = restored_keys(made.input.get(), arguments);
-            format!("vendor: {} {}\nclient: {tool} {arguments}{restored}", made.name, made.input)
+            let runner = if tool.kind == ToolKind::Server { "bridge" } else { "client" };
+            format!("vendor: {} {}\n{runner}: {tool} {arguments}{restored}", made.name, made.input)
         });
     }
 }

@@ -93,7 +93,7 @@ impl Engine {
         // A background job has no status line to hold back, and its client is waiting for its id.
         let hold = if request.settings.background { Duration::ZERO } else { self.pacing.hold };
         let pacing = Pacing { hold, ..self.pacing };
-        let mut downstream = Downstream::new(sink, request.client.clone(), pacing, self.cut_off.clone());
+        let mut downstream = Downstream::new(sink, &request, pacing, self.cut_off.clone());
 
         let ending = self.plan_and_run(tenant, request, &mut downstream, &mut report).await;
         // The turn's leases have ended by now, before the client can learn that the turn has.
@@ -178,6 +178,7 @@ impl<'a> Turn<'a> {
         retries::check(&engine.store, plan).await?;
         let _room = admission::admit(&engine.store, plan, self.output.downstream.sink().has_idempotency_key()).await?;
         let approvals = approvals::spend(&engine.store, plan).await?;
+        notes::approvals(self.report.recorder(), &approvals.granted, &approvals.interrupted);
         let attempt = self.open(first, &mut candidates).await?;
         let target = StorageTarget::choose(&engine.store, plan, &attempt.context).await?;
         let header = Arc::new(route.header(plan, target.conversation));

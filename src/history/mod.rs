@@ -21,6 +21,7 @@ mod place;
 #[cfg(test)]
 mod properties;
 mod question;
+mod remedy;
 mod request;
 mod rounds;
 mod search;
@@ -37,6 +38,7 @@ pub(crate) use self::heard::Heard;
 pub(crate) use self::input::{InputItem, ItemSource, drop_replaced};
 pub(crate) use self::instructions::{InstructionUpdate, Instructions};
 pub(crate) use self::place::Place;
+pub(crate) use self::remedy::remedy;
 pub(crate) use self::request::{Destination, Identity, Request};
 pub(crate) use self::rounds::{by_round, with_late_outputs_as_messages};
 pub(crate) use self::search::{Lead, choose_lead, ending_keys, leads, leads_at, points_with_ids};

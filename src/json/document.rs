@@ -50,6 +50,12 @@ impl<'a> Json<'a> {
         self.document.text.get(start as usize..end as usize).unwrap_or_default()
     }
 
+    /// Returns where it stands in the document's text.
+    pub(crate) fn span(self) -> std::ops::Range<usize> {
+        let Node { start, end, .. } = self.node();
+        start as usize..end as usize
+    }
+
     pub(crate) fn to_raw(self) -> Box<RawValue> {
         RawValue::from_string(self.get().to_owned()).unwrap_or_default()
     }

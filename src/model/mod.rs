@@ -46,7 +46,7 @@ pub(crate) use self::notice::{Fate, Notice};
 pub(crate) use self::options::{OptionKind, RequestOption, RequestOptions};
 pub(crate) use self::outcome::{IncompleteReason, Outcome, Usage};
 pub(crate) use self::phrasebook::{ENGLISH, Heading, Language, Phrasebook};
-pub(crate) use self::rebuild::RebuildReason;
+pub(crate) use self::rebuild::{Rebuild, RebuildReason, Remedy};
 pub(crate) use self::remote::RemoteKind;
 pub(crate) use self::reply_state::{CallState, ReplyState, ReplyStates, VendorFields};
 pub(crate) use self::request::{

@@ -1,6 +1,13 @@
 //! Why a history that the model has spoken in gets a new vendor conversation.
 
 #[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) struct Rebuild {
+    pub(crate) reason: RebuildReason,
+    /// `None` unless it is known to help.
+    pub(crate) remedy: Option<Remedy>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
 pub(crate) enum RebuildReason {
     Detached,
     OtherChoice,
@@ -13,6 +20,8 @@ pub(crate) enum RebuildReason {
     InstructionsChanged,
     MetadataChanged,
     UnknownReply,
+    /// The latest replies are unknown, and those before them are common to several chats.
+    UnknownAfterShared,
     OtherChat,
     OtherEndUser,
     OtherDestination,
@@ -25,6 +34,20 @@ pub(crate) enum RebuildReason {
     OldFormat,
 }
 
+/// A change with which the thread would have been continued.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub(crate) enum Remedy {
+    ChatId,
+    SameChatId,
+    SameEndUser,
+    NotExact,
+    ChatIdAndNotExact,
+    Tolerant,
+    ChatIdAndTolerant,
+    ContinueById,
+    DetachOther,
+}
+
 /// A reason as people read it.
 pub(crate) struct ReasonText {
     /// For log fields and metric labels.
@@ -34,18 +57,33 @@ pub(crate) struct ReasonText {
     pub(crate) remedy: Option<&'static str>,
 }
 
-impl RebuildReason {
+impl Rebuild {
     pub(crate) fn text(self) -> ReasonText {
-        let (name, cause) = self.name_and_cause();
-        ReasonText { name, cause, remedy: self.remedy() }
+        let (name, cause) = self.reason.name_and_cause();
+        ReasonText { name, cause, remedy: self.remedy.map(Remedy::text) }
     }
+}
 
+/// Gives a reason the remedy that needs no comparison with a thread.
+impl From<RebuildReason> for Rebuild {
+    fn from(reason: RebuildReason) -> Self {
+        let remedy = match reason {
+            RebuildReason::Branched => Some(Remedy::DetachOther),
+            RebuildReason::SharedHistory => Some(Remedy::ChatId),
+            _ => None,
+        };
+        Self { reason, remedy }
+    }
+}
+
+impl RebuildReason {
     /// Whether the client has brought it about. Any other rebuild must not fail for its length.
     pub(crate) fn is_caused_by_client(self) -> bool {
         !matches!(
             self,
             Self::OtherBackend
                 | Self::SharedHistory
+                | Self::UnknownAfterShared
                 | Self::OwnerUnknown
                 | Self::Interrupted
                 | Self::NoThreadLeft
@@ -59,19 +97,20 @@ impl RebuildReason {
             Self::Detached => ("detached", "the request has x-bridge-thread: detached"),
             Self::OtherChoice => ("other_choice", "n is above 1, and only the first choice can continue the thread"),
             Self::SideRequest => ("side_request", "its instructions are unlike any that the chat's thread has heard"),
-            Self::Branched => {
-                ("branched", "another turn has already gone on from the same reply, as after a regenerate")
-            }
-            Self::Edited => ("edited", "the history was edited since the thread heard it"),
+            Self::Branched => (
+                "branched",
+                "another turn has already gone on from the same reply, as after a regenerate or an edited question",
+            ),
+            Self::Edited => ("edited", "an earlier message was edited or removed since the thread heard it"),
             Self::Shortened => ("shortened", "the history lacks its oldest messages, which the thread has heard"),
             Self::ContextDropped => ("context_dropped", "the last question lacks text that the thread heard with it"),
             Self::ResultsDropped => ("results_dropped", "the history lacks tool results that the thread has heard"),
             Self::InstructionsChanged => ("instructions_changed", "the instructions have changed"),
             Self::MetadataChanged => ("metadata_changed", "the vendor's metadata has changed"),
-            Self::UnknownReply => (
+            Self::UnknownReply | Self::UnknownAfterShared => (
                 "unknown_reply",
-                "no turn for this chat id or user has ended as this history does: it was changed, has expired, or came \
-                 from elsewhere",
+                "no turn for this chat id or user has had this history: some part of it was edited or removed, or it \
+                 has expired or came from elsewhere",
             ),
             Self::OtherChat => ("other_chat", "the thread belongs to another chat id"),
             Self::OtherEndUser => ("other_end_user", "user, safety_identifier or prompt_cache_key changed"),
@@ -99,28 +138,22 @@ impl RebuildReason {
             }
         }
     }
+}
 
-    fn remedy(self) -> Option<&'static str> {
+impl Remedy {
+    fn text(self) -> &'static str {
         match self {
-            Self::SideRequest => Some("if it is the chat's own turn, continue with previous_response_id"),
-            Self::Branched => Some("if the other turn was a side request, send that with x-bridge-thread: detached"),
-            Self::Shortened => Some("set history = \"tolerant\" on the model"),
-            Self::ContextDropped | Self::ResultsDropped | Self::InstructionsChanged | Self::MetadataChanged => {
-                Some("send x-bridge-chat, and do not set history = \"exact\"")
+            Self::ChatId => "send x-bridge-chat on every turn, with a different id for each chat",
+            Self::SameChatId => "send the same x-bridge-chat on every turn of a chat",
+            Self::SameEndUser => "send the same values on every turn of a chat",
+            Self::NotExact => "remove history = \"exact\" from the model",
+            Self::ChatIdAndNotExact => {
+                "send x-bridge-chat on every turn, and remove history = \"exact\" from the model"
             }
-            Self::UnknownReply => Some("if the application shortens what it replays, send x-bridge-chat"),
-            Self::SharedHistory | Self::OwnerUnknown => Some("send x-bridge-chat with a different id for each chat"),
-            Self::OtherChat => Some("send the same x-bridge-chat on every turn of a chat"),
-            Self::OtherEndUser => Some("send the same values on every turn of a chat"),
-            Self::Detached
-            | Self::OtherChoice
-            | Self::Edited
-            | Self::OtherDestination
-            | Self::OtherBackend
-            | Self::Interrupted
-            | Self::NoThreadLeft
-            | Self::LostByVendor
-            | Self::OldFormat => None,
+            Self::Tolerant => "set history = \"tolerant\" on the model",
+            Self::ChatIdAndTolerant => "send x-bridge-chat on every turn, and set history = \"tolerant\" on the model",
+            Self::ContinueById => "if it is the chat's own turn, continue with previous_response_id",
+            Self::DetachOther => "if the other turn was a side request, send that with x-bridge-thread: detached",
         }
     }
 }

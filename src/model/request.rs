@@ -41,6 +41,13 @@ pub(crate) struct TurnRequest {
     pub(crate) inspectable_body: Option<Bytes>,
 }
 
+impl TurnRequest {
+    /// Whether a client may read the answer before it is whole.
+    pub(crate) fn is_streamed(&self) -> bool {
+        self.stream || self.settings.background
+    }
+}
+
 /// Which of the answers to one request a turn gives. Only the first may continue the history's thread.
 #[derive(Clone, Copy)]
 pub(crate) struct Choice {
@@ -104,18 +111,6 @@ pub(crate) struct Input {
     pub(crate) tool_lists: Vec<(usize, Blob)>,
     /// The bytes of inline attachments.
     pub(crate) files: Vec<Blob>,
-}
-
-impl Input {
-    /// Returns the text of the last message or tool output.
-    pub(crate) fn last_text(&self) -> std::borrow::Cow<'_, str> {
-        let content = self.entries.iter().rev().find_map(|(_, entry)| match entry {
-            Entry::Item(Item::Message(message)) => Some(&message.content),
-            Entry::Item(Item::Output(output)) => Some(&output.content),
-            _ => None,
-        });
-        content.map(super::Content::text).unwrap_or_default()
-    }
 }
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use serde_json::json;
 use super::metrics::TurnFigures;
 use super::{Direction, Inspector, METRICS, Recorder, Span, TraceContext, Traces};
 use crate::model::{
-    Continuity, Error, Notice, Outcome, RebuildReason, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage,
+    Continuity, Error, Notice, Outcome, Rebuild, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage,
 };
 
 /// The optional destinations of a report.
@@ -34,7 +34,7 @@ pub(crate) struct RequestContext {
 impl Observers {
     /// Starts a request's recording, if the inspector is on.
     pub(crate) fn recorder(&self, id: RequestId) -> Recorder {
-        self.inspected_keys.as_ref().map(|keys| self.inspector.begin(id, keys)).unwrap_or_default()
+        self.inspected_keys.as_ref().map(|keys| Recorder::begin(&self.inspector, id, keys)).unwrap_or_default()
     }
 }
 
@@ -43,7 +43,7 @@ pub(crate) struct TurnReport {
     pub(crate) span: Span,
     /// The vendor's id for the conversation that the turn runs on.
     pub(crate) vendor_conversation: Option<String>,
-    pub(crate) rebuild_reason: Option<RebuildReason>,
+    pub(crate) rebuild: Option<Rebuild>,
     /// As OpenTelemetry names it.
     operation: &'static str,
     turn: Option<TurnId>,
@@ -69,9 +69,8 @@ impl TurnReport {
     pub(crate) fn begin(context: RequestContext, request: &mut TurnRequest) -> Self {
         let recorder = &context.recorder;
         recorder.received(request.inspectable_body.take().as_deref());
-        recorder.excerpt(|| request.input.last_text());
-        let chat = request.thread_hints.chat;
-        recorder.describe(|| json!({"background": request.settings.background, "chat": chat.map(|chat| chat.short())}));
+        recorder.question(&request.input);
+        recorder.describe(|| json!({"background": request.settings.background}));
         Self::new(context, "chat", request.stream)
     }
 
@@ -86,7 +85,8 @@ impl TurnReport {
         Self::new(context, "embeddings", false)
     }
 
-    fn new(context: RequestContext, operation: &'static str, stream: bool) -> Self {
+    fn new(mut context: RequestContext, operation: &'static str, stream: bool) -> Self {
+        context.recorder = context.recorder.begin_turn();
         context.recorder.describe(|| json!({"tenant": context.tenant.name(), "stream": stream}));
         context.recorder.list();
         Self {
@@ -94,7 +94,7 @@ impl TurnReport {
             operation,
             context,
             vendor_conversation: None,
-            rebuild_reason: None,
+            rebuild: None,
             turn: None,
             model: None,
             is_model_listed: false,
@@ -110,7 +110,7 @@ impl TurnReport {
     }
 
     pub(crate) fn set_turn(&mut self, id: TurnId) {
-        self.context.recorder.describe(|| json!({"response_id": id}));
+        self.context.recorder.set_turn_id(id);
         self.turn = Some(id);
     }
 
@@ -129,7 +129,7 @@ impl TurnReport {
     }
 
     pub(crate) fn set_serving_model(&mut self, model: ServingModel) {
-        self.context.recorder.describe(|| json!({"backend": model.backend}));
+        self.context.recorder.describe(|| json!({"backend": model.backend, "serving_model": model.name}));
         self.serving_model = Some(model);
     }
 
@@ -184,13 +184,13 @@ impl TurnReport {
                 Err(error) => error.kind.code(),
             },
             thread: facts.continuity.map(Continuity::name),
-            rebuild_reason: self.rebuild_reason.map(|reason| reason.text().name),
+            rebuild_reason: self.rebuild.map(|rebuild| rebuild.text().name),
             corrections: facts.corrections,
             first_token: self.first_token,
             duration: self.started.elapsed(),
         };
         self.log(facts, &figures, ending);
-        self.describe(&figures);
+        self.describe(&figures, ending.is_err());
         METRICS.turn_ended(&figures);
         self.span.rename(|| format!("{} {}", self.operation, figures.model).trim_end().to_owned());
         self.span.describe(|| self.attributes(facts, &figures));
@@ -202,7 +202,7 @@ impl TurnReport {
 
     fn log(&self, facts: &TurnFacts, figures: &TurnFigures<'_>, ending: Result<Outcome, &Error>) {
         let error = ending.err();
-        let rebuild = self.rebuild_reason.map(RebuildReason::text);
+        let rebuild = self.rebuild.map(Rebuild::text);
         tracing::info!(
             request_id = %self.context.id,
             response_id = self.turn.map(tracing::field::display),
@@ -232,13 +232,14 @@ impl TurnReport {
         );
     }
 
-    fn describe(&self, figures: &TurnFigures<'_>) {
+    fn describe(&self, figures: &TurnFigures<'_>, has_failed: bool) {
         let millis = |duration: Duration| duration.as_secs_f64() * 1000.0;
-        self.context.recorder.describe(|| {
+        self.context.recorder.end_turn(has_failed, || {
             json!({
                 "outcome": figures.outcome,
                 "vendor_conversation": self.vendor_conversation,
                 "thread": figures.thread,
+                "rebuild_reason": figures.rebuild_reason,
                 "corrections": figures.corrections,
                 "first_token_ms": figures.first_token.map(millis),
                 "duration_ms": millis(figures.duration),

@@ -4,13 +4,15 @@ use std::time::Instant;
 
 use opentelemetry::KeyValue;
 
-use super::{Direction, METRICS, RequestContext, Span};
+use super::{METRICS, RequestContext, Span};
 use crate::model::{CallFailure, ServerItemKind};
 
 /// If it is dropped before its call has finished, it reports the call as cancelled.
 pub(crate) struct ToolCallReport<'a> {
     pub(crate) span: Span,
     context: &'a RequestContext,
+    /// The id of the call's item.
+    id: String,
     /// The configured label. That of a server on `mcp_hosts` is the client's own text, so it is kept out of all this.
     server: Option<String>,
     tool: String,
@@ -21,6 +23,7 @@ pub(crate) struct ToolCallReport<'a> {
 impl<'a> ToolCallReport<'a> {
     pub(crate) fn begin(
         context: &'a RequestContext,
+        id: String,
         call: &ServerItemKind,
         is_configured: impl Fn(&str) -> bool,
     ) -> Self {
@@ -32,10 +35,10 @@ impl<'a> ToolCallReport<'a> {
             ServerItemKind::Search(search) => (Some("vector_stores"), "file_search", search.query.as_str()),
             _ => (None, "", ""),
         };
-        context.recorder.note(Direction::Tool, format_args!("Call of {tool}"), || arguments);
+        context.recorder.note_call(&id, format_args!("Call of {tool}"), || arguments);
         let span = Span::start(|| format!("execute_tool {tool}"));
         let server = server.map(str::to_owned);
-        Self { span, context, server, tool: tool.to_owned(), outcome: "cancelled", started: Instant::now() }
+        Self { span, context, id, server, tool: tool.to_owned(), outcome: CANCELLED, started: Instant::now() }
     }
 
     pub(crate) fn finish(mut self, call: &ServerItemKind) {
@@ -50,14 +53,20 @@ impl<'a> ToolCallReport<'a> {
             ServerItemKind::Search(search) if matches!(search.result, Some(Err(_))) => "vendor_error",
             _ => "completed",
         };
-        let title = format_args!("Result of {}: {}", self.tool, self.outcome);
-        self.context.recorder.note(Direction::Tool, title, || result_text(call));
+        self.context.recorder.note_call(&self.id, format_args!("Result: {}", self.outcome), || result_text(call));
     }
 }
 
 impl Drop for ToolCallReport<'_> {
     fn drop(&mut self) {
-        let Self { context, tool, outcome, .. } = self;
+        let Self { context, id, tool, outcome, .. } = self;
+        if *outcome == CANCELLED {
+            context.recorder.note_call(
+                id,
+                "No result: the turn ended first, and the call may have taken effect",
+                String::new,
+            );
+        }
         let duration = self.started.elapsed();
         let server = self.server.as_deref().unwrap_or("other");
         let duration_ms = super::report::millis(duration);
@@ -88,3 +97,5 @@ fn result_text(call: &ServerItemKind) -> String {
         _ => String::new(),
     }
 }
+
+const CANCELLED: &str = "cancelled";

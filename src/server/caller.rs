@@ -9,10 +9,10 @@ use hyper::header::HeaderValue;
 use serde_json::value::RawValue;
 use tokio_util::task::task_tracker::TaskTrackerToken;
 
-use super::HttpRequest;
 use super::access::Account;
 use super::body::{BodyReader, admit_json};
 use super::state::{Serving, State};
+use super::{HttpRequest, inspect};
 use crate::config::Limits;
 use crate::engine::{Engine, Sink, is_vendor_options};
 use crate::json::JsonBody;
@@ -53,6 +53,7 @@ impl Caller {
         let trace = TraceContext::of_request(headers, observers.traces.as_ref());
         let context =
             RequestContext { id, tenant: account.settings.tenant.clone(), trace, recorder: observers.recorder(id) };
+        inspect::record::headers(&context.recorder, headers);
         let budget = Budget::new(&memory_allowance(state, &serving, &account));
         Ok(Self {
             state: state.clone(),
@@ -191,18 +192,33 @@ fn memory_allowance(state: &State, serving: &Serving, account: &Account) -> Allo
 
 /// Reads the headers that name a chat or a side request.
 fn thread_hints(headers: &HeaderMap) -> Result<ThreadHints, Error> {
-    // Open WebUI fills in its templates with nothing where a request belongs to no chat.
-    let value = |name: &str| Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty());
-    let chat = value(CHAT_HEADER).or_else(|| value("x-openwebui-chat-id")).or_else(|| value("x-opencode-session-id"));
-    // Claude Code's subagents share its session, and each has a history of its own.
-    let agent = value("x-claude-code-agent-id").unwrap_or_default();
-    let session = value("x-claude-code-session-id").map(|session| Digest::of([session, agent]));
-    let is_detached = match value(THREAD_HEADER) {
+    let is_detached = match filled_header(headers, THREAD_HEADER) {
         None => false,
         Some(value) if value.eq_ignore_ascii_case(b"detached") => true,
         Some(_) => return Err(Error::invalid(THREAD_HEADER, "in a request, this header can only be \"detached\"")),
     };
-    Ok(ThreadHints { chat: chat.map(|id| Digest::of([id])).or(session), is_detached })
+    Ok(ThreadHints { chat: chat_id(headers).map(Digest::of), is_detached })
+}
+
+/// Returns the parts of the id by which a client names its chat.
+pub(super) fn chat_id(headers: &HeaderMap) -> Option<Vec<&[u8]>> {
+    let [own, open_webui, opencode, session, agent] = CHAT_HEADERS.map(|name| filled_header(headers, name));
+    if let Some(chat) = own.or(open_webui).or(opencode) {
+        return Some(vec![chat]);
+    }
+    // Claude Code's subagents share its session, and each has a history of its own.
+    Some(vec![session?, agent.unwrap_or_default()])
+}
+
+/// Whether a header can change a turn. None of those carries a key.
+pub(super) fn affects_turn(name: &str, value: &HeaderValue) -> bool {
+    let is_options = |field| is_vendor_options(field) || value.as_bytes().starts_with(b"{");
+    CHAT_HEADERS.contains(&name) || name == THREAD_HEADER || name.strip_prefix("x-bridge-").is_some_and(is_options)
+}
+
+/// Open WebUI fills in its templates with nothing where a request belongs to no chat.
+fn filled_header<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a [u8]> {
+    Some(headers.get(name)?.as_bytes().trim_ascii()).filter(|value| !value.is_empty())
 }
 
 /// Reads each header that is named after a vendor, such as `x-bridge-maiagent`, as that field of the body.
@@ -229,4 +245,6 @@ fn options_in(header: &HeaderValue) -> Result<Box<RawValue>, Error> {
 }
 
 const CHAT_HEADER: &str = "x-bridge-chat";
+const CHAT_HEADERS: [&str; 5] =
+    [CHAT_HEADER, "x-openwebui-chat-id", "x-opencode-session-id", "x-claude-code-session-id", "x-claude-code-agent-id"];
 const THREAD_HEADER: &str = "x-bridge-thread";

@@ -83,7 +83,7 @@ async fn route(
         (Surface::Admin, ["metrics"]) if is_get => metrics(&request, None),
         (Surface::Admin, _) => Err(Error::not_found("", "admin_listen has only /healthz, /readyz and /metrics")),
         (Surface::OverLimit, _) => Err(Error::overloaded("connections", state.serving().engine.limits.connections)),
-        (Surface::Api, ["inspect", rest @ ..]) if is_get => inspect::answer(&state.serving(), rest, &request),
+        (Surface::Api, ["inspect", rest @ ..]) if is_get => inspect::answer(&state.serving(), rest, &request).await,
         (Surface::Api, ["metrics"]) => match authenticate()? {
             _ if !is_get => Ok(response::method_not_allowed("GET")),
             // Metrics name every model.
@@ -94,7 +94,11 @@ async fn route(
             let caller = authenticate();
             let recorder = match &caller {
                 Ok(caller) => caller.recorder().clone(),
-                Err(_) => state.serving().engine.observers.recorder(id),
+                Err(_) => {
+                    let recorder = state.serving().engine.observers.recorder(id);
+                    inspect::record::headers(&recorder, request.headers());
+                    recorder
+                }
             };
             inspect::record::request(&recorder, &request);
             let answer = match caller {

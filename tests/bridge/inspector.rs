@@ -62,7 +62,7 @@ async fn it_says_why_a_thread_was_continued_or_rebuilt() {
     why(after(&first), "already gone on from the same reply").await;
     let other = why(json!({"input": "w"}), "New thread").await;
     why(json!({"input": [user("edited"), other.call(), user("y")]}), "was edited").await;
-    why(json!({"input": [user("z"), assistant("a"), user("y")]}), "has ended as this history does").await;
+    why(json!({"input": [user("z"), assistant("a"), user("y")]}), "has had this history").await;
     let third = why(with(after(&second), json!({"user": "other"})), "user, safety_identifier").await;
     rig.script([Beat::Cut]);
     rig.post(with(after(&third), json!({"user": "other"}))).await.error();
@@ -107,6 +107,11 @@ async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
         "what is shortened stays JSON"
     );
     assert!(["response.created", "response.completed"].iter().all(|end| lane(&turn, "to_client").contains(end)));
+
+    rig.turn(json!({"model": "chat", "input": "x", "stream": true}), (0..30).map(|_| say(&"é".repeat(10_000)))).await;
+    let parts = latest(&rig).await["answers"][0]["parts"].take();
+    assert!(parts[0]["text"].as_str().unwrap().len() <= 512 << 10);
+    assert_eq!(parts[1]["title"], "The rest is too long to keep");
 
     let request = json!({"model": "mai", "input": "x".repeat(204_000)});
     rig.turn(request.clone(), [say("ok")]).await;

@@ -13,7 +13,7 @@ use crate::config::Limits;
 use crate::engine;
 use crate::json::JsonBody;
 use crate::model::{Attempt, Digest, Error, EventSink, FinishedTurn, TurnEvent, TurnFacts, TurnRequest, now_millis};
-use crate::observe::Direction;
+use crate::observe::{Direction, Recorder};
 use crate::server::{Caller, HttpRequest, HttpResponse, TurnPermit, response};
 use crate::services::{Claimed, IdempotencyLock, IdempotentSink};
 
@@ -106,8 +106,8 @@ pub(in crate::api) async fn admit<T>(
 }
 
 /// Gives the inspector the body of a request that runs no turn. It may not be JSON, so it is searched as text.
-fn record_body(caller: &Caller, body: Option<&[u8]>) {
-    let Some(body) = body else { return };
+pub(in crate::api) fn record_body(caller: &Caller, body: Option<&[u8]>) {
+    let Some(body) = body.filter(|_| caller.recorder().is_on()) else { return };
     let forbids_storing = |at: usize| {
         let after_name = body[at + STORE_FIELD.len()..].trim_ascii_start();
         after_name.strip_prefix(b":").is_some_and(|value| value.trim_ascii_start().starts_with(b"false"))
@@ -135,6 +135,9 @@ pub(in crate::api) async fn run(
 
 /// Answers with a turn that has ended before.
 pub(in crate::api) fn repeat(turn: &FinishedTurn, encoder: impl Encoder, stream: bool) -> HttpResponse {
+    let recorder = Recorder::current();
+    recorder.set_turn_id(turn.header.id);
+    recorder.answer(TurnEvent::Finished(turn));
     let facts = TurnFacts { usage_is_estimated: turn.outcome.has_estimated_usage(), ..TurnFacts::default() };
     if !stream {
         return with_facts(response::with_body("application/json", encoder.body(turn)), &facts);

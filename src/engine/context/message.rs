@@ -6,7 +6,7 @@ use crate::engine::prepare::{Files, Plan, Route};
 use crate::engine::server_tools::{held_calls, rewrite};
 use crate::engine::state::Engine;
 use crate::history::{InstructionUpdate, Loss};
-use crate::model::{Continuity, Error, Item, RebuildReason, ReplyStates, SentCall, Truncation};
+use crate::model::{Continuity, Error, Item, Rebuild, ReplyStates, SentCall, Truncation};
 use crate::vendors::{Options, Prompt};
 
 /// Where a message's content comes from.
@@ -44,7 +44,7 @@ pub(crate) enum Continuation {
         losses: Vec<Loss>,
     },
     Rebuilt {
-        reason: RebuildReason,
+        rebuild: Rebuild,
         vendor_error: Option<Error>,
     },
 }
@@ -130,9 +130,9 @@ impl Continuation {
         }
     }
 
-    pub(crate) fn rebuild_reason(&self) -> Option<RebuildReason> {
+    pub(crate) fn rebuild(&self) -> Option<Rebuild> {
         match self {
-            Self::Rebuilt { reason, .. } => Some(*reason),
+            Self::Rebuilt { rebuild, .. } => Some(*rebuild),
             _ => None,
         }
     }

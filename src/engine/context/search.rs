@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use crate::engine::prepare::{Plan, Route};
 use crate::history::{self, Alignment, Heard, Lead, Loss, Point, Proof, Request, Unheard};
-use crate::model::{Digest, RebuildReason, TurnId};
+use crate::model::{Digest, Rebuild, RebuildReason, Remedy, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
 use crate::vendors::Options;
 
@@ -55,21 +55,33 @@ pub(super) async fn take_thread(
     options: &Options,
     request: &Request<'_>,
     turns: &[EarlierTurn],
-) -> Result<Result<TakenThread, RebuildReason>, StoreError> {
+) -> Result<Result<TakenThread, Rebuild>, StoreError> {
     let mut refusal = None;
     let threads = store.free_threads(&plan.tenant, turns.iter().map(|earlier| earlier.turn)).await?;
     for (&earlier, stored) in turns.iter().zip(threads) {
-        let Some(proof) = earlier.proof else { return Ok(Err(RebuildReason::SharedHistory)) };
+        let Some(proof) = earlier.proof else {
+            let is_latest = plan.history.has_no_reply_after(earlier.point);
+            let reason = if is_latest { RebuildReason::SharedHistory } else { RebuildReason::UnknownAfterShared };
+            return Ok(Err(reason.into()));
+        };
         let Some(stored) = stored else { continue };
         let heard = stored
             .thread
             .heard
             .clone()
             .map_or_else(|| of_old_format(&stored.thread, plan, route, options, request), Ok);
-        let aligned = heard.and_then(|heard| match history::align(&heard, request, earlier.point, proof) {
-            Alignment::Exact { new } => Ok((heard, new, Vec::new())),
-            Alignment::Lossy { new, losses } => Ok((heard, new, losses)),
-            Alignment::Diverged(reason) => Err(reason),
+        let aligned = heard.map_err(Rebuild::from).and_then(|heard| {
+            match history::align(&heard, request, earlier.point, proof) {
+                Alignment::Exact { new } => Ok((heard, new, Vec::new())),
+                Alignment::Lossy { new, losses } => Ok((heard, new, losses)),
+                Alignment::Diverged(reason @ RebuildReason::SideRequest) => {
+                    let can_continue_by_id = !plan.request.client.lacks_item_ids && plan.request.settings.store;
+                    Err(Rebuild { reason, remedy: can_continue_by_id.then_some(Remedy::ContinueById) })
+                }
+                Alignment::Diverged(reason) => {
+                    Err(Rebuild { reason, remedy: history::remedy(&heard, request, earlier.point, proof) })
+                }
+            }
         });
         let hold = route.serving_model.vendor.timeouts.overall + HOLD_MARGIN;
         match aligned {
@@ -79,14 +91,14 @@ pub(super) async fn take_thread(
                 }
                 return Ok(Ok(TakenThread { stored, heard, new, losses, earlier }));
             }
-            Ok(_) => refusal = refusal.or(Some(RebuildReason::Interrupted)),
-            Err(reason) => refusal = refusal.or(Some(reason)),
+            Ok(_) => refusal = refusal.or(Some(RebuildReason::Interrupted.into())),
+            Err(rebuild) => refusal = refusal.or(Some(rebuild)),
         }
     }
     Ok(Err(match (refusal, turns.first()) {
-        (Some(reason), _) => reason,
-        (None, Some(earlier)) => Box::pin(why_gone(store, plan, earlier)).await?,
-        (None, None) => RebuildReason::UnknownReply,
+        (Some(rebuild), _) => rebuild,
+        (None, Some(earlier)) => Box::pin(why_gone(store, plan, earlier)).await?.into(),
+        (None, None) => RebuildReason::UnknownReply.into(),
     }))
 }
 

@@ -9,7 +9,7 @@ use crate::engine::reply::Reply;
 use crate::engine::server_tools::{held_calls, rewrite};
 use crate::engine::state::Engine;
 use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
-use crate::model::{self, Digest, Error, Item, RebuildReason, ReplyStates, Role, SentCall, TurnId};
+use crate::model::{self, Digest, Error, Item, Rebuild, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
 use crate::tools::ToolProtocol;
 use crate::vendors::{Delivery, Fault, Options};
@@ -31,7 +31,7 @@ enum Start {
         update: InstructionUpdate,
     },
     /// Nothing, and this is why.
-    Empty(RebuildReason),
+    Empty(Rebuild),
     /// Nothing, since the vendor has refused the conversation that was meant to go on.
     Lost {
         error: Error,
@@ -61,19 +61,19 @@ impl Threaded {
         };
         let mut earlier = turns.as_ref().ok().and_then(|turns| turns.first().copied());
         let taken = match turns {
-            _ if plan.request.thread_hints.is_detached => Err(RebuildReason::Detached),
-            _ if plan.request.choice.index > 0 => Err(RebuildReason::OtherChoice),
+            _ if plan.request.thread_hints.is_detached => Err(RebuildReason::Detached.into()),
+            _ if plan.request.choice.index > 0 => Err(RebuildReason::OtherChoice.into()),
             Ok(turns) => {
                 search::take_thread(store, plan, route, options, &context.request(plan, route), &turns).await?
             }
-            Err(reason) => Err(reason),
+            Err(reason) => Err(reason.into()),
         };
         context.start = match taken {
             Ok(thread) => {
                 earlier = Some(thread.earlier);
                 Start::Taken { thread: Box::new(thread), update: InstructionUpdate::Known }
             }
-            Err(reason) => Start::Empty(reason),
+            Err(rebuild) => Start::Empty(rebuild),
         };
         Ok((context, earlier))
     }
@@ -89,7 +89,7 @@ impl Threaded {
             tool_access: servers.fold(0, |sum, server| sum.wrapping_add(server.endpoint.identity().prefix())),
         };
         let guard = ThreadGuard::new(store, &plan.tenant, &route.serving_model.vendor);
-        let start = Start::Empty(RebuildReason::UnknownReply);
+        let start = Start::Empty(RebuildReason::UnknownReply.into());
         Self { guard, log: String::new(), destination, start, last_round: None }
     }
 
@@ -107,10 +107,10 @@ impl Threaded {
                 losses: thread.losses.clone(),
             },
             Start::Lost { error, .. } => {
-                Continuation::Rebuilt { reason: RebuildReason::LostByVendor, vendor_error: Some(error.clone()) }
+                Continuation::Rebuilt { rebuild: RebuildReason::LostByVendor.into(), vendor_error: Some(error.clone()) }
             }
             Start::Empty(_) if !plan.history.has_past() => Continuation::NewThread,
-            Start::Empty(reason) => Continuation::Rebuilt { reason: *reason, vendor_error: None },
+            Start::Empty(rebuild) => Continuation::Rebuilt { rebuild: *rebuild, vendor_error: None },
         }
     }
 
@@ -131,11 +131,11 @@ impl Threaded {
             (last_round, start) => {
                 // The vendor has given no conversation to go on with.
                 if last_round.is_some() && matches!(start, Start::Taken { .. }) {
-                    *start = Start::Empty(RebuildReason::NoThreadLeft);
+                    *start = Start::Empty(RebuildReason::NoThreadLeft.into());
                 }
                 let message =
                     Message::of_history(plan, sources.route, sources.load_all_items().await?, ReplyStates::new());
-                let reason = self.continuation(plan).rebuild_reason();
+                let reason = self.continuation(plan).rebuild().map(|rebuild| rebuild.reason);
                 Ok(Message { may_truncate: reason.is_some_and(|reason| !reason.is_caused_by_client()), ..message })
             }
         }

@@ -87,7 +87,7 @@ impl VendorContext {
 
     /// Whether the request must leave its chat as it is.
     pub(crate) fn is_side_request(&self, plan: &Plan) -> bool {
-        let reason = self.continuation(plan).rebuild_reason();
+        let reason = self.continuation(plan).rebuild().map(|rebuild| rebuild.reason);
         plan.request.thread_hints.is_detached || reason == Some(RebuildReason::SideRequest)
     }
 

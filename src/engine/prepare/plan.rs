@@ -187,7 +187,7 @@ impl Plan {
 
     /// Whether anyone reads the answer as it is made.
     pub(crate) fn is_streamed(&self) -> bool {
-        self.request.stream || self.request.settings.background
+        self.request.is_streamed()
     }
 
     /// Whether the client asks for an answer, and not for a summary.

@@ -8,12 +8,16 @@ use tokio_util::sync::CancellationToken;
 
 use super::sink::Sink;
 use crate::config::Pacing;
-use crate::model::{ClientTraits, Error, EventSink, FinishedTurn, Notice, TurnEvent, TurnFacts};
+use crate::model::{ClientTraits, Error, EventSink, FinishedTurn, Notice, TurnEvent, TurnFacts, TurnRequest};
+use crate::observe::Recorder;
 
 pub(crate) struct Downstream {
     pub(crate) facts: TurnFacts,
     sink: Box<dyn Sink>,
     client: ClientTraits,
+    recorder: Recorder,
+    /// Whether the client reads the events. Otherwise it gets the finished turn or nothing.
+    is_streamed: bool,
     /// Cancelled when shutdown's time to drain has run out.
     cut_off: CancellationToken,
     heartbeat: Duration,
@@ -25,11 +29,13 @@ pub(crate) struct Downstream {
 }
 
 impl Downstream {
-    pub(crate) fn new(sink: Box<dyn Sink>, client: ClientTraits, pacing: Pacing, cut_off: CancellationToken) -> Self {
+    pub(crate) fn new(sink: Box<dyn Sink>, request: &TurnRequest, pacing: Pacing, cut_off: CancellationToken) -> Self {
         Self {
             facts: TurnFacts::default(),
             sink,
-            client,
+            client: request.client.clone(),
+            recorder: Recorder::current(),
+            is_streamed: request.is_streamed(),
             cut_off,
             heartbeat: pacing.heartbeat,
             next_heartbeat: Instant::now() + pacing.hold.min(pacing.heartbeat),
@@ -109,6 +115,9 @@ impl Downstream {
 impl EventSink for Downstream {
     fn event(&mut self, event: TurnEvent<'_>) {
         self.has_unflushed_output |= !matches!(event, TurnEvent::Started(_));
+        if self.is_streamed || matches!(event, TurnEvent::Finished(_)) {
+            self.recorder.answer(event);
+        }
         self.sink.event(event);
     }
 }

@@ -117,7 +117,9 @@ impl<'a> Runner<'a> {
         calls: Vec<ServerItemKind>,
         output: &mut OutputBuilder<'_>,
     ) -> Result<Vec<Item>, Error> {
-        let runs = futures_util::stream::iter(calls.clone()).enumerate().map(|(index, call)| self.run_one(index, call));
+        let first_item = output.finished_count();
+        let run = |(index, call)| self.run_one(index, first_item + index, call);
+        let runs = futures_util::stream::iter(calls.clone()).enumerate().map(run);
         let mut results = pin!(runs.buffered(CALLS_AT_ONCE));
         let mut items = Vec::new();
         for (index, call) in calls.into_iter().enumerate() {
@@ -144,9 +146,12 @@ impl<'a> Runner<'a> {
     }
 
     /// Fills in a call's result in `started`. A tool that fails has a result too, so only a limit of the turn is an error.
-    async fn run_one(&self, index: usize, mut call: ServerItemKind) -> Result<(), Error> {
+    ///
+    /// `index` is its place in the round, and `output_index` its place in the turn's output.
+    async fn run_one(&self, index: usize, output_index: usize, mut call: ServerItemKind) -> Result<(), Error> {
         lock(&self.started).insert(index, call.clone());
-        let report = ToolCallReport::begin(&self.context, &call, |label| self.plan.toolbox.is_configured(label));
+        let id = ServerItem::new(call.clone()).placed(self.plan.id, output_index).id;
+        let report = ToolCallReport::begin(&self.context, id, &call, |label| self.plan.toolbox.is_configured(label));
         match &mut call {
             ServerItemKind::Call(call) => {
                 let CallOutcome { result, files } = self.call(&call.invocation).await;

@@ -1,12 +1,13 @@
 //! The notes of one recording. Where there are too many, the first and the last stay.
 
 use std::collections::VecDeque;
+use std::fmt::Display;
 use std::time::Duration;
 
 use serde::Serialize;
 use serde_json::Value;
 
-use super::Direction;
+use super::secrets::Redacted;
 use crate::model::shortened;
 
 #[derive(Default)]
@@ -26,25 +27,59 @@ struct Ends {
     last_bytes: usize,
 }
 
+#[derive(Clone, Copy, Serialize)]
+#[serde(rename_all = "snake_case")]
+pub(crate) enum Direction {
+    /// The client's headers that affect a turn.
+    Headers,
+    FromClient,
+    ToVendor,
+    FromVendor,
+    /// An event of a stream.
+    ToClient,
+    /// The HTTP status, with the body unless that is a stream.
+    Response,
+    /// What the bridge decided, and why.
+    Decision,
+    /// A call that the bridge ran, or its result.
+    Tool,
+}
+
+/// The part of a note that is kept even under `store: false`.
+#[derive(Serialize)]
+pub(super) struct Heading {
+    #[serde(rename = "lane")]
+    pub(super) direction: Direction,
+    pub(super) title: String,
+    /// Which of the request's turns it belongs to.
+    pub(super) turn: Option<u16>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub(super) call_id: Option<String>,
+}
+
 #[derive(Serialize)]
 pub(super) struct Note {
     /// Its place among all the notes, those without room too.
     number: usize,
     at_ms: f64,
-    #[serde(rename = "lane")]
-    direction: Direction,
-    pub(super) title: String,
-    pub(super) content: Option<String>,
-    /// Whether the content is less than what was sent.
-    is_shortened: bool,
+    #[serde(flatten)]
+    heading: Heading,
+    content: Option<String>,
+    /// How the content differs from what was sent.
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    changes: Vec<&'static str>,
 }
 
 impl Notes {
-    pub(super) fn add(&mut self, direction: Direction, at: Duration, title: String, content: Option<String>) {
-        let is_shortened = content.as_ref().is_some_and(|content| content.len() > MAX_NOTE_BYTES);
-        let content = if is_shortened { content.map(|content| shorter(&content)) } else { content };
-        let note =
-            Note { number: self.count, at_ms: at.as_secs_f64() * 1000.0, direction, title, content, is_shortened };
+    pub(super) fn add(&mut self, heading: Heading, at: Duration, content: Option<Redacted>) {
+        let keeps_content = content.is_some();
+        let Redacted { text, has_hidden, has_replaced } = content.unwrap_or_default();
+        let is_shortened = text.len() > MAX_NOTE_BYTES;
+        let changes = [(has_hidden, "hidden"), (has_replaced, "replaced"), (is_shortened, "shortened")];
+        let changes = changes.into_iter().filter_map(|(applies, change)| applies.then_some(change)).collect();
+        let content = keeps_content.then(|| if is_shortened { shorter(&text) } else { text });
+        let direction = heading.direction;
+        let note = Note { number: self.count, at_ms: at.as_secs_f64() * 1000.0, heading, content, changes };
         self.count += 1;
 
         let ends = &mut self.by_direction[direction as usize];
@@ -71,9 +106,19 @@ impl Notes {
     }
 }
 
+impl Heading {
+    pub(super) fn new(direction: Direction, title: impl Display, turn: Option<u16>) -> Self {
+        Self { direction, title: shortened(&title.to_string(), MAX_TITLE_CHARS), turn, call_id: None }
+    }
+}
+
 impl Note {
+    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+        [&self.heading.title].into_iter().chain(&self.heading.call_id).chain(&self.content).map(String::as_str)
+    }
+
     fn bytes(&self) -> usize {
-        NOTE_OVERHEAD + self.content.as_ref().map_or(0, String::len)
+        NOTE_OVERHEAD + self.texts().map(str::len).sum::<usize>()
     }
 }
 
@@ -109,4 +154,5 @@ fn shorten(json: &mut Value, max_chars: usize, max_entries: usize) {
 const DIRECTIONS: usize = Direction::Tool as usize + 1;
 const MAX_NOTE_BYTES: usize = 1 << 20;
 const BYTES_PER_END: usize = 256 << 10;
+const MAX_TITLE_CHARS: usize = 400;
 const NOTE_OVERHEAD: usize = 128;

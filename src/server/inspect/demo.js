@@ -37,5 +37,5 @@ byId("demo").addEventListener("submit", async (event) => {
   event.preventDefault();
   // Without a selection, the page follows the latest turn.
   location.hash = "";
-  byId("answer").textContent = await toolLoop(byId("question").value).catch((error) => `Failed: ${error.message}`);
+  byId("demo-answer").textContent = await toolLoop(byId("demo-question").value).catch((error) => `Failed: ${error.message}`);
 });

@@ -10,3 +10,8 @@ export function element(tag, properties, ...children) {
 
 // A header takes only bytes, and fetch would throw on any other character.
 export const bearer = (key) => `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
+
+// Writing the same text again would end a selection, and make a screen reader repeat it.
+export function setText(node, text) {
+  if (node.textContent !== text) node.textContent = text;
+}

@@ -1,62 +1,96 @@
 // Polls the bridge, and keeps the list and the chosen request up to date. All text enters the page as text nodes.
 
-import { bearer, byId } from "./dom.js";
+import { bearer, byId, setText } from "./dom.js";
 import { showList } from "./list.js";
-import { shown, showTurn } from "./turn.js";
+import { clearTurn, shown, showTurn } from "./turn.js";
 
 const POLL_MS = 700;
+const TIMEOUT_MS = 20_000;
 
 let key = "";
-let refreshing = Promise.resolve();
+// Asking again with a key that was refused would be of no use.
+let isKeyRefused = false;
+let generation = null;
+let running = Promise.resolve();
+let waiting = null;
 
+// Returns null for a turn that has left the list.
 async function load(path) {
-  const headers = key ? { authorization: bearer(key) } : {};
-  const reply = await fetch(`/inspect/${path}`, { headers }).catch(() => Promise.reject(new Error("The bridge does not answer.")));
-  byId("login").hidden = reply.status !== 401;
-  if (reply.status === 401) throw new Error(key ? "That is not the inspector's key." : "");
-  const body = await reply.json();
-  if (!reply.ok) throw new Error(`Cannot load: ${body.error.message}.`);
+  const request = { headers: key ? { authorization: bearer(key) } : {}, signal: AbortSignal.timeout(TIMEOUT_MS) };
+  const reply = await fetch(`/inspect/${path}`, request).catch(() => null);
+  const body = await reply?.json().catch(() => null);
+  isKeyRefused = reply?.status === 401;
+  if (isKeyRefused) {
+    byId("login").hidden = false;
+    forget();
+    throw new Error(key ? "That is not the inspector's key." : "");
+  }
+  // A proxy in front of the bridge answers with a page of its own.
+  if (!body) throw new Error("The bridge does not answer.");
+  if (reply.status === 404 && path.startsWith("turns/")) return null;
+  if (!reply.ok) throw new Error(`Cannot load: ${body.error?.message ?? reply.status}.`);
+  byId("login").hidden = true;
   return body;
 }
 
-// One at a time, so that a late reply cannot undo a newer choice.
-function refresh() {
+function forget() {
+  showList([]);
+  clearTurn();
+}
+
+// One at a time, so that a late reply cannot undo a newer choice. Keys that are typed meanwhile share the next one.
+export function refresh() {
   const report = (isFault) => (status) => {
-    if (byId("status").textContent !== status) byId("status").textContent = status;
+    setText(byId("status"), status);
     byId("status").classList.toggle("fault", isFault);
   };
-  refreshing = refreshing.then(update).then(report(false), (error) => report(true)(error.message));
-  return refreshing;
+  const start = () => {
+    waiting = null;
+    return update();
+  };
+  waiting ??= running = running.then(start).then(report(false), (error) => report(true)(error.message));
+  return waiting;
 }
+
+const pinnedId = () => location.hash.slice(1);
 
 // Returns what the status line should say.
 async function update() {
   const search = byId("search").value.trim();
-  const { demo, turns } = await load(search ? `turns?${new URLSearchParams({ search })}` : "turns");
-  const pinned = location.hash.slice(1);
-  const id = pinned || turns[0]?.id;
-  byId("demo").hidden = !demo;
-  byId("follow").hidden = !pinned;
-  showList(turns, id);
+  const pinned = pinnedId();
+  const overview = await load(`turns?${new URLSearchParams({ search, chosen: pinned })}`);
+  // Somebody has been erased, or the bridge has restarted.
+  if (overview.generation !== generation) forget();
+  generation = overview.generation;
+  // The reader may have pinned a turn while this was loading.
+  if (pinned !== pinnedId()) return update();
 
-  const listed = turns.find((turn) => turn.id === id);
-  if (!listed) {
-    byId("turn").hidden = id !== shown.id;
-    if (search) return turns.length > 0 ? "" : "No recent request has this text.";
-    return id ? "The chosen turn is no longer among the latest." : "No turns yet. They appear here as they run.";
+  const chosen = pinned ? overview.chosen : overview.turns[0];
+  byId("demo").hidden = !overview.demo;
+  byId("follow").hidden = !pinned;
+  showList(overview.turns, chosen?.id);
+  if (chosen && (chosen.id !== shown.id || chosen.revision !== shown.revision)) {
+    const recording = await load(`turns/${chosen.id}`);
+    if (pinned !== pinnedId() || !recording) return update();
+    showTurn(recording);
   }
-  if (id !== shown.id || listed.revision !== shown.revision) {
-    const recording = await load(`turns/${id}`);
-    // The reader may have pinned the turn on the page while this one was loading.
-    if ((location.hash.slice(1) || id) === id) showTurn(recording);
-  }
-  byId("turn").hidden = false;
-  return "";
+  const keepsCopy = !chosen && pinned === shown.id;
+  if (!chosen && !keepsCopy) clearTurn();
+
+  if (keepsCopy) return "This turn has left the list, so the page shows it as it last was.";
+  if (pinned && !chosen) return "No recent request has the id in this address.";
+  if (overview.turns.length > 0) return "";
+  return search ? "No recent request has this text." : "No turns yet. They appear here as they run.";
 }
 
 // Someone who is reading a turn should not lose it to the next one.
 function pin() {
   if (!location.hash && shown.id) history.replaceState(null, "", `#${shown.id}`);
+}
+
+async function poll() {
+  if (!isKeyRefused) await refresh();
+  setTimeout(poll, POLL_MS);
 }
 
 byId("login").addEventListener("submit", (event) => {
@@ -71,8 +105,4 @@ for (const touch of ["pointerdown", "keydown", "wheel", "focusin"]) {
   byId("turn").addEventListener(touch, pin, { passive: true });
 }
 byId("turn").addEventListener("scroll", () => byId("turn").scrollTop > 0 && pin(), { passive: true });
-
-for (;;) {
-  if (byId("login").hidden) await refresh();
-  await new Promise((resume) => setTimeout(resume, POLL_MS));
-}
+poll();

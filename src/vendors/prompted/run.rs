@@ -4,6 +4,7 @@ use async_trait::async_trait;
 use serde_json::Value;
 
 use crate::model::{Error, ErrorKind, Notice, Violation};
+use crate::observe::{Direction, Recorder};
 use crate::tools::{CallScanner, Nonce, NonceFilter};
 use crate::vendors::common::think::{Split, ThinkSplitter};
 use crate::vendors::{Fault, Run, Step};
@@ -18,6 +19,8 @@ pub(super) struct ScannedRun<'a> {
     has_text: bool,
     /// How many more bytes of text the reply may have.
     room: usize,
+    /// The reply as the model wrote it, with its calls. `None` while the inspector is off.
+    written: Option<String>,
 }
 
 #[async_trait]
@@ -54,6 +57,7 @@ impl<'a> ScannedRun<'a> {
             reasoning: NonceFilter::new(nonce),
             has_text: false,
             room: max_bytes,
+            written: Recorder::current().is_on().then(String::new),
         }
     }
 
@@ -61,6 +65,9 @@ impl<'a> ScannedRun<'a> {
         match step {
             Step::Text(text) => {
                 self.room = self.room.checked_sub(text.len()).ok_or_else(too_large)?;
+                if let Some(written) = &mut self.written {
+                    written.push_str(&text);
+                }
                 let split = self.think.feed(text);
                 self.add_split(split, steps);
             }
@@ -76,6 +83,9 @@ impl<'a> ScannedRun<'a> {
             Step::End(_) => {
                 self.end_message(steps);
                 self.add_calls(steps);
+                if let Some(written) = self.written.take() {
+                    Recorder::current().note(Direction::Decision, "Tools by prompt: the model wrote", || written);
+                }
                 steps.push(step);
             }
             step => steps.push(step),

@@ -51,7 +51,7 @@ async fn each_rebuild_names_its_reason_and_what_would_have_avoided_it() {
         ("branched", Some("x-bridge-thread: detached")),
         ("interrupted", None),
         ("no_thread_left", None),
-        ("unknown_reply", Some("x-bridge-chat")),
+        ("unknown_reply", None),
         ("shared_history", Some("x-bridge-chat")),
         ("edited", None),
         ("shortened", Some("history = \"tolerant\"")),

@@ -1,0 +1,1 @@
+"""The page at /inspect, in Chromium."""
