@@ -77,6 +77,30 @@ impl From<RebuildReason> for Rebuild {
 }
 
 impl RebuildReason {
+    pub(crate) const ALL: &[Self] = &[
+        Self::Detached,
+        Self::OtherChoice,
+        Self::SideRequest,
+        Self::Branched,
+        Self::Edited,
+        Self::Shortened,
+        Self::ContextDropped,
+        Self::ResultsDropped,
+        Self::InstructionsChanged,
+        Self::MetadataChanged,
+        Self::UnknownReply,
+        Self::OtherChat,
+        Self::OtherEndUser,
+        Self::OtherDestination,
+        Self::OtherBackend,
+        Self::SharedHistory,
+        Self::OwnerUnknown,
+        Self::Interrupted,
+        Self::NoThreadLeft,
+        Self::LostByVendor,
+        Self::OldFormat,
+    ];
+
     /// Whether the client has brought it about. Any other rebuild must not fail for its length.
     pub(crate) fn is_caused_by_client(self) -> bool {
         !matches!(

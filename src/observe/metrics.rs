@@ -1,4 +1,6 @@
 //! The Prometheus metrics. Every label is a name from the configuration or one of the bridge's own words.
+//!
+//! Prometheus sees no increase in a series that first appears at 1. So each series that an alert reads is declared at 0.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -12,13 +14,15 @@ use prometheus_client::metrics::info::Info;
 use prometheus_client::registry::{Metric, Registry};
 
 use super::process::Process;
-use crate::model::Usage;
+use crate::model::{Continuity, ErrorKind, RebuildReason, Usage};
 
 pub(crate) static METRICS: LazyLock<Metrics> = LazyLock::new(Metrics::new);
 
 pub(crate) struct Metrics {
     registry: Registry,
     turns: Family<Labels<3>, Counter>,
+    failures: Family<Labels<2>, Counter>,
+    fallbacks: Family<Labels<2>, Counter>,
     threads: Family<Labels<2>, Counter>,
     rebuilds: Family<Labels<2>, Counter>,
     corrections: Family<Labels<1>, Counter>,
@@ -35,6 +39,8 @@ pub(crate) struct Metrics {
     cool_downs: Family<Labels<2>, Counter>,
     store_removals: Family<Labels<3>, Counter>,
     store_bytes: Family<Labels<2>, Gauge>,
+    store_refusals: Family<Labels<1>, Counter>,
+    store_errors: Counter,
 }
 
 #[derive(Clone, Copy)]
@@ -53,6 +59,9 @@ pub(crate) struct TurnFigures<'a> {
     pub(crate) model: &'a str,
     pub(crate) backend: &'a str,
     pub(crate) outcome: &'static str,
+    pub(crate) error: Option<ErrorKind>,
+    /// The name of the fallback that has answered in the model's place.
+    pub(crate) fallback: Option<&'a str>,
     pub(crate) thread: Option<&'static str>,
     pub(crate) rebuild_reason: Option<&'static str>,
     pub(crate) corrections: u32,
@@ -73,6 +82,8 @@ impl Metrics {
         let seconds = || Family::<_, _>::new_with_constructor(|| Histogram::new(exponential_buckets(0.01, 2.0, 17)));
         Self {
             turns: add(all, "turns", "Turns that have ended", Family::default()),
+            failures: add(all, "failures", "Turns that failed through no fault of the request", Family::default()),
+            fallbacks: add(all, "fallbacks", "Turns that a fallback has answered", Family::default()),
             threads: add(
                 all,
                 "threads",
@@ -109,7 +120,47 @@ impl Metrics {
             cool_downs: add(all, "cool_downs", "Cool-downs that have begun", Family::default()),
             store_removals: add(all, "store_removals", "What has expired or been evicted", Family::default()),
             store_bytes: add(all, "store_bytes", "An estimate of what each tenant has stored", Family::default()),
+            store_refusals: add(all, "store_refusals", "Requests that the store had no room for", Family::default()),
+            store_errors: add(all, "store_errors", "Calls to the store that have failed", Counter::default()),
             registry,
+        }
+    }
+
+    /// Declares the series of a model that this backend serves.
+    pub(crate) fn declare_model(&self, model: &str, backend: &str) {
+        for outcome in ["completed", "incomplete"] {
+            declare(&self.turns, [label("model", model), label("backend", backend), label("outcome", outcome)]);
+        }
+        // A turn may fail before it has a model.
+        for model in [model, ""] {
+            for kind in FAILURES {
+                declare(&self.failures, [label("model", model), label("outcome", kind.code())]);
+            }
+        }
+    }
+
+    pub(crate) fn declare_fallback(&self, model: &str, fallback: &str, backend: &str) {
+        self.declare_model(model, backend);
+        declare(&self.fallbacks, [label("model", model), label("fallback", fallback)]);
+    }
+
+    /// Declares the series of a backend whose vendor keeps conversations.
+    pub(crate) fn declare_threads(&self, backend: &str) {
+        for continuity in [Continuity::New, Continuity::Continued, Continuity::Rebuilt] {
+            declare(&self.threads, [label("backend", backend), label("thread", continuity.name())]);
+        }
+        for reason in RebuildReason::ALL {
+            declare(&self.rebuilds, [label("backend", backend), label("reason", reason.text().name)]);
+        }
+    }
+
+    pub(crate) fn declare_tenant(&self, tenant: &str) {
+        declare(&self.store_refusals, [label("tenant", tenant)]);
+        for kind in ["history", "response"] {
+            self.removed(tenant, "evicted", kind, 0);
+        }
+        for kind in ["history", "response", "conversation", "file", "record"] {
+            self.removed(tenant, "expired", kind, 0);
         }
     }
 
@@ -127,6 +178,12 @@ impl Metrics {
         }
         if let Some(reason) = turn.rebuild_reason {
             self.rebuilds.get_or_create(&[backend.clone(), label("reason", reason)]).inc();
+        }
+        if turn.has_failed() {
+            self.failures.get_or_create(&[model.clone(), label("outcome", turn.outcome)]).inc();
+        }
+        if let Some(fallback) = turn.fallback {
+            self.fallbacks.get_or_create(&[model.clone(), label("fallback", fallback)]).inc();
         }
         let tenant = label("tenant", turn.tenant);
         if let Some(usage) = turn.usage {
@@ -164,6 +221,14 @@ impl Metrics {
         self.store_bytes.get_or_create(&[label("tenant", tenant), label("part", part)]).set(bytes.cast_signed());
     }
 
+    pub(crate) fn store_refused(&self, tenant: &str) {
+        self.store_refusals.get_or_create(&[label("tenant", tenant)]).inc();
+    }
+
+    pub(crate) fn store_failed(&self) {
+        self.store_errors.inc();
+    }
+
     pub(crate) fn cache_read(&self, cache: &'static str, is_hit: bool) {
         self.cache_reads.get_or_create(&[("cache", cache), ("result", if is_hit { "hit" } else { "miss" })]).inc();
     }
@@ -186,8 +251,17 @@ impl Metrics {
         }
         let Some(viewer) = viewer else { return Ok(text) };
         // The tenant is the first label wherever there is one.
-        let own = format!("{{tenant={viewer:?},");
+        let own = format!("{{tenant={viewer:?}");
         Ok(text.split_inclusive('\n').filter(|line| !line.contains("{tenant=\"") || line.contains(&own)).collect())
+    }
+}
+
+impl TurnFigures<'_> {
+    /// Whether it has failed through no fault of the request.
+    fn has_failed(&self) -> bool {
+        // A tenant's own limit refuses a turn before that has a model.
+        let is_over_own_limit = self.error == Some(ErrorKind::RateLimited) && self.model.is_empty();
+        !is_over_own_limit && self.error.is_some_and(|kind| FAILURES.contains(&kind))
     }
 }
 
@@ -220,6 +294,33 @@ fn add<M: Metric + Clone>(registry: &mut Registry, name: &str, help: &str, metri
     metric
 }
 
+fn declare<const N: usize>(family: &Family<Labels<N>, Counter>, labels: Labels<N>) {
+    family.get_or_create(&labels).inc_by(0);
+}
+
 fn label(name: &'static str, value: &str) -> (&'static str, String) {
     (name, value.to_owned())
 }
+
+/// The `model` of a chatbot that no configuration lists.
+pub(crate) const UNLISTED_MODEL: &str = "other";
+
+/// The errors that an operator must look into.
+const FAILURES: [ErrorKind; 16] = [
+    ErrorKind::RateLimited,
+    ErrorKind::QuotaSpent,
+    ErrorKind::VendorFailed,
+    ErrorKind::VendorGarbled,
+    ErrorKind::VendorDisconnected,
+    ErrorKind::VendorUnreachable,
+    ErrorKind::VendorConnectTimeout,
+    ErrorKind::VendorTimeout,
+    ErrorKind::VendorKeyRejected,
+    ErrorKind::VendorTargetNotFound,
+    ErrorKind::VendorUrlWrong,
+    ErrorKind::VendorNotAgent,
+    ErrorKind::ToolServerFailed,
+    ErrorKind::Overloaded,
+    ErrorKind::StoreUnavailable,
+    ErrorKind::Internal,
+];

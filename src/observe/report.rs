@@ -7,7 +7,7 @@ use opentelemetry::KeyValue;
 use opentelemetry::trace::SpanKind;
 use serde_json::json;
 
-use super::metrics::TurnFigures;
+use super::metrics::{TurnFigures, UNLISTED_MODEL};
 use super::{Direction, Inspector, METRICS, Recorder, Span, TraceContext, Traces};
 use crate::model::{
     Continuity, Error, Notice, Outcome, Rebuild, RequestId, Secret, Tenant, TurnFacts, TurnId, TurnRequest, Usage,
@@ -169,12 +169,13 @@ impl TurnReport {
 
     /// Reports the end of the turn.
     pub(crate) fn publish(&self, facts: &TurnFacts, ending: Result<Outcome, &Error>) {
+        let answered_by = self.serving_model.as_ref().filter(|_| ending.is_ok()).map(|model| model.name.as_str());
         let figures = TurnFigures {
             tenant: self.context.tenant.name(),
             usage: ending.ok().and_then(|outcome| outcome.usage),
             model: match &self.model {
                 Some(name) if self.is_model_listed => name,
-                Some(_) => "other",
+                Some(_) => UNLISTED_MODEL,
                 None => "",
             },
             backend: self.serving_model.as_ref().map_or("", |model| &model.backend),
@@ -183,6 +184,8 @@ impl TurnReport {
                 Ok(_) => "incomplete",
                 Err(error) => error.kind.code(),
             },
+            error: ending.err().map(|error| error.kind),
+            fallback: answered_by.filter(|name| self.model.as_deref() != Some(name)),
             thread: facts.continuity.map(Continuity::name),
             rebuild_reason: self.rebuild.map(|rebuild| rebuild.text().name),
             corrections: facts.corrections,

@@ -7,13 +7,12 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{Request, Response, Uri};
 use opentelemetry::trace::TracerProvider;
-use opentelemetry::{Key, KeyValue};
 use opentelemetry_http::HttpError;
 use opentelemetry_otlp::{Protocol, SpanExporter, WithExportConfig, WithHttpConfig};
-use opentelemetry_sdk::Resource;
 use opentelemetry_sdk::trace::{BatchConfigBuilder, BatchSpanProcessor, SdkTracer, SdkTracerProvider};
 use tokio::runtime::Handle;
 
+use super::resource::resource;
 use crate::env::variable;
 use crate::http::{HttpClient, read_body};
 
@@ -24,20 +23,21 @@ pub(crate) struct Traces {
 }
 
 impl Traces {
-    /// Starts exporting, if the variables ask for that.
-    pub(crate) fn start() -> Result<Option<Self>, String> {
+    /// Starts exporting, if the variables ask for that. It adds to `warnings` what it cannot use of them.
+    pub(crate) fn start(warnings: &mut Vec<String>) -> Result<Option<Self>, String> {
         if !is_wanted()? {
             return Ok(None);
         }
         let exporter =
-            SpanExporter::builder().with_http().with_protocol(protocol()).with_http_client(Transport::new()?);
+            SpanExporter::builder().with_http().with_protocol(protocol(warnings)).with_http_client(Transport::new()?);
         let exporter = exporter.build().map_err(|cause| format!("cannot export traces: {cause}"))?;
         let mut batches = BatchConfigBuilder::default();
         if variable("OTEL_BSP_SCHEDULE_DELAY").is_none() {
             batches = batches.with_scheduled_delay(Duration::from_secs(1));
         }
         let processor = BatchSpanProcessor::builder(exporter).with_batch_config(batches.build()).build();
-        let provider = SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource()).build();
+        let provider =
+            SdkTracerProvider::builder().with_span_processor(processor).with_resource(resource(warnings)).build();
         Ok(Some(Self { tracer: provider.tracer(env!("CARGO_PKG_NAME")), provider }))
     }
 
@@ -68,25 +68,17 @@ fn is_wanted() -> Result<bool, String> {
     Ok(true)
 }
 
-fn protocol() -> Protocol {
+fn protocol(warnings: &mut Vec<String>) -> Protocol {
     match otlp_variable("PROTOCOL").as_deref().map(str::trim) {
         Some("http/protobuf") => Protocol::HttpBinary,
         None | Some("http/json") => Protocol::HttpJson,
         Some(_) => {
-            tracing::warn!("OTEL_EXPORTER_OTLP_PROTOCOL may be http/json or http/protobuf; spans go as http/json");
+            warnings.push(
+                "OTEL_EXPORTER_OTLP_PROTOCOL may be http/json or http/protobuf; spans go as http/json".to_owned(),
+            );
             Protocol::HttpJson
         }
     }
-}
-
-/// Describes this service, with the variables' attributes in place of our own.
-fn resource() -> Resource {
-    let from_variables = Resource::builder().build();
-    let is_set =
-        |name| from_variables.get(&Key::new(name)).is_some_and(|value| !value.as_str().starts_with("unknown_service"));
-    let own = [("service.name", env!("CARGO_PKG_NAME")), ("service.version", env!("CARGO_PKG_VERSION"))];
-    let unset = own.into_iter().filter(|(name, _)| !is_set(*name));
-    Resource::builder().with_attributes(unset.map(|(name, value)| KeyValue::new(name, value))).build()
 }
 
 /// Reads the exporter's variable for traces, or else its general one.

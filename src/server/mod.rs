@@ -56,7 +56,7 @@ pub(crate) struct Server {
     admin: Option<Listener>,
     state: Arc<State>,
     /// They are logged after the line with the address, which scripts expect first.
-    store_warnings: Vec<String>,
+    warnings: Vec<String>,
 }
 
 impl Server {
@@ -72,14 +72,16 @@ impl Server {
         if let Some(owner) = &owner {
             owner.check(config, api.address)?;
         }
-        let engine = Engine::new(config, OldFormat::Upgrade, Traces::start()?)?;
+        let mut warnings = Vec::new();
+        let engine = Engine::new(config, OldFormat::Upgrade, Traces::start(&mut warnings)?)?;
         let mut store_warnings = Vec::new();
         // A full disk does not stop the start, since clients can still read and delete.
         store_warnings.extend(owner.and_then(|owner| owner.record(config, api.address).err()));
         if let StoreLocation::Redis(_) = config.store.location {
             store_warnings.extend(check_redis(&engine.store).await?);
         }
-        Ok(Self { api, admin, state: Arc::new(State::new(engine, config, handler)), store_warnings })
+        warnings.extend(store_warnings.iter().map(|warning| format!("store: {warning}")));
+        Ok(Self { api, admin, state: Arc::new(State::new(engine, config, handler)), warnings })
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -88,11 +90,11 @@ impl Server {
 
     /// Serves until a stop signal, and then shuts down in order. Each further signal skips a wait.
     pub(crate) async fn run(self, mut stops: Stops, reloader: Option<Reloader>) {
-        let Self { api, admin, state, store_warnings } = self;
+        let Self { api, admin, state, warnings } = self;
         let admin_address = admin.as_ref().map(|admin| tracing::field::display(admin.address));
         tracing::info!(address = %api.address, admin_address, version = env!("CARGO_PKG_VERSION"), "listening");
-        for warning in store_warnings {
-            tracing::warn!("store: {warning}");
+        for warning in warnings {
+            tracing::warn!("{warning}");
         }
         state.serving().engine.catalog.log_ignored_keys();
         // What has expired since the last start must not be served. The next sweep reports any failure.

@@ -12,6 +12,7 @@ use super::access::Access;
 use crate::config::{Config, InspectorSettings, Shutdown};
 use crate::engine::Engine;
 use crate::model::now_seconds;
+use crate::observe::{METRICS, UNLISTED_MODEL};
 use crate::quota::Pool;
 
 pub(crate) struct State {
@@ -75,6 +76,7 @@ impl State {
 
 impl Serving {
     fn new(engine: Engine, config: &Config, earlier: Option<&Access>) -> Arc<Self> {
+        declare_metrics(&engine, config);
         Arc::new(Self {
             engine: Arc::new(engine),
             access: Access::new(&config.tenants, earlier),
@@ -83,5 +85,27 @@ impl Serving {
             inspector: config.inspector.clone(),
             shutdown: config.shutdown,
         })
+    }
+}
+
+/// Starts the counters of a configuration at 0, so that an alert sees their first event.
+fn declare_metrics(engine: &Engine, config: &Config) {
+    let catalog = &engine.catalog;
+    for model in catalog.models() {
+        METRICS.declare_model(&model.name, &model.vendor.name);
+        for fallback in model.settings.fallbacks.iter().filter_map(|name| catalog.named(name)) {
+            METRICS.declare_fallback(&model.name, &fallback.name, &fallback.vendor.name);
+        }
+    }
+    if let Some(settings) = &config.any_chatbot {
+        METRICS.declare_model(UNLISTED_MODEL, &settings.backend);
+    }
+    for vendor in config.backends.keys().filter_map(|name| catalog.vendor(name)) {
+        if vendor.backend.profile().keeps_threads {
+            METRICS.declare_threads(&vendor.name);
+        }
+    }
+    for tenant in engine.store.tenants() {
+        METRICS.declare_tenant(tenant.name());
     }
 }

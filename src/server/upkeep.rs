@@ -27,7 +27,10 @@ async fn sweep(state: Arc<State>) {
                 continue;
             }
             Ok(false) => {}
-            Err(cause) => tracing::warn!(%cause, "cannot sweep the store"),
+            Err(cause) => {
+                cause.count();
+                tracing::warn!(%cause, "cannot sweep the store");
+            }
         }
         state.serving().engine.mcp_client.end_idle_sessions();
         crate::observe::report_dropped_log_lines();

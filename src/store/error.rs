@@ -6,6 +6,7 @@ use bytesize::ByteSize;
 
 use super::{FORMAT_VERSION, Key};
 use crate::model::{Error, ErrorKind, Retry};
+use crate::observe::METRICS;
 use crate::quota::memory::NoMemory;
 
 #[derive(Clone, Debug, PartialEq)]
@@ -38,6 +39,13 @@ impl StoreError {
         Self::Failed(format!(
             "it has format {version} and this release reads format {FORMAT_VERSION}; upgrade the bridge"
         ))
+    }
+
+    /// Counts it in the metrics, if the store itself has failed.
+    pub(crate) fn count(&self) {
+        if matches!(self, Self::Full(_) | Self::Unavailable(_) | Self::InDoubt(_) | Self::Failed(_)) {
+            METRICS.store_failed();
+        }
     }
 }
 

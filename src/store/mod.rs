@@ -149,6 +149,11 @@ impl Store {
         Self { shares: Arc::new(Shares::new(self.shares.max_size, tenants)), ..self.clone() }
     }
 
+    /// Returns the configured tenants, or else the default one.
+    pub(crate) fn tenants(&self) -> impl Iterator<Item = &Tenant> {
+        self.shares.tenants()
+    }
+
     /// Returns the same store, with calls that wait through a restart or a failover. That is for work which has
     /// already cost a vendor turn.
     pub(crate) fn with_retries(&self) -> Self {
@@ -247,12 +252,12 @@ impl Store {
 
     /// Fails if the store would take no writes for this tenant. That saves a vendor turn which could not be kept.
     pub(crate) async fn check_writable(&self, tenant: &Tenant) -> Result<(), StoreError> {
-        self.storage().check_writable(tenant).await
+        self.storage().check_writable(tenant).await.inspect_err(StoreError::count)
     }
 
     /// Fails unless the store can serve every tenant.
     pub(crate) async fn check_ready(&self) -> Result<(), StoreError> {
-        let checks = self.shares.tenants().map(|tenant| self.check_writable(tenant));
+        let checks = self.tenants().map(|tenant| self.check_writable(tenant));
         futures_util::future::try_join_all(checks).await.map(drop)
     }
 
@@ -333,7 +338,7 @@ impl Store {
     {
         let span = Span::start(|| format!("store {operation}"));
         span.describe(|| [KeyValue::new("db.operation.name", operation)]);
-        let result = self.retrying(call).await;
+        let result = self.retrying(call).await.inspect_err(StoreError::count);
         // A conflict is an answer, which its caller expects.
         if result.as_ref().is_err_and(|cause| !matches!(cause, StoreError::Conflict(_))) {
             span.fail("store_error");

@@ -6,6 +6,7 @@ use std::sync::{Arc, Mutex};
 use super::state::{Query, Usage};
 use super::{Store, StoreError};
 use crate::model::{Tenant, TurnId};
+use crate::observe::METRICS;
 use crate::sync::lock;
 
 /// What is about to be stored.
@@ -60,6 +61,7 @@ impl Store {
         let usage = state.usage();
         let wanted = need.bytes + reserved_by_others;
         if need.content == Content::File && usage.files + wanted > share / 2 {
+            METRICS.store_refused(tenant.name());
             return Err(StoreError::NoRoomForFiles(share / 2));
         }
         let history = need.history.map(|id| state.history(id)).unwrap_or_default();
@@ -76,6 +78,7 @@ impl Store {
         if !has_room {
             let Usage { kept, files, .. } = usage;
             tracing::warn!(tenant = tenant.name(), share, kept, files, wanted, "no room in the store");
+            METRICS.store_refused(tenant.name());
             return Err(StoreError::NoRoom(share));
         }
         Ok(room)

@@ -53,7 +53,8 @@ impl Locks {
 
 fn acquire(path: PathBuf) -> io::Result<Option<Guard>> {
     loop {
-        let file = File::options().create(true).append(true).open(&path)?;
+        // Windows cannot lock a file that is open only for appending.
+        let file = File::options().create(true).read(true).append(true).open(&path)?;
         if is_refused(file.try_lock())? {
             return Ok(None);
         }

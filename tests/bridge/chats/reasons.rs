@@ -81,6 +81,8 @@ async fn each_rebuild_names_its_reason_and_what_would_have_avoided_it() {
             }
             _ => {}
         }
+        // An alert sees the first rebuild only if its series is there beforehand.
+        assert_has(&rig.admin().metrics().await, &format!("reason=\"{reason}\""));
         let client = in_chat("b").header("x-bridge-thread", if reason == "detached" { reason } else { "" });
         rig.script([say(&format!("After {reason}"))]);
         let reply = client.post(second).await.completed();

@@ -45,7 +45,9 @@ async fn a_flood_evicts_responses_but_no_conversation_and_no_answer_to_a_key() {
             [&line["reason"], &line["history"], &line["responses"]],
             [&json!("evicted"), response.id(), &json!(1)]
         );
-        assert_has(&rig.client.metrics().await, r#"bridge_store_removals_total{tenant="default",reason="evicted""#);
+        let evicted = r#"bridge_store_removals_total{tenant="default",reason="evicted",kind="response"}"#;
+        let metrics = rig.client.metrics().await;
+        assert!(metrics.contains(evicted) && !metrics.contains(&format!("{evicted} 0")), "{metrics}");
     })
     .await;
 }

@@ -70,6 +70,8 @@ async fn metrics_count_what_happened_under_labels_that_clients_cannot_choose() {
     for line in [
         r#"bridge_turns_total{model="mai",backend="mai",outcome="completed"} 3"#,
         r#"bridge_turns_total{model="a\"b",backend="mai",outcome="vendor_error"} 1"#,
+        r#"bridge_failures_total{model="a\"b",outcome="vendor_error"} 1"#,
+        r#"bridge_failures_total{model="mai",outcome="vendor_error"} 0"#,
         r#"bridge_threads_total{backend="mai",thread="continued"} 1"#,
         r#"bridge_threads_total{backend="mai",thread="rebuilt"} 1"#,
         r#"bridge_corrections_total{model="mai"} 1"#,
@@ -116,6 +118,7 @@ async fn tokens_are_counted_by_tenant_with_estimates_marked_and_a_tenant_sees_on
         own.contains(&lines[0]) && !own.contains("tenant=\"b\"") && own.contains("# TYPE bridge_tokens counter"),
         "{own}"
     );
+    assert_has(&own, r#"bridge_store_refusals_total{tenant="a"} 0"#);
 }
 
 #[tokio::test]
@@ -225,6 +228,42 @@ async fn a_turn_is_a_span_between_the_client_and_the_vendor_and_holds_no_content
         assert!(headers["x-key"] == "a b" && (headers["content-type"] == "application/json") == protocol.is_empty());
         let all = format!("{exported:?} {log}");
         assert!(!all.contains("private") && !all.contains(sandbox::KEY) && !all.contains("a%20b"), "{all}");
+    }
+}
+
+/// Returns the attributes that describe a bridge with these variables, and its log.
+async fn resource_under(attributes: &str, service_name: &str) -> (Vec<KeyValue>, String) {
+    let (collector, exports) = recorder().await;
+    let env = &[
+        ("OTEL_EXPORTER_OTLP_ENDPOINT", &*collector),
+        ("OTEL_RESOURCE_ATTRIBUTES", attributes),
+        ("OTEL_SERVICE_NAME", service_name),
+    ];
+    let rig = Rig::with(Setup { env, ..Setup::default() }).await;
+    rig.turn(json!({"input": "x"}), [say("ok")]).await;
+    rig.process.turns(1).await;
+    let log = rig.process.log();
+    (exported(rig, &exports).await.remove(0).resource.unwrap().attributes, log)
+}
+
+#[tokio::test]
+async fn resource_attributes_are_percent_decoded_once_and_the_service_name_wins_over_them() {
+    let list = "service.name=my%20shop, a%2Cb%3D = %E5%8F%B0%e5%8c%97%2C%20 ,sum=1+1%2541,empty=,service.version=7,";
+    for (variable, name) in [("", "my shop"), ("as%20written", "as%20written")] {
+        let (resource, log) = resource_under(list, variable).await;
+        let names = ["service.name", "a,b=", "sum", "empty", "service.version", "telemetry.sdk.language"];
+        assert_eq!(names.map(|name| attribute(&resource, name)), [name, "台北, ", "1+1%41", "", "7", "rust"]);
+        assert!(!log.contains("OTEL_RESOURCE_ATTRIBUTES"), "{log}");
+    }
+}
+
+#[tokio::test]
+async fn one_invalid_resource_attribute_is_reported_and_discards_them_all() {
+    for invalid in ["bare", "=nameless", "a=100%", "a=%zz", "a=%FF", "a%2=b"] {
+        let (resource, log) = resource_under(&format!("service.name=shop,{invalid},team=x"), "").await;
+        assert_eq!(attribute(&resource, "service.name"), "responses-bridge", "{invalid}");
+        assert!(resource.iter().all(|attribute| attribute.key != "team"), "{invalid}");
+        assert_has(&log, "OTEL_RESOURCE_ATTRIBUTES is ignored");
     }
 }
 

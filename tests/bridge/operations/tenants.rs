@@ -47,6 +47,8 @@ async fn past_its_rate_a_tenant_is_told_when_to_come_back_even_after_a_reload() 
     rig.tenant("a").socket().await.unwrap().turn(json!({"input": "x"})).await.refused(429, "rate_limit_exceeded");
     rig.tenant("b").post(json!({"input": "x"})).await.completed();
     assert_eq!(rig.vendor.messages().len(), 2);
+    let no_failure = r#"bridge_failures_total{model="",outcome="rate_limit_exceeded"} 0"#;
+    assert_has(&rig.tenant("b").metrics().await, no_failure);
 }
 
 #[tokio::test]
