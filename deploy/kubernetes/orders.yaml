@@ -57,7 +57,7 @@ spec:
             failureThreshold: 30
           securityContext: { runAsNonRoot: true, readOnlyRootFilesystem: true, allowPrivilegeEscalation: false }
         - name: bridge
-          image: registry.example/responses-bridge:0.1.0
+          image: registry.example/responses-bridge:0.2.0
           restartPolicy: Always
           env:
             - { name: BRIDGE_CONFIG, value: /etc/bridge/bridge.toml }

@@ -41,7 +41,7 @@ spec:
       enableServiceLinks: false
       containers:
         - name: bridge
-          image: registry.example/responses-bridge:0.1.0
+          image: registry.example/responses-bridge:0.2.0
           env:
             - { name: BRIDGE_CONFIG, value: /etc/bridge/bridge.toml }
             - { name: STORE_PASSWORD, valueFrom: { secretKeyRef: { name: bridge-keys, key: store } } }

@@ -43,7 +43,7 @@ spec:
       securityContext: { fsGroup: 65532 }
       initContainers:
         - name: bridge
-          image: registry.example/responses-bridge:0.1.0
+          image: registry.example/responses-bridge:0.2.0
           restartPolicy: Always
           env:
             - { name: BRIDGE_CONFIG, value: /etc/bridge/bridge.toml }

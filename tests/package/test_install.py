@@ -1,21 +1,13 @@
 """The crate and the repository each install a binary that needs nothing from the checkout."""
 
 import os
-import subprocess
-import tomllib
 from pathlib import Path
 
 import pytest
+from installed import NAME, STEM, assert_runs_the_demo, run
 from manual import ROOT
 
-PACKAGE = tomllib.loads((ROOT / "Cargo.toml").read_text())["package"]
-NAME, STEM = PACKAGE["name"], f"{PACKAGE['name']}-{PACKAGE['version']}"
 TARGET = Path(os.environ.get("CARGO_TARGET_DIR", ROOT / "target")).absolute()
-
-
-def run(*command, cwd=ROOT, **variables):
-    done = subprocess.run(command, cwd=cwd, env=os.environ | variables, stdout=subprocess.PIPE, text=True, check=True)
-    return done.stdout
 
 
 @pytest.fixture(scope="module")
@@ -50,8 +42,7 @@ def install_and_demo(directory, *source):
     assert before == (own.exists() and own.stat().st_mtime_ns)
 
     assert os.listdir(directory / "bin") == [NAME]
-    printed = run("env", "--ignore-environment", directory / "bin" / NAME, "demo", "--once", cwd=directory)
-    assert 'Answer: Here is what I found: {"status":"shipped"' in printed
+    assert_runs_the_demo(directory / "bin" / NAME)
 
 
 def test_the_crate_has_its_licence_and_nothing_that_git_ignores(crate):
