@@ -101,6 +101,10 @@ impl RebuildReason {
         Self::OldFormat,
     ];
 
+    pub(crate) fn name(self) -> &'static str {
+        self.name_and_cause().0
+    }
+
     /// Whether the client has brought it about. Any other rebuild must not fail for its length.
     pub(crate) fn is_caused_by_client(self) -> bool {
         !matches!(

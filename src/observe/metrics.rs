@@ -150,7 +150,7 @@ impl Metrics {
             declare(&self.threads, [label("backend", backend), label("thread", continuity.name())]);
         }
         for reason in RebuildReason::ALL {
-            declare(&self.rebuilds, [label("backend", backend), label("reason", reason.text().name)]);
+            declare(&self.rebuilds, [label("backend", backend), label("reason", reason.name())]);
         }
     }
 
