@@ -140,27 +140,24 @@ pub fn tools(input: &[u8]) {
 
 #[test]
 fn every_seed_and_finding_passes() {
-    let targets = [
-        request,
-        chat_request,
-        messages_request,
-        tools,
-        prompted_calls,
-        sse,
-        maiagent,
-        rebyte,
-        dify,
-        responses,
-        chat,
-        messages,
-        ag_ui,
-        a2a,
+    type Target = fn(&[u8]);
+    let targets: [(&str, Target); _] = [
+        ("request", request),
+        ("chat_request", chat_request),
+        ("messages_request", messages_request),
+        ("tools", tools),
+        ("prompted_calls", prompted_calls),
+        ("sse", sse),
+        ("maiagent", maiagent),
+        ("rebyte", rebyte),
+        ("dify", dify),
+        ("responses", responses),
+        ("chat", chat),
+        ("messages", messages),
+        ("ag_ui", ag_ui),
+        ("a2a", a2a),
     ];
-    for (name, target) in
-        "request chat_request messages_request tools prompted_calls sse maiagent rebyte dify responses chat messages ag_ui a2a"
-            .split(' ')
-            .zip(targets)
-    {
+    for (name, target) in targets {
         let seeds = std::fs::read_dir(format!("{}/fuzz/seeds/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap();
         assert!(seeds.map(|seed| target(&std::fs::read(seed.unwrap().path()).unwrap())).count() > 0);
     }

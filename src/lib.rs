@@ -1,4 +1,5 @@
-//! A reverse proxy that gives agent platforms OpenAI's API. `docs/contributing/architecture.md` is the map.
+//! A reverse proxy that gives agent platforms OpenAI's and Anthropic's APIs.
+//! `docs/contributing/architecture.md` is the map.
 //!
 //! The product is the binary. The library exists so that tests and benchmarks can use the [`sandbox`].
 

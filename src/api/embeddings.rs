@@ -6,8 +6,8 @@ use hyper::Method;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::common::admission::record_body;
 use super::common::request::label;
-use super::common::turn::record_body;
 use crate::config::Limits;
 use crate::json::{Json, JsonBody};
 use crate::model::{EmbeddingRequest, Embeddings, Error, Outcome, TurnFacts, quoted};

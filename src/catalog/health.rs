@@ -1,4 +1,5 @@
-//! Whether a backend, or one model at it, is worth asking. One that keeps failing cools down, and then one request at a time tries it again.
+//! The health of a backend, or of one model at it. One that keeps failing cools down, and then one request at a time
+//! tries it again.
 
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -25,10 +26,10 @@ struct State {
     /// Whether a request is trying it after a cool-down.
     is_on_trial: bool,
     /// A request that began before this says nothing about the present.
-    well_since: Instant,
+    healthy_since: Instant,
 }
 
-/// Leave to ask a backend. While the one for a trial is held, no other is given.
+/// Permission to ask a backend. While the one for a trial is held, no other is given.
 #[derive(Default)]
 pub(crate) struct Permit(Vec<Arc<Health>>);
 
@@ -44,7 +45,7 @@ pub(crate) struct Failure<'a> {
 impl Health {
     pub(super) fn new(backend: &str, model: &str, cool_down: Duration) -> Arc<Self> {
         METRICS.backend_cooling(backend, model, false);
-        let state = State { failures: 0, cools_until: None, is_on_trial: false, well_since: Instant::now() };
+        let state = State { failures: 0, cools_until: None, is_on_trial: false, healthy_since: Instant::now() };
         Arc::new(Self { backend: backend.to_owned(), model: model.to_owned(), cool_down, state: Mutex::new(state) })
     }
 
@@ -70,9 +71,9 @@ impl Health {
         let mut state = lock(&self.state);
         state.failures = 0;
         if state.cools_until.take_if(|until| *until <= started).is_some() {
-            state.well_since = started;
+            state.healthy_since = started;
             METRICS.backend_cooling(&self.backend, &self.model, false);
-            tracing::info!(backend = self.backend, model = self.named_model(), "backend is well again");
+            tracing::info!(backend = self.backend, model = self.named_model(), "backend has recovered");
         }
     }
 
@@ -110,7 +111,7 @@ impl Health {
         let has_hung = kind == ErrorKind::ClientDeparted && failure.ended - failure.started >= LONG_SILENCE;
         // One model's wrong target says nothing about the backend's other models.
         let is_of_target = matches!(kind, ErrorKind::VendorTargetNotFound | ErrorKind::VendorNotAgent);
-        let is_outdated = failure.started < state.cools_until.unwrap_or(state.well_since);
+        let is_outdated = failure.started < state.cools_until.unwrap_or(state.healthy_since);
         if !(kind.is_vendor_failure() || has_hung) || (is_of_target && self.model.is_empty()) || is_outdated {
             return None;
         }

@@ -57,7 +57,7 @@ pub(crate) struct Model {
     pub(crate) target_digest: Digest,
     pub(crate) client_tools: Option<Blob>,
     pub(crate) settings: ModelSettings,
-    /// For a model with fallbacks. Its target may be sick while others keep its backend well.
+    /// For a model with fallbacks. Its target may fail while the other models of its backend work.
     health: Option<Arc<Health>>,
 }
 
@@ -294,7 +294,7 @@ impl Model {
         }
     }
 
-    /// Returns the fates of the options of a request that offers the vendor tools, or none.
+    /// Returns the rules for the options of a request that offers the vendor tools, or none.
     pub(crate) fn option_rules(&self, has_tools: bool) -> OptionRules<'_> {
         let tools_are_prompted = self.has_prompted_tools();
         OptionRules { profile: self.backend().profile(), dialect: &self.vendor.dialect, has_tools, tools_are_prompted }

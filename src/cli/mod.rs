@@ -1,7 +1,6 @@
 //! The command line.
 
 mod check;
-mod check_store;
 mod demo;
 mod explain;
 mod health;
@@ -173,10 +172,7 @@ async fn run(command: Command) -> Result<(), String> {
             if let Some(warning) = setup.unread_file() {
                 print(warning);
             }
-            let config = setup.load(Keys::Read)?;
-            let findings = if live { check_store::findings(&config).await } else { Vec::new() };
-            let models = check::run(config, live, probe).await;
-            models.and(check_store::report(&findings))
+            check::run(setup.load(Keys::Read)?, live, probe).await
         }
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,

@@ -11,23 +11,23 @@ use crate::server::{Reloader, Server, Stops};
 
 pub(super) async fn run(flags: Flags, warning: Option<String>) -> Result<(), String> {
     crate::observe::start_logging()?;
-    if let Some(warning) = warning {
-        tracing::warn!("{warning}");
-    }
     let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
     if config.workers == 1 {
-        return serve(config, stop, reloader).await;
+        return serve(config, stop, reloader, warning).await;
     }
     // The configuration says how many threads there are, so their runtime can only start now.
     let runtime = super::runtime(Builder::new_multi_thread().worker_threads(config.workers))?;
-    let outcome = runtime.spawn(serve(config, stop, reloader)).await;
+    let outcome = runtime.spawn(serve(config, stop, reloader, warning)).await;
     runtime.shutdown_background();
     outcome.map_err(|cause| cause.to_string())?
 }
 
-async fn serve(config: Config, stop: Stops, reloader: Reloader) -> Result<(), String> {
-    let server = Server::bind(&config, crate::api::API).await?;
+async fn serve(config: Config, stop: Stops, reloader: Reloader, warning: Option<String>) -> Result<(), String> {
+    let mut server = Server::bind(&config, crate::api::API).await?;
+    if let Some(warning) = warning {
+        server.add_warning(warning);
+    }
     // Where the output is collected, it stays JSON alone.
     if std::io::stdout().is_terminal() {
         greet(&config, server.address());

@@ -1,9 +1,7 @@
 //! Parses the configuration file. An unknown key is an error.
 
 use std::path::Path;
-use std::time::Duration;
 
-use bytesize::ByteSize;
 use indexmap::IndexMap;
 use schemars::JsonSchema;
 use serde::Deserialize;
@@ -15,10 +13,11 @@ use super::mcp::McpServerTable;
 use super::model_table::{ModelTable, add_defaults, take_vendor_tables};
 use super::source::{Source, defined};
 use super::spanned::Spanned;
+use super::store::StoreTable;
 use super::tenant::TenantTable;
 use super::tls::TlsTable;
 use super::vector_store::VectorStoreTable;
-use super::{Config, DEFAULT_LISTEN, Inputs, Keys, Limits, Pacing, Shutdown, StoreSettings, schema, values};
+use super::{Config, DEFAULT_LISTEN, Inputs, Keys, Limits, Pacing, Shutdown, values};
 
 /// The configuration file. Relative paths count from it.
 #[derive(Deserialize, JsonSchema)]
@@ -82,25 +81,6 @@ pub(super) struct File {
     pub(super) vector_stores: IndexMap<Spanned<String>, VectorStoreTable>,
 }
 
-#[derive(Default, Deserialize, JsonSchema)]
-#[serde(deny_unknown_fields)]
-struct StoreTable {
-    /// `sqlite:PATH`, `memory:`, or a URL of Redis. The default is a SQLite file in the state directory.
-    url: Option<Spanned<String>>,
-    /// How long responses are kept, counted from their history's last use.
-    #[schemars(schema_with = "schema::time", default, extend("default" = "30d"))]
-    retention: Option<Retention>,
-    /// How long a conversation that a client has created or named is kept after its last use. Unset, until it is deleted.
-    #[schemars(schema_with = "schema::time", default)]
-    conversation_retention: Option<Retention>,
-    /// The size above which the least recently used responses are evicted. By default only `memory:` has one, of 2GiB.
-    #[schemars(schema_with = "schema::size", default)]
-    max_size: Option<Spanned<ByteSize>>,
-    /// Set it to false to accept a Redis that can lose acknowledged turns.
-    #[schemars(extend("default" = true))]
-    durable: Option<bool>,
-}
-
 /// Its settings are read as a part of each model's table.
 #[derive(Deserialize)]
 #[serde(expecting = "a [defaults] table")]
@@ -108,9 +88,6 @@ struct DefaultsTable {}
 
 #[derive(Deserialize)]
 struct Workers(#[serde(deserialize_with = "values::count::<_, 256>")] usize);
-
-#[derive(Deserialize)]
-struct Retention(#[serde(deserialize_with = "values::duration")] Duration);
 
 pub(super) fn parse(path: &Path, keys: Keys, inputs: &Inputs) -> Result<Config, String> {
     let text = &inputs.read(path)?;
@@ -183,29 +160,5 @@ impl File {
             model.vendor_tables = vendor_tables.swap_remove(name.get_ref()).unwrap_or_default();
         }
         Ok(file)
-    }
-}
-
-impl Source<'_> {
-    fn store(&self, table: &StoreTable) -> Result<StoreSettings, String> {
-        let default = StoreSettings::default();
-        Ok(StoreSettings {
-            location: self
-                .optional(&table.url, |url| values::store(url, self.directory()))?
-                .unwrap_or(default.location),
-            retention: table.retention.as_ref().map_or(default.retention, |retention| retention.0),
-            conversation_retention: table.conversation_retention.as_ref().map(|retention| retention.0),
-            max_size: self.store_size(&table.max_size)?,
-            durable: table.durable.unwrap_or(default.durable),
-        })
-    }
-
-    pub(super) fn store_size(&self, size: &Option<Spanned<ByteSize>>) -> Result<Option<u64>, String> {
-        match size {
-            Some(size) if *size.get_ref() < super::MIN_STORE_SIZE => {
-                Err(self.mistake(size.span(), "max_size must be at least \"256KiB\""))
-            }
-            _ => Ok(size.as_ref().map(|size| size.get_ref().as_u64())),
-        }
     }
 }

@@ -1,4 +1,4 @@
-//! The `[limits]` and `[shutdown]` tables.
+//! The `[limits]`, `[shutdown]` and `[stream]` tables.
 
 use std::time::Duration;
 
@@ -109,5 +109,25 @@ impl Default for Shutdown {
     /// Ends within the 30 s that Kubernetes grants by default.
     fn default() -> Self {
         Self { delay: Duration::ZERO, drain: Duration::from_secs(25) }
+    }
+}
+
+/// The `[stream]` table: when a stream starts, and how often an idle one gets a heartbeat.
+#[derive(Clone, Copy, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Pacing {
+    /// How long a stream's status and headers are held back, so that a quick failure can have its own status.
+    #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "3s"))]
+    pub(crate) hold: Duration,
+    /// How long a stream may be silent before the bridge sends a heartbeat.
+    #[serde(deserialize_with = "values::wait")]
+    #[schemars(schema_with = "schema::time", extend("default" = "10s"))]
+    pub(crate) heartbeat: Duration,
+}
+
+impl Default for Pacing {
+    fn default() -> Self {
+        Self { hold: Duration::from_secs(3), heartbeat: Duration::from_secs(10) }
     }
 }

@@ -17,6 +17,7 @@ mod secret;
 mod source;
 mod spanned;
 mod starter;
+mod store;
 mod strict;
 mod tenant;
 mod tls;
@@ -24,25 +25,22 @@ mod tools;
 mod values;
 mod vector_store;
 
-use std::fmt;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::time::Duration;
 
 use indexmap::IndexMap;
-use schemars::JsonSchema;
 use secrecy::ExposeSecret;
-use serde::Deserialize;
 
 pub(crate) use inputs::Inputs;
 pub(crate) use inspector::InspectorSettings;
-pub(crate) use limits::{Limits, Shutdown};
+pub(crate) use limits::{Limits, Pacing, Shutdown};
 pub(crate) use mcp::McpServerSettings;
 pub(crate) use model::{HostedToolsMode, ModelSettings, ToolsMode, UsageMode};
 pub(crate) use redis::{RedisAddress, Topology};
 pub(crate) use secret::Keys;
 pub(crate) use starter::{Assistant, starter_file};
+pub(crate) use store::{StoreLocation, StoreSettings};
 pub(crate) use tenant::TenantSettings;
 pub(crate) use values::{address, reachable};
 pub(crate) use vector_store::VectorStoreSettings;
@@ -85,7 +83,6 @@ pub(crate) struct Flags {
     pub(crate) inspect: bool,
 }
 
-const MIN_STORE_SIZE: bytesize::ByteSize = bytesize::ByteSize::kib(256);
 pub(crate) const DEFAULT_LISTEN: SocketAddr = SocketAddr::new(std::net::IpAddr::V4(Ipv4Addr::LOCALHOST), 8080);
 
 impl Config {
@@ -180,86 +177,5 @@ impl Config {
             inspector.check(self)?;
         }
         Ok(())
-    }
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) struct StoreSettings {
-    pub(crate) location: StoreLocation,
-    pub(crate) retention: Duration,
-    pub(crate) conversation_retention: Option<Duration>,
-    pub(crate) max_size: Option<u64>,
-    /// Whether a write to Redis must survive a crash and a failover before it is acknowledged.
-    pub(crate) durable: bool,
-}
-
-#[derive(Clone, PartialEq)]
-pub(crate) enum StoreLocation {
-    Memory,
-    Sqlite(PathBuf),
-    Redis(Box<RedisAddress>),
-    /// SQLite in `BRIDGE_STATE_DIR` or the user's state directory, which is looked up only if the store is opened.
-    Default,
-}
-
-impl Default for StoreSettings {
-    fn default() -> Self {
-        Self {
-            location: StoreLocation::Default,
-            retention: Duration::from_hours(30 * 24),
-            conversation_retention: None,
-            max_size: None,
-            durable: true,
-        }
-    }
-}
-
-impl StoreSettings {
-    /// Returns `max_size`, which a store in memory has even if it is unset.
-    pub(crate) fn size_limit(&self) -> Option<u64> {
-        self.max_size.or((self.location == StoreLocation::Memory).then_some(2 << 30))
-    }
-}
-
-impl fmt::Display for StoreLocation {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Memory => f.write_str("memory"),
-            Self::Redis(_) => f.write_str("Redis"),
-            Self::Sqlite(path) => path.display().fmt(f),
-            Self::Default => Self::default_path().unwrap_or_default().display().fmt(f),
-        }
-    }
-}
-
-impl StoreLocation {
-    pub(crate) fn default_path() -> Result<PathBuf, String> {
-        // The image sets this. Unlike BRIDGE_STORE, it leaves the choice of the store to the file.
-        if let Some(directory) = variable("BRIDGE_STATE_DIR") {
-            return Ok(Path::new(&directory).join("bridge.db"));
-        }
-        let directory = dirs::state_dir().or_else(dirs::data_local_dir);
-        let directory = directory.ok_or("this user has no state directory; set BRIDGE_STORE to sqlite:PATH")?;
-        Ok(directory.join("responses-bridge/bridge.db"))
-    }
-}
-
-/// The `[stream]` table: when a stream starts, and how often an idle one gets a heartbeat.
-#[derive(Clone, Copy, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub(crate) struct Pacing {
-    /// How long a stream's status and headers are held back, so that a quick failure can have its own status.
-    #[serde(deserialize_with = "values::wait")]
-    #[schemars(schema_with = "schema::time", extend("default" = "3s"))]
-    pub(crate) hold: Duration,
-    /// How long a stream may be silent before the bridge sends a heartbeat.
-    #[serde(deserialize_with = "values::wait")]
-    #[schemars(schema_with = "schema::time", extend("default" = "10s"))]
-    pub(crate) heartbeat: Duration,
-}
-
-impl Default for Pacing {
-    fn default() -> Self {
-        Self { hold: Duration::from_secs(3), heartbeat: Duration::from_secs(10) }
     }
 }

@@ -138,7 +138,7 @@ pub(super) fn check(tenants: &[TenantSettings], listen: SocketAddr) -> Result<()
 
 /// Refuses shares that leave too little of the store for the tenants without one.
 pub(super) fn check_shares(tenants: &[TenantSettings], store_size: u64) -> Result<(), String> {
-    let shares = tenants.iter().map(|tenant| tenant.max_size.unwrap_or(super::MIN_STORE_SIZE.as_u64()));
+    let shares = tenants.iter().map(|tenant| tenant.max_size.unwrap_or(super::store::MIN_STORE_SIZE.as_u64()));
     let needed = shares.fold(0, u64::saturating_add);
     if needed > store_size && tenants.iter().any(|tenant| tenant.max_size.is_some()) {
         return Err(format!(

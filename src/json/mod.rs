@@ -3,6 +3,7 @@
 mod body;
 mod document;
 pub(crate) mod fields;
+pub(crate) mod numbers;
 mod scan;
 pub(crate) mod verbatim;
 

@@ -15,9 +15,9 @@ use super::Traces;
 
 /// Where in a trace some work stands.
 #[derive(Clone)]
-pub(crate) struct TraceContext(Arc<Position>);
+pub(crate) struct TraceContext(Arc<TracedWork>);
 
-struct Position {
+struct TracedWork {
     context: Context,
     /// `None` if the bridge exports no spans. A vendor's spans then belong directly under the client's.
     tracer: Option<SdkTracer>,
@@ -39,7 +39,7 @@ impl TraceContext {
             return None;
         }
         let context = PROPAGATOR.extract_with_context(&Context::new(), &HeaderExtractor(headers));
-        Some(Self(Arc::new(Position { context, tracer: traces.map(|traces| traces.tracer.clone()) })))
+        Some(Self(Arc::new(TracedWork { context, tracer: traces.map(|traces| traces.tracer.clone()) })))
     }
 
     /// Runs `work` so that its spans and its calls to vendors stand under the context.
@@ -60,11 +60,14 @@ impl Span {
     }
 
     pub(super) fn under(parent: Option<TraceContext>, kind: SpanKind, name: impl FnOnce() -> String) -> Self {
-        let Some(Position { context, tracer: Some(tracer) }) = parent.as_ref().map(|parent| parent.0.as_ref()) else {
+        let Some(TracedWork { context, tracer: Some(tracer) }) = parent.as_ref().map(|parent| parent.0.as_ref()) else {
             return Self(parent);
         };
         let span = tracer.span_builder(name()).with_kind(kind).start_with_context(tracer, context);
-        Self(Some(TraceContext(Arc::new(Position { context: context.with_span(span), tracer: Some(tracer.clone()) }))))
+        Self(Some(TraceContext(Arc::new(TracedWork {
+            context: context.with_span(span),
+            tracer: Some(tracer.clone()),
+        }))))
     }
 
     pub(crate) fn context(&self) -> Option<TraceContext> {
@@ -109,7 +112,7 @@ impl Span {
     }
 
     fn recording(&self) -> Option<&Context> {
-        self.0.as_ref().map(|position| &position.0.context).filter(|context| context.span().is_recording())
+        self.0.as_ref().map(|work| &work.0.context).filter(|context| context.span().is_recording())
     }
 }
 

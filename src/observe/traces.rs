@@ -86,7 +86,7 @@ fn otlp_variable(name: &str) -> Option<String> {
     variable(&format!("OTEL_EXPORTER_OTLP_TRACES_{name}")).or_else(|| variable(&format!("OTEL_EXPORTER_OTLP_{name}")))
 }
 
-/// Lends the bridge's HTTP client to the exporter, whose own thread has no runtime.
+/// Sends the exporter's requests with the bridge's HTTP client. The exporter's own thread has no runtime.
 #[derive(Clone)]
 struct Transport {
     client: HttpClient,

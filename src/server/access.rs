@@ -1,20 +1,17 @@
-//! Who a request comes from, and whether it may be served.
+//! Finds the tenant of a request by its key, and admits only local requests where no key is configured.
 
 use std::net::IpAddr;
-use std::num::NonZeroUsize;
 use std::sync::Arc;
-use std::time::Duration;
 
 use hyper::header::{AUTHORIZATION, HOST, HeaderName, ORIGIN};
 use hyper::{HeaderMap, Uri};
 use secrecy::ExposeSecret;
 use subtle::ConstantTimeEq;
 
+use super::account::Account;
 use super::cors;
-use super::state::Pools;
 use crate::config::{InspectorSettings, TenantSettings};
-use crate::model::{Digest, Error, ErrorKind, Retry, Secret, Tenant};
-use crate::quota::{Allowance, Pool, Rate, Share};
+use crate::model::{Digest, Error, ErrorKind, Secret, Tenant};
 
 pub(super) enum Access {
     /// No key is configured, which the configuration allows on loopback only.
@@ -23,30 +20,12 @@ pub(super) enum Access {
     Keyed(Vec<(Arc<Account>, Digest)>),
 }
 
-/// A tenant, its limits, and what it is using of them.
-pub(super) struct Account {
-    pub(super) settings: TenantSettings,
-    /// Whether there are other tenants, to whom it must leave a part of every pool.
-    has_neighbours: bool,
-    usage: Usage,
-}
-
-#[derive(Clone, Default)]
-struct Usage {
-    /// Its turns as counted against its own limit.
-    turns: Pool,
-    rate: Rate,
-    /// What it holds of each of the process's pools.
-    held: Pools,
-}
-
 impl Access {
     /// A tenant that the `earlier` configuration had keeps its usage.
     pub(super) fn new(tenants: &[TenantSettings], earlier: Option<&Self>) -> Self {
         let account = |settings: &TenantSettings| {
             let earlier = earlier.and_then(|earlier| earlier.find(&settings.tenant));
-            let usage = earlier.map(|account| account.usage.clone()).unwrap_or_default();
-            Arc::new(Account { settings: settings.clone(), has_neighbours: tenants.len() > 1, usage })
+            Arc::new(Account::new(settings, tenants.len(), earlier.map(Arc::as_ref)))
         };
         if tenants.is_empty() {
             return Self::Local(account(&TenantSettings::unrestricted(Tenant::DEFAULT)));
@@ -75,33 +54,6 @@ impl Access {
                 })
             }
         }
-    }
-}
-
-impl Account {
-    /// Returns its right to one of the process's pools.
-    pub(super) fn allowance(&self, process: &Pools, pool: fn(&Pools) -> &Pool, limit: usize) -> Allowance {
-        let allowance = pool(process).up_to(limit);
-        if self.has_neighbours { allowance.shared_fairly(pool(&self.usage.held)) } else { allowance }
-    }
-
-    /// A turn that is refused for one limit spends nothing of the other.
-    pub(super) fn admit(&self) -> Result<Share, Error> {
-        let refusal = |setting: &str, limit: usize, wait| {
-            let message = format!("this tenant has reached its {setting} of {limit}");
-            Error::new(ErrorKind::RateLimited, message).retry(Retry::After(wait))
-        };
-        let limit = self.settings.concurrent_turns.map_or(usize::MAX, NonZeroUsize::get);
-        let turn = self
-            .usage
-            .turns
-            .up_to(limit)
-            .take_one()
-            .ok_or_else(|| refusal("concurrent_turns", limit, Duration::from_secs(1)))?;
-        if let Some(limit) = self.settings.turns_per_minute {
-            self.usage.rate.take_one(limit).map_err(|wait| refusal("turns_per_minute", limit.get() as usize, wait))?;
-        }
-        Ok(turn)
     }
 }
 

@@ -11,13 +11,13 @@ use super::{HttpRequest, path_segments};
 use crate::model::{Error, ErrorKind};
 
 /// A request that a browser has sent for a page.
-pub(super) struct Page {
+pub(super) struct PageRequest {
     origin: HeaderValue,
     /// The headers that a preflight asks for. `None` for any other request.
     wanted_headers: Option<HeaderValue>,
 }
 
-impl Page {
+impl PageRequest {
     /// Returns `None` for the inspector and the metrics too, which no page of another origin may read.
     pub(super) fn of(request: &HttpRequest) -> Option<Self> {
         let headers = request.headers();
@@ -51,7 +51,7 @@ impl Page {
     }
 
     /// Lets the page read the response and its headers, if its origin is listed.
-    pub(super) fn share(self, response: &mut HttpResponse, origins: &[String]) {
+    pub(super) fn allow_reading(self, response: &mut HttpResponse, origins: &[String]) {
         response::set_header(response, "vary", "origin");
         if is_listed(origins, &self.origin) {
             response.headers_mut().insert(ACCESS_CONTROL_ALLOW_ORIGIN, self.origin);

@@ -76,19 +76,19 @@ impl Listener {
         };
         let Some(share) = share else { return };
         let permit = Arc::new(ConnectionPermit::new(share));
-        let wire = WriteTimeoutStream::new(stream, limits.reader_wait, permit.clone());
+        let stream = WriteTimeoutStream::new(stream, limits.reader_wait, permit.clone());
         match serving.tls.clone().filter(|_| is_api) {
-            None => tokio::spawn(converse(wire, state, permit, surface, wait)),
+            None => tokio::spawn(serve_connection(stream, state, permit, surface, wait)),
             Some(tls) => tokio::spawn(async move {
-                if let Ok(Ok(secured)) = timeout(wait, tls.accept(wire)).await {
-                    converse(secured, state, permit, surface, wait).await;
+                if let Ok(Ok(secured)) = timeout(wait, tls.accept(stream)).await {
+                    serve_connection(secured, state, permit, surface, wait).await;
                 }
             }),
         };
     }
 }
 
-async fn converse(
+async fn serve_connection(
     io: impl AsyncRead + AsyncWrite + Unpin + Send + 'static,
     state: Arc<State>,
     permit: Arc<ConnectionPermit>,

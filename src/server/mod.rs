@@ -1,10 +1,12 @@
 //! Listening, access, limits, reloading and shutdown. Which API is served is up to the handler that it is given.
 
 mod access;
+mod account;
 mod body;
 mod caller;
 mod connection;
 mod cors;
+mod headers;
 mod inspect;
 mod listener;
 mod reload;
@@ -60,7 +62,7 @@ pub(crate) struct Server {
 }
 
 impl Server {
-    /// Takes the addresses and opens the store. Fails if the store is another bridge's, or could lose turns.
+    /// Binds the addresses and opens the store. Fails if the store is another bridge's, or could lose turns.
     pub(crate) async fn bind(config: &Config, handler: Api) -> Result<Self, String> {
         // A stream takes two descriptors, and the usual soft limit is 1,024. Where it cannot be raised, it stands.
         rlimit::increase_nofile_limit(u64::MAX).ok();
@@ -82,6 +84,11 @@ impl Server {
         }
         warnings.extend(store_warnings.iter().map(|warning| format!("store: {warning}")));
         Ok(Self { api, admin, state: Arc::new(State::new(engine, config, handler)), warnings })
+    }
+
+    /// Has a warning logged once the server listens.
+    pub(crate) fn add_warning(&mut self, warning: String) {
+        self.warnings.push(warning);
     }
 
     pub(crate) fn address(&self) -> SocketAddr {
@@ -112,7 +119,7 @@ impl Server {
         }
 
         stops.next().await;
-        state.is_leaving.store(true, Ordering::Relaxed);
+        state.is_stopping.store(true, Ordering::Relaxed);
         tracing::info!(running_turns = state.pools.turns.used(), "stopping; another signal ends the wait");
         timeout(state.serving().shutdown.delay, stops.next()).await.ok();
         serving.shutdown().await;

@@ -16,12 +16,12 @@ pub(crate) struct Reloader {
     /// The files of the last load, whether it worked or not.
     inputs: Inputs,
     hangups: Hangups,
-    fixed: Fixed,
+    at_start: RestartSettings,
 }
 
 /// The settings that only a restart changes.
 #[derive(Clone, PartialEq)]
-struct Fixed {
+struct RestartSettings {
     listen: SocketAddr,
     admin_listen: Option<SocketAddr>,
     workers: usize,
@@ -33,8 +33,8 @@ impl Reloader {
         let hangups = Hangups::listen()?;
         let inputs = Inputs::default();
         let config = Config::load(&flags, Keys::Read, &inputs)?;
-        let fixed = Fixed::of(&config);
-        Ok((config, Self { flags, inputs, hangups, fixed }))
+        let at_start = RestartSettings::of(&config);
+        Ok((config, Self { flags, inputs, hangups, at_start }))
     }
 
     /// `address` is where the bridge listens, with the port that it was given.
@@ -54,11 +54,11 @@ impl Reloader {
                 }
             }
             let flags = self.flags.clone();
-            let fixed = self.fixed.clone();
+            let at_start = self.at_start.clone();
             let state = state.clone();
             let load = move || {
                 let inputs = Inputs::default();
-                if let Err(cause) = reload(&flags, &fixed, &inputs, &state, address) {
+                if let Err(cause) = reload(&flags, &at_start, &inputs, &state, address) {
                     tracing::error!(cause, "reload failed; the old settings keep serving");
                 }
                 inputs
@@ -68,14 +68,20 @@ impl Reloader {
     }
 }
 
-fn reload(flags: &Flags, fixed: &Fixed, inputs: &Inputs, state: &State, address: SocketAddr) -> Result<(), String> {
+fn reload(
+    flags: &Flags,
+    at_start: &RestartSettings,
+    inputs: &Inputs,
+    state: &State,
+    address: SocketAddr,
+) -> Result<(), String> {
     let mut config = Config::load(flags, Keys::Read, inputs)?;
-    let needs_restart = Fixed::of(&config) != *fixed;
+    let needs_restart = RestartSettings::of(&config) != *at_start;
     // Whether keys are needed depends on where the bridge really listens.
-    config.listen = fixed.listen;
+    config.listen = at_start.listen;
     config.check_access()?;
     state.reconfigure(&config)?;
-    if let Err(cause) = record_owner(&config, &fixed.store, address) {
+    if let Err(cause) = record_owner(&config, &at_start.store, address) {
         tracing::warn!("store: {cause}");
     }
     if needs_restart {
@@ -90,7 +96,7 @@ fn record_owner(config: &Config, store: &StoreSettings, address: SocketAddr) -> 
     OwnerFile::lock(&store.location)?.map_or(Ok(()), |owner| owner.renew(config, address))
 }
 
-impl Fixed {
+impl RestartSettings {
     fn of(config: &Config) -> Self {
         Self {
             listen: config.listen,

@@ -9,7 +9,7 @@ use serde_json::json;
 
 use super::caller::Caller;
 use super::connection::ConnectionPermit;
-use super::cors::Page;
+use super::cors::PageRequest;
 use super::response::{self, HttpResponse};
 use super::state::State;
 use super::{HttpRequest, ResponseAdapter, inspect};
@@ -34,7 +34,7 @@ pub(super) async fn handle(
 ) -> HttpResponse {
     let id = RequestId::mint();
     let method = request.method().clone();
-    let page = Page::of(&request).filter(|_| surface != Surface::Admin);
+    let page = PageRequest::of(&request).filter(|_| surface != Surface::Admin);
     let mut response = match &page {
         Some(page) if page.is_preflight() => page.preflight(&state.serving().cors_origins),
         _ => {
@@ -46,7 +46,7 @@ pub(super) async fn handle(
     tracing::debug!(request_id = %id, %method, status = response.status().as_u16(), "request");
     response::set_header(&mut response, "x-request-id", &id.to_string());
     if let Some(page) = page {
-        page.share(&mut response, &state.serving().cors_origins);
+        page.allow_reading(&mut response, &state.serving().cors_origins);
     }
     response
 }
@@ -138,7 +138,7 @@ async fn pass_on(caller: Caller, connection: &ConnectionPermit, request: HttpReq
 }
 
 async fn readiness(state: &State) -> Result<HttpResponse, Error> {
-    if state.is_leaving.load(Ordering::Relaxed) {
+    if state.is_stopping.load(Ordering::Relaxed) {
         return Err(Error::shutting_down());
     }
     state.serving().engine.store.check_ready().await?;

@@ -22,7 +22,7 @@ pub(crate) struct State {
     /// The connections and turns that shutdown waits for.
     pub(crate) work: TaskTracker,
     /// Set by the first stop signal.
-    pub(super) is_leaving: AtomicBool,
+    pub(super) is_stopping: AtomicBool,
     /// Cancelled when no more requests are taken.
     pub(crate) draining: CancellationToken,
     /// In seconds since 1970.
@@ -55,7 +55,7 @@ impl State {
             serving: RwLock::new(Serving::new(engine, config, None)),
             pools: Pools::default(),
             work: TaskTracker::new(),
-            is_leaving: AtomicBool::new(false),
+            is_stopping: AtomicBool::new(false),
             draining: CancellationToken::new(),
             started_at: now_seconds(),
         }

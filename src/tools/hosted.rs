@@ -5,6 +5,7 @@ use serde_json::value::RawValue;
 
 use crate::json::Json;
 use crate::json::fields::{self, Fields};
+use crate::json::numbers;
 use crate::model::{Error, ListedTool, quoted};
 
 /// An `mcp` tool, without its credentials.
@@ -131,12 +132,14 @@ impl Ranking {
             let message = "the vendor's files have no attributes to filter by; restrict retrieval with query_metadata";
             return Err(Error::unsupported("filters", message));
         }
-        let max_results = search.optional("max_num_results")?.unwrap_or(default_max_results);
-        if !(1..=50).contains(&max_results) {
-            return Err(Error::invalid("max_num_results", "write a whole number from 1 to 50"));
-        }
-        let min_score = search.nested("ranking_options", |options| Fields::of(options)?.optional("score_threshold"))?;
-        Ok(Self { max_results, min_score: min_score.flatten().unwrap_or(Self::default().min_score) })
+        let max_results = match search.nested("max_num_results", numbers::unsigned)? {
+            None => default_max_results,
+            Some(count @ 1..=50) => count as usize,
+            Some(_) => return Err(Error::invalid("max_num_results", "write a whole number from 1 to 50")),
+        };
+        let threshold = |options| Fields::of(options)?.nested("score_threshold", numbers::number);
+        let min_score = search.nested("ranking_options", threshold)?.flatten().and_then(|score| score.as_f64());
+        Ok(Self { max_results, min_score: min_score.unwrap_or(Self::default().min_score) })
     }
 }
 

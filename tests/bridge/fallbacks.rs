@@ -237,7 +237,7 @@ async fn one_request_at_a_time_tries_a_backend_again_and_then_chats_return() {
     assert_eq!(trial.await.unwrap().header("x-bridge-model"), "mai");
     assert_eq!(rig.turn(next(&last, "After."), [say("a")]).await.header("x-bridge-model"), "mai");
     rig.assert_heard_once(&["Before.", "First.", "Third.", "Meanwhile.", "After."]);
-    rig.process.logged("backend is well again", 1).await;
+    rig.process.logged("backend has recovered", 1).await;
     assert_has(&rig.client.metrics().await, "bridge_backend_cooling{backend=\"mai\",model=\"\"} 0");
 }
 

@@ -75,6 +75,22 @@ async fn numbers_and_ids_are_read_as_they_were_meant() {
 }
 
 #[tokio::test]
+async fn numbers_and_ids_inside_other_fields_are_read_in_the_same_way() {
+    let rig = Rig::of_all_kinds().await;
+    rig.script([say("a"), say("b")]);
+    let thinking = json!({"type": "enabled", "budget_tokens": "2048"});
+    let body = json!({"model": "chat", "max_tokens": 4096, "thinking": thinking, "messages": [user("x")]});
+    assert_eq!(rig.client.post_to("/v1/messages", body).await.status, 200);
+    assert_eq!(rig.last().body["reasoning_effort"], "low");
+
+    let rule = json!({"type": "compaction", "compact_threshold": 200000.0});
+    rig.post(json!({"model": "chat", "input": "x", "context_management": [rule]})).await.completed();
+
+    assert_eq!(rig.client.post_to("/v1/conversations", json!({"user": 42})).await.status, 200);
+    assert_eq!(rig.client.delete("/v1/end_users/42").await.body["conversations"], 1);
+}
+
+#[tokio::test]
 async fn a_system_message_that_alone_follows_a_reply_is_the_next_turn() {
     let rig = Rig::of_all_kinds().await;
     let history = [user("List."), assistant("ls"), system("Ran: a.txt"), assistant("cat"), system("Ran: Hello")];

@@ -14,10 +14,10 @@ use tokio::sync::mpsc;
 
 use super::completion::{self, Style};
 use super::encoder::ChatEncoder;
-use super::{Parsed, answer};
+use super::{Parsed, run_or_repeat};
 use crate::api::common::Encoder;
+use crate::api::common::admission::Admitted;
 use crate::api::common::sse::Frames;
-use crate::api::common::turn::Admitted;
 use crate::model::{Choice, Error, FinishedTurn, TurnEvent, TurnHeader, Usage};
 use crate::server::{Caller, HttpResponse, response};
 use crate::sync::lock;
@@ -49,7 +49,8 @@ pub(super) async fn create(caller: &Caller, first: Admitted<Parsed>) -> Result<H
     let responses = turns.into_iter().map(|(caller, admitted)| {
         let encoder = ChoiceEncoder::new(admitted.parsed.1, &shared);
         async move {
-            let response = answer(&caller, admitted, encoder).await.unwrap_or_else(|error| response::error(&error));
+            let response =
+                run_or_repeat(&caller, admitted, encoder).await.unwrap_or_else(|error| response::error(&error));
             if response.status().is_success() { Ok(response) } else { Err(response) }
         }
     });

@@ -17,7 +17,8 @@ use self::encoder::ChatEncoder;
 pub(crate) use self::request::parse;
 pub(super) use self::responses_body::{for_chat_answer, is_responses_body};
 use super::common::Encoder;
-use super::common::turn::{self, Admitted, Parser};
+use super::common::admission::{Admitted, Parser, admit};
+use super::common::turn;
 use super::no_route;
 use crate::model::{Error, FinishedTurn, TurnId, TurnRequest, quoted};
 use crate::server::response::{self, method_not_allowed};
@@ -33,7 +34,7 @@ pub(super) async fn route(
     request: HttpRequest,
     parse: Parser<Parsed>,
 ) -> Result<HttpResponse, Error> {
-    // The rarer routes are boxed, so that a turn's future has no room to keep for them.
+    // The rarer routes are boxed, so that they do not make the future of every turn larger.
     match (path, routed_method(&request)) {
         ([], Method::POST) => create(caller, request, parse).await,
         ([], _) => Ok(method_not_allowed("POST")),
@@ -45,17 +46,21 @@ pub(super) async fn route(
 }
 
 async fn create(caller: &Caller, http: HttpRequest, parse: Parser<Parsed>) -> Result<HttpResponse, Error> {
-    let admitted = turn::admit(caller, http, &["stream", "stream_options"], parse).await?;
+    let admitted = admit(caller, http, &["stream", "stream_options"], parse).await?;
     let (request, style) = &admitted.parsed;
     if request.choice.count > 1 {
         return Box::pin(choices::create(caller, admitted)).await;
     }
     let encoder = ChatEncoder::new(*style);
-    answer(caller, admitted, encoder).await
+    run_or_repeat(caller, admitted, encoder).await
 }
 
 /// Runs one turn, or repeats the answer that its idempotency key has.
-async fn answer(caller: &Caller, admitted: Admitted<Parsed>, encoder: impl Encoder) -> Result<HttpResponse, Error> {
+async fn run_or_repeat(
+    caller: &Caller,
+    admitted: Admitted<Parsed>,
+    encoder: impl Encoder,
+) -> Result<HttpResponse, Error> {
     let Admitted { parsed: (mut request, _), permit, claimed, attempt, .. } = admitted;
     request.attempt = attempt;
     let earlier = match claimed {

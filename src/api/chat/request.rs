@@ -8,11 +8,11 @@ use super::completion::Style;
 use super::field_names::ChatFieldNames;
 use super::{Parsed, messages, responses_body, tools};
 use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
-use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::json::{Json, JsonBody};
+use crate::json::{Json, JsonBody, numbers};
 use crate::model::{Choice, ClientTraits, Error, Format, OptionKind, RequestOptions, TurnRequest};
 
 pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<Parsed, Error> {
@@ -99,21 +99,21 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
             | ("function_call", "\"auto\"")
             | ("logprobs", "false" | "0") => continue,
             ("temperature" | "top_p" | "presence_penalty" | "frequency_penalty", _) => {
-                add_number(name, numbers::any)?;
+                add_number(name, numbers::ANY)?;
                 continue;
             }
             ("seed", _) => {
-                add_number(name, numbers::integer_if_whole)?;
+                add_number(name, numbers::INTEGER_IF_WHOLE)?;
                 continue;
             }
             ("top_logprobs", _) => {
-                add_number(name, numbers::count)?;
+                add_number(name, numbers::COUNT)?;
                 continue;
             }
             // Where both are given, the newer one counts.
             ("max_tokens", _) if fields.has("max_completion_tokens") => continue,
             ("max_tokens" | "max_completion_tokens", _) => {
-                add_number("max_output_tokens", numbers::token_limit)?;
+                add_number("max_output_tokens", numbers::TOKEN_LIMIT)?;
                 names.rename("max_output_tokens", name);
                 continue;
             }
@@ -147,7 +147,7 @@ fn options(fields: &Fields<'_>, names: &mut ChatFieldNames) -> Result<RequestOpt
 }
 
 fn choice_count(body: &mut Fields<'_>, is_stored: bool) -> Result<u8, Error> {
-    let count = body.nested("n", numbers::count)?.flatten().and_then(|n| n.as_u64()).unwrap_or(1);
+    let count = body.nested("n", numbers::unsigned)?.unwrap_or(1);
     match u8::try_from(count) {
         Ok(2..=MAX_CHOICES) if is_stored => {
             Err(Error::unsupported("n", "a stored completion has one choice; ask for one, or leave out store: true"))

@@ -1,9 +1,9 @@
 //! The parts that the front ends are made of.
 
+pub(super) mod admission;
 pub(super) mod attachment;
 pub(super) mod foreign;
 pub(super) mod misplaced;
-pub(super) mod numbers;
 pub(super) mod paging;
 pub(super) mod request;
 pub(super) mod sinks;

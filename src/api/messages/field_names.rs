@@ -7,7 +7,7 @@ use crate::model::FieldNames;
 #[derive(Default)]
 pub(super) struct MessagesFieldNames {
     /// Where each item of the input stands in the request.
-    pub(super) places: Vec<Place>,
+    pub(super) sources: Vec<ItemSource>,
     /// The index in the request of each tool that the engine is given.
     pub(super) tools: Vec<usize>,
     /// Whether the `reasoning` option comes from `thinking`, and not from an effort alone.
@@ -15,7 +15,7 @@ pub(super) struct MessagesFieldNames {
 }
 
 #[derive(Clone, Copy)]
-pub(super) enum Place {
+pub(super) enum ItemSource {
     System,
     Message(usize),
     /// A message's index, and the block's index in its content.
@@ -60,12 +60,12 @@ impl MessagesFieldNames {
             let field = if rest == ".call_id" { id_field } else { "" };
             format!("messages[{message}].content[{block}]{field}")
         };
-        match self.places.get(index) {
+        match self.sources.get(index) {
             None => "messages".to_owned(),
-            Some(Place::System) => "system".to_owned(),
-            Some(Place::Message(message)) => format!("messages[{message}]"),
-            Some(Place::Block(message, block)) => block_path(message, block, ".id"),
-            Some(Place::Result(message, block)) => block_path(message, block, ".tool_use_id"),
+            Some(ItemSource::System) => "system".to_owned(),
+            Some(ItemSource::Message(message)) => format!("messages[{message}]"),
+            Some(ItemSource::Block(message, block)) => block_path(message, block, ".id"),
+            Some(ItemSource::Result(message, block)) => block_path(message, block, ".tool_use_id"),
         }
     }
 }

@@ -1,7 +1,7 @@
 //! Parses `system` and `messages` into items. A string and one text block give the same item, whatever `cache_control` says.
 
 use super::blocks::{BlockReader, each_block, unsupported_block};
-use super::field_names::Place;
+use super::field_names::ItemSource;
 use super::thinking::UNSIGNED;
 use crate::api::common::foreign;
 use crate::api::common::request::{check_item_count, label};
@@ -15,9 +15,9 @@ use crate::model::{
 use crate::tools::tool_name;
 
 pub(super) struct ParsedHistory {
-    /// An entry's index is that of its place.
+    /// An entry's index is that of its source.
     pub(super) input: Input,
-    pub(super) places: Vec<Place>,
+    pub(super) sources: Vec<ItemSource>,
     /// The effort that the latest system message with one has set.
     pub(super) effort: Option<String>,
 }
@@ -26,7 +26,7 @@ struct Parser<'a> {
     limits: &'a Limits,
     blocks: BlockReader,
     entries: Vec<(usize, Entry)>,
-    places: Vec<Place>,
+    sources: Vec<ItemSource>,
     effort: Option<String>,
     has_dropped_blocks: bool,
 }
@@ -41,7 +41,7 @@ pub(super) fn parse(
         limits,
         blocks: BlockReader::default(),
         entries: Vec::new(),
-        places: Vec::new(),
+        sources: Vec::new(),
         effort: None,
         has_dropped_blocks: false,
     };
@@ -54,7 +54,7 @@ pub(super) fn parse(
         options.add_foreign("messages.citations", json::raw(&true));
     }
     let input = Input { entries: parser.entries, tool_lists: Vec::new(), files: parser.blocks.attachments.files };
-    Ok(ParsedHistory { input, places: parser.places, effort: parser.effort })
+    Ok(ParsedHistory { input, sources: parser.sources, effort: parser.effort })
 }
 
 impl Parser<'_> {
@@ -67,7 +67,7 @@ impl Parser<'_> {
             if is_attribution(&text) {
                 return Ok(());
             }
-            self.push(Place::System, Item::Message(Message::new(Role::System, text.into())))
+            self.push(ItemSource::System, Item::Message(Message::new(Role::System, text.into())))
         })
     }
 
@@ -104,12 +104,12 @@ impl Parser<'_> {
             }
             has_results = true;
             let output = Output { call_id: id(block, "tool_use_id")?, content: self.blocks.result(block)? };
-            self.push(Place::Result(index, block_index), Item::Output(output))
+            self.push(ItemSource::Result(index, block_index), Item::Output(output))
         })?;
         if has_results && parts.is_empty() {
             return Ok(());
         }
-        self.push(Place::Message(index), Item::Message(Message::new(Role::User, Content(parts))))
+        self.push(ItemSource::Message(index), Item::Message(Message::new(Role::User, Content(parts))))
     }
 
     /// Adds the reasoning, then all the text as one message, and then the calls.
@@ -117,13 +117,13 @@ impl Parser<'_> {
         let mut text = Text::default();
         let mut calls = Vec::new();
         each_block(content, |block_index, kind, block| {
-            let place = Place::Block(index, block_index);
+            let source = ItemSource::Block(index, block_index);
             match kind {
                 // The blocks of an answer are pieces of one text, which a citation may divide anywhere.
                 "text" if text.is_empty() => text = block.required_nested("text", fields::text)?,
                 "text" => text.push_str(&block.required_nested("text", fields::string)?),
-                "tool_use" => calls.push((place, call(block)?)),
-                "thinking" => self.thinking(place, block)?,
+                "tool_use" => calls.push((source, call(block)?)),
+                "thinking" => self.thinking(source, block)?,
                 // Only Anthropic can read these, or has run their tools.
                 "redacted_thinking" | "server_tool_use" | "mcp_tool_use" => self.has_dropped_blocks = true,
                 _ if kind.ends_with("_tool_result") => self.has_dropped_blocks = true,
@@ -132,16 +132,16 @@ impl Parser<'_> {
             Ok(())
         })?;
         if calls.is_empty() || !text.is_empty() {
-            self.push(Place::Message(index), Item::Message(Message::new(Role::Assistant, text.into())))?;
+            self.push(ItemSource::Message(index), Item::Message(Message::new(Role::Assistant, text.into())))?;
         }
-        calls.into_iter().try_for_each(|(place, call)| self.push(place, Item::Call(call)))
+        calls.into_iter().try_for_each(|(source, call)| self.push(source, Item::Call(call)))
     }
 
-    fn thinking(&mut self, place: Place, block: &mut Fields<'_>) -> Result<(), Error> {
+    fn thinking(&mut self, source: ItemSource, block: &mut Fields<'_>) -> Result<(), Error> {
         let Some(signature) = block.word("signature")?.filter(|signature| signature != UNSIGNED) else { return Ok(()) };
         let text = block.word("thinking")?.unwrap_or_default().into_owned();
         let reasoning = Reasoning { text, vendor_state: Some(signature.into_owned()), ..Reasoning::default() };
-        self.push(place, Item::Reasoning(reasoning))
+        self.push(source, Item::Reasoning(reasoning))
     }
 
     /// Adds a system message, unless it was meant for one turn and a user's message follows it.
@@ -157,13 +157,13 @@ impl Parser<'_> {
         if parts.is_empty() || (is_temporary && is_past) {
             return Ok(());
         }
-        self.push(Place::Message(index), Item::Message(Message::new(Role::System, Content(parts))))
+        self.push(ItemSource::Message(index), Item::Message(Message::new(Role::System, Content(parts))))
     }
 
-    fn push(&mut self, place: Place, item: Item) -> Result<(), Error> {
+    fn push(&mut self, source: ItemSource, item: Item) -> Result<(), Error> {
         check_item_count(self.entries.len(), self.limits)?;
-        self.entries.push((self.places.len(), Entry::Item(item)));
-        self.places.push(place);
+        self.entries.push((self.sources.len(), Entry::Item(item)));
+        self.sources.push(source);
         Ok(())
     }
 }

@@ -18,8 +18,9 @@ use self::encoder::MessagesEncoder;
 pub(super) use self::errors::adapt_response;
 pub(super) use self::request::has_own_fields;
 pub(crate) use self::request::parse;
+use super::common::admission::{Admitted, admit};
 use super::common::sinks::with_facts;
-use super::common::turn::{self, Admitted};
+use super::common::turn;
 use super::no_route;
 use crate::model::{Error, TurnFacts};
 use crate::server::response::{self, method_not_allowed};
@@ -42,7 +43,7 @@ pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) 
 }
 
 async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
-    let admitted = turn::admit(caller, http, &["stream"], parse).await?;
+    let admitted = admit(caller, http, &["stream"], parse).await?;
     let Admitted { parsed: (mut request, style), permit, claimed, attempt, .. } = admitted;
     request.attempt = attempt;
     let encoder = MessagesEncoder::new(style);

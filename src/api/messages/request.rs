@@ -7,11 +7,11 @@ use super::message::Style;
 use super::thinking::{Display, Thinking};
 use super::{history, tools};
 use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::misplaced;
 use crate::api::common::request::{id, is_default, label, stop_sequences};
-use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::Fields;
-use crate::json::{self, Json, JsonBody};
+use crate::json::{self, Json, JsonBody, numbers};
 use crate::model::{
     Blob, ClientTraits, Digest, Error, Format, Purpose, RequestOptions, Settings, ToolChoice, TurnRequest, quoted,
 };
@@ -33,7 +33,7 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
     let mut names = MessagesFieldNames::default();
 
     let history = history::parse(&mut fields, limits, &mut options)?;
-    names.places = history.places;
+    names.sources = history.sources;
     let needs_web_search = fields.iter().any(|(name, list)| name == "tools" && tools::is_web_search_alone(list));
     let tools = fields.nested("tools", |list| tools::list(list, &mut options, &mut names))?.flatten();
     let choice = tool_choice(&mut fields, &mut options)?;
@@ -44,7 +44,7 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<(Box<TurnReq
     if let Some(reasoning) = thinking.option(history.effort.or(output.effort).as_deref()) {
         options.add("reasoning", json::raw(&reasoning));
     }
-    let max_tokens = fields.nested("max_tokens", numbers::token_limit)?.flatten().and_then(|limit| limit.as_u64());
+    let max_tokens = fields.nested("max_tokens", numbers::TOKEN_LIMIT)?.flatten().and_then(|limit| limit.as_u64());
     if let Some(limit) = max_tokens {
         options.add("max_output_tokens", json::raw(&limit));
     }
@@ -159,8 +159,8 @@ fn add_other_options(rest: &Fields<'_>, options: &mut RequestOptions) -> Result<
             // A backend decides about caching, and the others only state the default.
             ("cache_control", _) | ("service_tier", "\"standard_only\"") | ("store", "false") => {}
             ("temperature" | "top_p", _) => {
-                let number = numbers::any(value).map_err(|error| error.within(name))?;
-                options.set(name, number.as_ref().map(json::raw));
+                let number = numbers::number(value).map_err(|error| error.within(name))?;
+                options.add(name, json::raw(&number));
             }
             _ => options.add_foreign(name, value.to_raw()),
         }

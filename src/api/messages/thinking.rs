@@ -2,8 +2,8 @@
 
 use serde_json::{Value, json};
 
-use crate::json::Json;
 use crate::json::fields::Fields;
+use crate::json::{Json, numbers};
 use crate::model::{Error, Reasoning, quoted};
 
 /// What a request's `thinking` asks for.
@@ -37,7 +37,7 @@ impl Thinking {
         let is_omitted = thinking.word("display")?.is_some_and(|display| display == "omitted");
         Ok(Self {
             display: if is_omitted { Display::Omitted } else { Display::Shown },
-            budget_tokens: thinking.optional("budget_tokens")?,
+            budget_tokens: thinking.nested("budget_tokens", numbers::unsigned)?,
         })
     }
 

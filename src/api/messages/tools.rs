@@ -53,9 +53,9 @@ pub(super) fn list(
 
 /// Claude Code's WebSearch sends such a list, and gives the answer to its model as the results of a search.
 pub(super) fn is_web_search_alone(tools: Json<'_>) -> bool {
-    tools
-        .elements()
-        .all(|tool| tool.member("type").and_then(Json::string).is_some_and(|kind| kind.starts_with("web_search_")))
+    let kind_of = |tool: Json<'_>| tool.member("type").and_then(Json::string).unwrap_or_default().into_owned();
+    let kinds: Vec<String> = tools.elements().take(2).map(kind_of).collect();
+    matches!(kinds.as_slice(), [only] if only.starts_with("web_search_"))
 }
 
 /// Copies the fields as they were written. `cache_control` moves between requests, and would change the list's digest.

@@ -20,13 +20,13 @@ use crate::store::{EndUsers, Label};
 
 /// Answers a request whose path goes on with these segments after `/v1/conversations`.
 pub(in crate::api) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
-    let response = answer(caller, path, request).await;
+    let response = dispatch(caller, path, request).await;
     // The client's next request may go to another replica, which must find the conversation unlocked.
     caller.engine().store.flush_lock_releases().await;
     response
 }
 
-async fn answer(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
+async fn dispatch(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
     let services = caller.services();
     let method = routed_method(&request);
     let uri = request.uri().clone();
@@ -94,7 +94,7 @@ impl ConversationBody {
         let mut body = body.fields()?;
         let items = body.nested("items", |items| new_items(items, limits))?;
         let metadata = body.nested("metadata", request::metadata)?.unwrap_or_default();
-        let ids = [body.optional::<String>("user")?, body.optional("safety_identifier")?];
+        let ids = [body.nested("user", request::id)?, body.nested("safety_identifier", request::id)?];
         let end_users = ids.iter().flatten().filter(|id| !id.is_empty()).map(|id| Label::end_user(id)).collect();
         Ok(Self { metadata, items, end_users })
     }

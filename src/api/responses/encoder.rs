@@ -18,9 +18,9 @@ pub(super) struct ResponsesEncoder {
     header: Option<Arc<TurnHeader>>,
     next_number: u64,
     /// Where the deltas of the open item go.
-    place: EventTarget,
+    target: EventTarget,
     /// The same as JSON members, once a delta has needed them.
-    written_place: Option<String>,
+    written_target: Option<String>,
     /// Reasoning may have no text, so its part is announced with its first delta.
     has_summary_part: bool,
     /// Whether the open item is a refusal, whose deltas have another name.
@@ -61,17 +61,17 @@ impl ResponsesEncoder {
         self.header = Some(whole);
     }
 
-    /// Nearly every event is such a one, and serde would write its keys and its place anew each time.
+    /// Writes a text delta by hand. Nearly every event is one, and serde would write its keys and its target each time.
     fn push_plain_text(&mut self, text: &str, frames: &mut Frames) {
         const KIND: &str = "response.output_text.delta";
-        let place =
-            self.written_place.get_or_insert_with(|| json::text(&self.place).trim_matches(['{', '}']).to_owned());
+        let target =
+            self.written_target.get_or_insert_with(|| json::text(&self.target).trim_matches(['{', '}']).to_owned());
         frames.name_next(KIND);
         frames.push_written(KIND, |event| {
             event.extend_from_slice(br#"{"type":"response.output_text.delta","sequence_number":"#);
             json::write(event, &self.next_number);
             event.push(b',');
-            event.extend_from_slice(place.as_bytes());
+            event.extend_from_slice(target.as_bytes());
             event.extend_from_slice(br#","delta":"#);
             json::write(event, &text);
             event.extend_from_slice(br#","logprobs":[]}"#);
@@ -101,36 +101,37 @@ impl ResponsesEncoder {
             // Comments do not reset clients' idle timers and unknown events break some, so this one is repeated.
             TurnEvent::Heartbeat => emitter.status(&in_progress),
             TurnEvent::ItemStarted { index, item } => {
-                self.place = emitter.start_item(OutputItem::new(header.id, index, item, ItemStatus::InProgress), index);
-                self.written_place = None;
+                self.target =
+                    emitter.start_item(OutputItem::new(header.id, index, item, ItemStatus::InProgress), index);
+                self.written_target = None;
                 self.has_summary_part = false;
                 self.is_refusal = matches!(item, Item::Message(message) if message.is_refusal);
             }
             TurnEvent::TextDelta(delta, _) if self.is_refusal => {
-                emitter.emit_at("response.refusal.delta", &self.place, Payload::Delta { delta });
+                emitter.emit_at("response.refusal.delta", &self.target, Payload::Delta { delta });
             }
             TurnEvent::TextDelta(delta, logprobs) => {
-                emitter.emit_at("response.output_text.delta", &self.place, Payload::TextDelta { delta, logprobs });
+                emitter.emit_at("response.output_text.delta", &self.target, Payload::TextDelta { delta, logprobs });
             }
             TurnEvent::ReasoningDelta(delta) => {
                 if !self.has_summary_part {
                     let part = SummaryPart { text: "" };
                     emitter.emit_at(
                         "response.reasoning_summary_part.added",
-                        &self.place,
+                        &self.target,
                         Payload::SummaryPart { part },
                     );
                     self.has_summary_part = true;
                 }
-                emitter.emit_at("response.reasoning_summary_text.delta", &self.place, Payload::Delta { delta });
+                emitter.emit_at("response.reasoning_summary_text.delta", &self.target, Payload::Delta { delta });
             }
             TurnEvent::ReasoningPartFinished(text) => {
-                emitter.finish_summary_part(text, &self.place);
-                self.place.summary_index = self.place.summary_index.map(|index| index + 1);
+                emitter.finish_summary_part(text, &self.target);
+                self.target.summary_index = self.target.summary_index.map(|index| index + 1);
                 self.has_summary_part = false;
             }
             TurnEvent::ItemFinished { index, item, is_cut } => {
-                emitter.finish_item(OutputItem::new(header.id, index, item, ItemStatus::at_end(is_cut)), &self.place);
+                emitter.finish_item(OutputItem::new(header.id, index, item, ItemStatus::at_end(is_cut)), &self.target);
             }
             TurnEvent::Finished(turn) => emitter.status(&Response::of(turn)),
             TurnEvent::Failed { error, output } => {
@@ -150,59 +151,59 @@ impl Emitter<'_> {
         self.status(response);
     }
 
-    /// Announces an item, and returns the place of its deltas.
+    /// Announces an item, and returns the target of its deltas.
     fn start_item(&mut self, item: OutputItem<'_>, output_index: usize) -> EventTarget {
         self.emit("response.output_item.added", Payload::Item { output_index, item: &item });
-        let mut place = EventTarget { item_id: item.id, output_index, content_index: None, summary_index: None };
+        let mut target = EventTarget { item_id: item.id, output_index, content_index: None, summary_index: None };
         match item.item {
             Item::Message(message @ Message { encrypted_summary: None, .. }) => {
-                place.content_index = Some(0);
+                target.content_index = Some(0);
                 self.emit_at(
                     "response.content_part.added",
-                    &place,
+                    &target,
                     Payload::Part { part: &MessagePart::empty(message) },
                 );
             }
-            Item::Reasoning(_) => place.summary_index = Some(0),
-            Item::Server(item) => self.start_server_item(&item.kind, &place),
+            Item::Reasoning(_) => target.summary_index = Some(0),
+            Item::Server(item) => self.start_server_item(&item.kind, &target),
             _ => {}
         }
-        place
+        target
     }
 
-    fn finish_item(&mut self, item: OutputItem<'_>, place: &EventTarget) {
+    fn finish_item(&mut self, item: OutputItem<'_>, target: &EventTarget) {
         match item.item {
-            Item::Message(message @ Message { encrypted_summary: None, .. }) => self.finish_text(message, place),
+            Item::Message(message @ Message { encrypted_summary: None, .. }) => self.finish_text(message, target),
             Item::Reasoning(reasoning) if !reasoning.text.is_empty() => {
-                self.finish_summary_part(reasoning.last_part(), place);
+                self.finish_summary_part(reasoning.last_part(), target);
             }
-            Item::Call(call) => self.send_arguments(call, place),
-            Item::Server(item) => self.finish_server_item(&item.kind, place),
+            Item::Call(call) => self.send_arguments(call, target),
+            Item::Server(item) => self.finish_server_item(&item.kind, target),
             _ => {}
         }
-        self.emit("response.output_item.done", Payload::Item { output_index: place.output_index, item: &item });
+        self.emit("response.output_item.done", Payload::Item { output_index: target.output_index, item: &item });
     }
 
-    fn start_server_item(&mut self, kind: &ServerItemKind, place: &EventTarget) {
+    fn start_server_item(&mut self, kind: &ServerItemKind, target: &EventTarget) {
         match kind {
             ServerItemKind::ToolList { .. } => {
-                self.emit_at("response.mcp_list_tools.in_progress", place, Payload::Nothing {})
+                self.emit_at("response.mcp_list_tools.in_progress", target, Payload::Nothing {})
             }
             ServerItemKind::Call(call) => {
                 let arguments = &call.invocation.arguments;
-                self.emit_at("response.mcp_call.in_progress", place, Payload::Nothing {});
-                self.emit_at("response.mcp_call_arguments.delta", place, Payload::Delta { delta: arguments });
-                self.emit_at("response.mcp_call_arguments.done", place, Payload::McpArgumentsDone { arguments });
+                self.emit_at("response.mcp_call.in_progress", target, Payload::Nothing {});
+                self.emit_at("response.mcp_call_arguments.delta", target, Payload::Delta { delta: arguments });
+                self.emit_at("response.mcp_call_arguments.done", target, Payload::McpArgumentsDone { arguments });
             }
             ServerItemKind::Search(_) => {
-                self.emit_at("response.file_search_call.in_progress", place, Payload::Nothing {});
-                self.emit_at("response.file_search_call.searching", place, Payload::Nothing {});
+                self.emit_at("response.file_search_call.in_progress", target, Payload::Nothing {});
+                self.emit_at("response.file_search_call.searching", target, Payload::Nothing {});
             }
             ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => {}
         }
     }
 
-    fn finish_server_item(&mut self, kind: &ServerItemKind, place: &EventTarget) {
+    fn finish_server_item(&mut self, kind: &ServerItemKind, target: &EventTarget) {
         let event = match kind {
             ServerItemKind::ToolList { .. } => "response.mcp_list_tools.completed",
             ServerItemKind::Call(call) if matches!(call.result, Some(Ok(_))) => "response.mcp_call.completed",
@@ -211,47 +212,47 @@ impl Emitter<'_> {
             ServerItemKind::Search(_) => "response.file_search_call.completed",
             ServerItemKind::ApprovalRequest(_) | ServerItemKind::Approval(_) => return,
         };
-        self.emit_at(event, place, Payload::Nothing {});
+        self.emit_at(event, target, Payload::Nothing {});
     }
 
-    fn finish_text(&mut self, message: &Message, place: &EventTarget) {
+    fn finish_text(&mut self, message: &Message, target: &EventTarget) {
         let text = message.content.text();
         let part = &MessagePart::new(&text, message);
         match part {
             MessagePart::OutputText { text, annotations, logprobs } => {
                 for (annotation_index, annotation) in annotations.iter().enumerate() {
                     let payload = Payload::Annotation { annotation_index, annotation };
-                    self.emit_at("response.output_text.annotation.added", place, payload);
+                    self.emit_at("response.output_text.annotation.added", target, payload);
                 }
-                self.emit_at("response.output_text.done", place, Payload::TextDone { text, logprobs });
+                self.emit_at("response.output_text.done", target, Payload::TextDone { text, logprobs });
             }
             MessagePart::Refusal { refusal } => {
-                self.emit_at("response.refusal.done", place, Payload::RefusalDone { refusal });
+                self.emit_at("response.refusal.done", target, Payload::RefusalDone { refusal });
             }
         }
-        self.emit_at("response.content_part.done", place, Payload::Part { part });
+        self.emit_at("response.content_part.done", target, Payload::Part { part });
     }
 
-    fn finish_summary_part(&mut self, text: &str, place: &EventTarget) {
+    fn finish_summary_part(&mut self, text: &str, target: &EventTarget) {
         let part = SummaryPart { text };
-        self.emit_at("response.reasoning_summary_text.done", place, Payload::SummaryDone { text });
-        self.emit_at("response.reasoning_summary_part.done", place, Payload::SummaryPart { part });
+        self.emit_at("response.reasoning_summary_text.done", target, Payload::SummaryDone { text });
+        self.emit_at("response.reasoning_summary_part.done", target, Payload::SummaryPart { part });
     }
 
-    fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, place: &EventTarget) {
+    fn send_arguments(&mut self, Call { tool, arguments, .. }: &Call, target: &EventTarget) {
         let delta = Payload::Delta { delta: arguments };
         match tool.kind {
             ToolKind::Function => {
-                self.emit_at("response.function_call_arguments.delta", place, delta);
+                self.emit_at("response.function_call_arguments.delta", target, delta);
                 self.emit_at(
                     "response.function_call_arguments.done",
-                    place,
+                    target,
                     Payload::ArgumentsDone { name: &tool.name, arguments },
                 );
             }
             ToolKind::Custom => {
-                self.emit_at("response.custom_tool_call_input.delta", place, delta);
-                self.emit_at("response.custom_tool_call_input.done", place, Payload::InputDone { input: arguments });
+                self.emit_at("response.custom_tool_call_input.delta", target, delta);
+                self.emit_at("response.custom_tool_call_input.done", target, Payload::InputDone { input: arguments });
             }
             // A search has no delta events: its arguments are an object on the item.
             ToolKind::Search | ToolKind::Server => {}
@@ -262,8 +263,8 @@ impl Emitter<'_> {
         self.send(Event::new(kind, Some(*self.next_number), payload));
     }
 
-    fn emit_at(&mut self, kind: &'static str, place: &EventTarget, payload: Payload<'_>) {
-        self.send(Event { place: Some(place), ..Event::new(kind, Some(*self.next_number), payload) });
+    fn emit_at(&mut self, kind: &'static str, target: &EventTarget, payload: Payload<'_>) {
+        self.send(Event { target: Some(target), ..Event::new(kind, Some(*self.next_number), payload) });
     }
 
     fn send(&mut self, event: Event<'_>) {

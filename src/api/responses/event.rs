@@ -15,14 +15,14 @@ pub(super) struct Event<'a> {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub(super) sequence_number: Option<u64>,
     #[serde(flatten)]
-    pub(super) place: Option<&'a EventTarget>,
+    pub(super) target: Option<&'a EventTarget>,
     #[serde(flatten)]
     pub(super) payload: Payload<'a>,
 }
 
 impl<'a> Event<'a> {
     pub(super) fn new(kind: &'static str, sequence_number: Option<u64>, payload: Payload<'a>) -> Self {
-        Self { kind, sequence_number, place: None, payload }
+        Self { kind, sequence_number, target: None, payload }
     }
 }
 
@@ -81,7 +81,7 @@ pub(super) enum Payload<'a> {
     McpArgumentsDone {
         arguments: &'a str,
     },
-    /// The event has only its place.
+    /// The event has only its target.
     Nothing {},
     InputDone {
         input: &'a str,

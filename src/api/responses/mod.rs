@@ -31,7 +31,7 @@ use crate::server::{Caller, HttpRequest, HttpResponse, routed_method};
 
 /// Answers a request whose path goes on with these segments after `/v1/responses`.
 pub(super) async fn route(caller: &Caller, path: &[&str], request: HttpRequest) -> Result<HttpResponse, Error> {
-    // The rarer routes are boxed, so that a turn's future has no room to keep for them.
+    // The rarer routes are boxed, so that they do not make the future of every turn larger.
     match (path, routed_method(&request)) {
         ([], Method::POST) => turns::create(caller, request).await,
         ([], Method::GET) if request.headers().contains_key(UPGRADE) => socket::upgrade(caller, request),

@@ -7,11 +7,11 @@ use serde_json::{Map, Value, json};
 
 use super::{constraints, input};
 use crate::api::common::foreign::{self, ForeignFields};
+use crate::api::common::misplaced;
 use crate::api::common::request::{self, is_default};
-use crate::api::common::{misplaced, numbers};
 use crate::config::Limits;
 use crate::json::fields::{self, Fields};
-use crate::json::{Json, JsonBody};
+use crate::json::{Json, JsonBody, numbers};
 use crate::model::{
     Blob, ClientTraits, Continuation, EffectiveSettings, Error, ErrorKind, FieldNames, Format, Purpose, RequestOptions,
     TurnRequest, quoted,
@@ -142,7 +142,7 @@ fn echo_options(echo: &mut Map<String, Value>, options: &RequestOptions) {
     }
 }
 
-/// Turns the entry of `include` that asks for log probabilities into the option `logprobs`. Returns the way back.
+/// Turns the entry of `include` that asks for log probabilities into the option `logprobs`. Errors then name `include`.
 fn read_included_logprobs(options: &mut RequestOptions) -> Option<Arc<dyn FieldNames>> {
     let mut entries: Vec<String> = serde_json::from_str(options.get("include")?.get()).ok()?;
     entries.extract_if(.., |entry| entry == "message.output_text.logprobs").last()?;
@@ -195,7 +195,9 @@ fn compact_threshold(rules: Json<'_>) -> Result<Option<u64>, Error> {
     let threshold = |_, rule| {
         let mut rule = Fields::of(rule)?;
         match rule.required::<String>("type")?.as_str() {
-            "compaction" => Ok(rule.optional("compact_threshold")?.unwrap_or(DEFAULT_COMPACT_THRESHOLD)),
+            "compaction" => {
+                Ok(rule.nested("compact_threshold", numbers::unsigned)?.unwrap_or(DEFAULT_COMPACT_THRESHOLD))
+            }
             other => Err(Error::unsupported("type", format!("{} is not supported; write compaction", quoted(other)))),
         }
     };
@@ -204,15 +206,15 @@ fn compact_threshold(rules: Json<'_>) -> Result<Option<u64>, Error> {
 
 /// Each field with its option. Some frameworks send Chat Completions' names for the limit to both APIs.
 const NUMBERS: [(&str, &str, numbers::Reader); 9] = [
-    ("temperature", "temperature", numbers::any),
-    ("top_p", "top_p", numbers::any),
-    ("presence_penalty", "presence_penalty", numbers::any),
-    ("frequency_penalty", "frequency_penalty", numbers::any),
-    ("top_logprobs", "top_logprobs", numbers::count),
-    ("max_tool_calls", "max_tool_calls", numbers::count),
-    ("max_output_tokens", "max_output_tokens", numbers::token_limit),
-    ("max_completion_tokens", "max_output_tokens", numbers::token_limit),
-    ("max_tokens", "max_output_tokens", numbers::token_limit),
+    ("temperature", "temperature", numbers::ANY),
+    ("top_p", "top_p", numbers::ANY),
+    ("presence_penalty", "presence_penalty", numbers::ANY),
+    ("frequency_penalty", "frequency_penalty", numbers::ANY),
+    ("top_logprobs", "top_logprobs", numbers::COUNT),
+    ("max_tool_calls", "max_tool_calls", numbers::COUNT),
+    ("max_output_tokens", "max_output_tokens", numbers::TOKEN_LIMIT),
+    ("max_completion_tokens", "max_output_tokens", numbers::TOKEN_LIMIT),
+    ("max_tokens", "max_output_tokens", numbers::TOKEN_LIMIT),
 ];
 
 const CHAT_FIELDS: &ForeignFields = &[

@@ -84,7 +84,7 @@ impl Serialize for Response<'_> {
         map.serialize_entry("instructions", instructions)?;
         map.serialize_entry("tools", tools)?;
         serialize_settings(settings, &mut map)?;
-        serialize_in_force(
+        serialize_effective_settings(
             outcome.map_or_else(|| requested(settings), |outcome| outcome.effective_settings),
             &mut map,
         )?;
@@ -130,7 +130,10 @@ fn requested(settings: &Settings) -> EffectiveSettings {
         .unwrap_or_default()
 }
 
-fn serialize_in_force<M: SerializeMap>(effective_settings: EffectiveSettings, map: &mut M) -> Result<(), M::Error> {
+fn serialize_effective_settings<M: SerializeMap>(
+    effective_settings: EffectiveSettings,
+    map: &mut M,
+) -> Result<(), M::Error> {
     let EffectiveSettings { service_tier, effort, summary } = effective_settings;
     let has_reasoning = effort.is_some() || summary.is_some();
     map.serialize_entry("reasoning", &has_reasoning.then(|| json!({"effort": effort, "summary": summary})))?;

@@ -4,8 +4,9 @@ use serde_json::json;
 
 use super::encoder::{CompactionEncoder, ResponsesEncoder};
 use super::{background, request, stored};
+use crate::api::common::admission::{Admitted, admit};
 use crate::api::common::sinks::with_facts;
-use crate::api::common::turn::{self, Admitted};
+use crate::api::common::turn;
 use crate::config::Limits;
 use crate::json::JsonBody;
 use crate::model::{Error, Purpose, TurnFacts, TurnRequest};
@@ -14,7 +15,7 @@ use crate::services::Claimed;
 
 pub(super) async fn create(caller: &Caller, http: HttpRequest) -> Result<HttpResponse, Error> {
     let Admitted { parsed: mut request, permit, claimed, attempt, .. } =
-        turn::admit(caller, http, &["stream"], parse_create).await?;
+        admit(caller, http, &["stream"], parse_create).await?;
     request.attempt = attempt;
     let idempotency = match claimed {
         None => None,

@@ -3,6 +3,7 @@
 mod probe;
 mod remedy;
 mod resources;
+mod store;
 mod trial;
 mod turn;
 
@@ -13,7 +14,14 @@ use crate::catalog::{Catalog, Model, Survey};
 use crate::config::Config;
 use crate::model::{Error, ErrorKind, Tenant};
 
-pub(super) async fn run(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
+pub(super) async fn run(config: Config, live: bool, probe: bool) -> Result<(), String> {
+    // A probe changes the configuration's store, so the real one is tried first.
+    let findings = if live { store::findings(&config).await } else { Vec::new() };
+    let models = check_models(config, live, probe).await;
+    models.and(store::report(&findings))
+}
+
+async fn check_models(mut config: Config, live: bool, probe: bool) -> Result<(), String> {
     let survey = Survey::new(&config)?;
     let catalog = &survey.catalog;
     let count = catalog.models().count();

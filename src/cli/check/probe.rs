@@ -1,4 +1,4 @@
-//! `--probe` for a server that speaks one of OpenAI's APIs: real turns, and a search for the settings that mend them.
+//! `--probe` for a server that speaks one of OpenAI's APIs: real turns, and a search for the settings with which they pass.
 //!
 //! A setting is named only after the failed turn has passed with it. It then stays in force for the later turns.
 

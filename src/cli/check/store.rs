@@ -1,6 +1,6 @@
 //! The part of `check --live` that tries the store. It fails wherever `serve` would refuse to start.
 
-use super::print;
+use crate::cli::print;
 use crate::config::Config;
 use crate::model::Digest;
 use crate::store::{Finding, OldFormat, OwnerFile, Store, StoreError};

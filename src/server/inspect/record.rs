@@ -7,7 +7,8 @@ use serde_json::json;
 
 use crate::model::shortened;
 use crate::observe::{Direction, Recorder};
-use crate::server::{HttpRequest, HttpResponse, caller};
+use crate::server::headers::{affects_turn, chat_id};
+use crate::server::{HttpRequest, HttpResponse};
 
 /// Notes a request's method and path. A query may hold a key, so it is left out, and so is an end user's id.
 pub(in crate::server) fn request(recorder: &Recorder, request: &HttpRequest) {
@@ -20,11 +21,11 @@ pub(in crate::server) fn headers(recorder: &Recorder, headers: &HeaderMap) {
     if !recorder.is_on() {
         return;
     }
-    if let Some(parts) = caller::chat_id(headers) {
+    if let Some(parts) = chat_id(headers) {
         recorder.chat(|| String::from_utf8_lossy(parts.join(&b' ').trim_ascii()).into_owned());
     }
     recorder.describe(|| json!({"has_idempotency_key": headers.contains_key("idempotency-key")}));
-    let kept = headers.iter().filter(|(name, value)| caller::affects_turn(name.as_str(), value));
+    let kept = headers.iter().filter(|(name, value)| affects_turn(name.as_str(), value));
     recorder.headers(|| {
         kept.flat_map(|(name, value)| [name.as_str().as_bytes(), b": ", value.as_bytes(), b"\n"].concat()).collect()
     });

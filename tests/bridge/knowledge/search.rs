@@ -134,7 +134,7 @@ async fn stores_are_listed_searched_and_paged_for_the_tenants_that_may_see_them(
     let hits = json!([{"text": "Less.", "score": 0.5}, {"text": PASSAGE, "score": 1.0}]);
     rig.vendor.override_route(&format!("POST knowledge-bases/{}/search", sandbox::MANUALS), 200, hits);
     assert_eq!(field(search(json!({})).await, "/score"), json!([1.0, 0.5]));
-    for narrower in [json!({"max_num_results": 1}), json!({"ranking_options": {"score_threshold": 0.6}})] {
+    for narrower in [json!({"max_num_results": "1"}), json!({"ranking_options": {"score_threshold": 0.6}})] {
         assert_eq!(field(search(narrower).await, "/content/0/text"), json!([PASSAGE]));
     }
     search(json!({"filters": {"type": "eq", "key": "a", "value": 1}})).await.invalid("filters", "");

@@ -7,8 +7,8 @@ use std::task::{Context, Poll, ready};
 use bytes::Bytes;
 use tokio::sync::mpsc;
 
-use super::latest::Latest;
 use super::sink::Batch;
+use super::unstored::UnstoredResponse;
 use crate::model::{Error, ErrorKind, TurnRequest};
 use crate::quota::Spare;
 use crate::quota::memory::Budget;
@@ -27,7 +27,7 @@ struct Lane {
     stream_id: Option<String>,
     waiting: VecDeque<Queued>,
     running: Option<RunningTurn>,
-    latest: Option<Spare<Latest>>,
+    latest: Option<Spare<UnstoredResponse>>,
 }
 
 /// A message that waits for its turn, or the error that will be sent in its place.
@@ -36,7 +36,7 @@ pub(super) type Queued = Result<(Bytes, Budget), Error>;
 pub(super) struct RunningTurn {
     pub(super) batches: mpsc::Receiver<Batch>,
     /// What becomes the lane's latest response if the turn succeeds.
-    pub(super) draft: Option<Latest>,
+    pub(super) draft: Option<UnstoredResponse>,
     /// The charges for its input, which end with it.
     pub(super) _budgets: Vec<Budget>,
 }
@@ -85,8 +85,9 @@ impl Lanes {
         request: &TurnRequest,
         lane: usize,
         caller: &Caller,
-    ) -> Result<Option<Latest>, Error> {
-        let is_parent = |latest: &mut Spare<Latest>| latest.get().is_some_and(|latest| latest.is_parent_of(request));
+    ) -> Result<Option<UnstoredResponse>, Error> {
+        let is_parent =
+            |latest: &mut Spare<UnstoredResponse>| latest.get().is_some_and(|latest| latest.is_parent_of(request));
         if let Some(own) = self.lanes[lane].latest.take_if(is_parent) {
             return Ok(own.into_inner());
         }

@@ -3,10 +3,10 @@
 
 mod frames;
 mod lane;
-mod latest;
 mod message;
 mod sink;
 mod transport;
+mod unstored;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,10 +19,10 @@ use tokio::time::{Instant, sleep_until};
 use tokio_tungstenite::tungstenite::handshake::derive_accept_key;
 
 use self::lane::{Lanes, Queued, RunningTurn};
-use self::latest::Latest;
 use self::message::{ClientMessage, Routing, error_message};
 use self::sink::SocketSink;
 use self::transport::{Closed, Received, Transport};
+use self::unstored::UnstoredResponse;
 use crate::config::Limits;
 use crate::model::{Error, ErrorKind, RequestId};
 use crate::quota::memory::Budget;
@@ -116,13 +116,13 @@ impl Connection {
         let mut request = budget.clone().run(parse).await??;
         let mut budgets = vec![budget.clone()];
         let parent = self.lanes.parent_of(&request, lane, caller)?;
-        let end_users = Latest::end_users(&request, parent.as_ref(), caller).await?;
+        let end_users = UnstoredResponse::end_users(&request, parent.as_ref(), caller).await?;
         if let Some(parent) = parent {
             let (parent_bytes, parent_budget) = parent.prepend_to(&mut request, caller).await;
             bytes += parent_bytes;
             budgets.push(parent_budget);
         }
-        let draft = Latest::of(&request, bytes, end_users, caller);
+        let draft = UnstoredResponse::of(&request, bytes, end_users, caller);
         let (sender, batches) = mpsc::channel(QUEUED_CHUNKS);
         let sink = SocketSink::new(sender, self.lanes.stream_id(lane).map(str::to_owned));
         caller.clone().with_budget(budget).spawn_turn(request, Box::new(sink), permit);

@@ -10,7 +10,7 @@ use crate::server::Caller;
 use crate::store::{EndUsers, Label, StoreError};
 use crate::tools::{inherited_from_item, inherited_from_request};
 
-pub(super) struct Latest {
+pub(super) struct UnstoredResponse {
     /// Empty until its turn has answered.
     id: String,
     /// The stored response that its input follows, if any.
@@ -27,7 +27,7 @@ pub(super) struct Latest {
     budget: Budget,
 }
 
-impl Latest {
+impl UnstoredResponse {
     /// Returns the end users of a request and of its parent. Fails if one of the parent's has been erased.
     pub(super) async fn end_users(
         request: &TurnRequest,
