@@ -10,10 +10,12 @@ from pathlib import Path
 import pytest
 from chat_vendor import ANSWER, ChatVendor
 from manual import FENCE, PAGES, ROOT, SHELLS, USER_PAGES, anchors, blocks, commands, relative_links, shown_commands
-from program import serving
+from program import BINARY, serving
 from terminal import Terminal
+from vendor import CHATBOT
 
 ADDRESS = "http://127.0.0.1:8080"
+MAIAGENT_ANSWER = "MaiAgent answers."
 CLIENT_SNIPPETS = [
     pytest.param(language, code, id=section.partition("\n")[0].strip("# "))
     for page in ["README.md", "docs/clients.md"]
@@ -43,8 +45,9 @@ def bridge(tap):
 
 
 @pytest.fixture
-def terminal(vendor, offline, tmp_path):
-    vendor.otherwise = ["MaiAgent answers."]
+def terminal(vendor, offline, tmp_path, monkeypatch):
+    monkeypatch.setattr("vendor.NAMES", {CHATBOT: "support"})
+    vendor.otherwise = [MAIAGENT_ANSWER]
     return Terminal(tmp_path, offline | {"MAIAGENT_BASE_URL": vendor.url})
 
 
@@ -125,10 +128,18 @@ def test_the_commands_of_a_page_work_in_order(page, terminal, configure):
 
 def follow(terminal, configure, command):
     match command.split():
-        case ["cargo", "run", "--locked", "--", *arguments]:
-            follow(terminal, configure, " ".join(["responses-bridge", *arguments]))
-        case ["cargo" | "docker", *_]:
-            pass  # tests/package builds the binary and the image.
+        case ["docker", *_]:
+            pass  # tests/package builds and runs the image.
+        case ["sha256sum", *_]:
+            make_archive(terminal.directory)
+            assert terminal.run(command).endswith(".tar.gz: OK\n")
+        case ["tar", *_]:
+            terminal.run(command)
+        case ["responses-bridge-*/responses-bridge", "demo", "--once"]:
+            assert "scripted" in terminal.run(command)
+        case ["responses-bridge", "init"]:
+            terminal.run(command)
+            assert CHATBOT in (terminal.directory / "bridge.toml").read_text()
         case ["pip" | "python", *_] | [_, _, "--config", "examples/agent/bridge.toml" | "a2a.toml", *_]:
             pass  # tests/agents/test_recipes.py runs these against real agents.
         case ["claude", *_]:
@@ -143,9 +154,12 @@ def follow(terminal, configure, command):
             configure(SOME_MODEL)
             (terminal.directory / "bridge.toml").rename(terminal.directory / name)
             assert terminal.serve(command) == ANSWER
-        case ["responses-bridge", "serve", *flags]:
-            assert terminal.serve(command) == (ANSWER if "--config" in flags else "MaiAgent answers.")
-        case ["responses-bridge", "check", "--live"]:
+        case ["responses-bridge", "serve", "--config", name]:
+            is_maiagent = 'kind = "maiagent"' in (terminal.directory / name).read_text()
+            assert terminal.serve(command) == (MAIAGENT_ANSWER if is_maiagent else ANSWER)
+        case ["responses-bridge", "serve", *_]:
+            assert terminal.serve(command) == MAIAGENT_ANSWER
+        case ["responses-bridge", "check", "--live", *_]:
             assert "is in Agent mode" in terminal.run(command)
         case ["responses-bridge", "schema", ">", name]:
             terminal.run(command)
@@ -159,6 +173,14 @@ def follow(terminal, configure, command):
             assert terminal.run(command + press_tab) == "serve\n"
         case _:
             pytest.fail(f"no test runs `{command}`; add a case for it here")
+
+
+def make_archive(directory):
+    """The archive gets a script that runs the binary, since a debug build is slow to compress."""
+    script = directory / "bin/packed"
+    script.write_text(f'#!/bin/sh\nexec "{BINARY}" "$@"\n')
+    script.chmod(0o755)
+    subprocess.run([sys.executable, ROOT / "release/archive.py", "--binary", script, "--output", directory], check=True)
 
 
 @pytest.mark.parametrize("block", CONFIGURATIONS)
