@@ -1,21 +1,25 @@
-//! What the store must promise, and note, before a turn asks any vendor.
+//! What a turn reserves and writes in the store before it asks any vendor.
 
 use super::prepare::Plan;
 use crate::model::Item;
-use crate::store::{Commit, Content, Conversation, Expect, Key, Label, Need, Record, Room, Store, StoreError};
+use crate::store::{
+    Addition, AdditionKind, Commit, Conversation, Expect, Key, Label, Record, Reservation, Store, StoreError,
+};
 
 /// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
-pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Room, StoreError> {
+pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Reservation, StoreError> {
     let past = &plan.past;
-    let content = if has_key || past.lease.is_some() { Content::Kept } else { Content::Response };
+    let kind = if has_key || past.lease.is_some() { AdditionKind::Kept } else { AdditionKind::Response };
     let of_conversation = past.lease.as_ref().map(|lease| lease.conversation.history);
     let history = of_conversation.or(past.record.as_ref().map(|record| record.history));
-    let bytes = match plan.request.settings.store {
-        true if store.limits_size_of(&plan.tenant) => TURN_BYTES + content_bytes(plan),
-        false if content == Content::Kept => TURN_BYTES,
-        _ => 0,
+    let bytes = if plan.request.settings.store && store.limits_size_of(&plan.tenant) {
+        TURN_BYTES + content_bytes(plan)
+    } else if kind == AdditionKind::Kept {
+        TURN_BYTES
+    } else {
+        0
     };
-    let room = store.reserve(&plan.tenant, Need { content, history, bytes: bytes as u64 }).await?;
+    let reservation = store.reserve(&plan.tenant, Addition { kind, history, bytes: bytes as u64 }).await?;
     if let Some(lease) = past.lease.as_ref().filter(|lease| !lease.conversation.named) {
         // The conversation is named from now on, even if this turn fails. Its own row must stay as the lease read it.
         let naming = Commit::to(lease.conversation.history).expect(Key::metadata(lease.id), Expect::Absent);
@@ -28,7 +32,7 @@ pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<R
     if let Some(commit) = participation(plan) {
         Box::pin(store.commit(&plan.tenant, commit)).await?;
     }
-    Ok(room)
+    Ok(reservation)
 }
 
 /// Makes the commit by which an erasure finds the conversation even if this turn fails, unless it would find it anyway.
@@ -44,7 +48,7 @@ fn participation(plan: &Plan) -> Option<Commit> {
     Some(lease.guard(Commit::to(lease.conversation.history)).put(row).unless_erased(&plan.end_users))
 }
 
-/// Estimates what the request adds to the history that it names. A replay counts whole.
+/// Estimates what the request adds to the history that it names. All of a replay counts.
 fn content_bytes(plan: &Plan) -> usize {
     let inherited: Vec<_> = plan.past.record.iter().flat_map(Record::blobs).collect();
     let blobs = plan.blobs().filter(|blob| !inherited.contains(&blob.digest)).map(|blob| blob.bytes.len());

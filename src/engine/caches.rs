@@ -48,7 +48,7 @@ impl ToolSource {
     async fn load(&self, store: &Store, tenant: &Tenant) -> Result<Bytes, StoreError> {
         match &self.json {
             Some(json) => Ok(json.clone()),
-            None => Ok((self.inherited)(store.blob(tenant, self.digest).await?.ok_or(StoreError::Gone)?)),
+            None => Ok((self.inherited)(store.required_blob(tenant, self.digest).await?)),
         }
     }
 }

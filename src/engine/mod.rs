@@ -31,7 +31,7 @@ mod fetcher;
 mod keyring;
 
 pub(crate) use self::prepare::{
-    Access, expand_references, lease, load_system_messages, loaded_tools, log_undeletable, resolve_uploads,
+    Access, expand_references, loaded_tools, log_undeletable, open_conversation, resolve_uploads,
 };
 pub(crate) use self::reply::{Sink, replay};
 pub(crate) use self::state::Engine;

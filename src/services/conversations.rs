@@ -4,13 +4,15 @@ use std::collections::{HashMap, HashSet};
 
 use serde_json::{Map, Value};
 
-use super::items::Pager;
 use super::listing::{ItemCursor, Listing};
+use super::paging::Pager;
 use super::{ItemPage, Paging, Services};
 use crate::engine::{self, Access, loaded_tools};
 use crate::history::{InputItem, ItemSource};
 use crate::model::{ConversationId, Error, ErrorKind, Input, TurnId, quoted};
-use crate::store::{Commit, Content, Conversation, EndUsers, Expect, Inherited, Key, Lease, Listed, Need, StoreError};
+use crate::store::{
+    Addition, AdditionKind, Commit, Conversation, EndUsers, Expect, Inherited, Key, Lease, Listed, StoreError,
+};
 use crate::tools::{ToolList, for_storage};
 
 pub(crate) struct ConversationInfo {
@@ -36,12 +38,12 @@ impl Services<'_> {
         let id = ConversationId::mint();
         let mut conversation = Conversation::new(TurnId::mint(), None, true);
         conversation.end_users.extend(end_users.labels());
-        let mut commit =
-            self.append(id, &mut conversation, Listing::empty(self), items).await?.unless_erased(end_users);
-        commit.puts.extend(
-            (!end_users.is_empty()).then(|| Conversation::participant(Key::creator(id), end_users.labels().collect())),
-        );
-        self.commit_if_room(commit.put(Conversation::metadata_row(id, &metadata))).await?;
+        let mut commit = self.append(id, &mut conversation, Listing::empty(self), items).await?;
+        if !end_users.is_empty() {
+            commit.puts.push(Conversation::participant(Key::creator(id), end_users.labels().collect()));
+        }
+        commit.puts.push(Conversation::metadata_row(id, &metadata));
+        self.commit_if_room(commit.unless_erased(end_users)).await?;
         Ok(ConversationInfo { id, metadata })
     }
 
@@ -65,7 +67,7 @@ impl Services<'_> {
     pub(crate) async fn delete_conversation(self, id: &str) -> Result<(), Error> {
         let lease = self.open(id, Access::Exclusive).await?;
         self.prune_conversation(lease.id).await?;
-        Ok(self.store.release(self.tenant, lease.conversation.history).await?)
+        Ok(self.store.expire_history(self.tenant, lease.conversation.history).await?)
     }
 
     pub(crate) async fn conversation_items(self, id: &str, paging: &Paging) -> Result<ItemPage, Error> {
@@ -125,12 +127,12 @@ impl Services<'_> {
             let message = "a history with turns under store: false cannot be edited";
             return Err(Error::new(ErrorKind::HistoryNotStored, message));
         };
-        let deleted = conversation.deleted.get_or_insert(head.place.deleted);
+        let deleted = conversation.deleted.get_or_insert(head.item_range.deleted);
         let inherited = conversation.inherited.get_or_insert(head.inherited);
         let mut rows = Vec::new();
         let mut blobs = Vec::new();
         if let ItemCursor::Leading(index) = cursor {
-            let mut messages = engine::load_system_messages(self.store, self.tenant, inherited).await?;
+            let mut messages = self.store.leading_system_messages(self.tenant, inherited).await?;
             messages.remove_leading(index);
             blobs.extend(messages.blob());
             inherited.system_messages = blobs.first().map(|blob| blob.digest);
@@ -148,13 +150,13 @@ impl Services<'_> {
     }
 
     async fn commit_if_room(self, commit: Commit) -> Result<(), StoreError> {
-        let need = Need { content: Content::Kept, history: Some(commit.history), bytes: commit.size() };
-        let _room = self.store.reserve(self.tenant, need).await?;
+        let addition = Addition { kind: AdditionKind::Kept, history: Some(commit.history), bytes: commit.size() };
+        let _reservation = self.store.reserve(self.tenant, addition).await?;
         self.commit(commit).await
     }
 
     async fn open(self, id: &str, access: Access) -> Result<Box<Lease>, Error> {
-        engine::lease(self.store, self.tenant, id, access).await
+        engine::open_conversation(self.store, self.tenant, id, access).await
     }
 
     /// Returns what the conversation's next turn would inherit.
@@ -191,9 +193,9 @@ impl Services<'_> {
             return Err(Error::too_long(message).at("items"));
         }
         for (index, list) in &mut input.tool_lists {
-            let place = |error: Error| error.within(format!("items[{index}].tools"));
-            ToolList::parse(&list.bytes).map_err(place)?;
-            *list = for_storage(list).map_err(place)?;
+            let in_list = |error: Error| error.within(format!("items[{index}].tools"));
+            ToolList::parse(&list.bytes).map_err(in_list)?;
+            *list = for_storage(list).map_err(in_list)?;
         }
         if !input.tool_lists.is_empty() {
             let mut inherited = self.inherited(conversation).await?;

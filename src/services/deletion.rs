@@ -4,7 +4,7 @@ use bytes::Bytes;
 
 use super::{JobStatus, Services, no_response};
 use crate::model::{ConversationId, Error, TurnId};
-use crate::store::{Commit, Expect, Key, Label, Lease, Leased, Record, Row, Scan, StoreError, parse};
+use crate::store::{Commit, Expect, Key, Label, Lease, Record, Row, Scan, StoreError, parse};
 
 /// Where pruning starts.
 #[derive(Clone, Copy)]
@@ -20,7 +20,7 @@ struct Pruning<'a> {
     services: Services<'a>,
     target: Target,
     commit: Commit,
-    /// The conversation whose head has been removed. It follows its own turns back.
+    /// An unnamed conversation whose head is being removed. Its latest turn that stays becomes its head.
     headless: Option<Box<Lease>>,
 }
 
@@ -49,7 +49,7 @@ impl Services<'_> {
         self.prune(Target::Leftover(id)).await
     }
 
-    /// Adds to a commit that a turn is removed with all its rows, provided that it still has so many children.
+    /// Adds to a commit that a turn is removed with all its rows, provided that it still has this many children.
     pub(super) async fn remove_turn(self, commit: &mut Commit, id: TurnId, children: usize) -> Result<(), StoreError> {
         let key = Key::turn(id);
         commit.expects.extend([(key, Expect::Present), (key, Expect::Children(children))]);
@@ -71,11 +71,9 @@ impl Services<'_> {
     }
 
     /// Returns the conversation that ends with this turn, if there is one. It can only be the turn's own.
-    pub(super) async fn conversation_at(self, record: &Record) -> Result<Option<Box<Lease>>, StoreError> {
-        Ok(match self.store.read_conversation(self.tenant, record.conversation, None).await? {
-            Leased::Held(lease) if lease.conversation.head == Some(record.id) => Some(lease),
-            _ => None,
-        })
+    async fn conversation_at(self, record: &Record) -> Result<Option<Box<Lease>>, StoreError> {
+        let lease = self.store.read_conversation(self.tenant, record.conversation).await?;
+        Ok(lease.filter(|lease| lease.conversation.head == Some(record.id)))
     }
 
     async fn prune(self, mut target: Target) -> Result<(), StoreError> {
@@ -87,7 +85,7 @@ impl Services<'_> {
                 return Ok(());
             }
             match (self.commit(commit).await, kept) {
-                // Whatever needed that turn may have been deleted meanwhile, by a request that still saw our part.
+                // Whatever needed that turn may have been deleted meanwhile, by a request that did not see this commit.
                 (Ok(()), Some(kept)) => target = Target::Leftover(kept),
                 (Err(StoreError::Conflict(_)), _) if conflicts < MAX_CONFLICTS => conflicts += 1,
                 (result, _) => return result,
@@ -130,7 +128,7 @@ impl Pruning<'_> {
             Target::Response(id) | Target::Leftover(id) => return Ok(Some(id)),
             Target::Conversation(id) => id,
         };
-        let Leased::Held(lease) = store.read_conversation(tenant, id, None).await? else { return Ok(None) };
+        let Some(lease) = store.read_conversation(tenant, id).await? else { return Ok(None) };
         self.services.remove_conversation(&mut self.commit, &lease).await?;
         self.commit.retires.extend(lease.conversation.head);
         Ok(lease.conversation.head)
@@ -163,6 +161,7 @@ impl Pruning<'_> {
         self.commit.retires.push(id);
     }
 
+    /// Returns the commit, for a pruning that stops at this turn.
     fn ending_at(mut self, kept: TurnId) -> Commit {
         if let Some(mut lease) = self.headless.filter(|lease| lease.conversation.head != Some(kept)) {
             lease.conversation.head = Some(kept);

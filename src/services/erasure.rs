@@ -5,11 +5,11 @@ use std::collections::HashSet;
 use indexmap::{IndexMap, IndexSet};
 
 use super::deletion::{MAX_CONFLICTS, is_deleted};
-use super::footprint::{Footprint, FoundConversation};
+use super::footprint::{Footprint, FoundConversation, RemoteRows};
 use super::{JobStatus, Services};
 use crate::engine::log_undeletable;
 use crate::model::{Digest, Error, ErrorKind, FileId, Item, TurnId};
-use crate::store::{Commit, Key, Kind, Label, Leased, Record, Remote, StoreError, parse};
+use crate::store::{Commit, Key, Kind, Label, Record, Remote, StoreError, parse};
 
 /// What was erased.
 #[derive(Default)]
@@ -24,7 +24,7 @@ pub(crate) struct Erased {
     /// The conversations that vendors keep, since they offer no way to delete them.
     pub(crate) remaining: IndexMap<Key, Remote>,
     /// The keys of the rows that stand for those.
-    records: HashSet<Key>,
+    remaining_rows: HashSet<Key>,
     /// The files that the erased items named, and that were not uploaded for this person. They may be anybody's.
     pub(crate) files_remaining: IndexSet<FileId>,
 }
@@ -51,18 +51,18 @@ impl Services<'_> {
             }
         }
         for id in std::mem::take(&mut erased.files_remaining) {
-            erased.files_remaining.extend(store.file(tenant, id).await?.map(|file| file.id));
+            if store.file(tenant, id).await?.is_some() {
+                erased.files_remaining.insert(id);
+            }
         }
         engine.catch_up_on_erasures(tenant).await?;
-        // That does nothing if it is the first look at this tenant's erasures, or a poll has come before.
+        // Catching up skips this erasure if this process had not counted the tenant's before, or has already seen it.
         engine.forget(tenant, end_user);
         store.scrub().await?;
 
         // These hold no text, and go last, so that a repeat after any failure names them again.
-        if !erased.records.is_empty() {
-            let mut commit = Commit::outside_histories();
-            commit.removes.extend(&erased.records);
-            self.commit(commit).await?;
+        if !erased.remaining_rows.is_empty() {
+            self.commit(Commit::outside_histories().remove(erased.remaining_rows.iter().copied())).await?;
         }
         Ok(erased)
     }
@@ -78,22 +78,22 @@ impl Services<'_> {
         Ok(self.delete_log(id).await?)
     }
 
-    /// Whatever leads to other rows goes after them, so that a repeat still finds those.
+    /// A row by which others are found is removed after them, so that a repeat after a failure still finds those.
     async fn erase_stored(self, footprint: &Footprint, erased: &mut Erased) -> Result<(), StoreError> {
         let (deletable, remaining): (Vec<_>, Vec<_>) =
-            footprint.remotes.values().partition(|(remote, _)| self.engine.can_delete(remote));
-        for (remote, keys) in &remaining {
+            footprint.remotes.values().partition(|rows| self.engine.can_delete(&rows.remote));
+        for rows @ RemoteRows { remote, .. } in &remaining {
             if erased.remaining.insert(remote.key(), remote.clone()).is_none() {
                 log_undeletable(self.tenant, remote);
-                erased.threads += usize::from(has_thread(keys));
+                erased.threads += usize::from(rows.has_thread());
             }
         }
         for batch in deletable.chunks(AT_ONCE) {
             let mut commit = Commit::outside_histories();
-            commit.removes.extend(batch.iter().flat_map(|(_, keys)| keys));
-            commit.puts.extend(batch.iter().map(|(remote, _)| remote.clone().queued()));
+            commit.removes.extend(batch.iter().flat_map(|rows| &rows.keys));
+            commit.puts.extend(batch.iter().map(|rows| rows.remote.clone().queued()));
             self.commit(commit).await?;
-            erased.threads += batch.iter().filter(|(_, keys)| has_thread(keys)).count();
+            erased.threads += batch.iter().filter(|rows| rows.has_thread()).count();
             erased.queued += batch.len();
         }
 
@@ -104,13 +104,12 @@ impl Services<'_> {
         let turns: Vec<_> = footprint.turns.iter().map(|(id, parent)| (*id, *parent)).collect();
         let mut rest = turns.as_slice();
         while !rest.is_empty() {
-            rest = &rest[self.erase_first_turns(rest, erased).await?..];
+            let removed = self.erase_first_turns(rest, erased).await?;
+            rest = &rest[removed..];
         }
         let (files, others): (Vec<Key>, Vec<Key>) = footprint.rows.iter().partition(|key| key.is(Kind::File));
         for keys in files.chunks(ATTACHMENTS_AT_ONCE).chain(others.chunks(AT_ONCE)) {
-            let mut commit = Commit::outside_histories();
-            commit.removes.extend(keys);
-            self.commit(commit).await?;
+            self.commit(Commit::outside_histories().remove(keys.iter().copied())).await?;
             erased.files += keys.iter().filter(|key| key.is(Kind::File)).count();
         }
 
@@ -118,11 +117,12 @@ impl Services<'_> {
             self.prune_leftover(*parent).await?;
         }
         for history in histories {
-            self.store.release(self.tenant, history).await?;
+            self.store.expire_history(self.tenant, history).await?;
         }
-        erased
-            .records
-            .extend(remaining.into_iter().flat_map(|(remote, keys)| keys.iter().copied().chain([remote.key()])));
+        for RemoteRows { remote, keys } in remaining {
+            erased.remaining_rows.extend(keys);
+            erased.remaining_rows.insert(remote.key());
+        }
         Ok(())
     }
 
@@ -133,7 +133,7 @@ impl Services<'_> {
         erased: &mut Erased,
     ) -> Result<Option<TurnId>, StoreError> {
         let Self { store, tenant, .. } = self;
-        let Leased::Held(mut lease) = store.read_conversation(tenant, found.id, None).await? else { return Ok(None) };
+        let Some(mut lease) = store.read_conversation(tenant, found.id).await? else { return Ok(None) };
         if lease.load_pending(store, tenant).await.is_ok() {
             erased.add_attachments(lease.pending.iter().map(|listed| &listed.item));
         }
@@ -190,10 +190,6 @@ impl Erased {
             self.files_remaining.extend(attachment.file_id);
         }
     }
-}
-
-fn has_thread(keys: &IndexSet<Key>) -> bool {
-    keys.iter().any(|key| !key.is(Kind::Remote))
 }
 
 const AT_ONCE: usize = 100;

@@ -7,16 +7,16 @@ use serde_json::{Map, Value};
 
 use super::footprint::FoundConversation;
 use super::{ConversationInfo, JobStatus, Services, ShownItem};
-use crate::engine::load_system_messages;
+
 use crate::model::{Attachment, Digest, Error, ErrorKind, FinishedTurn, Item, ToolKind, TurnId};
-use crate::store::{Key, Kind, Label, Leased, Listed, Record, Remote, StoreError, StoredFile};
+use crate::store::{Key, Kind, Label, Listed, Record, Remote, StoreError, StoredFile};
 
 /// An export that is under way. It holds ids, and no content.
 pub(crate) struct Export {
     /// The last is read first.
     waiting: Vec<Source>,
-    /// The attachments and system messages that have been given, since many turns may share one.
-    given: HashSet<Digest>,
+    /// The attachments and system messages that have been exported, since many turns may share one.
+    exported: HashSet<Digest>,
     /// The kinds of the latest turn's calls, which the next turn's outputs answer.
     open_calls: HashMap<String, ToolKind>,
     /// How many rows hold only digests and ids.
@@ -62,7 +62,7 @@ impl Services<'_> {
     pub(crate) async fn start_export(self, end_user: &str) -> Result<Export, Error> {
         let footprint = self.footprint(Label::end_user(end_user)).await?;
         let mut waiting: Vec<Source> =
-            footprint.remotes.into_values().map(|(remote, _)| Source::Remote(remote)).collect();
+            footprint.remotes.into_values().map(|rows| Source::Remote(rows.remote)).collect();
         waiting.extend(footprint.rows.into_iter().rev().map(Source::Row));
         waiting.extend(footprint.jobs.into_iter().rev().map(Source::Job));
         waiting.extend(footprint.conversations.into_iter().rev().map(Source::Conversation));
@@ -70,7 +70,7 @@ impl Services<'_> {
         turns.sort_unstable();
         waiting.extend(turns.into_iter().rev().map(Source::Turn));
         let encrypted_rows = footprint.threads_with_logs.len();
-        Ok(Export { waiting, given: HashSet::new(), open_calls: HashMap::new(), digest_rows: 0, encrypted_rows })
+        Ok(Export { waiting, exported: HashSet::new(), open_calls: HashMap::new(), digest_rows: 0, encrypted_rows })
     }
 }
 
@@ -118,15 +118,15 @@ impl Export {
 
     /// Lists the messages that open a turn's history, unless an earlier turn had the same.
     async fn system_messages(&mut self, services: Services<'_>, record: &Record) -> Result<Vec<Listed>, StoreError> {
-        if !record.inherited.system_messages.is_some_and(|digest| self.given.insert(digest)) {
+        let is_new = record.inherited.system_messages.is_some_and(|digest| self.exported.insert(digest));
+        if !is_new {
             return Ok(Vec::new());
         }
-        let messages = load_system_messages(services.store, services.tenant, &record.inherited).await?;
-        let listed = |(index, message)| {
-            let item = Item::Message(message);
-            Listed { id: item.id(record.place.first_turn, format_args!("g{index}")), item }
-        };
-        Ok(messages.into_indexed().map(listed).collect())
+        let messages = services
+            .store
+            .listed_system_messages(services.tenant, &record.inherited, record.item_range.first_turn)
+            .await?;
+        Ok(messages.into_iter().map(|(_, listed)| listed).collect())
     }
 
     async fn job(&mut self, services: Services<'_>, id: TurnId) -> Result<Option<Exported>, Error> {
@@ -144,7 +144,7 @@ impl Export {
         found: FoundConversation,
     ) -> Result<Option<Exported>, Error> {
         let Services { store, tenant, .. } = services;
-        let Leased::Held(mut lease) = store.read_conversation(tenant, found.id, None).await? else { return Ok(None) };
+        let Some(mut lease) = store.read_conversation(tenant, found.id).await? else { return Ok(None) };
         lease.load_pending(store, tenant).await?;
         let metadata = store.read(tenant, Key::metadata(found.id)).await?.filter(|_| !found.is_shared);
         if metadata.is_none() && lease.pending.is_empty() {
@@ -188,7 +188,7 @@ impl Export {
     }
 
     fn add_attachments<'a>(&mut self, items: impl Iterator<Item = &'a Item>) {
-        let new = items.flat_map(Item::attachments).filter(|attachment| self.given.insert(attachment.digest));
+        let new = items.flat_map(Item::attachments).filter(|attachment| self.exported.insert(attachment.digest));
         let new: Vec<_> = new.cloned().map(Source::Attachment).collect();
         self.waiting.extend(new.into_iter().rev());
     }

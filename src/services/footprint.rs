@@ -6,7 +6,7 @@ use indexmap::{IndexMap, IndexSet};
 
 use super::Services;
 use crate::model::{ConversationId, TurnId};
-use crate::store::{Deletion, Key, Kind, Label, Lease, Leased, Record, Remote, StoreError, Thread, parse};
+use crate::store::{Deletion, Key, Kind, Label, Lease, Record, Remote, StoreError, Thread, parse};
 
 /// It holds ids, and no content.
 #[derive(Default)]
@@ -16,12 +16,18 @@ pub(super) struct Footprint {
     /// The person's turns and all that build on them, each with its parent. Children come before their parents.
     pub(super) turns: IndexMap<TurnId, Option<TurnId>>,
     pub(super) conversations: Vec<FoundConversation>,
-    /// What vendors keep, by the key of its record. Each has the keys of all the rows that stand for it.
-    pub(super) remotes: IndexMap<Key, (Remote, IndexSet<Key>)>,
+    /// What vendors keep, by [`Remote::key`].
+    pub(super) remotes: IndexMap<Key, RemoteRows>,
     /// The threads among those rows that have a sealed log of their messages.
     pub(super) threads_with_logs: HashSet<Key>,
     /// The rows that no other depends on.
     pub(super) rows: Vec<Key>,
+}
+
+/// Something that a vendor keeps, with the keys of all the rows that stand for it.
+pub(super) struct RemoteRows {
+    pub(super) remote: Remote,
+    pub(super) keys: IndexSet<Key>,
 }
 
 #[derive(Clone, Copy)]
@@ -31,6 +37,13 @@ pub(super) struct FoundConversation {
     pub(super) is_shared: bool,
     /// Its last turn that is not erased.
     pub(super) last_kept: Option<TurnId>,
+}
+
+impl RemoteRows {
+    /// Whether one of the rows is a thread, free or taken.
+    pub(super) fn has_thread(&self) -> bool {
+        self.keys.iter().any(|key| !key.is(Kind::Remote))
+    }
 }
 
 impl Services<'_> {
@@ -45,7 +58,9 @@ impl Services<'_> {
             } else if key.is_any(&[Kind::Thread, Kind::Deletion, Kind::Remote]) {
                 self.add_remote(key, &mut footprint).await?;
             } else {
-                participants.extend(key.is(Kind::Participant).then_some(key));
+                if key.is(Kind::Participant) {
+                    participants.insert(key);
+                }
                 footprint.rows.push(key);
             }
         }
@@ -60,7 +75,7 @@ impl Services<'_> {
             }
         }
         for id in conversations {
-            let Leased::Held(lease) = self.store.read_conversation(self.tenant, id, None).await? else { continue };
+            let Some(lease) = self.store.read_conversation(self.tenant, id).await? else { continue };
             let found = self.found_conversation(&lease, end_user, &footprint, &participants).await?;
             footprint.conversations.extend(found);
         }
@@ -94,19 +109,23 @@ impl Services<'_> {
     /// Adds a row that stands for something at a vendor, if there is such a row.
     async fn add_remote(self, key: Key, footprint: &mut Footprint) -> Result<(), StoreError> {
         let Some(value) = self.store.value(self.tenant, key).await? else { return Ok(()) };
-        let remote = match key {
-            _ if key.is(Kind::Thread) => parse::<Thread>(&value).map(|thread| {
-                footprint.threads_with_logs.extend(thread.log.is_some().then_some(key));
-                thread.remote()
-            }),
+        let remote = if key.is(Kind::Thread) {
+            let thread = parse::<Thread>(&value);
+            if thread.as_ref().is_ok_and(|thread| thread.log.is_some()) {
+                footprint.threads_with_logs.insert(key);
+            }
+            thread.map(|thread| thread.remote())
+        } else if key.is(Kind::Deletion) {
             // The thread is taken, by a turn that is running or has failed.
-            _ if key.is(Kind::Deletion) => parse::<Deletion>(&value).map(|deletion| deletion.remote),
-            _ => parse::<Remote>(&value),
+            parse::<Deletion>(&value).map(|deletion| deletion.remote)
+        } else {
+            parse::<Remote>(&value)
         };
         match remote.ok().filter(|remote| !remote.state.is_empty()) {
             Some(remote) => {
-                let (_, keys) = footprint.remotes.entry(remote.key()).or_insert((remote, IndexSet::new()));
-                keys.insert(key);
+                let rows =
+                    footprint.remotes.entry(remote.key()).or_insert(RemoteRows { remote, keys: IndexSet::new() });
+                rows.keys.insert(key);
             }
             None => footprint.rows.push(key),
         }

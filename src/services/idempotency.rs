@@ -93,8 +93,8 @@ impl Services<'_> {
                     let history = TurnId::mint();
                     let row = IdempotencyRecord::row(key, secret, now, None);
                     let unanswered = row.value.clone();
-                    self.commit(Commit::to(history).expect(key, stored.map_or(Expect::Absent, Expect::Equal)).put(row))
-                        .await?;
+                    let unchanged = stored.map_or(Expect::Absent, Expect::Equal);
+                    self.commit(Commit::to(history).expect(key, unchanged).put(row)).await?;
                     return Ok(Claimed::Fresh(IdempotencyLock {
                         key,
                         history,

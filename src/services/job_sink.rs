@@ -65,20 +65,20 @@ impl JobSink {
         idempotency: Option<IdempotencyLock>,
     ) -> (Self, oneshot::Receiver<JobStart>) {
         let (start, started) = oneshot::channel();
-        (
-            Self {
-                engine,
-                tenant,
-                encoder,
-                id: None,
-                end_users: EndUsers::default(),
-                has_key: idempotency.is_some(),
-                start: Some(start),
-                idempotency,
-                running: None,
-            },
-            started,
-        )
+        let has_key = idempotency.is_some();
+        let end_users = EndUsers::default();
+        let sink = Self {
+            engine,
+            tenant,
+            encoder,
+            id: None,
+            end_users,
+            has_key,
+            start: Some(start),
+            idempotency,
+            running: None,
+        };
+        (sink, started)
     }
 
     /// Passes a part on to the log. The first part creates the log, and the client is then told.
@@ -114,7 +114,8 @@ impl JobSink {
             id,
             next_part: 0,
         };
-        writer.write(writer.add(opening, commit).for_end_users(&self.end_users)).await?;
+        let commit = writer.add(opening, commit).for_end_users(&self.end_users);
+        writer.write(commit).await?;
         // The job has been accepted now, so it waits for a store that is unavailable.
         writer.store = writer.store.with_retries();
         let (parts, queue) = mpsc::channel(QUEUED_PARTS);

@@ -60,7 +60,7 @@ pub(crate) struct LogReader<'a> {
 }
 
 impl<'a> Services<'a> {
-    /// Finds out where a turn stands. A job whose process has gone is recorded as failed on the way.
+    /// Finds out where a turn stands. A job whose process has gone is recorded as failed.
     pub(crate) async fn status(self, id: TurnId) -> Result<JobStatus, Error> {
         let Self { store, tenant, engine } = self;
         let mut has_finished_log = false;

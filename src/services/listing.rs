@@ -3,8 +3,8 @@
 use std::collections::HashMap;
 
 use super::Services;
-use crate::engine::load_system_messages;
-use crate::model::{ConversationId, Item, TurnId};
+
+use crate::model::{ConversationId, TurnId};
 use crate::store::{Chunk, IndexRanges, Inherited, ItemRange, Key, Kind, Label, Lease, Listed, Record, StoreError};
 
 /// Where an item stands. The order of cursors is the order of the items.
@@ -59,8 +59,8 @@ impl ItemCursor {
 impl<'a> Listing<'a> {
     /// Lists everything that the model had before it gave this turn's output.
     pub(super) async fn of_input(services: Services<'a>, record: Record) -> Result<Self, StoreError> {
-        let deleted = record.place.deleted.load(services.store, services.tenant).await?;
-        let end = record.place.start + record.place.inputs;
+        let deleted = record.item_range.deleted.load(services.store, services.tenant).await?;
+        let end = record.item_range.start + record.item_range.inputs;
         Ok(Self::new(services, Some(Turns { end, ..Turns::new(record, deleted) }), None))
     }
 
@@ -70,7 +70,8 @@ impl<'a> Listing<'a> {
         let mut turns = None;
         if let Some(head) = conversation.head {
             let mut record = store.turn(tenant, head).await?.ok_or(StoreError::Gone)?;
-            let deleted = conversation.deleted.as_ref().unwrap_or(&record.place.deleted).load(store, tenant).await?;
+            let deleted =
+                conversation.deleted.as_ref().unwrap_or(&record.item_range.deleted).load(store, tenant).await?;
             if let Some(inherited) = &conversation.inherited {
                 record.inherited = inherited.clone();
             }
@@ -146,7 +147,7 @@ impl<'a> Listing<'a> {
 
     /// Returns the cursors of the items with this id, in order. A client can bring an item's id more than once.
     pub(super) async fn find(&mut self, id: &str) -> Result<Vec<ItemCursor>, StoreError> {
-        let mut candidates = Vec::from_iter(self.spot_in_id(id).await?);
+        let mut candidates = Vec::from_iter(self.cursor_in_id(id).await?);
         let of_turns = self.turns.as_ref().map(|turns| (turns.history.to_bytes(), false));
         let of_pending = self.conversation.map(|conversation| (conversation.to_bytes(), true));
         for (scope, is_pending) in of_turns.into_iter().chain(of_pending) {
@@ -188,7 +189,7 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Returns the chunk that holds a pending item. If none does, it returns the nearest one in the given direction.
+    /// Returns the chunk that holds a pending item. If none does, it returns the one before, or with `or_later` the next.
     async fn pending_chunk(&mut self, index: usize, or_later: bool) -> Result<Option<&Chunk>, StoreError> {
         let Services { store, tenant, .. } = self.services;
         let Some(owner) = self.conversation.map(Key::conversation) else { return Ok(None) };
@@ -202,17 +203,19 @@ impl<'a> Listing<'a> {
     }
 
     /// Returns the cursor that an id of ours names, if the item stands in the turn that minted it.
-    async fn spot_in_id(&self, id: &str) -> Result<Option<ItemCursor>, StoreError> {
+    ///
+    /// The id ends in `gN` for a leading system message, `iN` for an item of the input, and `N` for one of the output.
+    async fn cursor_in_id(&self, id: &str) -> Result<Option<ItemCursor>, StoreError> {
         let Some((turn, mark)) = TurnId::in_item_id(id).filter(|_| self.turns.is_some()) else { return Ok(None) };
         if let Some(index) = mark.strip_prefix('g') {
             return Ok(index.parse().ok().map(ItemCursor::Leading));
         }
-        let Some(Record { place, .. }) = self.services.store.turn(self.services.tenant, turn).await? else {
+        let Some(Record { item_range, .. }) = self.services.store.turn(self.services.tenant, turn).await? else {
             return Ok(None);
         };
         let (first, index) = match mark.strip_prefix('i') {
-            Some(index) => (place.start, index),
-            None => (place.start + place.inputs, mark),
+            Some(index) => (item_range.start, index),
+            None => (item_range.start + item_range.inputs, mark),
         };
         Ok(index.parse().ok().and_then(|index| first.checked_add(index)).map(ItemCursor::Turn))
     }
@@ -226,7 +229,7 @@ impl<'a> Listing<'a> {
                 store.chunk(tenant, key).await?
             } else if let Some(record) = store.turn(tenant, key.turn_id()).await? {
                 match key.is(Kind::Chunk) {
-                    true => store.chunk(tenant, key).await?.map(|chunk| chunk.after(record.place.start)),
+                    true => store.chunk(tenant, key).await?.map(|chunk| chunk.after(record.item_range.start)),
                     false => Some(record.into_chunk()),
                 }
             } else {
@@ -235,11 +238,8 @@ impl<'a> Listing<'a> {
             let Some(Chunk { first_index, items }) = chunk else { continue };
             for (index, listed) in (first_index..).zip(items) {
                 let Some(Listed { id, .. }) = listed else { continue };
-                ids.entry(id).or_default().push(if is_pending {
-                    ItemCursor::Pending(index)
-                } else {
-                    ItemCursor::Turn(index)
-                });
+                let cursor = if is_pending { ItemCursor::Pending(index) } else { ItemCursor::Turn(index) };
+                ids.entry(id).or_default().push(cursor);
             }
         }
         Ok(ids)
@@ -252,22 +252,18 @@ impl Turns {
             history: record.history,
             inherited: record.inherited.clone(),
             leading: None,
-            end: record.place.end(),
+            end: record.item_range.end(),
             deleted,
-            path: vec![(record.id, record.place.clone())],
+            path: vec![(record.id, record.item_range.clone())],
             loaded: Some(record.into_chunk()),
         }
     }
 
     async fn leading(&mut self, services: Services<'_>) -> Result<&[(usize, Listed)], StoreError> {
         if self.leading.is_none() {
-            let messages = load_system_messages(services.store, services.tenant, &self.inherited).await?;
+            let Services { store, tenant, .. } = services;
             let first_turn = self.path[0].1.first_turn;
-            let listed = |(index, message)| {
-                let item = Item::Message(message);
-                (index, Listed { id: item.id(first_turn, format_args!("g{index}")), item })
-            };
-            self.leading = Some(messages.into_indexed().map(listed).collect());
+            self.leading = Some(store.listed_system_messages(tenant, &self.inherited, first_turn).await?);
         }
         Ok(self.leading.as_deref().unwrap_or_default())
     }
@@ -284,22 +280,22 @@ impl Turns {
     /// Finds the turn that has an item, and reads the row that holds it.
     async fn load(&mut self, services: Services<'_>, index: usize) -> Result<Option<Chunk>, StoreError> {
         let Services { store, tenant, .. } = services;
-        let kept = self.path.partition_point(|(_, place)| index < place.end());
+        let kept = self.path.partition_point(|(_, range)| index < range.end());
         self.path.truncate(kept.max(1));
-        let Some((nearest, place)) = self.path.last() else { return Ok(None) };
-        let mut record = store.turn(tenant, place.toward(index).unwrap_or(*nearest)).await?.ok_or(StoreError::Gone)?;
+        let Some((nearest, range)) = self.path.last() else { return Ok(None) };
+        let mut record = store.turn(tenant, range.toward(index).unwrap_or(*nearest)).await?.ok_or(StoreError::Gone)?;
         loop {
             if self.path.last().is_some_and(|(last, _)| *last != record.id) {
-                self.path.push((record.id, record.place.clone()));
+                self.path.push((record.id, record.item_range.clone()));
             }
-            let Some(ancestor) = record.place.toward(index) else { break };
+            let Some(ancestor) = record.item_range.toward(index) else { break };
             record = store.turn(tenant, ancestor).await?.ok_or(StoreError::Gone)?;
         }
-        let offset = index.saturating_sub(record.place.start);
-        if !record.has_chunks() || offset >= record.place.inputs {
+        let offset = index.saturating_sub(record.item_range.start);
+        if !record.has_chunks() || offset >= record.item_range.inputs {
             return Ok(Some(record.into_chunk()));
         }
         let chunk = store.chunk_before(tenant, Key::turn(record.id), offset + 1).await?;
-        Ok(chunk.map(|chunk| chunk.after(record.place.start)))
+        Ok(chunk.map(|chunk| chunk.after(record.item_range.start)))
     }
 }

@@ -1,7 +1,6 @@
 //! Takes a shared conversation back to before the turns that an erasure removes. What was deleted from it stays deleted.
 
 use super::Services;
-use crate::engine::load_system_messages;
 use crate::model::{Digest, TurnId};
 use crate::store::{Commit, Conversation, DeletedItems, Expect, Inherited, Key, Lease, Record, StoreError};
 
@@ -17,10 +16,12 @@ impl Services<'_> {
         };
         commit = commit.expect(Key::turn(new_head), Expect::Present);
 
-        if let Some((old_head, new_head)) = self.readable_turn(old_head).await?.zip(self.readable_turn(new_head).await?)
+        if let Some(old_head) = self.readable_turn(old_head).await?
+            && let Some(new_head) = self.readable_turn(new_head).await?
         {
-            let deleted = old.deleted.as_ref().unwrap_or(&old_head.place.deleted).load(self.store, self.tenant).await?;
-            let (deleted, rows) = DeletedItems::before(new_head.place.end(), &deleted, new_head.id);
+            let deleted =
+                old.deleted.as_ref().unwrap_or(&old_head.item_range.deleted).load(self.store, self.tenant).await?;
+            let (deleted, rows) = DeletedItems::before(new_head.item_range.end(), &deleted, new_head.id);
             let latest = old.inherited.as_ref().unwrap_or(&old_head.inherited);
             let system_messages = self.leading_messages_after_rewind(latest, &new_head).await?;
             if !deleted.is_empty() || system_messages != new_head.inherited.system_messages {
@@ -39,8 +40,8 @@ impl Services<'_> {
         latest: &Inherited,
         new_head: &Record,
     ) -> Result<Option<Digest>, StoreError> {
-        let earlier = load_system_messages(self.store, self.tenant, &new_head.inherited).await?.leading;
-        let now = load_system_messages(self.store, self.tenant, latest).await?.leading;
+        let earlier = self.store.leading_system_messages(self.tenant, &new_head.inherited).await?.leading;
+        let now = self.store.leading_system_messages(self.tenant, latest).await?.leading;
         let has_nothing_new = now.iter().all(|message| earlier.contains(message));
         Ok(if has_nothing_new { latest.system_messages } else { new_head.inherited.system_messages })
     }

@@ -9,7 +9,9 @@ use bytes::Bytes;
 use foldhash::HashMap;
 
 use super::keep::{Keep, LastUse};
-use super::state::{BlobState, COUNTERS, FILES, Header, HistoryState, KEPT, Query, State, Usage, blob_size, row_size};
+use super::state::{
+    BlobState, COUNTERS, FILES, Header, HistoryState, KEPT, Query, State, StoredBytes, blob_size, row_size,
+};
 use super::storage::millis;
 use super::{Commit, Key, Kind, Row, StoreError};
 use crate::model::{Digest, TurnId};
@@ -23,7 +25,7 @@ pub(super) struct Changes<'a> {
     /// What is added to the tenant's size.
     pub(super) growth: i64,
     /// What the tenant has stored afterwards.
-    pub(super) usage: Usage,
+    pub(super) usage: StoredBytes,
 }
 
 pub(super) struct NewRow<'a> {
@@ -109,7 +111,8 @@ impl<'a> Changes<'a> {
         let histories = history_changes(commit, state, sums.weights, now);
 
         let added_to = |id| histories.iter().rfind(|change| change.id == id).map_or(0, |change| change.weight.added);
-        let usage = Usage::of(state.size.saturating_add_signed(growth), |id| state.history(id).weight + added_to(id));
+        let usage =
+            StoredBytes::of(state.size.saturating_add_signed(growth), |id| state.history(id).weight + added_to(id));
         Ok(Self { removed, inserted, blobs, histories, growth, usage })
     }
 }
@@ -125,8 +128,10 @@ struct Sums {
 impl Sums {
     fn add(&mut self, key: Key, header: &Header, sign: i64) {
         self.size += sign * header.size.cast_signed();
-        for history in [header.history].into_iter().chain(key.is(Kind::File).then_some(FILES)) {
-            *self.weights.entry(history).or_default() += sign * header.weight.cast_signed();
+        let weight = sign * header.weight.cast_signed();
+        *self.weights.entry(header.history).or_default() += weight;
+        if key.is(Kind::File) {
+            *self.weights.entry(FILES).or_default() += weight;
         }
         for digest in &header.blobs {
             *self.blob_uses.entry(*digest).or_default() += sign;
@@ -134,7 +139,7 @@ impl Sums {
     }
 }
 
-/// A blob weighs on the first row that lists it, if the commit brings it or takes it over from a removed row.
+/// A blob's size is added to the weight of the first row that lists it, if the commit brings it or takes it over from a removed row.
 fn new_rows<'a>(commit: &'a Commit, state: &State, removed: &[(Key, &Header)], now: u64) -> Vec<NewRow<'a>> {
     let taken_over = removed.iter().flat_map(|(_, header)| &header.blobs);
     let taken_over = taken_over.filter_map(|digest| Some((*digest, state.blob(*digest).length?)));

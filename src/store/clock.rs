@@ -44,7 +44,8 @@ impl Clock {
         if earlier.store > self.now() {
             *lock(&self.0) = (earlier.store, Instant::now());
         }
-        // A clock that was a little ahead has been counted as a pause, and must not be again if it goes ahead once more.
+        // If the system's clock has been set back a little, keep the later time. Otherwise the same span could count
+        // as a pause twice.
         let was_ahead = (system_time..=system_time + millis(MAX_PAUSE)).contains(&earlier.system);
         Reading { store: self.now(), system: if was_ahead { earlier.system } else { system_time } }
     }

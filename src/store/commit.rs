@@ -50,7 +50,7 @@ pub(crate) struct Row {
     pub(crate) value: Bytes,
     /// What it can be found by, beside its key and its history.
     pub(crate) labels: Vec<Label>,
-    /// The blobs that it keeps in being.
+    /// The blobs that it refers to. A blob is stored while any row does.
     pub(crate) blobs: Vec<Digest>,
     /// When it is to be acted on. A row with such a time belongs to no history.
     pub(crate) due_in: Option<Duration>,
@@ -63,7 +63,7 @@ pub(crate) enum Expect {
     Absent,
     Present,
     Equal(Bytes),
-    /// The row is a turn's, and so many turns follow it directly.
+    /// The row is a turn's, and exactly this many turns follow it directly.
     Children(usize),
 }
 
@@ -111,6 +111,11 @@ impl Commit {
         self
     }
 
+    pub(crate) fn remove(mut self, keys: impl IntoIterator<Item = Key>) -> Self {
+        self.removes.extend(keys);
+        self
+    }
+
     /// Adds the blobs that some of its rows need.
     pub(crate) fn with_blobs(mut self, blobs: Vec<Blob>) -> Self {
         self.blobs.extend(blobs);
@@ -122,7 +127,7 @@ impl Commit {
         Self { end_users: end_users.clone(), ..self }
     }
 
-    /// Does the same, and also marks the rows so far as stored for them.
+    /// Does what [`Self::unless_erased`] does, and also gives the rows so far the labels of these end users.
     pub(crate) fn for_end_users(mut self, end_users: &EndUsers) -> Self {
         for row in &mut self.puts {
             row.labels.extend(end_users.labels());

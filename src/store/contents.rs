@@ -1,4 +1,4 @@
-//! Looks into histories, to find what keeps them and which of their rows a conversation needs.
+//! Reads the keys and conversations of histories, to find what keeps them and which of their rows a conversation needs.
 
 use std::cmp::Reverse;
 
@@ -9,7 +9,7 @@ use super::storage::{HistoryUse, millis};
 use super::{Conversation, IDEMPOTENCY_LIFETIME, KEYS_AT_ONCE, Key, Kind, Label, Scan, Store, StoreError, parse};
 use crate::model::{ConversationId, Tenant, TurnId};
 
-pub(super) struct Contents {
+pub(super) struct HistoryContents {
     pub(super) history: HistoryUse,
     /// The keys of all its rows, in the order in which they can be removed.
     pub(super) keys: Vec<Key>,
@@ -22,7 +22,7 @@ impl Store {
         &self,
         tenant: &Tenant,
         histories: &[HistoryUse],
-    ) -> Result<Vec<Contents>, StoreError> {
+    ) -> Result<Vec<HistoryContents>, StoreError> {
         let first_rows = |history: &HistoryUse| Scan::first(Label::history(history.id), FEW_ROWS);
         let found = self.keys_of_each(tenant, &histories.iter().map(first_rows).collect::<Vec<_>>()).await?;
         let mut all = Vec::with_capacity(histories.len());
@@ -31,13 +31,13 @@ impl Store {
                 keys = self.all_keys(tenant, Label::history(history.id)).await?;
             }
             keys.sort_unstable_by_key(removal_order);
-            all.push(Contents { history, keys, conversations: Vec::new() });
+            all.push(HistoryContents { history, keys, conversations: Vec::new() });
         }
 
         let mut conversations = Vec::new();
         for (index, contents) in all.iter().enumerate() {
-            conversations
-                .extend(contents.keys.iter().filter(|key| key.is(Kind::Conversation)).map(|key| (index, *key)));
+            let keys = contents.keys.iter().filter(|key| key.is(Kind::Conversation));
+            conversations.extend(keys.map(|key| (index, *key)));
         }
         for batch in conversations.chunks(KEYS_AT_ONCE) {
             let keys: Vec<Key> = batch.iter().map(|(_, key)| *key).collect();
@@ -54,7 +54,7 @@ impl Store {
     pub(super) async fn keys_no_conversation_needs(
         &self,
         tenant: &Tenant,
-        contents: &Contents,
+        contents: &HistoryContents,
     ) -> Result<Vec<Key>, StoreError> {
         // Most rows are named after their turn or conversation, and the others by a digest of the turn's id.
         let mut needed_ids = HashSet::default();
@@ -80,7 +80,7 @@ impl Store {
     }
 }
 
-impl Contents {
+impl HistoryContents {
     /// Returns the strongest reason to keep the history, whatever its conversations' retention.
     pub(super) fn keep(&self, now: u64) -> Keep {
         if self.conversations.is_empty() { self.keep_without_conversations(now) } else { Keep::Conversation }
@@ -101,9 +101,8 @@ impl Contents {
     }
 
     fn add_if_named(&mut self, id: ConversationId, conversation: &Conversation) {
-        if conversation.named
-            || self.keys.binary_search_by_key(&removal_order(&Key::metadata(id)), removal_order).is_ok()
-        {
+        let has_metadata = self.keys.binary_search_by_key(&removal_order(&Key::metadata(id)), removal_order).is_ok();
+        if conversation.named || has_metadata {
             self.conversations.push((id, conversation.head));
         }
     }

@@ -19,8 +19,8 @@ pub(crate) struct Conversation {
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) named: bool,
     /// Set once items have been added that no turn has taken yet. They are in chunks.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    waiting: Option<Waiting>,
+    #[serde(rename = "waiting", default, skip_serializing_if = "Option::is_none")]
+    pending: Option<PendingItems>,
     /// Set once an item of the head's lineage has been deleted. It replaces the head's own list.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) deleted: Option<DeletedItems>,
@@ -33,7 +33,7 @@ pub(crate) struct Conversation {
 }
 
 #[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
-struct Waiting {
+struct PendingItems {
     next_index: usize,
     bytes: usize,
 }
@@ -44,7 +44,7 @@ pub(crate) enum Leased {
     Missing,
 }
 
-/// The right to change a conversation. Dropping it frees the conversation.
+/// A conversation as it was read. If it came from [`Store::lease`], the conversation is locked until this is dropped.
 pub(crate) struct Lease {
     pub(crate) id: ConversationId,
     pub(crate) conversation: Conversation,
@@ -57,21 +57,21 @@ pub(crate) struct Lease {
 
 impl Conversation {
     pub(crate) fn new(history: TurnId, head: Option<TurnId>, named: bool) -> Self {
-        Self { history, head, named, waiting: None, deleted: None, inherited: None, end_users: Vec::new() }
+        Self { history, head, named, pending: None, deleted: None, inherited: None, end_users: Vec::new() }
     }
 
     /// Whether items or tools have been added, or items deleted, since its head.
     pub(crate) fn is_edited(&self) -> bool {
-        self.waiting.is_some() || self.deleted.is_some() || self.inherited.is_some()
+        self.pending.is_some() || self.deleted.is_some() || self.inherited.is_some()
     }
 
     /// Returns the index that the next pending item will have.
     pub(crate) fn pending_end(&self) -> usize {
-        self.waiting.map_or(0, |waiting| waiting.next_index)
+        self.pending.map_or(0, |pending| pending.next_index)
     }
 
     pub(crate) fn pending_bytes(&self) -> usize {
-        self.waiting.map_or(0, |waiting| waiting.bytes)
+        self.pending.map_or(0, |pending| pending.bytes)
     }
 
     /// Counts items as pending, and returns their rows.
@@ -79,11 +79,11 @@ impl Conversation {
         if items.is_empty() {
             return Vec::new();
         }
-        let waiting = self.waiting.get_or_insert_default();
+        let pending = self.pending.get_or_insert_default();
         let count = items.len();
-        let rows = owner(id).rows(waiting.next_index, items.into_iter().map(Some));
-        waiting.next_index += count;
-        waiting.bytes += rows.iter().map(|row| row.value.len()).sum::<usize>();
+        let rows = chunk_owner(id).rows(pending.next_index, items.into_iter().map(Some));
+        pending.next_index += count;
+        pending.bytes += rows.iter().map(|row| row.value.len()).sum::<usize>();
         rows
     }
 
@@ -108,26 +108,27 @@ impl Store {
     /// Locks a conversation, and reads it.
     pub(crate) async fn lease(&self, tenant: &Tenant, id: ConversationId) -> Result<Leased, StoreError> {
         let Some(lock) = self.lock(tenant, Key::conversation(id)).await? else { return Ok(Leased::Busy) };
-        self.read_conversation(tenant, id, Some(lock)).await
+        let Some(mut lease) = self.read_conversation(tenant, id).await? else { return Ok(Leased::Missing) };
+        lease._lock = Some(lock);
+        Ok(Leased::Held(lease))
     }
 
-    /// Reads a conversation as [`Self::lease`] does. Without a lock, it is for looking only.
+    /// Reads a conversation without locking it.
     pub(crate) async fn read_conversation(
         &self,
         tenant: &Tenant,
         id: ConversationId,
-        lock: Option<Lock>,
-    ) -> Result<Leased, StoreError> {
-        let Some(stored) = self.value(tenant, Key::conversation(id)).await? else { return Ok(Leased::Missing) };
+    ) -> Result<Option<Box<Lease>>, StoreError> {
+        let Some(stored) = self.value(tenant, Key::conversation(id)).await? else { return Ok(None) };
         let conversation = parse(&stored)?;
-        let lease = Lease { id, conversation, pending: Vec::new(), pending_keys: Vec::new(), stored, _lock: lock };
-        Ok(Leased::Held(Box::new(lease)))
+        let lease = Lease { id, conversation, pending: Vec::new(), pending_keys: Vec::new(), stored, _lock: None };
+        Ok(Some(Box::new(lease)))
     }
 }
 
 impl Lease {
     pub(crate) async fn load_pending(&mut self, store: &Store, tenant: &Tenant) -> Result<(), StoreError> {
-        if self.conversation.waiting.is_some() {
+        if self.conversation.pending.is_some() {
             (self.pending_keys, self.pending) = store.all_chunks(tenant, Key::conversation(self.id)).await?;
         }
         Ok(())
@@ -143,26 +144,26 @@ impl Lease {
         (Key::conversation(self.id), Expect::Equal(self.stored.clone()))
     }
 
-    /// Stores the conversation as it stands now.
+    /// Makes the commit that stores the conversation as it stands now.
     pub(crate) fn saved(&self) -> Commit {
         self.guard(Commit::to(self.conversation.history)).put(self.conversation.row(self.id))
     }
 
-    /// Stores the conversation without the pending item at this index, which is in this chunk.
+    /// Makes the commit that stores the conversation without the pending item at this index, which is in this chunk.
     pub(crate) fn without_pending(&mut self, mut chunk: Chunk, index: usize) -> Commit {
         let removed = index.checked_sub(chunk.first_index).and_then(|nth| chunk.items.get_mut(nth)?.take());
-        if let Some(waiting) = &mut self.conversation.waiting {
-            waiting.bytes = waiting.bytes.saturating_sub(crate::json::bytes(&removed).len());
+        if let Some(pending) = &mut self.conversation.pending {
+            pending.bytes = pending.bytes.saturating_sub(crate::json::bytes(&removed).len());
         }
         let mut commit = self.saved();
         commit.removes.push(Key::chunk(Key::conversation(self.id), chunk.first_index));
         if chunk.items.iter().any(Option::is_some) {
-            commit.puts.extend(owner(self.id).rows(chunk.first_index, chunk.items));
+            commit.puts.extend(chunk_owner(self.id).rows(chunk.first_index, chunk.items));
         }
         commit
     }
 }
 
-fn owner(id: ConversationId) -> ChunkOwner {
+fn chunk_owner(id: ConversationId) -> ChunkOwner {
     ChunkOwner { key: Key::conversation(id), scope: id.to_bytes() }
 }

@@ -42,14 +42,14 @@ impl Store {
             if expired.is_empty() {
                 return Ok(deletions);
             }
-            let commit = Commit { removes: expired, ..Commit::outside_histories() };
+            let commit = Commit::outside_histories().remove(expired);
             self.write(tenant, &commit).await?;
             commit.removes.iter().for_each(|key| report_expiry(tenant, *key));
         }
     }
 
     /// Adds to a commit that the free threads of these turns are removed and queued. Returns the keys of their rows.
-    pub(super) async fn retire(
+    pub(super) async fn add_retirements(
         &self,
         tenant: &Tenant,
         turns: &[TurnId],
@@ -66,7 +66,7 @@ impl Store {
                 // One unreadable thread must not block every eviction after it.
                 if let Some(thread) = parse::<Thread>(&row.value).ok().filter(|thread| !thread.state.is_empty()) {
                     commit.puts.push(thread.remote().deletion(Key::deletion(thread.turn), Duration::ZERO));
-                    commit.puts.extend(thread.missing_record());
+                    commit.puts.extend(thread.missing_remote_row());
                 }
             }
         }

@@ -6,15 +6,15 @@ use super::{Key, Label, Row, Scan, Store, StoreError, StoredRow, parse};
 use crate::model::{Digest, Tenant, TurnId};
 
 pub(crate) struct Ending {
-    /// The thread's latest turn that ended so. `None` if that left neither a thread nor a record.
+    /// The thread's latest turn that ended in this way. `None` if that left neither a thread nor a record.
     pub(crate) turn: Option<TurnId>,
     pub(crate) history: TurnId,
 }
 
 impl Ending {
-    /// `owner` is the same for all the turns of one thread.
-    pub(crate) fn row(key: Digest, owner: TurnId, turn: Option<TurnId>) -> Row {
-        Row::new(Key::ending(owner, key), &turn).with_labels([Label::ending(key)])
+    /// `first_turn` is the one that opened the thread, so that a thread has one row under a key.
+    pub(crate) fn row(key: Digest, first_turn: TurnId, turn: Option<TurnId>) -> Row {
+        Row::new(Key::ending(first_turn, key), &turn).with_labels([Label::ending(key)])
     }
 }
 

@@ -29,7 +29,7 @@ pub(crate) enum StoreError {
     Unavailable(String),
     /// A commit may have been made.
     InDoubt(String),
-    /// The store has an older format, and was opened without leave to upgrade it.
+    /// The store has an older format, and was opened without permission to upgrade it.
     OldFormat,
     Failed(String),
 }

@@ -2,7 +2,7 @@
 
 use super::keep::Keep;
 use super::removal::{Cause, Removal};
-use super::state::Usage;
+use super::state::StoredBytes;
 use super::storage::{HistoryScan, HistoryUse};
 use super::{Commit, Store, StoreError};
 use crate::model::{Tenant, TurnId};
@@ -35,7 +35,7 @@ impl Store {
     }
 
     /// Returns what each tenant has stored, also one that is no longer configured.
-    pub(super) async fn refresh_sizes(&self) -> Result<Vec<(Tenant, Usage)>, StoreError> {
+    pub(super) async fn refresh_sizes(&self) -> Result<Vec<(Tenant, StoredBytes)>, StoreError> {
         let configured: Vec<Tenant> = self.shares.tenants().cloned().collect();
         let mut sizes = self.storage().sizes(&configured).await?;
         sizes.tenants.retain(|tenant, _| *tenant != Tenant::of_store());

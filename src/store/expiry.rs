@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use super::contents::Contents;
+use super::contents::HistoryContents;
 use super::keep::Keep;
 use super::removal::{Cause, Removal};
-use super::state::{Query, Usage};
+use super::state::{Query, StoredBytes};
 use super::storage::{HistoryScan, HistoryUse, millis};
 use super::{HISTORIES_AT_ONCE, IDEMPOTENCY_LIFETIME, Store, StoreError};
 use crate::model::{Tenant, TurnId};
@@ -15,7 +15,7 @@ use crate::sync::lock;
 /// Each counts from a history's last use.
 pub(super) struct Lifetimes {
     pub(super) responses: Duration,
-    /// [`Duration::MAX`] stands for until they are deleted.
+    /// [`Duration::MAX`] keeps them until they are deleted.
     pub(super) conversations: Duration,
 }
 
@@ -55,9 +55,10 @@ impl Store {
         (shortest / 20).clamp(Duration::from_millis(50), Duration::from_mins(1))
     }
 
-    /// Looks at a history again after a conversation has left it. Its responses go now if they have expired.
-    pub(crate) async fn release(&self, tenant: &Tenant, id: TurnId) -> Result<(), StoreError> {
-        let state = self.storage().state(tenant, Query { histories: vec![id], ..Query::default() }).await?.history(id);
+    /// Removes what has expired in one history. That is needed once a conversation no longer keeps it.
+    pub(crate) async fn expire_history(&self, tenant: &Tenant, id: TurnId) -> Result<(), StoreError> {
+        let query = Query { histories: vec![id], ..Query::default() };
+        let state = self.storage().state(tenant, query).await?.history(id);
         let history = state.last_use.map(|last_use| HistoryUse::new(id, last_use.position(), state.weight));
         self.expire(tenant, history.as_slice(), self.now().await?).await.map(drop)
     }
@@ -80,7 +81,7 @@ impl Store {
         self.remove(tenant, &removals, Cause::Expired).await
     }
 
-    async fn expired_in(&self, tenant: &Tenant, contents: &Contents, now: u64) -> Result<Removal, StoreError> {
+    async fn expired_in(&self, tenant: &Tenant, contents: &HistoryContents, now: u64) -> Result<Removal, StoreError> {
         let lifetimes = &self.shared.lifetimes;
         let is_within = |lifetime| now < contents.history.last_use.at + millis(lifetime);
         let keeps_conversations = !contents.conversations.is_empty() && is_within(lifetimes.conversations);
@@ -121,7 +122,7 @@ impl Store {
     }
 }
 
-fn report_usage(tenant: &Tenant, usage: Usage) {
+fn report_usage(tenant: &Tenant, usage: StoredBytes) {
     let responses = usage.content.saturating_sub(usage.kept + usage.files);
     for (part, bytes) in
         [("responses", responses), ("kept", usage.kept), ("files", usage.files), ("records", usage.records)]

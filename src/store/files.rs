@@ -6,7 +6,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::state::NO_HISTORY;
-use super::{Commit, Content, EndUsers, Expect, Key, Label, Need, Row, Scan, Store, StoreError, parse};
+use super::{Addition, AdditionKind, Commit, EndUsers, Expect, Key, Label, Row, Scan, Store, StoreError, parse};
 use crate::model::{Attachment, Blob, Error, FileId, Tenant, now_seconds, quoted};
 
 /// Part of the store's format.
@@ -50,7 +50,8 @@ impl Store {
         let row = Row { blobs: vec![content.digest], due_in: Some(lifetime), ..Row::new(Key::file(file.id), file) };
         let row = row.with_labels([Label::files(None), Label::files(Some(&file.purpose))]);
         let commit = Commit::to(NO_HISTORY).put(row).with_blobs(vec![content]).for_end_users(end_users);
-        let _room = self.reserve(tenant, Need { content: Content::File, history: None, bytes: commit.size() }).await?;
+        let _reservation =
+            self.reserve(tenant, Addition { kind: AdditionKind::File, history: None, bytes: commit.size() }).await?;
         self.commit(tenant, commit).await
     }
 

@@ -42,7 +42,7 @@ impl OldHistory {
         }
 
         let mut end_users = HashMap::new();
-        for record in placed(records) {
+        for record in with_item_ranges(records) {
             end_users.insert(record.id, record.end_users());
             record.add_to(&mut commit);
         }
@@ -55,29 +55,29 @@ impl OldHistory {
     }
 }
 
-/// Gives each record its place. The clocks of replicas may differ, so a parent can have a later id than its child.
-fn placed(records: Vec<Record>) -> Vec<Record> {
+/// Gives each record its item range. The clocks of replicas may differ, so a parent can have a later id than its child.
+fn with_item_ranges(records: Vec<Record>) -> Vec<Record> {
     let mut children: HashMap<Option<TurnId>, Vec<Record>> = HashMap::new();
     for record in records {
         children.entry(record.parent).or_default().push(record);
     }
-    let mut placed: Vec<Record> = Vec::new();
+    let mut numbered: Vec<Record> = Vec::new();
     for record in children.remove(&None).unwrap_or_default() {
-        placed.push(Record { place: ItemRange::first(record.id), ..record }.counted());
+        numbered.push(Record { item_range: ItemRange::first(record.id), ..record }.with_item_counts());
     }
     let mut next = 0;
-    while let Some(parent) = placed.get(next) {
-        let place = parent.place.next(parent.id);
+    while let Some(parent) = numbered.get(next) {
+        let item_range = parent.item_range.next(parent.id);
         for record in children.remove(&Some(parent.id)).unwrap_or_default() {
-            placed.push(Record { place: place.clone(), ..record }.counted());
+            numbered.push(Record { item_range: item_range.clone(), ..record }.with_item_counts());
         }
         next += 1;
     }
     // These follow an unreadable record. They can still be retrieved and deleted.
     for record in children.into_values().flatten() {
-        placed.push(Record { place: ItemRange::first(record.id), ..record }.counted());
+        numbered.push(Record { item_range: ItemRange::first(record.id), ..record }.with_item_counts());
     }
-    placed
+    numbered
 }
 
 /// Upgrades any row but a readable record. One that cannot be read is kept as it is.

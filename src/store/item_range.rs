@@ -38,7 +38,7 @@ pub(crate) struct DeletedItems {
 pub(crate) struct IndexRanges(Vec<Range<usize>>);
 
 impl ItemRange {
-    /// Makes the place of a history's first turn, which has no items yet.
+    /// Makes the range of a history's first turn, which has no items yet.
     pub(crate) fn first(id: TurnId) -> Self {
         Self {
             first_turn: id,
@@ -55,7 +55,7 @@ impl ItemRange {
         Self::first(TurnId::from_bytes([0; 16]))
     }
 
-    /// Makes the place of a turn that follows this one, whose id is `own_id`. It has no items yet.
+    /// Makes the range of a turn that follows this one, whose id is `own_id`. It has no items yet.
     pub(crate) fn next(&self, own_id: TurnId) -> Self {
         let depth = self.depth + 1;
         let mut landmarks = self.landmarks.clone();
@@ -142,18 +142,18 @@ mod tests {
     #[test]
     fn any_item_of_a_long_history_is_a_few_reads_away() {
         let id = |depth: usize| TurnId::from_bytes((depth as u128).to_be_bytes());
-        let mut places = vec![ItemRange { inputs: 1, ..ItemRange::first(id(0)) }];
+        let mut ranges = vec![ItemRange { inputs: 1, ..ItemRange::first(id(0)) }];
         for depth in 1..4096 {
-            places.push(ItemRange { inputs: 1, ..places[depth - 1].next(id(depth - 1)) });
+            ranges.push(ItemRange { inputs: 1, ..ranges[depth - 1].next(id(depth - 1)) });
         }
-        for index in 0..places.len() {
-            let mut place = &places[places.len() - 1];
+        for index in 0..ranges.len() {
+            let mut range = &ranges[ranges.len() - 1];
             let mut reads = 0;
-            while let Some(ancestor) = place.toward(index) {
-                place = &places[u128::from_be_bytes(ancestor.to_bytes()) as usize];
+            while let Some(ancestor) = range.toward(index) {
+                range = &ranges[u128::from_be_bytes(ancestor.to_bytes()) as usize];
                 reads += 1;
             }
-            assert_eq!(place.start, index);
+            assert_eq!(range.start, index);
             assert!(reads <= 12, "{reads} reads for item {index}");
         }
     }

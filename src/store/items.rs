@@ -95,7 +95,7 @@ impl Store {
     pub(crate) async fn chunk(&self, tenant: &Tenant, key: Key) -> Result<Option<Chunk>, StoreError> {
         let Some(value) = self.value(tenant, key).await? else { return Ok(None) };
         let (items, bytes) = self.items_in(tenant, key, &value).await?;
-        super::charge_if_large(bytes).await?;
+        super::reads::charge_if_large(bytes).await?;
         Ok(Some(Chunk { first_index: key.part(), items }))
     }
 
@@ -159,7 +159,7 @@ impl Store {
             return Ok(record.clone().take_input());
         }
         let (_, listed) = self.all_chunks(tenant, Key::turn(record.id)).await?;
-        if listed.len() == record.place.inputs { Ok(listed) } else { Err(StoreError::Gone) }
+        if listed.len() == record.item_range.inputs { Ok(listed) } else { Err(StoreError::Gone) }
     }
 
     /// Returns the items from the start of a history to the end of this turn's output, without the deleted ones.
@@ -175,7 +175,7 @@ impl Store {
                 items.extend(content.output);
             }
         }
-        let deleted = last.place.deleted.load(self, tenant).await?;
+        let deleted = last.item_range.deleted.load(self, tenant).await?;
         let remaining = items.into_iter().enumerate().filter(|(index, _)| deleted.around(*index).is_none());
         Ok(remaining.map(|(_, item)| item).collect())
     }
@@ -191,7 +191,7 @@ impl Store {
 impl Record {
     /// Whether its input is in rows of its own.
     pub(crate) fn has_chunks(&self) -> bool {
-        self.content.as_ref().is_some_and(|content| content.input.len() < self.place.inputs)
+        self.content.as_ref().is_some_and(|content| content.input.len() < self.item_range.inputs)
     }
 
     /// Returns the items that the record itself holds, by their indexes in the history. They end with its output.
@@ -199,7 +199,7 @@ impl Record {
         let mut listed = self.take_input();
         let output = self.content.into_iter().flat_map(|content| content.output);
         listed.extend(output.enumerate().map(|(index, item)| Listed { id: item.id(self.id, index), item }));
-        let first_index = self.place.end().saturating_sub(listed.len());
+        let first_index = self.item_range.end().saturating_sub(listed.len());
         Chunk { first_index, items: listed.into_iter().map(Some).collect() }
     }
 

@@ -12,7 +12,7 @@ pub(crate) struct Key(pub(super) [u8; 21]);
 pub(crate) enum Kind {
     Turn = 1,
     Conversation = 2,
-    /// Apart from its conversation, so that it can change during a turn.
+    /// A conversation's metadata. It has a row of its own, so that it can change during a turn.
     Metadata = 3,
     /// A piece of a background response's stream.
     Events = 4,
@@ -22,7 +22,7 @@ pub(crate) enum Kind {
     Idempotency = 6,
     /// The system messages that one turn added to its history.
     SystemMessages = 7,
-    /// That a thread has ended in some way. Those of format 2 have no label, and are never read.
+    /// The key under which a replay finds a turn. Those of format 2 have no label, and are never read.
     Ending = 8,
     /// What a vendor attached to a turn's reply, encrypted.
     ReplyState = 9,
@@ -44,9 +44,9 @@ pub(crate) enum Kind {
     ServerCalls = 17,
     /// One round of the bridge's own calls in a turn that has not ended with an answer.
     LoggedRound = 18,
-    /// That a request with some body has called a tool.
+    /// Marks that a request with this digest has called a tool, so that its retry is refused.
     CallingRequest = 19,
-    /// That a conversation was created for an end user, or named by that person's turn.
+    /// Marks that a conversation was created for an end user, or named by that person's turn.
     Participant = 20,
     /// One of a tenant's erasures, or their count.
     Erasure = 21,
@@ -91,8 +91,8 @@ impl Key {
         Self::new(id.to_bytes(), Kind::SystemMessages, 0)
     }
 
-    pub(super) fn ending(owner: TurnId, ending: Digest) -> Self {
-        Self::new(owner.to_bytes(), Kind::Ending, ending.prefix() as u32)
+    pub(super) fn ending(first_turn: TurnId, ending: Digest) -> Self {
+        Self::new(first_turn.to_bytes(), Kind::Ending, ending.prefix() as u32)
     }
 
     /// The turn's id is a part of this row's encryption key, so the key has only a digest of it.
@@ -259,7 +259,7 @@ impl Label {
         Self::of("end user", &[id.as_bytes()])
     }
 
-    /// For the records of what vendors keep from the turns that followed this one, also those that failed.
+    /// For the rows that list what vendors keep from the turns that followed this one, also those that failed.
     pub(crate) fn remotes_after(turn: TurnId) -> Self {
         Self::of("remotes after", &[&turn.to_bytes()])
     }

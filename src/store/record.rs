@@ -1,4 +1,4 @@
-//! What is stored, as JSON. A change here must keep every released record readable.
+//! What is stored of a turn, as JSON. A change here must keep every released record readable.
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -17,14 +17,14 @@ pub(crate) struct Record {
     #[serde(rename = "position")]
     pub(crate) summary: HistorySummary,
     /// Format 1 had none, and the upgrade sets it.
-    #[serde(default = "ItemRange::unknown")]
-    pub(crate) place: ItemRange,
+    #[serde(rename = "place", default = "ItemRange::unknown")]
+    pub(crate) item_range: ItemRange,
     #[serde(rename = "carried")]
     pub(crate) inherited: Inherited,
     /// Whether this turn and every ancestor has its content.
     #[serde(rename = "whole")]
     pub(crate) is_complete: bool,
-    /// Whether it is no response to clients: it was deleted, or only moved a conversation on under `store: false`.
+    /// Whether clients cannot retrieve it: it was deleted, or only moved a conversation on under `store: false`.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) hidden: bool,
     /// Under `store: false` it is absent, or has only the items that were added to the conversation before.
@@ -44,8 +44,8 @@ pub(crate) struct TurnContent {
     pub(crate) outcome: Outcome,
     pub(crate) instructions: Option<Digest>,
     /// The model's `client_tools` at the time.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
-    pub(crate) own_tools: Option<Digest>,
+    #[serde(rename = "own_tools", default, skip_serializing_if = "Option::is_none")]
+    pub(crate) model_tools: Option<Digest>,
     /// The files that were downloaded for this turn. An earlier one may have brought their URLs, and not needed them.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) fetched: Vec<Digest>,
@@ -77,11 +77,11 @@ pub(crate) struct Inherited {
 }
 
 impl Record {
-    /// Sets the counts of its items in its place. Only for a record that still holds its input.
-    pub(crate) fn counted(mut self) -> Self {
+    /// Sets the counts in its item range. Only for a record that still holds its input.
+    pub(crate) fn with_item_counts(mut self) -> Self {
         if let Some(content) = &self.content {
-            self.place.inputs = content.input.len();
-            self.place.outputs = content.output.len();
+            self.item_range.inputs = content.input.len();
+            self.item_range.outputs = content.output.len();
         }
         self
     }
@@ -104,7 +104,7 @@ impl Record {
     pub(crate) fn blobs(&self) -> impl Iterator<Item = Digest> {
         let own = self.content.iter().flat_map(|content| {
             let files = content.input.iter().chain(&content.output).flat_map(Item::attachments).map(|file| file.digest);
-            files.chain(content.fetched.iter().copied()).chain(content.instructions).chain(content.own_tools)
+            files.chain(content.fetched.iter().copied()).chain(content.instructions).chain(content.model_tools)
         });
         own.chain(self.inherited.blobs())
     }
@@ -125,7 +125,7 @@ impl Inherited {
 impl Store {
     pub(crate) async fn turn(&self, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, StoreError> {
         let Some(value) = self.value(tenant, Key::turn(id)).await? else { return Ok(None) };
-        super::charge_if_large(value.len()).await?;
+        super::reads::charge_if_large(value.len()).await?;
         // A record that was unreadable when it was deleted has become null.
         parse(&value)
     }

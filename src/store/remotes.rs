@@ -1,4 +1,4 @@
-//! The records of what vendors keep for end users. Each stays until its person is erased, or its vendor has deleted it.
+//! The rows that list what vendors keep for end users. Each stays until its person is erased, or its vendor has deleted it.
 
 use serde::{Deserialize, Serialize};
 
@@ -19,27 +19,27 @@ impl Remote {
         self.state.split(' ').next().unwrap_or_default()
     }
 
-    /// Returns the key of its record. A contact's record is named after its end user instead.
+    /// Returns the key of its row. A contact's row is named after its end user instead.
     pub(crate) fn key(&self) -> Key {
         Key::remote(Digest::of([self.backend.as_bytes(), self.id().as_bytes()]))
     }
 
-    pub(crate) fn record(&self) -> Row {
+    pub(crate) fn row(&self) -> Row {
         Row::new(self.key(), self)
     }
 }
 
 impl Store {
-    /// Stores the record of something that a vendor keeps for these end users.
+    /// Stores the row of something that a vendor keeps for these end users.
     ///
     /// If one of them has been erased meanwhile, this fails, and queues the deletion of an upload or a contact.
     /// A conversation is retired by the turn that has it.
-    pub(crate) async fn remember(&self, tenant: &Tenant, record: Row, end_users: &EndUsers) -> Result<(), StoreError> {
-        let remote: Remote = super::parse(&record.value)?;
-        // Memory has no room for what is never evicted, and loses its records at a restart anyway.
+    pub(crate) async fn add_remote(&self, tenant: &Tenant, row: Row, end_users: &EndUsers) -> Result<(), StoreError> {
+        let remote: Remote = super::parse(&row.value)?;
+        // Memory has no room for what is never evicted, and loses its rows at a restart anyway.
         let commit = match self.shared.is_in_memory {
-            true => Commit::to(TurnId::mint()).put(record),
-            false => Commit::outside_histories().put(record.lasting()),
+            true => Commit::to(TurnId::mint()).put(row),
+            false => Commit::outside_histories().put(row.lasting()),
         };
         let written = self.commit(tenant, commit.for_end_users(end_users)).await;
         if written == Err(StoreError::Erased) && remote.kind != RemoteKind::Conversation {

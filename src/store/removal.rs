@@ -1,7 +1,7 @@
 //! Removes rows of histories for the store's own reasons, and reports each removal in the log and the metrics.
 
 use super::commit::Move;
-use super::contents::Contents;
+use super::contents::HistoryContents;
 use super::keep::Keep;
 use super::storage::HistoryUse;
 use super::{Commit, KEYS_AT_ONCE, Key, Kind, Store, StoreError};
@@ -25,18 +25,18 @@ pub(super) enum Cause {
 }
 
 impl Removal {
-    pub(super) fn of(contents: &Contents, keys: Vec<Key>, keep: Keep) -> Self {
+    pub(super) fn of(contents: &HistoryContents, keys: Vec<Key>, keep: Keep) -> Self {
         let ids = contents.conversations.iter().map(|(id, _)| *id);
         let conversations = ids.filter(|_| keep < Keep::Conversation).collect();
         Self { history: contents.history, keys, conversations, keep }
     }
 
-    pub(super) fn of_all(contents: &Contents) -> Self {
+    pub(super) fn of_all(contents: &HistoryContents) -> Self {
         Self::of(contents, contents.keys.clone(), Keep::Responses)
     }
 
     /// Removes nothing, and only corrects what keeps the history.
-    pub(super) fn of_nothing(contents: &Contents, keep: Keep) -> Self {
+    pub(super) fn of_nothing(contents: &HistoryContents, keep: Keep) -> Self {
         Self::of(contents, Vec::new(), keep)
     }
 

@@ -1,4 +1,4 @@
-//! How the store's size is divided among tenants, and who must give way when it is used up.
+//! How the store's size is divided among tenants, and whose histories are evicted when it is used up.
 
 use std::collections::HashMap;
 
@@ -78,14 +78,14 @@ impl Shares {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::store::state::Usage;
+    use crate::store::state::StoredBytes;
 
     #[test]
-    fn only_a_tenant_over_its_cap_or_over_its_share_of_a_full_store_gives_way() {
+    fn only_a_tenant_over_its_cap_or_over_its_share_of_a_full_store_loses_histories() {
         let capped = TenantSettings { max_size: Some(200), ..TenantSettings::unrestricted("capped") };
         let shares =
             Shares::new(Some(1000), &[capped, TenantSettings::unrestricted("a"), TenantSettings::unrestricted("b")]);
-        let usage = |content| Usage { content, ..Usage::default() };
+        let usage = |content| StoredBytes { content, ..StoredBytes::default() };
         let excesses = |sizes: &[(&str, u64)], measured| {
             let tenants = sizes.iter().map(|(name, size)| (Tenant::named(name), usage(*size))).collect();
             let excesses = shares.excesses(Some(1000), &Sizes { tenants, measured });

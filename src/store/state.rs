@@ -29,7 +29,7 @@ pub(super) struct State {
 pub(super) struct Header {
     pub(super) history: TurnId,
     pub(super) parent: Option<Key>,
-    /// Its size, with that of the blobs that came with it.
+    /// Its `size` plus the sizes of the blobs that were stored with it. Eviction counts by weight.
     pub(super) weight: u64,
     pub(super) size: u64,
     pub(super) labels: Vec<Label>,
@@ -56,13 +56,13 @@ pub(super) struct BlobState {
 
 /// How many bytes a tenant has stored.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub(super) struct Usage {
+pub(super) struct StoredBytes {
     /// All but the records.
     pub(super) content: u64,
     /// The histories that are not evictable. A blob counts once for each that brought it.
     pub(super) kept: u64,
     pub(super) files: u64,
-    /// The notes of what vendors keep or must delete. No limit applies to them, since an erasure needs them all.
+    /// The rows that list what vendors keep or must delete. No limit applies to them, since an erasure needs them all.
     pub(super) records: u64,
 }
 
@@ -93,12 +93,12 @@ impl State {
         self.blobs.get(&digest).copied().unwrap_or_default()
     }
 
-    pub(super) fn usage(&self) -> Usage {
-        Usage::of(self.size, |id| self.history(id).weight)
+    pub(super) fn usage(&self) -> StoredBytes {
+        StoredBytes::of(self.size, |id| self.history(id).weight)
     }
 }
 
-impl Usage {
+impl StoredBytes {
     pub(super) fn of(size: u64, weight: impl Fn(TurnId) -> i64) -> Self {
         let bytes = |id| weight(id).max(0).cast_unsigned();
         let records = bytes(NO_HISTORY).saturating_sub(bytes(FILES));

@@ -46,7 +46,7 @@ impl Store {
         Ok(self.status().await?.clock.now())
     }
 
-    /// Loads the status on first use, since Redis may be away when the bridge starts.
+    /// Loads the status on first use, since Redis may be unavailable when the bridge starts.
     pub(super) async fn status(&self) -> Result<&Status, StoreError> {
         if let Some(status) = self.shared.status.get() {
             return Ok(status);
@@ -59,7 +59,7 @@ impl Store {
         let max_size = self.shares.max_size?;
         let Some(status) = self.shared.status.get() else { return Some(max_size) };
         let upgrade = lock(&status.upgrade);
-        // After one retention, the responses from before the upgrade have had their time.
+        // After one retention, the responses from before the upgrade have expired.
         let is_recent = status.clock.now() < upgrade.at + millis(self.shared.lifetimes.responses);
         let raised = upgrade.raised_size.filter(|(configured, _)| is_recent && *configured == max_size);
         Some(raised.map_or(max_size, |(_, raised)| raised))

@@ -7,10 +7,10 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::keep::{Keep, LastUse};
-use super::state::{Query, State, Usage};
-use super::{Commit, Expect, HISTORIES_AT_ONCE, Key, Label, Row, StoreError};
-use crate::model::{Blob, Digest, Tenant, TurnId, now_millis};
+use super::keep::LastUse;
+use super::state::{Query, State, StoredBytes};
+use super::{Commit, HISTORIES_AT_ONCE, Key, Label, StoreError};
+use crate::model::{Digest, Tenant, TurnId, now_millis};
 
 /// Each call is atomic, and sees one tenant's data. Each `now` is a time on the store's clock.
 #[async_trait]
@@ -111,7 +111,7 @@ pub(super) struct HistoryUse {
 
 #[derive(Clone, Default)]
 pub(super) struct Sizes {
-    pub(super) tenants: HashMap<Tenant, Usage>,
+    pub(super) tenants: HashMap<Tenant, StoredBytes>,
     /// What the store really takes, if it can measure that.
     pub(super) measured: Option<u64>,
 }
@@ -146,7 +146,7 @@ impl HistoryUse {
 }
 
 impl Sizes {
-    pub(super) fn of_tenant(tenant: &Tenant, usage: Usage) -> Self {
+    pub(super) fn of_tenant(tenant: &Tenant, usage: StoredBytes) -> Self {
         Self { tenants: [(tenant.clone(), usage)].into(), measured: None }
     }
 
@@ -171,33 +171,4 @@ impl Sizes {
 pub(super) fn millis(duration: Duration) -> u64 {
     // Far enough to mean never, and small enough that Redis's floating point holds a time stamp plus this exactly.
     u64::try_from(duration.as_millis()).unwrap_or(u64::MAX).min(1 << 46)
-}
-
-/// Makes each call once, for the store's own tenant, and leaves nothing behind.
-pub(super) async fn exercise(storage: &dyn Storage) -> Result<(), StoreError> {
-    let tenant = &Tenant::of_store();
-    let id = TurnId::mint();
-    let key = Key::turn(id);
-    let blob = Blob::new("check");
-    let row = Row { blobs: vec![blob.digest], ..Row::new(key, &"check") };
-    let commit = Commit { blobs: vec![blob.clone()], ..Commit::to(id) }.expect(key, Expect::Absent).put(row);
-    let now = storage.system_time().await?;
-
-    storage.check_writable(tenant).await?;
-    storage.secret().await?;
-    storage.sizes(&[]).await?;
-    let lock = storage.lock(tenant, key).await?;
-    storage.is_locked(tenant, key).await?;
-    storage.commit(tenant, &commit, now).await?;
-    storage.ancestry(tenant, key, 1).await?;
-    storage.keys(tenant, &[Scan::first(Label::history(id), 1), Scan::last(Label::history(id), 1)]).await?;
-    storage.blob(tenant, blob.digest).await?;
-    storage.blob_part(tenant, blob.digest, 0..1).await?;
-    storage.histories(tenant, HistoryScan::oldest(Keep::Responses.positions())).await?;
-    storage.due(tenant, now, 1).await?;
-    let has_row = storage.rows(tenant, &[key]).await?.iter().all(Option::is_some);
-    storage.commit(tenant, &Commit::removing(id, vec![key]), now).await?;
-    drop(lock);
-    storage.flush_lock_releases().await;
-    if has_row { Ok(()) } else { Err(StoreError::Failed("a row that was written could not be read".to_owned())) }
 }

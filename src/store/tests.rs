@@ -8,7 +8,7 @@ use rand::{RngExt, SeedableRng};
 use self::rig::deployment::{Deployment, Layout};
 use super::clock::Reading;
 use super::commit::Move;
-use super::state::{Query, Usage, blob_size};
+use super::state::{Query, StoredBytes, blob_size};
 use super::status::{SavedStatus, Upgrade};
 use super::storage::HistoryScan;
 use super::*;
@@ -112,7 +112,7 @@ impl Case {
 
     async fn find(&self, turn: &Turn) -> &'static str {
         let free = self.store.free_threads(&self.tenant, [turn.id].into_iter()).await.unwrap().remove(0);
-        match (free, self.store.is_taken(&self.tenant, turn.id).await.unwrap()) {
+        match (free, self.store.is_thread_taken(&self.tenant, turn.id).await.unwrap()) {
             (Some(free), false) if free == turn.thread => "free",
             (None, true) => "taken",
             (None, false) => "none",
@@ -120,7 +120,7 @@ impl Case {
         }
     }
 
-    async fn usage(&self) -> Usage {
+    async fn usage(&self) -> StoredBytes {
         self.store.storage().state(&self.tenant, Query::usage()).await.unwrap().usage()
     }
 
@@ -169,15 +169,15 @@ async fn a_thread_is_taken_once_until_it_is_put_back(case: Case) {
     let Case { store, tenant } = &case;
     let stored = case.add_turn(None, 100).await;
     assert_eq!(case.find(&stored).await, "free");
-    assert!(store.take(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
-    assert!(!store.take(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
+    assert!(store.take_thread(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
+    assert!(!store.take_thread(tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
     assert_eq!(case.find(&stored).await, "taken");
     assert_eq!(case.queued().await, [""; 0]);
-    store.put_back(tenant, &stored.thread, &nobody()).await.unwrap();
+    store.put_back_thread(tenant, &stored.thread, &nobody()).await.unwrap();
     assert_eq!(case.find(&stored).await, "free");
 
     // Once its hold has run out, it is abandoned.
-    assert!(store.take(tenant, &stored.thread, Duration::ZERO, &nobody()).await.unwrap());
+    assert!(store.take_thread(tenant, &stored.thread, Duration::ZERO, &nobody()).await.unwrap());
     assert_eq!(case.queued().await, [stored.id.to_string()]);
     assert!(case.has(&stored).await);
 }
@@ -188,7 +188,7 @@ async fn another_tenant_finds_nothing(case: Case) {
     assert!(!other.has(&stored).await && !other.has_blob(stored.blob).await);
     assert_eq!(other.find(&stored).await, "none");
     assert!(other.store.all_keys(&other.tenant, Label::history(stored.thread.history)).await.unwrap().is_empty());
-    assert!(!other.store.take(&other.tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
+    assert!(!other.store.take_thread(&other.tenant, &stored.thread, HOUR, &nobody()).await.unwrap());
     other.commit(Commit::removing(stored.thread.history, vec![Key::turn(stored.id)])).await.unwrap();
     assert!(case.has(&stored).await);
 }
@@ -235,7 +235,7 @@ async fn the_least_recently_used_history_goes_whole(case: Case) {
     let child = case.add_turn(Some(&root), 150_000).await;
     assert_eq!(case.store.chain(&case.tenant, Key::turn(child.id)).await.unwrap().len(), 2);
     tokio::time::sleep(Duration::from_millis(2)).await;
-    assert!(case.store.take(&case.tenant, &kept.thread, HOUR, &nobody()).await.unwrap());
+    assert!(case.store.take_thread(&case.tenant, &kept.thread, HOUR, &nobody()).await.unwrap());
 
     case.add_turn(None, 500_000).await;
     let mut retired = [root.id.to_string(), child.id.to_string()];
@@ -406,7 +406,7 @@ async fn the_counts_match_the_rows_after_any_commits_at_once(case: Case) {
             kept += if history.last_use.is_some_and(|last_use| !last_use.keep.is_evictable()) { weight } else { 0 };
         }
         let weight_of = |key: &Key| state.rows[key].as_ref().map_or(0, |header| header.weight);
-        let Usage { kept: counted, files, records, .. } = state.usage();
+        let StoredBytes { kept: counted, files, records, .. } = state.usage();
         assert_eq!([state.size, counted, files, records], [size, kept, weight_of(&keys[6]), weight_of(&keys[7])]);
     }
 }

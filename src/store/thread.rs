@@ -61,7 +61,7 @@ impl Store {
     }
 
     /// Whether a turn has the thread that stood at this one, or had it and never ended.
-    pub(crate) async fn is_taken(&self, tenant: &Tenant, turn: TurnId) -> Result<bool, StoreError> {
+    pub(crate) async fn is_thread_taken(&self, tenant: &Tenant, turn: TurnId) -> Result<bool, StoreError> {
         Ok(self.row(tenant, Key::taken_thread(turn)).await?.is_some())
     }
 
@@ -79,32 +79,33 @@ impl Store {
 
     /// Takes a thread, durably. Returns false if it is no longer free.
     ///
-    /// A taken thread is a deletion that is due after `hold`. So unless it is put back or moved on, it is retired.
-    pub(crate) async fn take(
+    /// A taken thread is a deletion that is due after `timeout`. So it is retired unless it is put back, or a turn commits on it.
+    pub(crate) async fn take_thread(
         &self,
         tenant: &Tenant,
         stored: &StoredThread,
-        hold: Duration,
+        timeout: Duration,
         end_users: &EndUsers,
     ) -> Result<bool, StoreError> {
-        let mut commit = Commit::to(stored.history).put(stored.thread.taken_row(hold)).unless_erased(end_users);
-        commit.puts.extend(stored.thread.missing_record());
-        self.replace(tenant, Key::thread(stored.thread.turn), commit).await
+        let mut commit = Commit::to(stored.history).put(stored.thread.taken_row(timeout)).unless_erased(end_users);
+        commit.puts.extend(stored.thread.missing_remote_row());
+        self.replace_row(tenant, Key::thread(stored.thread.turn), commit).await
     }
 
     /// Frees a taken thread where it stood.
-    pub(crate) async fn put_back(
+    pub(crate) async fn put_back_thread(
         &self,
         tenant: &Tenant,
         stored: &StoredThread,
         end_users: &EndUsers,
     ) -> Result<(), StoreError> {
         let commit = Commit::to(stored.history).put(stored.thread.row()).unless_erased(end_users);
-        self.replace(tenant, Key::taken_thread(stored.thread.turn), commit).await.map(drop)
+        self.replace_row(tenant, Key::taken_thread(stored.thread.turn), commit).await.map(drop)
     }
 
-    async fn replace(&self, tenant: &Tenant, old: Key, commit: Commit) -> Result<bool, StoreError> {
-        let mut commit = Commit { removes: vec![old], ..commit }.expect(old, Expect::Present);
+    /// Makes a commit that also removes this row. Returns false if the row is gone.
+    async fn replace_row(&self, tenant: &Tenant, old: Key, commit: Commit) -> Result<bool, StoreError> {
+        let mut commit = commit.remove([old]).expect(old, Expect::Present);
         match self.commit_without_evicting(tenant, &mut commit).await {
             Ok(()) => Ok(true),
             Err(StoreError::Conflict(_)) => Ok(false),
@@ -122,13 +123,13 @@ impl Thread {
         Remote { backend: self.backend.clone(), kind: RemoteKind::Conversation, state: self.state.clone() }
     }
 
-    /// Formats 1 and 2 made no record of a vendor conversation, so it needs one before its thread goes.
-    pub(super) fn missing_record(&self) -> Option<Row> {
+    /// Formats 1 and 2 made no `Remote` row for a vendor conversation, so it needs one before its thread goes.
+    pub(super) fn missing_remote_row(&self) -> Option<Row> {
         let is_missing = self.heard.is_none() && !self.end_users.is_empty() && !self.state.is_empty();
-        is_missing.then(|| self.remote().record().with_labels(self.end_users.iter().copied()).lasting())
+        is_missing.then(|| self.remote().row().with_labels(self.end_users.iter().copied()).lasting())
     }
 
-    pub(super) fn taken_row(&self, hold: Duration) -> Row {
-        self.remote().deletion(Key::taken_thread(self.turn), hold).with_labels(self.end_users.iter().copied())
+    pub(super) fn taken_row(&self, timeout: Duration) -> Row {
+        self.remote().deletion(Key::taken_thread(self.turn), timeout).with_labels(self.end_users.iter().copied())
     }
 }

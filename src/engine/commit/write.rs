@@ -180,13 +180,13 @@ impl TurnWrite<'_> {
             parent: parent.map(|parent| parent.id),
             conversation,
             summary,
-            place: parent.map_or_else(|| ItemRange::first(plan.id), |parent| parent.place.next(parent.id)),
+            item_range: parent.map_or_else(|| ItemRange::first(plan.id), |parent| parent.item_range.next(parent.id)),
             inherited,
             is_complete: keeps_content && parent.is_none_or(|parent| parent.is_complete),
             hidden: !keeps_content,
             content,
         };
-        record.counted().add_to(commit);
+        record.with_item_counts().add_to(commit);
     }
 
     /// Adds a row for the later system messages that the parent's rows lack. Returns the turn whose row ends their chain.
@@ -233,7 +233,7 @@ impl TurnWrite<'_> {
             created_at: self.finished.header.created_at,
             outcome: self.finished.outcome,
             instructions: instructions.map(|blob| blob.digest),
-            own_tools: plan.model.client_tools.as_ref().map(|blob| blob.digest),
+            model_tools: plan.model.client_tools.as_ref().map(|blob| blob.digest),
             fetched: self.fetched.iter().filter(|_| keeps_content).map(|file| file.digest).collect(),
             settings: if keeps_content { self.finished.header.settings.clone() } else { Default::default() },
         })

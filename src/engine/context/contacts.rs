@@ -94,7 +94,7 @@ impl Lookup<'_> {
         let remote = Remote { backend: self.vendor.name.clone(), kind: RemoteKind::Contact, state };
         // A contact is one person's, whoever else has spoken in the history.
         let own = self.plan.end_users.with_labels(Label::end_users(&self.plan.request.settings));
-        self.engine.store.remember(&self.plan.tenant, Row::new(self.key, &remote), &own).await?;
+        self.engine.store.add_remote(&self.plan.tenant, Row::new(self.key, &remote), &own).await?;
         Ok(contact)
     }
 }

@@ -85,7 +85,7 @@ pub(super) async fn take_thread(
         });
         let hold = route.serving_model.vendor.timeouts.overall + HOLD_MARGIN;
         match aligned {
-            Ok((heard, new, losses)) if store.take(&plan.tenant, &stored, hold, &plan.end_users).await? => {
+            Ok((heard, new, losses)) if store.take_thread(&plan.tenant, &stored, hold, &plan.end_users).await? => {
                 if losses.is_empty() && new.added_text.is_none() {
                     plan.history.note_tokens(earlier.point, heard.tokens);
                 }
@@ -126,7 +126,7 @@ fn of_old_format(
 /// Says why an earlier turn has no free thread.
 async fn why_gone(store: &Store, plan: &Plan, earlier: &EarlierTurn) -> Result<RebuildReason, StoreError> {
     let tenant = &plan.tenant;
-    if store.is_taken(tenant, earlier.turn).await? {
+    if store.is_thread_taken(tenant, earlier.turn).await? {
         return Ok(RebuildReason::Interrupted);
     }
     let mut history = store.turn(tenant, earlier.turn).await?.map(|record| record.history);

@@ -179,7 +179,7 @@ impl Threaded {
             Start::Lost { thread: Some(thread), guard, .. } => (&**thread, guard),
             Start::Empty(_) | Start::Lost { .. } => return Ok(()),
         };
-        store.put_back(&plan.tenant, thread, &plan.end_users).await?;
+        store.put_back_thread(&plan.tenant, thread, &plan.end_users).await?;
         guard.conversation = None;
         Ok(())
     }

@@ -21,7 +21,7 @@ pub(super) use self::attachments::Files;
 pub(super) use self::constraints::{ValidReply, Violations};
 pub(crate) use self::inheritance::loaded_tools;
 pub(super) use self::logged_calls::{Asker, LoggedRound};
-pub(crate) use self::past::{Access, lease, load_system_messages};
+pub(crate) use self::past::{Access, open_conversation};
 pub(super) use self::plan::{Plan, Planned};
 pub(crate) use self::references::expand_references;
 pub(crate) use self::remotes::{log_undeletable, remember_remote};

@@ -9,7 +9,7 @@ use crate::catalog::Model;
 use crate::engine::state::Engine;
 use crate::history::{self, Echo, History, HistorySummary, InputItem, ItemSource, StoredParent, SystemMessages};
 use crate::model::{
-    Blob, Continuation, Entry, Error, ErrorKind, Item, Message, Tenant, TurnId, TurnRequest, now_seconds, quoted,
+    Blob, Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnId, TurnRequest, now_seconds, quoted,
 };
 use crate::store::{Inherited, Key, Lease, Leased, Record, Store, StoreError};
 use crate::tools::may_have_mcp_tool;
@@ -148,7 +148,7 @@ impl Past {
                 Ok(Self { record: Some(load_response(store, tenant, id).await?), ..Self::default() })
             }
             Continuation::Conversation(id) => {
-                let mut lease = lease(store, tenant, id, access).await?;
+                let mut lease = open_conversation(store, tenant, id, access).await?;
                 lease.load_pending(store, tenant).await?;
                 let record = match lease.conversation.head {
                     Some(head) => Some(store.turn(tenant, head).await?.ok_or_else(|| no_conversation(id))?),
@@ -184,12 +184,7 @@ impl Past {
         input: Vec<InputItem>,
         additions: &mut Additions<'_>,
     ) -> Result<Option<History>, Error> {
-        let mut system_messages = load_system_messages(store, tenant, &parent.inherited).await?;
-        if let Some(last) = parent.inherited.later_system_messages {
-            for row in store.chain(tenant, Key::system_messages(last)).await? {
-                system_messages.later.extend(crate::store::parse::<Vec<Message>>(&row)?);
-            }
-        }
+        let mut system_messages = store.all_system_messages(tenant, &parent.inherited).await?;
         let mut summary = parent.summary.clone();
         let output = parent.content.as_ref().map(|content| content.output.clone()).unwrap_or_default();
         let mut all_items = None;
@@ -200,13 +195,13 @@ impl Past {
         }
 
         let items = all_items.as_ref().unwrap_or(&output);
-        let own_end = items.len().saturating_sub(parent.place.outputs);
+        let own_end = items.len().saturating_sub(parent.item_range.outputs);
         let may_be_retry = self.lease.as_ref().is_some_and(|lease| lease.pending.is_empty()) && !parent.hidden;
         let stored = StoredParent {
             id: parent.id,
             summary: &summary,
             items,
-            own_input: may_be_retry.then(|| own_end.saturating_sub(parent.place.inputs)..own_end),
+            own_input: may_be_retry.then(|| own_end.saturating_sub(parent.item_range.inputs)..own_end),
             has_content: parent.is_complete,
         };
         let Echo::New(input) = history::without_repeats(input, &stored, &mut system_messages) else { return Ok(None) };
@@ -223,11 +218,11 @@ impl Past {
         additions: &mut Additions<'_>,
     ) -> Result<History, Error> {
         let (Some(head), Some(lease)) = (&mut self.record, &self.lease) else { return Err(StoreError::Gone.into()) };
-        head.place.deleted = lease.conversation.deleted.clone().unwrap_or_default();
+        head.item_range.deleted = lease.conversation.deleted.clone().unwrap_or_default();
         head.inherited = lease.conversation.inherited.clone().unwrap_or(std::mem::take(&mut head.inherited));
         let kept = store.items_through(tenant, head).await?;
         self.stored_items = kept.len();
-        let mut system_messages = load_system_messages(store, tenant, &head.inherited).await?;
+        let mut system_messages = store.leading_system_messages(tenant, &head.inherited).await?;
         // The kept items have the later ones.
         system_messages.later.clear();
         let input = self.completed(&kept, input, additions)?;
@@ -253,28 +248,22 @@ impl Past {
     }
 }
 
-/// Loads the blob with a history's leading system messages.
-pub(crate) async fn load_system_messages(
-    store: &Store,
-    tenant: &Tenant,
-    inherited: &Inherited,
-) -> Result<SystemMessages, StoreError> {
-    let Some(digest) = inherited.system_messages else { return Ok(SystemMessages::default()) };
-    crate::store::parse(&store.blob(tenant, digest).await?.ok_or(StoreError::Gone)?)
-}
-
 /// Reads a conversation, and unless the access is read-only, locks it.
 ///
 /// A client that stops a stream may go on before that turn has noticed, so a busy conversation is given a moment.
-pub(crate) async fn lease(store: &Store, tenant: &Tenant, id: &str, access: Access) -> Result<Box<Lease>, Error> {
+pub(crate) async fn open_conversation(
+    store: &Store,
+    tenant: &Tenant,
+    id: &str,
+    access: Access,
+) -> Result<Box<Lease>, Error> {
     let parsed = id.parse().map_err(|_| no_conversation(id))?;
+    if access == Access::ReadOnly {
+        return store.read_conversation(tenant, parsed).await?.ok_or_else(|| no_conversation(id));
+    }
     let mut pauses = PAUSES.into_iter();
     loop {
-        let leased = match access {
-            Access::Exclusive => store.lease(tenant, parsed).await?,
-            Access::ReadOnly => store.read_conversation(tenant, parsed, None).await?,
-        };
-        match (leased, pauses.next()) {
+        match (store.lease(tenant, parsed).await?, pauses.next()) {
             (Leased::Held(lease), _) => return Ok(lease),
             (Leased::Missing, _) => return Err(no_conversation(id)),
             (Leased::Busy, Some(pause)) => tokio::time::sleep(pause).await,

@@ -11,7 +11,7 @@ pub(crate) async fn remember_remote(store: &Store, plan: &Plan, remote: &Remote)
     }
     // A turn inherits only its latest end users, and the earlier ones reach it through its parent.
     let parent = plan.past.record.as_ref().map(|parent| Label::remotes_after(parent.id));
-    store.remember(&plan.tenant, remote.record().with_labels(parent), &plan.end_users).await
+    store.add_remote(&plan.tenant, remote.row().with_labels(parent), &plan.end_users).await
 }
 
 /// Tells the operator what only the vendor can remove for an end user who has been erased.

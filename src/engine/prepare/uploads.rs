@@ -37,7 +37,7 @@ pub(crate) async fn resolve_uploads(
                             format!("a request may name files of at most {MAX_BYTES} bytes in all"),
                         )));
                     }
-                    let content = store.blob(tenant, file.content.digest).await?.ok_or(StoreError::Gone)?;
+                    let content = store.required_blob(tenant, file.content.digest).await?;
                     input.files.push(Blob { digest: file.content.digest, bytes: content });
                     slot.insert(file)
                 }

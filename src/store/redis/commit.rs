@@ -5,10 +5,10 @@ use super::script::{COMMIT, Call, Names};
 use super::state::{self, packed, packed_labels};
 use crate::model::Tenant;
 use crate::store::changes::{BlobAction, Changes, Count, HistoryAction};
-use crate::store::state::{State, Usage};
+use crate::store::state::{State, StoredBytes};
 use crate::store::{Commit, Expect, Label, StoreError};
 
-/// Makes a commit, and returns about what the tenant has stored afterwards.
+/// Makes a commit, and returns an estimate of what the tenant has stored afterwards.
 ///
 /// With `old_index`, it is made only if that sorted set still has its history, which then leaves the set.
 pub(super) async fn run(
@@ -17,7 +17,7 @@ pub(super) async fn run(
     commit: &Commit,
     now: u64,
     old_index: Option<&str>,
-) -> Result<Usage, StoreError> {
+) -> Result<StoredBytes, StoreError> {
     let names = Names::of(tenant);
     for _ in 0..MAX_TRIES {
         let mut state = State::default();

@@ -8,7 +8,7 @@ use redis::cluster_async::ClusterConnection;
 use redis::sentinel::{SentinelClient, SentinelNodeConnectionInfo, SentinelServerType};
 use redis::{AsyncConnectionConfig, Client, Cmd, ConnectionAddr, FromRedisValue, RedisResult, TlsMode};
 
-use super::failure::{Failure, is_away};
+use super::failure::{Failure, is_unavailable};
 use crate::config::Topology;
 
 /// A clone uses the same sockets.
@@ -56,7 +56,7 @@ impl Connection {
     /// Asks about the server before a write. Returns `None` if the server lacks the command or forbids it.
     pub(super) async fn ask<T: FromRedisValue>(&self, command: &Cmd) -> Result<Option<T>, Failure> {
         match self.query(command).await {
-            Err(cause) if is_away(&cause) => Err(Failure::NoConnection(cause)),
+            Err(cause) if is_unavailable(&cause) => Err(Failure::NoConnection(cause)),
             answer => Ok(answer.ok()),
         }
     }

@@ -23,7 +23,7 @@ impl Failure {
     /// Returns the error of a commit, which may have been made if no answer came.
     pub(super) fn of_commit(self) -> StoreError {
         match self {
-            Self::Sent(cause) if cause.is_io_error() => StoreError::InDoubt(words(&cause)),
+            Self::Sent(cause) if cause.is_io_error() => StoreError::InDoubt(message_of(&cause)),
             failure => failure.into(),
         }
     }
@@ -31,7 +31,7 @@ impl Failure {
     /// Whether a command has changed nothing, and another server may take it.
     pub(super) fn may_have_moved(&self) -> bool {
         match self {
-            Self::Sent(cause) => is_away(cause) && !cause.is_io_error(),
+            Self::Sent(cause) => is_unavailable(cause) && !cause.is_io_error(),
             Self::NoConnection(_) | Self::Withheld(_) => true,
             Self::Unconfirmed(_) => false,
         }
@@ -45,20 +45,20 @@ impl From<Failure> for StoreError {
             Failure::Withheld(reason) => return Self::Unavailable(reason),
             Failure::Unconfirmed(reason) => return Self::InDoubt(reason),
         };
-        let words = words(&cause);
+        let message = message_of(&cause);
         // Redis 6 wraps an error that a script meets in one of its own.
         if cause.code() == Some("OOM") || cause.detail().is_some_and(|detail| detail.contains("-OOM ")) {
-            Self::Full(words)
-        } else if is_away(&cause) {
-            Self::Unavailable(words)
+            Self::Full(message)
+        } else if is_unavailable(&cause) {
+            Self::Unavailable(message)
         } else {
-            Self::Failed(words)
+            Self::Failed(message)
         }
     }
 }
 
 /// Whether an error is one that a restart or a failover brings.
-pub(super) fn is_away(cause: &RedisError) -> bool {
+pub(super) fn is_unavailable(cause: &RedisError) -> bool {
     use ServerErrorKind::{Ask, BusyLoading, ClusterDown, MasterDown, Moved, ReadOnly, TryAgain};
     match cause.kind() {
         ErrorKind::Io | ErrorKind::MasterNameNotFoundBySentinel | ErrorKind::ClusterConnectionNotFound => true,
@@ -68,7 +68,7 @@ pub(super) fn is_away(cause: &RedisError) -> bool {
 }
 
 /// Returns Redis's own words, without any stored content that they quote.
-pub(super) fn words(cause: &RedisError) -> String {
+pub(super) fn message_of(cause: &RedisError) -> String {
     let message = match cause.code() {
         Some(code) => format!("{code} {}", cause.detail().unwrap_or_default()),
         None if matches!(cause.kind(), ErrorKind::Parse | ErrorKind::UnexpectedReturnType) => {

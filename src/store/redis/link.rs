@@ -12,7 +12,7 @@ use redis::{Cmd, ConnectionInfo, FromRedisValue, RedisResult};
 
 use super::cluster::{self, Shard, Writers};
 use super::connection::Connection;
-use super::failure::{Failure, is_away};
+use super::failure::{Failure, is_unavailable};
 use super::writer::{Request, Writer};
 use crate::config::Topology;
 use crate::model::Digest;
@@ -23,7 +23,7 @@ pub(super) struct Link {
     pub(super) durable: bool,
     /// The store's secret, once this process knows that Redis keeps it.
     pub(super) kept_secret: Mutex<Option<Digest>>,
-    /// Made on first use, so that the bridge starts while Redis is away.
+    /// Made on first use, so that the bridge starts while Redis is unavailable.
     connection: Arc<Mutex<Option<Connecting>>>,
     primaries: Primaries,
 }
@@ -53,9 +53,11 @@ impl Link {
         match self.send(command).await {
             // That Redis has closed an idle connection shows only when it is used.
             Err(Failure::Sent(cause)) if cause.is_connection_dropped() => {
-                // While Redis stays away the first error stands, since that command may have run.
+                // While Redis stays unavailable the first error stands, since that command may have run.
                 self.send(command).await.map_err(|again| match again {
-                    Failure::NoConnection(again) | Failure::Sent(again) if !is_away(&again) => Failure::Sent(again),
+                    Failure::NoConnection(again) | Failure::Sent(again) if !is_unavailable(&again) => {
+                        Failure::Sent(again)
+                    }
                     _ => Failure::Sent(cause),
                 })
             }
@@ -122,7 +124,7 @@ impl Link {
             connecting.clone().await.inspect_err(|_| forget_connection()).map_err(Failure::NoConnection)?;
         connection.query(command).await.map_err(|cause| {
             // The crate's own manager would keep a connection that times out, or that leads to a demoted primary.
-            if is_away(&cause) && matches!(connection, Connection::Single(_)) {
+            if is_unavailable(&cause) && matches!(connection, Connection::Single(_)) {
                 forget_connection();
             }
             Failure::Sent(cause)

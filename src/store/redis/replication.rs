@@ -34,7 +34,7 @@ impl Replication {
     }
 
     /// Any replica may be promoted, so all that answer must have a write. One that has fallen silent is left out only
-    /// while another confirms, since a failover prefers the replica that has most among those it can reach.
+    /// while another confirms, since a failover prefers the most up-to-date replica that it can reach.
     pub(super) fn needed(&self, are_loading: bool) -> usize {
         let loading = if are_loading { self.without_offset } else { 0 };
         if self.are_all_replicas_silent() { 1 } else { self.online - self.silent - loading }

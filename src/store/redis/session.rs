@@ -6,7 +6,7 @@ use redis::cmd;
 use tokio::time::Instant;
 
 use super::connection::Connection;
-use super::failure::{Failure, words};
+use super::failure::{Failure, message_of};
 use super::persistence::Persistence;
 use super::replication::Replication;
 use crate::config::Topology;
@@ -72,7 +72,7 @@ impl Session {
         self.has_unconfirmed_writes = true;
         if self.persistence.needs_wait_aof() {
             let reply = self.connection.query(cmd("WAITAOF").arg((1, 0, WAIT_MILLIS))).await;
-            let (synced, _): (usize, usize) = reply.map_err(|cause| words(&cause))?;
+            let (synced, _): (usize, usize) = reply.map_err(|cause| message_of(&cause))?;
             if synced == 0 {
                 return Err("Redis: a write was not synced to disk in time; check the disk and appendfsync".to_owned());
             }
@@ -80,7 +80,7 @@ impl Session {
         let needed = self.replication.needed(self.are_replicas_loading);
         if needed > 0 {
             let reply = self.connection.query(cmd("WAIT").arg((needed, WAIT_MILLIS))).await;
-            let confirmed: usize = reply.map_err(|cause| words(&cause))?;
+            let confirmed: usize = reply.map_err(|cause| message_of(&cause))?;
             if confirmed < needed {
                 self.are_replicas_loading = true;
                 return Err(format!("Redis: {confirmed} of {needed} replica(s) confirmed a write in time"));

@@ -12,7 +12,7 @@ use redis::{Cmd, RedisResult};
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::{Instant, sleep};
 
-use super::failure::{Failure, is_away};
+use super::failure::{Failure, is_unavailable};
 use super::replication::Replication;
 use super::session::Session;
 use crate::config::Topology;
@@ -174,7 +174,7 @@ impl Task {
 
     async fn send_batch(&mut self, mut session: Session, batch: Vec<Job>) {
         let replies = join_all(batch.iter().map(|job| job.request.run(&session))).await;
-        let is_broken = replies.iter().any(|reply| reply.as_ref().is_err_and(is_away));
+        let is_broken = replies.iter().any(|reply| reply.as_ref().is_err_and(is_unavailable));
         let mut written = Vec::new();
         for (job, reply) in batch.into_iter().zip(replies) {
             match reply {

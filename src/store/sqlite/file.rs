@@ -1,18 +1,17 @@
 //! Opens the database file, and leaves alone any that this release cannot read.
 
-use std::fs::{DirBuilder, OpenOptions};
-use std::io;
 use std::path::Path;
 
 use rusqlite::{Connection, TransactionBehavior};
 
 use super::upgrade;
-use crate::store::{FORMAT_VERSION, OldFormat, StoreError};
+use crate::store::{FORMAT_VERSION, OldFormat, StoreError, private_files};
 
 const APPLICATION_ID: i32 = i32::from_be_bytes(*b"rbrg");
 
 pub(super) fn open(path: &Path, old_format: OldFormat) -> Result<Connection, StoreError> {
-    create_private(path)?;
+    // SQLite would let other users read a file that it creates. It gives the journal the permissions of the file.
+    private_files::open(path)?;
     let mut connection = Connection::open(path)?;
     connection.execute_batch("PRAGMA secure_delete = ON; PRAGMA foreign_keys = OFF;")?;
     connection.set_prepared_statement_cache_capacity(64);
@@ -55,23 +54,4 @@ fn check_format(connection: &mut Connection, old_format: OldFormat) -> Result<()
     transaction.execute_batch(include_str!("schema.sql"))?;
     transaction.pragma_update(None, "user_version", FORMAT_VERSION)?;
     Ok(transaction.commit()?)
-}
-
-/// Creates the file for its owner alone, since it holds people's conversations.
-/// SQLite gives its journal the same permissions.
-fn create_private(path: &Path) -> io::Result<()> {
-    if let Some(parent) = path.parent() {
-        create_private_directory(parent)?;
-    }
-    let mut file = OpenOptions::new();
-    #[cfg(unix)]
-    std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-    file.create(true).append(true).open(path).map(drop)
-}
-
-pub(super) fn create_private_directory(path: &Path) -> io::Result<()> {
-    let mut directory = DirBuilder::new();
-    #[cfg(unix)]
-    std::os::unix::fs::DirBuilderExt::mode(&mut directory, 0o700);
-    directory.recursive(true).create(path)
 }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use tokio::task::spawn_blocking;
 
 use crate::model::{Digest, Tenant};
-use crate::store::{Key, Lock, StoreError};
+use crate::store::{Key, Lock, StoreError, private_files};
 
 pub(super) struct Locks {
     directory: PathBuf,
@@ -23,7 +23,7 @@ impl Locks {
     pub(super) fn beside(database: &Path) -> io::Result<Self> {
         let mut directory = fs::canonicalize(database)?.into_os_string();
         directory.push("-locks");
-        super::file::create_private_directory(directory.as_ref())?;
+        private_files::create_directory(directory.as_ref())?;
         for entry in fs::read_dir(&directory)? {
             drop(acquire(entry?.path())?);
         }

@@ -32,7 +32,7 @@ pub(super) struct Sqlite {
     readers: Readers,
     locks: Locks,
     secret: Digest,
-    /// The latest write that failed for want of room, and when. It is cleared once a probe has been written.
+    /// The latest write that failed because the disk was full, and when. It is cleared once a probe has been written.
     full: Mutex<Option<(StoreError, Instant)>>,
 }
 

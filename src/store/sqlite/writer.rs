@@ -12,7 +12,7 @@ use crate::store::StoreError;
 pub(super) struct Writer(mpsc::Sender<Box<dyn Job>>);
 
 trait Job: Send {
-    /// Does the work. It runs again if its transaction is rolled back for another job's sake.
+    /// Does the work. It runs again if its transaction is rolled back because another job has failed.
     fn run(&mut self, connection: &Connection) -> Result<(), StoreError>;
 
     /// Called once the job has failed, or its transaction has ended.
@@ -79,7 +79,7 @@ impl Job for Checkpoint {
             Ok(Some(true)) => Err(StoreError::Failed(
                 "another program's read keeps the journal in use; try again when it has ended".to_owned(),
             )),
-            was_not_blocked => was_not_blocked.map(drop),
+            other => other.map(drop),
         };
         self.0.send(result).ok();
     }
@@ -108,7 +108,7 @@ fn run_batch(connection: &Connection, mut batch: Vec<Box<dyn Job>>, mut arrivals
     }
     let committed = transaction.and_then(|()| execute(connection, "COMMIT"));
     if committed.is_err() {
-        // The failed commit is what the callers hear of.
+        // The callers get the error of the commit, and not that of the rollback.
         roll_back(connection).ok();
     }
     for job in batch {

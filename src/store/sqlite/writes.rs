@@ -4,7 +4,7 @@ use rusqlite::Connection;
 
 use super::{reads, sql};
 use crate::store::changes::{BlobAction, BlobChange, Changes, HistoryAction, HistoryChange, NewRow};
-use crate::store::state::{Header, State, Usage};
+use crate::store::state::{Header, State, StoredBytes};
 use crate::store::{Commit, Key, Label, Scan, StoreError};
 
 /// Makes the commit, and returns what the tenant has stored afterwards.
@@ -15,7 +15,7 @@ pub(super) fn commit(
     tenant: &str,
     commit: &Commit,
     now: u64,
-) -> Result<Result<Usage, StoreError>, StoreError> {
+) -> Result<Result<StoredBytes, StoreError>, StoreError> {
     for (key, expect) in &commit.expects {
         let query = "SELECT value FROM entries WHERE tenant = ? AND key = ?";
         let value = || sql::one(connection, query, (tenant, key.0), |row| sql::bytes(row, 0));

@@ -4,14 +4,15 @@
 //! of its keys. A bridge with that address or one of those keys is the same bridge: a rolling restart keeps the keys,
 //! and a rotated key keeps the address.
 
-use std::fs::{DirBuilder, File, OpenOptions};
+use std::fs::File;
 use std::io::{self, Read, Seek, Write};
 use std::net::SocketAddr;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use secrecy::ExposeSecret;
 use serde::{Deserialize, Serialize};
 
+use super::private_files;
 use crate::config::{Config, StoreLocation};
 use crate::model::{Digest, Secret};
 
@@ -39,7 +40,7 @@ impl OwnerFile {
         let database = StoreLocation::default_path()?;
         let path = database.with_extension("db-owner");
         let cannot_open = |cause| format!("cannot open the store {}: {cause}", database.display());
-        let file = open_private(&path).map_err(cannot_open)?;
+        let file = private_files::open(&path).map_err(cannot_open)?;
         file.lock().map_err(cannot_open)?;
         // Whoever deletes the database starts afresh.
         if !database.try_exists().map_err(cannot_open)? {
@@ -134,19 +135,4 @@ impl Owner {
         }
         other.vendor_keys.is_empty()
     }
-}
-
-/// Creates the file and its directory for this user alone.
-fn open_private(path: &Path) -> io::Result<File> {
-    let mut directory = DirBuilder::new();
-    let mut file = OpenOptions::new();
-    #[cfg(unix)]
-    {
-        std::os::unix::fs::DirBuilderExt::mode(&mut directory, 0o700);
-        std::os::unix::fs::OpenOptionsExt::mode(&mut file, 0o600);
-    }
-    if let Some(parent) = path.parent() {
-        directory.recursive(true).create(parent)?;
-    }
-    file.read(true).write(true).create(true).truncate(false).open(path)
 }

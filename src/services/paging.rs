@@ -1,4 +1,4 @@
-//! Shows a history as items with lasting ids, a page at a time.
+//! Shows a history as items with stable ids, a page at a time.
 
 use std::collections::HashMap;
 
@@ -64,7 +64,7 @@ impl<'a> Pager<'a> {
             None if paging.oldest_first => ItemCursor::START,
             None => ItemCursor::END,
             Some(id) => {
-                // Of items with one id the furthest counts, so that paging always ends.
+                // If several items have this id, the page starts beyond them all, so that paging always ends.
                 let cursors = self.listing.find(id).await?;
                 let cursor = if paging.oldest_first {
                     cursors.last().map(|cursor| cursor.next())
@@ -109,12 +109,11 @@ impl<'a> Pager<'a> {
         let Services { store, tenant, .. } = self.services;
         let mut files = HashMap::new();
         // A tool's images are not shown.
-        for file in item
-            .attachments()
-            .filter(|_| item.as_server_item().is_none())
-            .filter(|file| file.url.is_none() && file.file_id.is_none())
-        {
-            files.insert(file.digest, store.blob(tenant, file.digest).await?.ok_or(StoreError::Gone)?);
+        if item.as_server_item().is_some() {
+            return Ok(files);
+        }
+        for file in item.attachments().filter(|file| file.url.is_none() && file.file_id.is_none()) {
+            files.insert(file.digest, store.required_blob(tenant, file.digest).await?);
         }
         Ok(files)
     }
