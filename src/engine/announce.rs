@@ -22,10 +22,10 @@ pub(super) fn route(plan: &Plan, route: &Route, is_last: bool, downstream: &mut 
     notes::routed(report.recorder(), &route.offer, &downstream.facts.notices);
 }
 
-pub(super) fn continuation(plan: &Plan, context: &VendorContext, downstream: &mut Downstream, report: &mut TurnReport) {
-    let continuation = context.continuation(plan);
-    downstream.facts.continuity = Some(continuation.continuity());
-    report.rebuild = continuation.rebuild();
+pub(super) fn thread_use(plan: &Plan, context: &VendorContext, downstream: &mut Downstream, report: &mut TurnReport) {
+    let thread_use = context.thread_use(plan);
+    downstream.facts.continuity = Some(thread_use.continuity());
+    report.rebuild = thread_use.rebuild();
     let names_chat = plan.identity.chat.is_some() || plan.history.parent.is_some();
-    notes::continuation(report.recorder(), &continuation, names_chat);
+    notes::thread_use(report.recorder(), &thread_use, names_chat);
 }

@@ -22,7 +22,7 @@ pub(super) struct Caches {
     updates: Cache<Digest, (Arc<ConfigurationUpdate>, usize)>,
 }
 
-/// A `tools` array that is at hand, or that an earlier turn left in the store.
+/// A `tools` array that the request or the model has, or that an earlier turn left in the store.
 pub(super) struct ToolSource {
     pub(super) path: String,
     pub(super) digest: Digest,
@@ -96,7 +96,7 @@ impl Caches {
         let of_servers = if server_tools.is_empty() { Vec::new() } else { crate::json::bytes(server_tools) };
         let limits = model.tool_limits();
         let limits_name = if model.has_prompted_tools() { "prompt" } else { model.backend().profile().kind };
-        let key = Digest::of([limits_name.as_bytes(), &of_servers].into_iter().chain(names(sources)));
+        let key = Digest::of([limits_name.as_bytes(), &of_servers].into_iter().chain(cache_key_parts(sources)));
         let cached = self.tool_sets.get(&key).filter(|set| set.iter().len() <= max_tools);
         METRICS.cache_read("tools", cached.is_some());
         if let Some(set) = cached {
@@ -116,7 +116,7 @@ impl Caches {
         tenant: &Tenant,
         sources: &[ToolSource],
     ) -> Result<Arc<[HostedTool]>, Error> {
-        let key = Digest::of(names(sources));
+        let key = Digest::of(cache_key_parts(sources));
         if let Some(tools) = self.hosted_tools.get(&key) {
             return Ok(tools);
         }
@@ -169,7 +169,7 @@ impl Caches {
 }
 
 /// Lists what tells one series of tool lists from another.
-fn names(sources: &[ToolSource]) -> impl Iterator<Item = &[u8]> {
+fn cache_key_parts(sources: &[ToolSource]) -> impl Iterator<Item = &[u8]> {
     sources.iter().flat_map(|source| {
         let origin: &[u8] = if source.json.is_some() { b"given" } else { b"stored" };
         [source.path.as_bytes(), origin, &source.digest.0]

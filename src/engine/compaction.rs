@@ -1,6 +1,6 @@
 //! Has the model summarize a history: in place of an answer, or after one when the history has grown past a threshold.
 
-use super::prepare::{Plan, Reach, Route, encrypt_summary};
+use super::prepare::{Plan, Route, SummaryKind, encrypt_summary};
 use super::reply::{Reply, usage};
 use crate::model::{Error, ErrorKind, Format, Item, Message, Outcome, Role, ToolChoice, TurnId, Usage};
 use crate::store::Store;
@@ -25,7 +25,7 @@ pub(super) async fn with_summary_as_answer(
         output.extend(plan.history.restarted_system_messages().leading.into_iter().map(Item::Message));
         output.extend(latest_user_messages(store, plan).await?);
     }
-    output.push(encrypt_summary(store, &plan.tenant, text, Reach::Itself).await?);
+    output.push(encrypt_summary(store, &plan.tenant, text, SummaryKind::Requested).await?);
     Ok(output)
 }
 
@@ -40,7 +40,7 @@ pub(super) fn due_at(
     let threshold = plan.request.compact_threshold?;
     let estimate = usage::estimate(plan, route, output);
     let tokens = estimate.total().max(usage.map_or(0, Usage::total));
-    // Instructions and tools outlast a summary. Where they alone pass the threshold, each turn would gain nothing.
+    // A summary does not shorten instructions or tools. Where they alone pass the threshold, each turn would gain nothing.
     let is_worth_it = plan.history.tokens() + estimate.output >= threshold / 10;
     // A hosted call that the client answers must stay where its answer can find it.
     let has_open_hosted_call = output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));
@@ -67,10 +67,10 @@ pub(super) fn prompt<'a>(prompt: Prompt<'a>, route: &Route, no_tools: &'a Offer)
 /// Makes the item for the summary in this reply.
 pub(super) async fn summary_in(store: &Store, plan: &Plan, reply: &Reply) -> Result<Item, Error> {
     let is_cut = reply.incomplete.is_some() || reply.is_refusal || !reply.unchecked_calls.is_empty();
-    encrypt_summary(store, &plan.tenant, usable(&reply.text, is_cut)?, Reach::AllBefore).await
+    encrypt_summary(store, &plan.tenant, usable(&reply.text, is_cut)?, SummaryKind::Automatic).await
 }
 
-/// Puts a summary into the output, and renews the ids of the calls after it, which hold their places.
+/// Puts a summary into the output, and renews the ids of the calls after it, which contain their indexes.
 pub(super) fn insert(plan: &Plan, summary: Item, index: usize, output: &mut Vec<Item>, reply: &mut Reply) {
     output.insert(index, summary);
     let mut checked_calls = reply.calls.iter_mut();

@@ -1,6 +1,6 @@
 //! Questions about a request that are answered from its plan. Nothing is sent, stored or locked.
 
-use super::context::{Sources, VendorContext};
+use super::context::{MessageInputs, VendorContext};
 use super::prepare::{Access, Files, Plan, Planned, Route};
 use super::reply::usage;
 use super::state::Engine;
@@ -22,10 +22,10 @@ impl Engine {
             let plan = &*self.plan_only(tenant, request).await?;
             plan.check_answerable()?;
             let route = &*Route::make(self, plan, plan.model.clone()).await?;
-            let sources = Sources { engine: self, plan, files: &Files::new(self, plan), route, own_items: &[] };
+            let inputs = MessageInputs { engine: self, plan, files: &Files::new(self, plan), route, tool_items: &[] };
             let mut context = VendorContext::empty(self, plan, route, route.vendor_options.clone());
-            let message = context.next_message(sources).await?;
-            let prompt = context.prompt(&message, sources, None);
+            let message = context.next_message(inputs).await?;
+            let prompt = context.prompt(&message, inputs, None);
             let outgoing = Outgoing::new(&prompt, None).map_err(|fault| fault.error)?;
             let max_reply_bytes = plan.model.vendor.max_reply_bytes;
             let run = outgoing.run(plan.model.backend(), max_reply_bytes).map_err(|fault| fault.error)?;

@@ -1,14 +1,15 @@
-//! Chooses which model's vendor a turn asks next: the requested one and then its fallbacks, with the sick ones last.
+//! Chooses which model's vendor a turn asks next: the requested one and then its fallbacks, with those that cool down last.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use tokio::time::Instant;
 
+use super::context::VendorContext;
 use super::prepare::{Plan, Route};
 use super::state::Engine;
 use crate::catalog::{Failure, Model, Permit};
-use crate::model::{Error, ErrorKind};
+use crate::model::{Error, ErrorKind, Usage};
 use crate::observe::TurnReport;
 use crate::vendors::{Delivery, Fault};
 
@@ -23,12 +24,25 @@ pub(super) struct Candidates<'a> {
     cooling: VecDeque<&'a Arc<Model>>,
     /// The client gets this if nobody answers.
     error_of_requested: Option<Error>,
+    /// The sum of what the models that failed have reported.
+    pub(super) failed_usage: Option<Usage>,
 }
 
 /// A model that may be asked now.
 pub(super) struct Candidate {
+    route: Arc<Route>,
+    permit: Permit,
+}
+
+/// One model's try at the turn.
+pub(super) struct Attempt {
     pub(super) route: Arc<Route>,
-    pub(super) permit: Permit,
+    pub(super) context: VendorContext,
+    /// When the vendor's time for the whole turn is over.
+    pub(super) deadline: Instant,
+    /// The sum of what the vendor has reported.
+    pub(super) usage: Option<Usage>,
+    _permit: Permit,
 }
 
 impl<'a> Candidates<'a> {
@@ -36,7 +50,15 @@ impl<'a> Candidates<'a> {
         let requested = Route::make(engine, plan, plan.model.clone()).await?;
         let fallbacks = plan.model.settings.fallbacks.iter().filter_map(|name| engine.catalog.named(name));
         let waiting = [&plan.model].into_iter().chain(fallbacks).collect();
-        Ok(Self { engine, plan, requested, waiting, cooling: VecDeque::new(), error_of_requested: None })
+        Ok(Self {
+            engine,
+            plan,
+            requested,
+            waiting,
+            cooling: VecDeque::new(),
+            error_of_requested: None,
+            failed_usage: None,
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -52,6 +74,25 @@ impl<'a> Candidates<'a> {
             }
         }
         Err(self.error_of_requested.take().unwrap_or_else(|| Error::internal("no model was tried")))
+    }
+
+    /// Opens this model's context, or else that of the next one whose vendor finds the end user's contact.
+    pub(super) async fn open(&mut self, mut candidate: Candidate, report: &TurnReport) -> Result<Attempt, Error> {
+        loop {
+            let Candidate { route, permit } = candidate;
+            let model = &route.serving_model;
+            let started = Instant::now();
+            let fault = match VendorContext::open(self.engine, self.plan, &route).await {
+                Ok(context) => {
+                    let deadline = Instant::now() + model.vendor.timeouts.overall;
+                    return Ok(Attempt { route, context, deadline, usage: None, _permit: permit });
+                }
+                Err(error) => Fault::refused(error),
+            };
+            note_failure(model, started, &fault, report);
+            self.give_up(model, fault.error, report)?;
+            candidate = Box::pin(self.next(report)).await?;
+        }
     }
 
     /// Notes that a model has failed. Passes the error on if no other model may take over after it.
@@ -79,7 +120,7 @@ impl<'a> Candidates<'a> {
             }
             self.cooling.push_back(model);
         }
-        // Nobody else is left, so it is asked although it cools down.
+        // Only models that cool down are left, so the first of those is asked anyway.
         Some((self.cooling.pop_front()?, Permit::default()))
     }
 
@@ -92,8 +133,8 @@ impl<'a> Candidates<'a> {
             model.check_takes_tools().await?;
         }
         let identity = self.plan.identity;
-        if identity.names_user || identity.chat.is_some() || self.engine.catalog.is_shared_by_tenants(&self.plan.model)
-        {
+        let names_person = identity.names_user || identity.chat.is_some();
+        if names_person || self.engine.catalog.is_shared_by_tenants(&self.plan.model) {
             model.check_separates_end_users(&route.vendor_options).await?;
         }
         Ok(route)

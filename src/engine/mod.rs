@@ -1,8 +1,10 @@
 //! Runs turns: a `TurnRequest` goes in, and `TurnEvent`s come out. Knows no wire format and no vendor by name.
 //!
-//! `turn` calls the steps in order. Each module uses only those below it in this list.
+//! `turn` and `generation` call the steps in order. Each module uses only those below it in this list.
 
 mod turn;
+
+mod generation;
 
 mod dry_run;
 mod embeddings;
@@ -22,6 +24,7 @@ mod reply;
 
 mod prepare;
 
+mod deletions;
 mod erasures;
 mod sealed_calls;
 mod state;

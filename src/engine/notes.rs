@@ -3,7 +3,7 @@
 use indexmap::IndexSet;
 use serde_json::Value;
 
-use super::context::Continuation;
+use super::context::ThreadUse;
 use super::prepare::Violations;
 use super::reply::CheckedCall;
 use crate::model::{ENGLISH, Notice, RebuildReason, ServerCall, ToolKind};
@@ -45,25 +45,25 @@ pub(super) fn routed(recorder: &Recorder, offer: &Offer, notices: &[Notice]) {
 }
 
 /// A request `names_chat` if it has a chat id, or continues by id.
-pub(super) fn continuation(recorder: &Recorder, continuation: &Continuation, names_chat: bool) {
+pub(super) fn thread_use(recorder: &Recorder, thread_use: &ThreadUse, names_chat: bool) {
     let note = |title: &str| recorder.note(Direction::Decision, title, String::new);
-    match continuation {
-        Continuation::NoThread { .. } => {
+    match thread_use {
+        ThreadUse::NoThread { .. } => {
             tracing::debug!(vendor_remembers = false, "sending the whole history");
             note("No thread: this backend keeps nothing, so it gets the whole history");
         }
-        Continuation::NewThread => {
+        ThreadUse::NewThread => {
             tracing::debug!(vendor_remembers = true, "sending the whole history");
             note("New thread: the model has not spoken in this history");
         }
-        Continuation::SameThread { new_items, losses } => {
+        ThreadUse::SameThread { new_items, losses } => {
             tracing::debug!(new_items, ?losses, "thread continued");
             let title =
                 format_args!("Thread continued: the vendor has heard this history, all but {new_items} item(s)");
             let lines = losses.iter().map(|loss| format!("It also holds {}.\n", loss.description()));
             recorder.note(Direction::Decision, title, || lines.collect::<String>());
         }
-        Continuation::Rebuilt { rebuild, vendor_error } => {
+        ThreadUse::Rebuilt { rebuild, vendor_error } => {
             let reason = rebuild.text();
             tracing::debug!(rebuild_reason = reason.name, vendor_remembers = true, "sending the whole history");
             let title = format_args!("Thread rebuilt: {}", reason.cause);

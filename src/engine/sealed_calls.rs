@@ -54,7 +54,7 @@ impl Calls {
 }
 
 impl SealedCalls {
-    /// Where no key opens them, each call is one whose result never came.
+    /// If no key opens them, the calls are returned without arguments and results, as if they had been interrupted.
     pub(super) async fn open(self, keyring: &Keyring, tenant: &Tenant, purpose: Digest) -> Result<Calls, Error> {
         match keyring.open(tenant, purpose, &self.sealed) {
             Some(json) => Calls::parse(&json).await,

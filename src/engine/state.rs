@@ -21,7 +21,7 @@ pub(crate) struct Engine {
     pub(crate) store: Store,
     pub(crate) limits: Limits,
     pub(crate) observers: Observers,
-    /// Cancelled when shutdown's time to drain has run out.
+    /// Cancelled when the grace period of a shutdown has ended.
     pub(crate) cut_off: CancellationToken,
     pub(super) mcp: McpServers,
     pub(crate) mcp_client: Arc<McpClient>,

@@ -10,6 +10,7 @@
 //! [`History`]. `search` says where a thread may be, and [`align`] compares the request with what that has [`Heard`].
 
 mod alignment;
+mod anchor;
 mod echo;
 mod entry;
 mod evidence;
@@ -17,7 +18,6 @@ mod fingerprint;
 mod heard;
 mod input;
 mod instructions;
-mod place;
 #[cfg(test)]
 mod properties;
 mod question;
@@ -32,12 +32,12 @@ mod timeline;
 mod transcript;
 
 pub(crate) use self::alignment::{Alignment, Unheard, align};
+pub(crate) use self::anchor::TurnAnchor;
 pub(crate) use self::echo::{Echo, StoredParent, needs_ancestors, without_repeats};
 pub(crate) use self::evidence::{HistoryMode, Loss, Proof};
 pub(crate) use self::heard::Heard;
 pub(crate) use self::input::{InputItem, ItemSource, drop_replaced};
 pub(crate) use self::instructions::{InstructionUpdate, Instructions};
-pub(crate) use self::place::Place;
 pub(crate) use self::remedy::remedy;
 pub(crate) use self::request::{Destination, Identity, Request};
 pub(crate) use self::rounds::{by_round, with_late_outputs_as_messages};

@@ -91,7 +91,7 @@ impl ServerItem {
     }
 
     /// Gives the item the id that goes with this place in a turn.
-    pub(crate) fn placed(self, turn: TurnId, place: impl std::fmt::Display) -> Self {
+    pub(crate) fn with_id(self, turn: TurnId, place: impl std::fmt::Display) -> Self {
         Self { id: turn.server_item_id(self.id_prefix(), place), ..self }
     }
 

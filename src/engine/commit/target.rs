@@ -44,7 +44,7 @@ impl<'p> StorageTarget<'p> {
             parent = Some(replayed);
             has_its_id = earlier.proof == Some(Proof::Id);
         }
-        // Equal words make a parent worth sharing for storage, but they give no right to add to its conversation.
+        // A turn with the same content may be the parent, to save space. Only its id allows joining its conversation.
         let lease = match &parent {
             Some(parent) if has_its_id && !context.is_side_request(plan) => lease_if_last(store, plan, parent).await?,
             _ => None,
@@ -53,7 +53,7 @@ impl<'p> StorageTarget<'p> {
         Ok(Self { parent, conversation: Some(conversation), lease })
     }
 
-    /// Places a turn at the start of a new history.
+    /// Puts a turn at the start of a new history.
     pub(super) fn new_history(keeps_content: bool) -> Self {
         Self { parent: None, conversation: keeps_content.then(ConversationId::mint), lease: None }
     }
@@ -71,7 +71,7 @@ async fn replayed_parent<'p>(
     }
     let Some(record) = store.response(&plan.tenant, earlier.turn).await? else { return Ok(None) };
     let owner_is_known = has_thread || matches!(earlier.proof, Some(Proof::Id | Proof::Chat));
-    // A stranger's reasoning may repeat what only that stranger's instructions said.
+    // The stored reasoning may quote instructions, so another person's turn is shared only if those are the same.
     let has_same_prompt = || {
         let instructions = plan.request.instructions.clone().map(|text| Blob::new(text).digest);
         record.inherited.system_messages == plan.inherited.system_messages

@@ -36,7 +36,7 @@ impl TurnWrite<'_> {
 
     /// Stores what is left of a stream that broke off. The turn has failed already, so a second failure is only logged.
     ///
-    /// The client may bring the text that it has as the model's reply, so that counts as an ending. If the client
+    /// The client may bring the text that it has as the model's reply, so the turn records an ending. If the client
     /// itself left, a stored response also keeps the text, and can be continued. A `conversation` stays where it was.
     pub(crate) async fn store_unfinished(mut self, engine: &Engine, cause: &Error) {
         let plan = self.plan;
@@ -57,7 +57,7 @@ impl TurnWrite<'_> {
     ) -> Result<Option<ConversationId>, Error> {
         let plan = self.plan;
         loop {
-            let mut commit = self.commit();
+            let mut commit = self.make_commit();
             if let Some(sink) = &mut sink {
                 commit = sink.amend(commit, self.finished)?;
             }
@@ -67,6 +67,7 @@ impl TurnWrite<'_> {
             }
             commit.puts.extend_from_slice(&self.tool_rows.puts);
             commit.removes.extend_from_slice(&self.tool_rows.removes);
+            // The rows that follow only help a later turn, so this one does not fail for them.
             let is_needed = !commit.is_empty();
             commit.puts.extend(self.context_rows.reply_state.clone());
             if sink.is_some() || self.finished.output.iter().any(Item::is_reply) {
@@ -86,29 +87,30 @@ impl TurnWrite<'_> {
                     tracing::warn!(%cause, "vendor state not stored");
                     return Ok(None);
                 }
-                Err(cause) => self.give_way(cause)?,
+                Err(cause) => self.recover_from(cause)?,
             }
         }
     }
 
-    /// Gives up the conversation or the parent that a commit has failed for, if the request did not ask for that.
-    fn give_way(&mut self, cause: StoreError) -> Result<(), Error> {
-        let is_about = |kind| matches!(&cause, StoreError::Conflict(key) if key.is(kind));
+    /// Prepares another try after a commit has failed. Passes the error on if there can be none.
+    ///
+    /// A turn can do without a parent or a conversation that its request did not name.
+    fn recover_from(&mut self, cause: StoreError) -> Result<(), Error> {
+        let is_conflict_on = |kind| matches!(&cause, StoreError::Conflict(key) if key.is(kind));
+        let parent_is_gone = is_conflict_on(Kind::Turn);
+        let conversation_has_changed = is_conflict_on(Kind::Conversation);
+        if !parent_is_gone && !conversation_has_changed {
+            return Err(cause.into());
+        }
         let target = &mut self.target;
         let past = &self.plan.past;
-        // A request that brought its whole history must not fail because of what was stored.
-        let needs_no_parent = past.is_replay() && target.parent.is_some();
-        if needs_no_parent && is_about(Kind::Turn) {
+        let can_recover =
+            if parent_is_gone { past.is_replay() && target.parent.is_some() } else { target.lease.is_some() };
+        if !can_recover {
+            return Err(gone_meanwhile(past.lease.is_some()));
+        }
+        if parent_is_gone {
             target.parent = None;
-        } else if target.lease.is_none() || !is_about(Kind::Conversation) {
-            return Err(match &past.lease {
-                _ if !is_about(Kind::Turn) && !is_about(Kind::Conversation) => cause.into(),
-                Some(_) => Error::not_found("conversation", "it was changed, deleted or evicted while this turn ran"),
-                None => {
-                    Error::new(ErrorKind::PreviousResponseNotFound, "it was deleted or evicted while this turn ran")
-                        .at("previous_response_id")
-                }
-            });
         }
         if target.lease.take().is_some() {
             target.conversation = Some(ConversationId::mint());
@@ -116,7 +118,7 @@ impl TurnWrite<'_> {
         Ok(())
     }
 
-    fn commit(&self) -> Commit {
+    fn make_commit(&self) -> Commit {
         let past = &self.plan.past;
         let mut commit = Commit::to(self.history()).unless_erased(&self.plan.end_users);
         commit.removes.extend(self.context_rows.taken.map(|(key, _)| key));
@@ -142,7 +144,8 @@ impl TurnWrite<'_> {
         self.target.parent.as_ref().map(|parent| parent.record.as_ref())
     }
 
-    /// Chooses the history. A turn stays with the blobs that it inherits, and an unstored one with its thread.
+    /// Chooses the history that gets the rows. That is the one with the blobs that the turn inherits, or under
+    /// `store: false` the one with its thread.
     fn history(&self) -> TurnId {
         let plan = self.plan;
         let of_conversation = plan.past.lease.as_ref().map(|lease| lease.conversation.history);
@@ -202,8 +205,8 @@ impl TurnWrite<'_> {
             None => plan.history.later_messages(plan.history.items.len()),
         };
         let stored = &plan.history.system_messages.later;
-        let only_repeat =
-            previous.is_some() && stored.iter().rev().take(messages.len()).eq(messages.iter().rev().copied());
+        let latest_stored = stored.iter().rev().take(messages.len());
+        let only_repeat = previous.is_some() && latest_stored.eq(messages.iter().rev().copied());
         if messages.is_empty() || only_repeat {
             return previous;
         }
@@ -243,4 +246,12 @@ impl TurnWrite<'_> {
     fn new_items(&self) -> &[Item] {
         &self.plan.history.items[self.target.parent.as_ref().map_or(0, |parent| parent.items)..]
     }
+}
+
+fn gone_meanwhile(names_conversation: bool) -> Error {
+    if names_conversation {
+        return Error::not_found("conversation", "it was changed, deleted or evicted while this turn ran");
+    }
+    Error::new(ErrorKind::PreviousResponseNotFound, "it was deleted or evicted while this turn ran")
+        .at("previous_response_id")
 }

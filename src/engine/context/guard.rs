@@ -2,8 +2,8 @@
 
 use std::sync::Arc;
 
-use super::retirement;
 use crate::catalog::Vendor;
+use crate::engine::deletions;
 use crate::model::{RemoteKind, Tenant};
 use crate::store::{Remote, Store};
 
@@ -33,7 +33,7 @@ impl ThreadGuard {
         let kind = RemoteKind::Conversation;
         if let Some(state) = self.conversation.take().filter(|_| self.vendor.backend.can_delete(kind)) {
             let remote = Remote { backend: self.vendor.name.clone(), kind, state };
-            retirement::retire(self.store.clone(), self.tenant.clone(), self.vendor.clone(), remote);
+            deletions::queue(self.store.clone(), self.tenant.clone(), self.vendor.clone(), remote);
         }
     }
 }

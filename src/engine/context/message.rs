@@ -11,17 +11,17 @@ use crate::vendors::{Options, Prompt};
 
 /// Where a message's content comes from.
 #[derive(Clone, Copy)]
-pub(crate) struct Sources<'p, 't> {
+pub(crate) struct MessageInputs<'p, 't> {
     pub(crate) engine: &'p Engine,
     pub(crate) plan: &'p Plan,
     pub(crate) files: &'p Files<'p>,
     pub(crate) route: &'t Route,
     /// The turn's output up to the latest result of the bridge's own tools.
-    pub(crate) own_items: &'t [Item],
+    pub(crate) tool_items: &'t [Item],
 }
 
 /// The parts of a prompt that depend on what the vendor knows.
-pub(crate) struct Message<'p> {
+pub(crate) struct VendorMessage<'p> {
     pub(super) instructions: InstructionUpdate,
     /// Items that the vendor has. They end with the calls that `unseen` answers.
     pub(super) seen: Cow<'p, [Item]>,
@@ -33,7 +33,7 @@ pub(crate) struct Message<'p> {
 }
 
 /// How a turn's first message relates to the vendor's conversations.
-pub(crate) enum Continuation {
+pub(crate) enum ThreadUse {
     /// The vendor keeps none.
     NoThread {
         has_past: bool,
@@ -49,7 +49,7 @@ pub(crate) enum Continuation {
     },
 }
 
-impl<'p> Message<'p> {
+impl<'p> VendorMessage<'p> {
     /// Makes the message for a conversation that knows the instructions, and has no open call.
     pub(super) fn of_items(unseen: Cow<'p, [Item]>) -> Self {
         Self {
@@ -70,8 +70,8 @@ impl<'p> Message<'p> {
         Self { instructions, reply_states, ..Self::of_items(items) }
     }
 
-    pub(super) fn prompt<'a>(&'a self, sources: Sources<'a, 'a>, vendor_options: &'a Options) -> Prompt<'a> {
-        let Sources { plan, route, files, .. } = sources;
+    pub(super) fn prompt<'a>(&'a self, inputs: MessageInputs<'a, 'a>, vendor_options: &'a Options) -> Prompt<'a> {
+        let MessageInputs { plan, route, files, .. } = inputs;
         let request = &plan.request;
         let model = &route.serving_model;
         Prompt {
@@ -95,7 +95,7 @@ impl<'p> Message<'p> {
             tool_choice: &route.constraints.choice,
             format: &request.format,
             // Text that is buffered is checked and sent as one.
-            single_message: request.client.single_message || route.constraints.holds_text() || !plan.wants_answer(),
+            single_message: request.client.single_message || route.constraints.buffers_text() || !plan.wants_answer(),
             asks_for_summary: !plan.wants_answer(),
             constraints: &route.constraints.unenforced_sentences,
             rejected: None,
@@ -106,21 +106,21 @@ impl<'p> Message<'p> {
     }
 }
 
-impl<'p> Sources<'p, '_> {
+impl<'p> MessageInputs<'p, '_> {
     /// Returns the whole history, with the results that the client never got and those of this turn.
     pub(super) async fn load_all_items(self) -> Result<Cow<'p, [Item]>, Error> {
         let mut items = self.plan.load_all_items(&self.engine.store).await?;
         if self.route.has_server_tools {
             Box::pin(held_calls::restore(self.engine, self.plan, self.files, &mut items)).await?;
         }
-        if !self.own_items.is_empty() {
-            items.to_mut().extend_from_slice(self.own_items);
+        if !self.tool_items.is_empty() {
+            items.to_mut().extend_from_slice(self.tool_items);
         }
         Ok(items)
     }
 }
 
-impl Continuation {
+impl ThreadUse {
     /// Returns what the client is told.
     pub(crate) fn continuity(&self) -> Continuity {
         match self {

@@ -4,13 +4,13 @@ mod contacts;
 mod guard;
 mod message;
 mod reply_states;
-mod retirement;
-mod search;
+
+mod lookup;
 mod stateless;
 mod thread_log;
 mod threaded;
 mod vendor_context;
 
-pub(super) use self::message::{Continuation, Message, Sources};
-pub(super) use self::search::EarlierTurn;
+pub(super) use self::lookup::EarlierTurn;
+pub(super) use self::message::{MessageInputs, ThreadUse, VendorMessage};
 pub(super) use self::vendor_context::{ContextRows, VendorContext, ending_rows};

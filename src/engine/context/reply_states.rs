@@ -43,10 +43,11 @@ pub(super) async fn load(engine: &Engine, tenant: &Tenant, route: &Route, items:
         for (&turn, row) in turns.iter().zip(rows) {
             let Some(row) = row else { continue };
             bytes += row.value.len();
-            let state = open(engine, tenant, turn, &row.value);
-            states.extend(
-                state.filter(|state| state.owner_tag == route.serving_model.owner_tag).map(|state| (turn, state)),
-            );
+            if let Some(state) = open(engine, tenant, turn, &row.value)
+                && state.owner_tag == route.serving_model.owner_tag
+            {
+                states.insert(turn, state);
+            }
             if bytes > MAX_BYTES {
                 return states;
             }
@@ -85,7 +86,7 @@ fn purpose(turn: TurnId) -> Digest {
     Digest::of([b"reply state encryption".as_slice(), &turn.to_bytes()])
 }
 
-/// Servers check only the replies since the user's last message, so the oldest can go without.
+/// Servers check only the replies since the user's last message, so the states of the oldest can be left out.
 const MAX_REPLIES: usize = 1000;
 const MAX_BYTES: usize = 32 << 20;
 const READS_AT_ONCE: usize = 128;

@@ -1,6 +1,6 @@
 //! A vendor that keeps nothing, and gets the whole history with every message.
 
-use super::message::{Message, Sources};
+use super::message::{MessageInputs, VendorMessage};
 use super::reply_states;
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
@@ -16,15 +16,15 @@ pub(super) struct Stateless {
 }
 
 impl Stateless {
-    pub(super) async fn next_message<'p>(&self, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
-        let Sources { engine, plan, route, own_items, .. } = sources;
-        let items = sources.load_all_items().await?;
-        let earlier_items = &items[..items.len() - own_items.len()];
+    pub(super) async fn next_message<'p>(&self, inputs: MessageInputs<'p, '_>) -> Result<VendorMessage<'p>, Error> {
+        let MessageInputs { engine, plan, route, tool_items, .. } = inputs;
+        let items = inputs.load_all_items().await?;
+        let earlier_items = &items[..items.len() - tool_items.len()];
         let mut states = reply_states::load(engine, &plan.tenant, route, earlier_items).await;
-        if !own_items.is_empty() {
+        if !tool_items.is_empty() {
             states.insert(plan.id, ReplyState { earlier_rounds: self.earlier_rounds.clone(), ..ReplyState::default() });
         }
-        Ok(Message::of_history(plan, sources.route, items, states))
+        Ok(VendorMessage::of_history(plan, route, items, states))
     }
 
     /// Notes a reply whose calls the bridge has all answered. It has added `items` to the output.
@@ -46,7 +46,7 @@ impl Stateless {
     }
 }
 
-/// A second try cannot say anything twice.
+/// The vendor keeps nothing, so a message that may have arrived can be sent again.
 pub(super) fn safe_to_repeat(fault: Fault) -> Fault {
     if fault.delivery == Delivery::Unknown { fault.retryable() } else { fault }
 }

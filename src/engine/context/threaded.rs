@@ -1,15 +1,15 @@
 //! A vendor that keeps the conversation, so that its backend is given only what is new.
 
 use super::guard::ThreadGuard;
-use super::message::{Continuation, Message, Sources};
-use super::search::{self, EarlierTurn, TakenThread};
+use super::lookup::{self, EarlierTurn, TakenThread};
+use super::message::{MessageInputs, ThreadUse, VendorMessage};
 use super::thread_log;
 use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
 use crate::engine::server_tools::{held_calls, rewrite};
 use crate::engine::state::Engine;
 use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
-use crate::model::{self, Digest, Error, Item, Rebuild, RebuildReason, ReplyStates, Role, SentCall, TurnId};
+use crate::model::{Digest, Error, Item, Message, Rebuild, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
 use crate::tools::ToolProtocol;
 use crate::vendors::{Delivery, Fault, Options};
@@ -30,7 +30,7 @@ enum Start {
         thread: Box<TakenThread>,
         update: InstructionUpdate,
     },
-    /// Nothing, and this is why.
+    /// Nothing, since no thread could be continued.
     Empty(Rebuild),
     /// Nothing, since the vendor has refused the conversation that was meant to go on.
     Lost {
@@ -55,16 +55,19 @@ impl Threaded {
         options: &Options,
     ) -> Result<(Self, Option<EarlierTurn>), StoreError> {
         let mut context = Self::empty(store, plan, route, options);
-        let turns = match search::earlier_turns(store, plan).await? {
-            _ if plan.past.is_edited() => Err(RebuildReason::Edited),
-            turns => turns,
-        };
+        let mut turns = lookup::earlier_turns(store, plan).await?;
+        if plan.past.is_edited() {
+            turns = Err(RebuildReason::Edited);
+        }
         let mut earlier = turns.as_ref().ok().and_then(|turns| turns.first().copied());
+        if plan.request.thread_hints.is_detached {
+            turns = Err(RebuildReason::Detached);
+        } else if plan.request.choice.index > 0 {
+            turns = Err(RebuildReason::OtherChoice);
+        }
         let taken = match turns {
-            _ if plan.request.thread_hints.is_detached => Err(RebuildReason::Detached.into()),
-            _ if plan.request.choice.index > 0 => Err(RebuildReason::OtherChoice.into()),
             Ok(turns) => {
-                search::take_thread(store, plan, route, options, &context.request(plan, route), &turns).await?
+                lookup::take_thread(store, plan, route, options, &context.request(plan, route), &turns).await?
             }
             Err(reason) => Err(reason.into()),
         };
@@ -100,32 +103,36 @@ impl Threaded {
         }
     }
 
-    pub(super) fn continuation(&self, plan: &Plan) -> Continuation {
+    pub(super) fn thread_use(&self, plan: &Plan) -> ThreadUse {
         match &self.start {
-            Start::Taken { thread, .. } => Continuation::SameThread {
+            Start::Taken { thread, .. } => ThreadUse::SameThread {
                 new_items: plan.history.items.len() - thread.new.first_item,
                 losses: thread.losses.clone(),
             },
             Start::Lost { error, .. } => {
-                Continuation::Rebuilt { rebuild: RebuildReason::LostByVendor.into(), vendor_error: Some(error.clone()) }
+                ThreadUse::Rebuilt { rebuild: RebuildReason::LostByVendor.into(), vendor_error: Some(error.clone()) }
             }
-            Start::Empty(_) if !plan.history.has_past() => Continuation::NewThread,
-            Start::Empty(rebuild) => Continuation::Rebuilt { rebuild: *rebuild, vendor_error: None },
+            Start::Empty(_) if !plan.history.has_past() => ThreadUse::NewThread,
+            Start::Empty(rebuild) => ThreadUse::Rebuilt { rebuild: *rebuild, vendor_error: None },
         }
     }
 
-    pub(super) async fn next_message<'p>(&mut self, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
-        let plan = sources.plan;
+    pub(super) async fn next_message<'p>(&mut self, inputs: MessageInputs<'p, '_>) -> Result<VendorMessage<'p>, Error> {
+        let plan = inputs.plan;
         match (&self.last_round, &mut self.start) {
             (Some(round), _) if self.guard.conversation.is_some() => {
                 let next = rewrite::continuation(&round.calls, &round.results, &[], &[], plan.phrases()).into_owned();
-                Ok(Message { seen: next.calls, sent_calls: round.calls.clone(), ..Message::of_items(next.unseen) })
+                Ok(VendorMessage {
+                    seen: next.calls,
+                    sent_calls: round.calls.clone(),
+                    ..VendorMessage::of_items(next.unseen)
+                })
             }
             (None, Start::Taken { thread, update }) => {
-                let message = continue_thread(thread, sources).await?;
+                let message = continue_thread(thread, inputs).await?;
                 *update = message.instructions.clone();
                 self.guard.conversation = Some(thread.stored.thread.state.clone());
-                self.log = thread_log::open(sources.engine, plan, &thread.stored.thread).await?;
+                self.log = thread_log::open(inputs.engine, plan, &thread.stored.thread).await?;
                 Ok(message)
             }
             (last_round, start) => {
@@ -133,16 +140,19 @@ impl Threaded {
                 if last_round.is_some() && matches!(start, Start::Taken { .. }) {
                     *start = Start::Empty(RebuildReason::NoThreadLeft.into());
                 }
-                let message =
-                    Message::of_history(plan, sources.route, sources.load_all_items().await?, ReplyStates::new());
-                let reason = self.continuation(plan).rebuild().map(|rebuild| rebuild.reason);
-                Ok(Message { may_truncate: reason.is_some_and(|reason| !reason.is_caused_by_client()), ..message })
+                let items = inputs.load_all_items().await?;
+                let message = VendorMessage::of_history(plan, inputs.route, items, ReplyStates::new());
+                let reason = self.thread_use(plan).rebuild().map(|rebuild| rebuild.reason);
+                Ok(VendorMessage {
+                    may_truncate: reason.is_some_and(|reason| !reason.is_caused_by_client()),
+                    ..message
+                })
             }
         }
     }
 
-    /// Notes that the vendor has replied, which makes a conversation that it had refused of no further use.
-    pub(super) fn has_replied(&mut self, reply: &Reply) {
+    /// Notes that the vendor has replied. A conversation that it had refused before is then retired.
+    pub(super) fn note_reply(&mut self, reply: &Reply) {
         self.last_round = Some(Round::default());
         self.log.clone_from(&reply.thread_log);
         if let Start::Lost { guard, .. } = &mut self.start {
@@ -173,8 +183,10 @@ impl Threaded {
     ///
     /// That holds for a lost one too: if a rebuilt message is refused, the key or the target is at fault.
     pub(super) async fn put_back(&mut self, store: &Store, plan: &Plan) -> Result<(), StoreError> {
+        if self.last_round.is_some() {
+            return Ok(());
+        }
         let (thread, guard) = match &mut self.start {
-            _ if self.last_round.is_some() => return Ok(()),
             Start::Taken { thread, .. } => (&thread.stored, &mut self.guard),
             Start::Lost { thread: Some(thread), guard, .. } => (&**thread, guard),
             Start::Empty(_) | Start::Lost { .. } => return Ok(()),
@@ -232,8 +244,8 @@ impl Threaded {
 }
 
 /// Makes the message with all that a taken thread has not heard.
-async fn continue_thread<'p>(taken: &TakenThread, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
-    let Sources { engine, plan, files, route, own_items } = sources;
+async fn continue_thread<'p>(taken: &TakenThread, inputs: MessageInputs<'p, '_>) -> Result<VendorMessage<'p>, Error> {
+    let MessageInputs { engine, plan, files, route, tool_items } = inputs;
     let thread = &taken.stored.thread;
     let (seen, unseen) = plan.history.items.split_at(taken.new.first_item);
     let has_room = has_room_for_instructions(plan, route, unseen) && taken.new.added_text.is_none();
@@ -242,16 +254,22 @@ async fn continue_thread<'p>(taken: &TakenThread, sources: Sources<'p, '_>) -> R
     let mut next = if thread.calls.iter().any(|call| TurnId::is_server_item(&call.call_id)) {
         let mut seen = seen.to_vec();
         let first_open = seen.iter().rposition(|item| !item.is_open_call()).map_or(0, |index| index + 1);
-        seen.splice(first_open..first_open, Box::pin(held_calls::load(engine, plan, files, thread.turn)).await?);
-        rewrite::continuation(&thread.calls, &seen, unseen, own_items, plan.phrases()).into_owned()
+        let held = Box::pin(held_calls::load(engine, plan, files, thread.turn)).await?;
+        seen.splice(first_open..first_open, held);
+        rewrite::continuation(&thread.calls, &seen, unseen, tool_items, plan.phrases()).into_owned()
     } else {
-        rewrite::continuation(&thread.calls, seen, unseen, own_items, plan.phrases())
+        rewrite::continuation(&thread.calls, seen, unseen, tool_items, plan.phrases())
     };
     if let Some(text) = &taken.new.added_text {
         let after_results = next.unseen.iter().take_while(|item| !item.is_from_user() && !item.is_reply()).count();
-        next.unseen.to_mut().insert(after_results, Item::Message(model::Message::new(Role::User, text.clone().into())));
+        next.unseen.to_mut().insert(after_results, Item::Message(Message::new(Role::User, text.clone().into())));
     }
-    Ok(Message { instructions, seen: next.calls, sent_calls: thread.calls.clone(), ..Message::of_items(next.unseen) })
+    Ok(VendorMessage {
+        instructions,
+        seen: next.calls,
+        sent_calls: thread.calls.clone(),
+        ..VendorMessage::of_items(next.unseen)
+    })
 }
 
 /// A repeat of the instructions goes with a question, since Rebyte takes tool outputs only alone. It must also fit.

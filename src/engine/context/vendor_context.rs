@@ -1,10 +1,10 @@
-//! One turn's dealings with one vendor: its next message, what a fault means, and the rows that the turn leaves.
+//! One turn's state at one vendor: its next message, what a fault means, and the rows that the turn leaves.
 
 use std::borrow::Cow;
 
 use super::contacts;
-use super::message::{Continuation, Message, Sources};
-use super::search::{self, EarlierTurn};
+use super::lookup::{self, EarlierTurn};
+use super::message::{MessageInputs, ThreadUse, VendorMessage};
 use super::stateless::{self, Stateless};
 use super::threaded::Threaded;
 use crate::engine::prepare::{Plan, Route, Violations, request_for_summary};
@@ -58,7 +58,7 @@ impl VendorContext {
             (Kind::Threaded(Box::new(threaded)), will_write)
         } else {
             if keeps_content {
-                earlier_turn = search::earlier_turns(store, plan).await?.ok().and_then(|turns| turns.first().copied());
+                earlier_turn = lookup::earlier_turns(store, plan).await?.ok().and_then(|turns| turns.first().copied());
             }
             (Kind::Stateless(Stateless::default()), keeps_content)
         };
@@ -87,14 +87,14 @@ impl VendorContext {
 
     /// Whether the request must leave its chat as it is.
     pub(crate) fn is_side_request(&self, plan: &Plan) -> bool {
-        let reason = self.continuation(plan).rebuild().map(|rebuild| rebuild.reason);
+        let reason = self.thread_use(plan).rebuild().map(|rebuild| rebuild.reason);
         plan.request.thread_hints.is_detached || reason == Some(RebuildReason::SideRequest)
     }
 
-    pub(crate) fn continuation(&self, plan: &Plan) -> Continuation {
+    pub(crate) fn thread_use(&self, plan: &Plan) -> ThreadUse {
         match &self.kind {
-            Kind::Stateless(_) => Continuation::NoThread { has_past: plan.history.has_past() },
-            Kind::Threaded(threaded) => threaded.continuation(plan),
+            Kind::Stateless(_) => ThreadUse::NoThread { has_past: plan.history.has_past() },
+            Kind::Threaded(threaded) => threaded.thread_use(plan),
         }
     }
 
@@ -107,18 +107,20 @@ impl VendorContext {
     }
 
     /// Makes the message with all that the vendor has yet to hear.
-    pub(crate) async fn next_message<'p>(&mut self, sources: Sources<'p, '_>) -> Result<Message<'p>, Error> {
+    pub(crate) async fn next_message<'p>(&mut self, inputs: MessageInputs<'p, '_>) -> Result<VendorMessage<'p>, Error> {
         match &mut self.kind {
-            Kind::Stateless(stateless) => stateless.next_message(sources).await,
-            Kind::Threaded(threaded) => threaded.next_message(sources).await,
+            Kind::Stateless(stateless) => stateless.next_message(inputs).await,
+            Kind::Threaded(threaded) => threaded.next_message(inputs).await,
         }
     }
 
     /// Makes the message that goes with a correction of the reply to this one. Returns `None` if there is no way to.
-    pub(crate) fn correction<'p>(&self, corrected: Message<'p>) -> Option<Message<'p>> {
+    pub(crate) fn correction<'p>(&self, corrected: VendorMessage<'p>) -> Option<VendorMessage<'p>> {
         match &self.kind {
             Kind::Stateless(_) => Some(corrected),
-            Kind::Threaded(threaded) => threaded.guard.conversation.as_ref().map(|_| Message::of_items(Cow::default())),
+            Kind::Threaded(threaded) => {
+                threaded.guard.conversation.as_ref().map(|_| VendorMessage::of_items(Cow::default()))
+            }
         }
     }
 
@@ -127,11 +129,11 @@ impl VendorContext {
     /// The turn's own conversation moves to that context, unless it `awaits_results` and can take no other message.
     pub(crate) async fn for_summary<'p>(
         &mut self,
-        sources: Sources<'p, '_>,
+        inputs: MessageInputs<'p, '_>,
         answer: &[Item],
         awaits_results: bool,
-    ) -> Result<(Self, Message<'p>), Error> {
-        let Sources { engine, plan, route, .. } = sources;
+    ) -> Result<(Self, VendorMessage<'p>), Error> {
+        let MessageInputs { engine, plan, route, .. } = inputs;
         let mut context = Self::empty(engine, plan, route, self.options.clone());
         if let (Kind::Threaded(own), Kind::Threaded(other)) = (&mut self.kind, &mut context.kind)
             && own.guard.conversation.is_some()
@@ -140,28 +142,27 @@ impl VendorContext {
             other.guard = own.guard.split_off();
             other.log = std::mem::take(&mut own.log);
             context.tool_protocol = self.tool_protocol.as_ref().map(|protocol| protocol.after(&route.offer));
-            return Ok((context, Message::of_items(vec![request_for_summary()].into())));
+            return Ok((context, VendorMessage::of_items(vec![request_for_summary()].into())));
         }
         let mut items = plan.load_all_items(&engine.store).await?.into_owned();
         items.extend(answer.iter().cloned().chain([request_for_summary()]));
-        Ok((context, Message::of_history(plan, sources.route, items.into(), ReplyStates::new())))
+        Ok((context, VendorMessage::of_history(plan, inputs.route, items.into(), ReplyStates::new())))
     }
 
     /// Makes the prompt for a message, or for a correction of the reply that was `rejected`.
     pub(crate) fn prompt<'a>(
         &'a self,
-        message: &'a Message<'_>,
-        sources: Sources<'a, 'a>,
+        message: &'a VendorMessage<'_>,
+        inputs: MessageInputs<'a, 'a>,
         rejected: Option<&'a Rejected>,
     ) -> Prompt<'a> {
-        let mut prompt =
-            Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(sources, &self.options) };
+        let mut prompt = Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(inputs, &self.options) };
         if let Kind::Threaded(threaded) = &self.kind {
             prompt.thread_log = &threaded.log;
         }
         match rejected {
             Some(_) => {
-                Prompt { rejected, constraints: &sources.route.constraints.sentences, single_message: true, ..prompt }
+                Prompt { rejected, constraints: &inputs.route.constraints.sentences, single_message: true, ..prompt }
             }
             None => prompt,
         }
@@ -171,7 +172,9 @@ impl VendorContext {
     pub(crate) fn note_result(&mut self, conversation: Option<String>, reply: Option<&Reply>) {
         if let Kind::Threaded(threaded) = &mut self.kind {
             threaded.guard.conversation = conversation;
-            reply.inspect(|reply| threaded.has_replied(reply));
+            if let Some(reply) = reply {
+                threaded.note_reply(reply);
+            }
         }
     }
 
@@ -238,7 +241,7 @@ impl VendorContext {
         })
     }
 
-    /// Gives the conversation up to the store, which now has its thread.
+    /// Keeps the conversation from being retired, now that the store has its thread.
     pub(crate) fn committed(mut self) {
         self.note_result(None, None);
     }
@@ -268,7 +271,7 @@ pub(crate) fn ending_rows(
     }
     let heard = thread.and_then(|thread| thread.heard.as_ref());
     let turn = (thread.is_some() || has_record).then_some(plan.id);
-    let owner = heard.map_or(plan.id, |heard| heard.first_turn);
+    let first_turn = heard.map_or(plan.id, |heard| heard.first_turn);
     let keys = history::ending_keys(plan.id, end, heard, plan.identity);
-    keys.into_iter().map(|key| Ending::row(key, owner, turn).with_labels(plan.end_users.labels())).collect()
+    keys.into_iter().map(|key| Ending::row(key, first_turn, turn).with_labels(plan.end_users.labels())).collect()
 }

@@ -65,10 +65,10 @@ impl FileSource for Files<'_> {
         }
         let find =
             |files: &[Blob]| files.iter().find(|file| file.digest == attachment.digest).map(|file| file.bytes.clone());
-        let at_hand = find(&self.plan.request.input.files).or_else(|| find(&lock(&self.added)));
-        match at_hand {
+        let in_memory = find(&self.plan.request.input.files).or_else(|| find(&lock(&self.added)));
+        match in_memory {
             Some(bytes) => Ok(bytes),
-            None => Ok(self.stored(attachment.digest).await?.ok_or(StoreError::Gone)?),
+            None => Ok(self.engine.store.required_blob(&self.plan.tenant, attachment.digest).await?),
         }
     }
 

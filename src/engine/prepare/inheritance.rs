@@ -6,10 +6,10 @@ use serde_json::{Map, Value};
 use super::past::Past;
 use crate::catalog::Model;
 use crate::engine::caches::ToolSource;
-use crate::history::{self, History};
+
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
-use crate::model::{Blob, Digest, Error, RequestOptions, Tenant, TurnRequest};
-use crate::store::{Inherited, Key, Label, Record, Store, StoreError, parse};
+use crate::model::{Blob, Digest, Error, RequestOptions, TurnRequest};
+use crate::store::Inherited;
 use crate::tools::{Source, folded, for_storage, inherited_from_item, inherited_from_request};
 use crate::vendors::is_vendor_options;
 
@@ -49,26 +49,6 @@ pub(super) fn inherit(
         vendor_options: vendor_options(parent.vendor_options, &request.options)?,
         ..Inherited::default()
     })
-}
-
-/// Lists whose words and files a turn goes on with, though it does not name them. Erasing them must reach its rows too.
-pub(super) fn earlier_end_users(past: &Past, of_input: Vec<Label>, own: &[Label]) -> Vec<Label> {
-    let creators = past.lease.iter().flat_map(|lease| lease.conversation.end_users.iter().copied());
-    let of_parent = past.record.iter().flat_map(Record::end_users);
-    let earlier: IndexSet<Label> = of_input.into_iter().chain(creators).chain(of_parent).collect();
-    earlier.into_iter().filter(|end_user| !own.contains(end_user)).take(MAX_EARLIER_END_USERS).collect()
-}
-
-/// Lists the end users of the last stored turn whose id a replay shows.
-pub(super) async fn end_users_shown(
-    store: &Store,
-    tenant: &Tenant,
-    history: &History,
-) -> Result<Vec<Label>, StoreError> {
-    let Some(&(_, turn)) = history::points_with_ids(history).first() else { return Ok(Vec::new()) };
-    // A damaged record must not stop a request that brings its whole history.
-    let record = store.value(tenant, Key::turn(turn)).await?.and_then(|value| parse::<Record>(&value).ok());
-    Ok(record.iter().flat_map(Record::end_users).collect())
 }
 
 /// Lists the turn's tool lists in rising precedence: the model's, the request's, and those that items have loaded.
@@ -137,5 +117,3 @@ fn overridden(inherited: Map<String, Value>, given: Map<String, Value>) -> Map<S
 }
 
 const MAX_LOADED_LISTS: usize = 256;
-/// Each is a label on several rows of every turn, and some applications send a new `user` each time.
-const MAX_EARLIER_END_USERS: usize = 8;

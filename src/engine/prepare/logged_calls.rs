@@ -1,4 +1,4 @@
-//! Puts back into a request's input the calls that ran where it goes on, and that its client has never been given.
+//! Adds to a request's input the calls that earlier turns of its history ran, and that its client was never given.
 //!
 //! They stand where they were made, under their own ids, and reading them uses nothing up. So every later request gets
 //! the same history, whatever side requests come between.
@@ -10,28 +10,30 @@ use serde::{Deserialize, Serialize};
 
 use crate::engine::sealed_calls::{Calls, SealedCalls};
 use crate::engine::state::Engine;
-use crate::history::{InputItem, ItemSource, Place};
+use crate::history::{InputItem, ItemSource, TurnAnchor};
 use crate::model::{Blob, Digest, Error, Item, Tenant, TurnId, TurnRequest};
 use crate::store::{Key, Label, Scan};
 
 /// One round of calls. Part of the store's format.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct LoggedRound {
-    pub(crate) asker: Asker,
-    pub(crate) place: Place,
+    #[serde(rename = "asker")]
+    pub(crate) requester: Requester,
+    #[serde(rename = "place")]
+    pub(crate) anchor: TurnAnchor,
     pub(in crate::engine) calls: SealedCalls,
 }
 
 /// Digests of whose turn it was. Part of the store's format.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Asker {
+pub(crate) struct Requester {
     end_user: Option<Digest>,
     chat: Option<Digest>,
 }
 
 /// What a request names by id.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Named {
+pub(crate) enum NamedParent {
     Nothing,
     Response(TurnId),
     /// The key of its last turn, or its own while it has none.
@@ -44,13 +46,13 @@ pub(super) struct LoggedCalls(Vec<Round>);
 
 struct Round {
     turn: TurnId,
-    place: Place,
+    anchor: TurnAnchor,
     calls: Calls,
     /// Whether only the same question shows that the round is this client's.
     needs_same_question: bool,
 }
 
-impl Asker {
+impl Requester {
     pub(crate) fn of(request: &TurnRequest) -> Self {
         Self { end_user: request.settings.named_end_user(), chat: request.thread_hints.chat }
     }
@@ -58,11 +60,11 @@ impl Asker {
 
 impl LoggedRound {
     /// Returns the label of what a request follows: the last turn that it names or shows, or a conversation without one.
-    pub(crate) fn label_of_parent(named: Named, items: &[Item]) -> Option<Label> {
+    pub(crate) fn label_of_parent(named: NamedParent, items: &[Item]) -> Option<Label> {
         let key = match named {
-            Named::Response(parent) => Key::turn(parent),
-            Named::Conversation(key) => key,
-            Named::Nothing => Key::turn(turns_shown(items.iter()).pop()?),
+            NamedParent::Response(parent) => Key::turn(parent),
+            NamedParent::Conversation(key) => key,
+            NamedParent::Nothing => Key::turn(turns_shown(items.iter()).pop()?),
         };
         Some(Label::logged_rounds(key))
     }
@@ -77,14 +79,14 @@ impl LoggedCalls {
         engine: &Engine,
         tenant: &Tenant,
         request: &TurnRequest,
-        named: Named,
+        named: NamedParent,
         input: &[InputItem],
     ) -> Result<Self, Error> {
         let store = &engine.store;
-        let asker = Asker::of(request);
+        let requester = Requester::of(request);
         let mut labels = Vec::new();
-        if named == Named::Nothing {
-            labels.extend(asker.chat.map(Label::logged_rounds_in_chat));
+        if named == NamedParent::Nothing {
+            labels.extend(requester.chat.map(Label::logged_rounds_in_chat));
             let turns = turns_shown(input.iter().map(|next| &next.item)).into_iter().rev().take(MAX_ROUNDS);
             labels.extend(turns.map(|turn| Label::logged_rounds(Key::turn(turn))));
         } else {
@@ -94,19 +96,22 @@ impl LoggedCalls {
         let keys: BTreeSet<Key> = store.keys_of_each(tenant, &scans).await?.into_iter().flatten().collect();
 
         let may_be_shared = match named {
-            Named::Response(parent) if !keys.is_empty() => has_other_branch(engine, tenant, parent, &keys).await?,
+            NamedParent::Response(parent) if !keys.is_empty() => {
+                has_other_branch(engine, tenant, parent, &keys).await?
+            }
             _ => false,
         };
         let mut rounds = Vec::new();
         for key in keys.iter().skip(keys.len().saturating_sub(MAX_ROUNDS)) {
             let Some(round) = store.read::<LoggedRound>(tenant, *key).await? else { continue };
-            let chats = round.asker.chat.zip(asker.chat);
-            let is_other = round.asker.end_user != asker.end_user || chats.is_some_and(|(its, own)| its != own);
-            let is_anonymous = asker.end_user.is_none() && chats.is_none();
+            let chats = round.requester.chat.zip(requester.chat);
+            let is_of_other_chat = chats.is_some_and(|(of_round, of_request)| of_round != of_request);
+            let is_other = round.requester.end_user != requester.end_user || is_of_other_chat;
+            let is_anonymous = requester.end_user.is_none() && chats.is_none();
             let is_own = match named {
-                Named::Conversation(_) => true,
-                Named::Response(_) if is_anonymous && may_be_shared => false,
-                Named::Response(_) | Named::Nothing => !is_other,
+                NamedParent::Conversation(_) => true,
+                NamedParent::Response(_) if is_anonymous && may_be_shared => false,
+                NamedParent::Response(_) | NamedParent::Nothing => !is_other,
             };
             if !is_own {
                 continue;
@@ -114,9 +119,9 @@ impl LoggedCalls {
             let calls = round.calls.open(&engine.keyring, tenant, LoggedRound::purpose(key.turn_id())).await?;
             rounds.push(Round {
                 turn: key.turn_id(),
-                place: round.place,
+                anchor: round.anchor,
                 calls,
-                needs_same_question: is_anonymous && named == Named::Nothing,
+                needs_same_question: is_anonymous && named == NamedParent::Nothing,
             });
         }
         Ok(Self(rounds))
@@ -133,7 +138,7 @@ impl LoggedCalls {
         if self.0.is_empty() {
             return Ok(files);
         }
-        let mut rounds: Vec<_> = self.0.into_iter().filter_map(|round| round.placed_in(input, is_replay)).collect();
+        let mut rounds: Vec<_> = self.0.into_iter().filter_map(|round| round.located_in(input, is_replay)).collect();
         rounds.sort_by_key(|(index, _)| *index);
         let items = stored.iter().chain(input.iter().map(|next| &next.item));
         let known: HashSet<String> = items.filter_map(Item::own_id).map(str::to_owned).collect();
@@ -154,9 +159,9 @@ impl LoggedCalls {
 }
 
 impl Round {
-    fn placed_in(self, input: &[InputItem], is_replay: bool) -> Option<(usize, Calls)> {
-        let position = if is_replay { self.place.in_replay(input)? } else { self.place.in_new_input(input) };
-        if self.needs_same_question && !position.has_same_question {
+    fn located_in(self, input: &[InputItem], is_replay: bool) -> Option<(usize, Calls)> {
+        let insertion = if is_replay { self.anchor.in_replay(input)? } else { self.anchor.in_new_input(input) };
+        if self.needs_same_question && !insertion.has_same_question {
             return None;
         }
         // A call that was approved follows its approval.
@@ -169,7 +174,7 @@ impl Round {
         let after_approval = input.iter().rposition(approves).map(|approval| approval + 1);
         // Some vendors sign the calls of one reply together, so it stays beside the client's calls of its turn.
         let is_of_its_turn = |next: &InputItem| next.item.is_open_call() && next.item.origin() == Some(self.turn);
-        let index = after_approval.or(input.iter().position(is_of_its_turn)).unwrap_or(position.index);
+        let index = after_approval.or(input.iter().position(is_of_its_turn)).unwrap_or(insertion.index);
         Some((index, self.calls))
     }
 }
@@ -213,5 +218,5 @@ fn request_id(call: &Item) -> Option<&String> {
     call.as_server_item()?.as_call()?.request_id.as_ref()
 }
 
-/// The newest are put back.
+/// Only this many of the newest rounds are added to an input.
 const MAX_ROUNDS: usize = 64;

@@ -1,6 +1,6 @@
 //! Lists what a vendor does not get as the request has it, and refuses what the answer cannot do without.
 
-use super::plan::{Auxiliary, Plan};
+use super::plan::{Plan, VendorSpecificItem};
 use crate::catalog::Model;
 use crate::config::HostedToolsMode;
 use crate::engine::state::Engine;
@@ -44,7 +44,7 @@ pub(super) fn of_request(
         notices.push(Notice::new("tools", Fate::Dispatched, DISPATCHED));
     }
     notices.extend_from_slice(&offer.set.notices);
-    for (index, item) in &plan.auxiliary_items {
+    for (index, item) in &plan.vendor_specific_items {
         notices.extend(of_input_item(*index, item, serving_model, offer)?);
     }
     notices.extend_from_slice(&plan.toolbox.notices);
@@ -91,19 +91,21 @@ pub(super) async fn check_hosted_tools(engine: &Engine, plan: &Plan, offer: &Off
 
 fn of_input_item(
     index: usize,
-    item: &Auxiliary,
+    item: &VendorSpecificItem,
     serving_model: &Model,
     offer: &Offer,
 ) -> Result<Option<Notice>, Error> {
     let path = || format!("input[{index}]");
     let reason = match item {
-        Auxiliary::Reasoning { owner_tag } if owner_tag.as_ref() != Some(&serving_model.owner_tag) => FOREIGN_REASONING,
-        Auxiliary::Hosted if offer.set.hosted.is_empty() => FOREIGN_ITEM,
+        VendorSpecificItem::Reasoning { owner_tag } if owner_tag.as_ref() != Some(&serving_model.owner_tag) => {
+            FOREIGN_REASONING
+        }
+        VendorSpecificItem::Hosted if offer.set.hosted.is_empty() => FOREIGN_ITEM,
         // The model would otherwise miss its task.
-        Auxiliary::EncryptedMessage if !offer.set.limits.runs_hosted => {
+        VendorSpecificItem::EncryptedMessage if !offer.set.limits.runs_hosted => {
             return Err(Error::unsupported(path(), "only OpenAI can read this message; send its text"));
         }
-        Auxiliary::NewHostedOutput if offer.set.hosted.is_empty() => {
+        VendorSpecificItem::NewHostedOutput if offer.set.hosted.is_empty() => {
             let message = "this vendor has no such tool, so the model would not hear its output; send it as a message";
             return Err(Error::unsupported(path(), message));
         }

@@ -1,17 +1,15 @@
-//! Loads what a request names by id, and reads the request's history. Our copy is the truth; a vendor's is a cache.
+//! Builds a request's history from its input, and from what is stored of the response or conversation that it names.
 
 use std::borrow::Cow;
-use std::time::Duration;
 
-use super::logged_calls::{LoggedCalls, Named};
+use super::by_id::{Access, load_response, no_conversation, open_conversation};
+use super::logged_calls::{LoggedCalls, NamedParent};
 use super::references::expand_references;
 use crate::catalog::Model;
 use crate::engine::state::Engine;
 use crate::history::{self, Echo, History, HistorySummary, InputItem, ItemSource, StoredParent, SystemMessages};
-use crate::model::{
-    Blob, Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnId, TurnRequest, now_seconds, quoted,
-};
-use crate::store::{Inherited, Key, Lease, Leased, Record, Store, StoreError};
+use crate::model::{Blob, Continuation, Entry, Error, ErrorKind, Item, Tenant, TurnRequest};
+use crate::store::{Inherited, Key, Lease, Record, Store, StoreError};
 use crate::tools::may_have_mcp_tool;
 
 /// What is stored of the history that a request names. A replay names nothing.
@@ -32,13 +30,6 @@ pub(super) enum Loaded {
     Retry(Box<Record>),
 }
 
-/// Whether a conversation that the request names is locked.
-#[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Access {
-    Exclusive,
-    ReadOnly,
-}
-
 /// Loads the turn that the request follows, and adds the entries that are new to it.
 pub(super) async fn load(
     engine: &Engine,
@@ -49,7 +40,7 @@ pub(super) async fn load(
     access: Access,
 ) -> Result<Loaded, Error> {
     let store = &engine.store;
-    let mut past = Past::named(store, tenant, &request.continuation, access).await?;
+    let mut past = Past::load(store, tenant, &request.continuation, access).await?;
     let input = history::by_round(expand_references(store, tenant, "input", entries).await?);
     let mut logged = LoggedCalls::default();
     if engine.has_mcp_servers() && may_hear_calls(request, model, &past) {
@@ -90,12 +81,12 @@ impl Past {
     }
 
     /// Returns what the request names, as logged calls are found by it.
-    pub(crate) fn named_parent(&self) -> Named {
+    pub(crate) fn named_parent(&self) -> NamedParent {
         match (&self.record, &self.lease) {
-            (Some(parent), None) => Named::Response(parent.id),
-            (Some(head), Some(_)) => Named::Conversation(Key::turn(head.id)),
-            (None, Some(lease)) => Named::Conversation(Key::conversation(lease.id)),
-            (None, None) => Named::Nothing,
+            (Some(parent), None) => NamedParent::Response(parent.id),
+            (Some(head), Some(_)) => NamedParent::Conversation(Key::turn(head.id)),
+            (None, Some(lease)) => NamedParent::Conversation(Key::conversation(lease.id)),
+            (None, None) => NamedParent::Nothing,
         }
     }
 
@@ -122,9 +113,8 @@ impl Past {
             let field = if self.lease.is_some() { "conversation" } else { "previous_response_id" };
             if !parent.is_complete {
                 let message = format!(
-                    "the vendor's copy of this history cannot be continued, after a failure or with other \
-                    options, and ours lacks the turns made \
-                    with store: false; send the whole history as input, without {field}"
+                    "the vendor's copy of this history cannot be continued, after a failure or with other options, \
+                    and ours lacks the turns made with store: false; send the whole history as input, without {field}"
                 );
                 return Err(Error::new(ErrorKind::HistoryNotStored, message).at(field));
             }
@@ -141,8 +131,8 @@ impl Past {
         Ok(items)
     }
 
-    async fn named(store: &Store, tenant: &Tenant, named: &Continuation, access: Access) -> Result<Self, Error> {
-        match named {
+    async fn load(store: &Store, tenant: &Tenant, continuation: &Continuation, access: Access) -> Result<Self, Error> {
+        match continuation {
             Continuation::Replay => Ok(Self::default()),
             Continuation::Response(id) => {
                 Ok(Self { record: Some(load_response(store, tenant, id).await?), ..Self::default() })
@@ -165,7 +155,7 @@ impl Past {
         keeps_content: bool,
         additions: &mut Additions<'_>,
     ) -> Result<History, Error> {
-        let mut input = self.completed(&[], input, additions)?;
+        let mut input = self.new_items(&[], input, additions)?;
         let mut system_messages = SystemMessages::default();
         // Pending items stay where they are listed, and the next turn inherits no leading message that is not stored.
         if self.lease.as_ref().is_none_or(|lease| lease.pending.is_empty() && keeps_content) {
@@ -205,7 +195,7 @@ impl Past {
             has_content: parent.is_complete,
         };
         let Echo::New(input) = history::without_repeats(input, &stored, &mut system_messages) else { return Ok(None) };
-        let input = self.completed(items, input, additions)?;
+        let input = self.new_items(items, input, additions)?;
         History::after(parent.id, summary, output, system_messages, input).map(Some)
     }
 
@@ -225,13 +215,13 @@ impl Past {
         let mut system_messages = store.leading_system_messages(tenant, &head.inherited).await?;
         // The kept items have the later ones.
         system_messages.later.clear();
-        let input = self.completed(&kept, input, additions)?;
+        let input = self.new_items(&kept, input, additions)?;
         let kept = kept.into_iter().map(|item| InputItem { source: ItemSource::Stored, item });
         History::new(system_messages, kept.chain(input).collect())
     }
 
     /// Returns all that follows the `stored` items: what waits in the conversation, the input, and the logged calls.
-    fn completed(
+    fn new_items(
         &self,
         stored: &[Item],
         mut input: Vec<InputItem>,
@@ -243,79 +233,9 @@ impl Past {
             input = history::by_round(pending.chain(input).collect());
         }
         let mut input = history::with_late_outputs_as_messages(stored, input);
-        additions.files.extend(std::mem::take(&mut additions.logged).insert(self.is_replay(), stored, &mut input)?);
+        let logged = std::mem::take(&mut additions.logged);
+        let images = logged.insert(self.is_replay(), stored, &mut input)?;
+        additions.files.extend(images);
         Ok(input)
     }
 }
-
-/// Reads a conversation, and unless the access is read-only, locks it.
-///
-/// A client that stops a stream may go on before that turn has noticed, so a busy conversation is given a moment.
-pub(crate) async fn open_conversation(
-    store: &Store,
-    tenant: &Tenant,
-    id: &str,
-    access: Access,
-) -> Result<Box<Lease>, Error> {
-    let parsed = id.parse().map_err(|_| no_conversation(id))?;
-    if access == Access::ReadOnly {
-        return store.read_conversation(tenant, parsed).await?.ok_or_else(|| no_conversation(id));
-    }
-    let mut pauses = PAUSES.into_iter();
-    loop {
-        match (store.lease(tenant, parsed).await?, pauses.next()) {
-            (Leased::Held(lease), _) => return Ok(lease),
-            (Leased::Missing, _) => return Err(no_conversation(id)),
-            (Leased::Busy, Some(pause)) => tokio::time::sleep(pause).await,
-            (Leased::Busy, None) => {
-                let message = "another request is running on it; wait for that to end";
-                return Err(Error::new(ErrorKind::ConversationLocked, message).at("conversation"));
-            }
-        }
-    }
-}
-
-async fn load_response(store: &Store, tenant: &Tenant, id: &str) -> Result<Record, Error> {
-    if let Ok(id) = id.parse()
-        && let Some(record) = await_turn(store, tenant, id).await?
-        && !record.hidden
-    {
-        return Ok(record);
-    }
-    let message = format!(
-        "no stored response has the id {}; it may be running, have failed, been cancelled or expired, or have had store: false",
-        quoted(id)
-    );
-    Err(Error::new(ErrorKind::PreviousResponseNotFound, message).at("previous_response_id"))
-}
-
-/// Reads a turn, and waits a moment for a recent one. A client that stops a stream may go on before that is stored.
-async fn await_turn(store: &Store, tenant: &Tenant, id: TurnId) -> Result<Option<Record>, Error> {
-    let mut record = store.turn(tenant, id).await?;
-    let is_recent = now_seconds().abs_diff(id.minted_at()) < RECENT_SECONDS;
-    for pause in PAUSES {
-        if record.is_some() || !is_recent {
-            break;
-        }
-        tokio::time::sleep(pause).await;
-        record = store.turn(tenant, id).await?;
-    }
-    Ok(record)
-}
-
-fn no_conversation(id: &str) -> Error {
-    let message =
-        format!("no conversation has the id {}; create one, or use conversation.id of a response", quoted(id));
-    Error::not_found("conversation", message)
-}
-
-/// Few streams run for longer.
-const RECENT_SECONDS: u64 = 600;
-/// The waits for a stopped turn to end, which add up to a second.
-const PAUSES: [Duration; 5] = [
-    Duration::from_millis(10),
-    Duration::from_millis(40),
-    Duration::from_millis(150),
-    Duration::from_millis(300),
-    Duration::from_millis(500),
-];

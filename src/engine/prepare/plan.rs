@@ -3,19 +3,19 @@
 use std::borrow::Cow;
 use std::sync::Arc;
 
+use super::by_id::Access;
+use super::end_users::EndUserSearch;
 use super::inheritance::StoredToolLists;
-use super::past::{self, Access, Loaded, Past};
+use super::past::{self, Loaded, Past};
 use super::toolbox::{self, Toolbox, ToolboxInput};
-use super::{inheritance, person, summaries, updates, uploads};
+use super::{inheritance, session_owner, summaries, updates, uploads};
 use crate::catalog::Model;
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;
 use crate::history::{History, Identity, Instructions};
 use crate::mcp::Owner;
-use crate::model::{
-    Blob, Continuation, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest,
-};
-use crate::store::{EndUsers, Inherited, Label, Record, Store};
+use crate::model::{Blob, Digest, Entry, Error, ErrorKind, Item, Phrasebook, Purpose, Tenant, TurnId, TurnRequest};
+use crate::store::{EndUsers, Inherited, Record, Store};
 
 pub(crate) enum Planned {
     New(Box<Plan>),
@@ -44,10 +44,10 @@ pub(crate) struct Plan {
     tool_lists: StoredToolLists,
     pub(super) tool_sources: Vec<ToolSource>,
     /// The input items that only some vendors can take, each with its index in the request.
-    pub(super) auxiliary_items: Vec<(usize, Auxiliary)>,
+    pub(super) vendor_specific_items: Vec<(usize, VendorSpecificItem)>,
 }
 
-pub(super) enum Auxiliary {
+pub(super) enum VendorSpecificItem {
     Reasoning {
         owner_tag: Option<String>,
     },
@@ -74,11 +74,7 @@ impl Plan {
         mut request: Box<TurnRequest>,
         access: Access,
     ) -> Result<Planned, Error> {
-        let own_end_users = Label::end_users(&request.settings);
-        // This comes first, so that any erasure of what is read below comes after it.
-        let may_have_end_users = !own_end_users.is_empty() || !matches!(request.continuation, Continuation::Replay);
-        let mut erasures = if may_have_end_users { engine.catch_up_on_erasures(tenant).await? } else { 0 };
-
+        let end_user_search = EndUserSearch::begin(engine, tenant, &request).await?;
         let is_summary = matches!(request.purpose, Purpose::Summary { .. });
         if is_summary {
             summaries::ask_for_summary(engine, tenant, &mut request).await?;
@@ -88,11 +84,11 @@ impl Plan {
             request.settings.model.clone_from(&model.name);
         }
         engine.fetcher.check_input(&request.input)?;
-        let mut other_end_users = uploads::resolve_uploads(&engine.store, tenant, "input", &mut request.input).await?;
+        let uploaders = uploads::resolve_uploads(&engine.store, tenant, "input", &mut request.input).await?;
         let credentials = toolbox::take_all_credentials(engine, tenant, &model, &mut request)?;
 
         let entries = std::mem::take(&mut request.input.entries);
-        let auxiliary_items = Auxiliary::all_in(&entries);
+        let vendor_specific_items = VendorSpecificItem::all_in(&entries);
         let (past, history) = match past::load(engine, tenant, &mut request, &model, entries, access).await? {
             Loaded::New(past, history) => (past, history),
             Loaded::Retry(record) => return Ok(Planned::Retry(record)),
@@ -103,18 +99,9 @@ impl Plan {
         let tool_lists = StoredToolLists::of(&request)?;
         let mut inherited = inheritance::inherit(&past, &model, &request, &tool_lists)?;
         inherited.system_messages = system_blob.as_ref().map(|blob| blob.digest);
-        if !may_have_end_users {
-            other_end_users.extend(inheritance::end_users_shown(&engine.store, tenant, &history).await?);
-            if !other_end_users.is_empty() {
-                erasures = engine.catch_up_on_erasures(tenant).await?;
-            }
-        }
-        inherited.earlier_end_users = inheritance::earlier_end_users(&past, other_end_users, &own_end_users);
-        let all_end_users = [own_end_users.as_slice(), &inherited.earlier_end_users].concat();
-        let mut end_users = EndUsers::new(all_end_users, request.erasures_at_arrival.unwrap_or(erasures));
-        if request.erasures_at_arrival.is_some() {
-            end_users = Box::pin(engine.store.unless_erased(tenant, &end_users)).await?;
-        }
+        let (end_users, earlier_end_users) =
+            end_user_search.finish(engine, tenant, &request, &past, &history, uploaders).await?;
+        inherited.earlier_end_users = earlier_end_users;
         let tool_sources = inheritance::tool_sources(&model, &inherited, &request, &tool_lists);
         if !inherited.loaded_tools.is_empty() {
             let loaded = &tool_sources[tool_sources.len() - inherited.loaded_tools.len()..];
@@ -124,10 +111,9 @@ impl Plan {
         let id = TurnId::mint();
         let mut owner = Owner::default();
         if engine.has_mcp_servers() {
-            let shown = person::shown_by(&request, &past, &history);
-            let person = *inherited.session_owner.insert(shown.unwrap_or_else(|| person::of_history(id)));
-            let erased_with = own_end_users.iter().map(|end_user| end_user.in_tenant(tenant)).collect();
-            owner = Owner::new(tenant, person, shown.is_some(), erased_with);
+            let person;
+            (owner, person) = session_owner::of_turn(id, tenant, &request, &past, &history);
+            inherited.session_owner = Some(person);
         }
         let input = ToolboxInput {
             tenant,
@@ -155,7 +141,7 @@ impl Plan {
             system_blob,
             tool_lists,
             tool_sources,
-            auxiliary_items,
+            vendor_specific_items,
         })))
     }
 
@@ -202,21 +188,16 @@ impl Plan {
 
     /// Lists the request's content that is stored by digest.
     pub(crate) fn blobs(&self) -> impl Iterator<Item = &Blob> {
-        self.request
-            .input
-            .files
-            .iter()
-            .chain(self.tool_lists.all())
-            .chain(&self.system_blob)
-            .chain(&self.model.client_tools)
+        let files = self.request.input.files.iter();
+        files.chain(self.tool_lists.all()).chain(&self.system_blob).chain(&self.model.client_tools)
     }
 }
 
-impl Auxiliary {
+impl VendorSpecificItem {
     fn all_in(entries: &[(usize, Entry)]) -> Vec<(usize, Self)> {
         let last_reply = entries.iter().rposition(|(_, entry)| matches!(entry, Entry::Item(item) if item.is_reply()));
         let read = |(position, (index, entry)): (usize, &(usize, Entry))| {
-            let auxiliary = match entry {
+            let item = match entry {
                 Entry::Item(Item::Reasoning(reasoning)) => {
                     Self::Reasoning { owner_tag: reasoning.owner_tag().map(str::to_owned) }
                 }
@@ -227,7 +208,7 @@ impl Auxiliary {
                 Entry::Item(Item::Hosted(_)) => Self::Hosted,
                 _ => return None,
             };
-            Some((*index, auxiliary))
+            Some((*index, item))
         };
         entries.iter().enumerate().filter_map(read).collect()
     }

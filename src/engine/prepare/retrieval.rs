@@ -72,7 +72,7 @@ impl Retrieval {
         Some(ToolGroup::search(search.path.clone().unwrap_or_else(|| "vector_stores".to_owned()), &names.join(", ")))
     }
 
-    /// Adapts a choice to a vendor that retrieves for every message, and so always meets a demand for a search.
+    /// Adapts a choice to a vendor that retrieves for every message, and so always satisfies a required search.
     pub(super) fn choice(&self, choice: ToolChoice) -> ToolChoice {
         if self.requested_native_search.is_none() {
             return choice;

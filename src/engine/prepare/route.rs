@@ -130,7 +130,8 @@ impl Route {
         if !offer.set.dropped_hosted.is_empty() {
             Box::pin(notices::check_hosted_tools(engine, plan, &offer)).await?;
         }
-        notices.splice(0..0, notices::of_request(engine, plan, &serving_model, &offer, !server_tools.is_empty())?);
+        let of_request = notices::of_request(engine, plan, &serving_model, &offer, !server_tools.is_empty())?;
+        let notices = [of_request, notices].concat();
 
         let rules = serving_model.option_rules(offer.has_tools());
         let options = &plan.request.options;

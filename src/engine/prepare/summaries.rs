@@ -5,13 +5,13 @@ use crate::model::{Continuation, Digest, Entry, Error, Format, Item, Message, Ro
 use crate::seal;
 use crate::store::{Store, StoreError};
 
-/// What a summary does to the items that a client sends before it.
+/// Who has asked for a summary. That decides what becomes of the items that a client sends before it.
 #[derive(Clone, Copy, PartialEq)]
-pub(crate) enum Reach {
-    /// They stay. The client asked for the summary, and has chosen what to keep beside it.
-    Itself,
-    /// They are replaced. The bridge added the summary by itself, and the client may go on sending everything.
-    AllBefore,
+pub(crate) enum SummaryKind {
+    /// The client has, and has chosen what to keep beside it. So those items stay.
+    Requested,
+    /// The bridge has added it, and the client may go on sending everything. So it replaces those items.
+    Automatic,
 }
 
 /// Turns a request for a summary into one whose last message asks for it.
@@ -51,43 +51,43 @@ pub(crate) async fn encrypt_summary(
     store: &Store,
     tenant: &Tenant,
     summary: &str,
-    reach: Reach,
+    kind: SummaryKind,
 ) -> Result<Item, Error> {
-    let encrypted = seal::seal(key(store, tenant, reach).await?, summary.into())?;
-    Ok(item(summary, format!("{}{encrypted}", reach.prefix()), reach))
+    let encrypted = seal::seal(key(store, tenant, kind).await?, summary.into())?;
+    Ok(item(summary, format!("{}{encrypted}", kind.prefix()), kind))
 }
 
 /// Returns `None` if the text was altered, or made for another tenant or store.
 pub(super) async fn decrypt(store: &Store, tenant: &Tenant, text: String) -> Result<Option<Item>, StoreError> {
-    let (reach, encrypted) = match text.strip_prefix(Reach::AllBefore.prefix()) {
-        Some(encrypted) => (Reach::AllBefore, encrypted),
-        None => (Reach::Itself, text.as_str()),
+    let (kind, encrypted) = match text.strip_prefix(SummaryKind::Automatic.prefix()) {
+        Some(encrypted) => (SummaryKind::Automatic, encrypted),
+        None => (SummaryKind::Requested, text.as_str()),
     };
-    let summary = seal::open(key(store, tenant, reach).await?, encrypted);
-    Ok(summary.map(|summary| item(&String::from_utf8_lossy(&summary), text, reach)))
+    let summary = seal::open(key(store, tenant, kind).await?, encrypted);
+    Ok(summary.map(|summary| item(&String::from_utf8_lossy(&summary), text, kind)))
 }
 
 /// Makes a user's message, since a summary holds users' words and tools' output, and must not rank as instructions.
-fn item(summary: &str, encrypted: String, reach: Reach) -> Item {
+fn item(summary: &str, encrypted: String, kind: SummaryKind) -> Item {
     let text = format!("Our earlier conversation was replaced by this summary of it:\n\n{summary}");
     Item::Message(Message {
         encrypted_summary: Some(encrypted),
-        replaces_history: reach == Reach::AllBefore,
+        replaces_history: kind == SummaryKind::Automatic,
         ..Message::new(Role::User, text.into())
     })
 }
 
-async fn key(store: &Store, tenant: &Tenant, reach: Reach) -> Result<Digest, StoreError> {
-    let label = format!("{}compaction", reach.prefix());
+async fn key(store: &Store, tenant: &Tenant, kind: SummaryKind) -> Result<Digest, StoreError> {
+    let label = format!("{}compaction", kind.prefix());
     Ok(store.secret().await?.then([label.as_bytes(), tenant.name().as_bytes()]))
 }
 
-impl Reach {
+impl SummaryKind {
     /// Starts the encrypted text, and is a part of its key.
     fn prefix(self) -> &'static str {
         match self {
-            Self::Itself => "",
-            Self::AllBefore => "auto.",
+            Self::Requested => "",
+            Self::Automatic => "auto.",
         }
     }
 }

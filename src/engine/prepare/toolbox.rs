@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::past::Access;
+use super::by_id::Access;
 use crate::catalog::{Model, SearchPlan, Server};
 use crate::engine::caches::ToolSource;
 use crate::engine::state::Engine;

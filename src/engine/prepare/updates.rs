@@ -7,7 +7,7 @@ use crate::engine::state::Engine;
 use crate::json::fields::{self, MAX_OBJECT_BYTES};
 use crate::model::{Error, Format, Purpose, Tenant, TurnRequest};
 
-/// `loaded` are the tool lists that the history's items have brought, oldest first. They outrank the request's fields.
+/// `loaded` are the tool lists that the history's items have brought, oldest first. They override the request's fields.
 pub(super) async fn apply(
     engine: &Engine,
     tenant: &Tenant,
@@ -26,10 +26,8 @@ pub(super) async fn apply(
     }
     // A summary is plain text.
     if let Some(format) = format.filter(|_| request.purpose == Purpose::Answer) {
-        request.options.0.retain(|option| option.name != "text.format");
-        if !matches!(format, Format::Text) {
-            request.options.add("text.format", crate::json::raw(&format));
-        }
+        let option = (!matches!(format, Format::Text)).then(|| crate::json::raw(&format));
+        request.options.set("text.format", option);
         request.format = format;
     }
     Ok(())
@@ -42,7 +40,6 @@ fn set_reasoning(request: &mut TurnRequest, updated: Map<String, Value>) -> Resu
         None => Map::new(),
     };
     reasoning.extend(updated);
-    request.options.0.retain(|option| option.name != "reasoning");
-    request.options.add("reasoning", crate::json::raw(&reasoning));
+    request.options.set("reasoning", Some(crate::json::raw(&reasoning)));
     Ok(())
 }

@@ -4,7 +4,7 @@ use std::collections::HashMap;
 use std::collections::hash_map::Entry::{Occupied, Vacant};
 
 use crate::model::{Blob, Entry, Error, FileId, Input, Tenant};
-use crate::store::{Label, Store, StoreError, StoredFile};
+use crate::store::{Label, Store, StoredFile};
 
 /// Fills in the attachments that name a file, and adds the files' bytes to the input. So a history keeps what its
 /// model saw, even after the file is deleted. `field` is where the input stands in the request.
@@ -22,20 +22,15 @@ pub(crate) async fn resolve_uploads(
         let Entry::Item(item) = entry else { continue };
         for attachment in item.attachments_mut() {
             let Some(id) = attachment.file_id else { continue };
-            let in_place = |error: Error| error.at(format!("{field}[{index}]"));
+            let invalid = |message: String| Error::invalid(format!("{field}[{index}]"), message);
             let file = match files.entry(id) {
                 Occupied(known) => known.into_mut(),
                 Vacant(slot) => {
-                    let file = store
-                        .file(tenant, id)
-                        .await?
-                        .ok_or_else(|| in_place(Error::invalid("", StoredFile::not_found(&id.to_string()).message)))?;
+                    let file = store.file(tenant, id).await?;
+                    let file = file.ok_or_else(|| invalid(StoredFile::not_found(&id.to_string()).message))?;
                     bytes += file.bytes;
                     if bytes > MAX_BYTES {
-                        return Err(in_place(Error::invalid(
-                            "",
-                            format!("a request may name files of at most {MAX_BYTES} bytes in all"),
-                        )));
+                        return Err(invalid(format!("a request may name files of at most {MAX_BYTES} bytes in all")));
                     }
                     let content = store.required_blob(tenant, file.content.digest).await?;
                     input.files.push(Blob { digest: file.content.digest, bytes: content });

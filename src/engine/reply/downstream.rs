@@ -18,7 +18,7 @@ pub(crate) struct Downstream {
     recorder: Recorder,
     /// Whether the client reads the events. Otherwise it gets the finished turn or nothing.
     is_streamed: bool,
-    /// Cancelled when shutdown's time to drain has run out.
+    /// Cancelled when the grace period of a shutdown has ended.
     cut_off: CancellationToken,
     heartbeat: Duration,
     /// When the client is next due to hear something.

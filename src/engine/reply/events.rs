@@ -1,4 +1,4 @@
-//! Sends the events for items that are already whole.
+//! Sends the events for items that are already complete.
 
 use crate::model::{EventSink, FinishedTurn, Item, TurnEvent};
 

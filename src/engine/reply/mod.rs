@@ -2,6 +2,8 @@
 
 mod downstream;
 mod events;
+mod items;
+mod logprobs;
 mod output;
 mod reader;
 mod sink;

@@ -1,11 +1,12 @@
-//! Builds a turn's output item by item, mints the items' ids, and sends the events for each.
+//! Puts a turn's output items in order, and sends the events for each.
 
 use super::downstream::Downstream;
 use super::events::{send_item, send_rest};
-use super::vendor_reply::{CheckedCall, Reply};
+use super::items::{self, MessageDraft};
+use super::vendor_reply::Reply;
 use crate::model::{
-    Call, Citation, Content, Error, EventSink, FinishedTurn, Hosted, Invocation, Item, Logprob, Message, Phase,
-    Reasoning, Role, Search, ServerItem, ServerItemKind, TurnEvent, TurnId,
+    Citation, Error, EventSink, FinishedTurn, Hosted, Item, Logprob, Phase, Reasoning, Search, ServerItem,
+    ServerItemKind, TurnEvent, TurnId,
 };
 
 /// At most one item is open at a time. The last message and the calls stay unfinished until the turn is committed.
@@ -15,8 +16,8 @@ pub(crate) struct OutputBuilder<'a> {
     pub(crate) unsent_search: Option<Search>,
     turn: TurnId,
     finished: Vec<Item>,
-    /// How many of those stay if another vendor takes over.
-    kept: usize,
+    /// How many of those stay if a fallback takes over.
+    checkpoint: usize,
     open: Open,
     /// Items that cannot be sent yet: they came in the middle of a message, or a client would act on them.
     deferred: Vec<Item>,
@@ -38,17 +39,6 @@ enum Open {
     Server(Item),
 }
 
-#[derive(Clone, Default)]
-struct MessageDraft {
-    text: String,
-    citations: Vec<Citation>,
-    logprobs: Vec<Logprob>,
-    phase: Option<Phase>,
-    is_refusal: bool,
-    /// Whether the vendor has said that it is whole. It is finished when another item starts.
-    has_ended: bool,
-}
-
 impl<'a> OutputBuilder<'a> {
     pub(crate) fn new(turn: TurnId, downstream: &'a mut Downstream) -> Self {
         Self {
@@ -56,7 +46,7 @@ impl<'a> OutputBuilder<'a> {
             turn,
             unsent_search: None,
             finished: Vec::new(),
-            kept: 0,
+            checkpoint: 0,
             open: Open::Nothing,
             deferred: Vec::new(),
             phase: None,
@@ -67,18 +57,18 @@ impl<'a> OutputBuilder<'a> {
 
     /// Whether nothing has been added since the last checkpoint.
     pub(crate) fn is_at_checkpoint(&self) -> bool {
-        self.finished.len() == self.kept && self.deferred.is_empty() && matches!(self.open, Open::Nothing)
+        self.finished.len() == self.checkpoint && self.deferred.is_empty() && matches!(self.open, Open::Nothing)
     }
 
     /// Keeps the finished items whichever vendor goes on, and returns those since the last checkpoint.
     pub(crate) fn checkpoint(&mut self) -> &[Item] {
-        let start = std::mem::replace(&mut self.kept, self.finished.len());
+        let start = std::mem::replace(&mut self.checkpoint, self.finished.len());
         self.finished_from(start)
     }
 
     /// Drops all that was added since the last checkpoint.
     pub(crate) fn rewind(&mut self) {
-        self.finished.truncate(self.kept);
+        self.finished.truncate(self.checkpoint);
         self.open = Open::Nothing;
         self.deferred.clear();
         self.phase = None;
@@ -109,8 +99,7 @@ impl<'a> OutputBuilder<'a> {
 
     /// Finishes the open message, so that the next text starts another.
     pub(super) fn start_message(&mut self, phase: Option<Phase>) {
-        self.end_message();
-        self.finish_ended_message();
+        self.finish_message();
         self.phase = phase;
     }
 
@@ -127,13 +116,14 @@ impl<'a> OutputBuilder<'a> {
         self.is_refusal = true;
     }
 
+    /// Notes that the vendor has ended the open message. It is finished when another item starts.
     pub(super) fn end_message(&mut self) {
         if let Open::Message(draft) = &mut self.open {
             draft.has_ended = true;
         }
     }
 
-    /// Adds text, and takes the tokens with it. Without text, they stay where they are.
+    /// Adds text to the open message or a new one, and moves `logprobs` there. An empty text changes nothing.
     pub(super) fn add_text(&mut self, delta: &str, logprobs: &mut Vec<Logprob>) {
         if delta.is_empty() {
             return;
@@ -145,8 +135,8 @@ impl<'a> OutputBuilder<'a> {
         if let Open::Nothing = self.open {
             let draft =
                 MessageDraft { phase: self.phase.take(), is_refusal: self.is_refusal, ..MessageDraft::default() };
-            self.downstream
-                .event(TurnEvent::ItemStarted { index: self.finished.len(), item: &self.message(draft.clone()) });
+            let item = &draft.clone().into_item(self.turn);
+            self.downstream.event(TurnEvent::ItemStarted { index: self.finished.len(), item });
             self.open = Open::Message(draft);
         }
         if let Open::Message(draft) = &mut self.open {
@@ -156,14 +146,14 @@ impl<'a> OutputBuilder<'a> {
         }
     }
 
-    /// Moves tokens to the open message, whose text has been sent without them.
+    /// Moves `logprobs` to the open message, whose text has been sent without them.
     pub(super) fn add_logprobs(&mut self, logprobs: &mut Vec<Logprob>) {
         if let Open::Message(draft) = &mut self.open {
             draft.logprobs.append(logprobs);
         }
     }
 
-    /// Moves citations to the open message. Without one, they stay where they are.
+    /// Moves citations to the open message. Without one, nothing changes.
     pub(super) fn cite(&mut self, citations: &mut Vec<Citation>) {
         if let Open::Message(draft) = &mut self.open {
             draft.citations.append(citations);
@@ -258,7 +248,7 @@ impl<'a> OutputBuilder<'a> {
         }
     }
 
-    /// Adds an item of the bridge's own tools that is whole.
+    /// Adds a complete item of the bridge's own tools.
     pub(crate) fn add_server_item(&mut self, kind: ServerItemKind) {
         self.start_server_item(kind.clone());
         self.finish_server_item(kind);
@@ -266,8 +256,7 @@ impl<'a> OutputBuilder<'a> {
 
     pub(crate) fn start_server_item(&mut self, kind: ServerItemKind) {
         self.finish_open_reasoning();
-        self.end_message();
-        self.finish_ended_message();
+        self.finish_message();
         let item = self.server_item(kind);
         self.downstream.event(TurnEvent::ItemStarted { index: self.finished.len(), item: &item });
         self.open = Open::Server(item);
@@ -296,31 +285,24 @@ impl<'a> OutputBuilder<'a> {
                 MessageDraft::default()
             }
         };
+        // A refusal after streamed text is a message of its own.
         if reply.is_refusal && !draft.is_refusal && !draft.text.is_empty() && !reply.text.is_empty() {
-            output.push(self.message(std::mem::take(&mut draft)));
+            output.push(std::mem::take(&mut draft).into_item(self.turn));
         }
-        if draft.text.is_empty() {
-            draft.phase = reply.phase;
-            draft.is_refusal = reply.is_refusal;
-        } else if !reply.text.is_empty() {
-            draft.text.push_str("\n\n");
-        }
-        draft.text.push_str(&reply.text);
-        draft.logprobs.extend(reply.take_logprobs());
-        draft.citations.append(&mut reply.citations);
+        draft.add_rest_of(reply);
 
         // With neither a message nor a call, the Agents SDK asks again ten times.
         let has_answer = reply.has_open_calls()
             || deferred.iter().any(awaits_client)
-            || output[self.kept..].iter().any(Item::is_reply);
+            || output[self.checkpoint..].iter().any(Item::is_reply);
         if !draft.text.is_empty() || !has_answer || is_cut {
-            output.push(self.message(draft));
+            output.push(draft.into_item(self.turn));
         }
         for item in deferred {
-            output.push(self.with_own_id(item.clone(), output.len()));
+            output.push(items::with_own_id(self.turn, item.clone(), output.len()));
         }
         for call in reply.calls.iter_mut().filter(|call| !call.has_run) {
-            output.push(self.open_call(call, output.len(), lacks_call_ids));
+            output.push(items::open_call(self.turn, call, output.len(), lacks_call_ids));
         }
         output
     }
@@ -346,7 +328,7 @@ impl<'a> OutputBuilder<'a> {
             Open::Nothing => None,
             Open::Reasoning(reasoning) => Some(Item::Reasoning(reasoning.clone())),
             Open::Server(item) => Some(item.clone()),
-            Open::Message(draft) => Some(self.message(MessageDraft { citations: Vec::new(), ..draft.clone() })),
+            Open::Message(draft) => Some(MessageDraft { citations: Vec::new(), ..draft.clone() }.into_item(self.turn)),
         };
         self.finished.iter().cloned().chain(open).collect()
     }
@@ -357,11 +339,16 @@ impl<'a> OutputBuilder<'a> {
         }
     }
 
-    /// Finishes the open message if it is whole, and then the items that waited for it.
+    fn finish_message(&mut self) {
+        self.end_message();
+        self.finish_ended_message();
+    }
+
+    /// Finishes the open message if it has ended, and then the items that waited for it.
     fn finish_ended_message(&mut self) {
         let Open::Message(draft @ MessageDraft { has_ended: true, .. }) = &mut self.open else { return };
         let draft = std::mem::take(draft);
-        self.finish_open(self.message(draft));
+        self.finish_open(draft.into_item(self.turn));
         for item in std::mem::take(&mut self.deferred) {
             match item {
                 Item::Hosted(hosted) => self.add_hosted(hosted),
@@ -376,10 +363,10 @@ impl<'a> OutputBuilder<'a> {
         self.open = Open::Nothing;
     }
 
-    /// Adds and sends an item that is whole.
+    /// Adds and sends a complete item.
     fn push(&mut self, item: Item) {
         let index = self.finished.len();
-        let item = self.with_own_id(item, index);
+        let item = items::with_own_id(self.turn, item, index);
         send_item(index, &item, None, false, self.downstream);
         self.finished.push(item);
     }
@@ -393,47 +380,12 @@ impl<'a> OutputBuilder<'a> {
         self.deferred.push(Item::Reasoning(reasoning));
     }
 
-    fn message(&self, MessageDraft { text, citations, logprobs, phase, is_refusal, .. }: MessageDraft) -> Item {
-        let message = Message::new(Role::Assistant, Content::from(text));
-        Item::Message(Message { origin: Some(self.turn), citations, logprobs, phase, is_refusal, ..message })
-    }
-
-    /// Gives a call its id, and makes its item. A call of an MCP server's tool becomes a request for approval.
-    fn open_call(&self, call: &mut CheckedCall, index: usize, lacks_call_ids: bool) -> Item {
-        if let Some(invocation) = Invocation::of(&call.tool, &call.arguments) {
-            let request = ServerItem::new(ServerItemKind::ApprovalRequest(invocation)).placed(self.turn, index);
-            call.id.clone_from(&request.id);
-            return Item::Server(request);
-        }
-        call.id = match lacks_call_ids {
-            true => Call::derived_id(&call.tool, &call.arguments),
-            false => self.turn.item_id("call", index),
-        };
-        let caller = call.made.fields.get("caller").filter(|caller| caller.is_object()).cloned().map(Box::new);
-        let mut tool = call.tool.clone();
-        // OpenAI puts a deferred tool into a namespace of its own name, and its Agents SDK finds the tool by that.
-        if tool.namespace.is_none() && call.made.namespace.as_ref() == Some(&call.made.name) {
-            tool.namespace = Some(tool.name.clone());
-        }
-        Item::Call(Call { call_id: call.id.clone(), tool, arguments: call.arguments.clone(), caller })
-    }
-
     fn server_item(&self, kind: ServerItemKind) -> Item {
-        Item::Server(ServerItem::new(kind).placed(self.turn, self.finished.len()))
+        Item::Server(ServerItem::new(kind).with_id(self.turn, self.finished.len()))
     }
 
     fn empty_reasoning(&self) -> Reasoning {
         Reasoning { origin: Some(self.turn), ..Reasoning::default() }
-    }
-
-    /// Replaces a hosted item's id with one of ours. Its prefix stays, since OpenAI checks that when it comes back.
-    fn with_own_id(&self, item: Item, index: usize) -> Item {
-        let Item::Hosted(mut hosted) = item else { return item };
-        let is_prefix = |word: &&str| (1..=8).contains(&word.len()) && word.bytes().all(|c| c.is_ascii_lowercase());
-        let prefix = hosted.text("id").split_once('_').map(|(prefix, _)| prefix).filter(is_prefix);
-        let id = self.turn.item_id(prefix.unwrap_or("item"), index);
-        hosted.0.insert("id".to_owned(), crate::json::raw(&id));
-        Item::Hosted(hosted)
     }
 }
 

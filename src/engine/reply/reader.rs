@@ -26,7 +26,7 @@ pub(crate) struct ReplyReader<'r, 'o> {
     stop: StopFilter<'r>,
     token_limit: Option<TokenLimit>,
     reply: Reply,
-    has_begun: bool,
+    has_first_byte: bool,
     bytes: usize,
 }
 
@@ -43,7 +43,7 @@ impl TextFlow {
         let awaits_passages = output.unsent_search.as_ref().is_some_and(|search| search.shows_passages);
         match &route.constraints {
             _ if is_correction || awaits_passages => Self::Buffered,
-            constraints if !constraints.holds_text() && plan.wants_answer() => Self::Streamed,
+            constraints if !constraints.buffers_text() && plan.wants_answer() => Self::Streamed,
             constraints if constraints.trusts_json() && plan.is_streamed() => Self::StreamedIfJson,
             _ => Self::Buffered,
         }
@@ -69,7 +69,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             stop: StopFilter::new(if is_answer { &plan.request.stop } else { &[] }),
             token_limit: route.token_limit.filter(|_| is_answer).map(TokenLimit::new),
             reply: Reply { text_flow, ..Reply::default() },
-            has_begun: false,
+            has_first_byte: false,
             bytes: 0,
         }
     }
@@ -129,10 +129,10 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
             if has_output {
                 self.report.first_token();
             }
-            self.has_begun |= has_output || read.is_ok();
+            self.has_first_byte |= has_output || read.is_ok();
             for step in steps.drain(..) {
-                self.charge(&step).map_err(Fault::unknown)?;
-                if self.take(step, conversation) == Progress::Ended {
+                self.check_limits(&step).map_err(Fault::unknown)?;
+                if self.handle(step, conversation) == Progress::Ended {
                     return Ok(self.reply);
                 }
             }
@@ -156,7 +156,8 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         let vendor = &self.route.serving_model.vendor;
         for step in steps {
             let Step::Thread(state) = step else { continue };
-            if conversation.replace(state.clone()).is_some_and(|known| vendor_id(&known) == vendor_id(state)) {
+            let earlier = conversation.replace(state.clone());
+            if earlier.is_some_and(|earlier| vendor_id(&earlier) == vendor_id(state)) {
                 continue;
             }
             let remote = Remote { backend: vendor.name.clone(), kind: RemoteKind::Conversation, state: state.clone() };
@@ -181,7 +182,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
     async fn wait_for<T>(&mut self, vendor: impl Future<Output = T>) -> Result<T, Error> {
         let timeouts = self.route.serving_model.vendor.timeouts;
         let (silence, setting) =
-            if self.has_begun { (timeouts.idle, "idle") } else { (timeouts.first_byte, "first_byte") };
+            if self.has_first_byte { (timeouts.idle, "idle") } else { (timeouts.first_byte, "first_byte") };
         let deadline = self.deadline;
         let timed_out = || {
             let message = if Instant::now() >= deadline {
@@ -199,15 +200,15 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         self.output.downstream.wait_for(deadline.min(now + silence), vendor).await?.ok_or_else(timed_out)
     }
 
-    fn take(&mut self, step: Step, conversation: &mut Option<String>) -> Progress {
+    fn handle(&mut self, step: Step, conversation: &mut Option<String>) -> Progress {
         match step {
             Step::Thread(state) => {
                 self.report.vendor_conversation = Some(vendor_id(&state).to_owned());
                 *conversation = Some(state);
             }
             Step::ThreadLog(log) => self.reply.thread_log = log,
-            Step::Question => self.take_question(),
-            Step::Text(delta) => return self.take_text(delta),
+            Step::Question => self.handle_question(),
+            Step::Text(delta) => return self.handle_text(delta),
             Step::Logprobs(tokens) if self.route.wants_logprobs => self.reply.pending_logprobs.add(tokens),
             Step::MessageEnd => {
                 self.add_late_logprobs();
@@ -239,15 +240,15 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
     /// Where the client expects JSON, a call or a summary, a question is a refusal. The agent would take a correction
     /// for the user's answer.
-    fn take_question(&mut self) {
+    fn handle_question(&mut self) {
         let is_answer = self.plan.wants_answer() && self.reply.text_flow != TextFlow::Private;
         self.reply.is_question = true;
-        self.reply.is_refusal |= self.route.constraints.holds_text() || !is_answer;
+        self.reply.is_refusal |= self.route.constraints.buffers_text() || !is_answer;
         self.output.downstream.add_notices(&[Notice::new("answer", Fate::Awaited, AGENT_WAITS)]);
     }
 
     /// Adds text up to a stop sequence or the limit on tokens, and ends the reply there.
-    fn take_text(&mut self, mut delta: String) -> Progress {
+    fn handle_text(&mut self, mut delta: String) -> Progress {
         self.reply.pending_logprobs.withhold(&delta);
         let is_past_limit = self.token_limit.as_mut().is_some_and(|limit| limit.cut(&mut delta));
         let text = self.stop.feed(delta);
@@ -314,7 +315,7 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
         self.output.add_text(text, &mut self.reply.logprobs);
     }
 
-    /// Adds the tokens that came after their text.
+    /// Adds the log probabilities that came after their text.
     fn add_late_logprobs(&mut self) {
         self.reply.logprobs.extend(self.reply.pending_logprobs.release(""));
         if self.reply.text_flow == TextFlow::Streamed {
@@ -324,43 +325,41 @@ impl<'r, 'o> ReplyReader<'r, 'o> {
 
     /// Some servers ignore the request for log probabilities, which only their reply shows.
     fn report_missing_logprobs(&mut self) {
-        if !self.route.wants_logprobs || !self.reply.pending_logprobs.are_missing() {
-            return;
-        }
-        let downstream = &mut *self.output.downstream;
-        if downstream.facts.notices.iter().all(|notice| notice.reason != NO_LOGPROBS) {
-            downstream.add_notices(&[Notice::new("logprobs", Fate::Dropped, NO_LOGPROBS)]);
+        if self.route.wants_logprobs && self.reply.pending_logprobs.are_missing() {
+            self.output.downstream.add_notices(&[Notice::new("logprobs", Fate::Dropped, NO_LOGPROBS)]);
         }
     }
 
     /// Counts a step against the limits on one reply.
-    fn charge(&mut self, step: &Step) -> Result<(), Error> {
-        self.bytes += match step {
-            Step::Text(text) | Step::Reasoning(text) => text.len(),
-            Step::Logprobs(tokens) => tokens.iter().map(Logprob::weight).sum(),
-            Step::MessageStart(_) | Step::ReasoningPart => ITEM_BYTES,
-            Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
-            Step::Hosted(item) => {
-                ITEM_BYTES + item.0.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>()
-            }
-            Step::Call(call) => call.name.len() + call.input.get().len() + json::bytes(&call.fields).len(),
-            Step::Fields(fields) => json::bytes(fields).len(),
-            Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
-            Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
-            Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal | Step::BadCall(_) => 0,
-            Step::ThreadLog(_) | Step::Question => 0,
-            Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
-        };
+    fn check_limits(&mut self, step: &Step) -> Result<(), Error> {
+        self.bytes += size_of_step(step);
         let max_bytes = self.route.serving_model.vendor.max_reply_bytes;
         let is_one_call_too_many = matches!(step, Step::Call(_)) && self.reply.unchecked_calls.len() == MAX_OPEN_CALLS;
         if self.bytes > max_bytes || is_one_call_too_many {
             let limits = format!("{max_bytes} bytes (limits.vendor_event_size) or {MAX_OPEN_CALLS} calls");
-            return Err(Error::vendor(
-                ErrorKind::VendorGarbled,
-                format!("the vendor's reply passed the limit of {limits}"),
-            ));
+            let message = format!("the vendor's reply passed the limit of {limits}");
+            return Err(Error::vendor(ErrorKind::VendorGarbled, message));
         }
         Ok(())
+    }
+}
+
+fn size_of_step(step: &Step) -> usize {
+    match step {
+        Step::Text(text) | Step::Reasoning(text) => text.len(),
+        Step::Logprobs(tokens) => tokens.iter().map(Logprob::weight).sum(),
+        Step::MessageStart(_) | Step::ReasoningPart => ITEM_BYTES,
+        Step::ReasoningEnd(payload) => ITEM_BYTES + payload.len(),
+        Step::Hosted(item) => {
+            ITEM_BYTES + item.0.iter().map(|(name, value)| name.len() + value.get().len()).sum::<usize>()
+        }
+        Step::Call(call) => call.name.len() + call.input.get().len() + json::bytes(&call.fields).len(),
+        Step::Fields(fields) => json::bytes(fields).len(),
+        Step::Citation(citation) => ITEM_BYTES + citation.title.len() + citation.url.len(),
+        Step::Passage(passage) => ITEM_BYTES + passage.filename.len() + passage.text.len(),
+        Step::Thread(_) | Step::Phase(_) | Step::MessageEnd | Step::Refusal | Step::BadCall(_) => 0,
+        Step::ThreadLog(_) | Step::Question => 0,
+        Step::Usage(_) | Step::EffectiveSettings(_) | Step::End(_) => 0,
     }
 }
 

@@ -1,5 +1,6 @@
 //! One reply of a vendor, from its first step until its calls have their ids.
 
+use super::logprobs::PendingLogprobs;
 use crate::engine::prepare::Violations;
 use crate::model::{
     Citation, EffectiveSettings, IncompleteReason, Logprob, Passage, Phase, SentCall, ToolName, Usage, VendorFields,
@@ -11,7 +12,7 @@ pub(crate) struct Reply {
     pub(super) text_flow: TextFlow,
     /// The text that the client has yet to get. It follows the streamed text, as another paragraph.
     pub(crate) text: String,
-    /// The tokens of that text.
+    /// The log probabilities of that text.
     pub(super) logprobs: Vec<Logprob>,
     pub(super) pending_logprobs: PendingLogprobs,
     /// What that text is for.
@@ -52,16 +53,6 @@ pub(crate) struct CheckedCall {
     pub(crate) has_run: bool,
 }
 
-/// Holds tokens back while their text is, so that the client gets none of a stop sequence or past a cut.
-#[derive(Default)]
-pub(super) struct PendingLogprobs {
-    tokens: Vec<Logprob>,
-    /// How many bytes of the vendor's text have not been passed on.
-    withheld_bytes: usize,
-    has_text: bool,
-    has_tokens: bool,
-}
-
 /// What becomes of a reply's text.
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum TextFlow {
@@ -82,7 +73,7 @@ impl Reply {
         Self { text_flow, violations: Some(violations), ..Self::default() }
     }
 
-    /// Takes the tokens of `text`. The check may have cut that down to its JSON, or to nothing.
+    /// Takes the log probabilities of `text`. The check may have cut that down to its JSON, or to nothing.
     pub(super) fn take_logprobs(&mut self) -> Vec<Logprob> {
         Logprob::of_text(std::mem::take(&mut self.logprobs), &self.text)
     }
@@ -100,35 +91,5 @@ impl Reply {
             vendor_name: made.name.clone(),
         };
         self.calls.iter().map(as_sent).collect()
-    }
-}
-
-impl PendingLogprobs {
-    pub(super) fn add(&mut self, tokens: Vec<Logprob>) {
-        self.has_tokens |= !tokens.is_empty();
-        self.tokens.extend(tokens);
-    }
-
-    /// Notes that the vendor has sent this text.
-    pub(super) fn withhold(&mut self, text: &str) {
-        self.has_text |= !text.is_empty();
-        self.withheld_bytes += text.len();
-    }
-
-    /// Notes that this text is passed on, and returns the tokens that start before the text that is still withheld.
-    pub(super) fn release(&mut self, text: &str) -> impl Iterator<Item = Logprob> {
-        self.withheld_bytes = self.withheld_bytes.saturating_sub(text.len());
-        let mut bytes = 0;
-        let is_withheld = |token: &&Logprob| {
-            bytes += token.chosen.bytes.len().max(1);
-            bytes <= self.withheld_bytes
-        };
-        let withheld = self.tokens.iter().rev().take_while(is_withheld).count();
-        self.tokens.drain(..self.tokens.len() - withheld)
-    }
-
-    /// Whether the vendor has sent text without any tokens.
-    pub(super) fn are_missing(&self) -> bool {
-        self.has_text && !self.has_tokens
     }
 }

@@ -28,21 +28,23 @@ pub(crate) async fn check(
     if let Some(violations) = reply.violations.take() {
         return Ok(Verdict::Violated(reply, violations));
     }
-    let is_streamed_json = reply.text_flow == TextFlow::Streamed && route.constraints.holds_text();
+    let is_streamed_json = reply.text_flow == TextFlow::Streamed && route.constraints.buffers_text();
     if is_streamed_json {
         streamed_text.clone_into(&mut reply.text);
     }
     let is_costly = route.constraints.checks_schema(&route.offer, &reply.unchecked_calls);
     let route = route.clone();
-    let check =
-        move || match route.constraints.check(&route.offer, &reply.text, is_streamed_json, &reply.unchecked_calls) {
+    let check = move || {
+        let checked = route.constraints.check(&route.offer, &reply.text, is_streamed_json, &reply.unchecked_calls);
+        Ok(match checked {
             Ok(valid) => {
                 // Beside a corrected call, text is only an apology. Without a call it is the answer.
-                let is_apology = corrections > 0 && !valid.calls.is_empty() && !route.constraints.holds_text();
-                Ok(Verdict::Accepted(accepted(reply, valid, is_apology)))
+                let is_apology = corrections > 0 && !valid.calls.is_empty() && !route.constraints.buffers_text();
+                Verdict::Accepted(accepted(reply, valid, is_apology))
             }
-            Err(violations) => Ok(Verdict::Violated(reply, violations)),
-        };
+            Err(violations) => Verdict::Violated(reply, violations),
+        })
+    };
     if is_costly { run_blocking(check).await } else { check() }
 }
 

@@ -19,7 +19,7 @@ pub(crate) struct Approvals {
 }
 
 /// A request for approval whose call the history does not show as run.
-struct Request<'a> {
+struct OpenRequest<'a> {
     id: &'a str,
     invocation: &'a Invocation,
     is_granted: bool,
@@ -35,27 +35,27 @@ pub(crate) fn rows(plan: &Plan, output: &[Item]) -> Vec<Row> {
 pub(crate) async fn spend(store: &Store, plan: &Plan) -> Result<Approvals, Error> {
     let mut approvals = Approvals::default();
     let mut spending: Option<Commit> = None;
-    // A new message moves on from an approval that cannot be used. Without one, the request only repeats it.
-    let moves_on = after_last_reply(plan).iter().any(Item::is_from_user);
-    for Request { id, invocation, is_granted } in open_requests(plan)? {
+    // An approval that cannot be used is an error, unless the request also has a new message for the model to answer.
+    let has_new_message = after_last_reply(plan).iter().any(Item::is_from_user);
+    for OpenRequest { id, invocation, is_granted } in open_requests(plan)? {
         let call = ServerCall { invocation: invocation.clone(), request_id: Some(id.to_owned()), result: None };
         let key = key(plan, id, invocation);
         let stored = match key {
             Some(key) => store.row(&plan.tenant, key).await?,
             None => None,
         };
-        match (key, stored) {
-            (Some(key), Some(stored)) if is_granted && stored.value == OPEN => {
-                let commit = spending.take().unwrap_or_else(|| Commit::to(stored.history));
-                spending = Some(commit.expect(key, Expect::Equal(OPEN.into())).put(row(plan, key, SPENT)));
-                approvals.granted.push(call);
-            }
-            (None, _) if is_granted && !moves_on => return Err(no_server(invocation)),
-            _ if is_granted && !moves_on => return Err(not_open()),
-            (_, stored) if is_granted || stored.as_ref().is_some_and(|stored| stored.value == SPENT) => {
-                approvals.interrupted.push(call)
-            }
-            _ => {}
+        let has_state = |state: &str| stored.as_ref().is_some_and(|stored| stored.value == state);
+        if is_granted
+            && has_state(OPEN)
+            && let (Some(key), Some(stored)) = (key, &stored)
+        {
+            let commit = spending.take().unwrap_or_else(|| Commit::to(stored.history));
+            spending = Some(commit.expect(key, Expect::Equal(OPEN.into())).put(row(plan, key, SPENT)));
+            approvals.granted.push(call);
+        } else if is_granted && !has_new_message {
+            return Err(if key.is_none() { no_server(invocation) } else { not_open() });
+        } else if is_granted || has_state(SPENT) {
+            approvals.interrupted.push(call);
         }
     }
     let Some(commit) = spending else { return Ok(approvals) };
@@ -67,7 +67,7 @@ pub(crate) async fn spend(store: &Store, plan: &Plan) -> Result<Approvals, Error
 }
 
 /// Lists the requests in the model's last reply, with the client's answers.
-fn open_requests(plan: &Plan) -> Result<Vec<Request<'_>>, Error> {
+fn open_requests(plan: &Plan) -> Result<Vec<OpenRequest<'_>>, Error> {
     if plan.request.purpose != Purpose::Answer {
         return Ok(Vec::new());
     }
@@ -85,10 +85,8 @@ fn open_requests(plan: &Plan) -> Result<Vec<Request<'_>>, Error> {
             ServerItemKind::Approval(approval) => {
                 let first_answer = *answers.entry(&approval.request_id).or_insert(approval.is_granted);
                 if first_answer != approval.is_granted {
-                    return Err(Error::invalid(
-                        "input",
-                        format!("{} is both approved and refused", quoted(&approval.request_id)),
-                    ));
+                    let message = format!("{} is both approved and refused", quoted(&approval.request_id));
+                    return Err(Error::invalid("input", message));
                 }
             }
             ServerItemKind::Call(call) => have_run.extend(call.request_id.as_deref()),
@@ -96,7 +94,7 @@ fn open_requests(plan: &Plan) -> Result<Vec<Request<'_>>, Error> {
         }
     }
     asked.retain(|(id, _)| !have_run.contains(id));
-    let request = |(id, invocation)| Request { id, invocation, is_granted: answers.remove(id).unwrap_or(false) };
+    let request = |(id, invocation)| OpenRequest { id, invocation, is_granted: answers.remove(id).unwrap_or(false) };
     Ok(asked.into_iter().map(request).collect())
 }
 

@@ -13,18 +13,18 @@ use crate::model::{Digest, Error, Item, ServerItemKind, TurnId};
 use crate::seal;
 use crate::store::{Key, Row};
 
-/// Makes the row for a turn's output, if it needs one. `own_items` has the calls that the turn ran.
+/// Makes the row for a turn's output, if it needs one. `tool_items` has the calls that the turn ran.
 pub(crate) fn row(
     engine: &Engine,
     plan: &Plan,
     files: &Files<'_>,
-    own_items: &[Item],
+    tool_items: &[Item],
     output: &[Item],
 ) -> Result<Option<Row>, Error> {
     if !output.iter().any(Item::is_open_call) {
         return Ok(None);
     }
-    let calls: Vec<Item> = own_items.iter().filter(|item| is_call(item)).cloned().collect();
+    let calls: Vec<Item> = tool_items.iter().filter(|item| is_call(item)).cloned().collect();
     if calls.is_empty() {
         return Ok(None);
     }

@@ -59,7 +59,9 @@ impl ToolProgress {
     ) -> Result<ToolRows, Error> {
         let mut puts = approvals::rows(plan, output);
         puts.extend(held_calls::row(engine, plan, files, &self.items, output)?);
-        puts.extend(self.has_effects().then(|| retries::answered(plan)).flatten());
+        if self.has_effects() {
+            puts.extend(retries::answered(plan));
+        }
         Ok(ToolRows { puts, removes: self.log.unneeded(plan) })
     }
 }

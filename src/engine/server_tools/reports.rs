@@ -16,7 +16,9 @@ pub(crate) fn tool_lists(plan: &Plan) -> impl Iterator<Item = ServerItemKind> {
 /// Makes the item that stands for a vendor's own retrieval, if the request has asked for a search.
 pub(crate) fn native_search(plan: &Plan, route: &Route, is_first_round: bool) -> Option<Search> {
     let shows_passages = plan.request.shows_passages;
-    route.native_search.as_ref().filter(|_| plan.wants_answer() && (is_first_round || shows_passages))?;
+    if route.native_search.is_none() || !plan.wants_answer() || !(is_first_round || shows_passages) {
+        return None;
+    }
     let question = plan.history.items.iter().rev().find_map(Item::as_user_message);
     let query = question.map(|question| question.content.text().into_owned()).unwrap_or_default();
     Some(Search { query, result: Some(Ok(Vec::new())), shows_passages, is_call: false })
@@ -29,8 +31,8 @@ pub(crate) fn with_passages(search: Search, route: &Route, passages: Vec<Passage
 }
 
 /// Cites each file in which the bridge's searches have found a passage. No vendor says which of them it has used.
-pub(crate) fn citations(route: &Route, own_items: &[Item]) -> Vec<Citation> {
-    let passages = own_items.iter().filter_map(Item::as_server_item).flat_map(ServerItem::passages);
+pub(crate) fn citations(route: &Route, tool_items: &[Item]) -> Vec<Citation> {
+    let passages = tool_items.iter().filter_map(Item::as_server_item).flat_map(ServerItem::passages);
     let filenames: IndexSet<&str> = passages.map(|passage| passage.filename.as_str()).collect();
     let is_file = route.search_tool.as_ref().is_some_and(|search| search.path.is_some());
     let named = filenames.into_iter().filter(|name| !name.is_empty());

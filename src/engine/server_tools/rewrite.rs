@@ -36,19 +36,19 @@ pub(crate) fn history<'a>(items: Cow<'a, [Item]>, states: &ReplyStates, phrases:
 
 /// Rewrites what a conversation has yet to hear. The results that the bridge holds for its open calls go first.
 ///
-/// `sent` are those calls, `seen` is what the conversation has heard, and `own` is this turn's output so far.
+/// `sent` are those calls, `seen` is what the conversation has heard, and `tool_items` is this turn's output so far.
 pub(crate) fn continuation<'a>(
     sent: &[SentCall],
     seen: &'a [Item],
     unseen: &'a [Item],
-    own: &[Item],
+    tool_items: &[Item],
     phrases: &Phrasebook,
 ) -> Rewritten<'a> {
     let held = || sent.iter().filter(|call| TurnId::is_server_item(&call.call_id));
-    if held().next().is_none() && own.is_empty() && !has_server_item(unseen) {
+    if held().next().is_none() && tool_items.is_empty() && !has_server_item(unseen) {
         return Rewritten { calls: seen.into(), unseen: unseen.into() };
     }
-    let rewriter = Rewriter::new(seen.iter().chain(unseen).chain(own), phrases);
+    let rewriter = Rewriter::new(seen.iter().chain(unseen).chain(tool_items), phrases);
     let client_calls = seen.iter().rev().take_while(|item| item.is_open_call()).filter(|item| item.as_call().is_some());
     let mut calls: Vec<Item> = client_calls.cloned().collect();
     let mut items = Vec::new();
@@ -61,7 +61,7 @@ pub(crate) fn continuation<'a>(
         calls.extend(call.map(Item::Call));
         items.push(Item::Output(Output { call_id: sent.call_id.clone(), content }));
     }
-    items.extend(rewriter.rewrite(unseen.iter().chain(own), |_, _| false));
+    items.extend(rewriter.rewrite(unseen.iter().chain(tool_items), |_, _| false));
     Rewritten { calls: calls.into(), unseen: items.into() }
 }
 
@@ -141,7 +141,7 @@ impl<'a> Rewriter<'a> {
             }
             ServerItemKind::Search(search) if search.is_call => Some((
                 call(ToolName::file_search(), json!({"query": search.query}).to_string()),
-                self.findings(search).into(),
+                self.search_result(search).into(),
             )),
             ServerItemKind::Search(_) | ServerItemKind::ToolList { .. } | ServerItemKind::Approval(_) => None,
         }
@@ -175,7 +175,7 @@ impl<'a> Rewriter<'a> {
     }
 
     /// Writes passages as JSON, in which no passage can pose as another.
-    fn findings(&self, search: &Search) -> String {
+    fn search_result(&self, search: &Search) -> String {
         let phrases = &self.phrases.results;
         match &search.result {
             None => phrases.interrupted.to_owned(),

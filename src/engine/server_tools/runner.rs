@@ -43,7 +43,7 @@ impl<'a> Runner<'a> {
         Self { engine, plan, route, files, context, deadline, started: Mutex::default() }
     }
 
-    /// Sends a reply's text, and runs those of its calls that need nobody else. Returns their items.
+    /// Sends a reply's text, and runs those of its calls that need neither the client nor an approval. Returns their items.
     pub(crate) async fn run_calls_of(
         self,
         reply: &mut Reply,
@@ -66,8 +66,9 @@ impl<'a> Runner<'a> {
         let over_limit = calls.split_off(calls.len().min(usize::try_from(left).unwrap_or(usize::MAX)));
         let mut items = self.run(calls, progress, output).await?;
         for call in over_limit {
-            let place = format!("x{}", progress.items.len());
-            let refused = Item::Server(ServerItem::new(refused(plan, call)).placed(plan.id, place));
+            // The item is in no output, so its id must not end in an index.
+            let suffix = format!("x{}", progress.items.len());
+            let refused = Item::Server(ServerItem::new(refused(plan, call)).with_id(plan.id, suffix));
             progress.items.push(refused.clone());
             items.push(refused);
         }
@@ -90,8 +91,9 @@ impl<'a> Runner<'a> {
         let first_item = output.finished_count();
         let calls_server = calls.iter().any(|call| matches!(call, ServerItemKind::Call(_)));
         if calls_server {
-            let place = |(call, index): (&ServerItemKind, usize)| ServerItem::new(call.clone()).placed(plan.id, index);
-            let items: Vec<Item> = calls.iter().zip(first_item..).map(place).map(Item::Server).collect();
+            let with_id =
+                |(call, index): (&ServerItemKind, usize)| ServerItem::new(call.clone()).with_id(plan.id, index);
+            let items: Vec<Item> = calls.iter().zip(first_item..).map(with_id).map(Item::Server).collect();
             if !progress.has_effects() {
                 output.downstream.sink().before_first_tool_call().await?;
             }
@@ -150,7 +152,7 @@ impl<'a> Runner<'a> {
     /// `index` is its place in the round, and `output_index` its place in the turn's output.
     async fn run_one(&self, index: usize, output_index: usize, mut call: ServerItemKind) -> Result<(), Error> {
         lock(&self.started).insert(index, call.clone());
-        let id = ServerItem::new(call.clone()).placed(self.plan.id, output_index).id;
+        let id = ServerItem::new(call.clone()).with_id(self.plan.id, output_index).id;
         let report = ToolCallReport::begin(&self.context, id, &call, |label| self.plan.toolbox.is_configured(label));
         match &mut call {
             ServerItemKind::Call(call) => {

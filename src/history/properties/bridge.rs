@@ -232,7 +232,7 @@ fn output_of(turn: TurnId, outcome: &Outcome) -> Option<Vec<Item>> {
             let ran = server_result.iter().map(|result| {
                 let invocation = Invocation { server: "desk".into(), name: "ticket".into(), arguments: "{}".into() };
                 let call = ServerCall { invocation, request_id: None, result: Some(Ok(result.clone().into())) };
-                Item::Server(ServerItem::new(ServerItemKind::Call(call)).placed(turn, 0))
+                Item::Server(ServerItem::new(ServerItemKind::Call(call)).with_id(turn, 0))
             });
             ran.chain([reply(text)]).collect()
         }

@@ -16,7 +16,7 @@ pub(crate) struct Constraints {
     pub(crate) sentences: Vec<String>,
     /// Those that the vendor is not told in its own terms, so that the first prompt must spell them out.
     pub(crate) unenforced_sentences: Vec<String>,
-    /// The request's choice, with each tool's whole name.
+    /// The request's choice, with each tool's qualified name.
     pub(crate) choice: ToolChoice,
     /// Whether the vendor is told the format in its own terms.
     is_format_native: bool,
@@ -76,13 +76,8 @@ impl Constraints {
             needs_call,
             json,
         };
-        let about_calls = sentences::about_calls(
-            constraints.allowed.as_deref(),
-            needs_call,
-            constraints.single_call,
-            &offer,
-            plan.phrases(),
-        );
+        let allowed = constraints.allowed.as_deref();
+        let about_calls = sentences::about_calls(allowed, needs_call, constraints.single_call, &offer, plan.phrases());
         let about_format = constraints.json.as_ref().filter(|_| !needs_call).map(|json| {
             let schema = if let RequiredJson::Schema(schema) = json { Some(schema.text.as_str()) } else { None };
             sentences::about_format(&plan.request.format, schema, may_call, plan.phrases())
@@ -105,7 +100,7 @@ impl Constraints {
     }
 
     /// Whether text must wait for the check, because the client could not take back a wrong answer.
-    pub(crate) fn holds_text(&self) -> bool {
+    pub(crate) fn buffers_text(&self) -> bool {
         self.needs_call || self.json.is_some()
     }
 
@@ -134,9 +129,9 @@ fn needs_call(choice: &ToolChoice, tools: &ToolSet) -> bool {
     }
 }
 
-/// Replaces each name in a choice with the whole name of the tool that it means.
+/// Replaces each name in a choice with the qualified name of the tool that it means.
 fn resolve(choice: &ToolChoice, tools: &ToolSet) -> Result<ToolChoice, Error> {
-    let whole_name = |name: &ToolName| match tools.chosen(name) {
+    let qualified_name = |name: &ToolName| match tools.chosen(name) {
         Some(tool) => Ok(tool.name.clone()),
         None => {
             let name = quoted(&name.to_string());
@@ -149,19 +144,19 @@ fn resolve(choice: &ToolChoice, tools: &ToolSet) -> Result<ToolChoice, Error> {
             let message = format!("the hosted tool {kind} cannot be forced here; name a tool of your own");
             Err(Error::unsupported("tool_choice", message))
         }
-        ToolChoice::Named(name) => Ok(ToolChoice::Named(whole_name(name)?)),
+        ToolChoice::Named(name) => Ok(ToolChoice::Named(qualified_name(name)?)),
         ToolChoice::Allowed { tools: names, hosted, required } => {
             let mut hosted = hosted.clone();
-            let mut whole_names = Vec::new();
+            let mut qualified_names = Vec::new();
             for name in names {
                 // A choice names the client's tool search and the vendor's alike.
                 if name.kind == ToolKind::Search && tools.chosen(name).is_none() && !tools.hosted.is_empty() {
                     hosted.push(json!({"type": "tool_search"}));
                 } else {
-                    whole_names.push(whole_name(name)?);
+                    qualified_names.push(qualified_name(name)?);
                 }
             }
-            Ok(ToolChoice::Allowed { tools: whole_names, hosted, required: *required })
+            Ok(ToolChoice::Allowed { tools: qualified_names, hosted, required: *required })
         }
         other => Ok(other.clone()),
     }

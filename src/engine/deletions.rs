@@ -7,16 +7,17 @@ use futures_util::StreamExt;
 use tokio::time::timeout;
 use tokio_util::task::TaskTracker;
 
+use super::state::Engine;
 use crate::catalog::Vendor;
-use crate::engine::state::Engine;
+
 use crate::model::Tenant;
 use crate::store::{Commit, Deletion, Expect, Key, Remote, Store, StoreError};
 
 /// The deletions that are on their way into the queue. They outlive turns and configurations.
 static QUEUEING: LazyLock<TaskTracker> = LazyLock::new(TaskTracker::new);
 
-enum Attempt {
-    /// Its record is no longer needed either.
+enum Outcome {
+    /// Its row is no longer needed either.
     Deleted(Remote),
     /// It is to be tried again.
     Failed(Deletion),
@@ -24,7 +25,7 @@ enum Attempt {
 }
 
 /// Starts to queue a deletion. If the store does not take it, the vendor is asked at once instead.
-pub(super) fn retire(store: Store, tenant: Tenant, vendor: Arc<Vendor>, remote: Remote) {
+pub(super) fn queue(store: Store, tenant: Tenant, vendor: Arc<Vendor>, remote: Remote) {
     QUEUEING.spawn(async move {
         let commit = Commit::outside_histories().put(remote.clone().queued());
         if store.commit(&tenant, commit).await.is_err()
@@ -36,7 +37,7 @@ pub(super) fn retire(store: Store, tenant: Tenant, vendor: Arc<Vendor>, remote: 
 }
 
 impl Engine {
-    /// Whether a vendor offers a way to delete this.
+    /// Whether a vendor offers a way to delete this. A backend that is not configured may come back, and counts as one.
     pub(crate) fn can_delete(&self, remote: &Remote) -> bool {
         self.catalog.vendor(&remote.backend).is_none_or(|vendor| vendor.backend.can_delete(remote.kind))
     }
@@ -50,15 +51,15 @@ impl Engine {
                 continue;
             }
             has_worked = true;
-            let attempts = futures_util::stream::iter(due).map(|(key, deletion)| self.attempt(key, deletion));
+            let attempts = futures_util::stream::iter(due).map(|(key, deletion)| self.try_deletion(key, deletion));
             let mut commit = Commit::outside_histories();
-            for (key, attempt) in attempts.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
-                match attempt {
-                    Attempt::Deleted(remote) => commit.removes.extend([key, remote.key()]),
-                    Attempt::Failed(deletion) => {
+            for (key, outcome) in attempts.buffer_unordered(AT_ONCE).collect::<Vec<_>>().await {
+                match outcome {
+                    Outcome::Deleted(remote) => commit.removes.extend([key, remote.key()]),
+                    Outcome::Failed(deletion) => {
                         commit = commit.expect(key, Expect::Present).put(deletion.row(key, pause(&deletion)))
                     }
-                    Attempt::GivenUp => commit.removes.push(key),
+                    Outcome::GivenUp => commit.removes.push(key),
                 }
             }
             match self.store.commit(&tenant, commit).await {
@@ -70,7 +71,7 @@ impl Engine {
         Ok(has_worked)
     }
 
-    /// Waits for what turns leave behind them: deletions at vendors, releases of locks, and spans.
+    /// Waits, at shutdown, for the work that turns have left: deletions at vendors, releases of locks, and spans.
     pub(crate) async fn finish(&self) {
         let spans = async {
             if let Some(exporter) = &self.observers.traces {
@@ -87,17 +88,21 @@ impl Engine {
         while self.run_due_deletions().await == Ok(true) {}
     }
 
-    async fn attempt(&self, key: Key, deletion: Deletion) -> (Key, Attempt) {
+    async fn try_deletion(&self, key: Key, deletion: Deletion) -> (Key, Outcome) {
         let Deletion { remote, failures } = deletion;
+        if remote.state.is_empty() || !self.can_delete(&remote) {
+            return (key, Outcome::GivenUp);
+        }
         let result = match self.catalog.vendor(&remote.backend) {
-            _ if remote.state.is_empty() || !self.can_delete(&remote) => return (key, Attempt::GivenUp),
             Some(vendor) => delete_at(vendor, &remote).await,
             None => Err("its backend is no longer configured".to_owned()),
         };
-        let Err(cause) = result else { return (key, Attempt::Deleted(remote)) };
+        let Err(cause) = result else { return (key, Outcome::Deleted(remote)) };
         let will_retry = failures < MAX_FAILURES;
         log_failure(&remote, &cause, will_retry);
-        (key, if will_retry { Attempt::Failed(Deletion { remote, failures: failures + 1 }) } else { Attempt::GivenUp })
+        let outcome =
+            if will_retry { Outcome::Failed(Deletion { remote, failures: failures + 1 }) } else { Outcome::GivenUp };
+        (key, outcome)
     }
 }
 

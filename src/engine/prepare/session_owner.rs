@@ -2,10 +2,26 @@
 
 use super::past::Past;
 use crate::history::History;
-use crate::model::{Digest, Item, TurnId, TurnRequest};
+use crate::mcp::Owner;
+use crate::model::{Digest, Item, Tenant, TurnId, TurnRequest};
+use crate::store::Label;
+
+/// Returns the owner of the turn's sessions, and the digest by which the next turn inherits that.
+pub(super) fn of_turn(
+    id: TurnId,
+    tenant: &Tenant,
+    request: &TurnRequest,
+    past: &Past,
+    history: &History,
+) -> (Owner, Digest) {
+    let shown = shown_by(request, past, history);
+    let person = shown.unwrap_or_else(|| of_history(id));
+    let erased_with = Label::end_users(&request.settings).iter().map(|end_user| end_user.in_tenant(tenant)).collect();
+    (Owner::new(tenant, person, shown.is_some(), erased_with), person)
+}
 
 /// Returns a digest that stands for that person, if the request shows one.
-pub(super) fn shown_by(request: &TurnRequest, past: &Past, history: &History) -> Option<Digest> {
+fn shown_by(request: &TurnRequest, past: &Past, history: &History) -> Option<Digest> {
     let of_id = |kind: &str, id: &[u8]| Digest::of([kind.as_bytes(), id]);
     if let Some(end_user) = request.settings.named_end_user() {
         return Some(of_id("end user", &end_user.0));
@@ -23,7 +39,7 @@ pub(super) fn shown_by(request: &TurnRequest, past: &Past, history: &History) ->
 }
 
 /// Returns the person whose history starts with this turn.
-pub(super) fn of_history(first_turn: TurnId) -> Digest {
+fn of_history(first_turn: TurnId) -> Digest {
     Digest::of([b"history".as_slice(), &first_turn.to_bytes()])
 }
 

@@ -1,4 +1,4 @@
-//! Finds again where in a history a turn was asked, from digests alone. A later request may lack that turn.
+//! Finds in a later request the point at which a turn was asked, from digests alone. The request may lack its answer.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,9 +7,9 @@ use super::input::InputItem;
 use super::timeline::History;
 use crate::model::{Item, Role};
 
-/// Part of the store's format.
+/// Digests of the messages around the point where a turn was asked. Part of the store's format.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub(crate) struct Place {
+pub(crate) struct TurnAnchor {
     /// The user's latest message, and the model's last text before that.
     question: Option<Entry>,
     earlier_reply: Option<Entry>,
@@ -19,7 +19,7 @@ pub(crate) struct Place {
 
 /// Where a turn's calls go in a later request's input.
 #[derive(Debug, PartialEq)]
-pub(crate) struct Position {
+pub(crate) struct Insertion {
     pub(crate) index: usize,
     /// Whether they follow the turn's own question. Otherwise they stand before the one that has taken its place.
     pub(crate) has_same_question: bool,
@@ -31,8 +31,8 @@ struct Questions {
     earlier_reply: Option<Entry>,
 }
 
-impl Place {
-    /// Returns the place of the turn that answers this history.
+impl TurnAnchor {
+    /// Returns the anchor of the turn that answers this history.
     pub(crate) fn at_end_of(history: &History) -> Self {
         let mut all = questions(history.items.iter());
         let earlier_reply = all.pop().and_then(|last| last.earlier_reply);
@@ -41,7 +41,7 @@ impl Place {
     }
 
     /// Finds it in a whole history. Returns `None` if that has been edited before it, or no longer reaches back to it.
-    pub(crate) fn in_replay(&self, input: &[InputItem]) -> Option<Position> {
+    pub(crate) fn in_replay(&self, input: &[InputItem]) -> Option<Insertion> {
         let mut all = questions(input.iter().map(|next| &next.item));
         // The same words may come again later. A window only moves an exchange towards the start.
         all.truncate(self.earlier_exchanges.map_or(usize::MAX, |earlier| earlier + 1));
@@ -49,16 +49,16 @@ impl Place {
     }
 
     /// Finds it in the input of a request that follows the same turn by id.
-    pub(crate) fn in_new_input(&self, input: &[InputItem]) -> Position {
+    pub(crate) fn in_new_input(&self, input: &[InputItem]) -> Insertion {
         let all = questions(input.iter().map(|next| &next.item));
-        let in_open_loop = Position { index: input.len(), has_same_question: true };
+        let in_open_loop = Insertion { index: input.len(), has_same_question: true };
         all.first().and_then(|first| self.among(first)).unwrap_or(in_open_loop)
     }
 
-    fn among(&self, questions: &Questions) -> Option<Position> {
+    fn among(&self, questions: &Questions) -> Option<Insertion> {
         Some(match questions.messages.iter().find(|(_, question)| Some(*question) == self.question) {
-            Some((index, _)) => Position { index: index + 1, has_same_question: true },
-            None => Position { index: questions.messages.first()?.0, has_same_question: false },
+            Some((index, _)) => Insertion { index: index + 1, has_same_question: true },
+            None => Insertion { index: questions.messages.first()?.0, has_same_question: false },
         })
     }
 }
@@ -107,7 +107,7 @@ mod tests {
     #[test]
     fn calls_follow_their_own_question_or_stand_before_the_one_in_its_place() {
         let history = History::new(SystemMessages::default(), input("HI hello REFUND")).unwrap();
-        let place = Place::at_end_of(&history);
+        let anchor = TurnAnchor::at_end_of(&history);
         for (replay, expected) in [
             ("HI hello REFUND", Some((3, true))),
             ("HI hello REFUND WELL?", Some((3, true))),
@@ -117,8 +117,8 @@ mod tests {
             ("HI welcome REFUND", None),
             ("TITLE", None),
         ] {
-            let position = place.in_replay(&input(replay));
-            assert_eq!(position.map(|at| (at.index, at.has_same_question)), expected, "{replay}");
+            let insertion = anchor.in_replay(&input(replay));
+            assert_eq!(insertion.map(|at| (at.index, at.has_same_question)), expected, "{replay}");
         }
     }
 }

@@ -65,41 +65,54 @@ pub(super) async fn take_thread(
             return Ok(Err(reason.into()));
         };
         let Some(stored) = stored else { continue };
-        let heard = stored
-            .thread
-            .heard
-            .clone()
-            .map_or_else(|| of_old_format(&stored.thread, plan, route, options, request), Ok);
-        let aligned = heard.map_err(Rebuild::from).and_then(|heard| {
-            match history::align(&heard, request, earlier.point, proof) {
-                Alignment::Exact { new } => Ok((heard, new, Vec::new())),
-                Alignment::Lossy { new, losses } => Ok((heard, new, losses)),
-                Alignment::Diverged(reason @ RebuildReason::SideRequest) => {
-                    let can_continue_by_id = !plan.request.client.lacks_item_ids && plan.request.settings.store;
-                    Err(Rebuild { reason, remedy: can_continue_by_id.then_some(Remedy::ContinueById) })
-                }
-                Alignment::Diverged(reason) => {
-                    Err(Rebuild { reason, remedy: history::remedy(&heard, request, earlier.point, proof) })
-                }
+        let aligned = align_with(&stored.thread, plan, route, options, request, earlier.point, proof);
+        let (heard, new, losses) = match aligned {
+            Ok(aligned) => aligned,
+            Err(rebuild) => {
+                refusal.get_or_insert(rebuild);
+                continue;
             }
-        });
-        let hold = route.serving_model.vendor.timeouts.overall + HOLD_MARGIN;
-        match aligned {
-            Ok((heard, new, losses)) if store.take_thread(&plan.tenant, &stored, hold, &plan.end_users).await? => {
-                if losses.is_empty() && new.added_text.is_none() {
-                    plan.history.note_tokens(earlier.point, heard.tokens);
-                }
-                return Ok(Ok(TakenThread { stored, heard, new, losses, earlier }));
-            }
-            Ok(_) => refusal = refusal.or(Some(RebuildReason::Interrupted.into())),
-            Err(rebuild) => refusal = refusal.or(Some(rebuild)),
+        };
+        let timeout = route.serving_model.vendor.timeouts.overall + TAKEN_MARGIN;
+        if !store.take_thread(&plan.tenant, &stored, timeout, &plan.end_users).await? {
+            refusal.get_or_insert(RebuildReason::Interrupted.into());
+            continue;
         }
+        if losses.is_empty() && new.added_text.is_none() {
+            plan.history.note_tokens(earlier.point, heard.tokens);
+        }
+        return Ok(Ok(TakenThread { stored, heard, new, losses, earlier }));
     }
     Ok(Err(match (refusal, turns.first()) {
         (Some(rebuild), _) => rebuild,
         (None, Some(earlier)) => Box::pin(why_gone(store, plan, earlier)).await?.into(),
         (None, None) => RebuildReason::UnknownReply.into(),
     }))
+}
+
+/// Returns what the thread has heard, what it has not, and what the request lacks. Fails if it cannot be continued.
+fn align_with(
+    thread: &Thread,
+    plan: &Plan,
+    route: &Route,
+    options: &Options,
+    request: &Request<'_>,
+    point: Point,
+    proof: Proof,
+) -> Result<(Heard, Unheard, Vec<Loss>), Rebuild> {
+    let heard = match &thread.heard {
+        Some(heard) => heard.clone(),
+        None => of_old_format(thread, plan, route, options, request)?,
+    };
+    match history::align(&heard, request, point, proof) {
+        Alignment::Exact { new } => Ok((heard, new, Vec::new())),
+        Alignment::Lossy { new, losses } => Ok((heard, new, losses)),
+        Alignment::Diverged(reason @ RebuildReason::SideRequest) => {
+            let can_continue_by_id = !plan.request.client.lacks_item_ids && plan.request.settings.store;
+            Err(Rebuild { reason, remedy: can_continue_by_id.then_some(Remedy::ContinueById) })
+        }
+        Alignment::Diverged(reason) => Err(Rebuild { reason, remedy: history::remedy(&heard, request, point, proof) }),
+    }
 }
 
 /// Formats 1 and 2 kept one key of a thread's end user, destination and history. It can be checked at the parent only.
@@ -151,4 +164,4 @@ fn wanted_endings(lead: &Lead) -> (Digest, usize) {
 }
 
 /// How long after the overall limit a taken thread counts as abandoned.
-const HOLD_MARGIN: Duration = Duration::from_secs(120);
+const TAKEN_MARGIN: Duration = Duration::from_secs(120);
