@@ -125,9 +125,10 @@ impl<'a> Candidates<'a> {
     }
 
     async fn route_to(&self, model: &Arc<Model>) -> Result<Arc<Route>, Error> {
-        let route = match self.is_requested(model) {
-            true => self.requested.clone(),
-            false => Box::pin(Route::of_fallback(self.engine, self.plan, model.clone(), &self.requested)).await?,
+        let route = if self.is_requested(model) {
+            self.requested.clone()
+        } else {
+            Box::pin(Route::of_fallback(self.engine, self.plan, model.clone(), &self.requested)).await?
         };
         if route.offer.has_tools() {
             model.check_takes_tools().await?;

@@ -175,9 +175,10 @@ impl<'a> Turn<'a> {
     ) -> Result<FinishedTurn, Error> {
         let Self { engine, plan, files, .. } = *self;
         let Answer { attempt: Attempt { route, mut context, .. }, last_round, output, outcome } = answer;
-        let end = match plan.wants_answer() {
-            true => plan.history.end_with(&output, plan.request.client.single_message)?,
-            false => HistoryEnd::of(&output)?,
+        let end = if plan.wants_answer() {
+            plan.history.end_with(&output, plan.request.client.single_message)?
+        } else {
+            HistoryEnd::of(&output)?
         };
         let last_items = output.get(last_round.first_item..).unwrap_or_default();
         let context_rows = context.rows(engine, plan, &route, &last_round.reply, last_items, &end)?;

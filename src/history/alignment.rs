@@ -2,7 +2,7 @@
 
 use super::evidence::{Evidence, Loss, Proof};
 use super::heard::Heard;
-use super::request::Request;
+use super::request::ThreadRequest;
 use super::timeline::Point;
 use super::transcript::{Differences, Edited};
 use crate::model::{Item, RebuildReason};
@@ -12,7 +12,7 @@ pub(crate) enum Alignment {
     Exact {
         new: Unheard,
     },
-    /// It holds more, and the request has shown the right to that.
+    /// It holds more, and the request's evidence allows each loss.
     Lossy {
         new: Unheard,
         losses: Vec<Loss>,
@@ -29,7 +29,7 @@ pub(crate) struct Unheard {
 }
 
 /// Decides whether the request may continue a thread that `proof` has found at this point of its history.
-pub(crate) fn align(heard: &Heard, request: &Request<'_>, point: Point, proof: Proof) -> Alignment {
+pub(crate) fn align(heard: &Heard, request: &ThreadRequest<'_>, point: Point, proof: Proof) -> Alignment {
     match allowed_differences(heard, request, point, proof) {
         Err(reason) => Alignment::Diverged(reason),
         Ok(Differences { losses, added_text }) => {
@@ -41,7 +41,7 @@ pub(crate) fn align(heard: &Heard, request: &Request<'_>, point: Point, proof: P
 
 fn allowed_differences(
     heard: &Heard,
-    request: &Request<'_>,
+    request: &ThreadRequest<'_>,
     point: Point,
     proof: Proof,
 ) -> Result<Differences, RebuildReason> {
@@ -73,8 +73,8 @@ fn allowed_differences(
     }
 }
 
-fn check_owner(heard: &Heard, request: &Request<'_>, proof: Proof) -> Result<(), RebuildReason> {
-    let Request { identity, destination, .. } = request;
+fn check_owner(heard: &Heard, request: &ThreadRequest<'_>, proof: Proof) -> Result<(), RebuildReason> {
+    let ThreadRequest { identity, destination, .. } = request;
     if heard.end_user != identity.end_user.prefix() {
         return Err(RebuildReason::OtherEndUser);
     }
@@ -96,8 +96,8 @@ fn check_owner(heard: &Heard, request: &Request<'_>, proof: Proof) -> Result<(),
     Ok(())
 }
 
-fn evidence(heard: &Heard, request: &Request<'_>, point: Point, proof: Proof) -> Evidence {
-    let last_spoken = request.history.items[..point.items].iter().rfind(|item| !item.is_auxiliary());
+fn evidence(heard: &Heard, request: &ThreadRequest<'_>, point: Point, proof: Proof) -> Evidence {
+    let last_item = request.history.items[..point.items].iter().rfind(|item| !item.is_auxiliary());
     // A call id that came with a transcript may be an example that every user's history has.
     let has_own_call = heard.minted_call.is_some() && heard.minted_call == point.fingerprint.minted_call;
     Evidence {
@@ -105,7 +105,7 @@ fn evidence(heard: &Heard, request: &Request<'_>, point: Point, proof: Proof) ->
         is_by_id: request.history.parent.is_some(),
         has_chat_id: heard.chat.is_some() && heard.chat == request.identity.chat,
         has_minted_id: proof == Proof::Id || (proof == Proof::Call && has_own_call),
-        is_in_open_loop: proof == Proof::Id && last_spoken.is_some_and(Item::is_open_call),
+        is_in_open_loop: proof == Proof::Id && last_item.is_some_and(Item::is_open_call),
         has_user: proof == Proof::User,
     }
 }
@@ -113,7 +113,7 @@ fn evidence(heard: &Heard, request: &Request<'_>, point: Point, proof: Proof) ->
 /// Whether it is a replay that puts a new question under an unrelated prompt, as a guardrail does.
 ///
 /// Without a new question, other instructions are a handoff inside a tool loop.
-fn is_side_request(heard: &Heard, request: &Request<'_>, point: Point) -> bool {
+fn is_side_request(heard: &Heard, request: &ThreadRequest<'_>, point: Point) -> bool {
     let history = request.history;
     let has_question = !request.is_compaction && history.items[point.items..].iter().any(Item::is_from_user);
     history.parent.is_none() && has_question && !request.instructions.resemble(&heard.instructions)

@@ -34,10 +34,10 @@ pub(crate) enum Echo {
 }
 
 /// The stored history, by exchange. An exchange is a question with all that follows it.
-struct Stored<'a> {
+struct StoredExchanges<'a> {
     parent: &'a StoredParent<'a>,
     /// The exchanges in which each entry stands, with the turn that made it.
-    places: HashMap<Entry, Vec<(usize, Option<TurnId>)>>,
+    occurrences: HashMap<Entry, Vec<(usize, Option<TurnId>)>>,
     turns: HashSet<TurnId>,
     last_exchange: usize,
     last_question: OnceCell<Question>,
@@ -48,8 +48,8 @@ pub(crate) fn needs_ancestors(input: &[InputItem], parent: TurnId, summary: &His
     let is_of_last_exchange = |item: &Item| item.origin() == Some(parent) || answers_open_call(item, summary);
     let is_after_question = |item: &Item| item.is_reply() || item.answers_call();
     let end = input.iter().rposition(|next| is_after_question(&next.item)).map_or(0, |index| index + 1);
-    let mut spoken = input[..end].iter().map(|next| &next.item).filter(|item| Entry::of(item).is_some());
-    spoken.any(|item| !is_of_last_exchange(item))
+    let mut compared = input[..end].iter().map(|next| &next.item).filter(|item| Entry::of(item).is_some());
+    compared.any(|item| !is_of_last_exchange(item))
 }
 
 /// Returns the new input. Leading system messages that come with a repeat of the whole history replace the stored ones.
@@ -62,14 +62,13 @@ pub(crate) fn without_repeats(
         item.is_from_user() || item.as_system_message().is_some() || answers_open_call(item, parent.summary)
     };
     // The usual request has only a question or only results, and needs no comparison.
-    let (mut repeats, starts_at_start) = match input.iter().all(|next| is_new(&next.item)) {
-        true if !needs_ancestors(&input, parent.id, parent.summary) => (vec![false; input.len()], false),
-        _ => Stored::new(parent).find_repeats(&input),
-    };
+    let is_all_new = input.iter().all(|next| is_new(&next.item)) && !needs_ancestors(&input, parent.id, parent.summary);
+    let (mut repeats, starts_at_start) =
+        if is_all_new { (vec![false; input.len()], false) } else { StoredExchanges::new(parent).find_repeats(&input) };
     if is_retry(&input, &repeats, parent) {
         return Echo::Retry;
     }
-    // With nothing after it, an output that has been answered is a mistake, which the client must be told of.
+    // With nothing after it, an output that has been answered is an error. It stays, so that the client is told.
     if let Some((InputItem { item: Item::Output(_), .. }, is_repeat)) = input.last().zip(repeats.last_mut()) {
         *is_repeat = false;
     }
@@ -82,21 +81,21 @@ pub(crate) fn without_repeats(
     Echo::New(input)
 }
 
-impl<'a> Stored<'a> {
+impl<'a> StoredExchanges<'a> {
     fn new(parent: &'a StoredParent<'a>) -> Self {
-        let mut places: HashMap<Entry, Vec<_>> = HashMap::new();
+        let mut occurrences: HashMap<Entry, Vec<_>> = HashMap::new();
         let mut last_exchange = 0;
         for (exchange, range) in exchange_ranges(parent.items.iter()).into_iter().enumerate() {
             last_exchange = exchange;
             for (entry, item) in parent.items[range].iter().filter_map(|item| Some((Entry::of(item)?, item))) {
-                places.entry(entry).or_default().push((exchange, item.origin()));
+                occurrences.entry(entry).or_default().push((exchange, item.origin()));
             }
         }
         if let Some(question) = parent.summary.question {
-            places.entry(question).or_default().push((last_exchange, None));
+            occurrences.entry(question).or_default().push((last_exchange, None));
         }
         let turns = parent.items.iter().filter_map(Item::origin).chain([parent.id]).collect();
-        Self { parent, places, turns, last_exchange, last_question: OnceCell::new() }
+        Self { parent, occurrences, turns, last_exchange, last_question: OnceCell::new() }
     }
 
     /// Marks the items that the history has. Also returns whether the input starts with the history's first question.
@@ -128,9 +127,9 @@ impl<'a> Stored<'a> {
 
     /// Finds the exchange that a question and what follows it repeat, from `earliest` on.
     fn exchange_of(&self, items: &[(&Item, Option<Entry>)], earliest: usize) -> Option<usize> {
-        let spoken = || items.iter().filter_map(|(item, entry)| Some((*item, (*entry)?)));
-        // An id shows the exchange, whatever has become of its question.
-        for (item, entry) in spoken().filter(|(item, _)| !item.is_from_user()) {
+        let compared = || items.iter().filter_map(|(item, entry)| Some((*item, (*entry)?)));
+        // An id identifies the exchange, even if its question has changed.
+        for (item, entry) in compared().filter(|(item, _)| !item.is_from_user()) {
             if item.origin() == Some(self.parent.id) || answers_open_call(item, self.parent.summary) {
                 return Some(self.last_exchange);
             }
@@ -141,9 +140,9 @@ impl<'a> Stored<'a> {
                 }
             }
         }
-        // A reply without an id shows it only together with its question.
-        let (reply, entry) = spoken().find(|(item, _)| item.is_reply())?;
-        let questions: Vec<_> = spoken().filter(|(item, _)| item.is_from_user()).collect();
+        // A reply without an id identifies it only together with its question.
+        let (reply, entry) = compared().find(|(item, _)| item.is_reply())?;
+        let questions: Vec<_> = compared().filter(|(item, _)| item.is_from_user()).collect();
         let has_question = |exchange: &usize| {
             let is_there = |(item, entry): &(&Item, Entry)| {
                 self.has(*exchange, item, *entry) || self.is_shortened_question(*exchange, item)
@@ -155,16 +154,16 @@ impl<'a> Stored<'a> {
 
     fn has(&self, exchange: usize, item: &Item, entry: Entry) -> bool {
         let is_unstored_output = !self.parent.has_content && item.origin() == Some(self.parent.id);
-        let places = self.places.get(&entry).map_or(&[][..], Vec::as_slice);
-        let from_exchange = &places[places.partition_point(|(earlier, _)| *earlier < exchange)..];
+        let occurrences = self.occurrences.get(&entry).map_or(&[][..], Vec::as_slice);
+        let from_exchange = &occurrences[occurrences.partition_point(|(earlier, _)| *earlier < exchange)..];
         let mut in_exchange = from_exchange.iter().take_while(|(later, _)| *later == exchange);
         is_unstored_output || in_exchange.any(|(_, turn)| is_same_turn(item.origin(), *turn))
     }
 
     fn exchanges_with(&self, item: &Item, entry: Entry) -> impl Iterator<Item = usize> {
         let origin = item.origin();
-        let places = self.places.get(&entry).into_iter().flatten();
-        places.filter(move |(_, turn)| is_same_turn(origin, *turn)).map(|(exchange, _)| *exchange)
+        let occurrences = self.occurrences.get(&entry).into_iter().flatten();
+        occurrences.filter(move |(_, turn)| is_same_turn(origin, *turn)).map(|(exchange, _)| *exchange)
     }
 
     /// Whether it is the last question without the context that went with it.
@@ -210,8 +209,8 @@ fn is_retry(input: &[InputItem], repeats: &[bool], parent: &StoredParent<'_>) ->
     if !own_input.iter().any(|item| matches!(item, Item::Output(_))) {
         return false;
     }
-    let spoken = input.iter().zip(repeats).filter_map(|(next, is_repeat)| Some((Entry::of(&next.item)?, *is_repeat)));
-    let mut resent = spoken.rev();
+    let compared = input.iter().zip(repeats).filter_map(|(next, is_repeat)| Some((Entry::of(&next.item)?, *is_repeat)));
+    let mut resent = compared.rev();
     let ends_alike =
         own_input.iter().rev().filter_map(Entry::of).all(|own| resent.next().is_some_and(|(entry, _)| entry == own));
     ends_alike && resent.all(|(_, is_repeat)| is_repeat)

@@ -46,7 +46,7 @@ pub(crate) enum Loss {
 
 #[derive(Clone, Copy)]
 pub(super) struct Evidence {
-    /// `None` is the default, which lies between the two.
+    /// `None` is the default, which allows more than `Exact` and less than `Tolerant`.
     pub(super) mode: Option<HistoryMode>,
     /// The request names a response or a conversation.
     pub(super) is_by_id: bool,
@@ -55,7 +55,7 @@ pub(super) struct Evidence {
     pub(super) has_minted_id: bool,
     /// That id is of a call for whose result the thread is waiting.
     pub(super) is_in_open_loop: bool,
-    /// The request names an end user who has no other thread that ends so.
+    /// The request names an end user who has no other thread with this ending.
     pub(super) has_user: bool,
 }
 

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::entry::Entry;
 use crate::model::TurnId;
 
-/// What some clients drop is kept apart from the rest. Zero stands for none.
+/// What some clients drop has digests of its own. A digest of zero means that the history has no such entry.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
 pub(crate) struct Fingerprint {

@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 use super::evidence::HistoryMode;
 use super::fingerprint::Fingerprint;
 use super::instructions::{HeardInstructions, InstructionUpdate, Instructions};
-use super::request::{Destination, Request};
+use super::request::{Destination, ThreadRequest};
 use super::timeline::HistoryEnd;
 use super::transcript::{Detail, Transcript};
 use crate::model::{Digest, Error, TurnId};
@@ -36,7 +36,7 @@ pub(crate) struct Heard {
 
 impl Heard {
     /// Returns what a new thread has heard once `turn` has answered this request on it.
-    pub(crate) fn new(turn: TurnId, request: &Request<'_>, end: &HistoryEnd) -> Self {
+    pub(crate) fn new(turn: TurnId, request: &ThreadRequest<'_>, end: &HistoryEnd) -> Self {
         Self::after(None, &InstructionUpdate::Whole, turn, request, end)
     }
 
@@ -46,7 +46,7 @@ impl Heard {
         was_lossy: bool,
         update: &InstructionUpdate,
         turn: TurnId,
-        request: &Request<'_>,
+        request: &ThreadRequest<'_>,
         end: &HistoryEnd,
     ) -> Self {
         let earlier = Self { holds_more: self.holds_more || was_lossy, ..self };
@@ -54,7 +54,7 @@ impl Heard {
     }
 
     /// Describes a thread that is known to be this request's and to stand at its parent, but has no record of its own.
-    pub(crate) fn at_parent(parent: TurnId, instructions: Digest, request: &Request<'_>) -> Self {
+    pub(crate) fn at_parent(parent: TurnId, instructions: Digest, request: &ThreadRequest<'_>) -> Self {
         Self {
             first_turn: parent,
             end_user: request.identity.end_user.prefix(),
@@ -83,7 +83,7 @@ impl Heard {
         earlier: Option<Self>,
         update: &InstructionUpdate,
         turn: TurnId,
-        request: &Request<'_>,
+        request: &ThreadRequest<'_>,
         end: &HistoryEnd,
     ) -> Self {
         let identity = request.identity;

@@ -1,4 +1,4 @@
-//! The instructions that are in force, and how little of them a vendor that keeps its conversation must be told.
+//! The instructions that are in force, and the smallest update that a thread needs to have them.
 
 use std::collections::HashMap;
 
@@ -110,11 +110,12 @@ impl Instructions {
             return Ok(InstructionUpdate::Whole);
         }
         let (lasting, unstored) = self.text.split_at(self.lasting_end);
-        let changes = match &heard.lines {
-            _ if heard.digest == self.digest => Some((String::new(), "")),
-            Some(lines) if lines.is_empty() && heard.unstored.is_empty() => None,
-            Some(lines) => changed_lines(lines, lasting),
-            None => None,
+        let changes = if heard.digest == self.digest {
+            Some((String::new(), ""))
+        } else {
+            // A thread that has had no instructions gets them all, and not as an addition.
+            let heard_lines = heard.lines.as_ref().filter(|lines| !lines.is_empty() || heard.has_unstored());
+            heard_lines.and_then(|lines| changed_lines(lines, lasting))
         };
         let Some((renumbered, added)) = changes else {
             return if can_restate { Ok(InstructionUpdate::Whole) } else { Err(cannot_restate()) };
@@ -142,7 +143,8 @@ impl Instructions {
         }
         if heard.digest != self.digest || heard.lines.is_none() {
             heard.digest = self.digest;
-            heard.lines = Some(lines(self.text.split_at(self.lasting_end).0).map(|(line, _)| Line::of(line)).collect());
+            let (lasting, _) = self.text.split_at(self.lasting_end);
+            heard.lines = Some(lines(lasting).map(|(line, _)| Line::of(line)).collect());
             let prompt = self.prompt();
             heard.prompts.retain(|earlier| !earlier.is_like(&prompt));
             heard.prompts.insert(0, prompt);
@@ -172,6 +174,7 @@ impl Line {
     fn of(line: &str) -> Self {
         let line = line.trim();
         let mut is_in_number = false;
+        // Each run of digits becomes one zero.
         let without_digits = line.bytes().filter_map(|byte| {
             let was_in_number = std::mem::replace(&mut is_in_number, byte.is_ascii_digit());
             if is_in_number { (!was_in_number).then_some(b'0') } else { Some(byte) }
@@ -244,9 +247,9 @@ fn cannot_restate() -> Error {
     Error::new(ErrorKind::HistoryNotStored, message).at("instructions")
 }
 
-/// How much of its conversation the vendor shows to its model is unknown.
+/// In turns. A vendor may stop showing old messages to its model, so the instructions are repeated.
 const REPEAT_EVERY: u32 = 20;
-/// As many as the agents that hand one chat to each other.
+/// Enough for the agents that hand one chat to each other.
 const MAX_PROMPTS: usize = 8;
 
 #[cfg(test)]

@@ -39,7 +39,7 @@ pub(crate) use self::heard::Heard;
 pub(crate) use self::input::{InputItem, ItemSource, drop_replaced};
 pub(crate) use self::instructions::{InstructionUpdate, Instructions};
 pub(crate) use self::remedy::remedy;
-pub(crate) use self::request::{Destination, Identity, Request};
+pub(crate) use self::request::{Destination, Identity, ThreadRequest};
 pub(crate) use self::rounds::{by_round, with_late_outputs_as_messages};
 pub(crate) use self::search::{Lead, choose_lead, ending_keys, leads, leads_at, points_with_ids};
 pub(crate) use self::summary::HistorySummary;

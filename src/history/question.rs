@@ -83,8 +83,8 @@ impl Question {
 
 /// Returns the text of the last question, and the digests of what else it has.
 fn last_question(items: &[Item]) -> (String, Vec<u32>) {
-    let is_spoken = |item: &&Item| item.as_system_message().is_none() && !item.is_auxiliary();
-    let newest_first = items.iter().rev().filter(is_spoken).skip_while(|item| !item.is_from_user());
+    let is_compared = |item: &&Item| item.as_system_message().is_none() && !item.is_auxiliary();
+    let newest_first = items.iter().rev().filter(is_compared).skip_while(|item| !item.is_from_user());
     let mut messages: Vec<&Message> = newest_first.map_while(Item::as_user_message).collect();
     messages.reverse();
 

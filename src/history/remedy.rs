@@ -1,17 +1,17 @@
-//! Finds the change that would have kept a thread, by trying each one against the rule itself.
+//! Finds the change that would have kept a thread, by aligning the request again with each one.
 
 use super::alignment::{Alignment, align};
 use super::evidence::{HistoryMode, Proof};
 use super::heard::Heard;
-use super::request::{Identity, Request};
+use super::request::{Identity, ThreadRequest};
 use super::timeline::Point;
 use crate::model::{Digest, Remedy};
 
 /// Returns the smallest change with which a request that has diverged from this thread would have continued it.
-pub(crate) fn remedy(heard: &Heard, request: &Request<'_>, point: Point, proof: Proof) -> Option<Remedy> {
+pub(crate) fn remedy(heard: &Heard, request: &ThreadRequest<'_>, point: Point, proof: Proof) -> Option<Remedy> {
     CHANGES.into_iter().find(|remedy| {
         changed(*remedy, heard, request.identity).is_some_and(|(heard, identity)| {
-            !matches!(align(&heard, &Request { identity, ..*request }, point, proof), Alignment::Diverged(_))
+            !matches!(align(&heard, &ThreadRequest { identity, ..*request }, point, proof), Alignment::Diverged(_))
         })
     })
 }

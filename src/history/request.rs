@@ -1,4 +1,4 @@
-//! All of a request that decides which thread it may continue.
+//! The parts of a request that decide which thread it may continue.
 
 use serde::{Deserialize, Serialize};
 
@@ -7,7 +7,7 @@ use super::instructions::Instructions;
 use super::timeline::History;
 use crate::model::Digest;
 
-pub(crate) struct Request<'a> {
+pub(crate) struct ThreadRequest<'a> {
     pub(crate) history: &'a History,
     pub(crate) instructions: &'a Instructions,
     pub(crate) identity: Identity,
@@ -26,7 +26,7 @@ pub(crate) struct Identity {
     pub(crate) chat: Option<Digest>,
     /// The name of the model that it asks for.
     pub(crate) model: u64,
-    /// The model's `history` setting, which says how much a name counts.
+    /// The model's `history` setting, which decides how far the request may differ from a thread.
     pub(crate) mode: Option<HistoryMode>,
 }
 

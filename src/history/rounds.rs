@@ -13,8 +13,14 @@ use crate::model::{Item, Message, Output, Part, Role, ToolKind, quoted};
 #[derive(Default)]
 struct Round {
     calls: Vec<InputItem>,
-    /// The outputs by their calls' ids, and the approvals by their places in the input.
-    answers: IndexMap<Result<String, usize>, InputItem>,
+    answers: IndexMap<AnswerKey, InputItem>,
+}
+
+/// Outputs for one call are merged, and approvals never are.
+#[derive(PartialEq, Eq, Hash)]
+enum AnswerKey {
+    Output { call_id: String },
+    Approval { index: usize },
 }
 
 pub(crate) fn by_round(input: Vec<InputItem>) -> Vec<InputItem> {
@@ -42,12 +48,11 @@ pub(crate) fn by_round(input: Vec<InputItem>) -> Vec<InputItem> {
 pub(crate) fn with_late_outputs_as_messages(earlier: &[Item], mut input: Vec<InputItem>) -> Vec<InputItem> {
     let mut calls = CustomCalls::default();
     for item in earlier {
-        calls.is_late_output(item);
+        calls.advance(item);
     }
     for InputItem { item, .. } in &mut input {
-        if calls.is_late_output(item)
-            && let Item::Output(Output { call_id, content }) = item
-        {
+        let is_late_output = calls.advance(item);
+        if is_late_output && let Item::Output(Output { call_id, content }) = item {
             let mut content = std::mem::take(content);
             content.0.insert(0, Part::Text(format!("More output of your call {}:", quoted(call_id)).into()));
             *item = Item::Message(Message::new(Role::User, content));
@@ -66,8 +71,8 @@ impl Round {
 
     fn add_answer(&mut self, index: usize, answer: InputItem) {
         let key = match &answer.item {
-            Item::Output(output) => Ok(output.call_id.clone()),
-            _ => Err(index),
+            Item::Output(output) => AnswerKey::Output { call_id: output.call_id.clone() },
+            _ => AnswerKey::Approval { index },
         };
         match (self.answers.get_mut(&key), answer) {
             (Some(InputItem { item: Item::Output(first), .. }), InputItem { item: Item::Output(more), .. }) => {
@@ -88,8 +93,8 @@ impl Round {
 struct CustomCalls(HashMap<String, bool>);
 
 impl CustomCalls {
-    /// Takes the history's next item.
-    fn is_late_output(&mut self, item: &Item) -> bool {
+    /// Takes the history's next item. Returns whether it is an output for a custom call that has had one.
+    fn advance(&mut self, item: &Item) -> bool {
         match item {
             Item::Call(call) if call.tool.kind == ToolKind::Custom => _ = self.0.insert(call.call_id.clone(), false),
             Item::Call(call) => _ = self.0.remove(&call.call_id),

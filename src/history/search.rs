@@ -1,7 +1,7 @@
 //! Says where a request's thread may be: at a turn whose id it shows, or under the key of an ending.
 //!
 //! Each turn records its ending under the keys that a later replay would compute. An ending is never removed while its
-//! history is stored, so a key under which two threads have ended stays of no use to either.
+//! history is stored, so a key under which two threads have ended never leads to either.
 
 use super::evidence::{HistoryMode, Proof};
 use super::fingerprint::Fingerprint;
@@ -27,7 +27,7 @@ pub(crate) fn leads_at(point: Point, identity: Identity) -> impl Iterator<Item =
     keys(&point.fingerprint, identity).map(move |(proof, key)| Lead { point, key, proof })
 }
 
-/// Picks a lead, given how many threads have ended under each. Also returns whether it tells whose thread that is.
+/// Picks a lead, given how many threads have ended under each. Also returns whether it identifies the client, or is shared.
 ///
 /// Only the latest point at which any has ended counts. Going further back would move a chat between two threads.
 pub(crate) fn choose_lead(leads: &[Lead], counts: &[usize]) -> Option<(usize, bool)> {
@@ -50,7 +50,7 @@ pub(crate) fn points_with_ids(history: &History) -> Vec<(Point, TurnId)> {
 /// Lists the keys under which `turn` records its ending. `thread` is the one that it leaves.
 pub(crate) fn ending_keys(turn: TurnId, end: &HistoryEnd, thread: Option<&Heard>, identity: Identity) -> Vec<Digest> {
     let fingerprint = end.summary.fingerprint;
-    // The next request must have the call's id.
+    // The next request must have the call's id, which finds the turn without a key.
     if fingerprint.minted_call == Some(turn) {
         return Vec::new();
     }
@@ -62,7 +62,7 @@ pub(crate) fn ending_keys(turn: TurnId, end: &HistoryEnd, thread: Option<&Heard>
     fingerprints.iter().flat_map(|fingerprint| keys(fingerprint, identity)).map(|(_, key)| key).collect()
 }
 
-/// Returns the keys of one ending. The one that allows most comes first.
+/// Returns the keys of one ending. The one with the strongest proof comes first.
 fn keys(fingerprint: &Fingerprint, identity: Identity) -> impl Iterator<Item = (Proof, Digest)> + use<> {
     let last = fingerprint.last.to_be_bytes();
     let key = |kind: &str, owner: &[u8]| identity.end_user.then([kind.as_bytes(), owner, &last]);

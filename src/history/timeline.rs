@@ -35,7 +35,7 @@ pub(crate) struct History {
     tokens: OnceLock<u64>,
 }
 
-/// A place in a history where a turn may have ended.
+/// A point in a history at which a turn may have ended.
 #[derive(Clone, Copy)]
 pub(crate) struct Point {
     /// How many of the history's items come before it.
@@ -105,14 +105,14 @@ impl History {
         }
     }
 
-    /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
+    /// Whether the model has compared before, so that a fresh vendor conversation is a rebuilt one.
     pub(crate) fn has_past(&self) -> bool {
         let replies = self.items.iter().filter(|item| item.is_reply()).count();
         let is_prefill = |message: &Message| message.origin.is_none();
         self.parent.is_some() || replies > usize::from(self.final_reply().is_some_and(is_prefill))
     }
 
-    /// Whether the model's replies all stand before this point, but for the start of one that it is to continue.
+    /// Whether the model's replies all stand before this point, except the start of one that it is to continue.
     pub(crate) fn has_no_reply_after(&self, point: Point) -> bool {
         let end = self.items.len() - usize::from(self.final_reply().is_some());
         !self.items.get(point.items..end).unwrap_or_default().iter().any(Item::is_reply)
@@ -191,7 +191,7 @@ impl History {
         self.points.push(Point { items: self.items.len(), entries: self.entries.len(), fingerprint, turn });
     }
 
-    /// Returns the model's message with which the input ends, if it ends so. The model is then to continue it.
+    /// Returns the model's message with which the input ends, if it ends with one. The model is then to continue it.
     fn final_reply(&self) -> Option<&Message> {
         match self.input().last()? {
             Item::Message(message) if message.role == Role::Assistant => Some(message),
@@ -219,8 +219,8 @@ impl HistoryEnd {
 fn possible_ends(input: &[InputItem]) -> Vec<(usize, Option<TurnId>)> {
     let mut ends = Vec::new();
     let mut next: Option<&Item> = None;
-    for (index, InputItem { item, .. }) in input.iter().enumerate().rev().filter(|(_, next)| !next.item.is_auxiliary())
-    {
+    let newest_first = input.iter().map(|next| &next.item).enumerate().rev();
+    for (index, item) in newest_first.filter(|(_, item)| !item.is_auxiliary()) {
         let may_end = match next.replace(item) {
             Some(next) if next.is_open_call() => false,
             _ if item.is_reply() => true,
@@ -232,7 +232,8 @@ fn possible_ends(input: &[InputItem]) -> Vec<(usize, Option<TurnId>)> {
             let turn = item.origin();
             let is_of_same_turn =
                 |later: &&InputItem| turn.is_some() && later.item.is_auxiliary() && later.item.origin() == turn;
-            ends.push((index + input[index + 1..].iter().take_while(is_of_same_turn).count(), turn));
+            let trailing = input[index + 1..].iter().take_while(is_of_same_turn).count();
+            ends.push((index + trailing, turn));
         }
         if ends.len() == MAX_POINTS {
             break;

@@ -1,4 +1,4 @@
-//! What a request demands of its reply: which tools are called, and in what form the text comes.
+//! A request's constraints on its reply: which tools are called, and in what form the text comes.
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::Value;

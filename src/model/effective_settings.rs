@@ -59,10 +59,10 @@ impl EffectiveSettings {
         }
     }
 
-    /// Returns what a request asks for in those of its options that count.
-    pub(crate) fn requested(options: &RequestOptions, counts: impl Fn(&str) -> bool) -> Self {
+    /// Returns what a request asks for in the options that the vendor `is_sent`.
+    pub(crate) fn requested(options: &RequestOptions, is_sent: impl Fn(&str) -> bool) -> Self {
         let value = |name| {
-            let json = options.get(name).filter(|json| counts(name) && json.get().len() <= MAX_OPTION_BYTES)?;
+            let json = options.get(name).filter(|json| is_sent(name) && json.get().len() <= MAX_OPTION_BYTES)?;
             serde_json::from_str::<Value>(json.get()).ok()
         };
         Self::read(&value("service_tier").unwrap_or_default(), &value("reasoning").unwrap_or_default())
@@ -82,7 +82,7 @@ impl EffectiveSettings {
     }
 }
 
-/// Reads a value if it is one that OpenAI's clients know. Most are absent, and serde would word an error for each.
+/// Reads a value if it is one that OpenAI's clients know. Most are absent, and serde would format an error for each.
 fn known<T: DeserializeOwned>(value: &Value) -> Option<T> {
     value.is_string().then(|| T::deserialize(value).ok())?
 }

@@ -116,7 +116,7 @@ impl Error {
         Self::new(ErrorKind::NotFound, message).at(param)
     }
 
-    /// A failure of the vendor that asking again will not mend, or after which the message may have arrived.
+    /// A failure of the vendor that asking again will not fix, or after which the message may have arrived.
     pub(crate) fn vendor(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self::new(kind, message).retry(Retry::Never)
     }

@@ -23,7 +23,7 @@ pub(crate) enum TurnEvent<'a> {
     TextDelta(&'a str, &'a [Logprob]),
     /// More text of the reasoning that has started. Never empty.
     ReasoningDelta(&'a str),
-    /// A part of the reasoning is whole, with this text, and another follows. The last part finishes with its item.
+    /// A part of the reasoning is complete, with this text, and another follows. The last part finishes with its item.
     ReasoningPartFinished(&'a str),
     ItemFinished {
         index: usize,

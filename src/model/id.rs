@@ -2,9 +2,10 @@
 
 use std::fmt;
 use std::str::FromStr;
-use std::time::{SystemTime, UNIX_EPOCH};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use super::now_millis;
 
 /// A turn, which clients know as a response.
 pub(crate) type TurnId = Id<'r'>;
@@ -63,19 +64,19 @@ impl<const KIND: char> Id<KIND> {
 
 impl TurnId {
     /// Makes the id of one of this turn's items. It names the turn, so a replayed output item leads back there.
-    /// Other items have a letter in their `place`, and so lead nowhere.
-    pub(crate) fn item_id(self, prefix: &str, place: impl fmt::Display) -> String {
-        format!("{prefix}_{:032x}_{place}", self.0)
+    /// The `suffix` of an output item is its index. That of any other item starts with a letter.
+    pub(crate) fn item_id(self, prefix: &str, suffix: impl fmt::Display) -> String {
+        format!("{prefix}_{:032x}_{suffix}", self.0)
     }
 
     /// Makes the id of an item of the bridge's own tools. A mark tells it from a vendor's item of the same type.
-    pub(crate) fn server_item_id(self, prefix: &str, place: impl fmt::Display) -> String {
-        self.item_id(prefix, format_args!("{SERVER_MARK}{place}"))
+    pub(crate) fn server_item_id(self, prefix: &str, suffix: impl fmt::Display) -> String {
+        self.item_id(prefix, format_args!("{SERVER_MARK}{suffix}"))
     }
 
     /// Whether an id is from [`Self::server_item_id`].
     pub(crate) fn is_server_item(id: &str) -> bool {
-        Self::in_item_id(id).is_some_and(|(_, place)| place.starts_with(SERVER_MARK))
+        Self::in_item_id(id).is_some_and(|(_, suffix)| suffix.starts_with(SERVER_MARK))
     }
 
     /// The turn and output index behind an id from [`Self::item_id`].
@@ -84,11 +85,11 @@ impl TurnId {
         Some((turn, output_index.trim_start_matches(SERVER_MARK).parse().ok()?))
     }
 
-    /// The turn and the place behind any id from [`Self::item_id`].
+    /// The turn and the suffix behind any id from [`Self::item_id`].
     pub(crate) fn in_item_id(id: &str) -> Option<(Self, &str)> {
         let (_prefix, rest) = id.split_once('_')?;
-        let (turn, place) = rest.split_once('_')?;
-        Some((Self::from_hex(turn)?, place))
+        let (turn, suffix) = rest.split_once('_')?;
+        Some((Self::from_hex(turn)?, suffix))
     }
 }
 
@@ -118,37 +119,6 @@ impl<'de, const KIND: char> Deserialize<'de> for Id<KIND> {
     }
 }
 
-/// Whose data a request may touch: the name of a `[tenants]` entry.
-#[derive(Clone, Debug, PartialEq, Eq, Hash)]
-pub(crate) struct Tenant(std::sync::Arc<str>);
-
-impl Tenant {
-    /// Owns everything while no tenant is configured, so that adding a key later loses no history.
-    pub(crate) const DEFAULT: &str = "default";
-
-    pub(crate) fn named(name: &str) -> Self {
-        Self(name.into())
-    }
-
-    /// Owns the rows that are about the store itself. No configuration can name it.
-    pub(crate) fn of_store() -> Self {
-        Self::named("\0store")
-    }
-
-    pub(crate) fn name(&self) -> &str {
-        &self.0
-    }
-}
-
-pub(crate) fn now_millis() -> u64 {
-    let elapsed = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
-    u64::try_from(elapsed.as_millis()).unwrap_or(u64::MAX)
-}
-
-pub(crate) fn now_seconds() -> u64 {
-    now_millis() / 1000
-}
-
 pub(crate) fn is_uuid(text: &str) -> bool {
     let has_five_groups = text.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
     has_five_groups && text.bytes().all(|byte| byte == b'-' || byte.is_ascii_hexdigit())
@@ -156,7 +126,7 @@ pub(crate) fn is_uuid(text: &str) -> bool {
 
 const SERVER_MARK: char = 's';
 
-/// The value of each lower-case hex digit. A replay has thousands of ids, and the processor cannot predict their digits.
+/// The value of each lower-case hex digit. A replay has thousands of ids, and a table is faster than branches.
 const HEX_VALUES: [Option<u8>; 256] = {
     let mut values = [None; 256];
     let mut value = 0;

@@ -105,7 +105,7 @@ impl RebuildReason {
         self.name_and_cause().0
     }
 
-    /// Whether the client has brought it about. Any other rebuild must not fail for its length.
+    /// Whether the client has caused it. Any other rebuild must not fail for its length.
     pub(crate) fn is_caused_by_client(self) -> bool {
         !matches!(
             self,

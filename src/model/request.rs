@@ -34,7 +34,7 @@ pub(crate) struct TurnRequest {
     pub(crate) thread_hints: ThreadHints,
     pub(crate) choice: Choice,
     /// `None` where no retry of it could run a tool twice.
-    pub(crate) attempt: Option<Attempt>,
+    pub(crate) attempt: Option<SdkAttempt>,
     /// How many erasures its tenant had made when it arrived, if it has had to wait since.
     pub(crate) erasures_at_arrival: Option<u32>,
     /// The body as it came, for the inspector. `None` if the client forbade keeping its content.
@@ -42,7 +42,7 @@ pub(crate) struct TurnRequest {
 }
 
 impl TurnRequest {
-    /// Whether a client may read the answer before it is whole.
+    /// Whether a client may read the answer before it is complete.
     pub(crate) fn is_streamed(&self) -> bool {
         self.stream || self.settings.background
     }
@@ -61,9 +61,9 @@ impl Default for Choice {
     }
 }
 
-/// One sending of a request that an SDK may send again by itself.
+/// One attempt at a request that an SDK may retry by itself.
 #[derive(Clone, Copy)]
-pub(crate) struct Attempt {
+pub(crate) struct SdkAttempt {
     /// The same for each attempt.
     pub(crate) request: Digest,
     pub(crate) is_retry: bool,

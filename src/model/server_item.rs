@@ -90,9 +90,9 @@ impl ServerItem {
         Self { id: String::new(), kind }
     }
 
-    /// Gives the item the id that goes with this place in a turn.
-    pub(crate) fn with_id(self, turn: TurnId, place: impl std::fmt::Display) -> Self {
-        Self { id: turn.server_item_id(self.id_prefix(), place), ..self }
+    /// Gives the item an id of this turn. The `suffix` is usually its index in the output.
+    pub(crate) fn with_id(self, turn: TurnId, suffix: impl std::fmt::Display) -> Self {
+        Self { id: turn.server_item_id(self.id_prefix(), suffix), ..self }
     }
 
     pub(crate) fn id_prefix(&self) -> &'static str {

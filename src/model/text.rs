@@ -45,7 +45,7 @@ impl Text {
         }
     }
 
-    /// Passes on its escaped characters, without the whitespace around them.
+    /// Calls `read` with the escaped text, without its quotes and outer whitespace.
     pub(crate) fn with_trimmed_json<T>(&self, read: impl FnOnce(&str) -> T) -> T {
         read(trim_escaped(without_quotes(&self.json())))
     }

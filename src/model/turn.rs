@@ -79,8 +79,8 @@ impl Settings {
         self.end_user_ids().next().map(|_| Digest::of(ids))
     }
 
-    /// Hashes the fields by which an application tells its end users apart.
-    pub(crate) fn end_user(&self) -> Digest {
+    /// Hashes the fields by which an application tells its end users apart. Requests that differ in it share no thread.
+    pub(crate) fn thread_scope(&self) -> Digest {
         let fields = [&self.user, &self.safety_identifier, &self.prompt_cache_key];
         Digest::of(fields.map(|field| field.as_deref().unwrap_or_default().as_bytes()))
     }

@@ -26,8 +26,8 @@ pub(crate) struct NoMemory {
     limit: usize,
 }
 
-/// Bytes that keep a charge in being.
-struct Held {
+/// Bytes that keep their budget charged until they are dropped.
+struct ChargedBytes {
     bytes: Bytes,
     _budget: Budget,
 }
@@ -49,7 +49,7 @@ pub(crate) async fn charge(bytes: usize) -> Result<(), NoMemory> {
     Ok(())
 }
 
-/// Does the same in the middle of some work, which stays on its thread.
+/// Like [`charge`], for code that cannot yield. The request stays on its thread.
 pub(crate) fn charge_at_once(bytes: usize) -> Result<(), NoMemory> {
     CURRENT.try_with(|budget| budget.charge_capped(bytes)).unwrap_or(Ok(()))
 }
@@ -57,7 +57,7 @@ pub(crate) fn charge_at_once(bytes: usize) -> Result<(), NoMemory> {
 /// Keeps the running request's charge for as long as these bytes exist, since a slow client may take long to read them.
 pub(crate) fn held(bytes: Bytes) -> Bytes {
     match CURRENT.try_with(Budget::clone) {
-        Ok(budget) if bytes.len() > SOCKET_BUFFER_BYTES => Bytes::from_owner(Held { bytes, _budget: budget }),
+        Ok(budget) if bytes.len() > SOCKET_BUFFER_BYTES => Bytes::from_owner(ChargedBytes { bytes, _budget: budget }),
         _ => bytes,
     }
 }
@@ -80,7 +80,7 @@ impl Budget {
     /// Charges for bytes that are on their way to a client, until they have been sent.
     pub(crate) fn hold(self, bytes: Bytes) -> Result<Bytes, NoMemory> {
         self.charge_capped(bytes.len())?;
-        Ok(Bytes::from_owner(Held { bytes, _budget: self }))
+        Ok(Bytes::from_owner(ChargedBytes { bytes, _budget: self }))
     }
 
     /// Runs a request's work under this budget. Dropping the result stops the work, on whichever thread it runs.
@@ -125,7 +125,7 @@ async fn on_own_thread<T: Send + 'static>(work: impl Future<Output = T> + Send +
     output.await.map_err(Error::internal)
 }
 
-impl AsRef<[u8]> for Held {
+impl AsRef<[u8]> for ChargedBytes {
     fn as_ref(&self) -> &[u8] {
         &self.bytes
     }

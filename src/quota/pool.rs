@@ -7,15 +7,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use super::spare::{Spare, Spares};
 
 #[derive(Clone, Default)]
-pub(crate) struct Pool(Arc<Usage>);
+pub(crate) struct Pool(Arc<State>);
 
 #[derive(Default)]
-struct Usage {
+struct State {
     amount: AtomicUsize,
     spares: Spares,
 }
 
-/// The right to take shares of a pool.
+/// A pool together with the limit up to which shares may be taken.
 #[derive(Clone)]
 pub(crate) struct Allowance {
     pool: Pool,
@@ -72,7 +72,7 @@ impl Share {
         self.allowance.pool.0.spares.add(value, self.allowance.of_tenant.clone())
     }
 
-    /// Returns whether there was room, if need be after spare values have been evicted.
+    /// Returns whether there was room, after evicting spare values if necessary.
     pub(crate) fn grow(&mut self, more: usize) -> bool {
         while !self.try_to_grow(more) {
             if !self.allowance.pool.0.spares.evict_for(self.allowance.of_tenant.as_ref()) {

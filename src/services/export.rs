@@ -168,9 +168,10 @@ impl Export {
             let listed = calls.into_iter().map(|item| Listed { id: item.id(key.turn_id(), 0), item });
             return Ok(Some(Exported::Calls(key.turn_id(), self.shown(listed.collect()))));
         }
-        match key.is_any(&[Kind::ReplyState, Kind::ServerCalls, Kind::Idempotency]) {
-            true => self.encrypted_rows += 1,
-            false => self.digest_rows += 1,
+        if key.is_any(&[Kind::ReplyState, Kind::ServerCalls, Kind::Idempotency]) {
+            self.encrypted_rows += 1;
+        } else {
+            self.digest_rows += 1;
         }
         Ok(None)
     }

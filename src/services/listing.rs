@@ -228,9 +228,10 @@ impl<'a> Listing<'a> {
             let chunk = if is_pending {
                 store.chunk(tenant, key).await?
             } else if let Some(record) = store.turn(tenant, key.turn_id()).await? {
-                match key.is(Kind::Chunk) {
-                    true => store.chunk(tenant, key).await?.map(|chunk| chunk.after(record.item_range.start)),
-                    false => Some(record.into_chunk()),
+                if key.is(Kind::Chunk) {
+                    store.chunk(tenant, key).await?.map(|chunk| chunk.after(record.item_range.start))
+                } else {
+                    Some(record.into_chunk())
                 }
             } else {
                 None

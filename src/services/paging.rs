@@ -87,9 +87,10 @@ impl<'a> Pager<'a> {
         let mut items = Vec::new();
         let mut bytes = 0;
         loop {
-            let next = match oldest_first {
-                true => self.listing.first_from(from).await?,
-                false => self.listing.last_before(from).await?,
+            let next = if oldest_first {
+                self.listing.first_from(from).await?
+            } else {
+                self.listing.last_before(from).await?
             };
             let Some(cursor) = next.filter(|_| items.len() < limit && bytes <= MAX_PAGE_BYTES) else {
                 return Ok(ItemPage { items, has_more: next.is_some() });

@@ -233,10 +233,9 @@ fn history_change(id: TurnId, before: HistoryState, after: HistoryState, must_be
     let weight =
         if is_plain_addition { Count::staying_positive(added) } else { Count::from_exactly(before.weight, added) };
     let is_new_use = before.last_use != after.last_use && !must_be_unused;
-    let valid_positions = before.last_use.map(|last_use| match is_new_use {
-        true => last_use.keep.positions(),
-        false => last_use.position()..=last_use.position(),
-    });
+    let valid_positions = before
+        .last_use
+        .map(|last_use| if is_new_use { last_use.keep.positions() } else { last_use.position()..=last_use.position() });
     HistoryChange { id, weight, valid_positions, action }
 }
 

@@ -37,9 +37,10 @@ impl Store {
     pub(crate) async fn add_remote(&self, tenant: &Tenant, row: Row, end_users: &EndUsers) -> Result<(), StoreError> {
         let remote: Remote = super::parse(&row.value)?;
         // Memory has no room for what is never evicted, and loses its rows at a restart anyway.
-        let commit = match self.shared.is_in_memory {
-            true => Commit::to(TurnId::mint()).put(row),
-            false => Commit::outside_histories().put(row.lasting()),
+        let commit = if self.shared.is_in_memory {
+            Commit::to(TurnId::mint()).put(row)
+        } else {
+            Commit::outside_histories().put(row.lasting())
         };
         let written = self.commit(tenant, commit.for_end_users(end_users)).await;
         if written == Err(StoreError::Erased) && remote.kind != RemoteKind::Conversation {

@@ -8,7 +8,7 @@ use serde_json::value::RawValue;
 
 use crate::config::Limits;
 use crate::json::JsonBody;
-use crate::model::{Attempt, Digest, Error, now_millis};
+use crate::model::{Digest, Error, SdkAttempt, now_millis};
 use crate::observe::Direction;
 use crate::server::{Caller, HttpRequest, TurnPermit};
 use crate::services::Claimed;
@@ -22,7 +22,7 @@ pub(in crate::api) struct Admitted<T> {
     /// What its idempotency key has, if it brought one.
     pub(in crate::api) claimed: Option<Claimed>,
     /// What takes the place of a key that it did not bring.
-    pub(in crate::api) attempt: Option<Attempt>,
+    pub(in crate::api) attempt: Option<SdkAttempt>,
     /// Its idempotency key, with the digest of the request.
     key: Option<(HeaderValue, Digest)>,
     body_size: usize,
@@ -72,7 +72,7 @@ pub(in crate::api) async fn admit<T>(
             outside_body.fold(identity(&body, delivery_fields), |request, option| request.then([option]))
         };
         let needs_attempt = key.is_none() && caller.engine().has_mcp_servers();
-        let attempt = needs_attempt.then(|| Attempt { request: digest(), is_retry, at: now_millis() });
+        let attempt = needs_attempt.then(|| SdkAttempt { request: digest(), is_retry, at: now_millis() });
         let key = key.map(|key| (key, digest()));
         let claimed = match &key {
             Some((key, request)) => Some(Box::pin(caller.services().claim(key.as_bytes(), *request)).await?),

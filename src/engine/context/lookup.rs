@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use crate::engine::prepare::{Plan, Route};
-use crate::history::{self, Alignment, Heard, Lead, Loss, Point, Proof, Request, Unheard};
+use crate::history::{self, Alignment, Heard, Lead, Loss, Point, Proof, ThreadRequest, Unheard};
 use crate::model::{Digest, Rebuild, RebuildReason, Remedy, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
 use crate::vendors::Options;
@@ -53,7 +53,7 @@ pub(super) async fn take_thread(
     plan: &Plan,
     route: &Route,
     options: &Options,
-    request: &Request<'_>,
+    request: &ThreadRequest<'_>,
     turns: &[EarlierTurn],
 ) -> Result<Result<TakenThread, Rebuild>, StoreError> {
     let mut refusal = None;
@@ -96,7 +96,7 @@ fn align_with(
     plan: &Plan,
     route: &Route,
     options: &Options,
-    request: &Request<'_>,
+    request: &ThreadRequest<'_>,
     point: Point,
     proof: Proof,
 ) -> Result<(Heard, Unheard, Vec<Loss>), Rebuild> {
@@ -121,7 +121,7 @@ fn of_old_format(
     plan: &Plan,
     route: &Route,
     options: &Options,
-    request: &Request<'_>,
+    request: &ThreadRequest<'_>,
 ) -> Result<Heard, RebuildReason> {
     let parent = plan.past.record.as_ref().filter(|parent| parent.id == thread.turn).ok_or(RebuildReason::OldFormat)?;
     let model = &route.serving_model;

@@ -8,7 +8,7 @@ use crate::engine::prepare::{Plan, Route};
 use crate::engine::reply::Reply;
 use crate::engine::server_tools::{held_calls, rewrite};
 use crate::engine::state::Engine;
-use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, Request};
+use crate::history::{Destination, Heard, HistoryEnd, InstructionUpdate, ThreadRequest};
 use crate::model::{Digest, Error, Item, Message, Rebuild, RebuildReason, ReplyStates, Role, SentCall, TurnId};
 use crate::store::{Store, StoreError, StoredThread, Thread};
 use crate::tools::ToolProtocol;
@@ -232,8 +232,8 @@ impl Threaded {
         }))
     }
 
-    fn request<'p>(&self, plan: &'p Plan, route: &'p Route) -> Request<'p> {
-        Request {
+    fn request<'p>(&self, plan: &'p Plan, route: &'p Route) -> ThreadRequest<'p> {
+        ThreadRequest {
             history: &plan.history,
             instructions: route.instructions(plan),
             identity: plan.identity,

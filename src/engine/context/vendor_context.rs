@@ -71,9 +71,10 @@ impl VendorContext {
 
     /// Makes the context of a vendor that has heard nothing, without asking it or the store.
     pub(crate) fn empty(engine: &Engine, plan: &Plan, route: &Route, options: Options) -> Self {
-        let kind = match route.serving_model.backend().profile().keeps_threads {
-            true => Kind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options))),
-            false => Kind::Stateless(Stateless::default()),
+        let kind = if route.serving_model.backend().profile().keeps_threads {
+            Kind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options)))
+        } else {
+            Kind::Stateless(Stateless::default())
         };
         let tool_protocol = route.serving_model.has_prompted_tools().then(ToolProtocol::new);
         Self { options, kind, earlier_turn: None, tool_protocol }

@@ -223,7 +223,7 @@ fn instructions(of_model: &str, request: &TurnRequest, past: &Past, history: &Hi
 fn identity(request: &TurnRequest, model: &Model) -> Identity {
     let settings = &request.settings;
     Identity {
-        end_user: settings.end_user(),
+        end_user: settings.thread_scope(),
         names_user: settings.end_user_ids().next().is_some(),
         chat: request.thread_hints.chat,
         model: Digest::of([model.name.as_bytes()]).prefix(),

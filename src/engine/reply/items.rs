@@ -45,10 +45,7 @@ pub(super) fn open_call(turn: TurnId, call: &mut CheckedCall, index: usize, lack
         call.id.clone_from(&request.id);
         return Item::Server(request);
     }
-    call.id = match lacks_call_ids {
-        true => Call::derived_id(&call.tool, &call.arguments),
-        false => turn.item_id("call", index),
-    };
+    call.id = if lacks_call_ids { Call::derived_id(&call.tool, &call.arguments) } else { turn.item_id("call", index) };
     let caller = call.made.fields.get("caller").filter(|caller| caller.is_object()).cloned().map(Box::new);
     let mut tool = call.tool.clone();
     // OpenAI puts a deferred tool into a namespace of its own name, and its Agents SDK finds the tool by that.

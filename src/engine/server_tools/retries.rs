@@ -7,7 +7,7 @@ use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use crate::engine::prepare::Plan;
-use crate::model::{Attempt, Error, ErrorKind, Retry, now_millis};
+use crate::model::{Error, ErrorKind, Retry, SdkAttempt, now_millis};
 use crate::store::{Commit, Expect, Key, Row, Store, StoreError};
 
 /// Part of the store's format.
@@ -57,7 +57,7 @@ pub(crate) async fn allow_retry(store: &Store, plan: &Plan) {
 }
 
 /// Returns the stored mark, or fails if it is that of another attempt at this request.
-async fn read_unless_repeated(store: &Store, plan: &Plan, attempt: Attempt) -> Result<Option<Bytes>, Error> {
+async fn read_unless_repeated(store: &Store, plan: &Plan, attempt: SdkAttempt) -> Result<Option<Bytes>, Error> {
     let stored = store.value(&plan.tenant, key(plan, attempt)).await?;
     // A slow first attempt can be overtaken by its own retry.
     let is_of_same_request = |mark: Mark| attempt.is_retry || (mark.is_retry && mark.at >= attempt.at);
@@ -73,12 +73,12 @@ fn live_mark(stored: &[u8]) -> Option<Mark> {
     serde_json::from_slice::<Mark>(stored).ok().filter(|mark| now_millis() < mark.at.saturating_add(KEPT_MILLIS))
 }
 
-fn row(plan: &Plan, attempt: Attempt, is_answered: bool) -> Row {
+fn row(plan: &Plan, attempt: SdkAttempt, is_answered: bool) -> Row {
     let mark = Mark { at: attempt.at, is_retry: attempt.is_retry, is_answered };
     Row::new(key(plan, attempt), &mark).with_labels(plan.end_users.labels())
 }
 
-fn key(plan: &Plan, attempt: Attempt) -> Key {
+fn key(plan: &Plan, attempt: SdkAttempt) -> Key {
     let chat = plan.identity.chat.unwrap_or_default();
     Key::calling_request(attempt.request.then([plan.tenant.name().as_bytes(), &chat.0]))
 }

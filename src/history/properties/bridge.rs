@@ -143,7 +143,7 @@ impl Bridge {
         (history.unwrap(), record.items.clone())
     }
 
-    fn take_thread(&mut self, request: &Request<'_>) -> Option<(Heard, usize, Unheard, bool)> {
+    fn take_thread(&mut self, request: &ThreadRequest<'_>) -> Option<(Heard, usize, Unheard, bool)> {
         let leads = leads(request.history, request.identity);
         let counts: Vec<usize> =
             leads.iter().map(|lead| self.endings.get(&lead.key).map_or(0, IndexMap::len)).collect();
@@ -203,7 +203,7 @@ pub(super) fn lines_of(items: &[Item]) -> Vec<String> {
     items.iter().flat_map(|item| text(item).lines().map(|line| line.trim().to_owned()).collect::<Vec<_>>()).collect()
 }
 
-fn request<'a>(sent: &ClientRequest, history: &'a History, instructions: &'a Instructions) -> Request<'a> {
+fn request<'a>(sent: &ClientRequest, history: &'a History, instructions: &'a Instructions) -> ThreadRequest<'a> {
     let digest = |text: &str| Digest::of([text.as_bytes()]);
     let identity = Identity {
         end_user: digest(sent.user.as_deref().unwrap_or_default()),
@@ -214,7 +214,7 @@ fn request<'a>(sent: &ClientRequest, history: &'a History, instructions: &'a Ins
     };
     let destination =
         Destination { target: 0, tool_access: 0, restriction: 0, metadata: digest(&sent.metadata).prefix() };
-    Request { history, instructions, identity, destination, is_compaction: false }
+    ThreadRequest { history, instructions, identity, destination, is_compaction: false }
 }
 
 fn output_of(turn: TurnId, outcome: &Outcome) -> Option<Vec<Item>> {

@@ -310,9 +310,10 @@ impl Client {
 }
 
 fn drop_rounds(items: &mut Vec<Item>, random: &mut StdRng) {
-    match random.random_bool(0.5) {
-        true => items.retain(|item| matches!(item, Item::Message(_))),
-        false => items.iter_mut().for_each(|item| set_output(item, CLEARED)),
+    if random.random_bool(0.5) {
+        items.retain(|item| matches!(item, Item::Message(_)))
+    } else {
+        items.iter_mut().for_each(|item| set_output(item, CLEARED))
     }
 }
 

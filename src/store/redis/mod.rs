@@ -85,9 +85,10 @@ impl Storage for Redis {
         let mut call = read_call(&Names::of(tenant), "keys");
         for scan in scans {
             let beyond = |key: Key| [b"(".as_slice(), &scan.label.0, &key.0].concat();
-            let (command, from, to) = match scan.is_descending {
-                true => ("ZREVRANGEBYLEX", Key::HIGHEST, Key::NONE),
-                false => ("ZRANGEBYLEX", Key::NONE, Key::HIGHEST),
+            let (command, from, to) = if scan.is_descending {
+                ("ZREVRANGEBYLEX", Key::HIGHEST, Key::NONE)
+            } else {
+                ("ZRANGEBYLEX", Key::NONE, Key::HIGHEST)
             };
             call.text(command).bytes(beyond(scan.after.unwrap_or(from))).bytes(beyond(to)).text(scan.limit);
         }
@@ -123,9 +124,10 @@ impl Storage for Redis {
         let lowest = scan.positions.start().to_string();
         // Format 2 has fractions of a millisecond. Redis leaves out a bound that follows a parenthesis.
         let highest = format!("({}", scan.positions.end() + 1);
-        match scan.is_descending {
-            true => call.text(highest).text(lowest).text(scan.limit).text("REV"),
-            false => call.text(lowest).text(highest).text(scan.limit),
+        if scan.is_descending {
+            call.text(highest).text(lowest).text(scan.limit).text("REV")
+        } else {
+            call.text(lowest).text(highest).text(scan.limit)
         };
         let history =
             |(id, position, weight): (Bytes, f64, i64)| Ok(HistoryUse::new(history_id(&id)?, position as u64, weight));
