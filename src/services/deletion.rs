@@ -142,10 +142,12 @@ impl Pruning<'_> {
         }
         let is_removed = matches!(self.target, Target::Conversation(target) if Some(target) == conversation);
         let Some(record) = record.filter(|_| self.headless.is_none() && !is_removed) else { return Ok(false) };
-        match self.services.conversation_at(record).await? {
-            Some(lease) if lease.conversation.named => return Ok(true),
-            unnamed => self.headless = unnamed,
+        let Some(lease) = self.services.conversation_at(record).await? else { return Ok(false) };
+        if self.services.store.is_named(self.services.tenant, &lease).await? {
+            return Ok(true);
         }
+        self.commit.expects.push((Key::metadata(lease.id), Expect::Absent));
+        self.headless = Some(lease);
         Ok(false)
     }
 

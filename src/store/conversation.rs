@@ -16,6 +16,7 @@ pub(crate) struct Conversation {
     pub(crate) history: TurnId,
     pub(crate) head: Option<TurnId>,
     /// Whether a client has created it or used its id. Otherwise it lasts only as long as its responses.
+    /// A row of metadata counts too: see [`Store::is_named`].
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) named: bool,
     /// Set once items have been added that no turn has taken yet. They are in chunks.
@@ -111,6 +112,13 @@ impl Store {
         let Some(mut lease) = self.read_conversation(tenant, id).await? else { return Ok(Leased::Missing) };
         lease._lock = Some(lock);
         Ok(Leased::Held(lease))
+    }
+
+    /// Whether a client has created a conversation or used its id.
+    ///
+    /// Setting its metadata, or starting a turn on it, writes only the metadata's row, since its own may be leased.
+    pub(crate) async fn is_named(&self, tenant: &Tenant, lease: &Lease) -> Result<bool, StoreError> {
+        Ok(lease.conversation.named || self.row(tenant, Key::metadata(lease.id)).await?.is_some())
     }
 
     /// Reads a conversation without locking it.

@@ -73,3 +73,22 @@ async fn deleting_a_conversations_last_response_takes_it_out_of_the_history() {
     rig.assert_heard_once(&["one", "three"]);
     assert!(!rig.context().contains("regretted"));
 }
+
+#[tokio::test]
+async fn a_conversation_whose_id_a_client_has_used_outlasts_its_deleted_responses() {
+    let rig = Rig::start().await;
+    let path = |response: &Outcome| format!("/v1/conversations/{}", response.conversation().as_str().unwrap());
+    let unnamed = rig.turn(json!({"input": "one"}), [say("a")]).await;
+    let with_metadata = rig.turn(json!({"input": "two"}), [say("b")]).await;
+    rig.client.post_to(&path(&with_metadata), json!({"metadata": {"topic": "tea"}})).await;
+    let with_failed_turn = rig.turn(json!({"input": "three"}), [say("c")]).await;
+    rig.script_raw(500, "text/plain", "down");
+    rig.post(json!({"conversation": with_failed_turn.conversation(), "input": "x"})).await.refused(502, "vendor_error");
+
+    for response in [&unnamed, &with_metadata, &with_failed_turn] {
+        rig.client.delete(&response.path("")).await;
+    }
+    rig.client.get(&path(&unnamed)).await.refused(404, "not_found");
+    assert_eq!(rig.client.get(&path(&with_metadata)).await.body["metadata"], json!({"topic": "tea"}));
+    assert_eq!(rig.client.get(&format!("{}/items", path(&with_failed_turn))).await.listed(), ["c", "three"]);
+}
