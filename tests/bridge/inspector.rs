@@ -12,8 +12,9 @@ async fn latest(rig: &Rig) -> Value {
     rig.client.get(&format!("/inspect/turns/{}", list["turns"][0]["id"].as_str().unwrap())).await.body
 }
 
-fn lane(turn: &Value, lane: &str) -> String {
-    let notes = turn["notes"].as_array().unwrap().iter().filter(|note| note["lane"] == lane);
+/// The titles and contents of the notes in one direction.
+fn notes(turn: &Value, direction: &str) -> String {
+    let notes = turn["notes"].as_array().unwrap().iter().filter(|note| note["direction"] == direction);
     notes.flat_map(|note| [&note["title"], &note["content"]]).filter_map(Value::as_str).collect::<Vec<_>>().join("\n")
 }
 
@@ -42,9 +43,9 @@ async fn it_shows_each_hop_and_each_decision_on_every_kind() {
             ("decision", "Correction 1 for tool_choice\nIt called no tool."),
             ("decision", form),
         ] {
-            assert_has(&lane(&turn, name), words);
+            assert_has(&notes(&turn, name), words);
         }
-        assert_eq!(lane(&turn, "decision").contains("restored key: orderId → order_id"), kind == "maiagent");
+        assert_eq!(notes(&turn, "decision").contains("restored key: orderId → order_id"), kind == "maiagent");
     }
 }
 
@@ -53,7 +54,7 @@ async fn it_says_why_a_thread_was_continued_or_rebuilt() {
     let rig = inspected().await;
     let why = async |body: Value, words: &str| {
         let reply = rig.turn(body, [say("a")]).await;
-        assert_has(&lane(&latest(&rig).await, "decision"), words);
+        assert_has(&notes(&latest(&rig).await, "decision"), words);
         reply
     };
     let after = |reply: &Outcome| json!({"previous_response_id": reply.id(), "input": "y"});
@@ -106,7 +107,7 @@ async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
         true,
         "what is shortened stays JSON"
     );
-    assert!(["response.created", "response.completed"].iter().all(|end| lane(&turn, "to_client").contains(end)));
+    assert!(["response.created", "response.completed"].iter().all(|end| notes(&turn, "to_client").contains(end)));
 
     rig.turn(json!({"model": "chat", "input": "x", "stream": true}), (0..30).map(|_| say(&"é".repeat(10_000)))).await;
     let parts = latest(&rig).await["answers"][0]["parts"].take();
@@ -118,9 +119,11 @@ async fn it_keeps_the_latest_fifty_turns_and_a_bounded_part_of_each() {
     assert_eq!(content(&latest(&rig).await, "from_client"), request.to_string());
 }
 
-/// The content of the last note in a lane.
-fn content<'a>(turn: &'a Value, lane: &str) -> &'a str {
-    turn["notes"].as_array().unwrap().iter().rfind(|note| note["lane"] == lane).unwrap()["content"].as_str().unwrap()
+/// The content of the last note in one direction.
+fn content<'a>(turn: &'a Value, direction: &str) -> &'a str {
+    turn["notes"].as_array().unwrap().iter().rfind(|note| note["direction"] == direction).unwrap()["content"]
+        .as_str()
+        .unwrap()
 }
 
 #[tokio::test]
@@ -188,7 +191,7 @@ async fn a_parameter_that_is_named_like_a_credential_is_shown() {
         )
         .await;
         let turn = latest(&rig).await;
-        assert!(!turn.to_string().contains("[hidden]") && lane(&turn, "decision").contains("visible"), "{turn}");
+        assert!(!turn.to_string().contains("[hidden]") && notes(&turn, "decision").contains("visible"), "{turn}");
     }
     rig.client.send("POST", "/v1/responses", r#"{"tools":[{"type":"mcp","authorization":"private"}],}"#).await.error();
     assert!(!latest(&rig).await.to_string().contains("private"));

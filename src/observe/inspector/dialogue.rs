@@ -5,7 +5,7 @@ use serde::Serialize;
 use super::secrets::Secrets;
 use crate::model::{Content, Entry, Input, Item, Message, Role, ServerItemKind, TurnEvent, shortened};
 
-/// The parts of a question or an answer. What is past their room is left out.
+/// The parts of a question or an answer. Text beyond [`MAX_BYTES`] is left out.
 #[derive(Default)]
 pub(super) struct Parts {
     parts: Vec<Part>,
@@ -40,10 +40,10 @@ pub(super) fn question_in(input: &Input) -> Parts {
         Entry::Reference(_) | Entry::Compaction(_) => None,
     });
     let items: Vec<&Item> = items.collect();
-    let last_reply = items.iter().rev().skip(1).position(|item| item.is_reply());
-    let count = last_reply.map_or(items.len(), |later_items| later_items + 1);
+    let before_last = &items[..items.len().saturating_sub(1)];
+    let start = before_last.iter().rposition(|item| item.is_reply()).map_or(0, |reply| reply + 1);
     let mut question = Parts::default();
-    for item in &items[items.len() - count..] {
+    for item in &items[start..] {
         match item {
             Item::Message(message) if message.role == Role::Assistant => {
                 question.add(Kind::Aside, "The start of the answer", &message.content.text());
@@ -86,10 +86,13 @@ impl Parts {
     /// Keys are hidden only here, since one may have arrived in several deltas.
     pub(super) fn shown(&self, secrets: &Secrets) -> Vec<Part> {
         let hidden = |text: &String| secrets.without_keys(text.clone());
-        let shown =
-            self.parts.iter().map(|part| Part { title: hidden(&part.title), text: hidden(&part.text), ..*part });
-        let rest = || Part { kind: Kind::Aside, title: "The rest is too long to keep".to_owned(), text: String::new() };
-        shown.chain(self.is_shortened.then(rest)).collect()
+        let without_keys = |part: &Part| Part { title: hidden(&part.title), text: hidden(&part.text), ..*part };
+        let mut shown: Vec<Part> = self.parts.iter().map(without_keys).collect();
+        if self.is_shortened {
+            let title = "The rest is too long to keep".to_owned();
+            shown.push(Part { kind: Kind::Aside, title, text: String::new() });
+        }
+        shown
     }
 
     fn add_item(&mut self, item: &Item) {

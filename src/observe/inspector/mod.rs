@@ -32,7 +32,7 @@ struct List {
 type Slot = Mutex<Option<Recording>>;
 
 impl Inspector {
-    /// Forgets every recording, since they are not kept by end user and one of those has been erased.
+    /// Forgets every recording, for an erasure. Recordings are not indexed by end user.
     pub(crate) fn clear(&self) {
         let list = std::mem::take(&mut *lock(&self.0));
         for slot in list.slots {

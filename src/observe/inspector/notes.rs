@@ -7,20 +7,21 @@ use std::time::Duration;
 use serde::Serialize;
 use serde_json::Value;
 
+use super::search::Query;
 use super::secrets::Redacted;
 use crate::model::shortened;
 
 #[derive(Default)]
 pub(super) struct Notes {
-    /// Each direction has its own room, so that a long stream crowds out no decision.
-    by_direction: [Ends; DIRECTIONS],
+    /// Each direction has its own size limit, so that a long stream evicts no decision.
+    by_direction: [FirstAndLast; DIRECTIONS],
     count: usize,
-    /// How many notes had no room.
+    /// How many notes were evicted.
     pub(super) omitted: usize,
 }
 
 #[derive(Default)]
-struct Ends {
+struct FirstAndLast {
     first: Vec<Note>,
     first_bytes: usize,
     last: VecDeque<Note>,
@@ -48,7 +49,6 @@ pub(crate) enum Direction {
 /// The part of a note that is kept even under `store: false`.
 #[derive(Serialize)]
 pub(super) struct Heading {
-    #[serde(rename = "lane")]
     pub(super) direction: Direction,
     pub(super) title: String,
     /// Which of the request's turns it belongs to.
@@ -59,7 +59,7 @@ pub(super) struct Heading {
 
 #[derive(Serialize)]
 pub(super) struct Note {
-    /// Its place among all the notes, those without room too.
+    /// Its index among all the notes. Evicted ones leave gaps.
     number: usize,
     at_ms: f64,
     #[serde(flatten)]
@@ -81,28 +81,40 @@ impl Notes {
         let direction = heading.direction;
         let note = Note { number: self.count, at_ms: at.as_secs_f64() * 1000.0, heading, content, changes };
         self.count += 1;
-
-        let ends = &mut self.by_direction[direction as usize];
-        if ends.first_bytes < BYTES_PER_END {
-            ends.first_bytes += note.bytes();
-            return ends.first.push(note);
-        }
-        ends.last_bytes += note.bytes();
-        ends.last.push_back(note);
-        while ends.last_bytes > BYTES_PER_END
-            && ends.last.len() > 1
-            && let Some(oldest) = ends.last.pop_front()
-        {
-            ends.last_bytes -= oldest.bytes();
-            self.omitted += 1;
-        }
+        self.omitted += self.by_direction[direction as usize].push(note);
     }
 
     pub(super) fn in_order(&self) -> Vec<&Note> {
         let mut notes: Vec<&Note> =
-            self.by_direction.iter().flat_map(|ends| ends.first.iter().chain(&ends.last)).collect();
+            self.by_direction.iter().flat_map(|kept| kept.first.iter().chain(&kept.last)).collect();
         notes.sort_unstable_by_key(|note| note.number);
         notes
+    }
+
+    pub(super) fn find(&self, query: &Query) -> Option<String> {
+        self.in_order().into_iter().flat_map(Note::texts).find_map(|text| query.find(text))
+    }
+}
+
+impl FirstAndLast {
+    /// Returns how many notes were evicted for this one.
+    fn push(&mut self, note: Note) -> usize {
+        if self.first_bytes < BYTES_PER_END {
+            self.first_bytes += note.bytes();
+            self.first.push(note);
+            return 0;
+        }
+        self.last_bytes += note.bytes();
+        self.last.push_back(note);
+        let mut evicted = 0;
+        while self.last_bytes > BYTES_PER_END
+            && self.last.len() > 1
+            && let Some(oldest) = self.last.pop_front()
+        {
+            self.last_bytes -= oldest.bytes();
+            evicted += 1;
+        }
+        evicted
     }
 }
 
@@ -113,7 +125,7 @@ impl Heading {
 }
 
 impl Note {
-    pub(super) fn texts(&self) -> impl Iterator<Item = &str> {
+    fn texts(&self) -> impl Iterator<Item = &str> {
         [&self.heading.title].into_iter().chain(&self.heading.call_id).chain(&self.content).map(String::as_str)
     }
 

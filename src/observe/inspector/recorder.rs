@@ -20,7 +20,7 @@ pub(crate) struct Recorder {
     turn: Option<u16>,
 }
 
-/// It lasts as long as anything works on the request.
+/// Closes the recording when the request's last recorder is dropped.
 struct OpenRequest {
     inspector: Arc<Inspector>,
     slot: Arc<Slot>,
@@ -96,7 +96,7 @@ impl Recorder {
 
     /// Notes the lines of the headers that affect a turn. They are shown only if its body turns out to allow that.
     pub(crate) fn headers(&self, lines: impl FnOnce() -> Vec<u8>) {
-        self.edit(|recording| recording.unshown_headers = lines());
+        self.edit(|recording| recording.pending_headers = lines());
     }
 
     /// Notes a request's body. `None` means that the request has forbidden keeping content, here and in later notes.
@@ -116,7 +116,11 @@ impl Recorder {
 
     /// Adds an event that the client gets to the text of its answer.
     pub(crate) fn answer(&self, event: TurnEvent<'_>) {
-        self.edit(|recording| recording.add_to_answer(self.turn.unwrap_or(0), event));
+        self.edit(|recording| {
+            // A replayed answer comes whole, and no turn has begun for it.
+            let turn = self.turn.unwrap_or_else(|| recording.next_turn_number());
+            recording.add_to_answer(turn, event);
+        });
     }
 
     /// Adds a note. Its title is shown even under `store: false`, so it has none of a user's words.

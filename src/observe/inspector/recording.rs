@@ -17,16 +17,18 @@ pub(super) struct Recording {
     facts: Map<String, Value>,
     notes: Notes,
     question: Parts,
-    /// By the number of their turn.
+    /// By the number of their turn. A request has one turn for each choice.
     answers: BTreeMap<u16, Parts>,
     pub(super) turn_ids: Vec<TurnId>,
-    pub(super) unshown_headers: Vec<u8>,
+    /// They become a note with the body, which says whether content may be kept.
+    pub(super) pending_headers: Vec<u8>,
     pub(super) secrets: Secrets,
     keeps_content: bool,
     has_body: bool,
     turns_begun: u16,
     turns_running: u16,
-    has_failed: bool,
+    /// The outcome of the first turn that failed. It is the request's outcome too, since it stops the other turns.
+    failure: Option<Value>,
     started: Instant,
     pub(super) is_listed: bool,
     /// Rises with each change, so that the page knows when to load it again.
@@ -49,13 +51,13 @@ impl Recording {
             question: Parts::default(),
             answers: BTreeMap::new(),
             turn_ids: Vec::new(),
-            unshown_headers: Vec::new(),
+            pending_headers: Vec::new(),
             secrets: Secrets(keys.clone()),
             keeps_content: true,
             has_body: false,
             turns_begun: 0,
             turns_running: 0,
-            has_failed: false,
+            failure: None,
             started: Instant::now(),
             is_listed: false,
             revision: 0,
@@ -75,7 +77,7 @@ impl Recording {
             return;
         }
         self.keeps_content = body.is_some();
-        let headers = std::mem::take(&mut self.unshown_headers);
+        let headers = std::mem::take(&mut self.pending_headers);
         if !headers.is_empty() {
             self.note(Heading::new(Direction::Headers, "Headers", None), || headers);
         }
@@ -104,27 +106,32 @@ impl Recording {
     /// Returns the new turn's number.
     pub(super) fn begin_turn(&mut self) -> u16 {
         self.turns_running = self.turns_running.saturating_add(1);
+        self.next_turn_number()
+    }
+
+    pub(super) fn next_turn_number(&mut self) -> u16 {
         self.turns_begun = self.turns_begun.saturating_add(1);
         self.turns_begun - 1
     }
 
-    /// The first failure stands for the whole request, since it ends the other turns.
     pub(super) fn end_turn(&mut self, is_first: bool, has_failed: bool, facts: Value) {
         self.turns_running = self.turns_running.saturating_sub(1);
-        if !self.has_failed && (is_first || has_failed) {
+        if has_failed && self.failure.is_none() {
+            self.failure = facts.get("outcome").cloned();
+        }
+        if is_first {
             self.describe(facts);
         }
         if self.turns_begun > 1 {
             self.describe(json!({"duration_ms": self.started.elapsed().as_secs_f64() * 1000.0}));
         }
-        self.has_failed |= has_failed;
     }
 
     /// Notes that nothing works on the request any more. A turn that has not ended by now never will.
     pub(super) fn close(&mut self) {
-        self.unshown_headers = Vec::new();
+        self.pending_headers = Vec::new();
         if self.turns_running > 0 {
-            self.end_turn(true, true, json!({"outcome": "abandoned"}));
+            self.failure.get_or_insert_with(|| "abandoned".into());
             self.turns_running = 0;
         }
     }
@@ -138,12 +145,17 @@ impl Recording {
 
     pub(super) fn row(&self) -> Value {
         let mut row = Value::Object(self.facts.clone());
-        row["response_id"] = json!(self.turn_ids.first());
+        // The id of a completion with several choices may be that of any of its turns.
+        if let [only] = self.turn_ids.as_slice() {
+            row["response_id"] = json!(only);
+        }
         row["turns"] = self.turns_begun.into();
         row["keeps_content"] = self.keeps_content.into();
         row["revision"] = self.revision.into();
         if self.turns_running > 0 {
             row["outcome"] = Value::Null;
+        } else if let Some(failure) = &self.failure {
+            row["outcome"] = failure.clone();
         }
         row
     }
@@ -172,15 +184,21 @@ impl Recording {
         })
     }
 
-    /// Looks first at what a person has read, so that the words around the text are theirs too.
+    /// The notes come last, since a match in them has JSON around it.
     fn find(&self, query: &Query) -> Option<String> {
+        self.find_in_dialogue(query).or_else(|| self.find_in_row(query)).or_else(|| self.notes.find(query))
+    }
+
+    fn find_in_dialogue(&self, query: &Query) -> Option<String> {
         let dialogue = [&self.question].into_iter().chain(self.answers.values());
-        let mut parts = dialogue.flat_map(|parts| parts.shown(&self.secrets));
-        let in_facts = || self.row().as_object()?.values().filter_map(Value::as_str).find_map(|fact| query.find(fact));
-        let in_notes =
-            || self.notes.in_order().into_iter().flat_map(|note| note.texts()).find_map(|text| query.find(text));
-        let as_id = || self.has_id(query.text()).then(|| query.text().to_owned());
-        parts.find_map(|part| query.find(&part.text)).or_else(in_facts).or_else(as_id).or_else(in_notes)
+        dialogue.flat_map(|parts| parts.shown(&self.secrets)).find_map(|part| query.find(&part.text))
+    }
+
+    fn find_in_row(&self, query: &Query) -> Option<String> {
+        if self.has_id(query.text()) {
+            return Some(query.text().to_owned());
+        }
+        self.row().as_object()?.values().filter_map(Value::as_str).find_map(|fact| query.find(fact))
     }
 }
 

@@ -11,7 +11,7 @@ const DIFFERENCES = {
 let request = null;
 
 export function offerCopies(recording) {
-  const note = (lane) => recording?.notes.find((note) => note.lane === lane && note.content);
+  const note = (direction) => recording?.notes.find((note) => note.direction === direction && note.content);
   request = note("from_client") && { facts: recording.facts, body: note("from_client"), headers: note("headers") };
   byId("copy-json").hidden = !request;
   // A turn on a WebSocket has no path.
@@ -43,7 +43,7 @@ async function copy(text, differences) {
     await navigator.clipboard.writeText(text);
     byId("copied").textContent = ["Copied.", ...warning].join(" ");
   } catch {
-    // Browsers lend the clipboard only to HTTPS pages and to localhost.
+    // Browsers allow the clipboard only on HTTPS pages and on localhost.
     byId("copied").replaceChildren(["Copy it from here.", ...warning].join(" "), element("pre", {}, text));
   }
 }

@@ -8,6 +8,8 @@ export function element(tag, properties, ...children) {
   return node;
 }
 
+export const count = (number, noun) => `${number} ${noun}${number === 1 ? "" : "s"}`;
+
 // A header takes only bytes, and fetch would throw on any other character.
 export const bearer = (key) => `Bearer ${String.fromCharCode(...new TextEncoder().encode(key))}`;
 

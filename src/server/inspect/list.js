@@ -36,7 +36,8 @@ export function showList(turns, chosenId) {
 
   if (byId("grouped").checked) {
     for (const [key, group] of Map.groupBy(turns, (turn) => JSON.stringify(groupOf(turn)))) {
-      row(key, () => element("h3", {}, groupOf(group[0]).filter(Boolean).join(" · ")));
+      const name = groupOf(group[0]).filter(Boolean).join(" · ");
+      row(key, () => element("h3", { title: name }, name));
       group.forEach(addLink);
     }
   } else {
@@ -58,8 +59,9 @@ function groupOf({ tenant, chat, conversation, vendor_conversation }) {
 }
 
 function emptyLink(id) {
-  const parts = ["span", "q", "samp", "small"].map((tag) => element(tag, {}));
-  return element("a", { href: `#${id}` }, ...parts);
+  const parts = ["span", "q", "samp"].map((tag) => element(tag, {}));
+  const details = element("small", {}, "", element("em", {}));
+  return element("a", { href: `#${id}` }, ...parts, details);
 }
 
 function fill(link, turn) {
@@ -71,5 +73,8 @@ function fill(link, turn) {
   setText(title, `${models ?? (path ? `${method} ${path}` : "–")} · ${state.name}`);
   setText(quote, excerpt);
   setText(match, found === excerpt ? "" : found);
-  setText(details, [new Date(started_at).toLocaleTimeString(), apiOf(turn)?.name, thread].filter(Boolean).join(" · "));
+  const [timeAndApi, threadName] = details.childNodes;
+  setText(timeAndApi, [new Date(started_at).toLocaleTimeString(), apiOf(turn)?.name].filter(Boolean).join(" · "));
+  setText(threadName, thread ? ` · ${thread}` : "");
+  threadName.className = thread ?? "";
 }

@@ -1,13 +1,13 @@
 // The notes of one request: decisions, calls, bodies and events.
 
-import { byId, element } from "./dom.js";
+import { byId, count, element } from "./dom.js";
 import { chunks, isJson, readable, withCharacters } from "./text.js";
 
 const SECTIONS = {
   decision: "decisions", tool: "tools", headers: "from_client", from_client: "from_client", to_vendor: "to_vendor",
   response: "response",
 };
-// Ids and counters would fill an event's one line before its substance.
+// The one-line preview of an event leaves out its ids and counters, which would fill it.
 const BOOKKEEPING = /(?<=[{,]\s*)(?:"(?:type|object|id|created|model|index|sequence_number|\w+(?:_id|Id|_index|_at))":\s*(?:"[^"]*"|\w+),\s*)+/g;
 const CHANGES = { hidden: "secrets hidden", replaced: "not UTF-8", shortened: "shortened" };
 
@@ -27,14 +27,14 @@ export function clearNotes() {
 export function showNotes(latest) {
   if (latest.omitted !== recording.omitted) clearEvents();
   recording = latest;
-  for (const note of recording.notes.filter((note) => note.number > lastNote && note.lane in SECTIONS)) {
+  for (const note of recording.notes.filter((note) => note.number > lastNote && note.direction in SECTIONS)) {
     // A good reply's body only repeats the answer.
-    const isOpen = note.lane !== "response" || recording.facts.status >= 400;
-    const parent = note.call_id ? callElement(note.call_id) : byId(SECTIONS[note.lane]);
+    const isOpen = note.direction !== "response" || recording.facts.status >= 400;
+    const parent = note.call_id ? callElement(note.call_id) : byId(SECTIONS[note.direction]);
     parent.append(noteElement(note, isOpen));
     lastNote = note.number;
   }
-  byId("streams").hidden = recording.notes.every((note) => note.lane in SECTIONS);
+  byId("streams").hidden = recording.notes.every((note) => note.direction in SECTIONS);
   showEvents();
 }
 
@@ -58,9 +58,9 @@ function showEvents() {
   for (const note of recording.notes.filter((note) => note.number > lastEvent)) {
     const gap = note.number - lastEvent - 1;
     lastEvent = note.number;
-    if (gap > 0) events.append(element("p", { className: "gap" }, `${gap} note(s) left out`));
-    if (note.lane in SECTIONS) continue;
-    const isVendors = note.lane === "from_vendor";
+    if (gap > 0) events.append(element("p", { className: "gap" }, `${count(gap, "note")} left out`));
+    if (note.direction in SECTIONS) continue;
+    const isVendors = note.direction === "from_vendor";
     if (events.lastChild?.className !== "pair" || (isVendors && events.lastChild.lastChild.hasChildNodes())) {
       events.append(element("div", { className: "pair" }, element("div", {}), element("div", {})));
     }
@@ -68,7 +68,7 @@ function showEvents() {
   }
 }
 
-function noteElement({ at_ms, lane, turn, title, content, changes = [] }, open) {
+function noteElement({ at_ms, direction, turn, title, content, changes = [] }, open) {
   const choice = recording.facts.turns > 1 && turn != null ? `Choice ${turn}: ` : "";
   const remarks = changes.map((change) => ` (${CHANGES[change]})`).join("");
   const heading = [element("time", {}, millis(at_ms)), element("span", {}, choice + title + remarks)];
@@ -78,7 +78,7 @@ function noteElement({ at_ms, lane, turn, title, content, changes = [] }, open) 
   const gist = (isJson(start) ? withCharacters(start).replace(BOOKKEEPING, "…") : start).slice(0, 200);
   const note = element("details", { open }, element("summary", { title }, ...heading, element("small", {}, gist)));
   // A decision quotes the JSON of calls among its own words.
-  const text = () => (lane === "decision" ? withCharacters(content) : readable(content));
+  const text = () => (direction === "decision" ? withCharacters(content) : readable(content));
   const addContent = () => note.append(element("pre", {}, ...chunks(text())));
   if (open) addContent();
   else note.addEventListener("toggle", addContent, { once: true });

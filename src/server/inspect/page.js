@@ -11,8 +11,9 @@ let key = "";
 // Asking again with a key that was refused would be of no use.
 let isKeyRefused = false;
 let generation = null;
-let running = Promise.resolve();
-let waiting = null;
+// The latest update, and the same one while it has not yet started.
+let lastUpdate = Promise.resolve();
+let queuedUpdate = null;
 
 // Returns null for a turn that has left the list.
 async function load(path) {
@@ -38,18 +39,24 @@ function forget() {
   clearTurn();
 }
 
-// One at a time, so that a late reply cannot undo a newer choice. Keys that are typed meanwhile share the next one.
+function showStatus(text, isFault) {
+  setText(byId("status"), text);
+  byId("status").classList.toggle("fault", isFault);
+}
+
+// Updates run one at a time, so that a late reply cannot undo a newer choice. Calls made meanwhile share the next one.
 export function refresh() {
-  const report = (isFault) => (status) => {
-    setText(byId("status"), status);
-    byId("status").classList.toggle("fault", isFault);
-  };
-  const start = () => {
-    waiting = null;
-    return update();
-  };
-  waiting ??= running = running.then(start).then(report(false), (error) => report(true)(error.message));
-  return waiting;
+  if (queuedUpdate) return queuedUpdate;
+  queuedUpdate = lastUpdate.then(async () => {
+    queuedUpdate = null;
+    try {
+      showStatus(await update(), false);
+    } catch (error) {
+      showStatus(error.message, true);
+    }
+  });
+  lastUpdate = queuedUpdate;
+  return lastUpdate;
 }
 
 const pinnedId = () => location.hash.slice(1);
@@ -74,10 +81,10 @@ async function update() {
     if (pinned !== pinnedId() || !recording) return update();
     showTurn(recording);
   }
-  const keepsCopy = !chosen && pinned === shown.id;
-  if (!chosen && !keepsCopy) clearTurn();
+  const hasLeftList = !chosen && pinned === shown.id;
+  if (!chosen && !hasLeftList) clearTurn();
 
-  if (keepsCopy) return "This turn has left the list, so the page shows it as it last was.";
+  if (hasLeftList) return "This turn has left the list, so the page shows it as it last was.";
   if (pinned && !chosen) return "No recent request has the id in this address.";
   if (overview.turns.length > 0) return "";
   return search ? "No recent request has this text." : "No turns yet. They appear here as they run.";
@@ -101,8 +108,8 @@ byId("login").addEventListener("submit", (event) => {
 addEventListener("hashchange", refresh);
 byId("search").addEventListener("input", refresh);
 byId("grouped").addEventListener("change", refresh);
-for (const touch of ["pointerdown", "keydown", "wheel", "focusin"]) {
-  byId("turn").addEventListener(touch, pin, { passive: true });
+for (const type of ["pointerdown", "keydown", "wheel", "focusin"]) {
+  byId("turn").addEventListener(type, pin, { passive: true });
 }
 byId("turn").addEventListener("scroll", () => byId("turn").scrollTop > 0 && pin(), { passive: true });
 poll();

@@ -31,7 +31,7 @@ pub(in crate::server) fn headers(recorder: &Recorder, headers: &HeaderMap) {
     });
 }
 
-/// Notes the answer to a turn or to a request that failed. Other requests, such as polls, would crowd those out.
+/// Notes the answer to a turn or to a request that failed. Other requests, such as polls, would fill the list.
 pub(in crate::server) fn response(recorder: &Recorder, response: &HttpResponse) {
     let status = response.status();
     if status.is_client_error() || status.is_server_error() {

@@ -1,7 +1,7 @@
 // One request: its facts, its question and its answer.
 
 import { offerCopies } from "./copy.js";
-import { byId, element, setText } from "./dom.js";
+import { byId, count, element, setText } from "./dom.js";
 import { apiOf, stateOf } from "./list.js";
 import { clearNotes, millis, showNotes } from "./notes.js";
 import { chunks, readable } from "./text.js";
@@ -53,14 +53,14 @@ function showEach(parent, values, makeElement) {
 const known = (facts) => Object.entries(facts).filter(([, value]) => value);
 
 function summary(facts) {
-  const hasFallen = facts.serving_model !== facts.model;
+  const usedFallback = facts.serving_model !== facts.model;
   return {
     Outcome: stateOf(facts).name,
     Status: facts.status,
     Field: facts.param,
     API: apiOf(facts)?.name,
     Model: facts.model,
-    Fallback: hasFallen && facts.serving_model,
+    Fallback: usedFallback && facts.serving_model,
     Backend: facts.backend,
     Tenant: facts.tenant,
     Thread: facts.thread,
@@ -82,7 +82,8 @@ function ids(facts) {
 }
 
 function factElement([label, value]) {
-  return element("div", {}, element("dt", {}, label), element("dd", {}, value));
+  const className = label === "Thread" ? value : "";
+  return element("div", {}, element("dt", {}, label), element("dd", { className }, value));
 }
 
 function caveats({ keeps_content, delivery, background, status }, omitted) {
@@ -90,14 +91,15 @@ function caveats({ keeps_content, delivery, background, status }, omitted) {
     !keeps_content && "The content of a compaction, or of a turn with store: false, is not kept.",
     delivery === "body" && background && status < 400 && "The turn runs in the background, and its client fetches the answer later.",
     delivery === "socket" && "The client is on a WebSocket.",
-    omitted > 0 && `${omitted} notes from the middle had no room.`,
+    omitted > 0 && `The recording is too long, and lacks ${count(omitted, "note")} from its middle.`,
   ];
 }
 
 function answerParts(facts, answers) {
   const aside = (title) => ({ kind: "aside", title, text: "" });
-  if (facts.vectors) return [aside(`${facts.vectors} vector(s) of ${facts.dimensions} numbers`)];
-  const parts = answers.flatMap(({ turn, parts }) => (facts.turns > 1 ? [aside(`Choice ${turn}`), ...parts] : parts));
+  if (facts.vectors) return [aside(`${count(facts.vectors, "vector")} of ${count(facts.dimensions, "number")}`)];
+  const withHeading = ({ turn, parts }) => [aside(`Choice ${turn}`), ...parts];
+  const parts = answers.flatMap((answer) => (facts.turns > 1 ? withHeading(answer) : answer.parts));
   const state = stateOf(facts);
   if (state.className === "failed") {
     parts.push({ ...aside(`${parts.length > 0 ? "It broke off here" : "No answer"}: ${state.name}`), kind: "failure" });

@@ -257,7 +257,11 @@ async fn each_call_shows_in_the_log_the_metrics_and_the_inspector() {
     );
     let notes = rig.client.get(&format!("/inspect/turns/{}", reply.header("x-request-id"))).await.body["notes"].take();
     assert!(
-        notes.as_array().unwrap().iter().any(|note| note["lane"] == "tool" && note["content"] == "private has shipped")
+        notes
+            .as_array()
+            .unwrap()
+            .iter()
+            .any(|note| note["direction"] == "tool" && note["content"] == "private has shipped")
     );
 }
 

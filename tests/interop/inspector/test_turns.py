@@ -151,4 +151,4 @@ def test_a_request_for_embeddings_shows_its_texts_and_the_size_of_its_vectors(pa
     client.embeddings.create(model="spare", input=["kettle", "水壺"])
     expect(page.locator("#turns a")).to_have_text([re.compile("spare · completed水壺.*Embeddings")])
     expect(page.locator("#question p")).to_have_text(["kettle", "水壺"])
-    expect(page.locator("#answer")).to_have_text("2 vector(s) of 2 numbers")
+    expect(page.locator("#answer")).to_have_text("2 vectors of 2 numbers")
