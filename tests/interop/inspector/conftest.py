@@ -11,15 +11,25 @@ from vendor import CHATBOT, KEY
 from .order_tools import OrderTools
 
 REPORT_VIOLATIONS = "addEventListener('securitypolicyviolation', (event) => console.error(event.violatedDirective))"
+# The page's only timer is the pause between its polls, and the tests would spend most of their time in it.
+POLL_OFTEN = "{ const wait = setTimeout; setTimeout = (work, ms) => wait(work, Math.min(ms, 80)) }"
 
 
 @pytest.fixture(scope="package")
-def browser():
+def context(closed_url):
+    """The tests share it, since each bridge is another origin. Its proxy is a closed port, so it cannot call home."""
     chromium = shutil.which("chromium")
     assert chromium, "chromium is not on PATH"
-    with sync_playwright() as playwright, playwright.chromium.launch(executable_path=chromium) as browser:
+    options = {"executable_path": chromium, "proxy": {"server": closed_url, "bypass": "127.0.0.1"}}
+    with sync_playwright() as playwright, playwright.chromium.launch(**options) as browser:
         expect.set_options(timeout=15_000)
-        yield browser
+        context = browser.new_context(viewport={"width": 1280, "height": 860}, locale="en-GB")
+        context.grant_permissions(["clipboard-read", "clipboard-write"])
+        context.add_init_script(REPORT_VIOLATIONS)
+        context.add_init_script(POLL_OFTEN)
+        # Without this tab the window would close after each test, and opening one is slow.
+        context.new_page()
+        yield context
 
 
 @pytest.fixture
@@ -37,12 +47,9 @@ def bridges():
 
 
 @pytest.fixture
-def page(browser, bridges, complaints):
+def page(context, bridges, complaints):
     """It depends on `bridges` so as to close first, before a poll can fail."""
-    with browser.new_context(viewport={"width": 1280, "height": 860}, locale="en-GB") as context:
-        context.grant_permissions(["clipboard-read", "clipboard-write"])
-        page = context.new_page()
-        page.add_init_script(REPORT_VIOLATIONS)
+    with context.new_page() as page:
         page.on("console", lambda message: message.type in ["error", "warning"] and complaints.append(message.text))
         page.on("pageerror", lambda error: complaints.append(error.message))
         page.on("dialog", lambda dialog: (complaints.append(dialog.message), dialog.dismiss()))
