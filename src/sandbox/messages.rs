@@ -46,6 +46,8 @@ fn check_settings(body: &Value) -> Result<(), String> {
         only_fields(tool, "name description input_schema")?;
         require(is_tool_name(&tool["name"]), "A tool needs a legal name.")?;
         require(tool["input_schema"]["type"] == "object", "A tool's schema has the type object.")?;
+        let has_combinator = ["anyOf", "oneOf", "allOf"].iter().any(|name| tool["input_schema"].get(name).is_some());
+        require(!has_combinator, "A tool's schema has no anyOf, oneOf or allOf at its root.")?;
     }
     if let Some(budget) = body["thinking"]["budget_tokens"].as_u64() {
         require((1024..max_tokens).contains(&budget), "The budget is at least 1024, and below max_tokens.")?;

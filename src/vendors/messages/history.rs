@@ -7,6 +7,7 @@ use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
 use super::decoder::{REDACTED, SIGNED};
+use super::thinking::ReturnedThinking;
 use crate::json::verbatim;
 use crate::model::{Attachment, Content, Error, Item, Part, Text, quoted};
 use crate::vendors::Prompt;
@@ -16,7 +17,7 @@ use crate::vendors::common::rounds::{Piece, Reply, Round, Rounds};
 pub(super) struct HistoryWriter<'a> {
     pub(super) prompt: &'a Prompt<'a>,
     pub(super) files: &'a Inlined,
-    pub(super) returns_thinking: bool,
+    pub(super) returned_thinking: ReturnedThinking,
 }
 
 #[derive(Serialize)]
@@ -75,14 +76,30 @@ pub(super) fn check_files(files: &[&Attachment]) -> Result<(), Error> {
     Err(Error::unsupported("input", format!("this model reads only {readable}; convert {}", quoted(&file.filename))))
 }
 
+/// Whether a reply before the user's last message has any thinking.
+pub(super) fn has_older_thinking(history: &Rounds<'_>) -> bool {
+    let is_thinking = |piece: &Piece<'_>| matches!(piece, Piece::Auxiliary(Item::Reasoning(_)));
+    let older = &history.rounds[..last_question(history)];
+    older.iter().any(|round| matches!(round, Round::Reply(reply) if reply.pieces.iter().any(is_thinking)))
+}
+
+fn last_question(history: &Rounds<'_>) -> usize {
+    history.rounds.iter().rposition(|round| matches!(round, Round::Said(..))).unwrap_or(0)
+}
+
 impl HistoryWriter<'_> {
     /// The user and the assistant take turns, and the user has the first and the last.
     pub(super) fn write<'r>(&self, history: &'r Rounds<'_>) -> Vec<Message<'r>> {
         let mut messages = vec![Message { role: USER, content: Vec::new() }];
-        for round in &history.rounds {
+        let first_with_thinking = match self.returned_thinking {
+            ReturnedThinking::All => 0,
+            ReturnedThinking::OfToolLoop => last_question(history),
+            ReturnedThinking::Nothing => history.rounds.len(),
+        };
+        for (index, round) in history.rounds.iter().enumerate() {
             match round {
                 Round::Said(_, content) => add(&mut messages, USER, self.content(content)),
-                Round::Reply(reply) => self.add_reply(&mut messages, reply),
+                Round::Reply(reply) => self.add_reply(&mut messages, reply, index >= first_with_thinking),
             }
         }
         // Anthropic's present models refuse to go on with an answer that the client has begun.
@@ -95,8 +112,9 @@ impl HistoryWriter<'_> {
         messages
     }
 
-    fn add_reply<'r>(&self, messages: &mut Vec<Message<'r>>, reply: &'r Reply<'_>) {
+    fn add_reply<'r>(&self, messages: &mut Vec<Message<'r>>, reply: &'r Reply<'_>, with_thinking: bool) {
         let mut blocks: Vec<Block<'r>> = reply.pieces.iter().filter_map(|piece| self.piece(piece)).collect();
+        blocks.retain(|block| with_thinking || !block.is_thinking());
         for call in &reply.calls {
             let input = serde_json::from_str(&call.arguments).unwrap_or(RawValue::NULL);
             blocks.push(Block::ToolUse { id: &call.id, name: &call.name, input });
@@ -115,7 +133,7 @@ impl HistoryWriter<'_> {
     fn piece<'r>(&self, piece: &'r Piece<'_>) -> Option<Block<'r>> {
         match piece {
             Piece::Text(text, _) => Block::text(text),
-            Piece::Auxiliary(Item::Reasoning(reasoning)) if self.returns_thinking => {
+            Piece::Auxiliary(Item::Reasoning(reasoning)) => {
                 let payload = reasoning.payload_for(self.prompt.owner_tag)?;
                 match payload.strip_prefix(SIGNED) {
                     Some(signature) => Some(Block::Thinking { thinking: &reasoning.text, signature }),
@@ -161,10 +179,6 @@ fn image_type(file: &Attachment) -> Option<&str> {
 }
 
 impl Message<'_> {
-    pub(super) fn has_thinking(&self) -> bool {
-        self.content.iter().any(|marked| marked.block.is_thinking())
-    }
-
     /// Estimates the bytes of its JSON, without files.
     pub(super) fn size(&self) -> usize {
         self.content.iter().map(|marked| marked.block.size()).sum()

@@ -2,17 +2,20 @@
 
 mod decoder;
 mod history;
+mod refusal;
 mod request;
 mod schema;
+mod thinking;
+mod tools;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
-use self::request::MessagesCall;
+use self::request::MessagesRequest;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
 use super::common::model_list;
@@ -97,7 +100,7 @@ impl Backend for MessagesServer {
     }
 
     fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        Ok(MessagesCall::new(self, *prompt)?.into_run())
+        Ok(MessagesRequest::new(self, *prompt)?.into_run())
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
@@ -112,6 +115,13 @@ impl Backend for MessagesServer {
             model => Ok(model_list::context_length(&model?)),
         };
         models.into_iter().map(length).collect()
+    }
+}
+
+/// Sets one key of an object among a body's settings, and keeps the others that the operator has set there.
+fn set_within(settings: &mut Map<String, Value>, object: &str, key: &str, value: Value) {
+    if let Value::Object(fields) = settings.entry(object).or_insert_with(|| json!({})) {
+        fields.insert(key.to_owned(), value);
     }
 }
 

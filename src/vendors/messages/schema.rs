@@ -2,7 +2,7 @@
 
 use serde_json::{Map, Value, json};
 
-/// Returns `None` if the schema cannot be fitted without shutting out an answer that the client may expect.
+/// Returns `None` if the schema cannot be fitted without excluding an answer that the client may expect.
 pub(super) fn fit(schema: &Value) -> Option<Value> {
     Fitter { root: schema, copied_bytes: 0 }.fit(schema, 0)
 }
@@ -21,7 +21,7 @@ impl Fitter<'_> {
         }
         let mut fitted = match schema["$ref"].as_str() {
             Some(reference) => {
-                let target = self.root.pointer(reference.strip_prefix('#')?)?;
+                let target = crate::schema::resolve(self.root, reference)?;
                 self.copied_bytes += target.to_string().len();
                 self.fit(target, depth + 1)?
             }
@@ -62,10 +62,15 @@ impl Fitter<'_> {
 
 /// Anthropic wants each object closed. That would leave nothing to write for one with no listed properties.
 fn closed(mut schema: Value) -> Option<Value> {
-    ["type", "anyOf", "enum", "const"].iter().find(|keyword| schema.get(**keyword).is_some())?;
+    let allows_any_value = ["type", "anyOf", "enum", "const"].iter().all(|keyword| schema.get(keyword).is_none());
+    if allows_any_value {
+        return None;
+    }
     let kind = &schema["type"];
     if *kind == "object" || kind.as_array().is_some_and(|kinds| kinds.iter().any(|kind| kind == "object")) {
-        schema["properties"].as_object().filter(|properties| !properties.is_empty())?;
+        if schema["properties"].as_object().is_none_or(Map::is_empty) {
+            return None;
+        }
         schema["additionalProperties"] = false.into();
     }
     Some(schema)

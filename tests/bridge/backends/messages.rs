@@ -20,6 +20,11 @@ fn block_types(message: &Value) -> Vec<&str> {
     message["content"].as_array().unwrap().iter().map(|block| block["type"].as_str().unwrap()).collect()
 }
 
+fn script_refusal(rig: &Rig, message: &str) {
+    let error = json!({"type": "error", "error": {"type": "invalid_request_error", "message": message}});
+    rig.script_raw(400, "application/json", &error.to_string());
+}
+
 #[tokio::test]
 async fn signed_thinking_goes_back_unchanged_through_every_front_end() {
     let redacted = json!({"type": "redacted_thinking", "data": "c2VjcmV0"});
@@ -65,6 +70,75 @@ async fn thinking_that_no_longer_fits_its_prompt_is_left_out() {
 }
 
 #[tokio::test]
+async fn a_tool_loop_keeps_its_own_thinking_when_older_thinking_no_longer_fits() {
+    let mut rig = rig_with("messages.thinking = { type = 'enabled', budget_tokens = 2000 }").await;
+    for front in FRONTS {
+        rig.use_front(front);
+        let after = |last: &Outcome, instructions: &str, input: Value| {
+            ask(json!({"previous_response_id": last.id(), "instructions": instructions, "input": [input]}))
+        };
+        let opening = ask(json!({"tools": [get_order()], "instructions": "It is noon."}));
+        let mut last = rig.turn(opening, [think("Old."), order_call()]).await;
+        last = rig.turn(after(&last, "It is noon.", output(last.call(), "shipped")), [say("Friday.")]).await;
+        last = rig.turn(after(&last, "It is late.", user("And the other?")), [think("First."), order_call()]).await;
+        last = rig.turn(after(&last, "It is late.", output(last.call(), "?")), [think("Second."), order_call()]).await;
+        rig.turn(after(&last, "It is late.", output(last.call(), "lost")), []).await;
+
+        let sent = rig.last().body;
+        let thinking = [1, 5, 7].map(|index| sent["messages"][index]["content"][0]["thinking"].as_str());
+        assert_eq!(thinking, [None, Some("First."), Some("Second.")]);
+        assert_eq!(sent["thinking"]["type"], "enabled");
+    }
+}
+
+#[tokio::test]
+async fn a_model_that_refuses_an_effort_gets_a_budget() {
+    let rig = rig_with("").await;
+    for (refusal, max_tokens, budget) in [
+        ("adaptive thinking is not supported on this model", 16_000, Some(4096)),
+        ("This model does not support the effort parameter.", 3000, Some(1500)),
+        ("This model does not support the effort parameter.", 1500, None),
+    ] {
+        script_refusal(&rig, refusal);
+        let request =
+            json!({"model": MODEL, "messages": [user("x")], "reasoning_effort": "medium", "max_tokens": max_tokens});
+        rig.chat(request, [say("Hi.")]).await;
+        let sent = rig.last().body;
+        assert_eq!((sent["thinking"]["budget_tokens"].as_u64(), sent.get("output_config")), (budget, None));
+    }
+
+    script_refusal(&rig, "adaptive: no");
+    script_refusal(&rig, "adaptive: still no");
+    assert_has(&rig.post(ask(json!({"reasoning": {"effort": "low"}}))).await.body.to_string(), "still no");
+}
+
+#[tokio::test]
+async fn a_forced_call_goes_without_thinking_and_the_operators_disabled_stays() {
+    for (settings, thinking) in [("", None), ("messages.thinking.type = 'disabled'", Some("disabled"))] {
+        let rig = rig_with(settings).await;
+        for (effort, choice) in [("high", "required"), ("none", "auto")] {
+            let request = json!({"tools": [get_order()], "tool_choice": choice, "reasoning": {"effort": effort}});
+            rig.turn(ask(request), [order_call()]).await;
+            assert_eq!(rig.last().body["thinking"]["type"].as_str(), thinking);
+        }
+    }
+}
+
+#[tokio::test]
+async fn a_union_at_the_root_of_a_tools_schema_moves_into_its_description() {
+    let rig = rig_with("").await;
+    let by_id = object(json!({"by": {"const": "id"}, "id": {"type": "integer"}}));
+    let branches = json!([{"$ref": "#/$defs/by_id"}, object(json!({"by": {"const": "name"}}))]);
+    let tool = function("find", json!({"oneOf": branches, "$defs": {"by_id": by_id}}));
+    let reply = rig.turn(ask(json!({"tools": [tool]})), [call("find", json!({"by": "id", "id": 7}))]).await;
+    assert_eq!(reply.call()["arguments"], r#"{"by":"id","id":7}"#);
+    let schema = &rig.last().body["tools"][0]["input_schema"];
+    let properties = json!({"by": {"anyOf": [{"const": "id"}, {"const": "name"}]}, "id": {"type": "integer"}});
+    assert_eq!(schema["properties"], properties);
+    assert_has(schema["description"].as_str().unwrap(), &branches.to_string());
+}
+
+#[tokio::test]
 async fn an_effort_turns_thinking_on_and_a_budget_gives_way_where_it_would_be_refused() {
     let rig = rig_with("").await;
     for (asked, effort) in [("minimal", Some("low")), ("xhigh", Some("xhigh")), ("none", None)] {
@@ -98,10 +172,8 @@ async fn the_prompt_is_cached_by_default_and_usage_counts_the_cached_tokens() {
             let input = json!([user("One."), assistant("Yes."), user("Two.")]);
             let reply = rig.turn(ask(json!({"instructions": "Be brief.", "input": input, "stream": stream})), []).await;
             let sent = rig.last().body;
-            assert_eq!(
-                [&sent["system"][0]["cache_control"], &sent["messages"][2]["content"][0]["cache_control"]],
-                [&mark; 2]
-            );
+            let marked = [&sent["system"], &sent["messages"][0]["content"], &sent["messages"][2]["content"]];
+            assert_eq!(marked.map(|blocks| &blocks[0]["cache_control"]), [&mark; 3]);
             let usage = &reply.body["usage"];
             assert_eq!(
                 [&usage["input_tokens"], &usage["input_tokens_details"]["cached_tokens"], &usage["output_tokens"]],
@@ -109,6 +181,26 @@ async fn the_prompt_is_cached_by_default_and_usage_counts_the_cached_tokens() {
             );
         }
     }
+}
+
+#[tokio::test]
+async fn each_front_end_counts_cached_and_thinking_tokens_in_its_own_way() {
+    let rig = rig_with("").await;
+    let counts =
+        json!({"input_tokens": 1, "cache_read_input_tokens": 6, "cache_creation_input_tokens": 3, "output_tokens": 5});
+    let usage = with(counts.clone(), json!({"output_tokens_details": {"thinking_tokens": 2}}));
+    let reply = json!({"content": [{"type": "text", "text": "Hi."}], "stop_reason": "end_turn", "usage": usage});
+    let request = json!({"model": MODEL, "messages": [user("x")]});
+
+    rig.script_raw(200, "application/json", &reply.to_string());
+    let usage = rig.client.chat(request.clone()).await.body["usage"].take();
+    let paths =
+        ["/prompt_tokens", "/prompt_tokens_details/cached_tokens", "/completion_tokens_details/reasoning_tokens"];
+    assert_eq!(paths.map(|path| usage.pointer(path).unwrap()), [10, 6, 2]);
+
+    rig.script_raw(200, "application/json", &reply.to_string());
+    let usage = rig.client.message(request).await.body["usage"].take();
+    assert_eq!(with(usage.clone(), counts), usage);
 }
 
 #[tokio::test]
@@ -125,6 +217,11 @@ async fn a_schema_is_fitted_or_asked_for_in_words_and_checked_whole() {
     let days = json!({"type": "integer", "description": r#"{"minimum":1}"#});
     let fitted = with(object(json!({"days": days})), json!({"additionalProperties": false}));
     assert_eq!(rig.last().body["output_config"]["format"]["schema"], fitted);
+
+    script_refusal(&rig, "The compiled grammar is too large, which would cause performance issues.");
+    rig.turn(with_schema(object(json!({"days": {"type": "integer"}}))), [say("{}")]).await;
+    assert_eq!(rig.last().body.get("output_config"), None);
+    rig.assert_heard_once(&["Reply with JSON alone", r#""days""#]);
 
     let json_mode = ask(json!({"text": {"format": {"type": "json_object"}}}));
     for request in [
@@ -148,6 +245,10 @@ async fn a_pdf_is_a_document_and_a_file_without_a_block_is_refused() {
     rig.turn(with_file("a.pdf"), []).await;
     let block = &rig.last().body["messages"][0]["content"][0];
     assert_eq!([&block["type"], &block["title"], &block["source"]["data"]], ["document", "a.pdf", "JVBERi0="]);
+    let part =
+        json!({"type": "file", "file": {"filename": "a.pdf", "file_data": "data:application/pdf;base64,JVBERi0="}});
+    rig.chat(json!({"model": MODEL, "messages": [{"role": "user", "content": [part]}]}), []).await;
+    assert_eq!(&rig.last().body["messages"][0]["content"][0], block);
     rig.turn(with_file("a.txt"), []).await;
     rig.assert_heard_once(&["%PDF-"]);
     rig.post(with_file("a.docx")).await.invalid("input", "convert \"a.docx\"");
@@ -181,7 +282,6 @@ async fn each_stop_reason_keeps_its_meaning_in_a_body_that_answers_a_request_for
     assert_has(answer(json!("pause_turn")).await.error(), "pause_turn");
     assert_has(answer(json!(null)).await.error(), "end marker");
 
-    let too_long = json!({"type": "error", "error": {"type": "invalid_request_error", "message": "prompt is too long: 9 tokens > 8"}});
-    rig.script_raw(400, "application/json", &too_long.to_string());
+    script_refusal(&rig, "prompt is too long: 9 tokens > 8");
     rig.post(ask(json!({}))).await.refused(400, "context_length_exceeded");
 }
