@@ -83,6 +83,7 @@ impl<'a> ResponseRequest<'a> {
         let grant = api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await?;
         let id = grant["id"].as_str().ok_or_else(Fault::garbled)?;
         let url = grant["uploadUrl"].as_str().ok_or_else(Fault::garbled)?;
+        self.prompt.files.remember_upload(self.prompt.backend, id).await?;
         // The storage is another host, so the key stays behind.
         let request = Request::put(url).header(CONTENT_TYPE, &file.media_type).body(Full::new(bytes));
         let status = self.api.client.send(request.map_err(|_| Fault::garbled())?).await?.status();

@@ -33,3 +33,12 @@ async fn a_tool_that_the_model_does_not_list_is_refused_by_name() {
     rig.post(json!({"model": MODEL, "input": "x", "tools": tools})).await.invalid("tools[1].name", "\"refund\"");
     assert!(rig.vendor.requests().is_empty());
 }
+
+#[tokio::test]
+async fn an_erasure_names_the_uploads_that_stay_at_the_vendor() {
+    let rig = Rig::of_all_kinds().await;
+    let input = json!([{"role": "user", "content": [{"type": "input_image", "image_url": format!("data:image/png;base64,{PNG}")}]}]);
+    rig.turn(json!({"model": MODEL, "input": input, "user": "ann"}), []).await;
+    let erased = rig.client.delete("/v1/end_users/ann").await.body;
+    assert_eq!(erased["remaining"]["vendor_uploads"], json!([{"backend": MODEL, "id": rig.vendor.uploads()[0].id}]));
+}
