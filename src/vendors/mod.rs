@@ -33,7 +33,6 @@ pub(crate) use profile::{OptionRule, OptionRules, Profile};
 pub(crate) use prompt::{FileSource, Options, Prompt, Rejected, Target};
 pub(crate) use prompted::Outgoing;
 pub(crate) use query::Query;
-
 pub(crate) use registry::{DEFAULT_KIND, KINDS, Kind, check_vendor_options, is_vendor_options};
 pub(crate) use settings::{BackendSettings, Timeouts};
 

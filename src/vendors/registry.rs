@@ -5,6 +5,7 @@ use std::sync::Arc;
 use serde::{Deserialize, Deserializer, de};
 use serde_json::{Map, Value};
 
+use super::common::ids;
 use super::{
     Backend, BackendSettings, Options, Profile, a2a, ag_ui, chat, dify, maiagent, messages, rebyte, rebyte_responses,
     responses,
@@ -90,8 +91,7 @@ pub(crate) fn check_vendor_options(
 
 /// Checks a target that becomes one segment of the vendor's URL. `what` names it for the error.
 pub(super) fn check_id(target: &str, what: &str) -> Result<(), String> {
-    let is_legal = |byte: u8| byte.is_ascii_alphanumeric() || b"-_".contains(&byte);
-    if target.is_empty() || !target.bytes().all(is_legal) {
+    if target.is_empty() || !target.chars().all(ids::is_plain) {
         return Err(format!("write {what} alone: letters, digits, - and _"));
     }
     Ok(())

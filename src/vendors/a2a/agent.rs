@@ -7,7 +7,8 @@ use serde_json::{Map, Value, json};
 use crate::json;
 use crate::model::{Error, ErrorKind};
 use crate::vendors::Fault;
-use crate::vendors::common::api::{self, Api, JSON};
+use crate::vendors::common::api::{self, Api};
+use crate::vendors::common::ids;
 use crate::vendors::fault::reason;
 
 #[derive(Clone)]
@@ -38,7 +39,7 @@ impl Agent {
     /// Writes the request that sends a message. `more` are the operator's parameters.
     pub(super) fn message_request(&self, mut message: Value, more: &Map<String, Value>) -> Value {
         let is_new_task = message["taskId"].is_null();
-        message["messageId"] = api::uuid().into();
+        message["messageId"] = ids::uuid().into();
         message["role"] = self.version.either("user", "ROLE_USER").into();
         if self.version == Version::V0_3 {
             message["kind"] = "message".into();
@@ -60,8 +61,7 @@ impl Agent {
         if self.version == Version::V1_0 {
             api.set_header("a2a-version", self.version.name()).map_err(Error::internal)?;
         }
-        let reply = api.post("", JSON, json::bytes(request)).await?;
-        reply.map_err(|refusal| api.fault(&refusal, api.url_setting()))
+        api.post_json("", json::bytes(request), api.url_setting()).await
     }
 
     /// Reads a task. Returns `None` if the agent answers with an error, as it does for one that it has lost.

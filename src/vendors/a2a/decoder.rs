@@ -11,8 +11,9 @@ use super::parts::Parts;
 use super::pause;
 use super::state::State;
 use crate::model::{Error, ErrorKind, Phrasebook};
+use crate::vendors::common::budget::TooLarge;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::sse::SseEvent;
 use crate::vendors::{Delivery, Fault, Step};
 
 /// What the request says about its reply.

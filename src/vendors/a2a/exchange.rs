@@ -10,7 +10,7 @@ use tokio::time::{sleep, timeout};
 use super::agent::Agent;
 use super::decoder::TaskDecoder;
 use crate::model::{Error, ErrorKind};
-use crate::observe::{Recorder, TraceContext};
+use crate::vendors::common::detached;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::{Delivery, Fault, Step};
 
@@ -50,15 +50,15 @@ impl Exchange {
             };
             sender.send((opened, steps)).ok();
         };
-        tokio::spawn(Recorder::current().scope(TraceContext::scope(TraceContext::current(), work)));
+        detached::spawn(work);
         let (opened, mut first_steps) = receiver.await.map_err(Error::internal)?;
         steps.append(&mut first_steps);
         opened
     }
 
     pub(super) async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let read = if self.reader.framed.decoder.is_polled { self.poll(steps).await } else { self.read(steps).await };
-        self.guard.task = self.reader.framed.decoder.running_task().map(str::to_owned);
+        let read = if self.reader.decoder().is_polled { self.poll(steps).await } else { self.read(steps).await };
+        self.guard.task = self.reader.decoder().running_task().map(str::to_owned);
         read
     }
 
@@ -77,7 +77,7 @@ impl Exchange {
         })?;
         let reader = Reader::new(&agent.api, response, agent.streams, decoder);
         let mut exchange = Self { reader, guard, poll_pause: FIRST_POLL_PAUSE };
-        while !exchange.reader.framed.decoder.has_begun() {
+        while !exchange.reader.decoder().has_begun() {
             exchange.next(steps).await?;
         }
         Ok(exchange)
@@ -85,7 +85,7 @@ impl Exchange {
 
     async fn read(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let read = self.reader.next(steps).await;
-        let decoder = &self.reader.framed.decoder;
+        let decoder = self.reader.decoder();
         let is_under_way = decoder.is_polled && decoder.has_begun() && decoder.running_task().is_some();
         if is_under_way && read.as_ref().is_err_and(Fault::is_cut) { Ok(()) } else { read }
     }
@@ -93,7 +93,7 @@ impl Exchange {
     async fn poll(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         sleep(self.poll_pause).await;
         self.poll_pause = (self.poll_pause * 3 / 2).min(LONGEST_POLL_PAUSE);
-        let decoder = &mut self.reader.framed.decoder;
+        let decoder = self.reader.decoder_mut();
         let id = decoder.running_task().ok_or_else(Fault::garbled)?;
         // The message has arrived, however this call fails.
         let task = self.guard.agent.task(id).await.map_err(|fault| Fault { delivery: Delivery::Unknown, ..fault })?;

@@ -17,6 +17,7 @@ use async_trait::async_trait;
 use self::card::Discovery;
 use self::run::TaskRun;
 use super::common::api::{Api, HttpConventions};
+use super::common::ids;
 use super::profile::rule;
 use super::registry::Kind;
 use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};
@@ -77,7 +78,7 @@ impl Backend for A2a {
     async fn inspect(&self, _: &Target, _: &ToolSet) -> Result<String, Error> {
         let agent = self.discovery.agent().await.map_err(|fault| fault.error)?;
         // A card is public, so only a call shows whether the key and the URL work.
-        agent.task(&super::common::api::uuid()).await.map_err(|fault| fault.error)?;
+        agent.task(&ids::uuid()).await.map_err(|fault| fault.error)?;
         let manner = if agent.streams { "streams" } else { "does not stream" };
         Ok(format!("the agent speaks A2A {}, {manner}, and has refused no key", agent.version.name()))
     }

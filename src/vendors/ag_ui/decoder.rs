@@ -11,9 +11,10 @@ use super::speech::Speech;
 use super::{shared_state, usage};
 use crate::model::{Error, ErrorKind, Phrasebook, Usage};
 use crate::tools::VendorCall;
+use crate::vendors::common::budget::ByteBudget;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::question::ADK_CONFIRMATION;
-use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::{Fault, Step};
 
@@ -41,8 +42,8 @@ pub(super) struct RunDecoder {
     call_id: String,
     /// The Agent Framework reports the run's counts so far in a custom event.
     custom_usage: Option<Usage>,
-    /// How much the events have added to the log.
-    bytes: usize,
+    /// For what the events add to the log.
+    budget: ByteBudget,
     progress: Progress,
 }
 
@@ -56,7 +57,7 @@ impl RunDecoder {
             reasoning_id: String::new(),
             call_id: String::new(),
             custom_usage: None,
-            bytes: 0,
+            budget: ByteBudget::new(expected.max_bytes),
             progress: Progress::Open,
             expected,
             log,
@@ -103,7 +104,7 @@ impl RunDecoder {
             if self.call_id.is_empty() {
                 return Err(Fault::garbled());
             }
-            self.charge(CALL_BYTES + name.len() + self.call_id.len())?;
+            self.budget.charge(CALL_BYTES + name.len() + self.call_id.len())?;
             self.messages.start_call(&self.call_id, name, event["parentMessageId"].as_str());
         }
         let delta = self.charged_delta(event)?;
@@ -118,7 +119,7 @@ impl RunDecoder {
             // Servers patch keys that they keep to themselves, so an operation that does not fit is no fault.
             let mut copied_bytes = 0;
             shared_state::apply(&mut self.log.state, operation, &mut copied_bytes);
-            self.charge(copied_bytes)?;
+            self.budget.charge(copied_bytes)?;
         }
         Ok(())
     }
@@ -232,13 +233,8 @@ impl RunDecoder {
             Value::Null => "",
             delta => delta.as_str().ok_or_else(Fault::garbled)?,
         };
-        self.charge(delta.len())?;
+        self.budget.charge(delta.len())?;
         Ok(delta)
-    }
-
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.bytes += bytes;
-        if self.bytes > self.expected.max_bytes { Err(TooLarge.into()) } else { Ok(()) }
     }
 }
 
@@ -257,7 +253,7 @@ impl Decoder for RunDecoder {
             "TOOL_CALL_START" | "TOOL_CALL_ARGS" | "TOOL_CALL_CHUNK" => self.add_to_call(&event)?,
             "TOOL_CALL_END" => self.messages.end_call(text(&event["toolCallId"])),
             kind @ ("TOOL_CALL_RESULT" | "REASONING_ENCRYPTED_VALUE" | "STATE_DELTA" | "CUSTOM") => {
-                self.charge(data.len())?;
+                self.budget.charge(data.len())?;
                 match kind {
                     "TOOL_CALL_RESULT" => self.messages.add_result(&event),
                     "REASONING_ENCRYPTED_VALUE" => self.messages.add_encrypted_value(&event),
@@ -281,7 +277,10 @@ impl Decoder for RunDecoder {
             return Err(Fault::unknown(Error::vendor(ErrorKind::VendorGarbled, message)));
         }
         let has_new_message = self.messages.new_ones().len() > message_count && event["type"] != "MESSAGES_SNAPSHOT";
-        self.charge(if has_new_message { data.len() } else { 0 })
+        if has_new_message {
+            self.budget.charge(data.len())?;
+        }
+        Ok(())
     }
 
     fn decode_body(&mut self, body: &[u8], _: &mut Vec<Step>) -> Result<(), Fault> {

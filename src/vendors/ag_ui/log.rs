@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::interrupt::Interrupt;
 use crate::model::Attachment;
 use crate::vendors::Step;
-use crate::vendors::common::api::uuid;
+use crate::vendors::common::ids::uuid;
 use crate::vendors::common::inline::Inlined;
 
 #[derive(Default, Serialize, Deserialize)]

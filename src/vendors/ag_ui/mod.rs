@@ -13,7 +13,8 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::common::api::{Api, HttpConventions, JSON, Refusal};
+use super::common::api::{Api, HttpConventions, JSON};
+use super::common::refusal::Refusal;
 use super::profile::rule;
 use super::registry::Kind;
 use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};

@@ -11,8 +11,9 @@ use super::log::ThreadLog;
 use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::Notice;
-use crate::vendors::common::api::{Api, JSON, uuid};
+use crate::vendors::common::api::Api;
 use crate::vendors::common::call::Call;
+use crate::vendors::common::ids::uuid;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::message::Message;
 use crate::vendors::common::question;
@@ -78,8 +79,7 @@ pub(super) fn prepare<'a>(api: &'a Api, prompt: Prompt<'a>, thread: Option<&str>
 
 fn add_results(log: &mut ThreadLog, results: &Results<'_>, prompt: &Prompt<'_>) -> Result<(), Fault> {
     // Agno ignores results that a user's message follows, and the files in any result.
-    let has_files = results.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
-    if !results.are_all() || *prompt.instruction_update != InstructionUpdate::Known || has_files {
+    if !results.are_text_alone(prompt) {
         return Err(Fault::needs_new_thread("results go alone, and as text"));
     }
     for (call_id, output) in &results.outputs {
@@ -160,8 +160,7 @@ impl Call for RunRequest<'_> {
     async fn send(mut self) -> Result<Reader<RunDecoder>, Fault> {
         let files = self.load_files().await?;
         let body = json::bytes(&self.body(&files));
-        let reply = self.api.post("", JSON, body).await?;
-        let response = reply.map_err(|refusal| self.api.fault(&refusal, self.api.url_setting()))?;
+        let response = self.api.post_json("", body, self.api.url_setting()).await?;
 
         if self.log.state.is_null() {
             self.log.state = self.prompt.vendor_options.fields.get("state").cloned().unwrap_or_default();

@@ -6,7 +6,7 @@ use crate::model::Usage;
 
 /// Adds up the entries of a run's last event, which has one for each model.
 pub(super) fn of_run(entries: &Value) -> Option<Usage> {
-    entries.as_array()?.iter().filter_map(|entry| read(entry, &COUNTS)).reduce(add)
+    entries.as_array()?.iter().filter_map(|entry| read(entry, &COUNTS)).reduce(|sum, more| sum + more)
 }
 
 pub(super) fn of_agent_framework(counts: &Value) -> Option<Usage> {
@@ -24,17 +24,6 @@ fn read(entry: &Value, names: &[&str; 5]) -> Option<Usage> {
         reasoning: reasoning.unwrap_or(0),
         estimated: false,
     })
-}
-
-fn add(sum: Usage, more: Usage) -> Usage {
-    Usage {
-        input: sum.input.saturating_add(more.input),
-        output: sum.output.saturating_add(more.output),
-        cached: sum.cached.saturating_add(more.cached),
-        cache_write: sum.cache_write.saturating_add(more.cache_write),
-        reasoning: sum.reasoning.saturating_add(more.reasoning),
-        estimated: false,
-    }
 }
 
 const COUNTS: [&str; 5] =

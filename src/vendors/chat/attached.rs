@@ -5,17 +5,17 @@ use serde_json::Value;
 use super::decoder::{REASONING_DETAILS, REASONING_FIELDS};
 use super::lenient::{Lenient, Object};
 use crate::model::VendorFields;
-use crate::vendors::common::sse::TooLarge;
+use crate::vendors::common::budget::{ByteBudget, TooLarge};
 
 /// The fields of one reply's message, from all its chunks.
 pub(super) struct MessageFields {
     fields: VendorFields,
-    bytes_left: usize,
+    budget: ByteBudget,
 }
 
 impl MessageFields {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { fields: VendorFields::new(), bytes_left: max_bytes }
+        Self { fields: VendorFields::new(), budget: ByteBudget::new(max_bytes) }
     }
 
     /// Adds the fields of a message, or of one delta of it.
@@ -27,7 +27,7 @@ impl MessageFields {
             }
             let value = json.value();
             if holds_state(&value) {
-                self.bytes_left = self.bytes_left.checked_sub(name.len() + json.get().len()).ok_or(TooLarge)?;
+                self.budget.charge(name.len() + json.get().len())?;
                 merge(self.fields.entry(name).or_insert(Value::Null), value);
             }
         }

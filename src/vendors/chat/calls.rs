@@ -12,13 +12,13 @@ use super::lenient::Object;
 use crate::json;
 use crate::model::{MAX_OPEN_CALLS, VendorFields};
 use crate::tools::VendorCall;
-use crate::vendors::common::sse::TooLarge;
+use crate::vendors::common::budget::{ByteBudget, TooLarge};
 
 pub(super) struct Calls<'a> {
     calls: Vec<PartialCall>,
     /// The names that the model was offered. Only they tell the second half of a name from a second call.
     tool_names: Vec<&'a str>,
-    bytes_left: usize,
+    budget: ByteBudget,
 }
 
 /// One entry of `tool_calls`. What it lacks is empty.
@@ -56,16 +56,16 @@ impl<'a> Piece<'a> {
 
 impl<'a> Calls<'a> {
     pub(super) fn new(tool_names: Vec<&'a str>, max_bytes: usize) -> Self {
-        Self { calls: Vec::new(), tool_names, bytes_left: max_bytes }
+        Self { calls: Vec::new(), tool_names, budget: ByteBudget::new(max_bytes) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
         self.calls.iter().all(PartialCall::is_blank)
     }
 
-    /// Returns a number that falls with each piece that brings anything.
-    pub(super) fn bytes_left(&self) -> usize {
-        self.bytes_left
+    /// It changes with each delta that brings anything.
+    pub(super) fn budget(&self) -> ByteBudget {
+        self.budget
     }
 
     /// Adds a call of a whole message.
@@ -133,7 +133,10 @@ impl<'a> Calls<'a> {
         if !piece.fields.is_empty() {
             bytes += json::bytes(&piece.fields).len();
         }
-        self.bytes_left = self.bytes_left.checked_sub(bytes).filter(|_| at <= MAX_OPEN_CALLS).ok_or(TooLarge)?;
+        self.budget.charge(bytes)?;
+        if at > MAX_OPEN_CALLS {
+            return Err(TooLarge);
+        }
         if at == self.calls.len() {
             self.calls.push(PartialCall { index: piece.index.into_owned(), ..PartialCall::default() });
         }

@@ -62,13 +62,13 @@ impl Decoder for ChatDecoder<'_> {
         let follows_ending = self.progress == Progress::AwaitingUsage;
         let has_usage = self.read_envelope(&chunk)?;
 
-        let size_before = (steps.len(), self.calls.bytes_left());
+        let before = (steps.len(), self.calls.budget());
         for choice in choices(&chunk) {
             let first_step = steps.len();
             self.read_streamed_choice(&choice, steps)?;
             self.tokens.add(&choice, !self.calls.is_empty(), first_step, steps)?;
         }
-        let has_content = size_before != (steps.len(), self.calls.bytes_left());
+        let has_content = before != (steps.len(), self.calls.budget());
         self.has_closing_usage = !has_content && (has_usage || self.has_closing_usage);
 
         if follows_ending && self.has_closing_usage && has_usage {

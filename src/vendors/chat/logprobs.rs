@@ -4,20 +4,20 @@
 use super::lenient::{Lenient, Object};
 use crate::model::Logprob;
 use crate::vendors::Step;
+use crate::vendors::common::budget::{ByteBudget, TooLarge};
 use crate::vendors::common::logprobs;
-use crate::vendors::common::sse::TooLarge;
 
 pub(super) struct AnswerTokens {
     /// Those whose chunks had no text, as when a token is a part of a character.
     held: Vec<Logprob>,
     has_passed_any: bool,
-    /// How many more bytes of JSON the reply's tokens may have.
-    bytes_left: usize,
+    /// For the JSON of the reply's tokens.
+    budget: ByteBudget,
 }
 
 impl AnswerTokens {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { held: Vec::new(), has_passed_any: false, bytes_left: max_bytes }
+        Self { held: Vec::new(), has_passed_any: false, budget: ByteBudget::new(max_bytes) }
     }
 
     /// Reads the tokens of a choice, which has added the steps from `first_step` on. They go before its text.
@@ -30,7 +30,7 @@ impl AnswerTokens {
     ) -> Result<(), TooLarge> {
         if let Some(lists) = choice.object("logprobs") {
             for list in ["content", "refusal"].into_iter().filter_map(|field| lists.get(field)) {
-                self.bytes_left = self.bytes_left.checked_sub(list.get().len()).ok_or(TooLarge)?;
+                self.budget.charge(list.get().len())?;
                 self.held.extend(logprobs::read(&list.value()));
             }
         }

@@ -9,30 +9,18 @@ mod logprobs;
 mod messages;
 mod request;
 
-use std::sync::Arc;
-
-use async_trait::async_trait;
-
 use self::request::Completion;
-use super::common::api::{Api, HttpConventions};
+use super::Profile;
 use super::common::call::Call;
-use super::common::{embeddings, model_list};
+use super::common::openai_server::OpenAiServer;
 use super::profile::{CONSTRAINT_FIELDS, LOGPROB_FIELDS, rule};
 use super::registry::{self, Kind};
-use super::{Backend, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::{Dropped, Mapped};
-use crate::model::{EmbeddingRequest, Embeddings, Error};
-use crate::tools::{ToolLimits, ToolSet};
-use crate::vendors::{BackendSettings, Dialect};
-
-pub(super) struct ChatServer {
-    api: Api,
-    dialect: Dialect,
-}
+use crate::tools::ToolLimits;
 
 pub(super) const KIND: Kind = Kind {
     profile: &PROFILE,
-    build: |settings| Ok(Arc::new(ChatServer::new(settings)?)),
+    build: |settings| OpenAiServer::build(settings, |server, prompt| Ok(Completion::new(server, prompt)?.into_run())),
     default_url: None,
     usual_path: "/v1",
     needs_key: false,
@@ -78,35 +66,6 @@ const PROFILE: Profile = Profile {
 
 const SAME_NAME: &[&str] =
     &["temperature", "top_p", "presence_penalty", "frequency_penalty", "service_tier", "user", "seed", "logit_bias"];
-
-impl ChatServer {
-    fn new(settings: &BackendSettings) -> Result<Self, String> {
-        Ok(Self { api: Api::new(settings, HttpConventions::OPENAI)?, dialect: settings.dialect.clone() })
-    }
-}
-
-#[async_trait]
-impl Backend for ChatServer {
-    fn profile(&self) -> &'static Profile {
-        &PROFILE
-    }
-
-    fn run<'a>(&'a self, prompt: &Prompt<'a>, _: Option<&'a str>) -> Result<Box<dyn Run + 'a>, Fault> {
-        Ok(Completion::new(self, *prompt)?.into_run())
-    }
-
-    async fn embed(&self, target: &Target, request: &EmbeddingRequest) -> Option<Result<Embeddings, Error>> {
-        Some(embeddings::create(&self.api, &self.dialect, target, request).await)
-    }
-
-    async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {
-        model_list::find(&self.api, &self.dialect, target).await
-    }
-
-    async fn context_lengths(&self, targets: &[&Target]) -> Result<Vec<Option<u64>>, Error> {
-        model_list::context_lengths(&self.api, &self.dialect, targets).await
-    }
-}
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {

@@ -5,23 +5,23 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
+use super::SAME_NAME;
 use super::decoder::ChatDecoder;
 use super::messages::{Message, MessageWriter, ORIGINAL_DETAIL};
-use super::{ChatServer, SAME_NAME};
 use crate::json;
 use crate::model::{Attachment, Error, Fate, Format, Notice, ToolChoice};
-use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
+use crate::vendors::common::openai_server::OpenAiServer;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::Rounds;
+use crate::vendors::common::schema_format::SchemaFormat;
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
-use crate::vendors::responses::SchemaFormat;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
 
 pub(super) struct Completion<'a> {
-    server: &'a ChatServer,
+    server: &'a OpenAiServer,
     prompt: Prompt<'a>,
     history: Rounds<'a>,
 }
@@ -93,8 +93,7 @@ impl<'a> Call for Completion<'a> {
         drop(files);
         drop(self);
 
-        let response = api.post(PATH, JSON, body).await?;
-        let response = response.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
+        let response = api.post_json(PATH, body, &prompt.target.setting).await?;
         let tool_names = prompt.tools.sent().map(|tool| tool.name.as_str()).collect();
         let mut decoder = ChatDecoder::new(tool_names, max_tokens, api.max_event_bytes);
         decoder.min_input = min_input;
@@ -104,7 +103,7 @@ impl<'a> Call for Completion<'a> {
 
 impl<'a> Completion<'a> {
     /// Fails if the server would lose a part of the prompt in silence.
-    pub(super) fn new(server: &'a ChatServer, prompt: Prompt<'a>) -> Result<Self, Error> {
+    pub(super) fn new(server: &'a OpenAiServer, prompt: Prompt<'a>) -> Result<Self, Error> {
         let dialect = &server.dialect;
         dialect.check_length(&prompt)?;
         // Many chat templates refuse a system message anywhere but first.

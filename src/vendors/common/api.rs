@@ -1,17 +1,16 @@
 //! Authenticated calls to a vendor, and what each of its refusals means.
 
-use std::time::{Duration, SystemTime};
-
 use bytes::Bytes;
 use http_body_util::Full;
 use hyper::body::Incoming;
 use hyper::header::{ACCEPT, AUTHORIZATION, CONTENT_TYPE, HeaderMap, HeaderName, HeaderValue};
 use hyper::http::request::Builder;
-use hyper::{Method, Request, Response, StatusCode, Uri};
+use hyper::{Method, Request, Response, Uri};
 use secrecy::ExposeSecret;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::refusal::Refusal;
 use crate::http::{HttpClient, read_body};
 use crate::model::{Error, ErrorKind, Secret};
 use crate::observe::{Direction, Recorder};
@@ -21,7 +20,7 @@ use crate::vendors::{BackendSettings, Fault, Query, Timeouts};
 
 #[derive(Clone)]
 pub(in crate::vendors) struct Api {
-    pub(in crate::vendors) client: HttpClient,
+    client: HttpClient,
     pub(in crate::vendors) max_event_bytes: usize,
     conventions: HttpConventions,
     base_url: String,
@@ -49,15 +48,8 @@ impl HttpConventions {
         Self { vendor: "the vendor", key_scheme: "Bearer", path_end: "", headers: &[] };
 }
 
-pub(in crate::vendors) type Reply = Result<Response<Incoming>, Refusal>;
-
-/// A reply other than 2xx.
-pub(in crate::vendors) struct Refusal {
-    pub(in crate::vendors) status: u16,
-    retry_after: Option<Duration>,
-    /// JSON, or plain text as a string. An HTML error page is of no use to a client, and gives null.
-    pub(in crate::vendors) body: Value,
-}
+/// What a vendor answered, if it answered at all.
+pub(in crate::vendors) type HttpReply = Result<Response<Incoming>, Refusal>;
 
 pub(in crate::vendors) const JSON: &str = "application/json";
 
@@ -147,12 +139,27 @@ impl Api {
         json!({"method": "POST", "url": self.url(path, &self.query.hidden()), "body": body})
     }
 
-    pub(in crate::vendors) async fn get(&self, path: &str) -> Result<Reply, Fault> {
+    pub(in crate::vendors) async fn get(&self, path: &str) -> Result<HttpReply, Fault> {
         self.send(self.request(Method::GET, path), Bytes::new()).await
     }
 
-    pub(in crate::vendors) async fn post(&self, path: &str, content_type: &str, body: Vec<u8>) -> Result<Reply, Fault> {
+    pub(in crate::vendors) async fn post(
+        &self,
+        path: &str,
+        content_type: &str,
+        body: Vec<u8>,
+    ) -> Result<HttpReply, Fault> {
         self.send(self.request(Method::POST, path).header(CONTENT_TYPE, content_type), body.into()).await
+    }
+
+    /// Posts JSON, and makes a fault of any refusal. `subject` is as for [`Self::fault`].
+    pub(in crate::vendors) async fn post_json(
+        &self,
+        path: &str,
+        json: Vec<u8>,
+        subject: &str,
+    ) -> Result<Response<Incoming>, Fault> {
+        self.post(path, JSON, json).await?.map_err(|refusal| self.fault(&refusal, subject))
     }
 
     pub(in crate::vendors) async fn post_keyed(
@@ -160,9 +167,25 @@ impl Api {
         path: &str,
         json: Bytes,
         idempotency_key: &str,
-    ) -> Result<Reply, Fault> {
+    ) -> Result<HttpReply, Fault> {
         let request = self.request(Method::POST, path).header(CONTENT_TYPE, JSON);
         self.send(request.header("idempotency-key", idempotency_key), json).await
+    }
+
+    /// Uploads to a presigned URL. The storage is another host, so it gets neither the key nor the operator's headers.
+    pub(in crate::vendors) async fn upload_to_storage(
+        &self,
+        request: Builder,
+        content_type: &str,
+        body: Bytes,
+    ) -> Result<(), Fault> {
+        let request = request.header(CONTENT_TYPE, content_type).body(Full::new(body));
+        let status = self.client.send(request.map_err(|_| Fault::garbled())?).await?.status();
+        if status.is_success() {
+            return Ok(());
+        }
+        let message = format!("the vendor's file storage answered {status}");
+        Err(Fault::unknown(Error::vendor(ErrorKind::VendorFailed, message)))
     }
 
     /// Succeeds too if there is nothing to delete.
@@ -182,7 +205,7 @@ impl Api {
         }
     }
 
-    /// The JSON at a path. `subject` is as for [`Self::fault`].
+    /// Gets the JSON at a path. `subject` is as for [`Self::fault`].
     pub(in crate::vendors) async fn fetch(&self, path: &str, subject: &str) -> Result<Value, Fault> {
         let response = self.get(path).await?.map_err(|refusal| self.fault(&refusal, subject))?;
         read_json(response).await.map_err(|fault| {
@@ -209,7 +232,7 @@ impl Api {
         Fault { retry_after: refusal.retry_after, ..fault }.scrubbed(&self.secrets)
     }
 
-    /// Makes the error for a refusal that no client can mend. It names the setting to check, where there is one.
+    /// Makes the error for a refusal that no client can fix. It names the setting to check, where there is one.
     fn operators_error(&self, cause: Cause, status: u16, subject: &str) -> Error {
         let Self { key_setting, url_setting, .. } = self;
         let answered = format!("{} answered {status}", self.conventions.vendor);
@@ -254,7 +277,7 @@ impl Api {
         crate::observe::propagate(request)
     }
 
-    async fn send(&self, request: Builder, body: Bytes) -> Result<Reply, Fault> {
+    async fn send(&self, request: Builder, body: Bytes) -> Result<HttpReply, Fault> {
         let recorder = Recorder::current();
         let request = request.body(Full::new(body.clone())).map_err(Error::internal)?;
         tracing::debug!(method = %request.method(), path = request.uri().path(), bytes = body.len(), "request to the vendor");
@@ -266,15 +289,7 @@ impl Api {
         if response.status().is_success() {
             return Ok(Ok(response));
         }
-        let (head, body) = response.into_parts();
-        let body = tokio::time::timeout(ERROR_BODY_WAIT, read_body(body, MAX_ERROR_BYTES)).await;
-        let body = body.ok().and_then(Result::ok).unwrap_or_default();
-        recorder.note(Direction::FromVendor, "body", || &body);
-        Ok(Err(Refusal {
-            status: head.status.as_u16(),
-            retry_after: retry_after(&head.headers),
-            body: error_body(&body),
-        }))
+        Ok(Err(Refusal::read(response).await))
     }
 }
 
@@ -282,29 +297,6 @@ pub(in crate::vendors) async fn read_json(response: Response<Incoming>) -> Resul
     let body = read_body(response.into_body(), MAX_JSON_BYTES).await.map_err(|cause| Fault::broken(&*cause))?;
     Recorder::current().note(Direction::FromVendor, "body", || &body);
     serde_json::from_slice(&body).map_err(Fault::unreadable)
-}
-
-pub(in crate::vendors) fn storage_fault(status: StatusCode) -> Fault {
-    Fault::unknown(Error::vendor(ErrorKind::VendorFailed, format!("the vendor's file storage answered {status}")))
-}
-
-/// A vendor's id, if it is safe to put in a path.
-pub(in crate::vendors) fn id(id: &Value) -> Option<&str> {
-    let is_safe = |byte: u8| byte.is_ascii_alphanumeric() || b"_-".contains(&byte);
-    id.as_str().filter(|id| (1..=200).contains(&id.len()) && id.bytes().all(is_safe))
-}
-
-pub(in crate::vendors) fn idempotency_key() -> String {
-    format!("{:032x}", rand::random::<u128>())
-}
-
-/// Makes a random UUID of version 4.
-pub(in crate::vendors) fn uuid() -> String {
-    let [first, last]: [u64; 2] = rand::random();
-    let version = (first & 0x0fff) | 0x4000;
-    let variant = ((last >> 48) & 0x3fff) | 0x8000;
-    let node = last & 0xffff_ffff_ffff;
-    format!("{:08x}-{:04x}-{version:04x}-{variant:04x}-{node:012x}", first >> 32, (first >> 16) & 0xffff)
 }
 
 /// Returns a URL's scheme, host and port, in a form that can be compared.
@@ -316,31 +308,4 @@ fn origin(url: &str) -> Option<(String, String, u16)> {
     Some((scheme, authority.host().to_ascii_lowercase(), port))
 }
 
-/// Reads the body of a refusal. A server that was asked for a stream may send it as one event.
-fn error_body(body: &[u8]) -> Value {
-    let text = String::from_utf8_lossy(body);
-    let text = text.trim();
-    let event = text.lines().find_map(|line| line.strip_prefix("data:"));
-    match serde_json::from_str(event.unwrap_or(text)) {
-        Ok(json) => json,
-        Err(_) if text.contains('<') => Value::Null,
-        Err(_) => text.into(),
-    }
-}
-
-/// Reads how long the vendor asks us to wait. Azure may say so in milliseconds alone.
-fn retry_after(headers: &HeaderMap) -> Option<Duration> {
-    let header = |name: &str| Some(headers.get(name)?.to_str().ok()?.trim());
-    let whole_seconds = |seconds: f64| Duration::try_from_secs_f64(seconds.ceil()).ok();
-    let Some(text) = header("retry-after") else {
-        return whole_seconds(header("retry-after-ms")?.parse::<f64>().ok()? / 1000.0);
-    };
-    match text.parse() {
-        Ok(seconds) => whole_seconds(seconds),
-        Err(_) => httpdate::parse_http_date(text).ok()?.duration_since(SystemTime::now()).ok(),
-    }
-}
-
 const MAX_JSON_BYTES: usize = 16 << 20;
-const MAX_ERROR_BYTES: usize = 64 << 10;
-const ERROR_BODY_WAIT: Duration = Duration::from_secs(2);

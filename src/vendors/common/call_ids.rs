@@ -2,6 +2,7 @@
 
 use foldhash::HashSet;
 
+use super::ids::is_plain;
 use crate::model::Digest;
 use crate::vendors::CallIdForm;
 
@@ -44,11 +45,6 @@ impl CallIds {
             CallIdForm::NineCharacters => id.len() == 9 && id.chars().all(|c| c.is_ascii_alphanumeric()),
         }
     }
-}
-
-/// Whether every server takes this character in an id or a tool's name.
-pub(super) fn is_plain(c: char) -> bool {
-    c.is_ascii_alphanumeric() || c == '_' || c == '-'
 }
 
 const MAX_PLAIN_CHARS: usize = 40;

@@ -7,9 +7,9 @@ use serde::Deserialize;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::api::{Api, JSON};
+use super::api::Api;
+use super::budget::TooLarge;
 use super::framing::parse;
-use super::sse::TooLarge;
 use crate::http::read_body;
 use crate::json;
 use crate::model::{EmbeddingRequest, Embeddings, Error, ErrorKind, Usage};
@@ -52,8 +52,7 @@ pub(in crate::vendors) async fn create(
     let mut body: IndexMap<&str, &RawValue> = sent.map(|(name, value)| (name.as_str(), &**value)).collect();
     body.insert("model", &model);
     let answer = async {
-        let response = api.post("embeddings", JSON, json::bytes(&body)).await?;
-        let response = response.map_err(|refusal| api.fault(&refusal, &target.setting))?;
+        let response = api.post_json("embeddings", json::bytes(&body), &target.setting).await?;
         let body = read_body(response.into_body(), api.max_event_bytes).await.map_err(|cause| {
             if cause.is::<http_body_util::LengthLimitError>() { TooLarge.into() } else { Fault::broken(&*cause) }
         })?;

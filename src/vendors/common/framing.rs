@@ -3,7 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
-use super::sse::{self, SseDecoder, SseEvent};
+use super::budget::TooLarge;
+use super::sse::{SseDecoder, SseEvent};
 use super::surrogates::{self, SurrogateJoiner};
 use crate::json::Document;
 use crate::observe::{Direction, Recorder};
@@ -104,7 +105,7 @@ impl<D: Decoder> Framed<D> {
             Framing::Events(events) => {
                 events.feed(chunk, &mut |event| dispatch(decoder, surrogates, recorder, event, steps))
             }
-            Framing::Whole(body) if body.len() + chunk.len() > self.max_bytes => Err(sse::TooLarge.into()),
+            Framing::Whole(body) if body.len() + chunk.len() > self.max_bytes => Err(TooLarge.into()),
             Framing::Whole(body) => {
                 body.extend_from_slice(chunk);
                 Ok(())

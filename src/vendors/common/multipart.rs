@@ -7,7 +7,7 @@ pub(in crate::vendors) fn form<'a>(
     media_type: &str,
     bytes: &[u8],
 ) -> (String, Vec<u8>) {
-    let boundary = format!("{:032x}", rand::random::<u128>());
+    let boundary = super::ids::random_hex();
     let opening = |name: &str| format!("--{boundary}\r\nContent-Disposition: form-data; name={name:?}");
     let mut head = String::new();
     for (name, value) in fields {

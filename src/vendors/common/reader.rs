@@ -20,14 +20,14 @@ use crate::vendors::{Fault, Step};
 pub(in crate::vendors) struct Reader<D> {
     /// `None` once the decoder is done.
     body: Option<Incoming>,
-    pub(in crate::vendors) framed: Framed<D>,
+    framed: Framed<D>,
     /// How long to wait for the usage of an answer that has ended.
     awaits_usage_until: Option<Instant>,
     last_read: Option<Instant>,
 }
 
 impl<D: Decoder> Reader<D> {
-    /// Not every vendor documents its content type, so that counts only where it is plain.
+    /// Not every vendor documents its content type, so that counts only if it is one of the two usual ones.
     pub(in crate::vendors) fn new(api: &Api, response: Response<Incoming>, asked_for_stream: bool, decoder: D) -> Self {
         let is_event_stream = match response.headers().get(CONTENT_TYPE).map(|kind| kind.as_bytes()) {
             Some(kind) if kind.starts_with(b"text/event-stream") => true,
@@ -40,6 +40,18 @@ impl<D: Decoder> Reader<D> {
             awaits_usage_until: None,
             last_read: None,
         }
+    }
+
+    pub(in crate::vendors) fn decoder(&self) -> &D {
+        &self.framed.decoder
+    }
+
+    pub(in crate::vendors) fn decoder_mut(&mut self) -> &mut D {
+        &mut self.framed.decoder
+    }
+
+    pub(in crate::vendors) fn into_decoder(self) -> D {
+        self.framed.decoder
     }
 
     /// Waits for the next bytes, and decodes them with any others that have arrived.
@@ -68,13 +80,13 @@ impl<D: Decoder> Reader<D> {
             if frames_left == 0 || self.framed.decoder.progress() == Progress::Done {
                 break;
             }
-            let Some(next) = arrived(body).await else { break };
+            let Some(next) = ready_frame(body).await else { break };
             frame = next;
         }
         match self.framed.decoder.progress() {
             Progress::Open => {}
             Progress::AwaitingUsage => {
-                self.awaits_usage_until = self.awaits_usage_until.or(Some(Instant::now() + USAGE_WAIT))
+                self.awaits_usage_until.get_or_insert(Instant::now() + USAGE_WAIT);
             }
             Progress::Done => self.release_connection(),
         }
@@ -89,9 +101,9 @@ impl<D: Decoder> Reader<D> {
     }
 }
 
-/// The next frame, if its bytes are here already. hyper's connection hands over one frame each time it runs, so it
-/// gets one more run. That lets a burst leave in one write, and holds nothing back.
-async fn arrived(body: &mut Incoming) -> Option<Option<hyper::Result<Frame<Bytes>>>> {
+/// Returns the next frame, if its bytes are here already. hyper's connection hands over one frame each time it runs,
+/// so this yields once. A burst of events then reaches the client in one write, with no added delay.
+async fn ready_frame(body: &mut Incoming) -> Option<Option<hyper::Result<Frame<Bytes>>>> {
     let mut has_yielded = false;
     poll_fn(|context| match Pin::new(&mut *body).poll_frame(context) {
         Poll::Ready(frame) => Poll::Ready(Some(frame)),

@@ -2,6 +2,7 @@
 
 use std::borrow::Cow;
 
+use crate::history::InstructionUpdate;
 use crate::model::{Content, Item};
 use crate::vendors::{Fault, Prompt};
 
@@ -36,8 +37,14 @@ impl<'a> Results<'a> {
         Ok(Self { outputs: outputs.collect::<Option<_>>().ok_or_else(unmatched)?, are_corrections: false, rest })
     }
 
+    /// Whether the results are only text, and the thread has nothing else to hear, not even instructions.
+    pub(in crate::vendors) fn are_text_alone(&self, prompt: &Prompt<'_>) -> bool {
+        let has_files = self.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
+        self.are_alone() && *prompt.instruction_update == InstructionUpdate::Known && !has_files
+    }
+
     /// Whether the results are all that the thread has to hear.
-    pub(in crate::vendors) fn are_all(&self) -> bool {
+    pub(in crate::vendors) fn are_alone(&self) -> bool {
         !self.outputs.is_empty()
             && self.rest.iter().all(|item| item.is_auxiliary() || item.as_system_message().is_some())
     }

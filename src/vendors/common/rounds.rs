@@ -8,7 +8,8 @@ use std::borrow::Cow;
 use foldhash::HashMap;
 use serde_json::Value;
 
-use super::call_ids::{CallIds, is_plain};
+use super::call_ids::CallIds;
+use super::ids::is_plain;
 use crate::model::{Attachment, Content, Item, Message, Phase, ReplyState, Role, Text, VendorFields};
 use crate::vendors::{CallIdForm, Prompt, Rejected, SystemPlacement};
 

@@ -1,6 +1,6 @@
 //! Splits a byte stream into server-sent events. It frames bytes and decodes nothing, so chunking cannot matter.
 
-use crate::model::{Error, ErrorKind};
+use super::budget::TooLarge;
 
 #[derive(Default)]
 pub(in crate::vendors) struct SseDecoder {
@@ -88,16 +88,4 @@ impl SseDecoder {
 /// Returns the error on a line that the standard would ignore: llama.cpp has an `error` field, and proxies write bare JSON.
 fn error_line(line: &[u8]) -> Option<&[u8]> {
     line.strip_prefix(b"error:").or_else(|| line.starts_with(b"{\"error\"").then_some(line))
-}
-
-/// An event or a body has passed `limits.vendor_event_size`.
-pub(in crate::vendors) struct TooLarge;
-
-impl From<TooLarge> for crate::vendors::Fault {
-    fn from(_: TooLarge) -> Self {
-        Self::unknown(Error::vendor(
-            ErrorKind::VendorGarbled,
-            "the vendor sent more at once than limits.vendor_event_size allows",
-        ))
-    }
 }

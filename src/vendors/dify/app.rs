@@ -1,24 +1,14 @@
-//! Reads and caches the settings under which an app would drop a part of a message, or take an answer back.
-
-use std::time::Duration;
+//! Reads and caches the settings under which an app would drop a part of a message, or withdraw an answer.
 
 use serde_json::Value;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
 
 use super::errors::SUBJECT;
 use crate::model::{Attachment, Error, ErrorKind, quoted};
 use crate::vendors::common::api::Api;
-
-/// The lock is held during a request to the vendor, so that many turns cause one.
-#[derive(Default)]
-pub(super) struct App(Mutex<Latest>);
+use crate::vendors::common::settings_cache::SettingsCache;
 
 #[derive(Default)]
-struct Latest {
-    settings: Settings,
-    asked_at: Option<Instant>,
-}
+pub(super) struct App(SettingsCache<Settings>);
 
 /// Each field is `None` while it has never been readable.
 #[derive(Clone, Default)]
@@ -39,21 +29,15 @@ pub(super) struct Needs<'a> {
 impl App {
     /// Returns the settings, unless they show that Dify would ignore a part of the message without an error.
     pub(super) async fn settings_for(&self, api: &Api, needs: &Needs<'_>) -> Result<Settings, Error> {
-        let mut latest = self.0.lock().await;
-        let life = if latest.settings.check(needs).is_ok() { LIFE } else { REFUSAL_LIFE };
-        if latest.asked_at.is_none_or(|asked_at| asked_at.elapsed() >= life) {
-            if let Ok(Ok(parameters)) = Box::pin(timeout(WAIT, api.fetch("parameters", SUBJECT))).await {
-                latest.settings = Settings::of(&parameters);
-            }
-            latest.asked_at = Some(Instant::now());
-        }
-        latest.settings.check(needs)?;
-        Ok(latest.settings.clone())
+        let read = || async { Some(Settings::of(&api.fetch("parameters", SUBJECT).await.ok()?)) };
+        let settings = self.0.get(|known| known.check(needs).is_err(), read).await;
+        settings.check(needs)?;
+        Ok(settings)
     }
 
-    /// Notes that moderation has replaced an answer, so that the next one is held back.
+    /// Notes that moderation has replaced an answer, so that the next one is buffered.
     pub(super) async fn note_moderation(&self) {
-        self.0.lock().await.settings.moderates_answers = Some(true);
+        self.0.update(|settings| settings.moderates_answers = Some(true)).await;
     }
 }
 
@@ -125,9 +109,3 @@ fn variables(parameters: &Value, is_wanted: impl Fn(&Value) -> bool) -> Vec<Stri
     let fields = entries.flat_map(|entry| entry.values()).filter(|field| is_wanted(field));
     fields.filter_map(|field| field["variable"].as_str()).map(str::to_owned).collect()
 }
-
-const LIFE: Duration = Duration::from_mins(1);
-/// Short, since the operator who reads the refusal changes the setting and tries again.
-const REFUSAL_LIFE: Duration = Duration::from_secs(5);
-/// The turn goes ahead without the settings after this.
-const WAIT: Duration = Duration::from_secs(2);

@@ -7,6 +7,7 @@ use serde_json::json;
 use crate::json;
 use crate::model::Error;
 use crate::vendors::common::api::{Api, JSON};
+use crate::vendors::common::ids;
 
 /// It is stored as words in this order, so that is part of the store's format.
 #[derive(Clone, Default)]
@@ -21,7 +22,7 @@ pub(super) struct Conversation {
 
 impl Conversation {
     pub(super) fn new() -> Self {
-        Self { user: format!("bridge-{:032x}", rand::random::<u128>()), ..Self::default() }
+        Self { user: format!("bridge-{}", ids::random_hex()), ..Self::default() }
     }
 
     pub(super) fn parse(state: &str) -> Self {

@@ -8,10 +8,12 @@ use serde_json::value::RawValue;
 use super::conversation::Conversation;
 use super::errors;
 use crate::model::{Citation, Error, ErrorKind, IncompleteReason};
+use crate::vendors::common::budget::ByteBudget;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::ids;
+use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::think::{Split, ThinkSplitter};
-use crate::vendors::common::{api, usage};
+use crate::vendors::common::usage;
 use crate::vendors::{Fault, Step};
 
 #[derive(Clone, Copy, Default)]
@@ -36,8 +38,8 @@ pub(super) struct AnswerDecoder {
     has_agent_text: bool,
     /// The files that the app has made, each with its type and URL.
     files: IndexSet<(String, String)>,
-    /// How many bytes of text, reasoning and URLs have come.
-    bytes: usize,
+    /// For text, reasoning and URLs.
+    budget: ByteBudget,
     /// That of `message_end`.
     metadata: Value,
     is_workflow_running: bool,
@@ -128,24 +130,26 @@ impl Decoder for AnswerDecoder {
 
 impl AnswerDecoder {
     pub(super) fn new(conversation: Conversation, reading: Reading) -> Self {
-        Self { conversation, reading, ..Self::default() }
+        Self { conversation, reading, budget: ByteBudget::new(reading.max_bytes), ..Self::default() }
     }
 
     fn read_ids(&mut self, event: &Event<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        let Some(id) = api::id(&event.conversation_id).filter(|_| !self.has_named_conversation) else { return Ok(()) };
+        let Some(id) = ids::path_safe(&event.conversation_id).filter(|_| !self.has_named_conversation) else {
+            return Ok(());
+        };
         if !self.conversation.id.is_empty() && self.conversation.id != id {
             let error = Error::vendor(ErrorKind::VendorGarbled, "Dify answered in another conversation");
             return Err(Fault::unknown(error));
         }
         self.has_named_conversation = true;
         self.conversation.id = id.to_owned();
-        self.conversation.task = api::id(&event.task_id).unwrap_or_default().to_owned();
+        self.conversation.task = ids::path_safe(&event.task_id).unwrap_or_default().to_owned();
         steps.push(Step::Thread(self.conversation.to_string()));
         Ok(())
     }
 
     fn add_text(&mut self, delta: &str, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.charge(delta.len())?;
+        self.budget.charge(delta.len())?;
         self.text.push_str(delta);
         if !self.reading.holds_text {
             push_split(self.think.feed(delta.to_owned()), steps);
@@ -154,7 +158,7 @@ impl AnswerDecoder {
     }
 
     fn add_reasoning(&mut self, delta: &str, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        self.charge(delta.len())?;
+        self.budget.charge(delta.len())?;
         if self.reading.holds_text {
             self.held_reasoning.push_str(delta);
         } else {
@@ -194,7 +198,7 @@ impl AnswerDecoder {
         let is_link = ["https://", "http://", "/"].iter().any(|start| url.starts_with(start));
         if is_link && event["belongs_to"] != "user" {
             let kind = if event["type"] == "image" { "image" } else { "file" };
-            self.charge(url.len())?;
+            self.budget.charge(url.len())?;
             self.files.insert((kind.to_owned(), url.to_owned()));
         }
         Ok(())
@@ -230,12 +234,6 @@ impl AnswerDecoder {
         let passages = self.metadata["retriever_resources"].as_array().into_iter().flatten();
         let names: IndexSet<&str> = passages.filter_map(|passage| passage["document_name"].as_str()).collect();
         steps.extend(names.into_iter().filter(|name| !name.is_empty()).map(Citation::of_file).map(Step::Citation));
-    }
-
-    /// The engine counts only what leaves the decoder.
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.bytes += bytes;
-        if self.bytes > self.reading.max_bytes { Err(TooLarge.into()) } else { Ok(()) }
     }
 }
 

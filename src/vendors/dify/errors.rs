@@ -4,7 +4,8 @@ use serde_json::{Value, json};
 
 use crate::model::{Error, ErrorKind};
 use crate::vendors::Fault;
-use crate::vendors::common::api::{Api, Refusal};
+use crate::vendors::common::api::Api;
+use crate::vendors::common::refusal::Refusal;
 
 /// What a request asks for, as errors name it.
 pub(super) const SUBJECT: &str = "the app";

@@ -5,7 +5,6 @@ use std::time::Duration;
 
 use async_trait::async_trait;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::app::Needs;
 use super::conversation::Conversation;
@@ -15,8 +14,8 @@ use super::{Dify, errors, upload};
 use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::{Error, Notice};
-use crate::observe::{Recorder, TraceContext};
 use crate::vendors::common::api::{Api, JSON};
+use crate::vendors::common::detached::{self, Cleanup, Opened};
 use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::{Fault, Prompt, Run, Step};
@@ -27,20 +26,6 @@ pub(super) struct ChatRun<'a> {
     conversation: Conversation,
     message: Message<'a>,
     reader: Option<Reader<AnswerDecoder>>,
-}
-
-/// An answer whose stream has been read until it named its conversation or failed.
-struct Started {
-    reader: Reader<AnswerDecoder>,
-    steps: Vec<Step>,
-    read: Result<(), Fault>,
-    guard: RetireOnDrop,
-}
-
-/// Stops an answer and deletes its conversation when it is dropped, unless that has been taken out.
-struct RetireOnDrop {
-    api: Arc<Api>,
-    conversation: Option<Conversation>,
 }
 
 const PATH: &str = "chat-messages";
@@ -60,14 +45,13 @@ impl Run for ChatRun<'_> {
         let read = match &mut self.reader {
             Some(reader) => reader.next(steps).await,
             None => {
-                let mut started = self.start().await?;
-                started.guard.conversation = None;
-                steps.append(&mut started.steps);
-                self.reader = Some(started.reader);
-                started.read
+                let mut opened = self.start().await?;
+                steps.append(&mut opened.steps);
+                self.reader = Some(opened.reader);
+                opened.read
             }
         };
-        if read.is_err() && self.reader.as_ref().is_some_and(|reader| reader.framed.decoder.is_replaced) {
+        if read.is_err() && self.reader.as_ref().is_some_and(|reader| reader.decoder().is_replaced) {
             self.backend.app.note_moderation().await;
         }
         read
@@ -106,7 +90,7 @@ impl<'a> ChatRun<'a> {
         body
     }
 
-    async fn start(&self) -> Result<Started, Fault> {
+    async fn start(&self) -> Result<Opened<AnswerDecoder>, Fault> {
         let Dify { api, app, overall_timeout } = self.backend;
         let prompt = &self.prompt;
         let attachments = &self.message.attachments;
@@ -121,11 +105,7 @@ impl<'a> ChatRun<'a> {
         let body = json::bytes(&self.body(files));
         let holds_text = settings.moderates_answers.unwrap_or(!prompt.stream);
         let reading = Reading { holds_text, wants_json: prompt.wants_json(), max_bytes: api.max_event_bytes };
-
-        // A task of its own, so that the answer is stopped even if the client leaves before its id is known.
-        let start = timeout(*overall_timeout, Started::post(api.clone(), body, self.conversation.clone(), reading));
-        let task = tokio::spawn(Recorder::current().scope(TraceContext::scope(TraceContext::current(), start)));
-        task.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())?
+        detached::open(*overall_timeout, post(api.clone(), body, self.conversation.clone(), reading)).await
     }
 }
 
@@ -133,29 +113,29 @@ fn instructions_input<'a>(prompt: &Prompt<'a>) -> Option<&'a str> {
     prompt.vendor_options.fields.get(INSTRUCTIONS_INPUT)?.as_str()
 }
 
-impl Started {
-    async fn post(api: Arc<Api>, body: Vec<u8>, conversation: Conversation, reading: Reading) -> Result<Self, Fault> {
-        let response = api.post(PATH, JSON, body).await?.map_err(|refusal| {
-            errors::of_refusal(&api, &refusal).lost_if(!conversation.id.is_empty() && errors::is_lost(&refusal))
-        })?;
-        let mut reader = Reader::new(&api, response, true, AnswerDecoder::new(conversation, reading));
-        let mut steps = Vec::new();
-        let mut read = Ok(());
-        while read.is_ok() && steps.is_empty() {
-            read = reader.next(&mut steps).await;
-        }
-        let conversation = Some(reader.framed.decoder.conversation.clone()).filter(|known| !known.id.is_empty());
-        Ok(Self { reader, steps, read, guard: RetireOnDrop { api, conversation } })
+async fn post(
+    api: Arc<Api>,
+    body: Vec<u8>,
+    conversation: Conversation,
+    reading: Reading,
+) -> Result<(Opened<AnswerDecoder>, Cleanup), Fault> {
+    let response = api.post(PATH, JSON, body).await?.map_err(|refusal| {
+        let is_lost = !conversation.id.is_empty() && errors::is_lost(&refusal);
+        errors::of_refusal(&api, &refusal).lost_if(is_lost)
+    })?;
+    let mut reader = Reader::new(&api, response, true, AnswerDecoder::new(conversation, reading));
+    let mut steps = Vec::new();
+    let mut read = Ok(());
+    while read.is_ok() && steps.is_empty() {
+        read = reader.next(&mut steps).await;
     }
-}
-
-impl Drop for RetireOnDrop {
-    fn drop(&mut self) {
-        if let Some(conversation) = self.conversation.take() {
-            let api = self.api.clone();
-            tokio::spawn(timeout(MAX_RETIREMENT, async move { conversation.retire(&api).await }));
+    let conversation = reader.decoder().conversation.clone();
+    let cleanup = Cleanup::new(MAX_RETIREMENT, async move {
+        if !conversation.id.is_empty() {
+            conversation.retire(&api).await.ok();
         }
-    }
+    });
+    Ok((Opened { reader, steps, read }, cleanup))
 }
 
 const MAX_RETIREMENT: Duration = Duration::from_secs(30);

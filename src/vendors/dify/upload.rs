@@ -5,6 +5,7 @@ use serde_json::{Value, json};
 use super::errors;
 use crate::model::Attachment;
 use crate::vendors::common::api::{self, Api};
+use crate::vendors::common::ids;
 use crate::vendors::common::multipart;
 use crate::vendors::{Fault, Prompt};
 
@@ -15,7 +16,7 @@ pub(super) async fn upload(api: &Api, prompt: &Prompt<'_>, file: &Attachment, us
     let (content_type, form) = multipart::form([("user", user)], &filename, &file.media_type, &bytes);
     let reply = api.post("files/upload", &content_type, form).await?;
     let created = api::read_json(reply.map_err(|refusal| errors::of_refusal(api, &refusal))?).await?;
-    let id = api::id(&created["id"]).ok_or_else(Fault::garbled)?;
+    let id = ids::path_safe(&created["id"]).ok_or_else(Fault::garbled)?;
     prompt.files.remember_upload(prompt.backend, id).await?;
     Ok(id.to_owned())
 }

@@ -1,30 +1,22 @@
 //! Reads and caches the settings under which an assistant would mishandle a turn, and report no error.
 
 use std::sync::Arc;
-use std::time::Duration;
 
 use moka::sync::Cache;
 use serde_json::Value;
-use tokio::sync::Mutex;
-use tokio::time::{Instant, timeout};
 
 use super::chatbots;
 use super::fields::{field, flag};
 use crate::model::quoted;
 use crate::vendors::Target;
 use crate::vendors::common::api::Api;
+use crate::vendors::common::settings_cache::SettingsCache;
 
-/// By the assistant's id. The lock is held during a request to the vendor, so that many turns cause one.
-pub(super) struct Assistants(Cache<String, Arc<Mutex<Latest>>>);
+/// By the assistant's id.
+pub(super) struct Assistants(Cache<String, Arc<SettingsCache<Settings>>>);
 
-#[derive(Default)]
-struct Latest {
-    /// The default stands for settings that have never been readable, and objects to nothing.
-    settings: Settings,
-    asked_at: Option<Instant>,
-}
-
-#[derive(Default)]
+/// The default has no problem.
+#[derive(Clone, Default)]
 pub(super) struct Settings {
     reply_mode: Option<String>,
     searches_other_conversations: bool,
@@ -35,23 +27,16 @@ impl Assistants {
         Self(Cache::new(MAX_ASSISTANTS))
     }
 
-    /// Returns what `objection` finds in the assistant's settings. While they cannot be read, the last ones stand.
+    /// Returns what `problem` finds in the assistant's settings.
     pub(super) async fn check(
         &self,
         api: &Api,
         target: &Target,
-        objection: fn(&Settings) -> Option<String>,
+        problem: fn(&Settings) -> Option<String>,
     ) -> Option<String> {
-        let slot = self.0.get_with_by_ref(&target.id, Arc::default);
-        let mut latest = slot.lock().await;
-        let life = if objection(&latest.settings).is_some() { REFUSAL_LIFE } else { LIFE };
-        if latest.asked_at.is_none_or(|asked_at| asked_at.elapsed() >= life) {
-            if let Ok(Ok(chatbot)) = Box::pin(timeout(WAIT, chatbots::settings(api, target))).await {
-                latest.settings = Settings::of(&chatbot);
-            }
-            latest.asked_at = Some(Instant::now());
-        }
-        objection(&latest.settings)
+        let cache = self.0.get_with_by_ref(&target.id, Arc::default);
+        let read = || async { Some(Settings::of(&chatbots::settings(api, target).await.ok()?)) };
+        problem(&cache.get(|known| problem(known).is_some(), read).await)
     }
 }
 
@@ -80,9 +65,4 @@ impl Settings {
     }
 }
 
-const LIFE: Duration = Duration::from_mins(1);
-/// Short, since the operator who reads the refusal changes the setting and tries again.
-const REFUSAL_LIFE: Duration = Duration::from_secs(5);
-/// The turn goes ahead without the settings after this.
-const WAIT: Duration = Duration::from_secs(2);
 const MAX_ASSISTANTS: u64 = 1000;

@@ -3,7 +3,8 @@
 use serde_json::Value;
 
 use crate::model::Error;
-use crate::vendors::common::api::{self, Api};
+use crate::vendors::common::api::Api;
+use crate::vendors::common::ids;
 use crate::vendors::{NamedTarget, Target};
 
 pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> {
@@ -20,7 +21,7 @@ pub(super) async fn settings(api: &Api, target: &Target) -> Result<Value, Error>
 }
 
 fn named(chatbot: &Value) -> Option<NamedTarget> {
-    let id = api::id(&chatbot["id"])?.to_ascii_lowercase();
+    let id = ids::path_safe(&chatbot["id"])?.to_ascii_lowercase();
     let name = chatbot["name"].as_str().unwrap_or_default().to_owned();
     Some(NamedTarget { id, name })
 }

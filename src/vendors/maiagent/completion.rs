@@ -8,10 +8,11 @@ use serde_json::{Map, Value, json};
 use super::MaiAgent;
 use super::decoder::CompletionDecoder;
 use crate::model::{Error, Notice};
-use crate::vendors::common::api::{JSON, Refusal};
+use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
+use crate::vendors::common::refusal::Refusal;
 use crate::vendors::{Fault, Prompt};
 
 pub(super) struct Completion<'a> {

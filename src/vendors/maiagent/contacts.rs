@@ -1,13 +1,13 @@
 //! MaiAgent's contacts. Memory and permissions belong to a contact, so each end user needs one.
 
 use async_trait::async_trait;
-use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::fields::field;
-use super::{MaiAgent, PATH_SEGMENT, options, pages};
+use super::{MaiAgent, options, pages};
 use crate::model::{Error, ErrorKind};
 use crate::vendors::common::api::{self, JSON};
+use crate::vendors::common::ids;
 use crate::vendors::{Contacts, Fault, Options};
 
 #[async_trait]
@@ -36,7 +36,7 @@ impl Contacts for MaiAgent {
 impl MaiAgent {
     /// The query matches loosely, on names and ids too, so every page is searched for the exact source id.
     async fn find_contact(&self, inbox: &str, source_id: &str) -> Result<Option<String>, Fault> {
-        let query = utf8_percent_encode(source_id, PATH_SEGMENT).to_string();
+        let query = ids::escaped(source_id).to_string();
         let mut offset = 0;
         let mut previous = Value::Null;
         for number in 1..=MAX_PAGES {
@@ -45,7 +45,7 @@ impl MaiAgent {
             let page = self.contacts_page(inbox, &format!("query={query}&{paging}")).await?;
             let contacts = pages::results(&page)?;
             if let Some(contact) = contacts.iter().find(|contact| field(contact, "source_id") == source_id) {
-                return Ok(Some(api::id(&contact["id"]).ok_or_else(Fault::garbled)?.to_owned()));
+                return Ok(Some(ids::path_safe(&contact["id"]).ok_or_else(Fault::garbled)?.to_owned()));
             }
             offset += contacts.len();
             let has_more =
@@ -69,7 +69,7 @@ impl MaiAgent {
         let refusal = match self.api.post("contacts", JSON, crate::json::bytes(&contact)).await? {
             Ok(response) => {
                 let created = api::read_json(response).await?;
-                return Ok(api::id(&created["id"]).ok_or_else(Fault::garbled)?.to_owned());
+                return Ok(ids::path_safe(&created["id"]).ok_or_else(Fault::garbled)?.to_owned());
             }
             Err(refusal) => refusal,
         };

@@ -4,13 +4,13 @@ use std::time::UNIX_EPOCH;
 
 use async_trait::async_trait;
 use humantime_serde::re::humantime;
-use percent_encoding::utf8_percent_encode;
 use serde_json::{Value, json};
 
 use super::fields::field;
-use super::{MaiAgent, PATH_SEGMENT, PROFILE, options, pages};
+use super::{MaiAgent, PROFILE, options, pages};
 use crate::model::{Error, IndexingStatus, KnowledgeBase, KnowledgeFile, Passage};
-use crate::vendors::common::api::{self, JSON};
+use crate::vendors::common::api;
+use crate::vendors::common::ids;
 use crate::vendors::{Fault, Knowledge, Options};
 
 #[async_trait]
@@ -33,14 +33,14 @@ impl Knowledge for MaiAgent {
 
     fn named_bases(&self, options: &Options) -> Vec<String> {
         let restriction = options::restriction(options).unwrap_or_default();
-        restriction.base_ids().map(|id| utf8_percent_encode(id, PATH_SEGMENT).to_string()).collect()
+        restriction.base_ids().map(|id| ids::escaped(id).to_string()).collect()
     }
 
     async fn search(&self, base: &str, query: &str) -> Result<Vec<Passage>, Error> {
         let search = async {
             let body = crate::json::bytes(&json!({"query": query}));
-            let reply = self.api.post(&format!("knowledge-bases/{base}/search"), JSON, body).await?;
-            let hits = api::read_json(reply.map_err(|refusal| self.api.fault(&refusal, SUBJECT))?).await?;
+            let response = self.api.post_json(&format!("knowledge-bases/{base}/search"), body, SUBJECT).await?;
+            let hits = api::read_json(response).await?;
             Ok(pages::results(&hits)?.iter().filter_map(hit).collect())
         };
         search.await.map_err(|fault: Fault| fault.retryable().error)

@@ -18,7 +18,6 @@ mod upload;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value};
 
 use self::assistants::{Assistants, Settings};
@@ -26,13 +25,13 @@ use self::completion::Completion;
 use self::upload::Uploads;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
+use super::common::ids;
 use super::profile::rule;
 use super::registry::{self, Kind};
-use super::{Backend, Contacts, Fault, Knowledge, NamedTarget, Options, Profile, Prompt, Run, Target};
+use super::{Backend, BackendSettings, Contacts, Fault, Knowledge, NamedTarget, Options, Profile, Prompt, Run, Target};
 use crate::model::Fate::Mapped;
 use crate::model::{Error, RemoteKind};
 use crate::tools::{Schemas, ToolLimits, ToolSet};
-use crate::vendors::BackendSettings;
 
 pub(super) struct MaiAgent {
     api: Api,
@@ -66,9 +65,6 @@ const PROFILE: Profile = Profile {
     option_rules: &[rule(&["maiagent"], Mapped, "Sent as `sender`, `queryMetadata` and `metadata` on every message.")],
     own_fields: &[],
 };
-
-/// What must be escaped in an id, so that it stays one segment of a path.
-const PATH_SEGMENT: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
 
 impl MaiAgent {
     fn new(settings: &BackendSettings) -> Result<Self, String> {
@@ -127,7 +123,7 @@ impl Backend for MaiAgent {
     async fn delete(&self, kind: RemoteKind, state: &str) -> Result<(), Error> {
         let (list, id) =
             if kind == RemoteKind::Contact { ("contacts", super::vendor_id(state)) } else { ("attachments", state) };
-        self.api.delete(&format!("{list}/{}", utf8_percent_encode(id, PATH_SEGMENT))).await
+        self.api.delete(&format!("{list}/{}", ids::escaped(id))).await
     }
 
     async fn inspect(&self, target: &Target, _: &ToolSet) -> Result<String, Error> {

@@ -8,7 +8,7 @@ use super::restriction::{self, Restriction};
 use crate::model::{Error, ErrorKind, quoted, shortened};
 use crate::tools::folded;
 use crate::vendors::Options;
-use crate::vendors::common::api;
+use crate::vendors::common::ids;
 
 pub(super) const SENDER: &str = "sender";
 const QUERY_METADATA: &str = "queryMetadata";
@@ -44,7 +44,7 @@ pub(super) fn combine(
     let required = table.remove("require").map(serde_json::from_value::<Vec<Required>>).transpose();
     let required = required.map_err(|_| Error::invalid("require", "list query_metadata, sender or both"))?;
     let contacts_inbox = table.remove(CONTACTS_INBOX).map(|inbox| {
-        api::id(&inbox).map(str::to_owned).ok_or_else(|| Error::invalid(CONTACTS_INBOX, "write the inbox's id"))
+        ids::path_safe(&inbox).map(str::to_owned).ok_or_else(|| Error::invalid(CONTACTS_INBOX, "write the inbox's id"))
     });
     let contacts_inbox = contacts_inbox.transpose()?;
     let shared_memory = table.remove("shared_memory").map_or(Some(false), |value| flag(&value));

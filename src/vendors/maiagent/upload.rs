@@ -2,15 +2,14 @@
 
 use std::time::Duration;
 
-use http_body_util::Full;
 use hyper::Request;
-use hyper::header::CONTENT_TYPE;
 use moka::sync::Cache;
 use serde_json::{Map, Value, json};
 
 use crate::model::{Attachment, Digest};
-use crate::vendors::common::api::{self, Api, JSON, Refusal, Reply};
+use crate::vendors::common::api::{self, Api, HttpReply, JSON};
 use crate::vendors::common::multipart;
+use crate::vendors::common::refusal::Refusal;
 use crate::vendors::{Fault, Prompt};
 
 /// The entries for `message.attachments` of the files that were uploaded lately.
@@ -92,7 +91,7 @@ impl Upload<'_> {
     }
 
     /// Sends a route's first request.
-    async fn begin(&self, route: Route) -> Result<Reply, Fault> {
+    async fn begin(&self, route: Route) -> Result<HttpReply, Fault> {
         match route {
             Route::OneStep => {
                 let (content_type, form) = self.form(&Map::new());
@@ -109,22 +108,13 @@ impl Upload<'_> {
     /// Sends the file to the presigned URL that was granted, and makes it an attachment.
     async fn store_and_register(&self, grant: &Value) -> Result<Value, Fault> {
         let (url, fields) = grant["url"].as_str().zip(grant["fields"].as_object()).ok_or_else(Fault::garbled)?;
-
-        // The storage is another host, so the key stays behind.
         let (content_type, form) = self.form(fields);
-        let request = Request::post(url)
-            .header(CONTENT_TYPE, content_type)
-            .body(Full::from(form))
-            .map_err(|_| Fault::garbled())?;
-        let status = self.api.client.send(request).await?.status();
-        if !status.is_success() {
-            return Err(api::storage_fault(status));
-        }
+        self.api.upload_to_storage(Request::post(url), &content_type, form.into()).await?;
         let register = json!({"file": fields.get("key"), "filename": self.filename, "type": self.kind()});
         self.accepted(self.api.post("attachments", JSON, crate::json::bytes(&register)).await?).await
     }
 
-    async fn accepted(&self, reply: Reply) -> Result<Value, Fault> {
+    async fn accepted(&self, reply: HttpReply) -> Result<Value, Fault> {
         api::read_json(reply.map_err(|refusal| self.api.upload_fault(&refusal))?).await
     }
 

@@ -6,8 +6,9 @@ use serde_json::value::RawValue;
 
 use crate::model::{Error, ErrorKind, IncompleteReason, MAX_OPEN_CALLS, Usage, quoted};
 use crate::tools::VendorCall;
+use crate::vendors::common::budget::ByteBudget;
 use crate::vendors::common::framing::{self, Decoder, Progress};
-use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::sse::SseEvent;
 use crate::vendors::{Fault, Step};
 
 /// These start the state of a reasoning item, and say which type of block it was.
@@ -20,8 +21,8 @@ pub(super) struct MessagesDecoder {
     calls: Vec<VendorCall>,
     stop_reason: Option<String>,
     counts: Option<Counts>,
-    /// How many more bytes of calls and signatures may be collected.
-    bytes_left: usize,
+    /// For calls and signatures.
+    budget: ByteBudget,
     progress: Progress,
 }
 
@@ -130,7 +131,7 @@ impl MessagesDecoder {
             calls: Vec::new(),
             stop_reason: None,
             counts: None,
-            bytes_left: max_bytes,
+            budget: ByteBudget::new(max_bytes),
             progress: Progress::Open,
         }
     }
@@ -147,7 +148,7 @@ impl MessagesDecoder {
                 let id = block.id.take();
                 let name = block.name.take().ok_or_else(Fault::garbled)?;
                 let first_input = block.input.map_or("", RawValue::get).to_owned();
-                self.charge(id.as_ref().map_or(0, String::len) + name.len() + first_input.len())?;
+                self.budget.charge(id.as_ref().map_or(0, String::len) + name.len() + first_input.len())?;
                 self.open = OpenBlock::Call { id, name, first_input, input: String::new() };
             }
             _ => return Ok(()),
@@ -165,7 +166,7 @@ impl MessagesDecoder {
             OpenBlock::Call { input, .. } => (input, more.partial_json.unwrap_or_default()),
         };
         collected.push_str(&piece);
-        self.charge(piece.len())
+        Ok(self.budget.charge(piece.len())?)
     }
 
     fn stop_block(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
@@ -180,11 +181,6 @@ impl MessagesDecoder {
                 self.calls.push(VendorCall::from_text(id, name, if input.is_empty() { &first_input } else { &input }));
             }
         }
-        Ok(())
-    }
-
-    fn charge(&mut self, bytes: usize) -> Result<(), Fault> {
-        self.bytes_left = self.bytes_left.checked_sub(bytes).ok_or(TooLarge)?;
         Ok(())
     }
 

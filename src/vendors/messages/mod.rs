@@ -12,12 +12,12 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 use serde_json::{Map, Value, json};
 
 use self::request::MessagesRequest;
 use super::common::api::{Api, HttpConventions};
 use super::common::call::Call;
+use super::common::ids;
 use super::common::model_list;
 use super::profile::rule;
 use super::registry::{self, Kind};
@@ -87,8 +87,7 @@ impl MessagesServer {
 
     /// Asks for the one model, since Anthropic's list has no aliases.
     async fn model(&self, target: &Target) -> Result<Value, Error> {
-        const ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_');
-        let path = self.path(&format!("models/{}", utf8_percent_encode(&target.id, ESCAPED)));
+        let path = self.path(&format!("models/{}", ids::escaped(&target.id)));
         self.api.fetch(&path, &target.setting).await.map_err(|fault| fault.error)
     }
 }

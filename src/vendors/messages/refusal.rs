@@ -2,7 +2,7 @@
 //!
 //! What a model takes differs from one to the next. The API has no codes for that, so only the message tells.
 
-use crate::vendors::common::api::Refusal;
+use crate::vendors::common::refusal::Refusal;
 use crate::vendors::fault::reason;
 
 pub(super) enum RefusedPart {

@@ -12,10 +12,11 @@ use super::tools::{self, Tool};
 use super::{MessagesServer, schema, set_within};
 use crate::json;
 use crate::model::{Digest, Error, Format};
-use crate::vendors::common::api::{JSON, Refusal};
+use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
+use crate::vendors::common::refusal::Refusal;
 use crate::vendors::common::rounds::Rounds;
 use crate::vendors::{CallIdForm, Fault, Prompt, SystemPlacement};
 

@@ -3,9 +3,10 @@
 use async_trait::async_trait;
 use serde_json::Value;
 
-use crate::model::{Error, ErrorKind, Notice, Violation};
+use crate::model::{Notice, Violation};
 use crate::observe::{Direction, Recorder};
 use crate::tools::{CallScanner, Nonce, NonceFilter};
+use crate::vendors::common::budget::ByteBudget;
 use crate::vendors::common::think::{Split, ThinkSplitter};
 use crate::vendors::{Fault, Run, Step};
 
@@ -17,8 +18,8 @@ pub(super) struct ScannedRun<'a> {
     scanner: CallScanner<'a>,
     reasoning: NonceFilter<'a>,
     has_text: bool,
-    /// How many more bytes of text the reply may have.
-    room: usize,
+    /// For all the reply's text, since that of its calls never reaches the engine.
+    budget: ByteBudget,
     /// The reply as the model wrote it, with its calls. `None` while the inspector is off.
     written: Option<String>,
 }
@@ -56,7 +57,7 @@ impl<'a> ScannedRun<'a> {
             scanner: CallScanner::new(nonce),
             reasoning: NonceFilter::new(nonce),
             has_text: false,
-            room: max_bytes,
+            budget: ByteBudget::new(max_bytes),
             written: Recorder::current().is_on().then(String::new),
         }
     }
@@ -64,7 +65,7 @@ impl<'a> ScannedRun<'a> {
     fn take(&mut self, step: Step, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match step {
             Step::Text(text) => {
-                self.room = self.room.checked_sub(text.len()).ok_or_else(too_large)?;
+                self.budget.charge(text.len())?;
                 if let Some(written) = &mut self.written {
                     written.push_str(&text);
                 }
@@ -132,8 +133,4 @@ fn add_reasoning(text: String, steps: &mut Vec<Step>) {
     if !text.is_empty() {
         steps.push(Step::Reasoning(text));
     }
-}
-
-fn too_large() -> Fault {
-    Fault::unknown(Error::vendor(ErrorKind::VendorGarbled, "the vendor's reply passed limits.vendor_event_size"))
 }

@@ -5,7 +5,7 @@ use serde_json::{Map, Value, json};
 use crate::json;
 use crate::model::Digest;
 use crate::vendors::common::api::Api;
-use crate::vendors::responses::SchemaFormat;
+use crate::vendors::common::schema_format::SchemaFormat;
 use crate::vendors::{Fault, Prompt, Target};
 
 /// What the request and the model's configuration set. Each field replaces the saved agent's whole.

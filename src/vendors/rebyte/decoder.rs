@@ -9,8 +9,8 @@ use serde_json::value::RawValue;
 use super::session::State;
 use crate::model::{Error, ErrorKind, IncompleteReason, quoted};
 use crate::tools::VendorCall;
-use crate::vendors::common::api;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
+use crate::vendors::common::ids;
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::{Fault, Step, common};
@@ -138,7 +138,7 @@ impl TurnDecoder {
 
     /// Whether this is the turn being decoded. While that is unknown, the first new id is taken for it.
     pub(super) fn follows(&mut self, turn_id: &Value) -> bool {
-        let Some(id) = api::id(turn_id) else { return false };
+        let Some(id) = ids::path_safe(turn_id) else { return false };
         if self.state.turn.is_empty() && id != self.earlier_turn {
             id.clone_into(&mut self.state.turn);
         }
@@ -159,7 +159,7 @@ impl TurnDecoder {
         } else {
             return true;
         };
-        if let Some(id) = api::id(&item["id"]) {
+        if let Some(id) = ids::path_safe(&item["id"]) {
             id.clone_into(&mut self.state.delivered);
         }
         agrees
@@ -201,7 +201,7 @@ impl TurnDecoder {
     }
 
     fn name_session(&mut self, id: &Value, steps: &mut Vec<Step>) {
-        if let Some(id) = api::id(id).filter(|_| self.state.session.is_empty()) {
+        if let Some(id) = ids::path_safe(id).filter(|_| self.state.session.is_empty()) {
             id.clone_into(&mut self.state.session);
             steps.push(Step::Thread(self.state.to_string()));
         }

@@ -25,7 +25,7 @@ impl<'a> Input<'a> {
             sent_calls: &[],
             ..*prompt
         };
-        let message = if results.are_all() { None } else { Some(Message::compose(&rest)?) };
+        let message = if results.are_alone() { None } else { Some(Message::compose(&rest)?) };
         let input = Self { results, message };
         match input.attachments().into_iter().find(|file| !file.is_image() && !file.is_text()) {
             Some(file) => {

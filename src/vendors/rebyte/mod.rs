@@ -16,11 +16,10 @@ use self::session::{Session, State};
 use super::common::api::{Api, HttpConventions};
 use super::profile::rule;
 use super::registry::{self, Kind};
-use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::{Emulated, Mapped};
 use crate::model::{Error, RemoteKind};
 use crate::tools::{ToolAuthority, ToolLimits, ToolSet};
-use crate::vendors::BackendSettings;
 
 pub(super) struct Rebyte {
     api: Arc<Api>,

@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::{Value, json};
-use tokio::time::timeout;
 
 use super::agent::{self, Settings};
 use super::decoder::TurnDecoder;
@@ -14,9 +13,10 @@ use super::input::Input;
 use super::recovery::recover;
 use super::session::{self, SESSIONS, Session, State};
 use crate::json;
-use crate::model::{Error, Notice};
-use crate::observe::{Recorder, TraceContext};
-use crate::vendors::common::api::{self, Api};
+use crate::model::Notice;
+use crate::vendors::common::api::Api;
+use crate::vendors::common::detached::{self, Cleanup, Opened};
+use crate::vendors::common::ids;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::text_decoder::Layout;
@@ -41,7 +41,7 @@ impl<'a> SessionRun<'a> {
         Ok(Self { api, prompt, settings, input: Input::of(&prompt)?, thread, reader: None, is_stream_broken: false })
     }
 
-    fn creation(&self, saved: &Value, files: &Inlined) -> Value {
+    fn creation_body(&self, saved: &Value, files: &Inlined) -> Value {
         let mut body = self.settings.for_session(self.prompt.target, saved);
         body.insert("environment".to_owned(), json!({"type": "none"}));
         body.extend(self.prompt.vendor_options.fields.clone());
@@ -54,12 +54,7 @@ impl<'a> SessionRun<'a> {
         TurnDecoder::new(state, answered, Layout::of(&self.prompt))
     }
 
-    /// Creates a session. Returns its reader, and how the first read of its stream went.
-    async fn create(
-        &self,
-        files: &Inlined,
-        steps: &mut Vec<Step>,
-    ) -> Result<(Reader<TurnDecoder>, Result<(), Fault>), Fault> {
+    async fn create(&self, files: &Inlined) -> Result<Opened<TurnDecoder>, Fault> {
         let target = self.prompt.target;
         let saved = if agent::is_saved(target) && !self.settings.is_empty() {
             agent::fetch(self.api, target).await.map_err(Fault::before_message)?
@@ -67,15 +62,8 @@ impl<'a> SessionRun<'a> {
             Value::Null
         };
         let decoder = self.decoder(State { settings: self.settings.digest(), ..State::default() });
-        let body = json::bytes(&self.creation(&saved, files));
-        // A task of its own, so that a session is deleted even if the client leaves before its id is known.
-        let creation =
-            timeout(MAX_CREATION, NewSession::create(self.api.clone(), body, target.setting.clone(), decoder));
-        let task = tokio::spawn(Recorder::current().scope(TraceContext::scope(TraceContext::current(), creation)));
-        let mut session = task.await.map_err(Error::internal)?.map_err(|_| Fault::cut_short())??;
-        session.guard.disarm();
-        steps.append(&mut session.steps);
-        Ok((session.reader, session.read))
+        let body = json::bytes(&self.creation_body(&saved, files));
+        detached::open(MAX_CREATION, create_session(self.api.clone(), body, target.setting.clone(), decoder)).await
     }
 
     /// Subscribes to an existing session, and posts the results and the message.
@@ -112,85 +100,66 @@ impl Run for SessionRun<'_> {
     fn preview(&self) -> Value {
         let saved = json!({"instructions": "(the saved agent's own)", "tools": [{"type": "(the saved agent's own)"}]});
         let saved = if agent::is_saved(self.prompt.target) { saved } else { Value::Null };
-        self.api.preview(SESSIONS, &self.creation(&saved, &Inlined::default()))
+        self.api.preview(SESSIONS, &self.creation_body(&saved, &Inlined::default()))
     }
 
     async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let read = match &mut self.reader {
-            Some(reader) if self.is_stream_broken => return recover(self.api, &mut reader.framed.decoder, steps).await,
+            Some(reader) if self.is_stream_broken => return recover(self.api, reader.decoder_mut(), steps).await,
             Some(reader) => reader.next(steps).await,
             None => {
                 let files = Inlined::load_with_text(self.prompt.files, self.input.attachments()).await?;
-                let (reader, read) = match self.thread.take() {
-                    Some(state) => (self.resume(state, &files).await?, Ok(())),
-                    None => self.create(&files, steps).await?,
+                let mut opened = match self.thread.take() {
+                    Some(state) => {
+                        Opened { reader: self.resume(state, &files).await?, steps: Vec::new(), read: Ok(()) }
+                    }
+                    None => self.create(&files).await?,
                 };
-                self.reader = Some(reader);
-                read
+                steps.append(&mut opened.steps);
+                self.reader = Some(opened.reader);
+                opened.read
             }
         };
         // The turn goes on without its stream.
-        let has_session = self.reader.as_ref().is_some_and(|reader| !reader.framed.decoder.state.session.is_empty());
+        let has_session = self.reader.as_ref().is_some_and(|reader| !reader.decoder().state.session.is_empty());
         self.is_stream_broken = has_session && read.as_ref().is_err_and(Fault::is_cut);
         if self.is_stream_broken { Ok(()) } else { read }
     }
 }
 
-/// A new session, whose stream has been read until it named the session or failed.
-struct NewSession {
-    reader: Reader<TurnDecoder>,
-    steps: Vec<Step>,
-    read: Result<(), Fault>,
-    guard: RetireOnDrop,
-}
-
-impl NewSession {
-    async fn create(api: Arc<Api>, body: Vec<u8>, subject: String, decoder: TurnDecoder) -> Result<Self, Fault> {
-        let fault = |refusal: &_| api.fault(refusal, &subject);
-        let key = api::idempotency_key();
-        let body = Bytes::from(body);
-        let response = session::post_at_most_once(&api, SESSIONS, body.clone(), &key, fault).await?;
-        let mut reader = Reader::new(&api, response, true, decoder);
-        let mut steps = Vec::new();
-        let mut read = Ok(());
-        let mut may_repeat = true;
-        while read.is_ok() && steps.is_empty() {
-            read = reader.next(&mut steps).await;
-            // The session exists, and only the same key leads to it.
-            if steps.is_empty()
-                && read.as_ref().is_err_and(Fault::is_cut)
-                && std::mem::take(&mut may_repeat)
-                && let Ok(Ok(response)) = api.post_keyed(SESSIONS, body.clone(), &key).await
-            {
-                reader = Reader::new(&api, response, true, reader.framed.decoder);
-                read = Ok(());
-            }
-        }
-        let guard = RetireOnDrop { session: reader.framed.decoder.state.session.clone(), api };
-        Ok(Self { reader, steps, read, guard })
-    }
-}
-
-/// Retires a session when dropped, unless it was disarmed.
-struct RetireOnDrop {
+async fn create_session(
     api: Arc<Api>,
-    session: String,
-}
-
-impl RetireOnDrop {
-    fn disarm(&mut self) {
-        self.session.clear();
-    }
-}
-
-impl Drop for RetireOnDrop {
-    fn drop(&mut self) {
-        if !self.session.is_empty() {
-            let api = self.api.clone();
-            let id = std::mem::take(&mut self.session);
-            tokio::spawn(timeout(MAX_CREATION, async move { Session::new(&api, &id).retire().await }));
+    body: Vec<u8>,
+    subject: String,
+    decoder: TurnDecoder,
+) -> Result<(Opened<TurnDecoder>, Cleanup), Fault> {
+    let fault = |refusal: &_| api.fault(refusal, &subject);
+    let key = ids::random_hex();
+    let body = Bytes::from(body);
+    let response = session::post_at_most_once(&api, SESSIONS, body.clone(), &key, fault).await?;
+    let mut reader = Reader::new(&api, response, true, decoder);
+    let mut steps = Vec::new();
+    let mut read = Ok(());
+    let mut may_repeat = true;
+    while read.is_ok() && steps.is_empty() {
+        read = reader.next(&mut steps).await;
+        // The session exists, and only the same key leads to it.
+        if steps.is_empty()
+            && read.as_ref().is_err_and(Fault::is_cut)
+            && std::mem::take(&mut may_repeat)
+            && let Ok(Ok(response)) = api.post_keyed(SESSIONS, body.clone(), &key).await
+        {
+            reader = Reader::new(&api, response, true, reader.into_decoder());
+            read = Ok(());
         }
     }
+    let id = reader.decoder().state.session.clone();
+    let cleanup = Cleanup::new(MAX_CREATION, async move {
+        if !id.is_empty() {
+            Session::new(&api, &id).retire().await.ok();
+        }
+    });
+    Ok((Opened { reader, steps, read }, cleanup))
 }
 
 const MAX_CREATION: Duration = Duration::from_secs(300);

@@ -9,10 +9,11 @@ use serde_json::{Value, json};
 
 use super::input::cancel_event;
 use crate::http::read_body;
-use crate::vendors::common::api::{self, Api, JSON, Refusal};
-
 use crate::json;
 use crate::model::Error;
+use crate::vendors::common::api::{Api, JSON};
+use crate::vendors::common::ids;
+use crate::vendors::common::refusal::Refusal;
 use crate::vendors::{Delivery, Fault};
 
 /// What the bridge remembers of a session. Each field is empty while it is not known.
@@ -64,12 +65,12 @@ impl<'a> Session<'a> {
     pub(super) async fn post(&self, events: Vec<Value>, are_results: bool) -> Result<Option<String>, Fault> {
         let path = format!("{}/events", self.path);
         let body = json::bytes(&json!({"events": events}));
-        let key = api::idempotency_key();
+        let key = ids::random_hex();
         let response =
             post_at_most_once(self.api, &path, body.into(), &key, |refusal| self.fault(refusal, are_results)).await?;
         let body = read_body(response.into_body(), MAX_RECEIPT_BYTES).await.unwrap_or_default();
         let receipt: Value = serde_json::from_slice(&body).unwrap_or_default();
-        Ok(api::id(&receipt["turn_id"]).map(str::to_owned))
+        Ok(ids::path_safe(&receipt["turn_id"]).map(str::to_owned))
     }
 
     /// Reads the session itself, unparsed, so that the arguments of its calls keep their bytes.
@@ -96,7 +97,8 @@ impl<'a> Session<'a> {
             if page["has_more"] != true {
                 return Ok(items);
             }
-            cursor = data.iter().rev().find_map(|item| api::id(&item["id"])).ok_or_else(Fault::garbled)?.to_owned();
+            cursor =
+                data.iter().rev().find_map(|item| ids::path_safe(&item["id"])).ok_or_else(Fault::garbled)?.to_owned();
         }
         Err(Fault::garbled())
     }

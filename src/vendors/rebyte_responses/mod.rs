@@ -11,11 +11,10 @@ use super::common::api::{Api, HttpConventions, JSON};
 use super::common::call::Call;
 use super::profile::rule;
 use super::registry::{self, Kind};
-use super::{Backend, Fault, Profile, Prompt, Run, Target};
+use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};
 use crate::model::Fate::Mapped;
 use crate::model::{Error, ErrorKind, RemoteKind};
 use crate::tools::{ToolAuthority, ToolLimits, ToolSet};
-use crate::vendors::BackendSettings;
 
 pub(super) struct RebyteResponses {
     api: Api,

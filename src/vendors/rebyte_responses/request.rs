@@ -1,16 +1,14 @@
 //! One request of the subset: either the user's next message, or a round's outputs as strings.
 
 use async_trait::async_trait;
-use http_body_util::Full;
 use hyper::Request;
-use hyper::header::CONTENT_TYPE;
 use serde_json::{Value, json};
 
-use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::{Attachment, Notice};
 use crate::vendors::common::api::{self, Api, JSON};
 use crate::vendors::common::call::Call;
+use crate::vendors::common::ids;
 use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::results::Results;
@@ -34,10 +32,9 @@ const PATH: &str = "responses";
 impl<'a> ResponseRequest<'a> {
     pub(super) fn new(api: &'a Api, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Fault> {
         let results = Results::of(&prompt)?;
-        let has_files = results.outputs.iter().any(|(_, output)| output.attachments().next().is_some());
         let input = if results.outputs.is_empty() {
             Input::Message(Message::compose(&prompt)?)
-        } else if results.are_all() && *prompt.instruction_update == InstructionUpdate::Known && !has_files {
+        } else if results.are_text_alone(&prompt) {
             Input::Outputs(results)
         } else {
             // What Rebyte does with a message while calls are open is undocumented.
@@ -84,10 +81,8 @@ impl<'a> ResponseRequest<'a> {
         let id = grant["id"].as_str().ok_or_else(Fault::garbled)?;
         let url = grant["uploadUrl"].as_str().ok_or_else(Fault::garbled)?;
         self.prompt.files.remember_upload(self.prompt.backend, id).await?;
-        // The storage is another host, so the key stays behind.
-        let request = Request::put(url).header(CONTENT_TYPE, &file.media_type).body(Full::new(bytes));
-        let status = self.api.client.send(request.map_err(|_| Fault::garbled())?).await?.status();
-        if status.is_success() { Ok(id.to_owned()) } else { Err(api::storage_fault(status)) }
+        self.api.upload_to_storage(Request::put(url), &file.media_type, bytes).await?;
+        Ok(id.to_owned())
     }
 }
 
@@ -109,7 +104,7 @@ impl Call for ResponseRequest<'_> {
             file_ids.push(self.upload(file).await.map_err(Fault::before_message)?);
         }
         let body = json::bytes(&self.body(file_ids));
-        let response = self.api.post_keyed(PATH, body.into(), &api::idempotency_key()).await?.map_err(|refusal| {
+        let response = self.api.post_keyed(PATH, body.into(), &ids::random_hex()).await?.map_err(|refusal| {
             let is_lost =
                 matches!((refusal.status, &self.input), (403 | 404 | 409 | 410, _) | (400, Input::Outputs(_)));
             self.api.fault(&refusal, &self.prompt.target.setting).lost_if(is_lost && self.conversation.is_some())

@@ -7,12 +7,11 @@ use crate::json;
 use crate::model::{MAX_OPEN_CALLS, VendorFields};
 use crate::tools::VendorCall;
 use crate::vendors::Fault;
-use crate::vendors::common::sse::TooLarge;
+use crate::vendors::common::budget::{ByteBudget, TooLarge};
 
 pub(super) struct Calls {
     drafts: Vec<Draft>,
-    /// How many more bytes the drafts may take.
-    room: usize,
+    budget: ByteBudget,
 }
 
 /// How an event names its item. Some servers change the id from one event to the next, and some give no index.
@@ -42,7 +41,7 @@ struct Draft {
 
 impl Calls {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { drafts: Vec::new(), room: max_bytes }
+        Self { drafts: Vec::new(), budget: ByteBudget::new(max_bytes) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -133,7 +132,8 @@ impl Calls {
             self.drafts.len() - 1
         });
         self.drafts[index].absorb(news);
-        self.room = (self.room + before).checked_sub(self.drafts[index].bytes()).ok_or(TooLarge)?;
+        self.budget.refund(before);
+        self.budget.charge(self.drafts[index].bytes())?;
         if self.drafts.len() > MAX_OPEN_CALLS {
             return Err(TooLarge.into());
         }

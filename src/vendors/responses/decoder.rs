@@ -12,9 +12,11 @@ use serde_json::{Value, json};
 use super::calls::{Address, Calls};
 use super::ending;
 use crate::model::{EffectiveSettings, Hosted, IncompleteReason};
-use crate::vendors::common::api::{self, Api};
+use crate::vendors::common::api::Api;
+use crate::vendors::common::budget::TooLarge;
 use crate::vendors::common::framing::{Decoder, Progress, parse};
-use crate::vendors::common::sse::{SseEvent, TooLarge};
+use crate::vendors::common::ids;
+use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::common::usage;
@@ -293,7 +295,7 @@ impl ResponseDecoder {
     }
 
     fn name_conversation(&mut self, response: &Value, steps: &mut Vec<Step>) {
-        if let Some(id) = api::id(&response["conversation"]["id"]).filter(|_| !self.has_named_conversation) {
+        if let Some(id) = ids::path_safe(&response["conversation"]["id"]).filter(|_| !self.has_named_conversation) {
             self.has_named_conversation = true;
             steps.push(Step::Thread(id.to_owned()));
         }

@@ -10,22 +10,23 @@ use serde_json::{Value, json};
 
 use super::decoder::{ENCRYPTED, PLAIN_TEXT};
 use super::tools::{Tool, Tools};
-use super::{PROFILE, ResponseDecoder, ResponsesServer, SAME_NAME};
+use super::{PROFILE, ResponseDecoder, SAME_NAME};
 use crate::json;
 use crate::model::{
     Content, Digest, Error, Format, Hosted, Item, Notice, Part, Phase, Reasoning, Role, ToolChoice, VendorFields,
 };
-use crate::vendors::common::api::JSON;
 use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
+use crate::vendors::common::openai_server::OpenAiServer;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
+use crate::vendors::common::schema_format::SchemaFormat;
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
 
 pub(super) struct ResponseRequest<'a> {
-    server: &'a ResponsesServer,
+    server: &'a OpenAiServer,
     prompt: Prompt<'a>,
     history: Rounds<'a>,
     tools: Tools<'a>,
@@ -84,25 +85,6 @@ enum ItemContent<'a> {
     Parts(Vec<Value>),
 }
 
-/// The fields of a `json_schema` format.
-#[derive(Serialize)]
-pub(in crate::vendors) struct SchemaFormat<'a> {
-    name: &'a str,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    description: Option<&'a str>,
-    pub(in crate::vendors) schema: &'a RawValue,
-    pub(in crate::vendors) strict: bool,
-}
-
-impl<'a> SchemaFormat<'a> {
-    pub(in crate::vendors) fn of(format: &'a Format) -> Option<Self> {
-        let Format::JsonSchema { name, description, schema, strict } = format else { return None };
-        let name = if name.is_empty() { "output" } else { name };
-        let schema = serde_json::from_slice(&schema.bytes).ok()?;
-        Some(Self { name, description: description.as_deref(), schema, strict: *strict })
-    }
-}
-
 const PATH: &str = "responses";
 
 #[async_trait]
@@ -134,15 +116,14 @@ impl Call for ResponseRequest<'_> {
         drop(files);
         drop(self);
 
-        let response = api.post(PATH, JSON, body).await?;
-        let response = response.map_err(|refusal| api.fault(&refusal, &prompt.target.setting))?;
+        let response = api.post_json(PATH, body, &prompt.target.setting).await?;
         Ok(Reader::new(api, response, prompt.stream, decoder))
     }
 }
 
 impl<'a> ResponseRequest<'a> {
     /// Fails if the server would lose a part of the prompt.
-    pub(super) fn new(server: &'a ResponsesServer, prompt: Prompt<'a>) -> Result<Self, Error> {
+    pub(super) fn new(server: &'a OpenAiServer, prompt: Prompt<'a>) -> Result<Self, Error> {
         let dialect = &server.dialect;
         dialect.check_length(&prompt)?;
         let system_messages = dialect.system_messages.unwrap_or(SystemPlacement::InPlace);

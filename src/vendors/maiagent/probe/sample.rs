@@ -6,7 +6,7 @@ use hyper::header::CONTENT_TYPE;
 use serde_json::{Map, Value, json};
 
 use crate::model::Error;
-use crate::vendors::common::api::{Api, JSON};
+use crate::vendors::common::api::Api;
 use crate::vendors::common::framing::{Decoder, Progress};
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::sse::SseEvent;
@@ -46,22 +46,21 @@ impl Sampler<'_> {
 
     async fn post(&self, body: &Value, stream: bool) -> Result<Sample, Fault> {
         let path = format!("chatbots/{}/completions", self.target.id);
-        let reply = self.api.post(&path, JSON, crate::json::bytes(body)).await?;
-        let response = reply.map_err(|refusal| self.api.fault(&refusal, &self.target.setting))?;
+        let response = self.api.post_json(&path, crate::json::bytes(body), &self.target.setting).await?;
         let content_type = response.headers().get(CONTENT_TYPE).and_then(|kind| kind.to_str().ok());
         let content_type = content_type.unwrap_or("none").to_owned();
 
         let mut reader = Reader::new(self.api, response, stream, ShapeDecoder::default());
         let mut steps = Vec::new();
-        while reader.framed.decoder.progress() != Progress::Done {
+        while reader.decoder().progress() != Progress::Done {
             let read = reader.next(&mut steps).await;
             // A turn stops at the reply's end, so nothing after that is a failure.
-            if read.is_err() && reader.framed.decoder.inner.progress() == Progress::Done {
+            if read.is_err() && reader.decoder().inner.progress() == Progress::Done {
                 break;
             }
             read?;
         }
-        Ok(Sample { content_type, steps, shape: reader.framed.decoder.shape })
+        Ok(Sample { content_type, steps, shape: reader.into_decoder().shape })
     }
 }
 
