@@ -6,7 +6,7 @@ use bytes::Bytes;
 
 use super::document::{Document, syntax_error};
 use super::fields::{Fields, MAX_CAUSE_CHARS};
-use super::scan::Refusal;
+use super::scan::ScanError;
 use crate::model::{Error, ErrorKind, shortened};
 
 pub(crate) struct JsonBody<'a> {
@@ -37,11 +37,11 @@ impl<'a> JsonBody<'a> {
         match Document::scan(text, max_nesting, admit) {
             Ok(document) if document.root().is_object() => Ok(Self { bytes, document }),
             Ok(_) => Err(invalid(&"expected an object")),
-            Err(Refusal::Malformed) => Err(invalid(&syntax_error(text))),
-            Err(Refusal::TooDeep) => {
+            Err(ScanError::Malformed) => Err(invalid(&syntax_error(text))),
+            Err(ScanError::TooDeep) => {
                 Err(Error::invalid("", format!("the body may nest {max_nesting} levels deep (limits.nesting)")))
             }
-            Err(Refusal::Stopped(error)) => Err(*error),
+            Err(ScanError::Stopped(error)) => Err(*error),
         }
     }
 

@@ -8,7 +8,7 @@ use serde::de::{self, IgnoredAny, Visitor};
 use serde::{Deserialize, Deserializer};
 use serde_json::value::RawValue;
 
-use super::scan::{Escapes, Node, Refusal, scan};
+use super::scan::{Escapes, Node, ScanError, scan};
 use crate::model::Text;
 
 pub(crate) struct Document<'a> {
@@ -33,7 +33,7 @@ impl<'a> Document<'a> {
         text: &'a str,
         max_depth: usize,
         admit: impl FnMut(usize) -> Result<(), E>,
-    ) -> Result<Self, Refusal<E>> {
+    ) -> Result<Self, ScanError<E>> {
         Ok(Self { text, nodes: scan(text, max_depth, admit)? })
     }
 
@@ -165,7 +165,7 @@ impl<'a> Json<'a> {
 /// Whether a JSON text nests more than `limit` levels.
 pub(crate) fn nests_deeper(json: &[u8], limit: usize) -> bool {
     let has_enough_brackets = memchr::memchr2_iter(b'[', b'{', json).nth(limit).is_some();
-    let is_too_deep = |text| matches!(scan(text, limit, |_| Ok::<_, Infallible>(())), Err(Refusal::TooDeep));
+    let is_too_deep = |text| matches!(scan(text, limit, |_| Ok::<_, Infallible>(())), Err(ScanError::TooDeep));
     has_enough_brackets && std::str::from_utf8(json).is_ok_and(is_too_deep)
 }
 

@@ -21,7 +21,7 @@ pub(super) enum Escapes {
     Other,
 }
 
-pub(super) enum Refusal<E> {
+pub(super) enum ScanError<E> {
     Malformed,
     TooDeep,
     /// The caller has refused more values.
@@ -33,16 +33,16 @@ pub(super) fn scan<E>(
     text: &str,
     max_depth: usize,
     admit: impl FnMut(usize) -> Result<(), E>,
-) -> Result<Vec<Node>, Refusal<E>> {
+) -> Result<Vec<Node>, ScanError<E>> {
     if u32::try_from(text.len()).is_err() {
-        return Err(Refusal::Malformed);
+        return Err(ScanError::Malformed);
     }
     let nodes = Vec::with_capacity((text.len() / 8).min(1024));
     let mut scanner = Scanner { text: text.as_bytes(), at: 0, nodes, values: 0, admit };
     scanner.value(max_depth)?;
     match scanner.peek() {
         None => Ok(scanner.nodes),
-        Some(_) => Err(Refusal::Malformed),
+        Some(_) => Err(ScanError::Malformed),
     }
 }
 
@@ -55,23 +55,23 @@ struct Scanner<'a, F> {
 }
 
 impl<E, F: FnMut(usize) -> Result<(), E>> Scanner<'_, F> {
-    fn value(&mut self, depth_left: usize) -> Result<(), Refusal<E>> {
+    fn value(&mut self, depth_left: usize) -> Result<(), ScanError<E>> {
         self.values += 1;
-        (self.admit)(self.values).map_err(Refusal::Stopped)?;
+        (self.admit)(self.values).map_err(ScanError::Stopped)?;
         match self.peek() {
             Some(b'"') => self.string(),
             Some(b'{') => self.container(b'}', depth_left),
             Some(b'[') => self.container(b']', depth_left),
             _ => {
-                let length = literal_length(self.rest()).ok_or(Refusal::Malformed)?;
+                let length = literal_length(self.rest()).ok_or(ScanError::Malformed)?;
                 self.add_node(length, Escapes::None);
                 Ok(())
             }
         }
     }
 
-    fn container(&mut self, closing: u8, depth_left: usize) -> Result<(), Refusal<E>> {
-        let depth_left = depth_left.checked_sub(1).ok_or(Refusal::TooDeep)?;
+    fn container(&mut self, closing: u8, depth_left: usize) -> Result<(), ScanError<E>> {
+        let depth_left = depth_left.checked_sub(1).ok_or(ScanError::TooDeep)?;
         let index = self.nodes.len();
         self.add_node(1, Escapes::None);
         let mut has_more = self.peek() != Some(closing);
@@ -83,23 +83,23 @@ impl<E, F: FnMut(usize) -> Result<(), E>> Scanner<'_, F> {
             has_more = self.take(b',');
         }
         if !self.take(closing) {
-            return Err(Refusal::Malformed);
+            return Err(ScanError::Malformed);
         }
         self.nodes[index].end = self.at as u32;
         self.nodes[index].next = self.nodes.len() as u32;
         Ok(())
     }
 
-    fn key(&mut self) -> Result<(), Refusal<E>> {
+    fn key(&mut self) -> Result<(), ScanError<E>> {
         if self.peek() != Some(b'"') {
-            return Err(Refusal::Malformed);
+            return Err(ScanError::Malformed);
         }
         self.string()?;
-        if self.take(b':') { Ok(()) } else { Err(Refusal::Malformed) }
+        if self.take(b':') { Ok(()) } else { Err(ScanError::Malformed) }
     }
 
-    fn string(&mut self) -> Result<(), Refusal<E>> {
-        let (length, escapes) = string_length(self.rest()).ok_or(Refusal::Malformed)?;
+    fn string(&mut self) -> Result<(), ScanError<E>> {
+        let (length, escapes) = string_length(self.rest()).ok_or(ScanError::Malformed)?;
         self.add_node(length, escapes);
         Ok(())
     }

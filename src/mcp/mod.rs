@@ -7,7 +7,7 @@ mod answer_body;
 mod cached;
 mod endpoint;
 mod headers;
-mod people;
+mod per_owner;
 mod result;
 mod rpc;
 mod server;
@@ -23,8 +23,8 @@ use tokio::time::{Instant, timeout};
 
 use self::cached::Entry;
 pub(crate) use self::endpoint::Endpoint;
-pub(crate) use self::people::Owner;
-use self::people::People;
+pub(crate) use self::per_owner::Owner;
+use self::per_owner::PerOwner;
 pub(crate) use self::result::CallOutcome;
 use self::server::{Audience, CommonList, Connection, Server, Tools};
 use self::session::Session;
@@ -33,7 +33,7 @@ use crate::model::{CallFailure, Digest, ListedTool};
 
 pub(crate) struct McpClient {
     servers: Cache<Digest, Arc<Server>>,
-    people: People<Connection>,
+    connections: PerOwner<Connection>,
     /// Tool lists by their digests, so that the people who have equal ones share their memory.
     lists: Cache<Digest, Tools>,
 }
@@ -43,7 +43,7 @@ impl McpClient {
         let servers = Cache::builder().max_capacity(1000).eviction_policy(EvictionPolicy::lru());
         Self {
             servers: servers.time_to_idle(Duration::from_hours(24)).build(),
-            people: People::new(),
+            connections: PerOwner::new(),
             lists: Cache::new(200),
         }
     }
@@ -52,7 +52,7 @@ impl McpClient {
     pub(crate) async fn tools(&self, endpoint: &Endpoint, owner: &Owner) -> Result<Tools, CallFailure> {
         let server = self.servers.get_with(endpoint.identity(), Arc::default);
         let wait = listing_wait(endpoint);
-        let listed = timeout(wait, self.list(&server, endpoint, owner)).await.unwrap_or_else(|_| Err(silence(wait)));
+        let listed = timeout(wait, self.list(&server, endpoint, owner)).await.unwrap_or_else(|_| Err(timed_out(wait)));
         listed.or_else(|failure| self.known_tools(endpoint).ok_or(failure))
     }
 
@@ -73,24 +73,24 @@ impl McpClient {
     ) -> CallOutcome {
         let server = self.servers.get_with(endpoint.identity(), Arc::default);
         let call = async {
-            let own = || self.people.get(endpoint.identity(), owner, true);
+            let own = || self.connections.get(endpoint.identity(), owner, true);
             let connection = server.connection(endpoint, own).await?;
             let call =
                 |session: Arc<Session>| async move { session.call_tool(tool, arguments, max_result_bytes).await };
             server.request(&connection, endpoint, call).await
         };
-        match within(endpoint.timeout, endpoint, call).await {
+        match with_timeout(endpoint.timeout, endpoint, call).await {
             Ok(result) => CallOutcome::read(&result, max_result_bytes),
             Err(failure) => CallOutcome::failed(failure),
         }
     }
 
     pub(crate) fn end_idle_sessions(&self) {
-        self.people.remove_idle(Instant::now());
+        self.connections.remove_idle(Instant::now());
     }
 
     pub(crate) fn end_sessions_of(&self, end_user: Digest) {
-        self.people.remove_end_user(end_user);
+        self.connections.remove_end_user(end_user);
     }
 
     async fn list(&self, server: &Arc<Server>, endpoint: &Endpoint, owner: &Owner) -> Result<Tools, CallFailure> {
@@ -99,7 +99,7 @@ impl McpClient {
         if common.audience == Audience::Everybody {
             return Ok(common.tools);
         }
-        let own = self.people.get(endpoint.identity(), owner, false);
+        let own = self.connections.get(endpoint.identity(), owner, false);
         if common.audience == Audience::NewSessions {
             own.tools.set_if_empty(Entry { value: common.tools, fresh_until });
         }
@@ -109,7 +109,7 @@ impl McpClient {
 }
 
 async fn read_common_list(server: Arc<Server>, endpoint: Endpoint) -> Result<Entry<CommonList>, CallFailure> {
-    within(listing_wait(&endpoint), &endpoint, server.read_common_list(&endpoint)).await
+    with_timeout(listing_wait(&endpoint), &endpoint, server.read_common_list(&endpoint)).await
 }
 
 async fn read_own_list(
@@ -118,7 +118,7 @@ async fn read_own_list(
     endpoint: Endpoint,
     lists: Cache<Digest, Tools>,
 ) -> Result<Entry<Tools>, CallFailure> {
-    let entry = within(listing_wait(&endpoint), &endpoint, server.list(&own, &endpoint)).await?;
+    let entry = with_timeout(listing_wait(&endpoint), &endpoint, server.list(&own, &endpoint)).await?;
     let digest = Digest::of([crate::json::bytes(&entry.value).as_slice()]);
     Ok(Entry { value: lists.get_with(digest, || entry.value), fresh_until: entry.fresh_until })
 }
@@ -127,18 +127,18 @@ fn listing_wait(endpoint: &Endpoint) -> Duration {
     endpoint.timeout.min(MAX_LISTING_WAIT)
 }
 
-async fn within<T>(
+async fn with_timeout<T>(
     wait: Duration,
     endpoint: &Endpoint,
     request: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, CallFailure> {
     match timeout(wait, request).await {
         Ok(outcome) => outcome.map_err(|failure| failure.described(endpoint)),
-        Err(_) => Err(silence(wait)),
+        Err(_) => Err(timed_out(wait)),
     }
 }
 
-fn silence(wait: Duration) -> CallFailure {
+fn timed_out(wait: Duration) -> CallFailure {
     CallFailure::Http { status: 504, message: format!("the server did not answer within {wait:?}") }
 }
 

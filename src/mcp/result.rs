@@ -14,7 +14,7 @@ pub(crate) struct CallOutcome {
     pub(crate) files: Vec<Blob>,
 }
 
-/// Each part has any type, so that one which is odd costs only itself.
+/// A field may have any type, so that a malformed one does not fail the whole result.
 #[derive(Default, Deserialize)]
 #[serde(default, rename_all = "camelCase")]
 struct ToolResult {

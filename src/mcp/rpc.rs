@@ -131,16 +131,16 @@ impl Channel {
         resumption: &mut Resumption,
     ) -> Result<Option<Message>, Failure> {
         let mut events = SseStream::new(body);
-        let mut has_gone_on = false;
+        let mut has_new_event_id = false;
         while let Some(event) = events.next().await {
             let event = match event {
                 Ok(event) => event,
                 // The same event would break the next stream too, as one that is too large does.
-                Err(_) if !has_gone_on => return Err(Failure::cut_short()),
+                Err(_) if !has_new_event_id => return Err(Failure::cut_short()),
                 Err(_) => break,
             };
             if let Some(last_event) = event.id.and_then(|id| HeaderValue::try_from(id).ok()) {
-                has_gone_on |= resumption.last_event.replace(last_event.clone()) != Some(last_event);
+                has_new_event_id |= resumption.last_event.replace(last_event.clone()) != Some(last_event);
             }
             if let Some(millis) = event.retry {
                 resumption.pause = Duration::from_millis(millis).max(MIN_PAUSE);

@@ -1,4 +1,4 @@
-//! What is known of one server: whether it gives out sessions, and which tools it shows to a newcomer.
+//! What is known of one server: whether it gives out sessions, and which tools a new session has.
 
 use std::sync::Arc;
 use std::time::Duration;

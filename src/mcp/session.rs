@@ -44,7 +44,7 @@ struct Page {
     ttl_ms: Value,
 }
 
-/// Tells the server that nobody waits for a request any more, if it is dropped with its channel.
+/// Cancels a request at the server when it is dropped, unless `channel` has been cleared.
 struct Cancellation {
     channel: Option<Channel>,
     id: u32,

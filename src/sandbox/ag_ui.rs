@@ -1,4 +1,4 @@
-//! An AG-UI server with the demands of the real ones together: each run has all the thread's messages, unchanged.
+//! An AG-UI server with the rules of the real ones together: each run has all the thread's messages, unchanged.
 
 use std::collections::{HashMap, HashSet};
 

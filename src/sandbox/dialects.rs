@@ -1,4 +1,4 @@
-//! The rules of particular servers, beyond those that all share. Each lives at `/NAME/v1`.
+//! The rules of particular servers, beyond those that all share. Each is served at `/NAME/v1`.
 //!
 //! They are written from the sources that `vendors/dialects.toml` names, and do not read that file.
 

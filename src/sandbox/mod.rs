@@ -285,11 +285,11 @@ async fn route(request: HttpRequest, state: &Shared) -> HttpReply {
         "rebyte-responses" => rebyte_responses::handle(&request, state).await,
         app if app.starts_with("dify") => dify::handle(&request, state).await,
         "api" | "storage" => maiagent::handle(&request, state).await,
-        site if dialects::NAMES.contains(&site) && request.route() == ["responses"] => {
+        server if dialects::NAMES.contains(&server) && request.route() == ["responses"] => {
             responses::handle(&request, state).await
         }
-        site if dialects::NAMES.contains(&site) => chat::handle(&request, state).await,
-        _ => http::error(404, "No vendor lives here."),
+        server if dialects::NAMES.contains(&server) => chat::handle(&request, state).await,
+        _ => http::error(404, "No such vendor."),
     }
 }
 

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use crate::model::{Blob, Error};
 
-/// What one `mcp` tool has brought to get into its server. It cannot be printed.
+/// The credentials of one `mcp` tool. It cannot be printed.
 #[derive(Deserialize)]
 pub(crate) struct Credentials {
     pub(crate) server_label: String,
@@ -61,7 +61,7 @@ pub(crate) fn without_secrets(url: &str) -> String {
     format!("{scheme}://{}{path}", authority.rsplit('@').next().unwrap_or_default())
 }
 
-/// Saves parsing the usual list.
+/// A quick check, so that a list without such a tool need not be parsed.
 pub(crate) fn may_have_mcp_tool(list: &Blob) -> bool {
     static MCP: LazyLock<Finder> = LazyLock::new(|| Finder::new(b"\"mcp\""));
     MCP.find(&list.bytes).is_some()

@@ -28,7 +28,7 @@ pub(super) fn fit(declared: &Value, strict: bool, max_chars: usize) -> Result<(V
 
 struct Translator<'a> {
     root: &'a Value,
-    /// Characters left. Everything written is charged, so `$ref`s cannot explode.
+    /// Characters left. Everything written is charged, which bounds the expansion of `$ref`s.
     budget: usize,
     /// A strict schema writes "optional" as required and nullable, but a model that nothing constrains leaves the key out.
     fills_nulls: bool,
@@ -55,12 +55,12 @@ impl<'a> Translator<'a> {
         for (&keyword, &value) in &flat.keywords {
             let Some(translated) = self.keyword(keyword, value, &flat, spellings, depth)? else { continue };
             let is_schema = matches!(keyword, "properties" | "items" | "anyOf" | "oneOf" | "allOf");
-            let is_mangled_data = !is_schema && holds_keys(&translated);
-            if is_mangled_data || (keys::sent(keyword) != keyword && keyword != "additionalProperties") {
+            let has_rewritten_keys = !is_schema && holds_keys(&translated);
+            if has_rewritten_keys || (keys::sent(keyword) != keyword && keyword != "additionalProperties") {
                 self.charge(vendor_length(&translated))?;
                 notes.insert(keyword.to_owned(), translated.clone());
             }
-            if !is_mangled_data {
+            if !has_rewritten_keys {
                 sent.insert(keyword.to_owned(), translated);
             }
         }
@@ -170,12 +170,8 @@ impl<'a> Flat<'a> {
     /// Whether a value that matches may hold keys that the schema does not name.
     fn has_unlisted_keys(&self, is_root: bool) -> bool {
         let has = |keyword| self.keywords.contains_key(keyword);
-        let lists_keys = has("additionalProperties")
-            || self
-                .keywords
-                .get("properties")
-                .and_then(|all| all.as_object())
-                .is_some_and(|all| is_root || !all.is_empty());
+        let properties = self.keywords.get("properties").and_then(|all| all.as_object());
+        let lists_keys = has("additionalProperties") || properties.is_some_and(|all| is_root || !all.is_empty());
         let may_be = |kind: &str| match self.keywords.get("type") {
             Some(Value::Array(kinds)) => kinds.iter().any(|other| other == kind),
             Some(other) => *other == kind,

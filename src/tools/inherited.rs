@@ -26,7 +26,7 @@ pub(crate) fn inherited_from_request(list: Bytes) -> Bytes {
     })
 }
 
-/// An item stays in its history, and so do its tools. Those that the bridge would run need each request's own asking.
+/// Keeps the tools of a history's item, except those that the bridge would run. Each request must ask for those itself.
 pub(crate) fn inherited_from_item(list: Bytes) -> Bytes {
     retained(list, |kind| !["mcp", "file_search"].contains(&kind))
 }

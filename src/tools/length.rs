@@ -1,4 +1,4 @@
-//! How long a vendor may take a schema to be.
+//! Measures a schema against a vendor's limit on its length.
 
 use serde_json::Value;
 

@@ -205,9 +205,9 @@ impl ToolSet {
         if exact.is_some() || name.namespace.is_some() {
             return exact;
         }
-        let mut namesakes = self.iter().filter(|tool| tool.name.name == name.name);
-        let first = namesakes.next()?;
-        namesakes.next().is_none().then_some(first)
+        let mut same_named = self.iter().filter(|tool| tool.name.name == name.name);
+        let first = same_named.next()?;
+        same_named.next().is_none().then_some(first)
     }
 
     fn by_sent_name(&self, sent_name: &str) -> Option<&FittedTool> {

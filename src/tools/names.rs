@@ -14,15 +14,15 @@ pub(super) fn assign<'a>(tools: impl Iterator<Item = &'a ToolName>, is_reserved:
     let mut tools: Vec<(usize, &ToolName)> = tools.enumerate().collect();
     let mut names = vec![String::new(); tools.len()];
     let mut used = HashSet::from([DISPATCHER.to_owned()]);
-    let mut namesakes: HashMap<&str, usize> = HashMap::new();
+    let mut same_named: HashMap<&str, usize> = HashMap::new();
     for (_, tool) in &tools {
-        *namesakes.entry(&tool.name).or_default() += 1;
+        *same_named.entry(&tool.name).or_default() += 1;
     }
     // A plain tool keeps its own name even if a namespaced one flattens to the same.
     tools.sort_by_key(|(_, tool)| tool.namespace.is_some());
     for (index, tool) in tools {
         // Instructions call a server's tool by its own name, so the server is named only where two tools share that.
-        let is_bare = tool.kind == ToolKind::Server && namesakes.get(tool.name.as_str()) == Some(&1);
+        let is_bare = tool.kind == ToolKind::Server && same_named.get(tool.name.as_str()) == Some(&1);
         let mut name = join(tool.namespace.as_deref().filter(|_| !is_bare).unwrap_or_default(), &tool.name);
         let mut attempt = 0;
         while name.len() > MAX_CHARS || !name.chars().all(is_legal) || is_reserved(&name) || used.contains(&name) {

@@ -67,7 +67,7 @@ impl Offer {
         Self { set, placed, dispatcher: Some(dispatcher) }
     }
 
-    /// Makes an offer of nothing, for `tool_choice: "none"`.
+    /// Offers none of the set's tools, for `tool_choice: "none"`.
     pub(crate) fn withheld(set: Arc<ToolSet>) -> Self {
         Self { set, placed: Vec::new(), dispatcher: None }
     }
@@ -141,22 +141,20 @@ impl Offer {
         }
 
         if self.set.limits.authority != ToolAuthority::Request && self.set.by_sent_name(&call.name).is_none() {
-            let agents_own = ToolName { kind: ToolKind::Function, namespace: None, name: call.name.clone() };
-            return Ok((agents_own, call.arguments().into_owned()));
+            let agent_tool = ToolName { kind: ToolKind::Function, namespace: None, name: call.name.clone() };
+            return Ok((agent_tool, call.arguments().into_owned()));
         }
         let find = |name: &str| self.set.by_sent_name(name).ok_or_else(|| Violation::UnknownTool(quoted(name)));
-        let tool;
-        let arguments;
-        if call.name == DISPATCHER {
+        let (tool, arguments) = if call.name == DISPATCHER {
             let dispatch: Dispatch =
                 serde_json::from_str(call.input.get()).map_err(|_| Violation::NoNameForDispatcher(DISPATCHER))?;
-            tool = find(&dispatch.name)?;
-            arguments = form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments));
+            let tool = find(&dispatch.name)?;
+            (tool, form::unpack(&call.input, &["name"]).and_then(|arguments| tool.read_declared(&arguments)))
         } else {
             let member = call.namespace.as_ref().and_then(|namespace| self.set.member(namespace, &call.name));
-            tool = member.map_or_else(|| find(&call.name), Ok)?;
-            arguments = tool.read(&call.input);
-        }
+            let tool = member.map_or_else(|| find(&call.name), Ok)?;
+            (tool, tool.read(&call.input))
+        };
         let arguments = arguments.map_err(|cause| Violation::Arguments { tool: tool.sent.name.clone(), cause })?;
         Ok((tool.name.clone(), arguments))
     }

@@ -32,7 +32,7 @@ impl ServerTools {
         self.groups.is_empty() && self.served.is_empty()
     }
 
-    /// Declares each tool. One whose schema cannot be used is left out, since no client could mend it.
+    /// Declares each tool. One whose schema cannot be used is left out, since no client could fix it.
     pub(super) fn declare(&self, notices: &mut Vec<Notice>) -> Vec<Tool> {
         let mut declared = Vec::new();
         for group in &self.groups {

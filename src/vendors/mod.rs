@@ -131,7 +131,7 @@ pub(crate) struct NamedTarget {
     pub(crate) name: String,
 }
 
-/// Returns the vendor's id for a thread, which is the first word of its state and is logged. The rest is private.
+/// Returns the vendor's id for a thread, which is the first word of its state. Only that word may be logged.
 pub(crate) fn vendor_id(state: &str) -> &str {
     state.split(' ').next().unwrap_or_default()
 }

@@ -52,7 +52,7 @@ pub(crate) struct Prompt<'a> {
     pub(crate) format: &'a Format,
     /// Whether the reply's messages must be joined into one.
     pub(crate) single_message: bool,
-    /// Whether the last item is the bridge's request for a summary, and so no words of the user's.
+    /// Whether the last item is the bridge's request for a summary, and not a message of the user's.
     pub(crate) asks_for_summary: bool,
     /// What this one reply must do and the vendor does not enforce, as sentences.
     pub(crate) constraints: &'a [String],
@@ -103,7 +103,7 @@ pub(crate) struct Options {
     pub(super) fields: Map<String, Value>,
     /// The part that decides what the vendor may show. A thread is continued only under the same scope.
     pub(crate) scope: String,
-    /// The part that tells the vendor about the user. It may change, but not for a replay that shows no id of ours.
+    /// The part that tells the vendor about the user. A replay that has no id of ours continues a thread only if it is the same.
     pub(crate) context: String,
     /// Where each end user has a contact, if the operator wants that.
     pub(crate) contacts_inbox: Option<String>,

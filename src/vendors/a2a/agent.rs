@@ -36,15 +36,15 @@ impl Version {
 }
 
 impl Agent {
-    /// Writes the request that sends a message. `more` are the operator's parameters.
-    pub(super) fn message_request(&self, mut message: Value, more: &Map<String, Value>) -> Value {
+    /// Writes the request that sends a message. `operator_params` come from the model's table.
+    pub(super) fn message_request(&self, mut message: Value, operator_params: &Map<String, Value>) -> Value {
         let is_new_task = message["taskId"].is_null();
         message["messageId"] = ids::uuid().into();
         message["role"] = self.version.either("user", "ROLE_USER").into();
         if self.version == Version::V0_3 {
             message["kind"] = "message".into();
         }
-        let mut params = Value::from(more.clone());
+        let mut params = Value::from(operator_params.clone());
         params["message"] = message;
         if self.streams {
             return self.request(self.version.either("message/stream", "SendStreamingMessage"), params);

@@ -9,16 +9,16 @@ use crate::vendors::{Fault, Step};
 
 /// When an artifact's text is passed on.
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Flow {
+pub(super) enum TextTiming {
     Streamed,
     /// At the end, so that the agent may replace it until then.
-    Whole,
+    AtEnd,
     /// At the end, and only the last piece, since any other would spoil a JSON answer.
     LastOnly,
 }
 
 pub(super) struct Artifacts {
-    flow: Flow,
+    timing: TextTiming,
     all: IndexMap<String, Artifact>,
     /// The index of the one that the client's text ends with.
     current: Option<usize>,
@@ -33,23 +33,24 @@ struct Artifact {
     /// The size of the parts that this turn has brought.
     bytes: usize,
     /// How much of its text and data the client has had, in this turn or before the task paused.
-    given_bytes: usize,
-    given_data: usize,
+    passed_bytes: usize,
+    passed_data: usize,
     /// Whether this turn has passed on some of its text.
     is_begun: bool,
-    is_whole: bool,
+    is_complete: bool,
 }
 
 impl Artifacts {
     /// `earlier` are those that a paused task had. The client has had them.
-    pub(super) fn new(flow: Flow, earlier: &Value) -> Self {
+    pub(super) fn new(timing: TextTiming, earlier: &Value) -> Self {
         let mut all = IndexMap::new();
         for artifact in earlier.as_array().into_iter().flatten() {
             let parts = Parts::of(artifact);
-            let given = Artifact { given_bytes: parts.text.len(), given_data: parts.data.len(), ..Artifact::default() };
-            all.insert(id(artifact), Artifact { parts, ..given });
+            let passed =
+                Artifact { passed_bytes: parts.text.len(), passed_data: parts.data.len(), ..Artifact::default() };
+            all.insert(id(artifact), Artifact { parts, ..passed });
         }
-        Self { flow, all, current: None, has_text: false, bytes: 0 }
+        Self { timing, all, current: None, has_text: false, bytes: 0 }
     }
 
     pub(super) fn has_text(&self) -> bool {
@@ -60,10 +61,10 @@ impl Artifacts {
         self.bytes > max_bytes || self.all.len() > MAX_ARTIFACTS
     }
 
-    pub(super) fn update(&mut self, update: &Value, is_appended: bool, is_whole: bool) -> Result<(), Fault> {
+    pub(super) fn update(&mut self, update: &Value, is_appended: bool, is_complete: bool) -> Result<(), Fault> {
         let parts = Parts::of(update);
         let artifact = self.all.entry(id(update)).or_default();
-        artifact.is_whole = is_whole;
+        artifact.is_complete = is_complete;
         if !is_appended {
             self.bytes -= std::mem::take(&mut artifact.bytes);
         }
@@ -76,19 +77,19 @@ impl Artifacts {
             artifact.parts.data.extend(parts.data);
             return Ok(());
         }
-        let given = artifact.parts.text.get(..artifact.given_bytes).unwrap_or_default();
-        if !parts.text.starts_with(given) {
+        let passed = artifact.parts.text.get(..artifact.passed_bytes).unwrap_or_default();
+        if !parts.text.starts_with(passed) {
             if !artifact.is_begun {
-                artifact.given_bytes = 0;
-            } else if parts.text.trim() == given.trim() {
+                artifact.passed_bytes = 0;
+            } else if parts.text.trim() == passed.trim() {
                 return Ok(());
             } else {
                 let message = "the agent replaced text that it had streamed; ask for the answer without a stream";
                 return Err(Fault::unknown(Error::vendor(ErrorKind::VendorFailed, message)));
             }
         }
-        if !parts.data.starts_with(artifact.parts.data.get(..artifact.given_data).unwrap_or_default()) {
-            artifact.given_data = 0;
+        if !parts.data.starts_with(artifact.parts.data.get(..artifact.passed_data).unwrap_or_default()) {
+            artifact.passed_data = 0;
         }
         artifact.parts = parts;
         Ok(())
@@ -96,12 +97,12 @@ impl Artifacts {
 
     /// Passes on the text that is ready. The pieces of two artifacts may alternate, so one waits for the other's end.
     pub(super) fn stream(&mut self, steps: &mut Vec<Step>) {
-        if self.flow != Flow::Streamed {
+        if self.timing != TextTiming::Streamed {
             return;
         }
         for index in self.current.into_iter().chain(0..self.all.len()) {
-            if self.current.is_none_or(|current| current == index || self.all[current].is_whole) {
-                self.give(index, steps);
+            if self.current.is_none_or(|current| current == index || self.all[current].is_complete) {
+                self.pass_on(index, steps);
             }
         }
     }
@@ -109,17 +110,17 @@ impl Artifacts {
     /// Passes on the rest of the text, and returns the data. Only the task's end shows whether that is a question.
     pub(super) fn finish(&mut self, steps: &mut Vec<Step>) -> Vec<Value> {
         let new_data =
-            |artifact: &Artifact| artifact.parts.data.get(artifact.given_data..).unwrap_or_default().to_vec();
+            |artifact: &Artifact| artifact.parts.data.get(artifact.passed_data..).unwrap_or_default().to_vec();
         let mut data: Vec<Value> = self.all.values().flat_map(new_data).collect();
-        if self.flow == Flow::LastOnly {
-            let last = self.all.values().rposition(|artifact| artifact.parts.text.len() > artifact.given_bytes);
+        if self.timing == TextTiming::LastOnly {
+            let last = self.all.values().rposition(|artifact| artifact.parts.text.len() > artifact.passed_bytes);
             if let Some(index) = last.filter(|_| data.is_empty()) {
-                self.give(index, steps);
+                self.pass_on(index, steps);
             }
             return data.split_off(data.len().saturating_sub(1));
         }
         for index in self.current.into_iter().chain(0..self.all.len()) {
-            self.give(index, steps);
+            self.pass_on(index, steps);
         }
         data
     }
@@ -132,14 +133,14 @@ impl Artifacts {
         }
     }
 
-    fn give(&mut self, index: usize, steps: &mut Vec<Step>) {
+    fn pass_on(&mut self, index: usize, steps: &mut Vec<Step>) {
         let is_new_paragraph = self.current != Some(index);
         let artifact = &mut self.all[index];
-        let rest = artifact.parts.text.get(artifact.given_bytes..).unwrap_or_default().to_owned();
+        let rest = artifact.parts.text.get(artifact.passed_bytes..).unwrap_or_default().to_owned();
         if rest.is_empty() || (is_new_paragraph && rest.trim().is_empty()) {
             return;
         }
-        artifact.given_bytes = artifact.parts.text.len();
+        artifact.passed_bytes = artifact.parts.text.len();
         artifact.is_begun = true;
         self.current = Some(index);
         self.push(&rest, is_new_paragraph, steps);

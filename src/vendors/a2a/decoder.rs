@@ -6,7 +6,7 @@
 use serde_json::{Value, json};
 
 use super::agent;
-use super::artifacts::{Artifacts, Flow};
+use super::artifacts::{Artifacts, TextTiming};
 use super::parts::Parts;
 use super::pause;
 use super::state::State;
@@ -16,16 +16,15 @@ use crate::vendors::common::framing::{Decoder, Progress, parse};
 use crate::vendors::common::sse::SseEvent;
 use crate::vendors::{Delivery, Fault, Step};
 
-/// What the request says about its reply.
 #[derive(Clone, Copy)]
-pub(super) struct Expected {
-    pub(super) flow: Flow,
+pub(super) struct DecoderSettings {
+    pub(super) timing: TextTiming,
     pub(super) phrases: &'static Phrasebook,
     pub(super) max_bytes: usize,
 }
 
 pub(super) struct TaskDecoder {
-    expected: Expected,
+    settings: DecoderSettings,
     state: State,
     /// The status with which the task had paused, until it has had another.
     answered_status: Option<Value>,
@@ -47,12 +46,12 @@ enum Stage {
 
 impl TaskDecoder {
     /// `paused_task` is the task that the message answers, if it answers one.
-    pub(super) fn new(state: State, paused_task: Option<&Value>, expected: Expected) -> Self {
+    pub(super) fn new(state: State, paused_task: Option<&Value>, settings: DecoderSettings) -> Self {
         Self {
-            expected,
+            settings,
             state,
             answered_status: paused_task.map(|task| task["status"].clone()),
-            artifacts: Artifacts::new(expected.flow, paused_task.map_or(&Value::Null, |task| &task["artifacts"])),
+            artifacts: Artifacts::new(settings.timing, paused_task.map_or(&Value::Null, |task| &task["artifacts"])),
             stage: Stage::Sent,
             is_polled: false,
         }
@@ -107,7 +106,7 @@ impl TaskDecoder {
             self.note_ids(&message["contextId"], &Value::Null, steps)?;
             self.complete(message, steps)?;
         }
-        if self.stage != Stage::Done && self.artifacts.are_too_large(self.expected.max_bytes) {
+        if self.stage != Stage::Done && self.artifacts.are_too_large(self.settings.max_bytes) {
             return Err(TooLarge.into());
         }
         Ok(())
@@ -180,7 +179,7 @@ impl TaskDecoder {
     }
 
     fn pause(&mut self, status: &Value, steps: &mut Vec<Step>) {
-        let phrases = self.expected.phrases;
+        let phrases = self.settings.phrases;
         let data = self.artifacts.finish(steps);
         steps.push(Step::Question);
         match pause::question(status, data, phrases) {
@@ -202,7 +201,7 @@ impl TaskDecoder {
 }
 
 impl Decoder for TaskDecoder {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.read_reply(event.data, steps)
     }
 

@@ -117,6 +117,7 @@ impl Drop for CancelOnDrop {
     }
 }
 
+/// How long to wait for the id of an abandoned task, and for its cancellation.
 const WAIT: Duration = Duration::from_secs(30);
 const FIRST_POLL_PAUSE: Duration = Duration::from_millis(20);
 const LONGEST_POLL_PAUSE: Duration = Duration::from_secs(1);

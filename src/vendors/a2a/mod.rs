@@ -86,8 +86,8 @@ impl Backend for A2a {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    for flow in [artifacts::Flow::Streamed, artifacts::Flow::Whole, artifacts::Flow::LastOnly] {
-        let expected = decoder::Expected { flow, phrases: &crate::model::ENGLISH, max_bytes: 1 << 20 };
-        super::fuzzing::decoding(input, || decoder::TaskDecoder::new(state::State::default(), None, expected));
+    for timing in [artifacts::TextTiming::Streamed, artifacts::TextTiming::AtEnd, artifacts::TextTiming::LastOnly] {
+        let settings = decoder::DecoderSettings { timing, phrases: &crate::model::ENGLISH, max_bytes: 1 << 20 };
+        super::fuzzing::decoding(input, || decoder::TaskDecoder::new(state::State::default(), None, settings));
     }
 }

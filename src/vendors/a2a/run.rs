@@ -6,17 +6,17 @@ use async_trait::async_trait;
 use serde_json::{Value, json};
 
 use super::agent::{Agent, Version};
-use super::artifacts::Flow;
+use super::artifacts::TextTiming;
 use super::card::Discovery;
-use super::decoder::{Expected, TaskDecoder, state_of};
+use super::decoder::{DecoderSettings, TaskDecoder, state_of};
 use super::exchange::Exchange;
 use super::state::State;
 use super::{parts, pause};
 use crate::history::InstructionUpdate;
 use crate::model::{Attachment, ErrorKind, Notice};
 use crate::vendors::common::inline::Inlined;
-use crate::vendors::common::message::Message;
 use crate::vendors::common::question;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::{Delivery, Fault, Prompt, Run, Step};
 
 pub(super) struct TaskRun<'a> {
@@ -54,7 +54,7 @@ impl<'a> TaskRun<'a> {
             let lacks_instructions = std::mem::take(&mut run.state.lacks_instructions);
             let instruction_update =
                 if lacks_instructions { &InstructionUpdate::Whole } else { prompt.instruction_update };
-            let message = Message::compose(&Prompt { instruction_update, ..prompt })?;
+            let message = TextMessage::compose(&Prompt { instruction_update, ..prompt })?;
             run.notices = message.notices();
             run.attachments = message.attachments.into_iter().cloned().collect();
             run.text = message.text;
@@ -113,17 +113,17 @@ impl<'a> TaskRun<'a> {
         }
         let request = self.request(&agent, parts);
 
-        let flow = match self.prompt {
-            _ if self.prompt.wants_json() => Flow::LastOnly,
-            Prompt { stream: true, .. } => Flow::Streamed,
-            _ => Flow::Whole,
+        let timing = match (self.prompt.wants_json(), self.prompt.stream) {
+            (true, _) => TextTiming::LastOnly,
+            (false, true) => TextTiming::Streamed,
+            (false, false) => TextTiming::AtEnd,
         };
-        let expected = Expected { flow, phrases: self.prompt.phrases, max_bytes: agent.api.max_event_bytes };
+        let settings = DecoderSettings { timing, phrases: self.prompt.phrases, max_bytes: agent.api.max_event_bytes };
         let mut state = self.state.clone();
         if !state.is_paused {
             state.task.clear();
         }
-        Exchange::open(agent, request, TaskDecoder::new(state, paused_task, expected), steps).await
+        Exchange::open(agent, request, TaskDecoder::new(state, paused_task, settings), steps).await
     }
 
     fn parts(&self, files: &Inlined, version: Version) -> Vec<Value> {

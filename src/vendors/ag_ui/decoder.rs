@@ -1,13 +1,13 @@
-//! Turns a run's events into steps. Calls are held to the end, since only then is it known which are the client's.
+//! Turns a run's events into steps. Calls wait for the end, since only then is it known which are the client's.
 
 use std::collections::HashSet;
 
 use serde_json::{Value, json};
 
+use super::answer_text::AnswerText;
 use super::interrupt::{self, Interrupt};
 use super::log::ThreadLog;
 use super::messages::{Messages, OpenCall, text};
-use super::speech::Speech;
 use super::{shared_state, usage};
 use crate::model::{Error, ErrorKind, Phrasebook, Usage};
 use crate::tools::VendorCall;
@@ -18,8 +18,7 @@ use crate::vendors::common::sse::SseEvent;
 use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 use crate::vendors::{Fault, Step};
 
-/// What the request says about its reply.
-pub(super) struct Expected {
+pub(super) struct DecoderSettings {
     pub(super) thread_id: String,
     pub(super) run_id: String,
     /// Also those that are withheld for this reply.
@@ -30,11 +29,11 @@ pub(super) struct Expected {
 }
 
 pub(super) struct RunDecoder {
-    expected: Expected,
+    settings: DecoderSettings,
     /// Its messages are in `messages` until the run ends.
     log: ThreadLog,
     messages: Messages,
-    speech: Speech,
+    answer_text: AnswerText,
     reasoning: TextDecoder,
     /// The latest ids. A `_CHUNK` event leaves out one that has not changed.
     text_id: String,
@@ -48,18 +47,18 @@ pub(super) struct RunDecoder {
 }
 
 impl RunDecoder {
-    pub(super) fn new(mut log: ThreadLog, expected: Expected) -> Self {
+    pub(super) fn new(mut log: ThreadLog, settings: DecoderSettings) -> Self {
         Self {
-            speech: Speech::new(expected.layout, &log.messages),
-            messages: Messages::new(std::mem::take(&mut log.messages), expected.run_id.clone()),
+            answer_text: AnswerText::new(settings.layout, &log.messages),
+            messages: Messages::new(std::mem::take(&mut log.messages), settings.run_id.clone()),
             reasoning: TextDecoder::reasoning(),
             text_id: String::new(),
             reasoning_id: String::new(),
             call_id: String::new(),
             custom_usage: None,
-            budget: ByteBudget::new(expected.max_bytes),
+            budget: ByteBudget::new(settings.max_bytes),
             progress: Progress::Open,
-            expected,
+            settings,
             log,
         }
     }
@@ -75,7 +74,7 @@ impl RunDecoder {
         }
         append(message, delta);
         if message["role"] == "assistant" && message["subagentRunId"].is_null() {
-            self.speech.add(text(&message["id"]), delta, steps);
+            self.answer_text.add(text(&message["id"]), delta, steps);
         }
         Ok(())
     }
@@ -126,7 +125,7 @@ impl RunDecoder {
 
     fn read_custom(&mut self, event: &Value) {
         match text(&event["name"]) {
-            "on_interrupt" => self.log.interrupts.push(Interrupt::of_custom_event(event, self.expected.phrases)),
+            "on_interrupt" => self.log.interrupts.push(Interrupt::of_custom_event(event, self.settings.phrases)),
             "usage" => self.custom_usage = usage::of_agent_framework(&event["value"]),
             _ => {}
         }
@@ -149,17 +148,17 @@ impl RunDecoder {
             self.log.held_calls = calls.drain(..).map(|call| call.id).collect();
         }
 
-        self.speech.finish(self.messages.new_ones(), steps);
+        self.answer_text.finish(self.messages.new_ones(), steps);
         if calls.is_empty() && !self.log.interrupts.is_empty() {
             steps.push(Step::Question);
-            self.speech.add_message(&interrupt::question(&self.log.interrupts, self.expected.phrases), steps);
-        } else if calls.is_empty() && self.speech.is_empty() && !event["result"].is_null() {
+            self.answer_text.add_message(&interrupt::question(&self.log.interrupts, self.settings.phrases), steps);
+        } else if calls.is_empty() && self.answer_text.is_empty() && !event["result"].is_null() {
             let result = event["result"].as_str().map_or_else(|| event["result"].to_string(), str::to_owned);
-            self.speech.add_message(&result, steps);
+            self.answer_text.add_message(&result, steps);
         }
-        steps.extend(
-            calls.into_iter().map(|call| Step::Call(VendorCall::from_text(Some(call.id), call.name, &call.arguments))),
-        );
+        for call in calls {
+            steps.push(Step::Call(VendorCall::from_text(Some(call.id), call.name, &call.arguments)));
+        }
 
         steps.extend(usage::of_run(&event["usage"]).or(self.custom_usage).map(Step::Usage));
         self.log.messages = self.messages.take_all();
@@ -175,7 +174,7 @@ impl RunDecoder {
             None if outcome.is_null() => Ok(()),
             Some("success") => Ok(()),
             Some("interrupt") => {
-                let read = |interrupt| Interrupt::of_outcome(interrupt, open_calls, self.expected.phrases);
+                let read = |interrupt| Interrupt::of_outcome(interrupt, open_calls, self.settings.phrases);
                 let interrupts: Option<Vec<_>> = list(&outcome["interrupts"]).take(MAX_MESSAGES).map(read).collect();
                 let interrupts = interrupts.filter(|all| !all.is_empty());
                 self.log.interrupts =
@@ -190,15 +189,15 @@ impl RunDecoder {
     /// Picks the calls to pass on, and notes as interrupts those with which the agent asks for an approval.
     fn calls_for_client(&mut self, open_calls: Vec<OpenCall>) -> Vec<OpenCall> {
         let (declared, others): (Vec<_>, Vec<_>) =
-            open_calls.into_iter().partition(|call| self.expected.client_tools.contains(&call.name));
+            open_calls.into_iter().partition(|call| self.settings.client_tools.contains(&call.name));
         // Agno has no event for such a pause. It repeats its model's text, or else says these words.
         let asks_for_approval = |call: &&OpenCall| {
             call.name == ADK_CONFIRMATION
-                || self.speech.has_repeated_in(&call.message_id)
+                || self.answer_text.has_repeated_in(&call.message_id)
                 || call.message_text.starts_with("I have tools to execute, but I need confirmation")
         };
         let approvals =
-            others.iter().filter(asks_for_approval).map(|call| Interrupt::of_call(call, self.expected.phrases));
+            others.iter().filter(asks_for_approval).map(|call| Interrupt::of_call(call, self.settings.phrases));
         self.log.interrupts.extend(approvals);
         // A call of the agent's own may wait beside the client's. One that waits alone names a tool that nobody has.
         if declared.is_empty() && self.log.interrupts.is_empty() { others } else { declared }
@@ -207,7 +206,7 @@ impl RunDecoder {
     /// The Agent Framework doubles each interrupt with a call that opens a dialog. Sent back, that reaches its model.
     fn remove_dialogs(&mut self, open_calls: &[OpenCall]) {
         let is_dialog =
-            |call: &&OpenCall| call.name == "confirm_changes" && !self.expected.client_tools.contains(&call.name);
+            |call: &&OpenCall| call.name == "confirm_changes" && !self.settings.client_tools.contains(&call.name);
         let ids: Vec<&str> = open_calls.iter().filter(is_dialog).map(|call| call.id.as_str()).collect();
         self.messages.remove_new_calls(&ids);
     }
@@ -239,10 +238,10 @@ impl RunDecoder {
 }
 
 impl Decoder for RunDecoder {
-    fn event(&mut self, SseEvent { data, .. }: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, SseEvent { data, .. }: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let mut event: Value = parse(data)?;
-        if !self.expected.thread_id.is_empty() {
-            steps.push(Step::Thread(std::mem::take(&mut self.expected.thread_id)));
+        if !self.settings.thread_id.is_empty() {
+            steps.push(Step::Thread(std::mem::take(&mut self.settings.thread_id)));
         }
         let message_count = self.messages.new_ones().len();
         match text(&event["type"]) {

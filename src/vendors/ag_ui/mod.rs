@@ -1,12 +1,12 @@
 //! AG-UI. Each run is one POST with the thread's id and all its messages, since some servers go by either alone.
 
+mod answer_text;
 mod decoder;
 mod interrupt;
 mod log;
 mod messages;
 mod request;
 mod shared_state;
-mod speech;
 mod usage;
 
 use std::sync::Arc;
@@ -87,7 +87,7 @@ pub(crate) fn fuzz(input: &[u8]) {
     use super::common::text_decoder::Layout;
 
     for layout in [Layout::Separate, Layout::JoinedWithoutCommentary] {
-        let expected = || decoder::Expected {
+        let settings = || decoder::DecoderSettings {
             thread_id: "t".to_owned(),
             run_id: "r".to_owned(),
             client_tools: ["get_order".to_owned()].into(),
@@ -95,6 +95,6 @@ pub(crate) fn fuzz(input: &[u8]) {
             phrases: &crate::model::ENGLISH,
             max_bytes: 1 << 20,
         };
-        super::fuzzing::decoding(input, || decoder::RunDecoder::new(log::ThreadLog::default(), expected()));
+        super::fuzzing::decoding(input, || decoder::RunDecoder::new(log::ThreadLog::default(), settings()));
     }
 }

@@ -5,21 +5,21 @@ use serde::Serialize;
 use serde_json::value::RawValue;
 use serde_json::{Map, Value, json};
 
-use super::decoder::{Expected, RunDecoder};
+use super::decoder::{DecoderSettings, RunDecoder};
 use super::interrupt;
 use super::log::ThreadLog;
 use crate::history::InstructionUpdate;
 use crate::json;
 use crate::model::Notice;
 use crate::vendors::common::api::Api;
-use crate::vendors::common::call::Call;
 use crate::vendors::common::ids::uuid;
 use crate::vendors::common::inline::Inlined;
-use crate::vendors::common::message::Message;
 use crate::vendors::common::question;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::results::Results;
+use crate::vendors::common::single_request::SingleRequest;
 use crate::vendors::common::text_decoder::Layout;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::{Fault, Prompt, Run, Step};
 
 struct RunRequest<'a> {
@@ -65,7 +65,7 @@ pub(super) fn prepare<'a>(api: &'a Api, prompt: Prompt<'a>, thread: Option<&str>
     if !results.outputs.is_empty() {
         add_results(&mut log, &results, &prompt)?;
         if !log.interrupts.is_empty() {
-            return Ok(Box::new(HeldQuestion(log, prompt)));
+            return Ok(Box::new(PendingQuestion(log, prompt)));
         }
     } else if !log.interrupts.is_empty() {
         resume = add_answers(&mut log, &prompt)?;
@@ -111,7 +111,7 @@ fn add_answers(log: &mut ThreadLog, prompt: &Prompt<'_>) -> Result<Vec<Value>, F
 fn add_message(log: &mut ThreadLog, prompt: &Prompt<'_>) -> Result<Vec<Notice>, Fault> {
     let lacks_instructions = std::mem::take(&mut log.lacks_instructions);
     let instruction_update = if lacks_instructions { &InstructionUpdate::Whole } else { prompt.instruction_update };
-    let message = Message::compose(&Prompt { instruction_update, ..*prompt })?;
+    let message = TextMessage::compose(&Prompt { instruction_update, ..*prompt })?;
     log.add_user_message(&message.text, &message.attachments);
     Ok(message.notices())
 }
@@ -146,7 +146,7 @@ impl RunRequest<'_> {
 }
 
 #[async_trait]
-impl Call for RunRequest<'_> {
+impl SingleRequest for RunRequest<'_> {
     type Decoder = RunDecoder;
 
     fn notices(&self) -> Vec<Notice> {
@@ -167,7 +167,7 @@ impl Call for RunRequest<'_> {
         }
         let offer = self.prompt.tools;
         let client_tools = offer.set.iter().map(|tool| &tool.sent).chain(offer.sent());
-        let expected = Expected {
+        let settings = DecoderSettings {
             thread_id: self.thread_id,
             run_id: self.run_id,
             client_tools: client_tools.map(|tool| tool.name.clone()).collect(),
@@ -175,15 +175,15 @@ impl Call for RunRequest<'_> {
             phrases: self.prompt.phrases,
             max_bytes: self.api.max_event_bytes,
         };
-        Ok(Reader::new(self.api, response, true, RunDecoder::new(self.log, expected)))
+        Ok(Reader::new(self.api, response, true, RunDecoder::new(self.log, settings)))
     }
 }
 
 /// Asks the question that came with the client's calls, now that those have their results. The agent is not called.
-struct HeldQuestion<'a>(ThreadLog, Prompt<'a>);
+struct PendingQuestion<'a>(ThreadLog, Prompt<'a>);
 
 #[async_trait]
-impl Run for HeldQuestion<'_> {
+impl Run for PendingQuestion<'_> {
     fn notices(&self) -> Vec<Notice> {
         Vec::new()
     }

@@ -1,14 +1,14 @@
-//! Puts calls together from their pieces.
+//! Puts calls together from their deltas.
 //!
 //! `index` and `id` are only hints. Servers leave either out, give every call the same, or make up a new id for each
-//! piece. They split names, repeat them, and repeat arguments.
+//! delta. They split names, repeat them, and repeat arguments.
 
 use std::borrow::Cow;
 
 use serde_json::value::RawValue;
 
-use super::attached;
 use super::lenient::Object;
+use super::vendor_fields;
 use crate::json;
 use crate::model::{MAX_OPEN_CALLS, VendorFields};
 use crate::tools::VendorCall;
@@ -22,7 +22,7 @@ pub(super) struct Calls<'a> {
 }
 
 /// One entry of `tool_calls`. What it lacks is empty.
-pub(super) struct Piece<'a> {
+pub(super) struct CallDelta<'a> {
     index: Cow<'a, str>,
     id: Cow<'a, str>,
     name: Cow<'a, str>,
@@ -39,7 +39,7 @@ struct PartialCall {
     fields: VendorFields,
 }
 
-impl<'a> Piece<'a> {
+impl<'a> CallDelta<'a> {
     /// Reads an entry of `tool_calls`, or the older `function_call`, which has its name and arguments at the top.
     pub(super) fn read(entry: &Object<'a>) -> Self {
         let nested = entry.object("function");
@@ -49,7 +49,7 @@ impl<'a> Piece<'a> {
             id: entry.text("id"),
             name: function.text("name"),
             arguments: function.text("arguments"),
-            fields: attached::of_call(entry),
+            fields: vendor_fields::of_call(entry),
         }
     }
 }
@@ -69,14 +69,14 @@ impl<'a> Calls<'a> {
     }
 
     /// Adds a call of a whole message.
-    pub(super) fn add_whole(&mut self, piece: Piece<'_>) -> Result<(), TooLarge> {
-        self.add_at(self.calls.len(), piece)
+    pub(super) fn add_whole(&mut self, delta: CallDelta<'_>) -> Result<(), TooLarge> {
+        self.add_at(self.calls.len(), delta)
     }
 
-    /// Adds a piece of a stream to the call that it continues, or else starts a call with it.
-    pub(super) fn add_piece(&mut self, piece: Piece<'_>) -> Result<(), TooLarge> {
-        let continued = self.candidate(&piece).filter(|at| self.continues(&self.calls[*at], &piece));
-        self.add_at(continued.unwrap_or(self.calls.len()), piece)
+    /// Adds a delta of a stream to the call that it continues, or else starts a call with it.
+    pub(super) fn add_delta(&mut self, delta: CallDelta<'_>) -> Result<(), TooLarge> {
+        let continued = self.candidate(&delta).filter(|at| self.continues(&self.calls[*at], &delta));
+        self.add_at(continued.unwrap_or(self.calls.len()), delta)
     }
 
     pub(super) fn take(&mut self) -> impl Iterator<Item = VendorCall> {
@@ -86,30 +86,30 @@ impl<'a> Calls<'a> {
         })
     }
 
-    /// Finds the latest call that the piece's hints point to.
-    fn candidate(&self, piece: &Piece<'_>) -> Option<usize> {
-        let has_index = |call: &PartialCall| piece.index.is_empty() || call.index == piece.index;
-        let has_id = |call: &PartialCall| !piece.id.is_empty() && call.id == piece.id;
+    /// Finds the latest call that the delta's hints point to.
+    fn candidate(&self, delta: &CallDelta<'_>) -> Option<usize> {
+        let has_index = |call: &PartialCall| delta.index.is_empty() || call.index == delta.index;
+        let has_id = |call: &PartialCall| !delta.id.is_empty() && call.id == delta.id;
         let latest = |matches: &dyn Fn(&PartialCall) -> bool| self.calls.iter().rposition(matches);
         let by_index = latest(&|call| has_index(call) && has_id(call)).or_else(|| latest(&has_index));
-        if by_index.is_some() || !piece.name.is_empty() {
+        if by_index.is_some() || !delta.name.is_empty() {
             return by_index;
         }
-        // Some servers count pieces where they should count calls. A piece with no name and no new id starts nothing.
-        latest(&|call| has_id(call) || (piece.id.is_empty() && !call.name.is_empty() && !call.arguments.is_closed()))
+        // Some servers count deltas where they should count calls. A delta with no name and no new id starts nothing.
+        latest(&|call| has_id(call) || (delta.id.is_empty() && !call.name.is_empty() && !call.arguments.is_closed()))
     }
 
-    fn continues(&self, call: &PartialCall, piece: &Piece<'_>) -> bool {
-        if piece.name.is_empty() || call.name.is_empty() {
+    fn continues(&self, call: &PartialCall, delta: &CallDelta<'_>) -> bool {
+        if delta.name.is_empty() || call.name.is_empty() {
             return true;
         }
-        let has_new_id = !piece.id.is_empty() && !call.id.is_empty() && piece.id != call.id;
-        if piece.name != call.name {
-            return !has_new_id && self.longer_name(call, &piece.name).is_some();
+        let has_new_id = !delta.id.is_empty() && !call.id.is_empty() && delta.id != call.id;
+        if delta.name != call.name {
+            return !has_new_id && self.longer_name(call, &delta.name).is_some();
         }
         if call.arguments.is_closed() {
-            let is_copy = !piece.id.is_empty() && call.arguments.is_repeated_by(&piece.arguments);
-            return !has_new_id && (is_copy || piece.arguments.trim().is_empty());
+            let is_copy = !delta.id.is_empty() && call.arguments.is_repeated_by(&delta.arguments);
+            return !has_new_id && (is_copy || delta.arguments.trim().is_empty());
         }
         !has_new_id || !call.arguments.is_empty()
     }
@@ -128,27 +128,27 @@ impl<'a> Calls<'a> {
         (is_unfinished && name.starts_with(&call.name)).then(|| name.to_owned())
     }
 
-    fn add_at(&mut self, at: usize, piece: Piece<'_>) -> Result<(), TooLarge> {
-        let mut bytes = piece.index.len() + piece.id.len() + piece.name.len() + piece.arguments.len();
-        if !piece.fields.is_empty() {
-            bytes += json::bytes(&piece.fields).len();
+    fn add_at(&mut self, at: usize, delta: CallDelta<'_>) -> Result<(), TooLarge> {
+        let mut bytes = delta.index.len() + delta.id.len() + delta.name.len() + delta.arguments.len();
+        if !delta.fields.is_empty() {
+            bytes += json::bytes(&delta.fields).len();
         }
         self.budget.charge(bytes)?;
         if at > MAX_OPEN_CALLS {
             return Err(TooLarge);
         }
         if at == self.calls.len() {
-            self.calls.push(PartialCall { index: piece.index.into_owned(), ..PartialCall::default() });
+            self.calls.push(PartialCall { index: delta.index.into_owned(), ..PartialCall::default() });
         }
-        if !piece.name.is_empty() && piece.name != self.calls[at].name {
-            self.calls[at].name = self.longer_name(&self.calls[at], &piece.name).unwrap_or(piece.name.into_owned());
+        if !delta.name.is_empty() && delta.name != self.calls[at].name {
+            self.calls[at].name = self.longer_name(&self.calls[at], &delta.name).unwrap_or(delta.name.into_owned());
         }
         let call = &mut self.calls[at];
         if call.id.is_empty() {
-            call.id = piece.id.into_owned();
+            call.id = delta.id.into_owned();
         }
-        call.arguments.push(&piece.arguments);
-        attached::merge_fields(&mut call.fields, piece.fields);
+        call.arguments.push(&delta.arguments);
+        vendor_fields::merge_fields(&mut call.fields, delta.fields);
         Ok(())
     }
 }
@@ -164,10 +164,10 @@ impl PartialCall {
 #[derive(Default)]
 struct Arguments {
     text: String,
-    /// Where the latest piece starts.
+    /// Where the latest delta starts.
     latest: usize,
-    /// Whether some piece did not start with the one before it. Until then, each may be all the text so far.
-    has_true_delta: bool,
+    /// Whether some delta did not start with the one before it. Until then, each may be all the text so far.
+    is_incremental: bool,
     depth: usize,
     in_string: bool,
     after_backslash: bool,
@@ -182,26 +182,26 @@ impl Arguments {
         !self.is_empty() && self.depth == 0 && !self.in_string
     }
 
-    /// Whether a piece says again what these closed arguments say, or what their `{}` stood in for.
-    fn is_repeated_by(&self, piece: &str) -> bool {
-        self.text == piece || self.text == "{}" || piece == "{}"
+    /// Whether a delta says again what these closed arguments say, or what their `{}` stood in for.
+    fn is_repeated_by(&self, delta: &str) -> bool {
+        self.text == delta || self.text == "{}" || delta == "{}"
     }
 
-    fn push(&mut self, piece: &str) {
+    fn push(&mut self, delta: &str) {
         let is_outside_json = self.is_empty() || self.is_closed();
-        if piece.is_empty() || (is_outside_json && piece.trim().is_empty()) {
+        if delta.is_empty() || (is_outside_json && delta.trim().is_empty()) {
             return;
         }
         // Some servers send `{}` before the arguments or after them, and some send them all again at the end.
         if self.text == "{}" {
             *self = Self::default();
-        } else if self.is_closed() && self.is_repeated_by(piece) {
+        } else if self.is_closed() && self.is_repeated_by(delta) {
             return;
         }
-        self.has_true_delta |= !piece.starts_with(self.latest_piece());
+        self.is_incremental |= !delta.starts_with(self.latest_delta());
         self.latest = self.text.len();
-        self.text.push_str(piece);
-        for byte in piece.bytes() {
+        self.text.push_str(delta);
+        for byte in delta.bytes() {
             self.follow(byte);
         }
     }
@@ -217,13 +217,13 @@ impl Arguments {
         }
     }
 
-    fn latest_piece(&self) -> &str {
+    fn latest_delta(&self) -> &str {
         self.text.get(self.latest..).unwrap_or_default()
     }
 
     fn text(&self) -> &str {
         let is_json = |text| serde_json::from_str::<&RawValue>(text).is_ok();
-        let text = if self.has_true_delta || is_json(&self.text) { &self.text } else { self.latest_piece() };
+        let text = if self.is_incremental || is_json(&self.text) { &self.text } else { self.latest_delta() };
         if text == "null" { "" } else { text }
     }
 }

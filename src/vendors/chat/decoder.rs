@@ -4,11 +4,11 @@ use std::borrow::Cow;
 
 use serde_json::{Value, json};
 
-use super::attached::MessageFields;
-use super::calls::{Calls, Piece};
+use super::calls::{CallDelta, Calls};
 use super::ending::Ending;
 use super::lenient::{Lenient, Object};
 use super::logprobs::AnswerTokens;
+use super::vendor_fields::MessageFields;
 use crate::json::Json;
 use crate::model::{Citation, IncompleteReason, Usage, shortened};
 use crate::vendors::common::framing::{Decoder, Progress, scan};
@@ -56,7 +56,7 @@ enum Shape {
 }
 
 impl Decoder for ChatDecoder<'_> {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let chunk = scan(event.data)?;
         let chunk = chunk.root().object().ok_or_else(Fault::garbled)?;
         let follows_ending = self.progress == Progress::AwaitingUsage;
@@ -107,7 +107,7 @@ impl Decoder for ChatDecoder<'_> {
     }
 
     /// Snowflake gives no finish reason. Usage after the last word shows that the model had finished all the same.
-    fn done_marker(&mut self) {
+    fn note_done_marker(&mut self) {
         if self.has_closing_usage && (self.has_text || !self.calls.is_empty()) {
             self.progress = Progress::AwaitingUsage;
         }
@@ -116,8 +116,8 @@ impl Decoder for ChatDecoder<'_> {
     fn conclude(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.min_input.check(self.usage)?;
         steps.extend(self.tokens.finish());
-        let held = self.think_tags.finish();
-        self.add_split(held, steps);
+        let buffered = self.think_tags.finish();
+        self.add_split(buffered, steps);
         self.end_reasoning(steps);
         self.check_calls_came()?;
         steps.extend(sources(&self.sources).map(Step::Citation));
@@ -229,15 +229,15 @@ impl<'a> ChatDecoder<'a> {
         // A gateway that fills both fields means one call.
         let legacy = message.get("function_call").filter(|_| entries.peek().is_none());
         for entry in entries.chain(legacy) {
-            let piece = match entry.object() {
-                Some(entry) => Piece::read(&entry),
+            let delta = match entry.object() {
+                Some(entry) => CallDelta::read(&entry),
                 None if matches!(entry.text().as_ref(), "" | "false") => continue,
                 // To go on would lose a call.
                 None => return Err(Fault::garbled()),
             };
             match shape {
-                Shape::Delta => self.calls.add_piece(piece)?,
-                Shape::Message => self.calls.add_whole(piece)?,
+                Shape::Delta => self.calls.add_delta(delta)?,
+                Shape::Message => self.calls.add_whole(delta)?,
             }
         }
         Ok(())

@@ -22,7 +22,7 @@ pub(super) trait Lenient<'a>: Sized {
 #[derive(Clone, Copy)]
 pub(super) struct Object<'a> {
     json: Json<'a>,
-    /// Has the [`bit_of`] each name. Each chunk is asked for some twenty names that it lacks.
+    /// A Bloom filter of the names, by [`bit_of`]. Each chunk is asked for some twenty names that it lacks.
     names: u64,
 }
 

@@ -9,7 +9,7 @@ use crate::vendors::common::logprobs;
 
 pub(super) struct AnswerTokens {
     /// Those whose chunks had no text, as when a token is a part of a character.
-    held: Vec<Logprob>,
+    buffered: Vec<Logprob>,
     has_passed_any: bool,
     /// For the JSON of the reply's tokens.
     budget: ByteBudget,
@@ -17,7 +17,7 @@ pub(super) struct AnswerTokens {
 
 impl AnswerTokens {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { held: Vec::new(), has_passed_any: false, budget: ByteBudget::new(max_bytes) }
+        Self { buffered: Vec::new(), has_passed_any: false, budget: ByteBudget::new(max_bytes) }
     }
 
     /// Reads the tokens of a choice, which has added the steps from `first_step` on. They go before its text.
@@ -31,10 +31,10 @@ impl AnswerTokens {
         if let Some(lists) = choice.object("logprobs") {
             for list in ["content", "refusal"].into_iter().filter_map(|field| lists.get(field)) {
                 self.budget.charge(list.get().len())?;
-                self.held.extend(logprobs::read(&list.value()));
+                self.buffered.extend(logprobs::read(&list.value()));
             }
         }
-        if self.held.is_empty() {
+        if self.buffered.is_empty() {
             return Ok(());
         }
         let mut new_steps = steps.iter().enumerate().skip(first_step);
@@ -43,20 +43,20 @@ impl AnswerTokens {
             _ => None,
         });
         if let Some((index, text)) = text {
-            let mut tokens = std::mem::take(&mut self.held);
+            let mut tokens = std::mem::take(&mut self.buffered);
             if !self.has_passed_any {
                 tokens = Logprob::of_text(tokens, text);
             }
             self.has_passed_any = true;
             steps.insert(index, Step::Logprobs(tokens));
         } else if has_call || new_steps.any(|(_, step)| matches!(step, Step::Reasoning(_))) {
-            self.held.clear();
+            self.buffered.clear();
         }
         Ok(())
     }
 
     /// Returns the tokens that no text has followed, if the server has sent them all after the text.
     pub(super) fn finish(&mut self) -> Option<Step> {
-        (!self.has_passed_any && !self.held.is_empty()).then(|| Step::Logprobs(std::mem::take(&mut self.held)))
+        (!self.has_passed_any && !self.buffered.is_empty()).then(|| Step::Logprobs(std::mem::take(&mut self.buffered)))
     }
 }

@@ -9,7 +9,7 @@ use super::decoder::{REASONING_FIELDS, THINKING_PART};
 use crate::json::verbatim;
 use crate::model::{Attachment, Content, Item, Part, Role, Text, VendorFields};
 use crate::vendors::common::inline::Inlined;
-use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
+use crate::vendors::common::rounds::{AnsweredCall, Piece, Reply, Round, Rounds};
 use crate::vendors::common::think::TAGS;
 use crate::vendors::{Dialect, ReturnedReasoning, SystemPlacement};
 
@@ -64,8 +64,8 @@ impl MessageWriter<'_> {
         }
         for round in &history.rounds {
             match round {
-                Round::Said(Role::User, content) => self.add_user(&mut messages, self.content(content)),
-                Round::Said(_, content) => messages.push(Message::text("system", content.joined())),
+                Round::Message(Role::User, content) => self.add_user(&mut messages, self.content(content)),
+                Round::Message(_, content) => messages.push(Message::text("system", content.joined())),
                 Round::Reply(reply) => self.add_reply(&mut messages, reply),
             }
         }
@@ -249,7 +249,7 @@ impl MessageContent<'_> {
 }
 
 impl<'a> ToolCall<'a> {
-    fn of(call: &'a Answered<'_>) -> Self {
+    fn of(call: &'a AnsweredCall<'_>) -> Self {
         let mut fields = call.fields.cloned().unwrap_or_default();
         let of_function = match fields.remove("function") {
             Some(Value::Object(fields)) => fields,
@@ -268,6 +268,6 @@ pub(super) const ORIGINAL_DETAIL: &str = "original";
 /// The names and ids around a message or a call.
 const FRAME_BYTES: usize = 128;
 const PARAGRAPH_BREAK: &str = "\n\n";
-/// These stand in for a turn that a template demands and nobody took.
+/// These stand in for a missing turn that a chat template requires.
 const ASSISTANTS_FILLER: &str = "OK.";
 const USERS_FILLER: &str = "…";

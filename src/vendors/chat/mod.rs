@@ -1,6 +1,5 @@
 //! Any Chat Completions server. It keeps nothing, so each turn sends the whole history.
 
-mod attached;
 mod calls;
 mod decoder;
 mod ending;
@@ -8,11 +7,12 @@ mod lenient;
 mod logprobs;
 mod messages;
 mod request;
+mod vendor_fields;
 
 use self::request::Completion;
 use super::Profile;
-use super::common::call::Call;
 use super::common::openai_server::OpenAiServer;
+use super::common::single_request::SingleRequest;
 use super::profile::{CONSTRAINT_FIELDS, LOGPROB_FIELDS, rule};
 use super::registry::{self, Kind};
 use crate::model::Fate::{Dropped, Mapped};

@@ -10,12 +10,12 @@ use super::decoder::ChatDecoder;
 use super::messages::{Message, MessageWriter, ORIGINAL_DETAIL};
 use crate::json;
 use crate::model::{Attachment, Error, Fate, Format, Notice, ToolChoice};
-use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::openai_server::OpenAiServer;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::rounds::Rounds;
 use crate::vendors::common::schema_format::SchemaFormat;
+use crate::vendors::common::single_request::SingleRequest;
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
@@ -66,7 +66,7 @@ impl Body<'_> {
 const PATH: &str = "chat/completions";
 
 #[async_trait]
-impl<'a> Call for Completion<'a> {
+impl<'a> SingleRequest for Completion<'a> {
     type Decoder = ChatDecoder<'a>;
 
     fn notices(&self) -> Vec<Notice> {

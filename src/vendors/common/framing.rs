@@ -13,7 +13,7 @@ use crate::vendors::{Fault, Step};
 /// Turns a vendor's JSON into steps, without I/O. Strict about the end marker and tolerant of the rest.
 pub(in crate::vendors) trait Decoder: Send {
     /// Decodes one event of a stream.
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault>;
 
     /// Decodes a reply that is one JSON body.
     fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault>;
@@ -21,7 +21,7 @@ pub(in crate::vendors) trait Decoder: Send {
     fn progress(&self) -> Progress;
 
     /// Notes that the stream has said `[DONE]`. By itself that proves nothing: gateways add it to a broken stream too.
-    fn done_marker(&mut self) {}
+    fn note_done_marker(&mut self) {}
 
     /// Adds the last steps. No more is coming, and the progress is [`Progress::AwaitingUsage`].
     fn conclude(&mut self, _steps: &mut Vec<Step>) -> Result<(), Fault> {
@@ -62,13 +62,13 @@ pub(in crate::vendors) struct Framed<D> {
 }
 
 enum Framing {
-    /// Nothing but space has come. Servers label their replies wrongly, so the first byte has a say.
+    /// Nothing but space has come. Servers label their replies wrongly, so the first byte decides where it can.
     Unknown {
         expects_events: bool,
     },
     Events(SseDecoder),
     /// One JSON object, collected so far.
-    Whole(Vec<u8>),
+    Body(Vec<u8>),
 }
 
 impl<D: Decoder> Framed<D> {
@@ -98,15 +98,15 @@ impl<D: Decoder> Framed<D> {
                 *framing = if is_event_stream {
                     Framing::Events(SseDecoder::new(self.max_bytes))
                 } else {
-                    Framing::Whole(Vec::new())
+                    Framing::Body(Vec::new())
                 };
                 self.feed(chunk, steps)
             }
             Framing::Events(events) => {
                 events.feed(chunk, &mut |event| dispatch(decoder, surrogates, recorder, event, steps))
             }
-            Framing::Whole(body) if body.len() + chunk.len() > self.max_bytes => Err(TooLarge.into()),
-            Framing::Whole(body) => {
+            Framing::Body(body) if body.len() + chunk.len() > self.max_bytes => Err(TooLarge.into()),
+            Framing::Body(body) => {
                 body.extend_from_slice(chunk);
                 Ok(())
             }
@@ -121,7 +121,7 @@ impl<D: Decoder> Framed<D> {
             Framing::Events(events) => {
                 events.finish(&mut |event| dispatch(decoder, surrogates, recorder, event, steps))?;
             }
-            Framing::Whole(body) => {
+            Framing::Body(body) => {
                 recorder.note(Direction::FromVendor, "body", || &body);
                 decoder.decode_body(&surrogates::replace_unpaired(body), steps)?;
             }
@@ -153,7 +153,7 @@ fn dispatch(
         return Ok(());
     }
     if event.data == b"[DONE]" {
-        decoder.done_marker();
+        decoder.note_done_marker();
         if decoder.progress() == Progress::AwaitingUsage {
             decoder.conclude(steps)?;
         }
@@ -164,7 +164,7 @@ fn dispatch(
         let as_text = |_| Value::from(String::from_utf8_lossy(&data));
         return Err(Fault::reported(&serde_json::from_slice(&data).unwrap_or_else(as_text)));
     }
-    decoder.event(SseEvent { name: event.name, data: &data }, steps)
+    decoder.decode_event(SseEvent { name: event.name, data: &data }, steps)
 }
 
 /// Event names and data that say nothing.

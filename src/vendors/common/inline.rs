@@ -9,7 +9,7 @@ use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
 use encoding_rs::{Encoding, UTF_8};
 
-use super::message::fenced;
+use super::text_message::fenced;
 use crate::model::{Attachment, Digest, Error, quoted};
 use crate::vendors::FileSource;
 
@@ -78,10 +78,10 @@ impl Inlined {
     }
 }
 
-fn undecodable(file: &Attachment, fault: &str) -> Error {
+fn undecodable(file: &Attachment, problem: &str) -> Error {
     let name = quoted(&file.filename);
     let way_out = "save it as UTF-8, or declare its charset, as in data:text/csv;charset=big5;base64,…";
-    Error::invalid("input", format!("the file {name} {fault}; {way_out}"))
+    Error::invalid("input", format!("the file {name} {problem}; {way_out}"))
 }
 
 const MAX_BYTES: usize = 128 << 20;

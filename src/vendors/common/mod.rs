@@ -2,15 +2,12 @@
 
 pub(super) mod api;
 pub(super) mod budget;
-pub(super) mod call;
-mod call_ids;
 pub(super) mod detached;
 mod embeddings;
 pub(super) mod framing;
 pub(super) mod ids;
 pub(super) mod inline;
 pub(super) mod logprobs;
-pub(super) mod message;
 pub(super) mod model_list;
 pub(super) mod multipart;
 pub(super) mod openai_server;
@@ -21,9 +18,11 @@ pub(super) mod results;
 pub(super) mod rounds;
 pub(super) mod schema_format;
 pub(super) mod settings_cache;
+pub(super) mod single_request;
 pub(super) mod sse;
 mod surrogates;
 pub(super) mod text_decoder;
+pub(super) mod text_message;
 pub(super) mod think;
 pub(super) mod truncation;
 pub(super) mod usage;

@@ -13,7 +13,7 @@ pub(in crate::vendors) fn answer_in<'a>(prompt: &Prompt<'a>) -> Result<&'a Conte
     }
 }
 
-/// Makes the fault that gives the paused thread up. What it waited to do is not done, and a new thread hears the user.
+/// Makes the fault that abandons a paused thread. Its pending action never runs, and the message goes to a new thread.
 pub(in crate::vendors) fn unanswered() -> Fault {
     Fault::needs_new_thread("it waits for an answer, and the message is none")
 }

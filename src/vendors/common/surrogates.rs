@@ -1,4 +1,4 @@
-//! Mends JSON whose strings hold half of a UTF-16 surrogate pair, which no Rust string can.
+//! Repairs JSON whose strings hold half of a UTF-16 surrogate pair, which no Rust string can.
 //!
 //! Servers written in JavaScript, Java or C# may cut a delta in the middle of an emoji: `"Sent \ud83d"`, and then
 //! `"\udce6 today."`.
@@ -8,7 +8,7 @@ use std::borrow::Cow;
 /// Moves a half that ends a string to the next event, where a string starts with the other half.
 #[derive(Default)]
 pub(super) struct SurrogateJoiner {
-    held: Option<Escape>,
+    pending_high: Option<Escape>,
 }
 
 /// The six bytes of `\uXXXX`.
@@ -17,28 +17,28 @@ type Escape = [u8; 6];
 impl SurrogateJoiner {
     pub(super) fn join<'a>(&mut self, json: &'a [u8]) -> Cow<'a, [u8]> {
         // It may complete several strings of one event, since some servers put the same text in two fields.
-        let earlier = self.held;
+        let earlier = self.pending_high;
         let mut has_new_half = false;
-        rewrite_unpaired(json, |at, escape, half, mended| match (half, earlier) {
+        rewrite_unpaired(json, |at, escape, half, repaired| match (half, earlier) {
             (Half::High, _) if json.get(at + escape.len()) == Some(&b'"') => {
-                self.held = Some(escape);
+                self.pending_high = Some(escape);
                 has_new_half = true;
             }
             (Half::Low, Some(high)) if json[..at].ends_with(b"\"") => {
-                mended.extend_from_slice(&high);
-                mended.extend_from_slice(&escape);
+                repaired.extend_from_slice(&high);
+                repaired.extend_from_slice(&escape);
                 if !has_new_half {
-                    self.held = None;
+                    self.pending_high = None;
                 }
             }
-            _ => mended.extend_from_slice(REPLACEMENT),
+            _ => repaired.extend_from_slice(REPLACEMENT),
         })
     }
 }
 
 /// Puts U+FFFD in the place of each half that stands alone.
 pub(super) fn replace_unpaired(json: &[u8]) -> Cow<'_, [u8]> {
-    rewrite_unpaired(json, |_, _, _, mended| mended.extend_from_slice(REPLACEMENT))
+    rewrite_unpaired(json, |_, _, _, repaired| repaired.extend_from_slice(REPLACEMENT))
 }
 
 #[derive(Clone, Copy, PartialEq)]
@@ -49,7 +49,7 @@ enum Half {
 
 /// Copies `json`, and lets `write` stand in for each half that is alone. Without any, nothing is copied.
 fn rewrite_unpaired(json: &[u8], mut write: impl FnMut(usize, Escape, Half, &mut Vec<u8>)) -> Cow<'_, [u8]> {
-    let mut mended = Vec::new();
+    let mut repaired = Vec::new();
     let mut copied = 0;
     let mut scanned = 0;
     while let Some(offset) = json.get(scanned..).and_then(|rest| memchr::memchr(b'\\', rest)) {
@@ -64,15 +64,15 @@ fn rewrite_unpaired(json: &[u8], mut write: impl FnMut(usize, Escape, Half, &mut
             scanned += escape.len();
             continue;
         }
-        mended.extend_from_slice(&json[copied..at]);
-        write(at, escape, half, &mut mended);
+        repaired.extend_from_slice(&json[copied..at]);
+        write(at, escape, half, &mut repaired);
         copied = scanned;
     }
     if copied == 0 {
         return Cow::Borrowed(json);
     }
-    mended.extend_from_slice(&json[copied..]);
-    Cow::Owned(mended)
+    repaired.extend_from_slice(&json[copied..]);
+    Cow::Owned(repaired)
 }
 
 fn surrogate_at(json: &[u8], at: usize) -> Option<(Escape, Half)> {

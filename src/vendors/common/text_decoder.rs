@@ -1,4 +1,4 @@
-//! Reads the text of an OpenAI-style reply from its deltas, its finished items, or both.
+//! Reads the text of a reply from its deltas, its finished items, or both.
 
 use serde::Deserialize;
 use serde_json::Value;
@@ -90,7 +90,7 @@ impl TextDecoder {
     }
 
     pub(in crate::vendors) fn delta(&mut self, delta: String, steps: &mut Vec<Step>) {
-        if !self.is_muted() {
+        if !self.is_left_out() {
             self.open.push_str(&delta);
             self.emit(delta, steps);
         }
@@ -99,7 +99,7 @@ impl TextDecoder {
     /// Reads the log probabilities that come with the next delta.
     pub(in crate::vendors) fn delta_logprobs(&mut self, list: &Value, steps: &mut Vec<Step>) {
         let tokens = logprobs::read(list);
-        if !tokens.is_empty() && !self.is_muted() {
+        if !tokens.is_empty() && !self.is_left_out() {
             self.has_logprobs = true;
             steps.push(Step::Logprobs(tokens));
         }
@@ -111,7 +111,7 @@ impl TextDecoder {
             self.begin(item);
         }
         let mut agrees = true;
-        if !self.is_muted() {
+        if !self.is_left_out() {
             // Some servers write a single part without the array around it.
             for part in parts.as_array().map_or(std::slice::from_ref(parts), Vec::as_slice) {
                 agrees &= self.finish_part(part, steps);
@@ -157,7 +157,7 @@ impl TextDecoder {
         agrees
     }
 
-    fn is_muted(&self) -> bool {
+    fn is_left_out(&self) -> bool {
         self.kind == Kind::Answer(Layout::JoinedWithoutCommentary) && self.phase == Some(Phase::Commentary)
     }
 

@@ -10,11 +10,11 @@ pub(in crate::vendors) struct Tag {
     pub(in crate::vendors) close: &'static str,
 }
 
-/// Splits a text that comes in pieces. A tag may be cut anywhere, so what could be a part of one is held back.
+/// Splits a text that comes in pieces. A tag may be cut anywhere, so what could be a part of one is buffered.
 #[derive(Default)]
 pub(in crate::vendors) struct ThinkSplitter {
     state: State,
-    held: String,
+    buffered: String,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -43,7 +43,7 @@ impl ThinkSplitter {
     }
 
     pub(in crate::vendors) fn feed(&mut self, piece: String) -> Split {
-        let mut text = std::mem::take(&mut self.held);
+        let mut text = std::mem::take(&mut self.buffered);
         if text.is_empty() {
             text = piece;
         } else {
@@ -57,12 +57,12 @@ impl ThinkSplitter {
         }
     }
 
-    /// Returns what was held back, when the text has ended.
+    /// Returns what was buffered, when the text has ended.
     pub(in crate::vendors) fn finish(&mut self) -> Split {
-        let held = std::mem::take(&mut self.held);
+        let buffered = std::mem::take(&mut self.buffered);
         match self.state {
-            State::Inside(tag) => Split { reasoning: Some((tag, held)), answer: String::new() },
-            State::AtStart | State::AfterClose | State::InAnswer => Split { reasoning: None, answer: held },
+            State::Inside(tag) => Split { reasoning: Some((tag, buffered)), answer: String::new() },
+            State::AtStart | State::AfterClose | State::InAnswer => Split { reasoning: None, answer: buffered },
         }
     }
 
@@ -74,8 +74,8 @@ impl ThinkSplitter {
                 return self.inside(tag, inside);
             }
         }
-        if text.len() <= MAX_HELD_BYTES && TAGS.iter().any(|tag| tag.open.starts_with(start)) {
-            self.held = text;
+        if text.len() <= MAX_BUFFERED_BYTES && TAGS.iter().any(|tag| tag.open.starts_with(start)) {
+            self.buffered = text;
             return Split::default();
         }
         self.state = State::InAnswer;
@@ -91,7 +91,7 @@ impl ThinkSplitter {
         if !tag.close.starts_with(last_tag) {
             return Split { reasoning: Some((tag, text.to_owned())), answer: String::new() };
         }
-        last_tag.clone_into(&mut self.held);
+        last_tag.clone_into(&mut self.buffered);
         Split { reasoning: Some((tag, reasoning.to_owned())), answer: String::new() }
     }
 
@@ -105,4 +105,4 @@ impl ThinkSplitter {
 }
 
 /// Bounds the blank space that may come before a tag.
-const MAX_HELD_BYTES: usize = 64;
+const MAX_BUFFERED_BYTES: usize = 64;

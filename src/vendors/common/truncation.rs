@@ -25,7 +25,7 @@ impl MinInputTokens {
         let mut tokens = min_tokens(&history.instructions);
         for round in &history.rounds {
             match round {
-                Round::Said(_, content) => tokens += in_content(content),
+                Round::Message(_, content) => tokens += in_content(content),
                 Round::Reply(reply) => {
                     tokens += reply.pieces.iter().map(min_tokens_in_answer).sum::<u64>();
                     tokens += reply.calls.iter().map(|call| in_content(&call.result)).sum::<u64>();

@@ -17,9 +17,9 @@ use crate::vendors::common::usage;
 use crate::vendors::{Fault, Step};
 
 #[derive(Clone, Copy, Default)]
-pub(super) struct Reading {
+pub(super) struct DecoderSettings {
     /// Whether nothing goes out before the end, since moderation may replace it.
-    pub(super) holds_text: bool,
+    pub(super) buffers_text: bool,
     pub(super) wants_json: bool,
     pub(super) max_bytes: usize,
 }
@@ -29,11 +29,11 @@ pub(super) struct AnswerDecoder {
     pub(super) conversation: Conversation,
     /// Whether moderation has changed the answer.
     pub(super) is_replaced: bool,
-    reading: Reading,
+    settings: DecoderSettings,
     has_named_conversation: bool,
     /// The answer so far, as Dify has it.
     text: String,
-    held_reasoning: String,
+    buffered_reasoning: String,
     think: ThinkSplitter,
     has_agent_text: bool,
     /// The files that the app has made, each with its type and URL.
@@ -62,7 +62,7 @@ struct Event<'a> {
 }
 
 impl Decoder for AnswerDecoder {
-    fn event(&mut self, sse: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, sse: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let event: Event = parse(sse.data)?;
         self.read_ids(&event, steps)?;
         let answer = || event.answer.as_str().ok_or_else(Fault::garbled);
@@ -107,9 +107,9 @@ impl Decoder for AnswerDecoder {
     }
 
     fn conclude(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        if self.reading.holds_text {
+        if self.settings.buffers_text {
             let answer = self.think.feed(self.text.clone());
-            push_reasoning(std::mem::take(&mut self.held_reasoning), steps);
+            push_reasoning(std::mem::take(&mut self.buffered_reasoning), steps);
             push_split(answer, steps);
         }
         push_split(self.think.finish(), steps);
@@ -129,8 +129,8 @@ impl Decoder for AnswerDecoder {
 }
 
 impl AnswerDecoder {
-    pub(super) fn new(conversation: Conversation, reading: Reading) -> Self {
-        Self { conversation, reading, budget: ByteBudget::new(reading.max_bytes), ..Self::default() }
+    pub(super) fn new(conversation: Conversation, settings: DecoderSettings) -> Self {
+        Self { conversation, settings, budget: ByteBudget::new(settings.max_bytes), ..Self::default() }
     }
 
     fn read_ids(&mut self, event: &Event<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
@@ -151,7 +151,7 @@ impl AnswerDecoder {
     fn add_text(&mut self, delta: &str, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.budget.charge(delta.len())?;
         self.text.push_str(delta);
-        if !self.reading.holds_text {
+        if !self.settings.buffers_text {
             push_split(self.think.feed(delta.to_owned()), steps);
         }
         Ok(())
@@ -159,8 +159,8 @@ impl AnswerDecoder {
 
     fn add_reasoning(&mut self, delta: &str, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.budget.charge(delta.len())?;
-        if self.reading.holds_text {
-            self.held_reasoning.push_str(delta);
+        if self.settings.buffers_text {
+            self.buffered_reasoning.push_str(delta);
         } else {
             push_reasoning(delta.to_owned(), steps);
         }
@@ -182,12 +182,12 @@ impl AnswerDecoder {
             return Ok(());
         }
         self.is_replaced = true;
-        if !self.reading.holds_text && !self.text.is_empty() {
+        if !self.settings.buffers_text && !self.text.is_empty() {
             let message = "Dify's moderation has withdrawn the answer after a part was sent, and says in its place";
             return Err(Fault::unknown(Error::vendor(ErrorKind::VendorRefused, message).detail(answer)));
         }
-        self.reading.holds_text = true;
-        self.held_reasoning.clear();
+        self.settings.buffers_text = true;
+        self.buffered_reasoning.clear();
         answer.clone_into(&mut self.text);
         Ok(())
     }
@@ -212,14 +212,14 @@ impl AnswerDecoder {
             Some("stopped") if self.is_replaced => Ok(()),
             Some("stopped") => Err(Fault::unknown(Error::vendor(ErrorKind::VendorFailed, "the chatflow was stopped"))),
             Some("paused") => Err(paused()),
-            _ => Err(errors::of_words(&data["error"])),
+            _ => Err(errors::of_message(&data["error"])),
         }
     }
 
     /// Adds each file as Markdown, unless the answer has its link. Beside JSON it becomes a citation.
     fn push_files(&self, steps: &mut Vec<Step>) {
         for (kind, url) in self.files.iter().filter(|(_, url)| !self.text.contains(url)) {
-            if self.reading.wants_json {
+            if self.settings.wants_json {
                 steps.push(Step::Citation(Citation::link(kind, url.clone())));
                 continue;
             }

@@ -24,12 +24,12 @@ pub(super) fn of_event(event: &Value) -> Fault {
     match of_code(event) {
         Some(error) => Fault::unknown(error),
         None if event["code"] == "too_many_requests" || !event["message"].is_string() => Fault::reported(event),
-        None => of_words(&event["message"]),
+        None => of_message(&event["message"]),
     }
 }
 
 /// Makes the fault for a failure that has only words. They may still show that the input was too long.
-pub(super) fn of_words(message: &Value) -> Fault {
+pub(super) fn of_message(message: &Value) -> Fault {
     Fault::reported(&json!({"message": message.as_str().unwrap_or("Dify gave no reason.")}))
 }
 
@@ -49,7 +49,7 @@ fn of_code(body: &Value) -> Option<Error> {
         "workflow_version_execution_not_allowed" => {
             failed("the plan at Dify cannot run a chosen version of a chatflow; remove dify.workflow_id")
         }
-        "completion_request_error" => return Some(of_words(&body["message"]).error),
+        "completion_request_error" => return Some(of_message(&body["message"]).error),
         "file_too_large" => Error::invalid("input", "a file is larger than Dify takes; send a smaller one"),
         "unsupported_file_type" => Error::unsupported("input", "Dify does not take this type of file"),
         _ => return None,

@@ -99,8 +99,8 @@ impl Backend for Dify {
 
 #[cfg(any(test, feature = "fuzzing"))]
 pub(crate) fn fuzz(input: &[u8]) {
-    for holds_text in [false, true] {
-        let reading = decoder::Reading { holds_text, wants_json: false, max_bytes: 1 << 20 };
-        super::fuzzing::decoding(input, || decoder::AnswerDecoder::new(Conversation::parse(" user"), reading));
+    for buffers_text in [false, true] {
+        let settings = decoder::DecoderSettings { buffers_text, wants_json: false, max_bytes: 1 << 20 };
+        super::fuzzing::decoding(input, || decoder::AnswerDecoder::new(Conversation::parse(" user"), settings));
     }
 }

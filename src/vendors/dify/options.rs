@@ -17,7 +17,7 @@ pub(super) fn checked(table: Option<&Map<String, Value>>) -> Result<Options, Err
     for (name, value) in &fields {
         let is_name = value.as_str().is_some_and(|text| !text.trim().is_empty());
         let is_also_input = value.as_str().and_then(|variable| fields.get(INPUTS)?.get(variable)).is_some();
-        let fault = match name.as_str() {
+        let problem = match name.as_str() {
             INPUTS if !value.is_object() => "write a table with the values of the app's variables",
             INSTRUCTIONS_INPUT if !is_name => "write the name of one of the app's variables",
             INSTRUCTIONS_INPUT if is_also_input => "this variable has a value in inputs too; remove that",
@@ -25,7 +25,7 @@ pub(super) fn checked(table: Option<&Map<String, Value>>) -> Result<Options, Err
             INPUTS | INSTRUCTIONS_INPUT | WORKFLOW_ID => continue,
             _ => "expected inputs, instructions_input or workflow_id",
         };
-        return Err(Error::invalid(name, fault));
+        return Err(Error::invalid(name, problem));
     }
     Ok(Options { scope: json::text(&fields), fields, ..Options::default() })
 }

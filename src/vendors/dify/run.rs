@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 
 use super::app::Needs;
 use super::conversation::Conversation;
-use super::decoder::{AnswerDecoder, Reading};
+use super::decoder::{AnswerDecoder, DecoderSettings};
 use super::options::{INPUTS, INSTRUCTIONS_INPUT, WORKFLOW_ID};
 use super::{Dify, errors, upload};
 use crate::history::InstructionUpdate;
@@ -16,15 +16,15 @@ use crate::json;
 use crate::model::{Error, Notice};
 use crate::vendors::common::api::{Api, JSON};
 use crate::vendors::common::detached::{self, Cleanup, Opened};
-use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::{Fault, Prompt, Run, Step};
 
 pub(super) struct ChatRun<'a> {
     backend: &'a Dify,
     prompt: Prompt<'a>,
     conversation: Conversation,
-    message: Message<'a>,
+    message: TextMessage<'a>,
     reader: Option<Reader<AnswerDecoder>>,
 }
 
@@ -61,8 +61,8 @@ impl Run for ChatRun<'_> {
 impl<'a> ChatRun<'a> {
     pub(super) fn new(backend: &'a Dify, prompt: Prompt<'a>, conversation: Conversation) -> Result<Self, Error> {
         let message = match instructions_input(&prompt) {
-            Some(_) => Message::compose(&Prompt { instruction_update: &InstructionUpdate::Known, ..prompt })?,
-            None => Message::compose(&prompt)?,
+            Some(_) => TextMessage::compose(&Prompt { instruction_update: &InstructionUpdate::Known, ..prompt })?,
+            None => TextMessage::compose(&prompt)?,
         };
         Ok(Self { backend, prompt, conversation, message, reader: None })
     }
@@ -103,9 +103,10 @@ impl<'a> ChatRun<'a> {
             files.push(upload::entry(file, &id, &settings.file_types));
         }
         let body = json::bytes(&self.body(files));
-        let holds_text = settings.moderates_answers.unwrap_or(!prompt.stream);
-        let reading = Reading { holds_text, wants_json: prompt.wants_json(), max_bytes: api.max_event_bytes };
-        detached::open(*overall_timeout, post(api.clone(), body, self.conversation.clone(), reading)).await
+        let buffers_text = settings.moderates_answers.unwrap_or(!prompt.stream);
+        let decoder_settings =
+            DecoderSettings { buffers_text, wants_json: prompt.wants_json(), max_bytes: api.max_event_bytes };
+        detached::open(*overall_timeout, post(api.clone(), body, self.conversation.clone(), decoder_settings)).await
     }
 }
 
@@ -117,13 +118,13 @@ async fn post(
     api: Arc<Api>,
     body: Vec<u8>,
     conversation: Conversation,
-    reading: Reading,
+    decoder_settings: DecoderSettings,
 ) -> Result<(Opened<AnswerDecoder>, Cleanup), Fault> {
     let response = api.post(PATH, JSON, body).await?.map_err(|refusal| {
         let is_lost = !conversation.id.is_empty() && errors::is_lost(&refusal);
         errors::of_refusal(&api, &refusal).lost_if(is_lost)
     })?;
-    let mut reader = Reader::new(&api, response, true, AnswerDecoder::new(conversation, reading));
+    let mut reader = Reader::new(&api, response, true, AnswerDecoder::new(conversation, decoder_settings));
     let mut steps = Vec::new();
     let mut read = Ok(());
     while read.is_ok() && steps.is_empty() {

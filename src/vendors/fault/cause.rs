@@ -1,4 +1,4 @@
-//! Works out why a vendor failed: from its status, its code and the field that it names, and from its words last.
+//! Works out why a vendor failed: from its status, its code and the field that it names, and from its message last.
 
 use serde_json::Value;
 
@@ -32,7 +32,7 @@ impl Cause {
         match (by_status, by_code) {
             (Self::KeyRejected | Self::WrongUrl, _) => by_status,
             // Most servers give every refusal a code that says no more than "invalid request".
-            (Self::InvalidRequest, None | Some(Self::InvalidRequest)) => Self::of_words(body).unwrap_or(by_status),
+            (Self::InvalidRequest, None | Some(Self::InvalidRequest)) => Self::of_messages(body).unwrap_or(by_status),
             (_, None | Some(Self::InvalidRequest)) => by_status,
             (_, Some(by_code)) => by_code,
         }
@@ -45,7 +45,7 @@ impl Cause {
         match (Self::of_codes(error), by_status) {
             (Some(cause), _) if cause != Self::InvalidRequest => cause,
             (_, Some(cause)) if !matches!(cause, Self::InvalidRequest | Self::Other) => cause,
-            (by_code, _) => Self::of_words(body).or(by_code).or(by_status).unwrap_or(Self::Other),
+            (by_code, _) => Self::of_messages(body).or(by_code).or(by_status).unwrap_or(Self::Other),
         }
     }
 
@@ -71,8 +71,8 @@ impl Cause {
         CODES.iter().find(|(_, parts)| has_any(&codes, parts)).map(|(cause, _)| *cause)
     }
 
-    fn of_words(body: &Value) -> Option<Self> {
-        complaints(body).iter().find_map(Complaint::cause)
+    fn of_messages(body: &Value) -> Option<Self> {
+        error_messages(body).iter().find_map(ErrorMessage::cause)
     }
 }
 
@@ -121,20 +121,20 @@ fn error_in(body: &Value) -> &Value {
 
 /// Returns all that a vendor says in an error, as one line such as `message.content: Too long.`
 pub(in crate::vendors) fn reason(body: &Value) -> String {
-    let lines = complaints(body).into_iter().map(|Complaint { field, text }| {
+    let lines = error_messages(body).into_iter().map(|ErrorMessage { field, text }| {
         if field.is_empty() || text.contains(&field) { text } else { format!("{field}: {text}") }
     });
     lines.collect::<Vec<_>>().join("; ")
 }
 
 /// One sentence of an error.
-struct Complaint {
+struct ErrorMessage {
     /// The path of the request field that it is about, or empty.
     field: String,
     text: String,
 }
 
-fn complaints(body: &Value) -> Vec<Complaint> {
+fn error_messages(body: &Value) -> Vec<ErrorMessage> {
     let error = error_in(body);
     let mut found = Vec::new();
     collect(error, "", &mut found);
@@ -147,10 +147,10 @@ fn complaints(body: &Value) -> Vec<Complaint> {
 }
 
 /// Reads OpenAI's `message` and `param`, FastAPI's `msg` and `loc`, and Django's sentences under their field's name.
-fn collect(value: &Value, field: &str, found: &mut Vec<Complaint>) {
+fn collect(value: &Value, field: &str, found: &mut Vec<ErrorMessage>) {
     let mut add = |field: &str, text: &str| {
-        if !text.trim().is_empty() && found.len() < MAX_COMPLAINTS {
-            found.push(Complaint { field: field.to_owned(), text: text.trim().to_owned() });
+        if !text.trim().is_empty() && found.len() < MAX_MESSAGES {
+            found.push(ErrorMessage { field: field.to_owned(), text: text.trim().to_owned() });
         }
     };
     match value {
@@ -185,7 +185,7 @@ fn named_field(error: &Value) -> Option<String> {
     Some(steps.filter(|step| *step != "body").collect::<Vec<_>>().join("."))
 }
 
-impl Complaint {
+impl ErrorMessage {
     fn cause(&self) -> Option<Cause> {
         let text = self.text.to_lowercase();
         if self.is_about_input_length(&text) {
@@ -200,7 +200,7 @@ impl Complaint {
         }
     }
 
-    /// `text` is the complaint's own, in lower case.
+    /// `text` is the message's own, in lower case.
     fn is_about_input_length(&self, text: &str) -> bool {
         if has_any(text, &CONTEXT_PHRASES) {
             return true;
@@ -208,7 +208,7 @@ impl Complaint {
         if !has_any(text, &EXCESS_PHRASES) {
             return false;
         }
-        // Anything can be too long. Only a history that is can be mended by compacting it.
+        // Other fields can be too long as well, and compacting the history would not help with those.
         let last_field = self.field.rsplit('.').next().unwrap_or_default();
         if !last_field.is_empty() {
             return INPUT_FIELDS.contains(&last_field);
@@ -245,5 +245,5 @@ const INPUT_FIELDS: [&str; 6] = ["content", "message", "messages", "input", "pro
 const OTHER_SUBJECTS: [&str; 8] =
     ["tools", "tool_call", "call_id", ".name", "max_tokens", "output_tokens", "completion_tokens", "per minute"];
 
-const MAX_COMPLAINTS: usize = 32;
+const MAX_MESSAGES: usize = 32;
 const MAX_FIELD_CHARS: usize = 64;

@@ -86,7 +86,7 @@ impl Fault {
         if is_lost { Self { delivery: Delivery::ThreadLost, ..self } } else { self }
     }
 
-    /// For a call that comes before the message, and so leaves the conversation alone however it ends.
+    /// Marks the failure of a call that comes before the message, such as an upload. It has not changed the thread.
     pub(super) fn before_message(self) -> Self {
         match self.delivery {
             Delivery::Unknown => Self { delivery: Delivery::Refused, ..self.retryable() },
@@ -94,7 +94,7 @@ impl Fault {
         }
     }
 
-    /// Lets the client try again by its own rules, unless the vendor has said that it would be in vain.
+    /// Lets the client try again by its own rules, unless the vendor has said that its quota is spent.
     pub(crate) fn retryable(mut self) -> Self {
         if self.error.retry == Retry::Never && self.error.kind != ErrorKind::QuotaSpent {
             self.error.retry = Retry::ByStatus;
@@ -108,7 +108,9 @@ impl Fault {
             for secret in secrets {
                 *detail = detail.replace(secret.value.expose_secret(), HIDDEN);
             }
-            *detail = shortened(&without_ids(&shortened(detail, 10 * MAX_DETAIL_CHARS)), MAX_DETAIL_CHARS);
+            // The first cut bounds the search for ids.
+            let start = shortened(detail, 10 * MAX_DETAIL_CHARS);
+            *detail = shortened(&without_ids(&start), MAX_DETAIL_CHARS);
         }
         self
     }

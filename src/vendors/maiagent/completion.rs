@@ -9,17 +9,17 @@ use super::MaiAgent;
 use super::decoder::CompletionDecoder;
 use crate::model::{Error, Notice};
 use crate::vendors::common::api::JSON;
-use crate::vendors::common::call::Call;
-use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::refusal::Refusal;
+use crate::vendors::common::single_request::SingleRequest;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::{Fault, Prompt};
 
 pub(super) struct Completion<'a> {
     backend: &'a MaiAgent,
     prompt: Prompt<'a>,
     conversation: Option<&'a str>,
-    message: Message<'a>,
+    message: TextMessage<'a>,
 }
 
 #[derive(Serialize)]
@@ -54,7 +54,7 @@ struct ClientTool<'a> {
 
 impl<'a> Completion<'a> {
     pub(super) fn new(backend: &'a MaiAgent, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Error> {
-        Ok(Self { backend, prompt, conversation, message: Message::compose(&prompt)? })
+        Ok(Self { backend, prompt, conversation, message: TextMessage::compose(&prompt)? })
     }
 
     fn path(&self) -> String {
@@ -82,16 +82,16 @@ impl<'a> Completion<'a> {
 
     /// Whether a refusal may mean that MaiAgent no longer has the conversation. It documents no status for that.
     fn has_lost_conversation(&self, refusal: &Refusal) -> bool {
-        // A plain string under that name is only some server's way to say anything.
+        // Django REST framework lists a field's errors under its name. A string there is only a general error message.
         let is_about_message =
-            refusal.body.get("message").is_some_and(|faults| faults.is_object() || faults.is_array());
+            refusal.body.get("message").is_some_and(|errors| errors.is_object() || errors.is_array());
         self.conversation.is_some()
             && (matches!(refusal.status, 403 | 404) || refusal.status == 400 && !is_about_message)
     }
 }
 
 #[async_trait]
-impl Call for Completion<'_> {
+impl SingleRequest for Completion<'_> {
     type Decoder = CompletionDecoder;
 
     fn notices(&self) -> Vec<Notice> {
@@ -113,14 +113,11 @@ impl Call for Completion<'_> {
                 let uploaded = uploads.get(api, &self.prompt, attachment, upload_again).await;
                 attachments.push(uploaded.map_err(Fault::before_message)?);
             }
-            let refusal = match api.post(&self.path(), JSON, crate::json::bytes(&self.body(attachments))).await? {
+            let body = crate::json::bytes(&self.body(attachments));
+            let refusal = match api.post(&self.path(), JSON, body).await? {
                 Ok(response) => {
-                    return Ok(Reader::new(
-                        api,
-                        response,
-                        self.prompt.stream,
-                        CompletionDecoder::new(self.conversation),
-                    ));
+                    let decoder = CompletionDecoder::new(self.conversation);
+                    return Ok(Reader::new(api, response, self.prompt.stream, decoder));
                 }
                 Err(refusal) => refusal,
             };

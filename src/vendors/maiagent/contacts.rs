@@ -61,7 +61,7 @@ impl MaiAgent {
 
     async fn contacts_page(&self, inbox: &str, query: &str) -> Result<Value, Fault> {
         let page = self.api.fetch(&format!("contacts?inboxes={inbox}&{query}"), SUBJECT).await;
-        page.map_err(|fault| naming_the_setting(fault, "list the inbox's contacts"))
+        page.map_err(|fault| with_inbox_advice(fault, "list the inbox's contacts"))
     }
 
     async fn create_contact(&self, inbox: &str, source_id: &str) -> Result<String, Fault> {
@@ -79,12 +79,12 @@ impl MaiAgent {
         {
             return Ok(id);
         }
-        Err(naming_the_setting(self.api.fault(&refusal, SUBJECT), "create the end user's contact"))
+        Err(with_inbox_advice(self.api.fault(&refusal, SUBJECT), "create the end user's contact"))
     }
 }
 
 /// MaiAgent answers a wrong inbox with a plain 400, which would otherwise blame the client's request.
-fn naming_the_setting(mut fault: Fault, action: &str) -> Fault {
+fn with_inbox_advice(mut fault: Fault, action: &str) -> Fault {
     if fault.error.kind == ErrorKind::VendorRefused {
         let error =
             Error::vendor(ErrorKind::VendorTargetNotFound, format!("MaiAgent would not {action}; check {SUBJECT}"));

@@ -55,7 +55,7 @@ struct ToolCall<'a> {
 }
 
 impl Decoder for CompletionDecoder {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         self.read_frame(parse(event.data)?, steps)
     }
 

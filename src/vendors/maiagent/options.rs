@@ -68,7 +68,8 @@ pub(super) fn combine(
     }))
 }
 
-/// Merges a fallback's options with the requested model's. Those win, except for who speaks, and the restrictions of both hold.
+/// Merges a fallback's options with the requested model's. The requested model's win, except for the sender.
+/// The restrictions of both apply.
 pub(super) fn of_fallback(
     own: &Map<String, Value>,
     requested_model: &Map<String, Value>,

@@ -84,7 +84,7 @@ struct Counts {
 }
 
 impl Decoder for MessagesDecoder {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let mut event = read(event.data)?;
         match event.r#type.take().as_deref() {
             Some("message_start") => self.count(event.message.and_then(|message| message.usage)),

@@ -84,7 +84,7 @@ pub(super) fn has_older_thinking(history: &Rounds<'_>) -> bool {
 }
 
 fn last_question(history: &Rounds<'_>) -> usize {
-    history.rounds.iter().rposition(|round| matches!(round, Round::Said(..))).unwrap_or(0)
+    history.rounds.iter().rposition(|round| matches!(round, Round::Message(..))).unwrap_or(0)
 }
 
 impl HistoryWriter<'_> {
@@ -98,7 +98,7 @@ impl HistoryWriter<'_> {
         };
         for (index, round) in history.rounds.iter().enumerate() {
             match round {
-                Round::Said(_, content) => add(&mut messages, USER, self.content(content)),
+                Round::Message(_, content) => add(&mut messages, USER, self.content(content)),
                 Round::Reply(reply) => self.add_reply(&mut messages, reply, index >= first_with_thinking),
             }
         }

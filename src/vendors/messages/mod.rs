@@ -16,9 +16,9 @@ use serde_json::{Map, Value, json};
 
 use self::request::MessagesRequest;
 use super::common::api::{Api, HttpConventions};
-use super::common::call::Call;
 use super::common::ids;
 use super::common::model_list;
+use super::common::single_request::SingleRequest;
 use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};

@@ -13,11 +13,11 @@ use super::{MessagesServer, schema, set_within};
 use crate::json;
 use crate::model::{Digest, Error, Format};
 use crate::vendors::common::api::JSON;
-use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::refusal::Refusal;
 use crate::vendors::common::rounds::Rounds;
+use crate::vendors::common::single_request::SingleRequest;
 use crate::vendors::{CallIdForm, Fault, Prompt, SystemPlacement};
 
 pub(super) struct MessagesRequest<'a> {
@@ -47,7 +47,7 @@ const ROUTE: &str = "messages";
 const DEFAULT_MAX_TOKENS: u64 = 16_384;
 
 #[async_trait]
-impl<'a> Call for MessagesRequest<'a> {
+impl<'a> SingleRequest for MessagesRequest<'a> {
     type Decoder = MessagesDecoder;
 
     fn preview(&self) -> Value {

@@ -38,7 +38,7 @@ impl Run for ScannedRun<'_> {
         let mut from_backend = Vec::new();
         let read = self.run.next(&mut from_backend).await;
         for step in from_backend {
-            self.take(step, steps)?;
+            self.handle_step(step, steps)?;
         }
         // A vendor's error may quote the message.
         read.map_err(|mut fault| {
@@ -62,7 +62,7 @@ impl<'a> ScannedRun<'a> {
         }
     }
 
-    fn take(&mut self, step: Step, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn handle_step(&mut self, step: Step, steps: &mut Vec<Step>) -> Result<(), Fault> {
         match step {
             Step::Text(text) => {
                 self.budget.charge(text.len())?;

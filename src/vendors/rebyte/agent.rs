@@ -1,4 +1,4 @@
-//! The settings that a session is created with, and how they meet those of a saved agent.
+//! The settings that a session is created with, merged with those of a saved agent.
 
 use serde_json::{Map, Value, json};
 

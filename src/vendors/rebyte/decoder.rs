@@ -73,7 +73,7 @@ struct Action<'a> {
 }
 
 impl Decoder for TurnDecoder {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let event: Event = parse(event.data)?;
         self.name_session(event.session.as_ref().map_or(&event.session_id, |session| &session.id), steps);
         let kind = event.r#type.strip_prefix("agent.session.").unwrap_or(&event.r#type);

@@ -5,13 +5,13 @@ use serde_json::{Value, json};
 use crate::history::InstructionUpdate;
 use crate::model::{Attachment, Error, quoted};
 use crate::vendors::common::inline::Inlined;
-use crate::vendors::common::message::Message;
 use crate::vendors::common::results::Results;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::{Fault, Prompt};
 
 pub(super) struct Input<'a> {
     pub(super) results: Results<'a>,
-    pub(super) message: Option<Message<'a>>,
+    pub(super) message: Option<TextMessage<'a>>,
 }
 
 impl<'a> Input<'a> {
@@ -25,7 +25,7 @@ impl<'a> Input<'a> {
             sent_calls: &[],
             ..*prompt
         };
-        let message = if results.are_alone() { None } else { Some(Message::compose(&rest)?) };
+        let message = if results.are_alone() { None } else { Some(TextMessage::compose(&rest)?) };
         let input = Self { results, message };
         match input.attachments().into_iter().find(|file| !file.is_image() && !file.is_text()) {
             Some(file) => {

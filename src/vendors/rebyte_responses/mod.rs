@@ -8,7 +8,7 @@ use async_trait::async_trait;
 
 use self::request::ResponseRequest;
 use super::common::api::{Api, HttpConventions, JSON};
-use super::common::call::Call;
+use super::common::single_request::SingleRequest;
 use super::profile::rule;
 use super::registry::{self, Kind};
 use super::{Backend, BackendSettings, Fault, Profile, Prompt, Run, Target};

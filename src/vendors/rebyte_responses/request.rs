@@ -7,11 +7,11 @@ use serde_json::{Value, json};
 use crate::json;
 use crate::model::{Attachment, Notice};
 use crate::vendors::common::api::{self, Api, JSON};
-use crate::vendors::common::call::Call;
 use crate::vendors::common::ids;
-use crate::vendors::common::message::Message;
 use crate::vendors::common::reader::Reader;
 use crate::vendors::common::results::Results;
+use crate::vendors::common::single_request::SingleRequest;
+use crate::vendors::common::text_message::TextMessage;
 use crate::vendors::responses::ResponseDecoder;
 use crate::vendors::{Fault, Prompt};
 
@@ -23,7 +23,7 @@ pub(super) struct ResponseRequest<'a> {
 }
 
 enum Input<'a> {
-    Message(Message<'a>),
+    Message(TextMessage<'a>),
     Outputs(Results<'a>),
 }
 
@@ -33,7 +33,7 @@ impl<'a> ResponseRequest<'a> {
     pub(super) fn new(api: &'a Api, prompt: Prompt<'a>, conversation: Option<&'a str>) -> Result<Self, Fault> {
         let results = Results::of(&prompt)?;
         let input = if results.outputs.is_empty() {
-            Input::Message(Message::compose(&prompt)?)
+            Input::Message(TextMessage::compose(&prompt)?)
         } else if results.are_text_alone(&prompt) {
             Input::Outputs(results)
         } else {
@@ -87,7 +87,7 @@ impl<'a> ResponseRequest<'a> {
 }
 
 #[async_trait]
-impl Call for ResponseRequest<'_> {
+impl SingleRequest for ResponseRequest<'_> {
     type Decoder = ResponseDecoder;
 
     fn notices(&self) -> Vec<Notice> {

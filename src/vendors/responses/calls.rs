@@ -10,20 +10,20 @@ use crate::vendors::Fault;
 use crate::vendors::common::budget::{ByteBudget, TooLarge};
 
 pub(super) struct Calls {
-    drafts: Vec<Draft>,
+    partials: Vec<PartialCall>,
     budget: ByteBudget,
 }
 
 /// How an event names its item. Some servers change the id from one event to the next, and some give no index.
 #[derive(Clone, Copy)]
-pub(super) struct Address<'a> {
+pub(super) struct ItemAddress<'a> {
     pub(super) item_id: &'a Value,
     pub(super) output_index: Option<u64>,
 }
 
 /// A call as far as it is known. A field that has not come is empty.
 #[derive(Default)]
-struct Draft {
+struct PartialCall {
     item_id: String,
     output_index: Option<u64>,
     call_id: String,
@@ -41,108 +41,116 @@ struct Draft {
 
 impl Calls {
     pub(super) fn new(max_bytes: usize) -> Self {
-        Self { drafts: Vec::new(), budget: ByteBudget::new(max_bytes) }
+        Self { partials: Vec::new(), budget: ByteBudget::new(max_bytes) }
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.drafts.is_empty()
+        self.partials.is_empty()
     }
 
     /// Reads the item of `output_item.added`.
     pub(super) fn announce(&mut self, item: &Value, output_index: Option<u64>) -> Result<(), Fault> {
-        let announced = Draft::of(item, output_index);
-        let is_repeat = |draft: &Draft| !draft.is_finished && draft.has_identity_of(&announced);
-        let index = self.drafts.iter().position(is_repeat);
+        let announced = PartialCall::of(item, output_index);
+        let is_repeat = |partial: &PartialCall| !partial.is_finished && partial.has_identity_of(&announced);
+        let index = self.partials.iter().position(is_repeat);
         self.merge(index, announced)
     }
 
-    pub(super) fn add_delta(&mut self, address: Address<'_>, delta: String) -> Result<(), Fault> {
-        let news = Draft { streamed: delta, ..Draft::at(address) };
-        self.merge(self.addressed(&news), news)
+    pub(super) fn add_delta(&mut self, address: ItemAddress<'_>, delta: String) -> Result<(), Fault> {
+        let update = PartialCall { streamed: delta, ..PartialCall::at(address) };
+        self.merge(self.addressed(&update), update)
     }
 
     /// Reads `function_call_arguments.done`.
-    pub(super) fn state_arguments(
+    pub(super) fn set_arguments(
         &mut self,
-        address: Address<'_>,
+        address: ItemAddress<'_>,
         name: &Value,
         arguments: &Value,
     ) -> Result<(), Fault> {
-        let news = Draft { name: text(name), stated: text(arguments), ..Draft::at(address) };
-        self.merge(self.addressed(&news), news)
+        let update = PartialCall { name: text(name), stated: text(arguments), ..PartialCall::at(address) };
+        self.merge(self.addressed(&update), update)
     }
 
     /// Reads the item of `output_item.done`.
     pub(super) fn finish(&mut self, item: &Value, output_index: Option<u64>) -> Result<(), Fault> {
-        let finished = Draft { is_finished: true, ..Draft::of(item, output_index) };
-        let open = |matches: &dyn Fn(&Draft) -> bool| {
-            self.drafts
+        let finished = PartialCall { is_finished: true, ..PartialCall::of(item, output_index) };
+        let open = |matches: &dyn Fn(&PartialCall) -> bool| {
+            self.partials
                 .iter()
-                .position(|draft| !draft.is_finished && draft.may_be_named(&finished.name) && matches(draft))
+                .position(|partial| !partial.is_finished && partial.may_be_named(&finished.name) && matches(partial))
         };
-        let is_repeat = |draft: &Draft| {
-            draft.has_identity_of(&finished) && (is_placeholder(&finished.stated) || draft.stated == finished.stated)
+        let is_repeat = |partial: &PartialCall| {
+            partial.has_identity_of(&finished)
+                && (is_placeholder(&finished.stated) || partial.stated == finished.stated)
         };
-        let index = open(&|draft| agree(&draft.item_id, &finished.item_id))
-            .or_else(|| open(&|draft| agree(&draft.call_id, &finished.call_id)))
-            .or_else(|| self.drafts.iter().position(is_repeat))
-            .or_else(|| open(&|draft| draft.output_index.is_some() && draft.output_index == output_index))
-            .or_else(|| open(&|draft| draft.output_index.is_none() || output_index.is_none()));
+        let index = open(&|partial| is_same_id(&partial.item_id, &finished.item_id))
+            .or_else(|| open(&|partial| is_same_id(&partial.call_id, &finished.call_id)))
+            .or_else(|| self.partials.iter().position(is_repeat))
+            .or_else(|| open(&|partial| partial.output_index.is_some() && partial.output_index == output_index))
+            .or_else(|| open(&|partial| partial.output_index.is_none() || output_index.is_none()));
         self.merge(index, finished)
     }
 
     /// Returns the calls in the order of the last event's output, and after them those that it leaves out.
     pub(super) fn complete(&mut self, listed: &[Value]) -> Result<Vec<VendorCall>, Fault> {
         // The engine refuses a reply with one call too many.
-        let listed: Vec<Draft> = listed.iter().take(MAX_OPEN_CALLS + 1).map(|item| Draft::of(item, None)).collect();
-        let mut drafts = std::mem::take(&mut self.drafts);
-        let mut take = |matches: &dyn Fn(&Draft) -> bool| drafts.iter().position(matches).map(|at| drafts.remove(at));
-        let by_id: Vec<Option<Draft>> = (listed.iter())
-            .map(|call| take(&|draft| agree(&draft.call_id, &call.call_id) && draft.may_be_named(&call.name)))
+        let listed: Vec<PartialCall> =
+            listed.iter().take(MAX_OPEN_CALLS + 1).map(|item| PartialCall::of(item, None)).collect();
+        let mut partials = std::mem::take(&mut self.partials);
+        let mut take =
+            |matches: &dyn Fn(&PartialCall) -> bool| partials.iter().position(matches).map(|at| partials.remove(at));
+        let by_id: Vec<Option<PartialCall>> = (listed.iter())
+            .map(|call| {
+                take(&|partial| is_same_id(&partial.call_id, &call.call_id) && partial.may_be_named(&call.name))
+            })
             .collect();
 
         let mut calls = Vec::new();
         for (call, by_id) in listed.into_iter().zip(by_id) {
-            let by_name = || take(&|draft| draft.may_be_named(&call.name));
-            let mut draft = by_id.or_else(by_name).unwrap_or_default();
-            draft.absorb(call);
-            calls.push(draft);
+            let by_name = || take(&|partial| partial.may_be_named(&call.name));
+            let mut partial = by_id.or_else(by_name).unwrap_or_default();
+            partial.apply(call);
+            calls.push(partial);
         }
-        calls.into_iter().chain(drafts).map(Draft::into_call).collect()
+        calls.into_iter().chain(partials).map(PartialCall::into_call).collect()
     }
 
     /// Finds the call that an event about arguments belongs to.
-    fn addressed(&self, news: &Draft) -> Option<usize> {
-        let latest = |matches: &dyn Fn(&Draft) -> bool| self.drafts.iter().rposition(matches);
-        let is_same_index = |draft: &Draft| news.output_index.is_some() && draft.output_index == news.output_index;
-        latest(&|draft| agree(&draft.item_id, &news.item_id) && is_same_index(draft))
-            .or_else(|| latest(&|draft| agree(&draft.item_id, &news.item_id)))
-            .or_else(|| latest(&|draft| agree(&draft.call_id, &news.item_id)))
-            .or_else(|| latest(&|draft| !draft.is_finished && is_same_index(draft)))
+    fn addressed(&self, update: &PartialCall) -> Option<usize> {
+        let latest = |matches: &dyn Fn(&PartialCall) -> bool| self.partials.iter().rposition(matches);
+        let is_same_index =
+            |partial: &PartialCall| update.output_index.is_some() && partial.output_index == update.output_index;
+        latest(&|partial| is_same_id(&partial.item_id, &update.item_id) && is_same_index(partial))
+            .or_else(|| latest(&|partial| is_same_id(&partial.item_id, &update.item_id)))
+            .or_else(|| latest(&|partial| is_same_id(&partial.call_id, &update.item_id)))
+            .or_else(|| latest(&|partial| !partial.is_finished && is_same_index(partial)))
             .or_else(|| {
-                latest(&|draft| !draft.is_finished && (draft.output_index.is_none() || news.output_index.is_none()))
+                latest(&|partial| {
+                    !partial.is_finished && (partial.output_index.is_none() || update.output_index.is_none())
+                })
             })
     }
 
-    /// Adds what an event says to the draft at this index, or else starts another.
-    fn merge(&mut self, index: Option<usize>, news: Draft) -> Result<(), Fault> {
-        let before = index.map_or(0, |index| self.drafts[index].bytes());
+    /// Adds what an event says to the call at this index, or else starts another.
+    fn merge(&mut self, index: Option<usize>, update: PartialCall) -> Result<(), Fault> {
+        let before = index.map_or(0, |index| self.partials[index].bytes());
         let index = index.unwrap_or_else(|| {
-            self.drafts.push(Draft::default());
-            self.drafts.len() - 1
+            self.partials.push(PartialCall::default());
+            self.partials.len() - 1
         });
-        self.drafts[index].absorb(news);
+        self.partials[index].apply(update);
         self.budget.refund(before);
-        self.budget.charge(self.drafts[index].bytes())?;
-        if self.drafts.len() > MAX_OPEN_CALLS {
+        self.budget.charge(self.partials[index].bytes())?;
+        if self.partials.len() > MAX_OPEN_CALLS {
             return Err(TooLarge.into());
         }
         Ok(())
     }
 }
 
-impl Draft {
-    fn at(address: Address<'_>) -> Self {
+impl PartialCall {
+    fn at(address: ItemAddress<'_>) -> Self {
         Self { item_id: text(address.item_id), output_index: address.output_index, ..Self::default() }
     }
 
@@ -157,7 +165,7 @@ impl Draft {
             "custom_tool_call" => json!({"input": item["input"]}).to_string(),
             _ => text(&item["arguments"]),
         };
-        let address = Address { item_id: &item["id"], output_index };
+        let address = ItemAddress { item_id: &item["id"], output_index };
         let mut fields = VendorFields::new();
         for (name, value) in item.as_object().into_iter().flatten() {
             if kind == "function_call" && !value.is_null() && !USUAL_FIELDS.contains(&name.as_str()) {
@@ -176,27 +184,27 @@ impl Draft {
         }
     }
 
-    fn absorb(&mut self, news: Self) {
+    fn apply(&mut self, update: Self) {
         for (known, new) in [
-            (&mut self.item_id, news.item_id),
-            (&mut self.call_id, news.call_id),
-            (&mut self.name, news.name),
-            (&mut self.namespace, news.namespace),
+            (&mut self.item_id, update.item_id),
+            (&mut self.call_id, update.call_id),
+            (&mut self.name, update.name),
+            (&mut self.namespace, update.namespace),
         ] {
             if !new.is_empty() {
                 *known = new;
             }
         }
-        if !is_placeholder(&news.stated) {
-            self.stated = news.stated;
+        if !is_placeholder(&update.stated) {
+            self.stated = update.stated;
         }
-        if !news.fields.is_empty() {
-            self.fields = news.fields;
-            self.field_bytes = news.field_bytes;
+        if !update.fields.is_empty() {
+            self.fields = update.fields;
+            self.field_bytes = update.field_bytes;
         }
-        self.streamed.push_str(&news.streamed);
-        self.output_index = self.output_index.or(news.output_index);
-        self.is_finished |= news.is_finished;
+        self.streamed.push_str(&update.streamed);
+        self.output_index = self.output_index.or(update.output_index);
+        self.is_finished |= update.is_finished;
     }
 
     fn has_identity_of(&self, other: &Self) -> bool {
@@ -234,7 +242,7 @@ fn text(value: &Value) -> String {
     }
 }
 
-fn agree(id: &str, other: &str) -> bool {
+fn is_same_id(id: &str, other: &str) -> bool {
     !id.is_empty() && id == other
 }
 

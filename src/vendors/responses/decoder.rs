@@ -9,7 +9,7 @@ use serde::Deserialize;
 use serde_json::value::RawValue;
 use serde_json::{Value, json};
 
-use super::calls::{Address, Calls};
+use super::calls::{Calls, ItemAddress};
 use super::ending;
 use crate::model::{EffectiveSettings, Hosted, IncompleteReason};
 use crate::vendors::common::api::Api;
@@ -81,7 +81,7 @@ struct Event<'a> {
 }
 
 impl Decoder for ResponseDecoder {
-    fn event(&mut self, SseEvent { name, data }: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, SseEvent { name, data }: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         let event: Event = parse(data)?;
         let kind = match event.r#type {
             Some(kind) => kind.get().trim_matches('"'),
@@ -111,12 +111,12 @@ impl Decoder for ResponseDecoder {
             }
             ("reasoning_summary_part.added", _) => self.reasoning.begin(&Value::Null),
             ("function_call_arguments.delta", Value::String(delta)) => {
-                self.calls.add_delta(Address { item_id: &all_fields()?["item_id"], output_index }, delta)?;
+                self.calls.add_delta(ItemAddress { item_id: &all_fields()?["item_id"], output_index }, delta)?;
             }
             ("function_call_arguments.done", _) => {
                 let fields = all_fields()?;
-                let address = Address { item_id: &fields["item_id"], output_index };
-                self.calls.state_arguments(address, &fields["name"], &fields["arguments"])?;
+                let address = ItemAddress { item_id: &fields["item_id"], output_index };
+                self.calls.set_arguments(address, &fields["name"], &fields["arguments"])?;
             }
             ("output_item.added", _) => match item_type(&event.item) {
                 "message" => self.answer.begin(&event.item),
@@ -180,12 +180,15 @@ impl ResponseDecoder {
         let mut incomplete = ending::read(&response, announced)?;
 
         let mut listed_calls = Vec::new();
-        let mut copies = self.finished.clone();
-        for item in response.get_mut("output").and_then(Value::as_array_mut).map(std::mem::take).unwrap_or_default() {
-            match copies.get_mut(item_type(&item)) {
-                Some(count @ 1..) if !self.is_call(&item) => *count -= 1,
-                _ if self.is_call(&item) => listed_calls.push(item),
-                _ => self.finish_item(item, steps),
+        let mut already_read = self.finished.clone();
+        let output = response.get_mut("output").and_then(Value::as_array_mut).map(std::mem::take);
+        for item in output.unwrap_or_default() {
+            if self.is_call(&item) {
+                listed_calls.push(item);
+            } else if let Some(count @ 1..) = already_read.get_mut(item_type(&item)) {
+                *count -= 1;
+            } else {
+                self.finish_item(item, steps);
             }
         }
         if !self.finished.contains_key("message") && !self.message.parts.is_empty() {

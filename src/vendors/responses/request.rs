@@ -15,12 +15,12 @@ use crate::json;
 use crate::model::{
     Content, Digest, Error, Format, Hosted, Item, Notice, Part, Phase, Reasoning, Role, ToolChoice, VendorFields,
 };
-use crate::vendors::common::call::Call;
 use crate::vendors::common::inline::Inlined;
 use crate::vendors::common::openai_server::OpenAiServer;
 use crate::vendors::common::reader::Reader;
-use crate::vendors::common::rounds::{Answered, Piece, Reply, Round, Rounds};
+use crate::vendors::common::rounds::{AnsweredCall, Piece, Reply, Round, Rounds};
 use crate::vendors::common::schema_format::SchemaFormat;
+use crate::vendors::common::single_request::SingleRequest;
 use crate::vendors::common::truncation::MinInputTokens;
 use crate::vendors::prompt::Extras;
 use crate::vendors::{Fault, Prompt, SystemPlacement};
@@ -88,7 +88,7 @@ enum ItemContent<'a> {
 const PATH: &str = "responses";
 
 #[async_trait]
-impl Call for ResponseRequest<'_> {
+impl SingleRequest for ResponseRequest<'_> {
     type Decoder = ResponseDecoder;
 
     fn notices(&self) -> Vec<Notice> {
@@ -102,9 +102,10 @@ impl Call for ResponseRequest<'_> {
     async fn send(self) -> Result<Reader<ResponseDecoder>, Fault> {
         let api = &self.server.api;
         let prompt = self.prompt;
-        let files = match self.quotes_text_files() {
-            true => Inlined::load_with_text(prompt.files, self.history.attachments()).await?,
-            false => Inlined::load(prompt.files, self.history.attachments()).await?,
+        let files = if self.quotes_text_files() {
+            Inlined::load_with_text(prompt.files, self.history.attachments()).await?
+        } else {
+            Inlined::load(prompt.files, self.history.attachments()).await?
         };
         let body = self.body(&files);
         let mut decoder = ResponseDecoder::new(api, &prompt);
@@ -133,7 +134,7 @@ impl<'a> ResponseRequest<'a> {
         if dialect.uses_json_mode(&prompt) && !history.has_message_about_json() {
             history.mention_json(&prompt);
             let instructions = std::mem::take(&mut history.instructions).into_owned();
-            history.rounds.insert(0, Round::Said(Role::System, Cow::Owned(instructions.into())));
+            history.rounds.insert(0, Round::Message(Role::System, Cow::Owned(instructions.into())));
         }
         Ok(Self { server, prompt, history, tools: Tools::of(&prompt, dialect) })
     }
@@ -142,7 +143,7 @@ impl<'a> ResponseRequest<'a> {
         let mut input = Vec::new();
         for round in &self.history.rounds {
             match round {
-                Round::Said(role, content) => {
+                Round::Message(role, content) => {
                     input.push(InputItem::Message { role: *role, content: self.content(content, files), phase: None })
                 }
                 Round::Reply(reply) => self.add_reply(reply, files, &mut input),
@@ -202,9 +203,9 @@ impl<'a> ResponseRequest<'a> {
             }
         }
         input.append(&mut items);
-        let attached_caller = |call: &'r Answered<'_>| call.fields.and_then(|fields| fields.get("caller"));
+        let attached_caller = |call: &'r AnsweredCall<'_>| call.fields.and_then(|fields| fields.get("caller"));
         // A caller names a hosted item, so it goes only where that item does.
-        let replayed_caller = |call: &'r Answered<'_>| call.caller.filter(|_| self.passes_hosted());
+        let replayed_caller = |call: &'r AnsweredCall<'_>| call.caller.filter(|_| self.passes_hosted());
         for call in &reply.calls {
             let (namespace, name) = match call.namespace {
                 Some(namespace) => (Some(namespace), call.name.as_ref()),

@@ -98,7 +98,7 @@ struct ShapeDecoder {
 }
 
 impl Decoder for ShapeDecoder {
-    fn event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
+    fn decode_event(&mut self, event: SseEvent<'_>, steps: &mut Vec<Step>) -> Result<(), Fault> {
         if self.inner.progress() == Progress::Done {
             return Ok(());
         }
@@ -108,7 +108,7 @@ impl Decoder for ShapeDecoder {
         }
         let fields: Map<String, Value> = serde_json::from_slice(event.data).unwrap_or_default();
         self.shape.keys.extend(fields.into_iter().map(|(key, _)| key));
-        self.inner.event(event, steps)
+        self.inner.decode_event(event, steps)
     }
 
     fn decode_body(&mut self, body: &[u8], steps: &mut Vec<Step>) -> Result<(), Fault> {
@@ -122,7 +122,7 @@ impl Decoder for ShapeDecoder {
         }
     }
 
-    fn done_marker(&mut self) {
+    fn note_done_marker(&mut self) {
         self.shape.has_done_marker = true;
     }
 

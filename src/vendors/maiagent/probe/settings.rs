@@ -23,8 +23,8 @@ pub(in crate::vendors::maiagent) async fn inspect(api: &Api, target: &Target) ->
     Ok(format!(
         "{finding}\n  WARNING: the assistant's memory is on ({}), so MaiAgent may carry facts from one end user to \
          another. Turn it off, or give each end user a contact with `maiagent.contacts_inbox` or `maiagent.sender`. \
-         Under cross-conversation search, a turn that may be one of several people's, and has no contact, is refused unless `maiagent.shared_memory` \
-         is true",
+         Under cross-conversation search, a turn that may be one of several people's, and has no contact, \
+         is refused unless `maiagent.shared_memory` is true",
         switches.join(", ")
     ))
 }

@@ -7,28 +7,28 @@ use super::messages::text;
 use crate::vendors::Step;
 use crate::vendors::common::text_decoder::{Layout, TextDecoder};
 
-pub(super) struct Speech {
+pub(super) struct AnswerText {
     decoder: TextDecoder,
     /// Whether only the last message is passed on, since remarks before it would spoil a JSON answer.
     keeps_last_only: bool,
     /// The text so far of each message, by its id.
-    said: IndexMap<String, String>,
+    texts: IndexMap<String, String>,
     /// What earlier runs have said since the user's last message, newest first.
-    said_earlier: Vec<String>,
-    speaking: Option<String>,
+    earlier_texts: Vec<String>,
+    current_id: Option<String>,
     /// A message that has only repeated what was said, with its text. Agno sends one when it pauses for a call.
     repeat: Option<(String, String)>,
 }
 
-impl Speech {
+impl AnswerText {
     pub(super) fn new(layout: Layout, earlier_messages: &[Value]) -> Self {
         let since_question = earlier_messages.iter().rev().take_while(|message| message["role"] != "user");
         Self {
             decoder: TextDecoder::answer(layout),
             keeps_last_only: layout == Layout::JoinedWithoutCommentary,
-            said: IndexMap::new(),
-            said_earlier: since_question.filter_map(reply_text).map(str::to_owned).collect(),
-            speaking: None,
+            texts: IndexMap::new(),
+            earlier_texts: since_question.filter_map(reply_text).map(str::to_owned).collect(),
+            current_id: None,
             repeat: None,
         }
     }
@@ -37,12 +37,12 @@ impl Speech {
         if delta.is_empty() {
             return;
         }
-        let held = self.repeat.take_if(|(repeat_id, _)| repeat_id == id).map(|(_, text)| text);
-        if held.is_none() && !self.said.contains_key(id) && self.is_repeat(delta) {
+        let repeated = self.repeat.take_if(|(repeat_id, _)| repeat_id == id).map(|(_, text)| text);
+        if repeated.is_none() && !self.texts.contains_key(id) && self.is_repeat(delta) {
             self.repeat = Some((id.to_owned(), delta.to_owned()));
             return;
         }
-        self.say(id, held.unwrap_or_default() + delta, steps);
+        self.pass_on(id, repeated.unwrap_or_default() + delta, steps);
     }
 
     pub(super) fn has_repeated_in(&self, id: &str) -> bool {
@@ -50,33 +50,33 @@ impl Speech {
     }
 
     pub(super) fn is_empty(&self) -> bool {
-        self.said.is_empty()
+        self.texts.is_empty()
     }
 
     /// Adds what only a snapshot has had, such as the answer of a LangGraph node that calls no model.
     pub(super) fn finish(&mut self, new_messages: &[Value], steps: &mut Vec<Step>) {
         let mut replies = new_messages.iter().filter_map(|message| Some((message, reply_text(message)?)));
         if std::mem::take(&mut self.keeps_last_only) {
-            let last_said = self.said.values().last().cloned();
-            if let Some(content) = replies.next_back().map(|(_, content)| content.to_owned()).or(last_said) {
-                self.say("", content, steps);
+            let last_text = self.texts.values().last().cloned();
+            if let Some(content) = replies.next_back().map(|(_, content)| content.to_owned()).or(last_text) {
+                self.pass_on("", content, steps);
             }
             return;
         }
         for (message, content) in replies {
             let id = text(&message["id"]);
-            let is_said = if self.has_repeated_in(id) {
+            let is_passed_on = if self.has_repeated_in(id) {
                 // Without a call, the model itself has said the same again.
                 message["toolCalls"].is_array()
             } else {
-                self.said.values().any(|said| said.trim() == content.trim())
+                self.texts.values().any(|said| said.trim() == content.trim())
             };
-            if is_said {
+            if is_passed_on {
                 continue;
             }
-            let said = self.said.get(id).filter(|_| self.speaking.as_deref() == Some(id));
+            let said = self.texts.get(id).filter(|_| self.current_id.as_deref() == Some(id));
             match said.and_then(|said| content.strip_prefix(said.as_str())) {
-                Some(rest) => self.say(id, rest.to_owned(), steps),
+                Some(rest) => self.pass_on(id, rest.to_owned(), steps),
                 None => self.add_message(content, steps),
             }
         }
@@ -84,17 +84,17 @@ impl Speech {
 
     /// Adds a whole message that no event has brought.
     pub(super) fn add_message(&mut self, content: &str, steps: &mut Vec<Step>) {
-        self.speaking = None;
-        self.say(&format!("whole message {}", self.said.len()), content.to_owned(), steps);
+        self.current_id = None;
+        self.pass_on(&format!("whole message {}", self.texts.len()), content.to_owned(), steps);
     }
 
-    fn say(&mut self, id: &str, delta: String, steps: &mut Vec<Step>) {
-        self.said.entry(id.to_owned()).or_default().push_str(&delta);
+    fn pass_on(&mut self, id: &str, delta: String, steps: &mut Vec<Step>) {
+        self.texts.entry(id.to_owned()).or_default().push_str(&delta);
         if self.keeps_last_only {
             return;
         }
-        if self.speaking.as_deref() != Some(id) {
-            self.speaking = Some(id.to_owned());
+        if self.current_id.as_deref() != Some(id) {
+            self.current_id = Some(id.to_owned());
             self.decoder.begin(&Value::Null);
         }
         self.decoder.delta(delta, steps);
@@ -102,7 +102,7 @@ impl Speech {
 
     /// Whether the text is all that was said from some message on.
     fn is_repeat(&self, mut text: &str) -> bool {
-        for said in self.said.values().rev().chain(&self.said_earlier) {
+        for said in self.texts.values().rev().chain(&self.earlier_texts) {
             match text.strip_suffix(said.as_str()) {
                 Some("") => return true,
                 Some(earlier) => text = earlier,

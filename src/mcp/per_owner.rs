@@ -13,31 +13,31 @@ use crate::sync::lock;
 #[derive(Clone, Default)]
 pub(crate) struct Owner {
     id: Digest,
-    /// Whether a request has shown who it is. Otherwise it is the first turn of a history that may never go on.
-    is_shown: bool,
+    /// Whether the request has an id for the person. Otherwise it is the first turn of a history that may never go on.
+    is_identified: bool,
     /// The end users whose erasure ends the session.
     end_users: Vec<Digest>,
 }
 
-pub(super) struct People<T>(Mutex<HashMap<Digest, Entry<T>>>);
+pub(super) struct PerOwner<T>(Mutex<HashMap<Digest, Entry<T>>>);
 
 struct Entry<T> {
     value: Arc<T>,
     end_users: Vec<Digest>,
     /// A session on which no tool was called has no state to lose.
     has_called: bool,
-    is_shown: bool,
+    is_identified: bool,
     used_at: Instant,
 }
 
 impl Owner {
     /// `person` stands for an end user, a chat or a history of this tenant.
-    pub(crate) fn new(tenant: &Tenant, person: Digest, is_shown: bool, end_users: Vec<Digest>) -> Self {
-        Self { id: person.then([tenant.name().as_bytes()]), is_shown, end_users }
+    pub(crate) fn new(tenant: &Tenant, person: Digest, is_identified: bool, end_users: Vec<Digest>) -> Self {
+        Self { id: person.then([tenant.name().as_bytes()]), is_identified, end_users }
     }
 }
 
-impl<T: Default> People<T> {
+impl<T: Default> PerOwner<T> {
     pub(super) fn new() -> Self {
         Self(Mutex::default())
     }
@@ -48,7 +48,7 @@ impl<T: Default> People<T> {
         let mut entries = lock(&self.0);
         if entries.len() >= MAX_ENTRIES && !entries.contains_key(&key) {
             let least_needed =
-                entries.iter().min_by_key(|(_, entry)| (entry.has_called, entry.is_shown, entry.used_at));
+                entries.iter().min_by_key(|(_, entry)| (entry.has_called, entry.is_identified, entry.used_at));
             if let Some(&least_needed) = least_needed.map(|(key, _)| key) {
                 entries.remove(&least_needed);
             }
@@ -57,14 +57,14 @@ impl<T: Default> People<T> {
             value: Arc::default(),
             end_users: Vec::new(),
             has_called: false,
-            is_shown: false,
+            is_identified: false,
             used_at: Instant::now(),
         });
         if !owner.end_users.is_empty() {
             entry.end_users.clone_from(&owner.end_users);
         }
         entry.has_called |= is_for_call;
-        entry.is_shown |= owner.is_shown;
+        entry.is_identified |= owner.is_identified;
         entry.used_at = Instant::now();
         entry.value.clone()
     }
@@ -88,12 +88,12 @@ mod tests {
     use super::*;
 
     fn owner(number: usize) -> Owner {
-        Owner { id: Digest::of([number.to_string().as_bytes()]), is_shown: number == 0, end_users: Vec::new() }
+        Owner { id: Digest::of([number.to_string().as_bytes()]), is_identified: number == 0, end_users: Vec::new() }
     }
 
     #[test]
-    fn one_who_has_called_a_tool_outlasts_a_crowd_of_strangers_but_not_an_idle_hour() {
-        let people = People::<()>::new();
+    fn an_identified_caller_is_evicted_last_and_expires_after_an_idle_hour() {
+        let people = PerOwner::<()>::new();
         let server = Digest::default();
         let kept = Arc::downgrade(&people.get(server, &owner(0), true));
         for number in 1..MAX_ENTRIES + 100 {

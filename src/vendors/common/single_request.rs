@@ -10,7 +10,7 @@ use crate::vendors::{Fault, Run, Step};
 
 /// One HTTP request to a vendor, whose reply holds the whole answer.
 #[async_trait]
-pub(in crate::vendors) trait Call: Send + Sync + Sized {
+pub(in crate::vendors) trait SingleRequest: Send + Sync + Sized {
     type Decoder: Decoder;
 
     fn notices(&self) -> Vec<Notice> {
@@ -25,29 +25,29 @@ pub(in crate::vendors) trait Call: Send + Sync + Sized {
     where
         Self: 'a,
     {
-        Box::new(OneCall { unsent: Some(self), reader: None })
+        Box::new(SingleRequestRun { unsent: Some(self), reader: None })
     }
 }
 
-/// Sends a [`Call`] when the first steps are asked for, and then reads its reply.
-struct OneCall<C: Call> {
-    unsent: Option<C>,
-    reader: Option<Reader<C::Decoder>>,
+/// Sends a [`SingleRequest`] when the first steps are asked for, and then reads its reply.
+struct SingleRequestRun<R: SingleRequest> {
+    unsent: Option<R>,
+    reader: Option<Reader<R::Decoder>>,
 }
 
 #[async_trait]
-impl<C: Call> Run for OneCall<C> {
+impl<R: SingleRequest> Run for SingleRequestRun<R> {
     fn notices(&self) -> Vec<Notice> {
-        self.unsent.as_ref().map(Call::notices).unwrap_or_default()
+        self.unsent.as_ref().map(SingleRequest::notices).unwrap_or_default()
     }
 
     fn preview(&self) -> Value {
-        self.unsent.as_ref().map(Call::preview).unwrap_or_default()
+        self.unsent.as_ref().map(SingleRequest::preview).unwrap_or_default()
     }
 
     async fn next(&mut self, steps: &mut Vec<Step>) -> Result<(), Fault> {
-        if let Some(call) = self.unsent.take() {
-            self.reader = Some(call.send().await?);
+        if let Some(request) = self.unsent.take() {
+            self.reader = Some(request.send().await?);
         }
         self.reader.as_mut().ok_or_else(Fault::cut_short)?.next(steps).await
     }

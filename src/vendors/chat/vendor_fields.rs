@@ -26,7 +26,7 @@ impl MessageFields {
                 continue;
             }
             let value = json.value();
-            if holds_state(&value) {
+            if has_text(&value) {
                 self.budget.charge(name.len() + json.get().len())?;
                 merge(self.fields.entry(name).or_insert(Value::Null), value);
             }
@@ -43,7 +43,7 @@ impl MessageFields {
         if let Some(Value::Array(details)) = fields.get_mut(REASONING_DETAILS) {
             details.retain(|detail| !lacks_its_signature(detail));
         }
-        fields.retain(|_, value| holds_state(value));
+        fields.retain(|_, value| has_text(value));
         fields
     }
 }
@@ -56,7 +56,7 @@ pub(super) fn of_call(entry: &Object<'_>) -> VendorFields {
         if let Some(function) = value.as_object_mut().filter(|_| name == "function") {
             function.retain(|name, _| !CALL_FIELDS.contains(&name.as_str()));
         }
-        if holds_state(&value) {
+        if has_text(&value) {
             fields.insert(name.into_owned(), value);
         }
     }
@@ -106,21 +106,21 @@ fn add_block(blocks: &mut Vec<Value>, block: Value) {
 
 fn continues(last: &Value, block: &Value) -> bool {
     let is_streamed = matches!(block["type"].as_str(), Some("reasoning.text" | "reasoning.summary" | "thinking"));
-    is_streamed && last["type"] == block["type"] && last["index"] == block["index"] && !holds_state(&last["signature"])
+    is_streamed && last["type"] == block["type"] && last["index"] == block["index"] && !has_text(&last["signature"])
 }
 
 /// Anthropic's models refuse such a block, wherever they are served.
 fn lacks_its_signature(detail: &Value) -> bool {
     let is_anthropics = detail["format"].as_str().is_some_and(|format| format.starts_with("anthropic"));
-    is_anthropics && detail["type"] == "reasoning.text" && !holds_state(&detail["signature"])
+    is_anthropics && detail["type"] == "reasoning.text" && !has_text(&detail["signature"])
 }
 
 /// Whether a value has any text in it. Flags, counters and empty placeholders only describe the reply.
-fn holds_state(value: &Value) -> bool {
+fn has_text(value: &Value) -> bool {
     match value {
         Value::String(text) => !text.is_empty(),
-        Value::Array(items) => items.iter().any(holds_state),
-        Value::Object(members) => members.values().any(holds_state),
+        Value::Array(items) => items.iter().any(has_text),
+        Value::Object(members) => members.values().any(has_text),
         Value::Null | Value::Bool(_) | Value::Number(_) => false,
     }
 }

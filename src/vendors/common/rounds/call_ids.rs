@@ -2,9 +2,9 @@
 
 use foldhash::HashSet;
 
-use super::ids::is_plain;
 use crate::model::Digest;
 use crate::vendors::CallIdForm;
+use crate::vendors::common::ids::is_plain;
 
 /// No id is given twice, and a history that grows keeps its ids, which keeps the server's prompt cache.
 pub(super) struct CallIds {
