@@ -81,7 +81,7 @@ async fn send(caller: &Caller, mut export: Export, opening: String, chunks: &mps
         let line;
         (export, line) = budget.clone().run(read).await??;
         let Some(line) = line else { break };
-        send(budget.hold(line.into())?).await?;
+        send(budget.charge_until_sent(line.into())?).await?;
         separator = ",\n";
     }
     let Export { digest_rows, encrypted_rows, .. } = export;

@@ -6,7 +6,8 @@ use crate::store::{
     Addition, AdditionKind, Commit, Conversation, Expect, Key, Label, Record, Reservation, Store, StoreError,
 };
 
-/// Reserves room for the turn, and notes who has named its conversation. `has_key` says that it answers an idempotency key.
+/// Reserves room for the turn, and notes who has named its conversation.
+/// `has_key` says that it answers an idempotency key.
 pub(super) async fn admit(store: &Store, plan: &Plan, has_key: bool) -> Result<Reservation, StoreError> {
     let past = &plan.past;
     let kind = if has_key || past.lease.is_some() { AdditionKind::Kept } else { AdditionKind::Response };

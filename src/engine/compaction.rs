@@ -40,7 +40,8 @@ pub(super) fn due_at(
     let threshold = plan.request.compact_threshold?;
     let estimate = usage::estimate(plan, route, output);
     let tokens = estimate.total().max(usage.map_or(0, Usage::total));
-    // A summary does not shorten instructions or tools. Where they alone pass the threshold, each turn would gain nothing.
+    // A summary does not shorten instructions or tools.
+    // Where they alone pass the threshold, each turn would gain nothing.
     let is_worth_it = plan.history.tokens() + estimate.output >= threshold / 10;
     // A hosted call that the client answers must stay where its answer can find it.
     let has_open_hosted_call = output.iter().any(|item| matches!(item, Item::Hosted(hosted) if hosted.awaits_client()));

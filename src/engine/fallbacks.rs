@@ -1,4 +1,5 @@
-//! Chooses which model's vendor a turn asks next: the requested one and then its fallbacks, with those that cool down last.
+//! Chooses which model's vendor a turn asks next: the requested one and then its fallbacks, with those that cool down
+//! last.
 
 use std::collections::VecDeque;
 use std::sync::Arc;

@@ -1,7 +1,7 @@
 //! Gets a turn's answer from the vendors, in three nested loops.
 //!
-//! `try_models` goes through the model and its fallbacks, `run_rounds` through the rounds of the bridge's own tools, and
-//! `get_reply` through the corrections of one reply.
+//! `try_models` goes through the model and its fallbacks, `run_rounds` through the rounds of the bridge's own tools,
+//! and `get_reply` through the corrections of one reply.
 
 use tokio::time::Instant;
 
@@ -9,7 +9,7 @@ use super::context::{MessageInputs, VendorMessage};
 use super::fallbacks::{self, Attempt, Candidates};
 use super::prepare::{Files, Plan, Route};
 use super::reply::{self, OutputBuilder, Reply, ReplyReader, TextFlow, Verdict, usage};
-use super::server_tools::{Runner, ToolProgress, reports};
+use super::server_tools::{Runner, ToolProgress, shown_items};
 use super::state::Engine;
 use super::{announce, compaction, notes};
 use crate::model::{EffectiveSettings, Error, ErrorKind, Item, Outcome, Purpose, ServerItemKind, now_seconds};
@@ -49,14 +49,14 @@ impl<'a> Generator<'a, '_> {
         let route = &attempt.route;
         let output = self.output.assemble(reply, plan.request.client.lacks_call_ids);
         let rules = route.serving_model.option_rules(route.offer.has_tools());
-        let sent = EffectiveSettings::requested(&plan.request.options, |option| rules.is_mapped(option));
+        let sent_settings = EffectiveSettings::requested(&plan.request.options, |option| rules.is_mapped(option));
         let usage = usage::of_turn(plan, route, attempt.usage, &output);
         let outcome = Outcome {
             at: now_seconds(),
             incomplete: reply.incomplete,
             stop_sequence: reply.stop_sequence,
             usage,
-            effective_settings: reply.effective_settings.or(sent),
+            effective_settings: reply.effective_settings.or(sent_settings),
         };
         let mut answer = Answer { attempt, last_round, output, outcome };
 
@@ -112,7 +112,8 @@ impl<'a> Generator<'a, '_> {
         }
     }
 
-    /// Asks the vendor and runs the bridge's own calls, until the model has no call left that the bridge can answer alone.
+    /// Asks the vendor and runs the bridge's own calls, until the model has no call left that the bridge can answer
+    /// alone.
     async fn run_rounds(&mut self, attempt: &mut Attempt) -> Result<LastRound, Fault> {
         let Self { engine, plan, .. } = *self;
         announce::thread_use(self.plan, &attempt.context, self.output.downstream, self.report);
@@ -126,13 +127,16 @@ impl<'a> Generator<'a, '_> {
             if self.tools.has_result && attempt.route.forces_call() {
                 attempt.route = Box::pin(attempt.route.after_tools(engine, plan)).await.map_err(Fault::unknown)?;
             }
-            self.output.unsent_search = reports::native_search(plan, &attempt.route, is_first_round);
+            self.output.unsent_search = shown_items::native_search(plan, &attempt.route, is_first_round);
             let first_item = self.output.finished_count();
             let mut reply = self.get_reply(attempt).await?;
             notes::calls_checked(self.report.recorder(), &reply.calls);
             let passages = std::mem::take(&mut reply.passages);
-            if let Some(search) = self.output.unsent_search.take().filter(|_| is_first_round || !passages.is_empty()) {
-                self.output.add_server_item(reports::with_passages(search, &attempt.route, passages));
+            let search = self.output.unsent_search.take();
+            if let Some(search) = search
+                && (is_first_round || !passages.is_empty())
+            {
+                self.output.add_server_item(shown_items::with_passages(search, &attempt.route, passages));
             }
             is_first_round = false;
 
@@ -145,7 +149,7 @@ impl<'a> Generator<'a, '_> {
                 }
             }
             if !reply.has_open_calls() {
-                reply.citations.extend(reports::citations(&attempt.route, &self.tools.items));
+                reply.citations.extend(shown_items::citations(&attempt.route, &self.tools.items));
             }
             return Ok(LastRound { reply, first_item });
         }

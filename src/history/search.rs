@@ -27,7 +27,8 @@ pub(crate) fn leads_at(point: Point, identity: Identity) -> impl Iterator<Item =
     keys(&point.fingerprint, identity).map(move |(proof, key)| Lead { point, key, proof })
 }
 
-/// Picks a lead, given how many threads have ended under each. Also returns whether it identifies the client, or is shared.
+/// Picks a lead, given how many threads have ended under each.
+/// Also returns whether it identifies the client, or is shared.
 ///
 /// Only the latest point at which any has ended counts. Going further back would move a chat between two threads.
 pub(crate) fn choose_lead(leads: &[Lead], counts: &[usize]) -> Option<(usize, bool)> {

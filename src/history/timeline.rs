@@ -105,7 +105,7 @@ impl History {
         }
     }
 
-    /// Whether the model has compared before, so that a fresh vendor conversation is a rebuilt one.
+    /// Whether the model has spoken before, so that a fresh vendor conversation is a rebuilt one.
     pub(crate) fn has_past(&self) -> bool {
         let replies = self.items.iter().filter(|item| item.is_reply()).count();
         let is_prefill = |message: &Message| message.origin.is_none();

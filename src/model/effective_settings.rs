@@ -59,7 +59,7 @@ impl EffectiveSettings {
         }
     }
 
-    /// Returns what a request asks for in the options that the vendor `is_sent`.
+    /// Returns what a request asks for in the options that reach the vendor.
     pub(crate) fn requested(options: &RequestOptions, is_sent: impl Fn(&str) -> bool) -> Self {
         let value = |name| {
             let json = options.get(name).filter(|json| is_sent(name) && json.get().len() <= MAX_OPTION_BYTES)?;

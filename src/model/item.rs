@@ -110,7 +110,7 @@ impl Item {
     }
 
     /// Whether the item at this index is the incomplete one, in an output that was cut short.
-    pub(crate) fn is_cut_with(output: &[Self], index: usize) -> bool {
+    pub(crate) fn is_cut_item(output: &[Self], index: usize) -> bool {
         index + 1 == output.len() && !output[index].is_auxiliary()
     }
 

@@ -1,4 +1,5 @@
-//! How likely the model found each token of its answer. The serialized form is OpenAI's, and part of the store's format.
+//! How likely the model found each token of its answer.
+//! The serialized form is OpenAI's, and part of the store's format.
 
 use serde::{Deserialize, Serialize};
 

@@ -154,7 +154,8 @@ impl CallFailure {
             Self::Tool(_) => false,
             // The SDKs give the first two for a closed connection and a time-out, which a gateway may pass on.
             Self::Protocol { code, .. } => [-32000, -32001, Self::INTERNAL_ERROR].contains(code),
-            // A gateway gives these whether or not the server had the request. A 3xx may follow one that was carried out.
+            // A gateway gives these whether or not the server had the request.
+            // A 3xx may follow one that was carried out.
             Self::Http { status, .. } => !(400..500).contains(status) || *status == 408,
         }
     }

@@ -63,7 +63,7 @@ pub(crate) enum Truncation {
 impl FinishedTurn {
     /// Whether the item at this index was cut short.
     pub(crate) fn is_cut(&self, index: usize) -> bool {
-        self.outcome.incomplete.is_some() && Item::is_cut_with(&self.output, index)
+        self.outcome.incomplete.is_some() && Item::is_cut_item(&self.output, index)
     }
 }
 

@@ -13,7 +13,8 @@ pub(crate) enum Violation {
         tool: String,
         cause: JsonViolation,
     },
-    /// A call that was written as text is not the JSON of one. It holds its start in quotes, and the parser's own words.
+    /// A call that was written as text is not the JSON of one.
+    /// It holds its start in quotes, and the parser's own words.
     UnreadableCall {
         written: String,
         cause: String,

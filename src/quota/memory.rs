@@ -55,7 +55,7 @@ pub(crate) fn charge_at_once(bytes: usize) -> Result<(), NoMemory> {
 }
 
 /// Keeps the running request's charge for as long as these bytes exist, since a slow client may take long to read them.
-pub(crate) fn held(bytes: Bytes) -> Bytes {
+pub(crate) fn keep_charged(bytes: Bytes) -> Bytes {
     match CURRENT.try_with(Budget::clone) {
         Ok(budget) if bytes.len() > SOCKET_BUFFER_BYTES => Bytes::from_owner(ChargedBytes { bytes, _budget: budget }),
         _ => bytes,
@@ -78,7 +78,7 @@ impl Budget {
     }
 
     /// Charges for bytes that are on their way to a client, until they have been sent.
-    pub(crate) fn hold(self, bytes: Bytes) -> Result<Bytes, NoMemory> {
+    pub(crate) fn charge_until_sent(self, bytes: Bytes) -> Result<Bytes, NoMemory> {
         self.charge_capped(bytes.len())?;
         Ok(Bytes::from_owner(ChargedBytes { bytes, _budget: self }))
     }

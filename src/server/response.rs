@@ -47,7 +47,7 @@ pub(crate) fn json(body: &impl Serialize) -> HttpResponse {
 }
 
 pub(crate) fn with_body(content_type: &'static str, body: impl Into<Bytes>) -> HttpResponse {
-    let mut response = Response::new(Either::Left(Full::new(memory::held(body.into()))));
+    let mut response = Response::new(Either::Left(Full::new(memory::keep_charged(body.into()))));
     response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
     response
 }

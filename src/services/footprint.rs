@@ -132,7 +132,8 @@ impl Services<'_> {
         Ok(())
     }
 
-    /// Decides what becomes of a conversation that the person's turns have touched. `None` means that it stays as it is.
+    /// Decides what becomes of a conversation that the person's turns have touched.
+    /// `None` means that it stays as it is.
     async fn found_conversation(
         self,
         lease: &Lease,

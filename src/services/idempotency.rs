@@ -1,18 +1,14 @@
 //! `Idempotency-Key`: one turn for one key and request. A turn that fails leaves the key free, unless it has called
 //! an MCP server.
 
-use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 
 use super::Services;
-use crate::engine::{Engine, Sink};
-use crate::model::{
-    Digest, Error, ErrorKind, EventSink, FinishedTurn, Retry, Tenant, TurnEvent, TurnFacts, TurnId, now_millis,
-};
+
+use crate::model::{Digest, Error, ErrorKind, FinishedTurn, Retry, TurnId, now_millis};
 use crate::seal;
 use crate::store::{Commit, EndUsers, Expect, IDEMPOTENCY_LIFETIME, Keep, Key, Label, Lock, Row, StoreError};
 
@@ -130,10 +126,38 @@ impl IdempotencyLock {
         self.answer(commit, Answer::Stored(id), Some(Label::owned_by(Key::turn(id))))
     }
 
-    /// A lock can lapse, so the commit also depends on no other turn having claimed the key.
+    /// Adds to a commit that the key is answered by this turn. One that is not stored is kept in encrypted form.
+    pub(super) fn answer_with_turn(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
+        if turn.header.settings.store {
+            return Ok(self.answer_with_id(commit, turn.header.id));
+        }
+        let encrypted = seal::seal(self.secret, crate::json::bytes(turn))?;
+        Ok(self.answer(commit, Answer::Encrypted(encrypted), None))
+    }
+
+    /// Notes durably that the key's turn is about to call a tool, and so must not be run again.
+    pub(super) async fn mark_tool_call(
+        &mut self,
+        services: Services<'_>,
+        end_users: &EndUsers,
+    ) -> Result<(), StoreError> {
+        let row = IdempotencyRecord::row(self.key, self.secret, self.claimed_at, Some(Answer::Interrupted));
+        let marked = row.value.clone();
+        let commit = self.if_still_claimed(Commit::to(self.history)).put(row);
+        services.commit(commit.for_end_users(end_users)).await?;
+        self.unanswered = marked;
+        self.has_called_tool = true;
+        Ok(())
+    }
+
     fn answer(&self, commit: Commit, answer: Answer, owner: Option<Label>) -> Commit {
         let row = IdempotencyRecord::row(self.key, self.secret, self.claimed_at, Some(answer)).with_labels(owner);
-        commit.expect(self.key, Expect::Equal(self.unanswered.clone())).put(row)
+        self.if_still_claimed(commit).put(row)
+    }
+
+    /// A lock can lapse, so a commit also depends on no other turn having claimed the key.
+    fn if_still_claimed(&self, commit: Commit) -> Commit {
+        commit.expect(self.key, Expect::Equal(self.unanswered.clone()))
     }
 }
 
@@ -160,83 +184,6 @@ impl IdempotencyRecord {
             return Err(Error::new(ErrorKind::IdempotencyKeyInUse, message).retry(Retry::Never));
         }
         Ok(record.answer)
-    }
-}
-
-/// Commits a turn's answer under its key, and lets the turn finish without its client, who will ask again.
-pub(crate) struct IdempotentSink {
-    /// `None` once the client has left.
-    client: Option<Box<dyn Sink>>,
-    lock: IdempotencyLock,
-    engine: Arc<Engine>,
-    tenant: Tenant,
-    end_users: EndUsers,
-}
-
-impl IdempotentSink {
-    pub(crate) fn new(client: Box<dyn Sink>, lock: IdempotencyLock, engine: Arc<Engine>, tenant: Tenant) -> Self {
-        Self { client: Some(client), lock, engine, tenant, end_users: EndUsers::default() }
-    }
-}
-
-impl EventSink for IdempotentSink {
-    fn event(&mut self, event: TurnEvent<'_>) {
-        if let Some(client) = &mut self.client {
-            client.event(event);
-        }
-    }
-}
-
-#[async_trait]
-impl Sink for IdempotentSink {
-    async fn flush(&mut self, facts: &TurnFacts) -> Result<(), Error> {
-        if let Some(client) = &mut self.client
-            && client.flush(facts).await.is_err()
-        {
-            self.client = None;
-        }
-        Ok(())
-    }
-
-    async fn closed(&mut self) -> Error {
-        std::future::pending().await
-    }
-
-    fn has_idempotency_key(&self) -> bool {
-        true
-    }
-
-    fn set_end_users(&mut self, end_users: EndUsers) {
-        self.end_users = end_users;
-    }
-
-    async fn before_first_tool_call(&mut self) -> Result<(), Error> {
-        let commit = self.lock.answer(Commit::to(self.lock.history), Answer::Interrupted, None);
-        let record = commit.puts.first().map(|row| row.value.clone()).unwrap_or_default();
-        self.engine.store.commit(&self.tenant, commit.for_end_users(&self.end_users)).await?;
-        self.lock.unanswered = record;
-        self.lock.has_called_tool = true;
-        Ok(())
-    }
-
-    fn amend(&self, commit: Commit, turn: &FinishedTurn) -> Result<Commit, Error> {
-        if turn.header.settings.store {
-            return Ok(self.lock.answer_with_id(commit, turn.header.id));
-        }
-        let encrypted = seal::seal(self.lock.secret, crate::json::bytes(turn))?;
-        Ok(self.lock.answer(commit, Answer::Encrypted(encrypted), None))
-    }
-
-    async fn end(self: Box<Self>, facts: &TurnFacts, ending: Result<&FinishedTurn, &Error>) {
-        let Self { client, lock, engine, tenant, .. } = *self;
-        match ending {
-            Ok(_) => drop(lock),
-            Err(_) => Services::new(&engine, &tenant).free_key(lock).await,
-        }
-        engine.store.flush_lock_releases().await;
-        if let Some(client) = client {
-            client.end(facts, ending).await;
-        }
     }
 }
 

@@ -1,6 +1,7 @@
 //! Background jobs. A job writes its events to a log in the store, and readers on any replica follow them there.
 //!
-//! A job is alive while its lock is held. It ends with its turn's record or with a failure, and each excludes the other.
+//! A job is alive while its lock is held.
+//! It ends with its turn's record or with a failure, and each excludes the other.
 
 use std::time::Duration;
 

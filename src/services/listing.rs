@@ -189,7 +189,8 @@ impl<'a> Listing<'a> {
         }
     }
 
-    /// Returns the chunk that holds a pending item. If none does, it returns the one before, or with `or_later` the next.
+    /// Returns the chunk that holds a pending item.
+    /// If none does, it returns the one before, or with `or_later` the next.
     async fn pending_chunk(&mut self, index: usize, or_later: bool) -> Result<Option<&Chunk>, StoreError> {
         let Services { store, tenant, .. } = self.services;
         let Some(owner) = self.conversation.map(Key::conversation) else { return Ok(None) };

@@ -9,6 +9,7 @@ mod export;
 mod files;
 mod footprint;
 mod idempotency;
+mod idempotent_sink;
 mod job_sink;
 mod jobs;
 mod listing;
@@ -17,7 +18,8 @@ mod rewind;
 
 pub(crate) use self::conversations::{ConversationInfo, NewItems};
 pub(crate) use self::export::{Export, Exported, ExportedResponse};
-pub(crate) use self::idempotency::{Claimed, IdempotencyLock, IdempotentSink};
+pub(crate) use self::idempotency::{Claimed, IdempotencyLock};
+pub(crate) use self::idempotent_sink::IdempotentSink;
 pub(crate) use self::job_sink::{JobEncoder, JobSink, JobStart};
 pub(crate) use self::jobs::{END_OF_LOG, JobFailure, JobStatus, StopReason};
 pub(crate) use self::paging::{ItemPage, Paging, ShownItem};
@@ -39,7 +41,7 @@ impl<'a> Services<'a> {
     }
 
     /// Returns the same services on another handle of the store.
-    pub(crate) fn on(self, store: &'a Store) -> Self {
+    pub(crate) fn with_store(self, store: &'a Store) -> Self {
         Self { store, ..self }
     }
 

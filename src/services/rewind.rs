@@ -1,4 +1,5 @@
-//! Takes a shared conversation back to before the turns that an erasure removes. What was deleted from it stays deleted.
+//! Takes a shared conversation back to before the turns that an erasure removes.
+//! What was deleted from it stays deleted.
 
 use super::Services;
 use crate::model::{Digest, TurnId};

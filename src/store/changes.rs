@@ -139,7 +139,8 @@ impl Sums {
     }
 }
 
-/// A blob's size is added to the weight of the first row that lists it, if the commit brings it or takes it over from a removed row.
+/// A blob's size is added to the weight of the first row that lists it, if the commit brings it or takes it over from a
+/// removed row.
 fn new_rows<'a>(commit: &'a Commit, state: &State, removed: &[(Key, &Header)], now: u64) -> Vec<NewRow<'a>> {
     let taken_over = removed.iter().flat_map(|(_, header)| &header.blobs);
     let taken_over = taken_over.filter_map(|digest| Some((*digest, state.blob(*digest).length?)));

@@ -1,4 +1,5 @@
-//! The store's clock, by which everything expires. It counts the time during which a bridge is running, and short pauses.
+//! The store's clock, by which everything expires.
+//! It counts the time during which a bridge is running, and short pauses.
 //!
 //! A long pause cannot be told from a jump of the system's clock, and a jump must not expire anything.
 

@@ -1,4 +1,5 @@
-//! The numbered list of a tenant's erasures. By it, work that began before an erasure writes nothing after it, on any replica.
+//! The numbered list of a tenant's erasures.
+//! By it, work that began before an erasure writes nothing after it, on any replica.
 
 use std::time::Duration;
 

@@ -1,7 +1,8 @@
 //! Where histories and threads live. Knows nothing of vendors or front ends.
 //!
-//! [`Store`] has the records and every policy: retention, shares, eviction and retries. `changes` does the accounting for
-//! each commit. Below them, [`Storage`] is all that SQLite, Redis and memory must each provide: atomic reads and writes.
+//! [`Store`] has the records and every policy: retention, shares, eviction and retries. `changes` does the accounting
+//! for each commit. Below them, [`Storage`] is all that SQLite, Redis and memory must each provide: atomic reads and
+//! writes.
 
 mod calls;
 mod changes;
@@ -111,7 +112,8 @@ pub(crate) enum OldFormat {
 }
 
 impl Store {
-    /// Opens the store that the settings name. `memory:` cannot keep a secret across restarts, and uses `default_secret`.
+    /// Opens the store that the settings name.
+    /// `memory:` cannot keep a secret across restarts, and uses `default_secret`.
     pub(crate) fn open(
         settings: &StoreSettings,
         old_format: OldFormat,

@@ -1,4 +1,5 @@
-//! The rows that list what vendors keep for end users. Each stays until its person is erased, or its vendor has deleted it.
+//! The rows that list what vendors keep for end users.
+//! Each stays until its person is erased, or its vendor has deleted it.
 
 use serde::{Deserialize, Serialize};
 

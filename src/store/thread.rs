@@ -79,7 +79,8 @@ impl Store {
 
     /// Takes a thread, durably. Returns false if it is no longer free.
     ///
-    /// A taken thread is a deletion that is due after `timeout`. So it is retired unless it is put back, or a turn commits on it.
+    /// A taken thread is a deletion that is due after `timeout`.
+    /// So it is retired unless it is put back, or a turn commits on it.
     pub(crate) async fn take_thread(
         &self,
         tenant: &Tenant,

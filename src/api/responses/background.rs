@@ -102,7 +102,7 @@ pub(in crate::api) fn response_object(status: &JobStatus) -> Value {
 async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::Sender<Bytes>) -> Result<(), Error> {
     // The job outlasts a restart of the store, and so does its stream.
     let store = caller.engine().store.with_retries();
-    let services = caller.services().on(&store);
+    let services = caller.services().with_store(&store);
     let mut log = services.read_log(id);
     let mut next_event = 0;
     loop {
@@ -118,7 +118,7 @@ async fn copy_log(caller: &Caller, id: TurnId, first_event: u64, chunks: &mpsc::
             }
             next_event += 1;
         }
-        let part = caller.new_budget().hold(part)?;
+        let part = caller.new_budget().charge_until_sent(part)?;
         let has_left = chunks.send(part.slice(skipped_bytes..)).await.is_err();
         if has_left || part.ends_with(END_OF_LOG) {
             return Ok(());

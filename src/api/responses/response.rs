@@ -51,7 +51,7 @@ impl<'a> Response<'a> {
     fn items(&self) -> Vec<OutputItem<'a>> {
         let is_completed = matches!(self.status, Status::Ended(Outcome { incomplete: None, .. }));
         let item = |(index, item)| {
-            let is_cut = !is_completed && Item::is_cut_with(self.output, index);
+            let is_cut = !is_completed && Item::is_cut_item(self.output, index);
             OutputItem::new(self.header.id, index, item, ItemStatus::at_end(is_cut))
         };
         self.output.iter().enumerate().map(item).collect()

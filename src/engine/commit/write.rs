@@ -192,7 +192,8 @@ impl TurnWrite<'_> {
         record.with_item_counts().add_to(commit);
     }
 
-    /// Adds a row for the later system messages that the parent's rows lack. Returns the turn whose row ends their chain.
+    /// Adds a row for the later system messages that the parent's rows lack.
+    /// Returns the turn whose row ends their chain.
     fn add_system_messages(&self, commit: &mut Commit) -> Option<TurnId> {
         let plan = self.plan;
         // A summary starts a history in which they all are leading ones.

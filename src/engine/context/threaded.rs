@@ -47,7 +47,8 @@ struct Round {
 }
 
 impl Threaded {
-    /// Takes the thread that the request may continue, if there is one. Also returns the turn at which its history ends.
+    /// Takes the thread that the request may continue, if there is one.
+    /// Also returns the turn at which its history ends.
     pub(super) async fn open(
         store: &Store,
         plan: &Plan,

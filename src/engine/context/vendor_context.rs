@@ -19,14 +19,14 @@ use crate::vendors::{Delivery, Fault, Options, Prompt, Rejected};
 pub(crate) struct VendorContext {
     /// The vendor's own options, with the end user's contact.
     options: Options,
-    kind: Kind,
+    kind: ContextKind,
     /// The turn at which the history ends, if one was found.
     earlier_turn: Option<EarlierTurn>,
     /// Set if the model gets its tools by prompt.
     tool_protocol: Option<ToolProtocol>,
 }
 
-enum Kind {
+enum ContextKind {
     Stateless(Stateless),
     Threaded(Box<Threaded>),
 }
@@ -55,12 +55,12 @@ impl VendorContext {
             (threaded, earlier_turn) = Threaded::open(store, plan, route, &options).await?;
             // Taking a thread already proved that the store is writable.
             let will_write = threaded.taken().is_none() && (keeps_content || !plan.request.thread_hints.is_detached);
-            (Kind::Threaded(Box::new(threaded)), will_write)
+            (ContextKind::Threaded(Box::new(threaded)), will_write)
         } else {
             if keeps_content {
                 earlier_turn = lookup::earlier_turns(store, plan).await?.ok().and_then(|turns| turns.first().copied());
             }
-            (Kind::Stateless(Stateless::default()), keeps_content)
+            (ContextKind::Stateless(Stateless::default()), keeps_content)
         };
         if will_write {
             store.check_writable(&plan.tenant).await?;
@@ -72,9 +72,9 @@ impl VendorContext {
     /// Makes the context of a vendor that has heard nothing, without asking it or the store.
     pub(crate) fn empty(engine: &Engine, plan: &Plan, route: &Route, options: Options) -> Self {
         let kind = if route.serving_model.backend().profile().keeps_threads {
-            Kind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options)))
+            ContextKind::Threaded(Box::new(Threaded::empty(&engine.store, plan, route, &options)))
         } else {
-            Kind::Stateless(Stateless::default())
+            ContextKind::Stateless(Stateless::default())
         };
         let tool_protocol = route.serving_model.has_prompted_tools().then(ToolProtocol::new);
         Self { options, kind, earlier_turn: None, tool_protocol }
@@ -82,7 +82,7 @@ impl VendorContext {
 
     /// Returns the turn at which the history ends, and whether the request continues that turn's thread.
     pub(crate) fn earlier_turn(&self) -> Option<(EarlierTurn, bool)> {
-        let has_thread = matches!(&self.kind, Kind::Threaded(threaded) if threaded.taken().is_some());
+        let has_thread = matches!(&self.kind, ContextKind::Threaded(threaded) if threaded.taken().is_some());
         Some((self.earlier_turn?, has_thread))
     }
 
@@ -94,32 +94,32 @@ impl VendorContext {
 
     pub(crate) fn thread_use(&self, plan: &Plan) -> ThreadUse {
         match &self.kind {
-            Kind::Stateless(_) => ThreadUse::NoThread { has_past: plan.history.has_past() },
-            Kind::Threaded(threaded) => threaded.thread_use(plan),
+            ContextKind::Stateless(_) => ThreadUse::NoThread { has_past: plan.history.has_past() },
+            ContextKind::Threaded(threaded) => threaded.thread_use(plan),
         }
     }
 
     /// Returns the state of the vendor's conversation, to which the next message goes.
     pub(crate) fn conversation(&self) -> Option<String> {
         match &self.kind {
-            Kind::Stateless(_) => None,
-            Kind::Threaded(threaded) => threaded.guard.conversation.clone(),
+            ContextKind::Stateless(_) => None,
+            ContextKind::Threaded(threaded) => threaded.guard.conversation.clone(),
         }
     }
 
     /// Makes the message with all that the vendor has yet to hear.
     pub(crate) async fn next_message<'p>(&mut self, inputs: MessageInputs<'p, '_>) -> Result<VendorMessage<'p>, Error> {
         match &mut self.kind {
-            Kind::Stateless(stateless) => stateless.next_message(inputs).await,
-            Kind::Threaded(threaded) => threaded.next_message(inputs).await,
+            ContextKind::Stateless(stateless) => stateless.next_message(inputs).await,
+            ContextKind::Threaded(threaded) => threaded.next_message(inputs).await,
         }
     }
 
     /// Makes the message that goes with a correction of the reply to this one. Returns `None` if there is no way to.
     pub(crate) fn correction<'p>(&self, corrected: VendorMessage<'p>) -> Option<VendorMessage<'p>> {
         match &self.kind {
-            Kind::Stateless(_) => Some(corrected),
-            Kind::Threaded(threaded) => {
+            ContextKind::Stateless(_) => Some(corrected),
+            ContextKind::Threaded(threaded) => {
                 threaded.guard.conversation.as_ref().map(|_| VendorMessage::of_items(Cow::default()))
             }
         }
@@ -136,7 +136,7 @@ impl VendorContext {
     ) -> Result<(Self, VendorMessage<'p>), Error> {
         let MessageInputs { engine, plan, route, .. } = inputs;
         let mut context = Self::empty(engine, plan, route, self.options.clone());
-        if let (Kind::Threaded(own), Kind::Threaded(other)) = (&mut self.kind, &mut context.kind)
+        if let (ContextKind::Threaded(own), ContextKind::Threaded(other)) = (&mut self.kind, &mut context.kind)
             && own.guard.conversation.is_some()
             && !awaits_results
         {
@@ -158,7 +158,7 @@ impl VendorContext {
         rejected: Option<&'a Rejected>,
     ) -> Prompt<'a> {
         let mut prompt = Prompt { tool_protocol: self.tool_protocol.as_ref(), ..message.prompt(inputs, &self.options) };
-        if let Kind::Threaded(threaded) = &self.kind {
+        if let ContextKind::Threaded(threaded) = &self.kind {
             prompt.thread_log = &threaded.log;
         }
         match rejected {
@@ -171,7 +171,7 @@ impl VendorContext {
 
     /// Notes where the vendor's conversation stands after a message, and the reply if one came.
     pub(crate) fn note_result(&mut self, conversation: Option<String>, reply: Option<&Reply>) {
-        if let Kind::Threaded(threaded) = &mut self.kind {
+        if let ContextKind::Threaded(threaded) = &mut self.kind {
             threaded.guard.conversation = conversation;
             if let Some(reply) = reply {
                 threaded.note_reply(reply);
@@ -179,26 +179,29 @@ impl VendorContext {
         }
     }
 
-    /// Returns what was wrong, if the vendor has thrown its model's reply away and can be asked again. Passes any other fault on.
+    /// Returns what was wrong, if the vendor has thrown its model's reply away and can be asked again.
+    /// Passes any other fault on.
     pub(crate) fn violations_in(&self, fault: Fault) -> Result<Violations, Fault> {
         match self.kind {
-            Kind::Stateless(_) => Violations::reported(&fault.error).ok_or_else(|| stateless::safe_to_repeat(fault)),
-            Kind::Threaded(_) => Err(fault),
+            ContextKind::Stateless(_) => {
+                Violations::reported(&fault.error).ok_or_else(|| stateless::safe_to_repeat(fault))
+            }
+            ContextKind::Threaded(_) => Err(fault),
         }
     }
 
     /// Returns whether the turn goes on in a new conversation, because the vendor has lost the one that it was sent to.
     pub(crate) fn starts_over_after(&mut self, fault: &Fault) -> bool {
         match &mut self.kind {
-            Kind::Stateless(_) => false,
-            Kind::Threaded(threaded) => threaded.starts_over_after(fault),
+            ContextKind::Stateless(_) => false,
+            ContextKind::Threaded(threaded) => threaded.starts_over_after(fault),
         }
     }
 
     /// Frees the thread that was taken, if the fault proves that it has heard nothing new.
     pub(crate) async fn free_thread_after(&mut self, fault: &Fault, store: &Store, plan: &Plan) -> Result<(), Error> {
         match &mut self.kind {
-            Kind::Threaded(threaded) if fault.delivery == Delivery::Refused => {
+            ContextKind::Threaded(threaded) if fault.delivery == Delivery::Refused => {
                 Ok(threaded.put_back(store, plan).await?)
             }
             _ => Ok(()),
@@ -208,14 +211,14 @@ impl VendorContext {
     /// Notes a reply whose calls the bridge has answered with `results`. The round has added `items` to the output.
     pub(crate) fn add_round(&mut self, route: &Route, reply: &Reply, items: &[Item], results: Vec<Item>) {
         match &mut self.kind {
-            Kind::Stateless(stateless) => stateless.add_round(route, reply, items),
-            Kind::Threaded(threaded) => threaded.add_round(reply, results),
+            ContextKind::Stateless(stateless) => stateless.add_round(route, reply, items),
+            ContextKind::Threaded(threaded) => threaded.add_round(reply, results),
         }
     }
 
     /// Has the vendor delete its conversation. The turn may still be committed, but it leaves no thread.
     pub(crate) fn retire(&mut self) {
-        if let Kind::Threaded(threaded) = &mut self.kind {
+        if let ContextKind::Threaded(threaded) = &mut self.kind {
             threaded.guard.retire();
         }
     }
@@ -231,10 +234,10 @@ impl VendorContext {
         end: &HistoryEnd,
     ) -> Result<ContextRows, Error> {
         Ok(match &mut self.kind {
-            Kind::Stateless(stateless) => {
+            ContextKind::Stateless(stateless) => {
                 ContextRows { reply_state: stateless.row(engine, plan, route, reply, items)?, ..ContextRows::default() }
             }
-            Kind::Threaded(threaded) => ContextRows {
+            ContextKind::Threaded(threaded) => ContextRows {
                 thread: threaded.next_thread(engine, plan, route, reply, end, self.tool_protocol.as_ref())?,
                 taken: threaded.taken().map(|taken| (Key::taken_thread(taken.thread.turn), taken.history)),
                 reply_state: None,
@@ -248,7 +251,7 @@ impl VendorContext {
     }
 }
 
-impl Kind {
+impl ContextKind {
     /// Returns the protocol of the thread that was taken, or else a new one.
     fn tool_protocol(&self) -> ToolProtocol {
         let taken = if let Self::Threaded(threaded) = self { threaded.taken() } else { None };

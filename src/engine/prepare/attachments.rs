@@ -25,7 +25,8 @@ impl<'a> Files<'a> {
         Self { engine, plan, added: Mutex::default() }
     }
 
-    /// Returns the files that the turn has added. They are stored with the turn, since signed URLs expire long before a history does.
+    /// Returns the files that the turn has added.
+    /// They are stored with the turn, since signed URLs expire long before a history does.
     pub(crate) fn added(&self) -> Vec<Blob> {
         lock(&self.added).clone()
     }

@@ -59,7 +59,8 @@ impl Requester {
 }
 
 impl LoggedRound {
-    /// Returns the label of what a request follows: the last turn that it names or shows, or a conversation without one.
+    /// Returns the label of what a request follows: the last turn that it names or shows, or a conversation without
+    /// one.
     pub(crate) fn label_of_parent(named: NamedParent, items: &[Item]) -> Option<Label> {
         let key = match named {
             NamedParent::Response(parent) => Key::turn(parent),

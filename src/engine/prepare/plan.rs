@@ -109,12 +109,13 @@ impl Plan {
         }
 
         let id = TurnId::mint();
-        let mut owner = Owner::default();
-        if engine.has_mcp_servers() {
-            let person;
-            (owner, person) = session_owner::of_turn(id, tenant, &request, &past, &history);
+        let owner = if engine.has_mcp_servers() {
+            let (owner, person) = session_owner::of_turn(id, tenant, &request, &past, &history);
             inherited.session_owner = Some(person);
-        }
+            owner
+        } else {
+            Owner::default()
+        };
         let input = ToolboxInput {
             tenant,
             model: &model,

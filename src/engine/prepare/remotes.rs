@@ -1,4 +1,5 @@
-//! Records what a vendor keeps for a turn as soon as its id is known, so that an erasure finds it however the turn ends.
+//! Records what a vendor keeps for a turn as soon as its id is known, so that an erasure finds it however the turn
+//! ends.
 
 use super::plan::Plan;
 use crate::model::{RemoteKind, Tenant};

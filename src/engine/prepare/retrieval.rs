@@ -128,7 +128,8 @@ impl Engine {
     }
 }
 
-/// Limits a vendor's retrieval to stores that it keeps. A restriction may leave out some, unless the request names them.
+/// Limits a vendor's retrieval to stores that it keeps.
+/// A restriction may leave out some, unless the request names them.
 fn narrowed(
     knowledge: &dyn Knowledge,
     options: Options,

@@ -108,7 +108,8 @@ impl Toolbox {
         self.servers.iter().any(|server| server.label == label && server.is_configured())
     }
 
-    /// Refuses several choices where each could call the same tool of a server. A search has no effect, and may be repeated.
+    /// Refuses several choices where each could call the same tool of a server.
+    /// A search has no effect, and may be repeated.
     fn check_runs_once(&self, request: &TurnRequest) -> Result<(), Error> {
         if request.choice.count > 1 && !self.servers.is_empty() && !matches!(request.tool_choice, ToolChoice::None) {
             let message = "each choice could run the same MCP tool again; ask for one, or send tool_choice: \"none\"";

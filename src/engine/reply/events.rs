@@ -8,7 +8,8 @@ pub(crate) fn replay(turn: &FinishedTurn, events: &mut dyn EventSink) {
     send_rest(turn, 0, None, events);
 }
 
-/// Sends a turn's events from the item at index `first` on. If that has started, `sent_bytes` of its text have been sent.
+/// Sends a turn's events from the item at index `first` on.
+/// If that has started, `sent_bytes` of its text have been sent.
 pub(super) fn send_rest(turn: &FinishedTurn, first: usize, mut sent_bytes: Option<usize>, events: &mut dyn EventSink) {
     for (index, item) in turn.output.iter().enumerate().skip(first) {
         send_item(index, item, sent_bytes.take(), turn.is_cut(index), events);

@@ -269,7 +269,8 @@ impl<'a> OutputBuilder<'a> {
         item
     }
 
-    /// Returns the whole output, to be committed and then passed to [`Self::finish`]. The reply's open calls get their ids.
+    /// Returns the whole output, to be committed and then passed to [`Self::finish`].
+    /// The reply's open calls get their ids.
     ///
     /// For a client that `lacks_call_ids`, each is derived from its call.
     pub(crate) fn assemble(&self, reply: &mut Reply, lacks_call_ids: bool) -> Vec<Item> {

@@ -66,7 +66,8 @@ pub(crate) enum TextFlow {
 }
 
 impl Reply {
-    /// Stands for a reply that the vendor has thrown away. It was read under `text_flow`, and may have been streamed in part.
+    /// Stands for a reply that the vendor has thrown away.
+    /// It was read under `text_flow`, and may have been streamed in part.
     pub(crate) fn thrown_away(violations: Violations, text_flow: TextFlow, streamed_text: &str) -> Self {
         let was_streamed = text_flow != TextFlow::Buffered && !streamed_text.is_empty();
         let text_flow = if was_streamed { TextFlow::Streamed } else { TextFlow::Buffered };

@@ -1,4 +1,5 @@
-//! Approvals. A turn that asks for one stores a row for exactly that call, and the turn that runs the call marks it spent.
+//! Approvals.
+//! A turn that asks for one stores a row for exactly that call, and the turn that runs the call marks it spent.
 
 use std::collections::HashMap;
 

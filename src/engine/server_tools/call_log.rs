@@ -1,6 +1,7 @@
 //! Records each round of calls before it starts, and again with its results.
 //!
-//! A round stays until the client has an answer that holds it. Until then, planning puts it back into each later request.
+//! A round stays until the client has an answer that holds it.
+//! Until then, planning puts it back into each later request.
 
 use super::retries;
 use crate::engine::prepare::{Files, LoggedRound, Plan, Requester};

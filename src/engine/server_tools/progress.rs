@@ -2,7 +2,7 @@
 
 use super::approvals::{self, Approvals};
 use super::call_log::CallLog;
-use super::{held_calls, reports, retries};
+use super::{held_calls, retries, shown_items};
 use crate::engine::prepare::{Files, Plan};
 use crate::engine::reply::OutputBuilder;
 use crate::engine::state::Engine;
@@ -34,7 +34,7 @@ pub(crate) struct ToolRows {
 impl ToolProgress {
     /// Starts the output with the servers' tool lists, and with the approved calls of which no record is left.
     pub(crate) fn start(plan: &Plan, approvals: Approvals, output: &mut OutputBuilder<'_>) -> Self {
-        reports::tool_lists(plan).for_each(|list| output.add_server_item(list));
+        shown_items::tool_lists(plan).for_each(|list| output.add_server_item(list));
         output.checkpoint();
         approvals.interrupted.into_iter().for_each(|call| output.add_server_item(ServerItemKind::Call(call)));
         let items = output.checkpoint().to_vec();

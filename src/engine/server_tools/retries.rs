@@ -1,7 +1,7 @@
 //! Keeps an SDK's own retry from running a tool again, with no `Idempotency-Key` from the application.
 //!
-//! Before its first call, a turn marks its request's digest. A retry that finds the mark is refused. It is never given the
-//! earlier answer, since another person may have sent the same words.
+//! Before its first call, a turn marks its request's digest. A retry that finds the mark is refused. It is never given
+//! the earlier answer, since another person may have sent the same words.
 
 use bytes::Bytes;
 use serde::{Deserialize, Serialize};
@@ -44,7 +44,8 @@ pub(super) fn answered(plan: &Plan) -> Option<Row> {
     Some(row(plan, plan.request.attempt?, true))
 }
 
-/// Lets the retry of a first attempt run, if that has failed before any call. The mark of an earlier, equal request goes.
+/// Lets the retry of a first attempt run, if that has failed before any call.
+/// The mark of an earlier, equal request goes.
 pub(crate) async fn allow_retry(store: &Store, plan: &Plan) {
     let Some(attempt) = plan.request.attempt.filter(|attempt| !attempt.is_retry) else { return };
     let key = key(plan, attempt);

@@ -43,7 +43,8 @@ impl<'a> Runner<'a> {
         Self { engine, plan, route, files, context, deadline, started: Mutex::default() }
     }
 
-    /// Sends a reply's text, and runs those of its calls that need neither the client nor an approval. Returns their items.
+    /// Sends a reply's text, and runs those of its calls that need neither the client nor an approval.
+    /// Returns their items.
     pub(crate) async fn run_calls_of(
         self,
         reply: &mut Reply,
@@ -147,7 +148,8 @@ impl<'a> Runner<'a> {
         }
     }
 
-    /// Fills in a call's result in `started`. A tool that fails has a result too, so only a limit of the turn is an error.
+    /// Fills in a call's result in `started`.
+    /// A tool that fails has a result too, so only a limit of the turn is an error.
     ///
     /// `index` is its place in the round, and `output_index` its place in the turn's output.
     async fn run_one(&self, index: usize, output_index: usize, mut call: ServerItemKind) -> Result<(), Error> {

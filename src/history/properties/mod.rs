@@ -1,4 +1,5 @@
-//! Seeded property tests. Generated clients edit, delete, trim, repeat, regenerate, stop and fail, and share their words.
+//! Seeded property tests.
+//! Generated clients edit, delete, trim, repeat, regenerate, stop and fail, and share their words.
 //!
 //! `tests/rules/run` removes one rule at a time, and shows that a test here then fails.
 

@@ -103,7 +103,8 @@ impl Call {
         }
     }
 
-    /// Runs a script whose reply starts with `ok` if it has written. A durable store then waits until Redis would keep that.
+    /// Runs a script whose reply starts with `ok` if it has written.
+    /// A durable store then waits until Redis would keep that.
     pub(super) async fn write(&self, link: &Link) -> Result<Vec<Bytes>, StoreError> {
         let key = self.keys.first().map(Vec::as_slice).unwrap_or_default();
         let mut reply = link.write(key, self.command("EVALSHA", &*self.script.hash)).await;

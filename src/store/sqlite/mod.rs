@@ -65,7 +65,8 @@ impl Sqlite {
         self.readers.run(move |connection| operation(connection, tenant.name())).await
     }
 
-    /// Fails while the disk is full. Small writes may still fit then, so it takes a large one to show that there is room.
+    /// Fails while the disk is full.
+    /// Small writes may still fit then, so it takes a large one to show that there is room.
     async fn check_room(&self) -> Result<(), StoreError> {
         match lock(&self.full).as_mut() {
             None => return Ok(()),
