@@ -95,6 +95,9 @@ fn texts_in(request: &EmbeddingRequest) -> Vec<String> {
 /// A text may also be written as a list of its tokens. Returns the count, and whether any is.
 fn count_texts(input: Json<'_>) -> Result<(usize, bool), Error> {
     let is_token = |element: Json<'_>| element.get().starts_with(|first: char| first.is_ascii_digit());
+    if let Some(index) = input.elements().position(|text| text.get() == "null") {
+        return Err(Error::invalid(format!("[{index}]"), "send a text, not null"));
+    }
     match input.elements().next() {
         None if input.is_string() => Ok((1, false)),
         None => Err(Error::invalid("", "send a string, or an array of at least one")),

@@ -27,7 +27,7 @@ pub(super) async fn run(setup: &Setup) -> Result<(), String> {
 /// Works out where the running bridge answers probes.
 fn address_of(setup: &Setup) -> Result<SocketAddr, String> {
     let listen = given(&setup.listen);
-    if given(&setup.config).is_some() {
+    if setup.file().is_some() {
         match setup.load(Keys::Skip) {
             Ok(config) => return plain_http_address(&config),
             Err(cause) if listen.is_none() => return Err(cause),

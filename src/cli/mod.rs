@@ -37,7 +37,7 @@ With or without one:
   BRIDGE_STATE_DIR      The directory of the default store, bridge.db
   BRIDGE_STORE_DURABLE  false accepts a Redis that can lose completed turns";
 
-/// The file that `init` writes. It is read only if it is named.
+/// The file that `init` writes, and that the other commands read if it is there and no other is named.
 const USUAL_FILE: &str = "bridge.toml";
 
 #[derive(Subcommand)]
@@ -101,7 +101,7 @@ enum Command {
 
 #[derive(Args)]
 struct Setup {
-    /// Configuration file
+    /// Configuration file [default: bridge.toml, if it exists]
     #[arg(long, value_name = "FILE", value_hint = clap::ValueHint::FilePath, env = "BRIDGE_CONFIG")]
     config: Option<String>,
     /// The bridge's address [default: 127.0.0.1:8080]
@@ -114,18 +114,12 @@ struct Setup {
 
 impl Setup {
     fn flags(&self) -> Flags {
-        Flags {
-            file: given(&self.config).map(PathBuf::from),
-            listen: given(&self.listen),
-            store: given(&self.store),
-            inspect: false,
-        }
+        Flags { file: self.file(), listen: given(&self.listen), store: given(&self.store), inspect: false }
     }
 
-    /// Returns a warning for whoever has run `init`, and then left out `--config`.
-    fn unread_file(&self) -> Option<String> {
-        let is_unread = given(&self.config).is_none() && Path::new(USUAL_FILE).exists();
-        is_unread.then(|| format!("{USUAL_FILE} is not read; to use it, pass --config {USUAL_FILE}"))
+    fn file(&self) -> Option<PathBuf> {
+        let usual = Path::new(USUAL_FILE);
+        given(&self.config).map(PathBuf::from).or_else(|| usual.is_file().then(|| usual.to_owned()))
     }
 
     fn load(&self, keys: Keys) -> Result<Config, String> {
@@ -167,13 +161,8 @@ async fn run(command: Command) -> Result<(), String> {
     match command {
         Command::Demo { once, listen } => demo::run(once, given(&listen)).await,
         Command::Init { config } => init::run(given(&config).as_deref().unwrap_or(USUAL_FILE).as_ref()).await,
-        Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }, setup.unread_file()).await,
-        Command::Check { setup, live, probe } => {
-            if let Some(warning) = setup.unread_file() {
-                print(warning);
-            }
-            check::run(setup.load(Keys::Read)?, live, probe).await
-        }
+        Command::Serve { setup, inspect } => serve::run(Flags { inspect, ..setup.flags() }).await,
+        Command::Check { setup, live, probe } => check::run(setup.load(Keys::Read)?, live, probe).await,
         Command::Explain { setup, tenant, request } => explain::run(setup.load(Keys::Skip)?, &tenant, &request).await,
         Command::Health(setup) => health::run(&setup).await,
         Command::Completions { shell } => {

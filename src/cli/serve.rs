@@ -9,25 +9,22 @@ use super::print;
 use crate::config::{self, Config, Flags};
 use crate::server::{Reloader, Server, Stops};
 
-pub(super) async fn run(flags: Flags, warning: Option<String>) -> Result<(), String> {
+pub(super) async fn run(flags: Flags) -> Result<(), String> {
     crate::observe::start_logging()?;
     let stop = Stops::listen()?;
     let (config, reloader) = Reloader::load(flags)?;
     if config.workers == 1 {
-        return serve(config, stop, reloader, warning).await;
+        return serve(config, stop, reloader).await;
     }
     // The configuration says how many threads there are, so their runtime can only start now.
     let runtime = super::runtime(Builder::new_multi_thread().worker_threads(config.workers))?;
-    let outcome = runtime.spawn(serve(config, stop, reloader, warning)).await;
+    let outcome = runtime.spawn(serve(config, stop, reloader)).await;
     runtime.shutdown_background();
     outcome.map_err(|cause| cause.to_string())?
 }
 
-async fn serve(config: Config, stop: Stops, reloader: Reloader, warning: Option<String>) -> Result<(), String> {
-    let mut server = Server::bind(&config, crate::api::API).await?;
-    if let Some(warning) = warning {
-        server.add_warning(warning);
-    }
+async fn serve(config: Config, stop: Stops, reloader: Reloader) -> Result<(), String> {
+    let server = Server::bind(&config, crate::api::API).await?;
     // Where the output is collected, it stays JSON alone.
     if std::io::stdout().is_terminal() {
         greet(&config, server.address());

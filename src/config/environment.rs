@@ -11,12 +11,14 @@ use crate::model::Secret;
 use crate::vendors::{BackendSettings, DEFAULT_KIND, Kind, Query};
 
 pub(super) const BACKEND: &str = "maiagent";
+const KEY: &str = "MAIAGENT_API_KEY";
 pub(super) const BASE_URL: &str = "MAIAGENT_BASE_URL";
 
 pub(super) fn config(keys: Keys) -> Result<Config, String> {
-    let key = keys
-        .read_variable("MAIAGENT_API_KEY")
-        .map_err(|cause| format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"))?;
+    let key = keys.read_variable(KEY).map_err(|cause| match variable(KEY) {
+        Some(_) => cause,
+        None => format!("{cause}, or pass --config FILE. `responses-bridge demo` needs neither"),
+    })?;
     let hosted = || (DEFAULT_KIND.default_url.unwrap_or_default().to_owned(), Query::default());
     let (base_url, query) = base_url(DEFAULT_KIND)?.unwrap_or_else(hosted);
     let mut config = one_backend(key, base_url, query);

@@ -66,7 +66,7 @@ pub(super) struct File {
     #[serde(default)]
     pub(super) backends: IndexMap<Spanned<String>, BackendTable>,
     /// This table takes any setting of a model, which then holds for every model that does not set it. A vendor's own table,
-    /// such as `maiagent`, is completed key by key.
+    /// such as `maiagent`, is completed key by key at every depth. A model's own list replaces the default one.
     #[serde(default, rename = "defaults")]
     #[schemars(with = "Option<ModelTable>")]
     _defaults: Option<DefaultsTable>,

@@ -78,20 +78,20 @@ pub(super) struct ModelTable {
 /// Gives a model each default that it does not set. A default keeps its place in the file, for errors.
 pub(super) fn add_defaults<'a>(name: &str, model: &mut DeValue<'a>, defaults: &DeTable<'a>) {
     let DeValue::Table(settings) = model else { return };
+    let mut defaults = defaults.clone();
+    if let Some(DeValue::Array(fallbacks)) = defaults.get_mut("fallbacks").map(toml::Spanned::get_mut) {
+        *fallbacks = fallbacks.iter().filter(|other| other.get_ref().as_str() != Some(name)).cloned().collect();
+    }
+    add_missing(settings, &defaults);
+}
+
+/// Completes tables at every depth, so that a model which sets one restriction keeps the others.
+fn add_missing<'a>(settings: &mut DeTable<'a>, defaults: &DeTable<'a>) {
     for (key, default) in defaults {
-        let mut default = default.clone();
-        if let ("fallbacks", DeValue::Array(fallbacks)) = (key.get_ref().as_ref(), default.get_mut()) {
-            *fallbacks = fallbacks.iter().filter(|other| other.get_ref().as_str() != Some(name)).cloned().collect();
-        }
         match (settings.get_mut(key).map(toml::Spanned::get_mut), default.get_ref()) {
-            // A model that sets one of a vendor's options keeps the others, which may be restrictions.
-            (Some(DeValue::Table(own)), DeValue::Table(options)) => {
-                for (option, value) in options {
-                    own.entry(option.clone()).or_insert_with(|| value.clone());
-                }
-            }
+            (Some(DeValue::Table(own)), DeValue::Table(inner)) => add_missing(own, inner),
             (Some(_), _) => {}
-            (None, _) => drop(settings.insert(key.clone(), default)),
+            (None, _) => drop(settings.insert(key.clone(), default.clone())),
         }
     }
 }

@@ -78,8 +78,9 @@ fn model(assistant: &Assistant, default_tools: ToolsMode) -> String {
     lines.join("\n")
 }
 
+/// TOML's own writer may choose a multi-line string, which cannot be a key. JSON's strings are TOML's basic ones.
 fn toml_string(text: &str) -> String {
-    toml::Value::from(text).to_string()
+    crate::json::text(&text)
 }
 
 const HEADING: &str = "\

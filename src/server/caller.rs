@@ -101,13 +101,11 @@ impl Caller {
         Self { budget, ..self }
     }
 
-    /// Returns the caller of one more turn for this request, which has its own copy of the body and its own recording.
+    /// Returns the caller of one more turn for this request, which has its own copy of the body.
     pub(crate) fn for_another_turn(&self, body_size: usize) -> Result<Self, Error> {
         let budget = self.new_budget();
         budget.charge(2 * body_size)?;
-        let id = RequestId::mint();
-        let context = RequestContext { id, recorder: self.engine().observers.recorder(id), ..self.context.clone() };
-        Ok(Self { budget, context, ..self.clone() })
+        Ok(Self { budget, ..self.clone() })
     }
 
     pub(crate) fn with_deployment(self, model: String) -> Self {

@@ -86,11 +86,6 @@ impl Server {
         Ok(Self { api, admin, state: Arc::new(State::new(engine, config, handler)), warnings })
     }
 
-    /// Has a warning logged once the server listens.
-    pub(crate) fn add_warning(&mut self, warning: String) {
-        self.warnings.push(warning);
-    }
-
     pub(crate) fn address(&self) -> SocketAddr {
         self.api.address
     }

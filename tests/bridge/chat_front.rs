@@ -133,7 +133,7 @@ async fn errors_name_this_apis_own_fields() {
             "data URL",
         ),
         (part(json!({"type": "image_url", "image_url": "https://a.example/a.png"})), "messages[0]", "fetch_hosts"),
-        (json!({"tools": [get_order()]}), "tools[0].function", "required"),
+        (json!({"tools": [{"type": "function"}]}), "tools[0].function", "required"),
         (
             json!({"tools": [{"type": "function", "function": {"name": "f", "parameters": {"type": "string"}}}]}),
             "tools[0].function.parameters.type",

@@ -59,6 +59,17 @@ async fn every_choice_hears_the_history_and_the_chat_goes_on_from_whichever_is_c
 }
 
 #[tokio::test]
+async fn each_choice_has_its_own_seed_and_all_have_the_requests_id() {
+    let rig = Rig::of_all_kinds().await;
+    let reply = rig.client.chat(with(ask(&[user("x")], 3, false), json!({"model": "chat", "seed": 8}))).await;
+    let seeds: BTreeSet<_> = rig.vendor.messages().iter().map(|sent| sent.body["seed"].as_u64().unwrap()).collect();
+    assert_eq!(Vec::from_iter(seeds), [8, 9, 10]);
+    for line in rig.process.turns(3).await {
+        assert_eq!(line["request_id"], reply.header("x-request-id"));
+    }
+}
+
+#[tokio::test]
 async fn each_choice_has_its_own_calls() {
     let rig = Rig::start().await;
     let tools = json!({"tools": [{"type": "function", "function": get_order()}]});

@@ -201,7 +201,7 @@ async fn check_live_finds_a_wrong_key_a_wrong_id_and_the_wrong_mode_without_spen
         ("wrong", sandbox::CHATBOT, false, "check the key in MAIAGENT_API_KEY"),
         (sandbox::KEY, "no-such-bot", false, "check MAIAGENT_CHATBOT_ID"),
         (sandbox::KEY, sandbox::PLAIN_CHATBOT, false, "switch it to Agent mode"),
-        (sandbox::KEY, "", false, "set MAIAGENT_CHATBOT_ID"),
+        (sandbox::KEY, "", true, "is outside Agent mode"),
     ] {
         let mut check = without_file(&home, &vendor);
         let (ok, printed) =

@@ -20,6 +20,18 @@ async fn a_model_has_each_default_that_it_does_not_set() {
 }
 
 #[tokio::test]
+async fn a_models_own_restriction_keeps_the_default_one() {
+    let top =
+        "[defaults.maiagent.query_metadata.label_relations]\noperator = 'OR'\nconditions = [{ label_id = 'public' }]";
+    let model = "maiagent.query_metadata.knowledge_bases = [{ knowledge_base_id = 'shop' }]";
+    let rig = Rig::with(Setup { top, model, ..Setup::default() }).await;
+    rig.turn(json!({"input": "x"}), [say("a")]).await;
+    let sent = rig.sent().to_string();
+    assert_has(&sent, "\"public\"");
+    assert_has(&sent, "\"shop\"");
+}
+
+#[tokio::test]
 async fn a_mistake_in_a_default_is_reported_at_its_own_line() {
     let (home, vendor) = (tempfile::tempdir().unwrap(), Sandbox::start().await.unwrap());
     for (top, words) in [

@@ -39,6 +39,7 @@ async fn no_other_model_answers_and_a_bad_reply_is_an_error() {
         assert_eq!(ask("chat").await.status, 502, "{body}");
     }
     rig.client.post_to(PATH, json!({"model": "chat", "input": []})).await.invalid("input", "at least one");
+    rig.client.post_to(PATH, json!({"model": "chat", "input": ["a", null]})).await.invalid("input[1]", "null");
 }
 
 #[tokio::test]
@@ -46,11 +47,11 @@ async fn tokens_go_only_to_a_model_for_which_the_client_can_have_made_them() {
     let tail = "[models.same]\nbackend = 'chat'\ntarget = 'same'\n\
         [models.openai]\nbackend = 'chat'\ntarget = 'openai/text-embedding-3-large'";
     let rig = Rig::with(Setup { kinds: true, tail, ..Setup::default() }).await;
+    rig.vendor.override_route("POST embeddings", 200, json!({"data": [{"embedding": [1]}]}));
     for input in [json!([9906, 1917]), json!([[9906, 1917]])] {
         let ask = async |model: &str| rig.client.post_to(PATH, json!({"model": model, "input": input})).await;
         ask("chat").await.invalid("input", "check_embedding_ctx_length");
         for model in ["same", "openai"] {
-            rig.script_raw(200, "application/json", r#"{"data":[{"embedding":[1]}]}"#);
             assert_eq!(ask(model).await.body["data"][0]["embedding"], json!([1.0]), "{model}");
         }
     }

@@ -38,16 +38,19 @@ async fn the_file_passes_the_live_check_and_serves_every_assistant() {
     assert_has(&account.succeeds("init").await, "Shop assistant\n  常見問題: outside Agent mode");
     let file = account.file().unwrap();
     assert!(!file.contains(sandbox::KEY) && file.contains(&account.vendor.base_url()), "{file}");
-    account.succeeds("check --live --config bridge.toml").await;
+    account.succeeds("check --live").await;
     assert!(account.vendor.messages().is_empty());
 
-    let bridge = Process::start(&mut account.command("serve --config bridge.toml"));
+    let bridge = Process::start(&mut account.command("serve"));
     let client = Client::new(&bridge.address);
     let ask = |model| json!({"model": model, "input": "Where is A1024?", "tools": [get_order()]});
     assert_eq!(client.post(ask("Shop assistant")).await.completed().types(), ["function_call"]);
     let plain = client.post(ask("常見問題")).await.completed();
     assert_eq!((plain.types(), plain.notices()), (vec!["message"], "tools=dropped"));
-    assert_has(&account.succeeds("check").await, "bridge.toml is not read");
+    let without_file = client.post(json!({"model": sandbox::CHATBOT, "input": "x"})).await;
+    without_file.refused(404, "model_not_found");
+    let named = client.post(json!({"model": "常見問題", "input": "x"})).await;
+    assert_eq!(named.header("x-bridge-model"), "%E5%B8%B8%E8%A6%8B%E5%95%8F%E9%A1%8C");
 }
 
 #[tokio::test]
@@ -67,6 +70,17 @@ async fn any_name_stays_a_name_and_shared_memory_is_noted() {
     let expected = [1, 2].map(|end| format!("{} ({end:012})", name.replace('\n', " ")));
     assert_eq!(names, Vec::from_iter(&expected));
     account.succeeds("check --config bridge.toml").await;
+}
+
+#[tokio::test]
+async fn a_name_may_have_both_kinds_of_quotes_and_a_closed_assistant_is_left_out() {
+    let account = Account::new().await;
+    let listed =
+        json!([{"id": sandbox::CHATBOT, "name": "Bob's \"best\""}, {"id": sandbox::PLAIN_CHATBOT, "name": "FAQ"}]);
+    account.vendor.override_route("GET chatbots", 200, json!({"results": listed}));
+    account.vendor.override_route(&format!("GET chatbots/{}", sandbox::PLAIN_CHATBOT), 403, json!({}));
+    assert_has(&account.succeeds("init").await, "Left out FAQ");
+    assert_has(&account.succeeds("check --live").await, "with 1 named model(s)\nBob's \"best\": the key works");
 }
 
 #[tokio::test]
@@ -94,6 +108,9 @@ async fn a_failure_names_its_cause_and_writes_nothing() {
     fails(("MAIAGENT_API_KEY", ""), "set MAIAGENT_API_KEY").await;
     fails(("MAIAGENT_API_KEY", "wrong"), "MAIAGENT_API_KEY").await;
     fails(("MAIAGENT_BASE_URL", &format!("{}?key=of-a-gateway", account.vendor.base_url())), "has a query").await;
+    let closed = tokio::net::TcpSocket::new_v4().unwrap();
+    closed.bind("127.0.0.1:0".parse().unwrap()).unwrap();
+    fails(("MAIAGENT_BASE_URL", &format!("http://{}", closed.local_addr().unwrap())), "check MAIAGENT_BASE_URL").await;
     fails(("BRIDGE_CONFIG", "missing/bridge.toml"), "cannot write missing/bridge.toml").await;
     account.vendor.override_route(&format!("GET chatbots/{}", sandbox::PLAIN_CHATBOT), 500, json!({}));
     fails(("BRIDGE_CONFIG", ""), "常見問題: ").await;
@@ -108,7 +125,7 @@ async fn a_file_is_never_overwritten() {
     let (ok, printed) = run(&mut account.command("init")).await;
     assert!(!ok && printed.contains("bridge.toml exists"), "{printed}");
     assert_eq!(account.file().unwrap(), "# mine");
-    assert_has(&account.succeeds("init --config other.toml").await, "serve --config other.toml");
+    assert_has(&account.succeeds("init --config other.toml").await, "serve --config \"other.toml\"");
 }
 
 #[tokio::test]

@@ -18,7 +18,7 @@ use super::{Parsed, run_or_repeat};
 use crate::api::common::Encoder;
 use crate::api::common::admission::Admitted;
 use crate::api::common::sse::Frames;
-use crate::model::{Choice, Error, FinishedTurn, TurnEvent, TurnHeader, Usage};
+use crate::model::{Choice, Error, FinishedTurn, RequestOptions, TurnEvent, TurnHeader, Usage};
 use crate::server::{Caller, HttpResponse, response};
 use crate::sync::lock;
 
@@ -44,7 +44,11 @@ struct ChoiceEncoder {
 pub(super) async fn create(caller: &Caller, first: Admitted<Parsed>) -> Result<HttpResponse, Error> {
     let (request, style) = &first.parsed;
     let (is_streamed, style) = (request.stream, *style);
-    let turns = admit_all(caller, first).await.inspect_err(|error| caller.report_refusal(error))?;
+    let body = request.inspectable_body.clone();
+    let turns = admit_all(caller, first).await.inspect_err(|error| {
+        caller.recorder().received(body.as_deref());
+        caller.report_refusal(error);
+    })?;
     let shared = Arc::default();
     let responses = turns.into_iter().map(|(caller, admitted)| {
         let encoder = ChoiceEncoder::new(admitted.parsed.1, &shared);
@@ -79,10 +83,19 @@ async fn admit_all(caller: &Caller, first: Admitted<Parsed>) -> Result<Vec<(Call
     for index in 1..count {
         let mut request = request.clone();
         request.choice = Choice { index, count };
+        vary_seed(&mut request.options, index);
         turns.push(first.another(caller, index, (request, Style { index, ..*style })).await?);
     }
     turns.insert(0, (caller.clone(), first));
     Ok(turns)
+}
+
+/// With one seed, a server would give every choice the same answer. The choices stay repeatable.
+fn vary_seed(options: &mut RequestOptions, index: u8) {
+    if let Some(seed) = options.get("seed").and_then(|seed| seed.get().parse::<i128>().ok()) {
+        // Unlike a sum, this cannot pass the largest seed that a server takes.
+        options.set("seed", Some(crate::json::raw(&(seed ^ i128::from(index)))));
+    }
 }
 
 /// Returns the first choice's headers, and what only the others say, as when a fallback has answered one.

@@ -4,13 +4,13 @@
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use percent_encoding::{CONTROLS, utf8_percent_encode};
 use tokio::sync::{mpsc, oneshot};
 
 use super::Encoder;
 use super::sse::Frames;
 use crate::engine::Sink;
 use crate::model::{Error, EventSink, FinishedTurn, Notice, TurnEvent, TurnFacts};
-
 use crate::server::{HttpResponse, response};
 
 /// Makes the sink for a request, and the channel by which its response comes.
@@ -30,7 +30,7 @@ pub(in crate::api) fn with_facts(mut response: HttpResponse, facts: &TurnFacts) 
         response::set_header(&mut response, "x-bridge-thread", continuity.name());
     }
     if let Some(model) = &facts.answered_by {
-        response::set_header(&mut response, "x-bridge-model", model);
+        response::set_header(&mut response, "x-bridge-model", &utf8_percent_encode(model, CONTROLS).to_string());
     }
     if !facts.notices.is_empty() {
         response::set_header(&mut response, "x-bridge-notices", &Notice::header(&facts.notices));

@@ -26,7 +26,9 @@ async fn check_models(mut config: Config, live: bool, probe: bool) -> Result<(),
     let catalog = &survey.catalog;
     let count = catalog.models().count();
     let version = env!("CARGO_PKG_VERSION");
-    print(format_args!("responses-bridge {version}: the configuration is valid, with {count} named model(s)"));
+    let models =
+        if count == 0 { "every assistant of the account".to_owned() } else { format!("{count} named model(s)") };
+    print(format_args!("responses-bridge {version}: the configuration is valid, with {models}"));
     for model in catalog.models().filter(|model| !model.settings.ignored_keys.is_empty()) {
         print(format_args!("{}: ignored in agent_file: {}", model.name, model.settings.ignored_keys.join(", ")));
     }

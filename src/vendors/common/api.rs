@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde_json::{Value, json};
 
 use super::refusal::Refusal;
-use crate::http::{HttpClient, read_body};
+use crate::http::{Failure, HttpClient, read_body};
 use crate::model::{Error, ErrorKind, Secret};
 use crate::observe::{Direction, Recorder};
 use crate::vendors::dialect::ModelList;
@@ -249,6 +249,13 @@ impl Api {
         Error::vendor(kind, format!("{answered}; check {advice}"))
     }
 
+    fn unanswered(&self, mut failure: Failure) -> Fault {
+        if failure.is_unsent {
+            failure.cause = format!("{}; check {}", failure.cause, self.url_setting);
+        }
+        failure.into()
+    }
+
     pub(in crate::vendors) fn upload_fault(&self, refusal: &Refusal) -> Fault {
         let mut fault = self.fault(refusal, "file uploads");
         fault.error.message.insert_str(0, "while uploading a file, ");
@@ -283,7 +290,7 @@ impl Api {
         tracing::debug!(method = %request.method(), path = request.uri().path(), bytes = body.len(), "request to the vendor");
         let shown = || if body.starts_with(b"{") { body } else { Bytes::new() };
         recorder.note(Direction::ToVendor, format_args!("{} {}", request.method(), request.uri().path()), shown);
-        let response = self.client.send(request).await?;
+        let response = self.client.send(request).await.map_err(|failure| self.unanswered(failure))?;
         recorder.note(Direction::FromVendor, response.status(), String::new);
         tracing::debug!(status = response.status().as_u16(), "response from the vendor");
         if response.status().is_success() {

@@ -8,7 +8,7 @@ use crate::vendors::common::ids;
 use crate::vendors::{NamedTarget, Target};
 
 pub(super) async fn list(api: &Api) -> Result<Vec<NamedTarget>, Error> {
-    Ok(super::pages::all(api, "chatbots", "the list of chatbots").await?.iter().filter_map(named).collect())
+    Ok(super::pages::all(api, "chatbots", api.url_setting()).await?.iter().filter_map(named).collect())
 }
 
 /// Reads one chatbot's name.

@@ -30,7 +30,8 @@ async fn a_model_that_is_not_allowed_does_not_exist() {
         a.get(&format!("/v1/models/{model}")).await.refused(404, "model_not_found");
     }
     a.get("/metrics").await.refused(404, "not_found");
-    assert_eq!((a.get("/v1/models").await.body["data"].as_array().unwrap().len(), rig.vendor.connections()), (1, 0));
+    assert_eq!(rig.vendor.connections(), 0);
+    assert_eq!(a.get("/v1/models").await.body["data"].as_array().unwrap().len(), 1);
     a.post(json!({"model": "chat", "input": "x"})).await.completed();
     rig.tenant("b").post(json!({"input": "x"})).await.completed();
 }
