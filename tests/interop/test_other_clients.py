@@ -86,3 +86,14 @@ def test_a_listed_page_can_use_the_sdk_and_another_cannot(browser, endpoint, oth
     assert other.requests == []
     page.goto(f"http://127.0.0.1:{site}/")
     assert page.evaluate(IN_PAGE, [f"{endpoint}/v1", KEY]) == [ANSWER, "m", "model_not_found", "req_"]
+
+
+def test_the_sdk_gets_three_choices_whole_and_streamed(endpoint):
+    request = {"model": "m", "messages": [{"role": "user", "content": "Hi"}], "n": 3}
+    with OpenAI(base_url=f"{endpoint}/v1", api_key=KEY) as client:
+        whole = client.chat.completions.create(**request)
+        with client.chat.completions.stream(**request) as stream:
+            streamed = stream.get_final_completion()
+    for completion in whole, streamed:
+        choices = [(choice.index, choice.message.content, choice.finish_reason) for choice in completion.choices]
+        assert choices == [(index, ANSWER, "stop") for index in range(3)]
