@@ -155,8 +155,9 @@ async fn variables_stand_for_the_tools_and_history_settings() {
 #[tokio::test]
 async fn serve_refuses_to_start_without_a_key_beyond_loopback_or_on_a_busy_port() {
     let rig = Rig::start().await;
+    let home = tempfile::tempdir().unwrap();
     let serve = |name: &str, value: &str| {
-        let mut command = without_file(&rig.directory, &rig.vendor);
+        let mut command = without_file(&home, &rig.vendor);
         command.arg("serve").env(name, value);
         command
     };

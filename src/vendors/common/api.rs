@@ -249,7 +249,7 @@ impl Api {
         Error::vendor(kind, format!("{answered}; check {advice}"))
     }
 
-    fn unanswered(&self, mut failure: Failure) -> Fault {
+    fn connection_fault(&self, mut failure: Failure) -> Fault {
         if failure.is_unsent {
             failure.cause = format!("{}; check {}", failure.cause, self.url_setting);
         }
@@ -290,7 +290,7 @@ impl Api {
         tracing::debug!(method = %request.method(), path = request.uri().path(), bytes = body.len(), "request to the vendor");
         let shown = || if body.starts_with(b"{") { body } else { Bytes::new() };
         recorder.note(Direction::ToVendor, format_args!("{} {}", request.method(), request.uri().path()), shown);
-        let response = self.client.send(request).await.map_err(|failure| self.unanswered(failure))?;
+        let response = self.client.send(request).await.map_err(|failure| self.connection_fault(failure))?;
         recorder.note(Direction::FromVendor, response.status(), String::new);
         tracing::debug!(status = response.status().as_u16(), "response from the vendor");
         if response.status().is_success() {

@@ -26,9 +26,5 @@ pub(in crate::vendors) fn random_hex() -> String {
 
 /// Makes a random UUID of version 4.
 pub(in crate::vendors) fn uuid() -> String {
-    let [first, last]: [u64; 2] = rand::random();
-    let version = (first & 0x0fff) | 0x4000;
-    let variant = ((last >> 48) & 0x3fff) | 0x8000;
-    let node = last & 0xffff_ffff_ffff;
-    format!("{:08x}-{:04x}-{version:04x}-{variant:04x}-{node:012x}", first >> 32, (first >> 16) & 0xffff)
+    uuid::Uuid::new_v4().to_string()
 }
