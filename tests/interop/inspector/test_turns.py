@@ -6,9 +6,9 @@ import threading
 import pytest
 from anthropic import Anthropic
 from chat_vendor import ANSWER
-from openai import BadRequestError
+from openai import APIError, BadRequestError
 from playwright.sync_api import expect
-from vendor import CUT, call
+from vendor import CUT, STALL, call
 
 from .parts import GET_ORDER, fact, open_events, search, shows, side
 
@@ -145,6 +145,41 @@ def test_a_call_by_prompt_is_shown_as_the_model_wrote_it_and_as_the_client_got_i
         re.compile(r'^Looking.\n```tool_call_\w+\n{"name": "get_order", "arguments": .*\n```$')
     )
     expect(page.locator("#answer .part")).to_contain_text(["Looking.", "Call of get_order"])
+
+
+def test_a_request_for_several_choices_is_one_row_with_each_answer(page, client, vendor):
+    request = {"model": "support", "messages": [{"role": "user", "content": "A colour?"}], "n": 2}
+    vendor.script += [["R", "ed."], ["T", "an."]]
+    texts = ["", ""]
+    for chunk in client.chat.completions.create(**request, stream=True, extra_headers={"idempotency-key": "once"}):
+        for choice in chunk.choices:
+            texts[choice.index] += choice.delta.content or ""
+    answer = ["Choice 0", texts[0], "Choice 1", texts[1]]
+    expect(page.locator("#turns a")).to_have_text([re.compile("support · completed.*Chat Completions")])
+    expect(page.locator("#answer .part")).to_have_text(answer)
+    expect(page.locator("#to_vendor summary")).to_contain_text(["POST", "POST"])
+    expect(page.locator("#decisions")).to_contain_text("Choice 1: New thread")
+    for words in [*texts, chunk.id]:
+        search(page, words)
+        expect(page.locator("#turns samp")).to_have_text([words])
+
+    search(page, "")
+    client.chat.completions.create(**request, extra_headers={"idempotency-key": "once"})
+    expect(fact(page, "Outcome")).to_have_text("replayed")
+    expect(page.locator("#answer .part")).to_have_text(answer)
+
+
+def test_the_choice_that_fails_gives_the_request_its_outcome(page, client, vendor):
+    fails = threading.Event()
+    vendor.script += [["Red", STALL], ["Tan", fails, CUT]]
+    messages = [{"role": "user", "content": "A colour?"}]
+    with client.chat.completions.create(model="support", messages=messages, n=2, stream=True) as stream:
+        fails.set()
+        with pytest.raises(APIError):
+            list(stream)
+    expect(page.locator("#turns span")).to_have_text(["support · vendor_disconnected"])
+    for text in ["Red", "Tan", "It broke off here"]:
+        expect(page.locator("#answer")).to_contain_text(text)
 
 
 def test_a_request_for_embeddings_shows_its_texts_and_the_size_of_its_vectors(page, client):
