@@ -154,12 +154,11 @@ def follow(terminal, configure, command):
             configure(SOME_MODEL)
             (terminal.directory / "bridge.toml").rename(terminal.directory / name)
             assert terminal.serve(command) == ANSWER
-        case ["responses-bridge", "serve", "--config", name]:
-            is_maiagent = 'kind = "maiagent"' in (terminal.directory / name).read_text()
-            assert terminal.serve(command) == (MAIAGENT_ANSWER if is_maiagent else ANSWER)
         case ["responses-bridge", "serve", *_]:
-            assert terminal.serve(command) == MAIAGENT_ANSWER
-        case ["responses-bridge", "check", "--live", *_]:
+            file = terminal.directory / "bridge.toml"
+            is_maiagent = not file.exists() or 'kind = "maiagent"' in file.read_text()
+            assert terminal.serve(command) == (MAIAGENT_ANSWER if is_maiagent else ANSWER)
+        case ["responses-bridge", "check", "--live"]:
             assert "is in Agent mode" in terminal.run(command)
         case ["responses-bridge", "schema", ">", name]:
             terminal.run(command)
