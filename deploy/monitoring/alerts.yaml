@@ -55,11 +55,11 @@ groups:
           description: The log's "backend is cooling down" lines have the error.
 
       - alert: BridgeRebuildingOften
-        # A side request and a detached one are meant to get a conversation of their own.
+        # A side request, a detached one and a further choice are meant to get a conversation of their own.
         expr: |
-          sum by (job, backend) (increase(bridge_rebuilds_total{reason!~"detached|side_request"}[30m])) >= 10
+          sum by (job, backend) (increase(bridge_rebuilds_total{reason!~"detached|side_request|other_choice"}[30m])) >= 10
           unless
-          sum by (job, backend) (increase(bridge_rebuilds_total{reason!~"detached|side_request"}[30m])) * 3
+          sum by (job, backend) (increase(bridge_rebuilds_total{reason!~"detached|side_request|other_choice"}[30m])) * 3
             <= sum by (job, backend) (increase(bridge_threads_total{thread="continued"}[30m]))
         for: 30m
         labels: {severity: warning}

@@ -28,6 +28,7 @@ COMPLETED = 'bridge_turns_total{model="m",outcome="completed"}'
 REFUSED = 'bridge_turns_total{model="m",outcome="invalid_value"}'
 FALLBACKS = 'bridge_fallbacks_total{model="m",fallback="spare"}'
 EDITED = 'bridge_rebuilds_total{backend="b",reason="edited"}'
+OTHER_CHOICE = 'bridge_rebuilds_total{backend="b",reason="other_choice"}'
 DETACHED = 'bridge_rebuilds_total{backend="b",reason="detached"}'
 CONTINUED = 'bridge_threads_total{backend="b",thread="continued"}'
 EVICTED = 'bridge_store_removals_total{tenant="t",reason="evicted"}'
@@ -92,10 +93,10 @@ QUIET = [
     ("BridgeVendorRejectsSettings", "the error is another", {FAILED: per_minute(1)}),
     ("BridgeUsingFallback", "the outage was short", {FALLBACKS: "0x70 5 9x18"}),
     ("BridgeBackendCooling", "nobody has asked since", {COOLING: "1x90", COOL_DOWNS: ONCE_LONG_AGO}),
-    ("BridgeBackendCooling", "it is well again", {COOLING: "1x78 0x11", COOL_DOWNS: per_minute(2)}),
+    ("BridgeBackendCooling", "it has recovered", {COOLING: "1x78 0x11", COOL_DOWNS: per_minute(2)}),
     ("BridgeRebuildingOften", "most turns continue", {EDITED: per_minute(24), CONTINUED: per_minute(76)}),
     ("BridgeRebuildingOften", "there are few turns", {EDITED: per_minute(0.2)}),
-    ("BridgeRebuildingOften", "the client asks for it", {DETACHED: per_minute(50)}),
+    ("BridgeRebuildingOften", "the client asks for it", {DETACHED: per_minute(50), OTHER_CHOICE: per_minute(50)}),
     ("BridgeStoreEvicting", "responses expire", {EXPIRED: per_minute(9), EVICTED: ONCE_LONG_AGO}),
     ("BridgeStoreFull", "room was made", {NO_ROOM: ONCE_LONG_AGO}),
     ("BridgeStoreFailing", "Redis fails over", {STORE_ERRORS: BRIEFLY}),
