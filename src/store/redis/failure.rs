@@ -10,6 +10,8 @@ pub(super) enum Failure {
     NoConnection(RedisError),
     /// The write was not sent, since the server could lose it.
     Withheld(String),
+    /// The write was not sent, since the server is a replica.
+    NotPrimary,
     Sent(RedisError),
     /// The write was made, but it may not survive a crash or a failover.
     Unconfirmed(String),
@@ -32,7 +34,7 @@ impl Failure {
     pub(super) fn may_have_moved(&self) -> bool {
         match self {
             Self::Sent(cause) => is_unavailable(cause) && !cause.is_io_error(),
-            Self::NoConnection(_) | Self::Withheld(_) => true,
+            Self::NoConnection(_) | Self::Withheld(_) | Self::NotPrimary => true,
             Self::Unconfirmed(_) => false,
         }
     }
@@ -43,6 +45,7 @@ impl From<Failure> for StoreError {
         let cause = match failure {
             Failure::NoConnection(cause) | Failure::Sent(cause) => cause,
             Failure::Withheld(reason) => return Self::Unavailable(reason),
+            Failure::NotPrimary => return Self::Unavailable("Redis: the server is a read-only replica".to_owned()),
             Failure::Unconfirmed(reason) => return Self::InDoubt(reason),
         };
         let message = message_of(&cause);

@@ -4,11 +4,13 @@
 //! write blocks its connection.
 
 use std::sync::{Arc, Mutex};
+use std::time::Duration;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use redis::{Cmd, ConnectionInfo, FromRedisValue, RedisResult};
+use tokio::time::{Instant, sleep};
 
 use super::cluster::{self, Shard, Writers};
 use super::connection::Connection;
@@ -93,6 +95,23 @@ impl Link {
             Primaries::One(writer) => return writer.send(request).await,
             Primaries::Cluster { seeds, writers } => (seeds, writers),
         };
+        // After a failover, some nodes name the old primary until the news has reached them.
+        let deadline = Instant::now() + GOSSIP_WAIT;
+        loop {
+            match self.send_in_cluster(seeds, writers, key, request.clone()).await {
+                Err(Failure::NotPrimary) if Instant::now() < deadline => sleep(GOSSIP_POLL).await,
+                result => return result,
+            }
+        }
+    }
+
+    async fn send_in_cluster(
+        &self,
+        seeds: &[ConnectionInfo],
+        writers: &Mutex<Writers>,
+        key: &[u8],
+        request: Request,
+    ) -> Result<Vec<Bytes>, Failure> {
         let known_writer = lock(writers).known(key);
         let mut failed = None;
         if let Some(writer) = known_writer {
@@ -135,3 +154,6 @@ impl Link {
         lock(&self.connection).get_or_insert_with(|| Connection::open(self.topology.clone()).boxed().shared()).clone()
     }
 }
+
+const GOSSIP_WAIT: Duration = Duration::from_secs(2);
+const GOSSIP_POLL: Duration = Duration::from_millis(50);

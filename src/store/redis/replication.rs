@@ -30,7 +30,7 @@ impl Replication {
             Some(info) => Self::from_info(&info),
             None => Self::from_role(&connection.ask::<Vec<Value>>(&cmd("ROLE")).await?.unwrap_or_default()),
         };
-        of_primary.ok_or_else(|| Failure::Withheld("Redis: the server is a read-only replica".to_owned()))
+        of_primary.ok_or(Failure::NotPrimary)
     }
 
     /// Any replica may be promoted, so all that answer must have a write. One that has fallen silent is left out only

@@ -153,7 +153,10 @@ impl Task {
         let deadline = Instant::now() + FAILOVER_NOTICE;
         while Instant::now() < deadline {
             sleep(REPLICA_POLL).await;
-            session.refresh().await?;
+            match session.refresh().await {
+                Err(Failure::NotPrimary) => break,
+                refreshed => refreshed?,
+            }
             if !session.replication.has_lost_replica_since(&self.replication) {
                 return Ok(session);
             }
