@@ -189,7 +189,7 @@ impl Catalog {
     }
 
     pub(crate) fn is_shared_by_tenants(&self, model: &Model) -> bool {
-        self.permissions.count_tenants_of(&model.name) > 1
+        self.permissions.allows_model_to_several(&model.name)
     }
 
     fn allows(&self, tenant: &Tenant, model: &Model) -> bool {

@@ -29,9 +29,8 @@ impl Permissions {
         self.allows(tenant, name, |allowed| &allowed.models)
     }
 
-    /// Counts the tenants that may use a model, as far as the second.
-    pub(super) fn count_tenants_of(&self, model: &str) -> usize {
-        self.0.keys().filter(|tenant| self.allows_model(tenant, model)).take(2).count()
+    pub(super) fn allows_model_to_several(&self, name: &str) -> bool {
+        self.0.keys().filter(|tenant| self.allows_model(tenant, name)).nth(1).is_some()
     }
 
     pub(super) fn allows_all_models(&self, tenant: &Tenant) -> bool {

@@ -46,13 +46,14 @@ pub(super) async fn run(path: &Path) -> Result<(), String> {
 /// Reads the settings of each assistant that the variables give. One that is listed but closed to the key is left out.
 async fn assistants(catalog: &Catalog) -> Result<Vec<Assistant>, Error> {
     let tenant = &Tenant::named(Tenant::DEFAULT);
+    let is_whole_account = catalog.models().next().is_none();
     let read = |name: String| async move {
         let model = catalog.model(tenant, &name).await?;
         let backend = model.backend();
         // The next two questions get no answer if the settings cannot be read, and the file would then be a guess.
         match model.vendor.in_time(backend.target_name(&model.target)).await {
             Ok(_) => {}
-            Err(error) if error.kind == ErrorKind::VendorKeyRejected && catalog.models().count() == 0 => {
+            Err(error) if error.kind == ErrorKind::VendorKeyRejected && is_whole_account => {
                 print(format_args!("Left out {name}, whose settings this key may not read."));
                 return Ok(None);
             }

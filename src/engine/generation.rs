@@ -12,7 +12,7 @@ use super::reply::{self, OutputBuilder, Reply, ReplyReader, TextFlow, Verdict, u
 use super::server_tools::{Runner, ToolProgress, shown_items};
 use super::state::Engine;
 use super::{announce, compaction, notes};
-use crate::model::{EffectiveSettings, Error, ErrorKind, Item, Outcome, Purpose, ServerItemKind, now_seconds};
+use crate::model::{EffectiveSettings, Error, ErrorKind, Item, Outcome, Purpose, ServerItemKind, Usage, now_seconds};
 use crate::observe::TurnReport;
 use crate::tools::Offer;
 use crate::vendors::{Fault, Rejected};
@@ -77,7 +77,7 @@ impl<'a> Generator<'a, '_> {
                 Ok(()) => {}
             }
         }
-        answer.outcome.usage = usage::sum(answer.outcome.usage, self.candidates.failed_usage);
+        answer.outcome.usage = Usage::sum(answer.outcome.usage, self.candidates.failed_usage);
         Ok(answer)
     }
 
@@ -98,7 +98,7 @@ impl<'a> Generator<'a, '_> {
                 return Err(error);
             }
             self.candidates.give_up(&model, error, self.report)?;
-            self.candidates.failed_usage = usage::sum(self.candidates.failed_usage, attempt.usage);
+            self.candidates.failed_usage = Usage::sum(self.candidates.failed_usage, attempt.usage);
             drop(attempt);
             self.output.rewind();
             let next = match self.candidates.next(self.report).await {
@@ -231,7 +231,7 @@ impl<'a> Generator<'a, '_> {
             Ok(reply) => reply,
             Err(fault) => Reply::thrown_away(context.violations_in(fault)?, text_flow, self.output.streamed_text()),
         };
-        *usage = usage::sum(*usage, reply.usage);
+        *usage = Usage::sum(*usage, reply.usage);
         Ok(reply)
     }
 
@@ -251,7 +251,7 @@ impl<'a> Generator<'a, '_> {
         context.note_result(conversation, None);
 
         let summary = result.map_err(|fault| fault.error)?;
-        outcome.usage = usage::sum(outcome.usage, usage::of_summary(self.plan, route, &summary, &output[..index]));
+        outcome.usage = Usage::sum(outcome.usage, usage::of_summary(self.plan, route, &summary, &output[..index]));
         let summary = compaction::summary_in(&self.engine.store, self.plan, &summary).await?;
         compaction::insert(self.plan, summary, index, output, reply);
         attempt.context.retire();

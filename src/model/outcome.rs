@@ -56,6 +56,14 @@ impl Outcome {
 }
 
 impl Usage {
+    /// Adds counts of which either may be unknown.
+    pub(crate) fn sum(first: Option<Self>, second: Option<Self>) -> Option<Self> {
+        match (first, second) {
+            (Some(first), Some(second)) => Some(first + second),
+            _ => first.or(second),
+        }
+    }
+
     /// Names where the counts come from, for logs, metrics and traces.
     pub(crate) fn source(self) -> &'static str {
         if self.estimated { "estimated" } else { "reported" }

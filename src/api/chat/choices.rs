@@ -43,7 +43,8 @@ struct ChoiceEncoder {
 
 pub(super) async fn create(caller: &Caller, first: Admitted<Parsed>) -> Result<HttpResponse, Error> {
     let (request, style) = &first.parsed;
-    let (is_streamed, style) = (request.stream, *style);
+    let style = *style;
+    let is_streamed = request.stream;
     let body = request.inspectable_body.clone();
     let turns = admit_all(caller, first).await.inspect_err(|error| {
         caller.recorder().received(body.as_deref());
@@ -153,7 +154,7 @@ fn ending(shared: &Shared, style: Style) -> Bytes {
 
 impl Shared {
     fn add_usage(&mut self, turn: &FinishedTurn) {
-        self.usage = self.usage.into_iter().chain(turn.outcome.usage).reduce(|sum, usage| sum + usage);
+        self.usage = Usage::sum(self.usage, turn.outcome.usage);
     }
 }
 

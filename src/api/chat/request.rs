@@ -63,11 +63,12 @@ pub(crate) fn parse(body: &JsonBody<'_>, limits: &Limits) -> Result<Parsed, Erro
         inspectable_body: (!is_private).then(|| body.bytes.clone()),
         ..TurnRequest::default()
     });
+    let calls_are_functions = responses_body::restore_custom_calls(&mut request, &body.fields()?);
     let style = Style {
         legacy_calls: declared.is_legacy,
         include_usage,
         has_logprobs: request.options.wants_logprobs(),
-        calls_are_functions: responses_body::restore_custom_calls(&mut request, &body.fields()?),
+        calls_are_functions,
         index: 0,
     };
     Ok((request, style))

@@ -67,13 +67,13 @@ async fn check_models(mut config: Config, live: bool, probe: bool) -> Result<(),
 async fn ask_about_account(catalog: &Catalog) -> Result<(), String> {
     let tenant = Tenant::named(Tenant::DEFAULT);
     let listed = catalog.list(&tenant).await.map_err(|error| error.message)?;
-    let inspect = async |name: &str| {
+    let inspect_named = async |name: &str| {
         let model = catalog.model(&tenant, name).await?;
-        model.vendor.in_time(model.backend().inspect(&model.target, &model.own_tools()?)).await
+        inspect(&model).await
     };
     let mut failed = 0;
     for name in listed.iter().map(|model| &model.name) {
-        match inspect(name).await {
+        match inspect_named(name).await {
             Ok(finding) => print(format_args!("{name}: {finding}")),
             Err(error) => {
                 print(format_args!("{name}: FAILED: {}", error.message));
@@ -92,7 +92,7 @@ async fn ask_about_account(catalog: &Catalog) -> Result<(), String> {
 async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Result<(), Error> {
     let backend = model.backend();
 
-    let finding = model.vendor.in_time(backend.inspect(&model.target, &model.own_tools()?)).await?;
+    let finding = inspect(model).await?;
     model.check_takes_tools().await?;
     print(format_args!("{name}: {finding}"));
     if !probe {
@@ -107,6 +107,11 @@ async fn ask(config: &mut Config, model: &Model, name: &str, probe: bool) -> Res
         print(format_args!("  {question}: {finding}"));
     }
     Ok(())
+}
+
+/// Asks the vendor about a model's target, and spends no turn.
+async fn inspect(model: &Model) -> Result<String, Error> {
+    model.vendor.in_time(model.backend().inspect(&model.target, &model.own_tools()?)).await
 }
 
 async fn within<T>(limit: Duration, work: impl Future<Output = Result<T, Error>>) -> Result<T, Error> {

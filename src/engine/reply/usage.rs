@@ -23,13 +23,6 @@ pub(crate) fn will_be_estimated(plan: &Plan, route: &Route) -> bool {
     plan.model.settings.usage == UsageMode::Estimated && !route.serving_model.backend().profile().reports_usage
 }
 
-pub(crate) fn sum(first: Option<Usage>, second: Option<Usage>) -> Option<Usage> {
-    match (first, second) {
-        (Some(first), Some(second)) => Some(first + second),
-        _ => first.or(second),
-    }
-}
-
 /// Counts the whole history, the instructions, the tools and the format as input, and `output` as output.
 pub(crate) fn estimate(plan: &Plan, route: &Route, output: &[Item]) -> Usage {
     let instructions = match route.instructions(plan).text() {

@@ -22,7 +22,8 @@ pub(super) async fn answer(serving: &Serving, path: &[&str], request: &HttpReque
         _ => {
             access::admit_inspector(settings, request.headers())?;
             let inspector = serving.engine.observers.inspector.clone();
-            let (uri, is_demo) = (request.uri().clone(), settings.is_demo);
+            let uri = request.uri().clone();
+            let is_demo = settings.is_demo;
             // A search may read many megabytes, and must not hold up the streams of this thread.
             let data = tokio::task::spawn_blocking(move || data(&inspector, &uri, is_demo));
             data.await.map_err(Error::internal)??

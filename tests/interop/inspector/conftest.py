@@ -2,7 +2,6 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from chat_vendor import ChatVendor
 from openai import OpenAI
 from playwright.sync_api import expect, sync_playwright
 from program import serving
@@ -71,13 +70,6 @@ def visit(page, bridges, complaints):
 
 
 @pytest.fixture
-def spare():
-    with ChatVendor() as spare:
-        yield spare
-        spare.shutdown()
-
-
-@pytest.fixture
 def orders():
     with OrderTools() as orders:
         yield orders
@@ -85,14 +77,14 @@ def orders():
 
 
 @pytest.fixture
-def config(vendor, spare, orders, tmp_path):
+def config(vendor, other, orders, tmp_path):
     at_maiagent = f'backend = "mai", target = "{CHATBOT}"'
     config = tmp_path / "bridge.toml"
     config.write_text(f"""
         default_model = "support"
         [backends]
         mai = {{ kind = "maiagent", base_url = "{vendor.url}", api_key_env = "KEY" }}
-        local = {{ kind = "chat", base_url = "{spare.url}/v1" }}
+        local = {{ kind = "chat", base_url = "{other.url}/v1" }}
         [mcp_servers]
         orders = {{ url = "{orders.url}", require_approval = ["refund"] }}
         [models]
